@@ -1,0 +1,15 @@
+project(
+  'structsparse', 'c', 'cython',
+  version: '0.1.0',
+  license: 'BSD-3-Clause',
+  meson_version: '>=1.3',
+  default_options: ['buildtype=release', 'c_std=c11'],
+)
+
+py = import('python').find_installation(pure: false)
+
+subdir('structsparse_ext')
+
+install_subdir('src/structsparse', install_dir: py.get_install_dir(), exclude_directories: [
+  '__pycache__',
+])

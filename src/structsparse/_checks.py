@@ -1,0 +1,176 @@
+"""Argument checks. Each error names the argument and the cause."""
+
+import math
+import operator
+import os
+import sys
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.int64]
+
+
+class ConvergenceWarning(UserWarning):
+    """An iteration stopped before it reached the accuracy asked for."""
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn from the first caller outside this package."""
+    frame: Any = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_code.co_filename.startswith(os.path.dirname(__file__) + os.sep):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def number(value: Any, name: str, low: float = -math.inf, high: float = math.inf, ends: str = "[)") -> float:
+    """A real number in the interval from `low` to `high`, whose brackets are `ends`."""
+    if type(value) is not float:
+        if isinstance(value, str | bytes | complex | np.complexfloating) or getattr(value, "ndim", 0):
+            raise TypeError(f"{name} must be a real number, got {value!r}")
+        try:
+            value = float(value)
+        except (TypeError, ValueError):
+            raise TypeError(f"{name} must be a real number, got {value!r}") from None
+        except OverflowError:
+            raise ValueError(f"{name} is too large for a float") from None
+    above = value >= low if ends[0] == "[" and low > -math.inf else value > low
+    if not (above and (value <= high if ends[1] == "]" else value < high)):
+        raise ValueError(f"{name} must lie in {ends[0]}{low:g}, {high:g}{ends[1]}, got {value!r}")
+    return value
+
+
+def positive(value: Any, name: str) -> float:
+    return number(value, name, 0, ends="()")
+
+
+def nonnegative(value: Any, name: str) -> float:
+    return number(value, name, 0)
+
+
+def probability(value: Any, name: str) -> float:
+    return number(value, name, 0, 1, "()")
+
+
+def integer(value: Any, name: str, low: int = 1) -> int:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, bool) or not hasattr(value, "__index__") or getattr(value, "ndim", 0):
+        raise (ValueError if isinstance(value, float) else TypeError)(f"{name} must be an integer, got {value!r}")
+    if value < low:
+        raise ValueError(f"{name} must be at least {low}, got {value!r}")
+    return operator.index(value)
+
+
+def flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
+def choice(value: Any, name: str, options: Iterable[str]) -> str:
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}")
+    return value
+
+
+def conjugate(q: Any) -> float:
+    """The p with 1/p + 1/q = 1."""
+    if type(q) is int and q == 1:
+        return math.inf
+    q = number(q, "q", 1, ends="[]")
+    if q in (1, math.inf):
+        return math.inf if q == 1 else 1.0
+    p = q / (q - 1)
+    # 1.05 means p = 21, and whole exponents are much faster.
+    return float(round(p)) if math.isclose(p, round(p), rel_tol=1e-14) else p
+
+
+def real_array(value: Any, name: str) -> NDArray[Any]:
+    """An aligned, native float32 or float64 array: `value` itself where it already is one."""
+    if type(value) is not np.ndarray:
+        if "numpy.ma" in sys.modules and np.ma.is_masked(value):
+            raise ValueError(f"{name} has masked entries; fill or drop them")
+        if is_sparse(value):
+            raise TypeError(f"{name} must be dense, got a sparse matrix")
+        try:
+            value = np.asarray(value)
+        except ValueError as error:
+            raise ValueError(f"{name} is not a rectangular array: {error}") from None
+    if value.dtype.char in "fd" and value.dtype.isnative and value.flags.aligned:
+        return value
+    if value.dtype.kind not in "biufO":
+        raise ValueError(f"{name} must hold real numbers, got dtype {value.dtype}")
+    try:
+        with np.errstate(over="ignore"):
+            return value.astype(np.float32 if value.dtype.char == "f" else np.float64)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"{name} must hold real numbers, with none missing: {error}") from None
+
+
+def not_finite(name: str, value: float, place: str) -> ValueError:
+    return ValueError(f"{name} contains {'NaN' if value != value else 'infinity'} at {place}")
+
+
+def finite_array(value: Any, name: str) -> Floats:
+    array = real_array(value, name).astype(np.float64, order="C", copy=False)
+    if not np.isfinite(array).all():
+        place = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
+        raise not_finite(name, array[place], f"index {place[0] if len(place) == 1 else place}")
+    return array
+
+
+def vector(value: Any, name: str, length: int | None = None, per: str = "row of X") -> Floats:
+    array = finite_array(value, name)
+    require_vector(array, name, length, per)
+    return array
+
+
+def require_vector(array: NDArray[Any], name: str, length: int | None, per: str = "row of X") -> None:
+    if array.ndim != 1:
+        raise ValueError(f"{name} must be one-dimensional, got shape {array.shape}")
+    if length is not None and len(array) != length:
+        raise ValueError(f"{name} must have one entry per {per} ({length}), got {len(array)}")
+    if not len(array):
+        raise ValueError(f"{name} is empty")
+
+
+def labels(value: Any, name: str, length: int | None = None) -> tuple[NDArray[Any], Indices]:
+    """The sorted distinct labels, and each entry's place among them."""
+    if "numpy.ma" in sys.modules and np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked entries; fill or drop them")
+    # NumPy would turn a list of numbers and strings into strings.
+    mixed = isinstance(value, list | tuple) and len({isinstance(item, str) for item in value}) > 1
+    array = np.asarray(value, dtype=object if mixed else None)
+    require_vector(array, name, length)
+    if array.dtype.kind in "fc":
+        finite_array(array, name)
+    elif array.dtype.kind == "O":
+        for index, item in enumerate(array):
+            if item is None or (isinstance(item, float) and item != item) or type(item).__name__ == "NAType":
+                raise ValueError(f"{name} has a missing label (NaN or None) at index {index}")
+    try:
+        distinct, codes = np.unique(array, return_inverse=True)
+    except TypeError:
+        raise ValueError(f"{name} mixes labels that cannot be sorted together") from None
+    return distinct, codes.astype(np.int64, copy=False)
+
+
+def is_sparse(value: Any) -> bool:
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value)
+
+
+def some(items: Sequence[Any], most: int = 5) -> str:
+    """The first few items, for a message."""
+    shown = ", ".join(repr(item.item() if isinstance(item, np.generic) else item) for item in items[:most])
+    return shown + (f", ... ({len(items)} in all)" if len(items) > most else "")
+
+
+def frozen(array: NDArray[Any]) -> NDArray[Any]:
+    array.flags.writeable = False
+    return array

@@ -1,0 +1,271 @@
+"""A checked, borrowed data matrix, optionally seen as centred and with its rows multiplied."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from structsparse_ext._matrix import Matrix
+
+from ._checks import Floats, Indices, is_sparse, not_finite, real_array
+from ._threads import ordered_map, spans
+
+CHUNK = 2**20  # entries in a temporary block
+EVERY = slice(None)
+
+
+def column_names(X: Any) -> tuple[Any, ...] | None:
+    columns = None if isinstance(X, np.ndarray) else getattr(X, "columns", None)
+    return None if columns is None else tuple(columns)
+
+
+def checked_matrix(X: Any, name: str) -> Any:
+    """A dense, CSR or CSC matrix that the kernels can read. Its values are checked as they are read."""
+    if not is_sparse(X):
+        X = real_array(X, name)
+    if X.ndim != 2:
+        raise ValueError(f"{name} must be two-dimensional, got shape {X.shape}")
+    if 0 in X.shape:
+        raise ValueError(f"{name} is empty: its shape is {X.shape}")
+    return X if isinstance(X, np.ndarray) else _checked_sparse(X, name)
+
+
+def _checked_sparse(X: Any, name: str) -> Any:
+    from scipy import sparse
+
+    malformed = ValueError(f"{name} is a malformed sparse matrix: its indices do not fit its shape")
+    if X.format not in ("csr", "csc"):
+        try:
+            X = X.copy()  # the constructors check what the conversion trusts
+            if X.format == "bsr":
+                X.check_format()
+            X = X.tocsr()
+        except ValueError as error:
+            raise malformed from error
+    pointers = X.shape[X.format == "csc"] + 1
+    if X.indptr.shape != (pointers,) or X.indices.shape != X.data.shape or X.data.ndim != 1:
+        raise malformed
+    if X.indices.dtype.kind not in "iu" or X.indptr.dtype.kind not in "iu":
+        raise malformed
+    index_type = np.int32 if X.indices.dtype == X.indptr.dtype == np.int32 else np.int64
+    # A new container over the same buffers, since SciPy's methods sort and flag their object in place.
+    own = (sparse.csr_array if X.format == "csr" else sparse.csc_array)(X.shape)
+    own.data = np.ascontiguousarray(real_array(X.data, name))
+    own.indices, own.indptr = (np.require(a, index_type, "CA") for a in (X.indices, X.indptr))
+    verdict = Matrix(own).inspect_indices(len(own.data))
+    if verdict == "malformed":
+        raise malformed
+    if verdict == "duplicates":
+        own = own.copy()
+        own.sum_duplicates()
+    return own
+
+
+class Data:
+    """The matrix (array - shift) * multipliers[:, None], never formed."""
+
+    def __init__(self, array: Any, name: str = "X", names: tuple[Any, ...] | None = None) -> None:
+        self.array, self.name, self.names = array, name, names
+        self.n, self.d = array.shape
+        self.is_sparse = not isinstance(array, np.ndarray)
+        self.center = False
+        self.multipliers: Floats | None = None
+        self.first_row = 0  # of a larger matrix that this is a chunk of
+
+    @classmethod
+    def of(cls, X: Any, name: str = "X") -> "Data":
+        return cls(checked_matrix(X, name), name, column_names(X))
+
+    @cached_property
+    def matrix(self) -> Matrix:
+        return Matrix(self.array)
+
+    @property
+    def entries(self) -> int:
+        return len(self.array.data) if self.is_sparse else self.n * self.d
+
+    @property
+    def by_rows(self) -> bool:
+        """Whether a row's entries lie together in memory."""
+        if self.is_sparse:
+            return self.array.format == "csr"
+        return abs(self.array.strides[0]) > abs(self.array.strides[1])
+
+    def like(self, array: Any, shift: Floats) -> "Data":
+        """Other columns of the same rows."""
+        other = Data(array, self.name)
+        other.shift, other.multipliers, other.first_row = shift, self.multipliers, self.first_row
+        return other
+
+    @cached_property
+    def shift(self) -> Floats:
+        zeros = np.zeros(self.d)
+        if not self.center:
+            return zeros
+        first = zeros if self.is_sparse else self.array[0].astype(np.float64)
+        weights = np.full(self.n, 1 / self.n)
+        with np.errstate(all="ignore"):
+            means = first + self.moments(first, np.ones(self.d), weights)[0]
+        if not np.isfinite(means).all():
+            self.peaks(np.flatnonzero(~np.isfinite(means)), zeros)
+            raise self.too_large()
+        return means
+
+    def too_large(self) -> ValueError:
+        return ValueError(f"{self.name} is too large: results would overflow float64; rescale it")
+
+    def moments(
+        self,
+        shift: Floats,
+        scale: Floats,
+        weights: Floats | None = None,
+        vector: Floats | None = None,
+        workers: int = 1,
+    ) -> Floats:
+        """With V = (array - shift) * scale: the rows weights @ V, weights @ V**2 and vector @ V."""
+        if self.is_sparse or self.entries <= 2 * CHUNK:
+            return self.matrix.moments(shift, scale, weights, vector)
+
+        def of_rows(rows: slice) -> Floats:
+            w, u = (None if v is None else v[rows] for v in (weights, vector))
+            return Matrix(self.array[rows]).moments(shift, scale, w, u)
+
+        def of_columns(columns: slice) -> Floats:
+            return Matrix(self.array[:, columns]).moments(shift[columns], scale[columns], weights, vector)
+
+        if not self.by_rows or self.d > 2**15:
+            step = max(2 * CHUNK // self.n, 4096 if self.by_rows else 1)
+            return np.hstack(list(ordered_map(of_columns, spans(self.d, step), workers)))
+        total = np.zeros((3, self.d))
+        with np.errstate(all="ignore"):
+            for part in ordered_map(of_rows, spans(self.n, max(2 * CHUNK // self.d // 4 * 4, 256)), workers):
+                total += part
+        return total
+
+    def peaks(self, columns: Indices, shift: Floats) -> Floats:
+        """The largest distance from `shift` in each of `columns`; raises where they are not finite."""
+        peaks = self.matrix.peaks(columns, shift)
+        if np.isinf(peaks).any():
+            column = int(columns[np.isinf(peaks).argmax()])
+            values = self.raw(EVERY, np.array([column]))[:, 0]
+            if np.isfinite(values).all():
+                raise self.too_large()
+            row = int(np.isfinite(values).argmin())
+            label = column if self.names is None else repr(self.names[column])
+            raise not_finite(self.name, values[row], f"row {self.first_row + row}, column {label}")
+        return peaks
+
+    def require_finite(self, columns: Indices | None = None) -> None:
+        if columns is None:
+            self.column_norms()
+        elif len(columns):
+            self.peaks(columns, np.zeros(self.d))
+
+    def column_norms(self, workers: int = 1) -> Floats:
+        """Right for any finite entries: columns whose squares leave the float64 range are read again."""
+        weights = None if self.multipliers is None else self.multipliers**2
+        scale = np.ones(self.d)
+        squares = self.moments(self.shift, scale, weights, workers=workers)[1]
+        doubtful = np.flatnonzero(~((squares > 1e-280) & (squares < np.inf)))
+        if not len(doubtful) or not (peaks := self.peaks(doubtful, self.shift)).any():
+            return np.sqrt(squares)
+        scale[doubtful] = reciprocal_power_of_two(peaks)
+        with np.errstate(over="ignore"):
+            norms = np.sqrt(self.moments(self.shift, scale, weights, workers=workers)[1]) / scale
+        if np.isinf(norms).any():
+            raise self.too_large()
+        return norms
+
+    def raw(self, rows: slice, columns: Indices | slice = EVERY) -> Floats:
+        """A dense float64 block of the array itself; a view where that is possible."""
+        if self.is_sparse:
+            block = self.array[rows][:, columns] if self.by_rows else self.array[:, columns][rows]
+            return block.toarray().astype(np.float64, copy=False)
+        block = self.array[rows]
+        if isinstance(columns, slice):
+            block = block[:, columns]
+        else:
+            block = block.take(columns, axis=1) if self.by_rows and block.flags.c_contiguous else block.T[columns].T
+        return block.astype(np.float64, copy=False)
+
+    def times(self, right: Any, rows: slice = EVERY) -> Floats:
+        """array[rows] @ right, dense, for a dense or sparse float64 `right`."""
+        start, stop, _ = rows.indices(self.n)
+        with np.errstate(all="ignore"):
+            if self.is_sparse:
+                product = (self.array if stop - start == self.n else self.array[rows]) @ right
+                return product.toarray() if is_sparse(product) else product
+            out = np.empty((stop - start, *right.shape[1:]))
+            for part in spans(stop - start, 4 * CHUNK // self.d):
+                out[part] = self.array[rows][part] @ right
+        return out
+
+    def column_pieces(self, columns: Indices, step: int) -> Iterator[tuple[slice, "Data", Indices]]:
+        """`columns`, `step` at a time: their range, a dense or CSC matrix that has them, and where."""
+        if not (self.is_sparse and self.by_rows):
+            yield from ((span, self, columns[span]) for span in spans(len(columns), step))
+            return
+        # Each slab costs a pass over the rows, so there are few; together they would be a copy.
+        filled = np.r_[0, np.cumsum(self.column_counts[columns])]
+        budget = max(CHUNK // 4, self.entries // 16)
+        start = 0
+        while start < len(columns):
+            fitting = int(np.searchsorted(filled, filled[start] + budget, "right")) - 1 - start
+            chosen = columns[start : start + max(fitting // step, 1) * step]
+            slab = self.like(self.column_slab(chosen), self.shift[chosen])
+            for span in spans(len(chosen), step):
+                yield slice(start + span.start, start + span.stop), slab, np.arange(span.start, span.stop)
+            start += len(chosen)
+
+    def column_slab(self, columns: Indices) -> Any:
+        slab = self.array[:, columns].tocsc()
+        slab.indices, slab.indptr = (a.astype(self.array.indices.dtype, copy=False) for a in (slab.indices, slab.indptr))
+        return slab
+
+    @cached_property
+    def column_counts(self) -> Indices:
+        if not self.is_sparse:
+            return np.full(self.d, self.n)
+        if not self.by_rows:
+            return np.diff(self.array.indptr).astype(np.int64)
+        counts = np.zeros(self.d, np.int64)
+        for span in spans(self.array.indptr[-1], max(CHUNK, self.d)):
+            counts += np.bincount(self.array.indices[span], minlength=self.d)
+        return counts
+
+    def row_pieces(self) -> Iterator[tuple[slice, Any]]:
+        """The array in ranges of rows, dense or CSR."""
+        if not self.is_sparse:
+            yield from ((rows, self.array[rows]) for rows in spans(self.n, max(2 * CHUNK // self.d // 4 * 4, 4)))
+            return
+        pieces = min(16, 1 + self.entries // CHUNK)
+        for rows in spans(self.n, -(-self.n // pieces)):
+            yield rows, (self.array if pieces == 1 else self.array[rows]).tocsr()
+
+    def grams(self, columns: Indices, shift: Floats, scale: Floats, weights: Floats | None) -> Floats:
+        """V.T @ diag(weights) @ V with V = (array[:, c] - shift) * scale, for each row c of `columns`."""
+        count, size = columns.shape
+        if self.is_sparse:
+            source = self.matrix
+            if self.by_rows:
+                source, columns = Matrix(self.column_slab(columns.ravel())), np.arange(columns.size).reshape(count, size)
+            return source.grams(columns, shift, scale, weights)
+        out = np.zeros((count, size, size))
+        budget = CHUNK if self.by_rows or size > 64 else CHUNK // 16
+        height = min(self.n, max(budget // size, 256))
+        for sets in spans(count, budget // (height * size)):
+            for rows in spans(self.n, height):
+                block = self.raw(rows, columns[sets].ravel()).T
+                block -= shift[sets].reshape(-1, 1)
+                block *= scale[sets].reshape(-1, 1)
+                if weights is not None:
+                    block *= np.sqrt(weights[rows])
+                stack = block.reshape(-1, size, block.shape[1])
+                out[sets] += stack @ stack.transpose(0, 2, 1)
+        return out
+
+
+def reciprocal_power_of_two(sizes: Any) -> Any:
+    """About 1 / sizes, and exact to multiply by; 1 for a size of 0."""
+    return np.ldexp(1.0, -np.clip(np.frexp(sizes)[1], -1022, 1022))

@@ -1,0 +1,55 @@
+"""Results that print as a short table, in a terminal or a notebook."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+Rows = Sequence[Sequence[Any]]
+
+
+def cell(value: Any) -> str:
+    text = f"{value:.4g}" if isinstance(value, float) else str(value)
+    return text if text.isprintable() else repr(text)[1:-1]
+
+
+def listing(names: Sequence[Any], most: int = 8) -> str:
+    more = f", ... ({len(names)} in all)" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + more or "none"
+
+
+class Report:
+    """Base of the result dataclasses: read-only arrays, and a title above rows."""
+
+    def __post_init__(self) -> None:
+        for value in vars(self).values():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
+
+    def _table(self) -> tuple[str, Rows]:
+        raise NotImplementedError
+
+    def _notes(self) -> Sequence[str]:
+        return ()
+
+    def __repr__(self) -> str:
+        title, rows = self._table()
+        cells = [[cell(value) for value in row] for row in rows]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+        return "\n".join([title, *lines, *self._notes()])
+
+    def _repr_html_(self) -> str:
+        from html import escape
+
+        title, rows = self._table()
+        left = '<td style="text-align: left">'
+        body = "".join(f"<tr>{''.join(f'{left}{escape(cell(v))}</td>' for v in row)}</tr>" for row in rows)
+        notes = "".join(f"<p>{escape(note)}</p>" for note in self._notes())
+        # The classes keep MathJax away from dollar signs in names.
+        table = f"<table><caption>{escape(title)}</caption>{body}</table>"
+        return f'<div class="tex2jax_ignore mathjax_ignore">{table}{notes}</div>'

@@ -1,0 +1,46 @@
+"""A sample seen through a structure: the statistics that bounds and samplers need, each computed once."""
+
+from functools import cached_property
+from typing import Any
+
+from ._checks import Floats
+from ._signs import Signs
+from .structures.base import Spectra, Structure, checked, lp_norm
+
+
+class Sample:
+    """Rows in memory. `streaming` has the version for rows in chunks."""
+
+    def __init__(self, X: Any, structure: Structure, workers: int = 1) -> None:
+        _, self.family, self.data = checked(structure)._with_sample(X)
+        self.n, self.workers = self.data.n, workers
+        self._row_norms: dict[float, float] = {}
+
+    def view_as(self, center: bool, multipliers: Floats | None) -> None:
+        self.data.center, self.data.multipliers = center, multipliers
+
+    def expect(self, *, spectra: bool = False, row_norms: float | None = None, signs: Signs | None = None) -> None:
+        """Announce what will be asked for, so that a stream can gather it all in one pass."""
+
+    @cached_property
+    def hs(self) -> Floats:
+        return self.family.hs_norms(self.data, self.workers)
+
+    @cached_property
+    def spectra(self) -> Spectra:
+        return self.family.spectra(self.data, self.hs)
+
+    def row_norm(self, p: float) -> float:
+        """The root of the sum of the rows' squared dual norms."""
+        if p not in self._row_norms:
+            self._row_norms[p] = lp_norm(self.family.row_norms(self.data, p, self.workers), 2)
+        return self._row_norms[p]
+
+    def draw(self, signs: Signs, p: float) -> Floats:
+        samples, hs = self.family.sample(self.data, signs, p, self.workers)
+        vars(self).setdefault("hs", hs)
+        return samples
+
+
+def sample_of(X: Any, structure: Structure, workers: int = 1) -> Sample:
+    return Sample(X, structure, workers)

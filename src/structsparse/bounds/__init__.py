@@ -1,0 +1,21 @@
+"""Upper bounds on the empirical Rademacher complexity (2/n convention) of a structure's unit ball.
+
+H is the largest of `hs_norms`, S the sum of their squares, N = S / H**2 the effective number of the m
+operators, V the sum of the rows' squared dual norms, and 1/p + 1/q = 1. Theorem numbers are those of
+Maurer and Pontil (2012). A zero weight makes every bound infinite.
+"""
+
+from .comparison import Comparison, compare
+from .theorems import dimension_free, finite_family, lq, lq_finite_family, moments, second_moment, subgaussian
+
+__all__ = [
+    "Comparison",
+    "compare",
+    "dimension_free",
+    "finite_family",
+    "lq",
+    "lq_finite_family",
+    "moments",
+    "second_moment",
+    "subgaussian",
+]

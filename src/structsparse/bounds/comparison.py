@@ -1,0 +1,94 @@
+"""Every bound that applies, beside the sampled complexity."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import inf
+from typing import Any
+
+from .._checks import conjugate, probability
+from .._report import Report, Rows
+from .._sample import sample_of
+from .._threads import worker_count
+from ..complexity import Complexity, choose_signs, measure
+from ..formulas.suprema import largest_and_count
+from ..structures.base import Structure
+from . import theorems
+
+SOURCES = {
+    "finite_family": "Theorem 2, second",
+    "second_moment": "Corollary 3",
+    "dimension_free": "Theorem 2, first",
+    "lq": "Theorem 11",
+    "lq_finite_family": "Theorem 13",
+    "lq_sharp": "Theorem 11, sharper",
+    "lq_finite_family_sharp": "Theorem 13, sharper",
+    "subgaussian": "closed form",
+    "moments": "eigenvalues",
+}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Comparison(Report):
+    """`bounds` maps the name of each function in `structsparse.bounds` to its value; so does indexing."""
+
+    bounds: dict[str, float]
+    complexity: Complexity
+    operators: int
+    effective_operators: float
+    delta: float
+
+    def __getitem__(self, name: str) -> float:
+        return self.bounds[name]
+
+    def _multiple(self, value: float) -> str:
+        return f"{value / self.complexity.estimate:.2f}x" if 0 < self.complexity.estimate < inf else "-"
+
+    def _table(self) -> tuple[str, Rows]:
+        sampled = self.complexity
+        entries = [(name, value, SOURCES[name]) for name, value in sorted(self.bounds.items(), key=lambda b: -b[1])]
+        if sampled.method == "exact":
+            entries.append(("exact", sampled.estimate, f"all {sampled.draws} sign patterns"))
+        else:
+            entries.append(("sampled upper", sampled.upper(self.delta), f"{100 * (1 - self.delta):g}% confidence"))
+            entries.append(("sampled estimate", sampled.estimate, f"{sampled.draws} draws, +- {sampled.stderr:.1g}"))
+        title = (
+            f"Rademacher complexity: n = {sampled.n}, q = {sampled.q:g}, "
+            f"{self.operators} operators ({self.effective_operators:.3g} effective)"
+        )
+        rows = [(name, value, self._multiple(value), source) for name, value, source in entries]
+        return title, [("", "value", "ratio", "source"), *rows]
+
+    def _notes(self) -> Sequence[str]:
+        note = "The sampled value is a surrogate: it bounds this structure's complexity from above."
+        return [note] if self.complexity.is_surrogate else []
+
+
+def compare(
+    X: Any,
+    structure: Structure,
+    *,
+    q: float = 1,
+    draws: int = 4096,
+    delta: float = 0.05,
+    rng: Any = None,
+    workers: int = 1,
+) -> Comparison:
+    """All the bounds that hold at this q, each as a multiple of the sampled complexity."""
+    p, delta = conjugate(q), probability(delta, "delta")
+    sample = sample_of(X, structure, worker_count(workers))
+    signs = choose_signs("auto", draws, sample.n, rng)
+    sample.expect(spectra=True, row_norms=p, signs=signs)
+    complexity = measure(sample, signs, q, sharp=True)
+    calls: dict[str, tuple[Any, ...]] = {"moments": (theorems._moments, p)}
+    if p == inf:
+        calls["finite_family"] = (theorems._finite_family,)
+        calls["second_moment"] = (theorems._second_moment,)
+        calls["dimension_free"] = (theorems._supremum,)
+        calls["subgaussian"] = (theorems._supremum, 0.0, True)
+    else:
+        calls["lq_finite_family_sharp"] = (theorems._lq_finite_family, p, True)
+    if 2 <= p < inf:
+        calls["lq"], calls["lq_sharp"] = (theorems._lq, p, False), (theorems._lq, p, True)
+    calls["lq_finite_family"] = (theorems._lq_finite_family, p, False)
+    bounds = {name: theorems.evaluate(bound, sample, *arguments) for name, (bound, *arguments) in calls.items()}
+    return Comparison(bounds, complexity, sample.family.count, largest_and_count(sample.hs)[1], delta)

@@ -1,0 +1,106 @@
+"""Each bound twice: on a `Sample`, whose statistics several bounds share, and as the public function."""
+
+from collections.abc import Callable
+from math import inf, log, sqrt
+from typing import Any
+
+from .._checks import conjugate, flag, nonnegative
+from .._moments import ROUND_UP, moment_bound
+from .._sample import Sample, sample_of
+from ..formulas import suprema
+from ..structures.base import Spectra, Structure
+
+
+def _supremum(sample: Sample, tail: float = 0.0, sharp: bool = False) -> float:
+    return 2 / sample.n * suprema.expected_supremum(hs=sample.hs, tail=tail, sharp=sharp)
+
+
+def _finite_family(sample: Sample) -> float:
+    return 2**1.5 / sample.n * sample.row_norm(inf) * (2 + sqrt(log(sample.family.count)))
+
+
+def _second_moment(sample: Sample) -> float:
+    largest, count = suprema.largest_and_count(sample.hs)
+    log_moment = max(2 * log(largest) + log(count / sample.n), 0) if largest else 0
+    return 2**1.5 / sample.n * largest * (2 + sqrt(log_moment)) + 2 / sqrt(sample.n)
+
+
+def _lq(sample: Sample, p: float, sharp: bool) -> float:
+    return 2 / sample.n * (sqrt(p - 1) * ROUND_UP if sharp else suprema.lp_constant(p)) * sample.row_norm(p)
+
+
+def _lq_finite_family(sample: Sample, p: float, sharp: bool) -> float:
+    return 2 / sample.n * suprema.expected_lp_finite_family(hs=sample.hs, p=p, sharp=sharp)
+
+
+def _moments(sample: Sample, p: float) -> float:
+    return 2 / sample.n * moment_bound(sample.spectra if p > 2 else Spectra.of_traces(sample.hs), p)
+
+
+def evaluate(bound: Callable[..., float], sample: Sample, *arguments: Any) -> float:
+    # The norms come first, so that bad data is an error whatever the weights.
+    return inf if sample.hs.max() == inf or sample.family.unpenalized else bound(sample, *arguments)
+
+
+def _sample(X: Any, structure: Structure, p: float = inf, **needs: Any) -> Sample:
+    sample = sample_of(X, structure)
+    sample.family.check_exponent(p)
+    sample.expect(**needs)
+    return sample
+
+
+def dimension_free(X: Any, structure: Structure, *, tail: float = 0.0) -> float:
+    """Theorem 2, first inequality: (2**1.5 / n) H (2 + sqrt(ln N)).
+
+    For a countable family, `structure` holds its first operators, and `tail` bounds the sum of the other
+    operators' squared Hilbert-Schmidt norms on this sample.
+    """
+    return evaluate(_supremum, _sample(X, structure), nonnegative(tail, "tail"))
+
+
+def finite_family(X: Any, structure: Structure) -> float:
+    """Theorem 2, second inequality: (2**1.5 / n) sqrt(V) (2 + sqrt(ln m))."""
+    return evaluate(_finite_family, _sample(X, structure, row_norms=inf))
+
+
+def second_moment(X: Any, structure: Structure) -> float:
+    """Corollary 3: (2**1.5 / n) H (2 + sqrt(ln+(S / n))) + 2 / sqrt(n).
+
+    The paper prints ln for ln+, which is undefined for S < n. It is never below `dimension_free`.
+    """
+    return evaluate(_second_moment, _sample(X, structure))
+
+
+def lq(X: Any, structure: Structure, *, q: float, sharp: bool = False) -> float:
+    """Theorem 11, for 1 < q <= 2: (2 / n) (1 + (pi / 2)**(1 / 2p) sqrt(p)) sqrt(V).
+
+    `sharp` has sqrt(p - 1) for the constant.
+    """
+    p = conjugate(q)
+    if not 1 < q <= 2:
+        raise ValueError(f"Theorem 11 needs 1 < q <= 2, got q = {q!r}")
+    return evaluate(_lq, _sample(X, structure, p, row_norms=p), p, flag(sharp, "sharp"))
+
+
+def lq_finite_family(X: Any, structure: Structure, *, q: float, sharp: bool = False) -> float:
+    """Theorem 13, for any q >= 1: (4 / n) m**(1/p) H (2 + sqrt(ln N)). `sharp` has 2**1.5 for 4."""
+    p = conjugate(q)
+    return evaluate(_lq_finite_family, _sample(X, structure, p), p, flag(sharp, "sharp"))
+
+
+def subgaussian(X: Any, structure: Structure, *, tail: float = 0.0) -> float:
+    """(2 / n) H sqrt(min(N, 2 ln(2N))): always below `dimension_free`, from the same inputs.
+
+    It is proved in docs/theory.md.
+    """
+    return evaluate(_supremum, _sample(X, structure), nonnegative(tail, "tail"), True)
+
+
+def moments(X: Any, structure: Structure, *, q: float = 1) -> float:
+    """The tightest deterministic bound here, from each operator's eigenvalues on the sample.
+
+    At q = 1 it is (2 / n) times the least (sum_M E norm(M X.T g)**2k)**(1 / 2k), k = 1 to 32, for Gaussian
+    g; see docs/theory.md. An operator whose Gram matrix would pass `limits.SPECTRUM_SIDE` enters by its trace.
+    """
+    p = conjugate(q)
+    return evaluate(_moments, _sample(X, structure, p, spectra=p > 2), p)

@@ -1,0 +1,171 @@
+"""The empirical Rademacher complexity of a structure's unit ball, by sampling or enumeration."""
+
+from dataclasses import dataclass, field
+from math import expm1, inf, log, sqrt
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import limits
+from ._checks import Floats, choice, conjugate, finite_array, flag, integer, probability, vector
+from ._data import reciprocal_power_of_two
+from ._moments import ROUND_UP, moment_bound
+from ._report import Report, Rows
+from ._sample import Sample, sample_of
+from ._signs import AllSigns, HadamardSigns, IndependentSigns, Signs, draw_key
+from ._threads import worker_count
+from .structures.base import Spectra, Structure, lp_norm
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Complexity(Report):
+    """Draws of (2/n) * dual_norm(signs @ X), whose expectation is the complexity.
+
+    `estimate` and `stderr` are estimates. `upper` and `lower` are bounds that hold with the stated
+    probability over the draws, provided that the draws were not chosen by their outcome.
+    If `is_surrogate`, the quantity sampled is an upper bound on the complexity, not the complexity.
+    """
+
+    estimate: float
+    stderr: float
+    samples: Floats
+    method: str
+    n: int
+    q: float
+    is_surrogate: bool
+    _block_means: Floats = field(kw_only=True)  # independent of one another
+    _sensitivity: float = field(kw_only=True)  # a draw's variance is at most twice its square
+    _ceiling: float = field(kw_only=True)  # a deterministic bound
+
+    @property
+    def draws(self) -> int:
+        return len(self.samples)
+
+    def _cantelli(self, delta: float) -> float:
+        """A shortfall that all the block means have, together, with probability at most delta."""
+        blocks = len(self._block_means)
+        return self._sensitivity * sqrt(2 * expm1(-log(delta) / blocks) * blocks / self.draws)
+
+    def upper(self, delta: float) -> float:
+        """The complexity is at most this, with probability at least 1 - delta."""
+        delta = probability(delta, "delta")
+        if self.method == "exact" or self.estimate == inf:
+            return self.estimate * ROUND_UP
+        limit = float(self._block_means.max()) + self._cantelli(delta)
+        rate = -log(delta) / self.draws
+        if self.method == "iid":  # Bernstein's inequality, which needs full independence
+            limit = (self.estimate + 2 * self._sensitivity * sqrt(rate)) / (1 - rate / 3) if rate < 3 else inf
+        return max(min(limit * ROUND_UP, self._ceiling), self.estimate)
+
+    def lower(self, delta: float) -> float:
+        """The complexity is at least this, with probability at least 1 - delta."""
+        delta = probability(delta, "delta")
+        if self.is_surrogate:
+            raise ValueError("there is no lower limit: this result is a surrogate, an upper bound on the complexity")
+        if self.method == "exact" or self.estimate == inf:
+            return self.estimate / ROUND_UP
+        return max(float(self._block_means.min()) / ROUND_UP - self._cantelli(delta), 0.0)
+
+    def quantile(self, p: ArrayLike) -> Any:
+        """An estimate of the draws' quantile at p, a level or an array of levels in [0, 1]."""
+        levels = finite_array(p, "p")
+        if ((levels < 0) | (levels > 1)).any():
+            raise ValueError(f"p must lie in [0, 1], got {p!r}")
+        values = np.full(levels.shape, inf) if self.estimate == inf else np.quantile(self.samples, levels)
+        return values if levels.ndim else float(values)
+
+    def _table(self) -> tuple[str, Rows]:
+        title = "Upper bound (surrogate) on the Rademacher complexity" if self.is_surrogate else "Rademacher complexity"
+        return title, [
+            ("estimate", self.estimate),
+            ("standard error", self.stderr),
+            ("95% upper limit", self.upper(0.05)),
+            ("draws", f"{self.draws} ({self.method})"),
+        ]
+
+
+def choose_signs(method: str, draws: int, n: int, rng: Any) -> Signs:
+    method = choice(method, "method", ("auto", "hadamard", "iid", "exact"))
+    limits.require(draws := integer(draws, "draws"), limits.DRAWS, "draws")
+    key = draw_key(rng)
+    if method == "iid":
+        return IndependentSigns(draws, key)
+    sampled = HadamardSigns(draws, key)
+    if method == "exact" or (method == "auto" and n <= min(sampled.draws.bit_length(), limits.ENUMERATION_ROWS)):
+        limits.require(n, limits.ENUMERATION_ROWS, "the number of rows to enumerate", "use method='hadamard'")
+        return AllSigns(n)
+    return sampled
+
+
+def measure(sample: Sample, signs: Signs, q: float, sharp: bool, unit: float = 1.0) -> Complexity:
+    p = conjugate(q)
+    sample.family.check_exponent(p)
+    labels = signs.method, sample.n, float(q), sample.family.is_surrogate
+    if sample.family.unpenalized:
+        _ = sample.hs  # bad data is still an error
+        return Complexity(inf, 0.0, np.full(signs.draws, inf), *labels, _block_means=np.zeros(1), _sensitivity=inf, _ceiling=inf)
+    samples = sample.draw(signs, p)
+    spectra = sample.spectra if sharp else Spectra.of_traces(sample.hs)
+    # Moments are taken near 1, where squares cannot overflow.
+    norming = float(reciprocal_power_of_two(samples.max()))
+    samples *= norming
+    factor = 2 / sample.n * unit
+    if not float(samples.max()) * (factor / norming) < inf:
+        raise ValueError("X is too large: the complexity would overflow float64; rescale it")
+    exact = signs.method == "exact"
+    mean, stderr = float(samples.mean()), 0.0 if exact else float(samples.std(ddof=1)) / sqrt(len(samples))
+    block_means = np.array([mean]) if exact else signs.blocks(samples).mean(1)
+    samples *= factor / norming
+    return Complexity(
+        mean * (factor / norming),
+        stderr * (factor / norming),
+        samples,
+        *labels,
+        _block_means=block_means * (factor / norming),
+        _sensitivity=lp_norm(spectra.op, p) * factor * ROUND_UP,
+        _ceiling=moment_bound(spectra, p) * factor,
+    )
+
+
+def rademacher_complexity(
+    X: Any,
+    structure: Structure,
+    *,
+    q: float = 1,
+    draws: int = 4096,
+    method: str = "auto",
+    center: bool = False,
+    multipliers: ArrayLike | None = None,
+    sharp: bool = False,
+    rng: Any = None,
+    workers: int = 1,
+) -> Complexity:
+    """Estimate (2/n) E dual_norm(sum_i sign_i x_i), with finite-sample confidence limits.
+
+    Parameters
+    ----------
+    X : dense, sparse, memory-mapped or Dask array, with samples as rows.
+    q : the norm takes the l_q norm over its parts; q in [1, inf].
+    draws : rounded up to what the method needs (from 256 for "hadamard"); see `Complexity.draws`.
+    method : "hadamard" gets pairwise independent draws from one pass over X; "iid" draws independently;
+        "exact" enumerates, for up to 24 rows; "auto" enumerates if that takes no more draws.
+    center : subtract the column means first.
+    multipliers : one per row, applied after centring; residuals give a wild bootstrap.
+    sharp : also compute each operator's eigenvalues, which narrows `upper` and `lower` and costs as much
+        as `bounds.moments`.
+    rng : a seed or a `numpy.random.Generator`.
+    workers : threads, or -1 for all cores. The result does not depend on it.
+    """
+    p, center, sharp = conjugate(q), flag(center, "center"), flag(sharp, "sharp")
+    sample = sample_of(X, structure, worker_count(workers))
+    sample.family.check_exponent(p)
+    signs = choose_signs(method, draws, sample.n, rng)
+    unit = 1.0
+    if multipliers is not None:
+        multipliers = vector(multipliers, "multipliers", sample.n)
+        unit = float(reciprocal_power_of_two(np.abs(multipliers).max()))
+        multipliers = multipliers * unit
+    sample.view_as(center, multipliers)
+    sample.expect(spectra=sharp, signs=signs)
+    return measure(sample, signs, q, sharp, 1 / unit)

@@ -1,0 +1,15 @@
+"""Sizes past which work is refused, before anything is allocated for it."""
+
+ENUMERATION_ROWS = 24
+DRAWS = 2**24
+DENSE_ENTRIES = 2**28  # of any one dense array that is built: 2 GB
+GRAM_SIDE = 8192  # of a square matrix that is factored: 512 MB
+SPECTRUM_SIDE = 2048  # past it `bounds.moments` uses an operator's trace, not its eigenvalues
+STREAMED_GROUP_SIZE = 256  # the same, for rows that arrive in chunks
+PATH_LENGTH = 100_000
+GMT_BYTES = 2**27  # after decompression
+
+
+def require(size: int, limit: int, what: str, repair: str = "") -> None:
+    if size > limit:
+        raise ValueError(f"{what} is {size:,}, past the limit of {limit:,}{'; ' if repair else ''}{repair}")

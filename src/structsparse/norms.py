@@ -1,0 +1,89 @@
+"""A structure's norm, its dual, and the Hilbert-Schmidt norms of its operators on a sample."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ._checks import ConvergenceWarning, Floats, conjugate, integer, is_sparse, probability, real_array, warn
+from ._data import column_names
+from ._report import Report, Rows
+from ._sample import sample_of
+from ._threads import worker_count
+from .structures.base import Structure, checked
+
+
+def hs_norms(X: Any, structure: Structure, *, workers: int = 1) -> Floats:
+    """The Hilbert-Schmidt norm of M @ X.T for each operator M: the root of sum_i norm(M @ x_i)**2."""
+    return sample_of(X, structure, worker_count(workers)).hs
+
+
+def _names(vectors: Any) -> tuple[Any, ...] | None:
+    """A DataFrame's columns, or a Series' index."""
+    if getattr(vectors, "ndim", None) == 1 and hasattr(vectors, "index"):
+        return tuple(vectors.index)
+    return column_names(vectors)
+
+
+def dual_norm(z: Any, structure: Structure, *, q: float = 1, X: Any = None, workers: int = 1) -> Any:
+    """The l_p norm of (norm(M @ z) for each operator M), where 1/p + 1/q = 1; the maximum at q = 1.
+
+    A float for a vector, and an array for the rows of a dense or sparse matrix. `Kernels` needs `X`.
+    """
+    p, names = conjugate(q), None
+    if type(z) is not np.ndarray:
+        names = _names(z)
+    if type(z) is np.ndarray or not is_sparse(z):
+        z = real_array(z, "z")
+    if not z.ndim or 0 in z.shape:
+        raise ValueError(f"z must be a vector or a matrix, and not empty, got shape {z.shape}")
+    family = checked(structure)._for_vectors(z.shape[-1], names, X)
+    family.check_exponent(p)
+    return family.dual_norm(z, p, worker_count(workers))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Decomposition(Report):
+    """lower <= norm <= upper, and `parts`, one per operator, that attain `upper`.
+
+    For groups, a part holds its members' values, in order, and the parts add up to the vector.
+    There are no parts when the norm is infinite.
+    """
+
+    lower: float
+    upper: float
+    parts: Sequence[Floats]
+    n_iter: int
+    converged: bool
+
+    def _table(self) -> tuple[str, Rows]:
+        return "Norm", [("lower", f"{self.lower:.9g}"), ("upper", f"{self.upper:.9g}"), ("steps", self.n_iter)]
+
+
+def decompose(
+    beta: ArrayLike, structure: Structure, *, q: float = 1, X: Any = None, tol: float = 1e-6, max_iter: int = 20_000
+) -> Decomposition:
+    """Split beta into the operators' parts, with a certified bracket on its norm.
+
+    Norms without a closed form need q <= 2. They take up to `max_iter` steps to bring the bracket's
+    relative width below `tol`, and warn if it stays wider.
+    """
+    p, tol, max_iter = conjugate(q), probability(tol, "tol"), integer(max_iter, "max_iter")
+    coefs = checked(structure)._coefficients(beta, "beta")
+    family = structure._for_vectors(coefs.shape[-1] if coefs.ndim else 1, _names(beta), X)
+    family.check_exponent(p)
+    lower, upper, parts, steps = family.decompose(coefs, float(q), tol, max_iter)
+    converged = steps == 0 or upper == lower or upper - lower <= tol * upper
+    if not converged:
+        warn(
+            f"after {steps} steps the norm is only known to lie in [{lower:.9g}, {upper:.9g}]; raise max_iter or tol",
+            ConvergenceWarning,
+        )
+    return Decomposition(float(lower), float(upper), parts, steps, bool(converged))
+
+
+def norm(beta: ArrayLike, structure: Structure, *, q: float = 1, X: Any = None) -> float:
+    """The structure's norm of beta, never below the true value: `decompose(...).upper`."""
+    return decompose(beta, structure, q=q, X=X).upper

@@ -1,0 +1,25 @@
+"""Structures: families of operators, each of which defines a norm."""
+
+from .base import Structure
+from .box import box_penalty
+from .cone import Cone
+from .euclidean import Euclidean
+from .groups import Groups
+from .l1 import L1
+from .multiple_kernels import Kernels
+from .operators import Operators
+from .sum_of_groups import SumOfGroups
+from .wedge import Wedge
+
+__all__ = [
+    "L1",
+    "Cone",
+    "Euclidean",
+    "Groups",
+    "Kernels",
+    "Operators",
+    "Structure",
+    "SumOfGroups",
+    "Wedge",
+    "box_penalty",
+]

@@ -1,0 +1,179 @@
+"""What every structure provides.
+
+A `Structure` is what the user describes. Bound to a number of columns (or to a sample, for kernels) it
+gives a `Family`: the operators themselves, with the operations that the layers above are written in.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, NoReturn
+
+import numpy as np
+
+from .._checks import Floats, Indices, vector
+from .._data import Data
+from .._signs import Signs
+
+
+@dataclass
+class Spectra:
+    """What is known of the eigenvalues of A.T @ A, for each operator's A = M.T @ X.T."""
+
+    hs: Floats  # Hilbert-Schmidt norms
+    op: Floats  # upper bounds on the operator norms
+    # Pairs of operator indices and rows of upper bounds on their eigenvalues, divided by hs**2.
+    shares: list[tuple[Indices, Floats]] = field(default_factory=list)
+
+    @classmethod
+    def of_traces(cls, hs: Floats) -> "Spectra":
+        return cls(hs, hs.copy())
+
+    def add(self, operators: Indices, grams: Floats) -> None:
+        """Record Gram matrices that were divided by their traces."""
+        shares = np.maximum(np.linalg.eigvalsh(grams), 0) + 4 * np.finfo(float).eps
+        self.shares.append((operators, shares))
+        self.op[operators] = self.hs[operators] * np.sqrt(np.minimum(shares[:, -1], 1))
+
+
+class Bracket(NamedTuple):
+    lower: float
+    upper: float
+    parts: Sequence[Floats]
+    steps: int = 0
+
+
+class Family(ABC):
+    count: int
+    width: int
+    unpenalized = False  # some direction has norm 0, so the unit ball is unbounded
+    is_surrogate = False  # the operators only bound the dual norm from above
+    solver: ClassVar[str]  # which of the solvers' methods fits it at q = 1
+
+    def check_exponent(self, p: float) -> None:  # noqa: B027
+        """Raise if the norm is not defined for this dual exponent."""
+
+    @abstractmethod
+    def hs_norms(self, data: Data, workers: int = 1) -> Floats: ...
+
+    @abstractmethod
+    def spectra(self, data: Data, hs: Floats) -> Spectra: ...
+
+    @abstractmethod
+    def row_norms(self, data: Data, p: float, workers: int = 1) -> Floats:
+        """The l_p norm of the operators' images of each sample."""
+
+    @abstractmethod
+    def sample(self, data: Data, signs: Signs, p: float, workers: int) -> tuple[Floats, Floats]:
+        """The dual norm of each signed sum of the samples, and `hs_norms`."""
+
+    @abstractmethod
+    def dual_norm(self, z: Any, p: float, workers: int) -> float | Floats:
+        """Of a checked array: one vector, or many."""
+
+    @abstractmethod
+    def decompose(self, beta: Floats, q: float, tol: float, max_iter: int) -> Bracket: ...
+
+
+class Structure(ABC):
+    """A family of operators, which defines a norm. Structures are immutable, comparable and picklable."""
+
+    _cache: dict[Any, Any]
+
+    def _set(self, **fields: Any) -> None:
+        for value in fields.values():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+        vars(self).update(fields, _cache={})
+
+    def __setattr__(self, name: str, value: Any = None) -> NoReturn:
+        raise AttributeError(f"{type(self).__name__} is immutable")
+
+    __delattr__ = __setattr__
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_cache"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._set(**state)
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not type(self):
+            return NotImplemented
+        return all(_same(value, vars(other)[name]) for name, value in self.__getstate__().items())
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
+
+    @abstractmethod
+    def _build(self, width: int) -> Family: ...
+
+    def _resolve(self, width: int, names: tuple[Any, ...] | None) -> "Structure":
+        """The same structure, with whatever depends on the columns spelled out."""
+        return self
+
+    def _family(self, width: int) -> Family:
+        cached = self._cache.get("family")
+        if cached is None or cached.width != width:
+            cached = self._cache["family"] = self._build(width)
+        return cached
+
+    def _with_sample(self, X: Any) -> tuple["Structure", Family, Data]:
+        data = Data.of(X)
+        resolved = self._resolve(data.d, data.names)
+        return resolved, resolved._family(data.d), data
+
+    def _for_vectors(self, width: int, names: tuple[Any, ...] | None, X: Any) -> Family:
+        """The family for a norm of vectors of this width; X, where given, supplies the columns' names."""
+        if X is not None:
+            family = self._with_sample(X)[1]
+            require_width(width, family.width, "X")
+            return family
+        return self._resolve(width, names)._family(width)
+
+    def _coefficients(self, beta: Any, name: str) -> Floats:
+        return vector(beta, name)
+
+    def _operator_names(self, operators: Indices, columns: tuple[Any, ...] | None) -> list[Any]:
+        return list(operators.tolist())
+
+    def _training_rows(self, data: Data) -> Any:
+        """What a model must keep of its sample in order to predict."""
+        return None
+
+    def _scores(self, X: Any, coef: Floats, training_rows: Any, columns: tuple[Any, ...] | None) -> Floats:
+        """A model's values on X, without its intercept."""
+        data = Data.of(X)
+        require_width(data.d, len(coef), "the model")
+        if columns is not None and data.names is not None and data.names != columns:
+            raise ValueError("X must have the columns that the model was fitted on, in the same order")
+        data.require_finite()
+        used = np.flatnonzero(coef)
+        return data.matrix.combine(used, coef[used])
+
+
+def _same(left: Any, right: Any) -> bool:
+    if isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
+        return np.array_equal(left, right)
+    if hasattr(left, "nnz") or hasattr(right, "nnz"):
+        return type(left) is type(right) and left.shape == right.shape and not (left != right).nnz
+    return bool(left == right)
+
+
+def checked(structure: Any) -> Structure:
+    if not isinstance(structure, Structure):
+        raise TypeError(f"structure must be a structure such as Groups(labels) or L1(), got {type(structure).__name__}")
+    return structure
+
+
+def require_width(found: int, expected: int, owner: str) -> None:
+    if found != expected:
+        raise ValueError(f"wrong width: the input has {found} columns, but {owner} has {expected}")
+
+
+def lp_norm(values: Floats, p: float) -> float:
+    """Of nonnegative values, without overflow."""
+    top = float(values.max(initial=0))
+    if p == np.inf or top in (0, np.inf):
+        return top
+    return top * float(np.sum((values / top) ** p) ** (1 / p))

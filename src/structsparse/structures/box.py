@@ -1,0 +1,24 @@
+"""The box penalty, which is not a norm and so is not a structure."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._checks import finite_array, vector
+
+
+def box_penalty(beta: ArrayLike, lower: ArrayLike, upper: ArrayLike) -> float:
+    """The least sum(beta**2 / lambda + lambda) / 2 over lower <= lambda <= upper.
+
+    This is **not a norm**: it is sum(lower) / 2 at beta = 0, and it gives no exact zeros. No bound here
+    applies to it; certify a model fitted with it in the l1 norm, which is never larger.
+    """
+    beta = vector(beta, "beta")
+    low, high = finite_array(lower, "lower"), finite_array(upper, "upper")
+    for name, end in (("lower", low), ("upper", high)):
+        if end.shape not in ((), beta.shape):
+            raise ValueError(f"{name} must be a number or have one entry per entry of beta, got shape {end.shape}")
+    if not ((low > 0) & (low <= high)).all():
+        raise ValueError("the box needs 0 < lower <= upper")
+    best = np.clip(np.abs(beta), low, high)
+    with np.errstate(over="ignore"):
+        return float(np.sum(beta * (beta / best) + best) / 2)

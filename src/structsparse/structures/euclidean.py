@@ -1,0 +1,19 @@
+"""The l2 norm: one operator, the identity."""
+
+import numpy as np
+
+from .base import Structure
+from .sets import SetFamily
+
+
+class Euclidean(Structure):
+    """The l2 norm."""
+
+    def __init__(self) -> None:
+        self._set()
+
+    def __repr__(self) -> str:
+        return "Euclidean()"
+
+    def _build(self, width: int) -> SetFamily:
+        return SetFamily(width, np.array([0, width]), np.arange(width), np.ones(1))

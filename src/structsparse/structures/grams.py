@@ -1,0 +1,154 @@
+"""One kernel's Gram matrix on a sample, stored or computed on demand, with cheap checks of its validity."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from .._checks import Floats, finite_array, real_array
+from .._data import CHUNK, Data
+from .._threads import spans
+
+SLACK = 1e-5  # relative to the diagonal; passes matrices that were computed in float32
+PROBED_ROWS = 192
+TILE = 512
+
+
+def indefinite(name: str) -> ValueError:
+    return ValueError(f"{name} is indefinite: a Gram matrix must be positive semidefinite")
+
+
+def asymmetric(name: str) -> ValueError:
+    return ValueError(f"{name} is not symmetric, as a Gram matrix must be")
+
+
+def require_gram(square: Floats, name: str) -> None:
+    size = np.abs(square).max()
+    if size == 0:
+        return
+    square = square / size
+    if np.abs(square - square.T).max() > SLACK:
+        raise asymmetric(name)
+    square.flat[:: len(square) + 1] += SLACK
+    try:
+        np.linalg.cholesky(square)
+    except np.linalg.LinAlgError:
+        raise indefinite(name) from None
+
+
+class Gram(ABC):
+    n: int
+    name: str
+
+    @abstractmethod
+    def block(self, rows: slice, columns: slice) -> Floats:
+        """Float64, with contiguous rows; possibly a view."""
+
+    @abstractmethod
+    def diagonal(self) -> Floats: ...
+
+    def upper_tiles(self, height: int = TILE, width: int = TILE) -> Iterator[tuple[slice, slice, Floats]]:
+        """Tiles that cover the upper triangle. The first of each band starts on the diagonal."""
+        for rows in spans(self.n, height):
+            for start in range(rows.start, self.n, width):
+                columns = slice(start, min(start + width, self.n))
+                yield rows, columns, self.block(rows, columns)
+
+    def times(self, right: Floats) -> Floats:
+        out = np.zeros(right.shape)
+        for rows, columns, tile in self.upper_tiles():
+            out[rows] += tile @ right[columns]
+            if rows != columns:
+                out[columns] += tile.T @ right[rows]
+        return out
+
+    def dense(self) -> Floats:
+        out = np.empty((self.n, self.n))
+        for rows, columns, tile in self.upper_tiles():
+            out[columns, rows], out[rows, columns] = tile.T, tile
+        return out
+
+
+class StoredGram(Gram):
+    def __init__(self, matrix: Any, name: str) -> None:
+        self.n, self.name = len(matrix), name
+        self.matrix = matrix if matrix.strides[1] <= matrix.strides[0] else matrix.T
+        # u @ K @ v = v @ K @ u for random u and v shows symmetry and finiteness in one pass.
+        probes = np.random.default_rng(0).standard_normal((2, self.n))
+        images = np.empty((2, self.n))
+        every = np.arange(self.n)
+        for rows in spans(self.n, max(CHUNK // 16 // self.n, 5)):
+            band = Data(self.matrix[rows].T).matrix
+            images[:, rows] = [band.dots(every[: rows.stop - rows.start], probe) for probe in probes]
+        if not np.isfinite(images).all():
+            Data(matrix, name).require_finite()
+            raise ValueError(f"{name} is too large: results would overflow float64; rescale it")
+        if abs(probes[0] @ images[1] - probes[1] @ images[0]) > SLACK / 10 * np.abs(self.matrix.diagonal()).sum():
+            raise asymmetric(name)
+        if self.matrix.diagonal().min() < -SLACK * self.matrix.diagonal().max():
+            raise indefinite(name)
+        step = -(-self.n // PROBED_ROWS)
+        require_gram(self.matrix[::step, ::step].astype(np.float64), name)
+
+    def block(self, rows: slice, columns: slice) -> Floats:
+        tile = self.matrix[rows, columns]
+        return tile if tile.dtype == np.float64 and tile.strides[1] == 8 else np.ascontiguousarray(tile, np.float64)  # type: ignore[no-any-return]
+
+    def diagonal(self) -> Floats:
+        return np.maximum(self.matrix.diagonal(), 0, dtype=np.float64)  # type: ignore[no-any-return]
+
+    def dense(self) -> Floats:
+        return self.matrix.astype(np.float64, copy=False)  # type: ignore[no-any-return]
+
+
+def evaluate(kernel: Callable[[Any, Any], Any], left: Any, right: Any, name: str) -> Floats:
+    with np.errstate(over="ignore", invalid="ignore"):
+        values = kernel(left, right)
+    values = real_array(values.toarray() if hasattr(values, "toarray") else values, name)
+    if values.shape != (left.shape[0], right.shape[0]):
+        raise ValueError(f"{name} must map {left.shape[0]} and {right.shape[0]} rows to a matrix, got shape {values.shape}")
+    return finite_array(values, f"the Gram matrix of {name}")
+
+
+class ComputedGram(Gram):
+    def __init__(self, kernel: Callable[[Any, Any], Any], rows: Any, name: str) -> None:
+        self.kernel, self.rows, self.name, self.n = kernel, rows, name, rows.shape[0]
+
+    def block(self, rows: slice, columns: slice) -> Floats:
+        tile = evaluate(self.kernel, self.rows[rows], self.rows[columns], self.name)
+        if rows.start == columns.start == 0:
+            side = min(*tile.shape, PROBED_ROWS)
+            require_gram(tile[:side, :side], self.name)
+        return tile
+
+    def diagonal(self) -> Floats:
+        if hasattr(self.kernel, "diag"):
+            with np.errstate(over="ignore"):
+                pieces = [self.kernel.diag(self.rows[rows]) for rows in spans(self.n, CHUNK // self.rows.shape[1])]
+        else:
+            pieces = [self.block(rows, rows).diagonal() for rows in spans(self.n, 8)]
+        diagonal = finite_array(np.concatenate(pieces), f"the diagonal of {self.name}")
+        if diagonal.min() < -SLACK * diagonal.max():
+            raise indefinite(self.name)
+        return np.maximum(diagonal, 0)
+
+
+class AdjustedGram(Gram):
+    """The Gram matrix of features that are centred, then multiplied row by row."""
+
+    def __init__(self, source: Gram, center: bool, multipliers: Floats | None) -> None:
+        self.source, self.n, self.name = source, source.n, source.name
+        self.multipliers = np.ones(self.n) if multipliers is None else multipliers
+        means = source.times(np.full(self.n, 1 / self.n)) if center else np.zeros(self.n)
+        self.offsets = means - means.mean() / 2
+
+    def block(self, rows: slice, columns: slice) -> Floats:
+        tile = self.source.block(rows, columns) - self.offsets[rows, None]
+        tile -= self.offsets[columns]
+        tile *= self.multipliers[rows, None]
+        tile *= self.multipliers[columns]
+        return tile
+
+    def diagonal(self) -> Floats:
+        return np.maximum(self.source.diagonal() - 2 * self.offsets, 0) * self.multipliers**2

@@ -1,0 +1,25 @@
+"""The group Lasso norm, and the latent norm where groups overlap."""
+
+from .._checks import Floats, Indices
+from .grouping import Grouping
+from .sets import SetFamily
+
+
+class Groups(Grouping):
+    """The least sum(weights[g] * norm(part_g)) over all ways to write beta as a sum of parts, one per group.
+
+    Without overlap this is the group Lasso norm. With overlap it is eq. 1 of Maurer and Pontil (2012),
+    and a model's support is a union of groups.
+
+    Parameters
+    ----------
+    groups : a label per column; a list of index lists; or a dict from names to column indices or names.
+        Groups from labels are ordered by sorted label; the other forms keep their order.
+    weights : a number in [0, inf] per group, a dict by group name, or "sqrt_size". The default is 1.
+        0 leaves a group unpenalised, and inf drops it.
+    uncovered : what to do with columns in no group: "error", "singletons" (a group of weight 1 for each),
+        "unpenalized" (one group of weight 0) or "drop". Added groups come last.
+    """
+
+    def _family_of(self, width: int, starts: Indices, members: Indices, weights: Floats) -> SetFamily:
+        return SetFamily(width, starts, members, weights)

@@ -1,0 +1,35 @@
+"""The Lasso norm: one coordinate projection per column."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._checks import Floats, Indices
+from .base import Structure, require_width
+from .membership import penalty_weights
+from .sets import SetFamily
+
+
+class L1(Structure):
+    """The norm sum(weights * abs(beta)).
+
+    `weights` has one entry in [0, inf] per column: 0 leaves the column unpenalised, and inf drops it.
+    """
+
+    weights: Floats | None
+
+    def __init__(self, weights: ArrayLike | None = None) -> None:
+        unit = weights is None or (isinstance(weights, str) and weights == "sqrt_size")
+        self._set(weights=None if unit else penalty_weights(weights, None))
+
+    def __repr__(self) -> str:
+        return "L1()" if self.weights is None else f"L1({len(self.weights)} weights)"
+
+    def _build(self, width: int) -> SetFamily:
+        weights = np.ones(width) if self.weights is None else self.weights
+        require_width(width, len(weights), "weights")
+        return SetFamily(width, np.arange(width + 1), np.arange(width), weights)
+
+    def _operator_names(self, operators: Indices, columns: tuple[Any, ...] | None) -> list[Any]:
+        return [j if columns is None else columns[j] for j in operators.tolist()]

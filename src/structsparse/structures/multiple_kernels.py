@@ -1,0 +1,199 @@
+"""Multiple kernels: the group Lasso with one reproducing kernel Hilbert space per group."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from structsparse_ext._sampler import BLOCKS, Pool, bucket_pairs, transform_rows
+
+from .. import limits
+from .._checks import Floats, Indices, finite_array, real_array
+from .._data import CHUNK, Data, reciprocal_power_of_two
+from .._signs import ExplicitSigns, HadamardSigns, Signs
+from .._threads import ordered_map, spans
+from .base import Bracket, Family, Spectra, Structure, lp_norm, require_width
+from .grams import SLACK, TILE, AdjustedGram, ComputedGram, Gram, StoredGram, evaluate, indefinite
+
+Kernel = Callable[[Any, Any], Any]
+
+
+class Kernels(Structure):
+    """The sum of the norms of f_1, ..., f_m, each in its kernel's Hilbert space.
+
+    `kernels` is a list or a dict of callables `k(A, B)` that return the Gram matrix of two sets of rows;
+    see `structsparse.kernels`. A `diag(A)` method is used where there is one. With "precomputed", X has
+    shape (m, n, n), and (m, new rows, n) for predictions.
+
+    Vectors are dual coefficients c of shape (m, n), meaning f_j = sum_i c[j, i] * k_j(x_i, .), so the norm
+    functions need `X=`. A vector of length n stands for the same coefficients in every kernel.
+    """
+
+    kernels: tuple[Kernel, ...] | str
+    names: tuple[Any, ...] | None
+
+    def __init__(self, kernels: Iterable[Kernel] | Mapping[Any, Kernel] | str) -> None:
+        if isinstance(kernels, str) and kernels == "precomputed":
+            self._set(kernels=kernels, names=None)
+            return
+        if not isinstance(kernels, Mapping):
+            kernels = dict(enumerate(kernels if isinstance(kernels, Iterable) else [kernels]))  # type: ignore[arg-type]
+        if not kernels or not all(map(callable, kernels.values())):
+            raise ValueError("kernels must be 'precomputed' or a non-empty list or dict of callables")
+        self._set(kernels=tuple(kernels.values()), names=tuple(kernels))
+
+    def __repr__(self) -> str:
+        return "Kernels('precomputed')" if self.names is None else f"Kernels({len(self.names)} kernels)"
+
+    def _build(self, width: int) -> Family:
+        raise ValueError("Kernels needs the whole sample in memory: pass X=, as one array and not in chunks")
+
+    def _with_sample(self, X: Any) -> tuple[Structure, Family, Data]:
+        if isinstance(self.kernels, str):
+            stack = _stack(X)
+            if stack[0].shape[0] != stack[0].shape[1]:
+                raise ValueError(f"precomputed X must have shape (m, n, n), got {(len(stack), *stack[0].shape)}")
+            return self, KernelFamily([StoredGram(K, f"X[{j}]") for j, K in enumerate(stack)]), Data(stack[0])
+        data = Data.of(X)
+        data.require_finite()
+        rows = data.array.tocsr() if data.is_sparse else data.array
+        grams = [ComputedGram(k, rows, f"kernels[{name!r}]") for name, k in zip(self.names or (), self.kernels, strict=True)]
+        return self, KernelFamily(list(grams)), data
+
+    def _for_vectors(self, width: int, names: tuple[Any, ...] | None, X: Any) -> Family:
+        return self._build(width) if X is None else self._with_sample(X)[1]
+
+    def _coefficients(self, beta: Any, name: str) -> Floats:
+        return finite_array(beta, name)
+
+    def _operator_names(self, operators: Indices, columns: tuple[Any, ...] | None) -> list[Any]:
+        return [j if self.names is None else self.names[j] for j in operators.tolist()]
+
+    def _training_rows(self, data: Data) -> Any:
+        return None if isinstance(self.kernels, str) else data.array.copy()
+
+    def _scores(self, X: Any, coef: Floats, training_rows: Any, columns: tuple[Any, ...] | None) -> Floats:
+        if isinstance(self.kernels, str):
+            stack = _stack(X)
+            if (len(stack), stack[0].shape[1]) != coef.shape:
+                expected = f"({len(coef)}, new rows, {coef.shape[1]})"
+                raise ValueError(f"precomputed X must have shape {expected}, got {(len(stack), *stack[0].shape)}")
+            return np.sum([Structure._scores(self, K, c, None, None) for K, c in zip(stack, coef, strict=True)], 0)  # type: ignore[no-any-return]
+        scores = super()._scores(X, np.zeros(training_rows.shape[1]), None, columns)
+        new = Data.of(X).array
+        for j in np.flatnonzero(coef.any(1)):
+            for rows in spans(len(scores), CHUNK // coef.shape[1]):
+                scores[rows] += evaluate(self.kernels[j], new[rows], training_rows, f"kernels[{j}]") @ coef[j]
+        return scores
+
+
+def _stack(X: Any) -> list[Any]:
+    """The matrices of an (m, ., .) array or of a list, without stacking them."""
+    matrices = X if isinstance(X, list | tuple) else real_array(X, "X")
+    stack = [real_array(K, "X") for K in matrices] if getattr(matrices, "ndim", 3) == 3 else []
+    if not stack or any(K.ndim != 2 or K.shape != stack[0].shape or not K.size for K in stack):
+        raise ValueError("precomputed X must be a non-empty array of shape (m, n, n): one matrix per kernel")
+    return stack
+
+
+class KernelFamily(Family):
+    solver = "kernels"
+
+    def __init__(self, grams: list[Gram]) -> None:
+        self.grams, self.count, self.width = grams, len(grams), grams[0].n
+
+    def _seen_as(self, data: Data) -> list[Gram]:
+        if not data.center and data.multipliers is None:
+            return self.grams
+        return [AdjustedGram(gram, data.center, data.multipliers) for gram in self.grams]
+
+    def hs_norms(self, data: Data, workers: int = 1) -> Floats:
+        return np.array([lp_norm(np.sqrt(gram.diagonal()), 2) for gram in self._seen_as(data)])
+
+    def row_norms(self, data: Data, p: float, workers: int = 1) -> Floats:
+        pool = Pool(self.width, p)
+        for gram in self.grams:
+            pool.add(gram.diagonal())
+        return np.sqrt(pool.squared_norms())
+
+    def spectra(self, data: Data, hs: Floats) -> Spectra:
+        spectra = Spectra.of_traces(hs)
+        if self.width <= limits.SPECTRUM_SIDE:
+            for j, gram in enumerate(self._seen_as(data)):
+                if spectra.hs[j] > 1e-150:
+                    spectra.add(np.array([j]), gram.dense()[None] / spectra.hs[j] / spectra.hs[j])
+                    if spectra.shares[-1][1].sum() > 1 + 10 * SLACK:  # negative eigenvalues were cut off
+                        raise indefinite(gram.name)
+        return spectra
+
+    def sample(self, data: Data, signs: Signs, p: float, workers: int) -> tuple[Floats, Floats]:
+        grams = self._seen_as(data)
+        hs = np.array([lp_norm(np.sqrt(gram.diagonal()), 2) for gram in grams])
+        if not hs.max() * np.sqrt(self.width) < 1e154:
+            raise data.too_large()
+        floors = [-SLACK * gram.diagonal().sum() for gram in self.grams]
+        samples = np.empty((signs.rounds, signs.per_round))
+        for round in range(signs.rounds):
+            pool = Pool(signs.per_round, p)
+            for gram, h, floor in zip(grams, hs, floors, strict=True):
+                if isinstance(signs, HadamardSigns):
+                    squares = _hadamard_forms(gram, signs, round, workers) + h * h
+                else:
+                    assert isinstance(signs, ExplicitSigns)
+                    vectors = signs.matrix(round, slice(0, self.width))
+                    squares = np.einsum("ij,ij->j", vectors, gram.times(vectors))
+                if squares.min() < floor:
+                    raise indefinite(gram.name)
+                pool.add(np.maximum(squares, 0))
+            samples[round] = np.sqrt(pool.squared_norms())
+        return samples.ravel()[: signs.draws], hs
+
+    def part_norms(self, coefs: Floats, name: str) -> tuple[Floats, Floats]:
+        """Each function's norm, and how much larger rounding could have hidden it to be."""
+        if coefs.shape not in ((self.count, self.width), (self.width,)):
+            require_width(coefs.shape[-1] if coefs.ndim else 1, self.width, "the sample")
+            raise ValueError(f"{name} must have shape {(self.count, self.width)}, got {coefs.shape}")
+        norms, most = np.zeros(self.count), np.zeros(self.count)
+        for j, (gram, c) in enumerate(zip(self.grams, np.broadcast_to(coefs, (self.count, self.width)), strict=True)):
+            if c.any():
+                unit = reciprocal_power_of_two(np.abs(c).max())
+                c = c * unit
+                square, reach = c @ gram.times(c), np.abs(c) @ np.sqrt(gram.diagonal())
+                if square < -SLACK * reach**2:
+                    raise indefinite(gram.name)
+                norms[j] = np.sqrt(max(square, 0)) / unit
+                most[j] = np.sqrt(max(square, 0) + (self.width + 2) * np.finfo(float).eps * reach**2) / unit
+        return norms, most
+
+    def dual_norm(self, z: Any, p: float, workers: int) -> float | Floats:
+        z = finite_array(z, "z")
+        if z.ndim == 3:
+            return np.array([self.dual_norm(one, p, workers) for one in z])
+        return lp_norm(self.part_norms(z, "z")[0], p)
+
+    def decompose(self, beta: Floats, q: float, tol: float, max_iter: int) -> Bracket:
+        norms, most = self.part_norms(beta, "beta")
+        parts = tuple(np.broadcast_to(beta, (self.count, self.width)).copy())
+        return Bracket(lp_norm(np.maximum(2 * norms - most, 0), q), lp_norm(most, q), parts)
+
+
+def _hadamard_forms(gram: Gram, signs: HadamardSigns, round: int, workers: int) -> Floats:
+    """signs @ K @ signs without the diagonal, for every draw of a round.
+
+    K[i, k] goes to bucket a_i ^ a_k with sign s_i * s_k, and one transform gives all the draws.
+    """
+    codes = signs.codes(round, 0, gram.n)
+    width = 8 * TILE if isinstance(gram, StoredGram) else TILE
+
+    def band(rows: slice) -> Floats:
+        tables = np.zeros((BLOCKS, 2 * signs.size))
+        for start in range(rows.start, gram.n, width):
+            columns = slice(start, min(start + width, gram.n))
+            left, right = (np.ascontiguousarray(codes[:, span]) for span in (rows, columns))
+            bucket_pairs(gram.block(rows, columns), left, right, rows.start - start, tables)
+        return tables
+
+    tables = sum(ordered_map(band, spans(gram.n, TILE), workers), np.zeros((BLOCKS, 2 * signs.size)))
+    buckets = 2 * (tables[:, : signs.size] - tables[:, signs.size :])
+    transform_rows(buckets)
+    return buckets.ravel()

@@ -1,0 +1,218 @@
+"""Any finite family of matrices. It is the group Lasso of the lifted design X @ [M_1, ..., M_m]."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .. import limits
+from .._checks import Floats, Indices, is_sparse
+from .._data import CHUNK, EVERY, Data, reciprocal_power_of_two
+from .._signs import Signs
+from .._threads import spans
+from .base import Spectra, Structure, require_width
+from .linear import LinearFamily
+from .membership import offsets
+from .sets import SetFamily
+
+CONDITION_6 = (
+    "matrices violate Condition 6 of Maurer and Pontil: some nonzero vector is sent to zero by all of "
+    "them (the sum of M @ M.T is singular to working precision), so they define no norm"
+)
+
+
+class Operators(Structure):
+    """The least sum(norm(v_M)) over all ways to write beta = sum(M @ v_M); the dual is max norm(M.T @ z).
+
+    `matrices` are dense or sparse, each with one row per column of the data; they need not be square or
+    symmetric. Their ranges must span the space. The parts are the v_M.
+    """
+
+    _stack: Any
+    _starts: Indices
+
+    def __init__(self, matrices: Iterable[Any]) -> None:
+        if is_sparse(matrices) or not isinstance(matrices, Iterable):
+            raise TypeError("matrices must be a list of matrices")
+        blocks = [Data.of(matrix, f"matrices[{index}]") for index, matrix in enumerate(matrices)]
+        if not blocks:
+            raise ValueError("matrices is empty")
+        for block in blocks:
+            if block.n != blocks[0].n:
+                raise ValueError(f"{block.name} has {block.n} rows, but matrices[0] has {blocks[0].n}")
+        starts = offsets([block.d for block in blocks])
+        dense = not any(block.is_sparse for block in blocks)
+        if dense:
+            limits.require(blocks[0].n, limits.GRAM_SIDE, "the number of rows of dense matrices", "pass sparse ones")
+            limits.require(blocks[0].n * int(starts[-1]), limits.DENSE_ENTRIES, "the number of entries in matrices")
+        for block in blocks:
+            block.require_finite()
+        if dense:
+            stack = np.hstack([block.array for block in blocks], dtype=np.float64)
+        else:
+            from scipy import sparse
+
+            stack = sparse.hstack([sparse.csc_array(block.array) for block in blocks], "csc", np.float64)
+        self._set(_stack=stack, _starts=starts)
+        self._cache["family"] = family = self._build(blocks[0].n)
+        family.require_condition_6()
+
+    def __repr__(self) -> str:
+        return f"Operators({len(self._starts) - 1} matrices over {self._stack.shape[0]} columns)"
+
+    def _build(self, width: int) -> "MatrixFamily":
+        require_width(width, self._stack.shape[0], "matrices")
+        return MatrixFamily(self._stack, self._starts)
+
+
+class Lifted(Data):
+    """source @ stack, computed a block at a time."""
+
+    def __init__(self, source: Data, stack: Any) -> None:
+        self.source, self.stack = source, stack
+        self.n, self.d = source.n, stack.shape[1]
+        self.name, self.names, self.is_sparse = source.name, None, False
+        self.multipliers, self.first_row = source.multipliers, source.first_row
+        source.require_finite()
+        self.shift = source.shift @ stack
+
+    @property
+    def by_rows(self) -> bool:
+        return True
+
+    def raw(self, rows: slice, columns: Indices | slice = EVERY) -> Floats:
+        block = self.source.times(self.stack if columns is EVERY else self.stack[:, columns], rows)
+        if not np.isfinite(block).all():
+            raise self.too_large()
+        return block
+
+    def require_finite(self, columns: Indices | None = None) -> None:
+        """The source was checked, and so is every block."""
+
+    def column_pieces(self, columns: Indices, step: int) -> Iterator[tuple[slice, Data, Indices]]:
+        for span in spans(len(columns), min(step, max(CHUNK // self.n, 8))):
+            chosen = columns[span]
+            yield span, self.like(self.raw(EVERY, chosen), self.shift[chosen]), np.arange(len(chosen))
+
+    def column_norms(self, workers: int = 1) -> Floats:
+        return np.concatenate([piece.column_norms() for _, piece, _ in self.column_pieces(np.arange(self.d), self.d)])
+
+    def row_pieces(self) -> Iterator[tuple[slice, Any]]:
+        return ((rows, self.raw(rows)) for rows in spans(self.n, CHUNK // self.d))
+
+
+class MatrixFamily(LinearFamily):
+    """A latent vector is the v_M, one after another."""
+
+    solver = "lifted"
+
+    def __init__(self, stack: Any, starts: Indices) -> None:
+        self.stack, self.count = stack, len(starts) - 1
+        self.width, self.size = stack.shape
+        self.blocks = SetFamily(self.size, starts, np.arange(self.size), np.ones(self.count))
+
+    def require_condition_6(self) -> None:
+        peaks = abs(self.stack).max(axis=1)
+        peaks = peaks.toarray().ravel() if is_sparse(peaks) else peaks
+        if not peaks.all():
+            raise ValueError(CONDITION_6)
+        if not 1e-100 < peaks.min() <= peaks.max() < 1e100:
+            raise ValueError("the largest entry of each row of matrices must lie between 1e-100 and 1e100")
+        # Inverse iteration finds the direction that the matrices shrink most.
+        roots = np.sqrt(self.covariance(np.ones(self.count)).diagonal())
+        probe = np.random.default_rng(0).standard_normal(self.width)
+        try:
+            for _ in range(3):
+                probe = roots * self.unweighted(roots * probe / np.linalg.norm(probe))
+        except (np.linalg.LinAlgError, RuntimeError):
+            raise ValueError(CONDITION_6) from None
+        if not np.linalg.norm(probe) < 1e13:
+            raise ValueError(CONDITION_6)
+
+    def hs_norms(self, data: Data, workers: int = 1) -> Floats:
+        return self.blocks.hs_norms(Lifted(data, self.stack))
+
+    def spectra(self, data: Data, hs: Floats) -> Spectra:
+        return self.blocks.spectra(Lifted(data, self.stack), hs)
+
+    def gram_blocks(self, data: Data, hs: Floats, largest: int) -> list[tuple[Indices, Floats]]:
+        return self.blocks.gram_blocks(Lifted(data, self.stack), hs, largest)
+
+    def row_norms(self, data: Data, p: float, workers: int = 1) -> Floats:
+        return self.blocks.row_norms(Lifted(data, self.stack), p, workers)
+
+    def sample(self, data: Data, signs: Signs, p: float, workers: int) -> tuple[Floats, Floats]:
+        return self.blocks.sample(Lifted(data, self.stack), signs, p, workers)
+
+    def operator_norms(self, z: Floats) -> Floats:
+        return self.blocks.operator_norms(self.from_gradient(z))
+
+    def vector_dual_norm(self, z: Floats, p: float) -> float:
+        if not np.isfinite(z).all():
+            return np.nan
+        unit = float(reciprocal_power_of_two(np.abs(z).max()))
+        return self.blocks.vector_dual_norm(self.from_gradient(z * unit), p) / unit
+
+    def covariance(self, eta: Floats) -> Any:
+        weights = eta[self.blocks.owners]
+        return (self.stack.multiply(weights) if is_sparse(self.stack) else self.stack * weights) @ self.stack.T
+
+    def _inverse(self, eta: Floats, damping: float) -> Callable[[Floats], Floats]:
+        from scipy import linalg, sparse
+        from scipy.sparse.linalg import splu
+
+        covariance = self.covariance(eta)
+        if is_sparse(covariance):
+            return splu(sparse.csc_matrix(covariance + sparse.diags(damping * covariance.diagonal()))).solve  # type: ignore[no-any-return]
+        covariance.flat[:: self.width + 1] *= 1 + damping
+        factor = linalg.cho_factor(covariance, overwrite_a=True)
+        return lambda right: linalg.cho_solve(factor, right)
+
+    @cached_property
+    def unweighted(self) -> Callable[[Floats], Floats]:
+        return self._inverse(np.ones(self.count), 0)
+
+    def latent(self, eta: Floats, z: Floats) -> Floats:
+        return eta[self.blocks.owners] * self.from_gradient(z)
+
+    def split(self, eta: Floats, beta: Floats) -> tuple[Floats, Floats]:
+        z = (self.unweighted if (eta == 1).all() else self._inverse(eta, 1e-15 * self.width))(beta)
+        latent = self.latent(eta, z)
+        for _ in range(3):  # whatever the solve missed, the parts must add up to beta
+            latent += self.from_gradient(self.unweighted(beta - self.to_coef(latent)))
+        return z, latent
+
+    def first_lower_bound(self, beta: Floats, latent: Floats, q: float) -> float:
+        """Tight when the ranges are orthogonal, where the first parts are pinv(M) @ beta (Proposition 8)."""
+        sizes = self.part_norms(latent)
+        sizes = np.where(sizes > 1e-14 * sizes.max(), sizes / sizes.max(), np.inf)
+        z = self.unweighted(self.to_coef(latent * (sizes ** (q - 2))[self.blocks.owners]))
+        return float(z @ beta) / self.vector_dual_norm(z, np.inf if q == 1 else q / (q - 1))
+
+    def part_norms(self, latent: Floats) -> Floats:
+        return self.blocks.part_norms(latent)
+
+    def parts(self, latent: Floats) -> Sequence[Floats]:
+        return self.blocks.parts(latent)
+
+    def proximal(self) -> Any:
+        return self
+
+    def to_coef(self, x: Floats) -> Floats:
+        return self.stack @ x  # type: ignore[no-any-return]
+
+    def from_gradient(self, z: Floats) -> Floats:
+        return self.stack.T @ z  # type: ignore[no-any-return]
+
+    def to_latent(self, x: Floats) -> Floats:
+        return x
+
+    def value(self, x: Floats) -> float:
+        return float(self.part_norms(x).sum())
+
+    def step(self, point: Floats, radius: float, accuracy: float) -> Floats:
+        return point * (1 - radius / np.maximum(self.part_norms(point), radius))[self.blocks.owners]
+
+    def dual_bound(self, z: Floats, x: Floats, alpha: float) -> float:
+        return self.vector_dual_norm(z, np.inf)

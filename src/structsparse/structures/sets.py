@@ -1,0 +1,201 @@
+"""Diagonal operators, stored as weighted index sets: the family behind most structures."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from structsparse_ext._matrix import Matrix
+from structsparse_ext._sets import Sets
+
+from .. import limits
+from .._checks import Floats, Indices
+from .._data import CHUNK, EVERY, Data
+from .._signs import Signs
+from .._threads import ordered_map, spans
+from .base import Bracket, Spectra, lp_norm
+from .linear import UNIT_ROUNDOFF, LinearFamily
+from .parts import SlicedParts
+from .sampling import Plan, plan_sets, sample_plans
+
+
+class DiagonalFamily(LinearFamily):
+    """Operators that a compiled `Sets` applies."""
+
+    kernel: Sets
+    weight_floor = 1e-30
+
+    def operator_norms(self, z: Floats) -> Floats:
+        return self.kernel.norms(z)
+
+    def vector_dual_norm(self, z: Floats, p: float) -> float:
+        return self.kernel.dual_norm(z, p)
+
+    def hs_norms(self, data: Data, workers: int = 1) -> Floats:
+        return self.kernel.norms(data.column_norms(workers))
+
+    def row_norms(self, data: Data, p: float, workers: int = 1) -> Floats:
+        out = np.empty(data.n)
+
+        def run(task: tuple[slice, Any]) -> None:
+            rows, piece = task
+            if data.is_sparse:
+                self.sparse_row_norms(piece, p, out[rows])
+            else:
+                self.kernel.dual_norms(Matrix(piece), p, out[rows])
+
+        for _ in ordered_map(run, data.row_pieces(), workers):
+            pass
+        if np.isnan(out).any():
+            data.require_finite()
+        return out
+
+    def sparse_row_norms(self, piece: Any, p: float, out: Floats) -> None:
+        for rows in spans(len(out), CHUNK // self.width):
+            self.kernel.dual_norms(Matrix(piece[rows].toarray()), p, out[rows])
+
+    def plans(self, draws: int) -> list[Plan]:
+        """How the sampler visits the columns, within the memory that `draws` per open set allows."""
+        raise NotImplementedError
+
+    def sample(self, data: Data, signs: Signs, p: float, workers: int) -> tuple[Floats, Floats]:
+        return sample_plans(self.kernel, self.plans(signs.per_round), data, signs, p, workers)
+
+
+class SetFamily(DiagonalFamily):
+    """Operator g is diag(factors) on members[starts[g]:starts[g + 1]], divided by weights[g].
+
+    A latent vector has one entry x per member, with beta = sum(factors * x) and norm sum(weights * |x_g|).
+    """
+
+    solver = "blocks"
+
+    def __init__(
+        self, width: int, starts: Indices, members: Indices, weights: Floats, factors: Floats | None = None
+    ) -> None:
+        self.width, self.count = width, len(weights)
+        self.starts, self.members, self.weights, self.factors = starts, members, weights, factors
+        self.sizes = np.diff(starts)
+        with np.errstate(divide="ignore"):
+            self.scales = 1 / weights
+        self.kernel = Sets(width, starts, members, self.scales, factors)
+        self.unpenalized = bool(((weights == 0) & (self.sizes > 0)).any())
+        self._plans: dict[int, list[Plan]] = {}
+        if self.unpenalized:
+            costless = np.flatnonzero(weights[self.owners] == 0)
+            self.free, first = np.unique(members[costless], return_index=True)
+            self.free_positions = costless[first]
+
+    @cached_property
+    def owners(self) -> Indices:
+        return np.repeat(np.arange(self.count), self.sizes)
+
+    @cached_property
+    def overlaps(self) -> bool:
+        return bool(np.bincount(self.members, minlength=1).max() > 1)
+
+    @cached_property
+    def finite_scales(self) -> Floats:
+        return np.where(self.weights > 0, self.scales, 0)
+
+    @cached_property
+    def diagonals(self) -> Floats:
+        """Per member, its entry in its operator; 0 for the unpenalised."""
+        return self.finite_scales[self.owners] * (1 if self.factors is None else self.factors)
+
+    @cached_property
+    def latent_kernel(self) -> Sets:
+        return Sets(len(self.members), self.starts, np.arange(len(self.members)), np.ones(self.count))
+
+    @cached_property
+    def by_column(self) -> Sets:
+        order = np.argsort(self.members, kind="stable")
+        starts = np.r_[0, np.cumsum(np.bincount(self.members, minlength=self.width))]
+        factors = None if self.factors is None else self.factors[order]
+        return Sets(self.count, starts, self.owners[order], np.ones(self.width), factors)
+
+    @property
+    def rounding(self) -> float:
+        return (self.sizes.max() / 2 + 64 + (self.count if self.overlaps else 0)) * UNIT_ROUNDOFF
+
+    def sparse_row_norms(self, piece: Any, p: float, out: Floats) -> None:
+        self.kernel.sparse_dual_norms(Matrix(piece), self.by_column, p, out)
+
+    def plans(self, draws: int) -> list[Plan]:
+        if draws not in self._plans:
+            self._plans[draws] = plan_sets(self.members, self.owners, self.diagonals, self.overlaps, draws)
+        return self._plans[draws]
+
+    def by_size(self, sets: Indices) -> Iterator[tuple[Indices, Indices]]:
+        """`sets` in batches of one size, each with its members' positions as rows."""
+        sizes = self.sizes[sets]
+        for size in np.unique(sizes).tolist():
+            alike = sets[sizes == size]
+            for span in spans(len(alike), CHUNK // max(size * size, 1)):
+                yield alike[span], self.starts[alike[span], None] + np.arange(size)
+
+    def gram_blocks(self, data: Data, hs: Floats, largest: int) -> list[tuple[Indices, Floats]]:
+        return list(self._gram_blocks(data, hs, largest))
+
+    def _gram_blocks(self, data: Data, hs: Floats, largest: int) -> Iterator[tuple[Indices, Floats]]:
+        weights = None if data.multipliers is None else data.multipliers**2
+        for sets, at in self.by_size(np.flatnonzero((self.sizes > 1) & (self.sizes <= largest))):
+            scale = self.diagonals[at] / np.where(hs[sets] > 1e-300, hs[sets], np.inf)[:, None]
+            yield sets, data.grams(self.members[at], data.shift[self.members[at]], scale, weights)
+
+    def spectra(self, data: Data, hs: Floats) -> Spectra:
+        spectra = Spectra.of_traces(hs)
+        if self.unpenalized or not 1e-290 < spectra.hs.max() < np.inf:
+            return spectra
+        for sets, grams in self._gram_blocks(data, spectra.hs, min(data.n, limits.SPECTRUM_SIDE)):
+            spectra.add(sets, grams)
+        if 1 < data.n <= limits.SPECTRUM_SIDE:
+            for g in np.flatnonzero((self.sizes > data.n) & (spectra.hs > 1e-300)):
+                at = np.arange(self.starts[g], self.starts[g + 1])
+                spectra.add(np.array([g]), self._row_gram(data, at, spectra.hs[g])[None])
+        return spectra
+
+    def _row_gram(self, data: Data, positions: Indices, hs: float) -> Floats:
+        gram = np.zeros((data.n, data.n))
+        for span in spans(len(positions), CHUNK // data.n):
+            columns = self.members[positions[span]]
+            block = (data.raw(EVERY, columns) - data.shift[columns]) * (self.diagonals[positions[span]] / hs)
+            gram += block @ block.T
+        return gram if data.multipliers is None else gram * np.outer(data.multipliers, data.multipliers)
+
+    def covariance(self, eta: Floats) -> Floats:
+        return np.bincount(self.members, eta[self.owners] * self.diagonals**2, self.width)
+
+    def latent(self, eta: Floats, z: Floats) -> Floats:
+        return (eta * self.finite_scales)[self.owners] * self.diagonals * z[self.members]
+
+    def assemble(self, latent: Floats) -> Floats:
+        return np.bincount(self.members, latent if self.factors is None else latent * self.factors, self.width)
+
+    def part_norms(self, latent: Floats) -> Floats:
+        return self.latent_kernel.norms(latent)
+
+    def penalties(self, latent: Floats) -> Floats:
+        norms = self.part_norms(latent)
+        with np.errstate(over="ignore"):
+            return np.multiply(norms, self.weights, out=np.zeros(self.count), where=norms > 0)
+
+    def parts(self, latent: Floats) -> Sequence[Floats]:
+        return SlicedParts(latent, self.starts)
+
+    def with_free(self, latent: Floats, beta: Floats) -> Floats:
+        if self.unpenalized:
+            latent[self.free_positions] = 0
+            latent[self.free_positions] = (beta - self.assemble(latent))[self.free]
+        return latent
+
+    def decompose(self, beta: Floats, q: float, tol: float, max_iter: int) -> Bracket:
+        reachable = np.zeros(self.width, bool)
+        reachable[self.members[self.weights[self.owners] < np.inf]] = True
+        if beta[~reachable].any():
+            return Bracket(np.inf, np.inf, ())
+        if not self.overlaps:
+            latent = beta[self.members] / (1 if self.factors is None else self.factors)
+            return self.exactly(lp_norm(self.penalties(latent), q), latent)
+        return super().decompose(beta, q, tol, max_iter)

@@ -1,0 +1,159 @@
+"""The sum of the groups' norms, with overlap: trees, the sparse group Lasso."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from structsparse_ext._sets import Sets
+
+from .._checks import ConvergenceWarning, Floats, Indices, warn
+from .._data import Data, reciprocal_power_of_two
+from .base import Bracket
+from .grouping import Grouping
+from .parts import SlicedParts
+from .reweighting import reweight
+from .sets import SetFamily
+
+DUAL_TOL = 1e-9
+DUAL_STEPS = 10_000
+
+
+class SumOfGroups(Grouping):
+    """The norm sum(weights[g] * norm(beta[group g])). A model's *zeros* are a union of groups.
+
+    It takes the arguments of `Groups`. A weight of inf forces the group's columns to 0, and a column is
+    unpenalised if all its groups have weight 0. Only q = 1 is defined.
+
+    The dual norm has no closed form: `dual_norm` returns the upper end of a certified bracket. `hs_norms`,
+    the bounds and the sampler use operators that split each column evenly among its groups. Their dual
+    norm is never smaller, so the bounds hold, and the sampled value is marked `is_surrogate`.
+    """
+
+    def _family_of(self, width: int, starts: Indices, members: Indices, weights: Floats) -> SetFamily:
+        return SumFamily(width, starts, members, weights)
+
+
+class SumFamily(SetFamily):
+    """As a `SetFamily`, the split operators. Its latent vector is beta itself."""
+
+    solver = "proximal"
+    is_surrogate = True
+
+    def __init__(self, width: int, starts: Indices, members: Indices, weights: Floats) -> None:
+        member_weights = np.repeat(weights, np.diff(starts))
+        self.dropped = np.bincount(members, minlength=width) == 0
+        self.dropped[members[member_weights == np.inf]] = True
+        self.paying = (member_weights > 0) & ~self.dropped[members]
+        counts = np.bincount(members[self.paying], minlength=width)
+        free = (counts == 0) & ~self.dropped
+        factors = np.where(self.paying, 1 / np.maximum(counts, 1)[members], free[members])
+        super().__init__(width, starts, members, weights, factors)
+        self.free = np.flatnonzero(free)
+        self.unpenalized = bool(free.any())
+        self.plain = Sets(width, starts, members, np.ones(self.count))
+        self.live = np.flatnonzero((weights > 0) & (weights < np.inf))
+
+    def check_exponent(self, p: float) -> None:
+        if p != np.inf:
+            raise ValueError("SumOfGroups is defined only for q = 1")
+
+    def part_norms(self, latent: Floats) -> Floats:
+        return self.plain.norms(latent)
+
+    def parts(self, latent: Floats) -> Sequence[Floats]:
+        return SlicedParts(latent[self.members], self.starts)
+
+    def decompose(self, beta: Floats, q: float, tol: float, max_iter: int) -> Bracket:
+        return self.exactly(np.inf if beta[self.dropped].any() else float(self.penalties(beta).sum()), beta)
+
+    def vector_dual_norm(self, z: Floats, p: float) -> float:
+        lower, upper = self.dual_bracket(z, DUAL_TOL)
+        if upper - lower > 1e-6 * upper:
+            warn(f"the dual norm is only known to lie in [{lower:.9g}, {upper:.9g}]", ConvergenceWarning)
+        return upper
+
+    def dual_norms(self, rows: Data, p: float, workers: int) -> Floats:
+        rows.require_finite()
+        return np.array([self.dual_norm(rows.raw(slice(i, i + 1))[0], p, 1) for i in range(rows.n)])
+
+    def dual_bracket(self, z: Floats, tol: float) -> tuple[float, float]:
+        """Any split of z among the groups bounds it from above, and any beta from below."""
+        even = self.kernel.dual_norm(z, np.inf)
+        if not 0 < even < np.inf:
+            return even, even
+        z = np.where(self.dropped, 0, z)
+        unit = float(reciprocal_power_of_two(np.abs(z).max()))
+        z *= unit
+        largest = self.weights[self.live].max()
+        weights = np.where(self.weights < np.inf, self.weights / largest, 0)
+        squares = weights[self.owners] ** 2 * self.paying
+
+        def evaluate(eta: Floats) -> tuple[Floats, tuple[float, float]]:
+            totals = np.bincount(self.members, squares / eta[self.owners], self.width)
+            beta = np.divide(z, totals, out=np.zeros_like(z), where=totals > 0)
+            sizes = weights * self.plain.norms(beta)
+            return sizes / sizes.max(), (float(z @ beta / sizes.sum()), float((sizes / eta).max()))
+
+        lower, upper = 0.0, even * unit * largest
+        for below, above in islice(reweight(evaluate, np.ones(self.count), 1e-60), DUAL_STEPS):
+            lower, upper = max(lower, below), min(upper, above)
+            if upper - lower <= tol * upper:
+                break
+        return lower / unit / largest, upper * (1 + self.rounding) / unit / largest
+
+    @cached_property
+    def leaves_first(self) -> Indices:
+        return self.live[np.argsort(self.sizes[self.live], kind="stable")]
+
+    @cached_property
+    def is_tree(self) -> bool:
+        """Whether any two groups are disjoint or nested."""
+        parent = np.full(self.width, -1)
+        for g in self.leaves_first[::-1].tolist():
+            columns = self.members[self.starts[g] : self.starts[g + 1]]
+            if (parent[columns] != parent[columns[:1]]).any():
+                return False
+            parent[columns] = g
+        return True
+
+    def proximal(self) -> Any:
+        return SumProximal(self)
+
+
+class SumProximal:
+    def __init__(self, family: SumFamily) -> None:
+        self.family, self.size = family, family.width
+        self.shares = np.zeros(len(family.members))
+        self.radius = 1.0
+
+    def to_coef(self, x: Floats) -> Floats:
+        return x
+
+    from_gradient = to_latent = to_coef
+
+    def value(self, x: Floats) -> float:
+        return float(self.family.penalties(x).sum())
+
+    def step(self, point: Floats, radius: float, accuracy: float) -> Floats:
+        family = self.family
+        point = np.where(family.dropped, 0, point)
+        self.shares *= 0 if family.is_tree else radius / self.radius
+        self.radius = radius
+        radii = np.where(family.weights < np.inf, family.weights, 0) * radius
+        family.plain.shrink_in_turn(family.leaves_first, radii, point, self.shares, 1 if family.is_tree else 200, accuracy)
+        if not family.is_tree:
+            # A group whose share is inside its ball is zero in the limit; later groups leave dust on it.
+            inside = family.latent_kernel.norms(self.shares) < radii * (1 - 1e-9)
+            point[family.members[inside[family.owners]]] = 0
+        return point
+
+    def dual_bound(self, z: Floats, x: Floats, alpha: float) -> float:
+        """An upper bound that is tight at the optimum: a proximal step's shares split z among the groups."""
+        family = self.family
+        self.step(x + self.radius / alpha * z, self.radius, 0.0)
+        split = self.shares * (alpha / self.radius) * family.paying
+        split += (z - np.bincount(family.members, split, family.width))[family.members] * family.factors
+        return float((family.latent_kernel.norms(split) * family.finite_scales).max())

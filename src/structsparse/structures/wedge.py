@@ -1,0 +1,133 @@
+"""The wedge norm, which favours coefficients that decrease in size."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from structsparse_ext._sets import Sets
+
+from .._checks import Floats, Indices
+from .._data import Data, reciprocal_power_of_two
+from .._threads import spans
+from .base import Bracket, Spectra, Structure
+from .parts import PrefixParts
+from .sampling import Plan
+from .sets import DiagonalFamily
+
+BAND = 64  # columns whose Gram matrix is formed together
+
+
+class Wedge(Structure):
+    """The norm of the cone lambda_1 >= ... >= lambda_d > 0.
+
+    It equals `Groups` on the prefixes 0..k with weights sqrt(k + 1), and has the same parts, but both
+    norms take O(d) time and memory.
+    """
+
+    def __init__(self) -> None:
+        self._set()
+
+    def __repr__(self) -> str:
+        return "Wedge()"
+
+    def _build(self, width: int) -> "WedgeFamily":
+        return WedgeFamily(width)
+
+
+def levels(beta: Floats) -> Floats:
+    """The best lambda: the root of the decreasing isotonic regression of beta**2."""
+    from scipy.optimize import isotonic_regression
+
+    unit = reciprocal_power_of_two(np.abs(beta).max())
+    return np.sqrt(isotonic_regression((beta * unit) ** 2, increasing=False).x) / unit
+
+
+class WedgeFamily(DiagonalFamily):
+    """A latent vector is d multiples and then a direction: part k is multiples[k] * direction[:k + 1]."""
+
+    solver = "proximal"
+
+    def __init__(self, width: int) -> None:
+        self.width = self.count = self.size = width
+        self.lengths = np.arange(1.0, width + 1)
+        self.columns, self.starts = np.arange(width), np.arange(width + 1)
+        self.kernel = Sets(width, self.starts, self.columns, self.lengths**-0.5, None, True)
+
+    def plans(self, draws: int) -> list[Plan]:
+        never_closed = np.array([[0, self.width]])
+        owners = np.zeros(self.width, np.int64)
+        return [Plan(self.columns, self.starts, owners, np.ones(self.width), never_closed, 1, 1 / self.lengths)]
+
+    def gram_blocks(self, data: Data, hs: Floats, largest: int) -> list[tuple[Indices, Floats]]:
+        """Bands of columns, each scaled as in the prefix that it ends."""
+        weights = None if data.multipliers is None else data.multipliers**2
+        blocks = []
+        for band in spans(self.width, BAND):
+            columns, size = self.columns[None, band], hs[band.stop - 1] * np.sqrt(band.stop)
+            scale = np.full(columns.shape, 1 / size if size > 1e-300 else 0)
+            blocks.append((np.array([band.stop - 1]), data.grams(columns, data.shift[columns], scale, weights)))
+        return blocks
+
+    def spectra(self, data: Data, hs: Floats) -> Spectra:
+        return self.spectra_from(hs, self.gram_blocks(data, hs, BAND))
+
+    def spectra_from(self, hs: Floats, blocks: list[tuple[Indices, Floats]]) -> Spectra:
+        """Exact in the first band. Later, a squared operator norm is at most the sum of its bands'."""
+        spectra = Spectra.of_traces(hs)
+        first = blocks[0][1][0]
+        for k in range(1, len(first)):
+            if (trace := np.trace(first[: k + 1, : k + 1])) > 1e-200:
+                spectra.add(np.array([k]), first[None, : k + 1, : k + 1] / trace)
+        reach = 0.0
+        for index, ((last,), gram) in enumerate(blocks):
+            share = max(np.linalg.eigvalsh(gram[0])[-1], 0) * (1 + 1e-13)
+            reach = np.hypot(reach, hs[last] * np.sqrt(share * (last + 1)))
+            if index and hs[last] > 1e-290:
+                band = slice(index * BAND, last + 1)
+                spectra.op[band] = np.minimum(hs[band], reach / np.sqrt(self.lengths[band]))
+        return spectra
+
+    def covariance(self, eta: Floats) -> Floats:
+        return np.cumsum((eta / self.lengths)[::-1])[::-1]
+
+    def latent(self, eta: Floats, z: Floats) -> Floats:
+        return np.r_[eta / self.lengths, z]
+
+    def with_unit(self, latent: Floats, unit: float) -> Floats:
+        return np.r_[latent[: self.width] * unit, latent[self.width :]]
+
+    def penalties(self, latent: Floats) -> Floats:
+        return latent[: self.width] * self.lengths * self.kernel.norms(latent[self.width :])
+
+    def part_norms(self, latent: Floats) -> Floats:
+        return self.penalties(latent) / np.sqrt(self.lengths)
+
+    def parts(self, latent: Floats) -> Sequence[Floats]:
+        return PrefixParts(latent[: self.width], latent[self.width :])
+
+    def decompose(self, beta: Floats, q: float, tol: float, max_iter: int) -> Bracket:
+        if q > 1:
+            return super().decompose(beta, q, tol, max_iter)
+        return self.exactly(self.value(beta), self.to_latent(beta))
+
+    def proximal(self) -> Any:
+        return self
+
+    def to_coef(self, x: Floats) -> Floats:
+        return x
+
+    from_gradient = to_coef
+
+    def to_latent(self, x: Floats) -> Floats:
+        best = levels(x)
+        return np.r_[best - np.r_[best[1:], 0], np.divide(x, best, out=np.zeros_like(x), where=best > 0)]
+
+    def value(self, x: Floats) -> float:
+        return float(levels(x).sum())
+
+    def step(self, point: Floats, radius: float, accuracy: float) -> Floats:
+        return point * (1 - radius / np.maximum(levels(point), radius))
+
+    def dual_bound(self, z: Floats, x: Floats, alpha: float) -> float:
+        return self.vector_dual_norm(z, np.inf)

@@ -1,0 +1,289 @@
+"""One view of dense, CSR and CSC matrices, and the passes over their columns."""
+from libc.math cimport INFINITY, fabs
+from libc.stdint cimport int64_t, uintptr_t
+
+from structsparse_ext._simd cimport Run, optional, select_kernels, ss_kernels
+
+import numpy as np
+
+cdef const ss_kernels* simd = select_kernels()
+INSTRUCTION_SET = simd.name.decode()
+
+cdef enum:
+    BATCH = 20  # runs handed to a kernel at once
+
+
+cdef const char* address(array) except? NULL:
+    return <const char*><uintptr_t>array.ctypes.data
+
+
+cdef class Matrix:
+    """Borrows an aligned, native float32 or float64 array, or a CSR or CSC matrix of the same."""
+
+    def __init__(self, X):
+        cdef View* view = &self.view
+        view.n, view.d = X.shape
+        view.single = X.dtype == np.float32
+        if isinstance(X, np.ndarray):
+            self.owner = X
+            view.layout = DENSE
+            view.values = address(X)
+            view.row_stride, view.column_stride = X.strides
+        else:
+            self.owner = (X.data, X.indices, X.indptr)
+            view.layout = CSR if X.format == "csr" else CSC
+            view.values, view.indices, view.starts = address(X.data), address(X.indices), address(X.indptr)
+            view.wide = X.indices.itemsize == 8
+
+    def inspect_indices(self, int64_t stored):
+        """'malformed', 'duplicates' or 'clean', for a sparse matrix with `stored` entries allocated."""
+        cdef const View* X = &self.view
+        cdef int64_t majors = X.n if X.layout == CSR else X.d, minors = X.d if X.layout == CSR else X.n
+        cdef int64_t major, k, index, previous
+        cdef bint ordered = True, outside = False
+        if start_of(X, 0) != 0:
+            return "malformed"
+        for major in range(majors):
+            if not start_of(X, major) <= start_of(X, major + 1) <= stored:
+                return "malformed"
+            previous = -1
+            for k in range(start_of(X, major), start_of(X, major + 1)):
+                index = index_at(X, k)
+                outside |= (index < 0) | (index >= minors)
+                ordered &= index > previous
+                previous = index
+        if outside or ordered:
+            return "malformed" if outside else "clean"
+        cdef int64_t[::1] seen_in = np.full(minors, -1, np.int64)
+        for major in range(majors):
+            for k in range(start_of(X, major), start_of(X, major + 1)):
+                if seen_in[index_at(X, k)] == major:
+                    return "duplicates"
+                seen_in[index_at(X, k)] = major
+        return "clean"
+
+    def moments(self, const double[::1] shift, const double[::1] scale, const double[::1] weights,
+                const double[::1] vector):
+        """V = (X - shift) * scale; returns the rows weights @ V, weights @ V**2 and vector @ V."""
+        cdef const View* X = &self.view
+        cdef const double* w = optional(weights)
+        cdef const double* u = optional(vector)
+        result = np.zeros((3 if X.layout == DENSE else 4, X.d))
+        cdef double[:, ::1] out = result
+        cdef double column[3]
+        cdef int64_t i, j
+        with nogil:
+            if X.layout != DENSE:
+                sparse_moments(X, &shift[0], &scale[0], w, u, &out[0, 0])
+            elif X.row_stride == item_size(X):
+                for j in range(X.d):
+                    simd.moments_down(
+                        X.values + j * X.column_stride, X.single, X.n, shift[j], scale[j], w, u, column
+                    )
+                    out[0, j], out[1, j], out[2, j] = column[0], column[1], column[2]
+            elif X.column_stride == item_size(X):
+                simd.moments_across(
+                    X.values, X.single, X.n, X.row_stride, X.d, &shift[0], &scale[0], w, u, &out[0, 0]
+                )
+            else:
+                for i in range(X.n):
+                    for j in range(X.d):
+                        add_moments(
+                            (entry(X, i, j) - shift[j]) * scale[j], w[i] if w else 1, u[i] if u else 0,
+                            &out[0, j], X.d,
+                        )
+        return result[:3]
+
+    def peaks(self, const int64_t[::1] columns, const double[::1] shift):
+        """abs(X - shift)[:, columns].max(0), with infinity for NaN. Sparse columns count abs(shift) too."""
+        cdef const View* X = &self.view
+        result = np.zeros(X.d) if X.layout == DENSE else np.abs(shift)
+        cdef double[::1] out = result
+        cdef int64_t i, j, k, major
+        with nogil:
+            if X.layout != DENSE:
+                for major in range(X.n if X.layout == CSR else X.d):
+                    for k in range(start_of(X, major), start_of(X, major + 1)):
+                        j = index_at(X, k) if X.layout == CSR else major
+                        raise_peak(&out[j], value_at(X, k) - shift[j])
+            elif X.row_stride == item_size(X):
+                for k in range(columns.shape[0]):
+                    for i in range(X.n):
+                        raise_peak(&out[columns[k]], entry(X, i, columns[k]) - shift[columns[k]])
+            else:
+                for i in range(X.n):
+                    for k in range(columns.shape[0]):
+                        raise_peak(&out[columns[k]], entry(X, i, columns[k]) - shift[columns[k]])
+        return result[np.asarray(columns)]
+
+    def dots(self, const int64_t[::1] columns, const double[::1] vector):
+        """vector @ X[:, columns]"""
+        cdef const View* X = &self.view
+        cdef int64_t count = columns.shape[0], i, k, at, batch, size
+        cdef bint by_rows = X.layout == CSR or (
+            X.layout == DENSE and X.row_stride != item_size(X) and X.column_stride == item_size(X)
+            and 4 * count > X.d
+        )
+        result = np.zeros(X.d if by_rows else count)
+        cdef double[::1] out = result
+        cdef Run runs[BATCH]
+        cdef double total
+        with nogil:
+            if X.layout == CSR:
+                for i in range(X.n):
+                    for at in range(start_of(X, i), start_of(X, i + 1)):
+                        out[index_at(X, at)] += value_at(X, at) * vector[i]
+            elif X.layout == CSC:
+                for k in range(count):
+                    total = 0
+                    for at in range(start_of(X, columns[k]), start_of(X, columns[k] + 1)):
+                        total += value_at(X, at) * vector[index_at(X, at)]
+                    out[k] = total
+            elif by_rows:
+                for batch in range((X.n + BATCH - 1) // BATCH):
+                    at = batch * BATCH
+                    size = min(BATCH, X.n - at)
+                    for i in range(size):
+                        runs[i] = X.values + (at + i) * X.row_stride
+                    simd.combine(runs, size, X.single, &vector[at], X.d, &out[0])
+            elif X.row_stride == item_size(X):
+                for batch in range((count + BATCH - 1) // BATCH):
+                    at = batch * BATCH
+                    size = column_runs(X, &columns[at], count - at, runs)
+                    simd.dots(runs, size, X.single, &vector[0], X.n, &out[at])
+            else:
+                for i in range(X.n):
+                    for k in range(count):
+                        out[k] += entry(X, i, columns[k]) * vector[i]
+        return result[np.asarray(columns)] if by_rows else result
+
+    def combine(self, const int64_t[::1] columns, const double[::1] coefs):
+        """X[:, columns] @ coefs, for distinct columns."""
+        cdef const View* X = &self.view
+        cdef int64_t count = columns.shape[0], i, k, at, batch, size
+        result = np.zeros(X.n)
+        cdef double[::1] out = result
+        cdef double[::1] spread = np.zeros(X.d) if X.layout == CSR else None
+        cdef Run runs[BATCH]
+        cdef double total
+        with nogil:
+            if X.layout == CSR:
+                for k in range(count):
+                    spread[columns[k]] = coefs[k]
+                for i in range(X.n):
+                    total = 0
+                    for at in range(start_of(X, i), start_of(X, i + 1)):
+                        total += value_at(X, at) * spread[index_at(X, at)]
+                    out[i] = total
+            elif X.layout == CSC:
+                for k in range(count):
+                    for at in range(start_of(X, columns[k]), start_of(X, columns[k] + 1)):
+                        out[index_at(X, at)] += value_at(X, at) * coefs[k]
+            elif X.row_stride == item_size(X):
+                for batch in range((count + BATCH - 1) // BATCH):
+                    at = batch * BATCH
+                    size = column_runs(X, &columns[at], count - at, runs)
+                    simd.combine(runs, size, X.single, &coefs[at], X.n, &out[0])
+            else:
+                for i in range(X.n):
+                    total = 0
+                    for k in range(count):
+                        total += entry(X, i, columns[k]) * coefs[k]
+                    out[i] = total
+        return result
+
+    def narrow(self, const int64_t[::1] columns, const double[::1] shift, const double[::1] scale):
+        """((X[:, columns] - shift) * scale).T as float32; dense only."""
+        cdef const View* X = &self.view
+        result = np.empty((columns.shape[0], X.n), np.float32)
+        cdef float[:, ::1] out = result
+        cdef int64_t first, i, k
+        with nogil:
+            if X.row_stride == item_size(X):
+                for k in range(columns.shape[0]):
+                    simd.narrow(
+                        X.values + columns[k] * X.column_stride, X.single, X.n, shift[k], scale[k], &out[k, 0]
+                    )
+            else:
+                for first in range(0, X.n, 16):
+                    for k in range(columns.shape[0]):
+                        for i in range(first, min(first + 16, X.n)):
+                            out[k, i] = <float>((entry(X, i, columns[k]) - shift[k]) * scale[k])
+        return result
+
+    def grams(self, const int64_t[:, ::1] columns, const double[:, ::1] shift, const double[:, ::1] scale,
+              const double[::1] weights):
+        """V.T @ diag(weights) @ V, with V = (X[:, c] - shift) * scale, for each row c of columns; CSC only."""
+        cdef const View* X = &self.view
+        cdef int64_t size = columns.shape[1], g, a, b, at
+        result = np.empty((columns.shape[0], size, size))
+        cdef double[:, :, ::1] out = result
+        cdef double[::1] dense = np.zeros(X.n), sums = np.empty(size), offsets = np.empty(size)
+        cdef double[::1] inner = np.empty(size)
+        cdef const double* w = optional(weights)
+        cdef double mass = X.n if weights is None else np.sum(weights), total
+        with nogil:
+            for g in range(columns.shape[0]):
+                for a in range(size):
+                    # A full column is shifted entry by entry, which avoids cancellation.
+                    inner[a] = shift[g, a] * (start_of(X, columns[g, a] + 1) - start_of(X, columns[g, a]) == X.n)
+                    offsets[a], sums[a] = (shift[g, a] - inner[a]) * scale[g, a], 0
+                    for at in range(start_of(X, columns[g, a]), start_of(X, columns[g, a] + 1)):
+                        total = (value_at(X, at) - inner[a]) * scale[g, a] * (w[index_at(X, at)] if w else 1)
+                        dense[index_at(X, at)] = total
+                        sums[a] += total
+                    for b in range(a + 1):
+                        total = 0
+                        for at in range(start_of(X, columns[g, b]), start_of(X, columns[g, b] + 1)):
+                            total += (value_at(X, at) - inner[b]) * dense[index_at(X, at)]
+                        out[g, a, b] = out[g, b, a] = (
+                            total * scale[g, b] - offsets[a] * sums[b] - offsets[b] * (sums[a] - mass * offsets[a])
+                        )
+                    for at in range(start_of(X, columns[g, a]), start_of(X, columns[g, a] + 1)):
+                        dense[index_at(X, at)] = 0
+        return result
+
+
+cdef inline int64_t column_runs(
+    const View* X, const int64_t* columns, int64_t left, Run* runs
+) noexcept nogil:
+    cdef int64_t k, size = min(BATCH, left)
+    for k in range(size):
+        runs[k] = X.values + columns[k] * X.column_stride
+    return size
+
+
+cdef inline void raise_peak(double* peak, double value) noexcept nogil:
+    peak[0] = max(peak[0], fabs(value)) if value == value else INFINITY
+
+
+cdef inline void add_moments(double value, double w, double u, double* out, int64_t d) noexcept nogil:
+    out[0] += w * value
+    out[d] += w * value * value
+    out[2 * d] += u * value
+
+
+cdef void sparse_moments(
+    const View* X, const double* shift, const double* scale, const double* w, const double* u, double* out
+) noexcept nogil:
+    cdef double* stored_weight = out + 3 * X.d
+    cdef double w_total = 0, u_total = 0, weight, other, zero, missing
+    cdef int64_t major, i, j, k
+    for i in range(X.n):
+        w_total += w[i] if w else 1
+        u_total += u[i] if u else 0
+    for major in range(X.n if X.layout == CSR else X.d):
+        for k in range(start_of(X, major), start_of(X, major + 1)):
+            i = major if X.layout == CSR else index_at(X, k)
+            j = index_at(X, k) if X.layout == CSR else major
+            weight = w[i] if w else 1
+            other = u[i] if u else 0
+            add_moments((value_at(X, k) - shift[j]) * scale[j], weight, other, out + j, X.d)
+            out[2 * X.d + j] += other * shift[j] * scale[j]
+            stored_weight[j] += weight
+    for j in range(X.d):
+        zero = -shift[j] * scale[j]
+        missing = w_total - stored_weight[j]
+        if missing > 1e-14 * w_total:  # less is rounding, which a large shift would magnify
+            add_moments(zero, missing, 0, out + j, X.d)
+        out[2 * X.d + j] += u_total * zero

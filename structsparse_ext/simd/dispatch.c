@@ -1,0 +1,33 @@
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels.h"
+
+extern const ss_kernels ss_portable;
+
+#ifdef SS_HAVE_AVX2
+extern const ss_kernels ss_avx2;
+
+#ifdef _MSC_VER
+#include <intrin.h>
+
+static int runs_avx2(void) {
+    const int fma_and_xsave = 1 << 12 | 1 << 27;
+    int basic[4], extended[4];
+    __cpuid(basic, 1);
+    __cpuidex(extended, 7, 0);
+    return (basic[2] & fma_and_xsave) == fma_and_xsave && (_xgetbv(0) & 6) == 6 && extended[1] & 1 << 5;
+}
+#else
+static int runs_avx2(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
+#endif
+#endif
+
+const ss_kernels *ss_select(void) {
+    const char *wanted = getenv("STRUCTSPARSE_SIMD");
+    int any = !wanted || !*wanted;
+#ifdef SS_HAVE_AVX2
+    if (runs_avx2() && (any || !strcmp(wanted, "avx2"))) return &ss_avx2;
+#endif
+    return any || !strcmp(wanted, "portable") ? &ss_portable : NULL;
+}
