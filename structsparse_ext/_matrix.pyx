@@ -145,7 +145,7 @@ cdef class Matrix:
                     size = min(BATCH, X.n - at)
                     for i in range(size):
                         runs[i] = X.values + (at + i) * X.row_stride
-                    simd.combine(runs, size, X.single, &vector[at], X.d, &out[0])
+                    simd.combine(runs, size, X.single, &vector[at], NULL, X.d, &out[0])
             elif X.row_stride == item_size(X):
                 for batch in range((count + BATCH - 1) // BATCH):
                     at = batch * BATCH
@@ -183,7 +183,7 @@ cdef class Matrix:
                 for batch in range((count + BATCH - 1) // BATCH):
                     at = batch * BATCH
                     size = column_runs(X, &columns[at], count - at, runs)
-                    simd.combine(runs, size, X.single, &coefs[at], X.n, &out[0])
+                    simd.combine(runs, size, X.single, &coefs[at], NULL, X.n, &out[0])
             else:
                 for i in range(X.n):
                     total = 0

@@ -99,18 +99,24 @@ INLINE void dots_(const char *const *x, int count, int single, const double *v, 
     }
 }
 
-INLINE void combine_(const char *const *x, int count, int single, const double *a, int64_t n, double *out) {
+INLINE void combine_(const char *const *x, int count, int single, const double *a, const double *w, int64_t n,
+                     double *out) {
     const char *run[5];
     vec factor[5];
     int64_t i = 0;
     UNROLL for (int c = 0; c < count; c++) run[c] = x[c], factor[c] = vfill(a[c]);
+    for (; w && i + 4 <= n; i += 4) {
+        vec sum = vmul(read4(run[0], i, single), factor[0]);
+        UNROLL for (int c = 1; c < count; c++) sum = vfma(read4(run[c], i, single), factor[c], sum);
+        vstore(out + i, vfma(sum, vload(w + i), vload(out + i)));
+    }
     for (; i + 4 <= n; i += 4) {
         vec sum = vload(out + i);
         UNROLL for (int c = 0; c < count; c++) sum = vfma(read4(run[c], i, single), factor[c], sum);
         vstore(out + i, sum);
     }
     for (; i < n; i++)
-        for (int c = 0; c < count; c++) out[i] += read1(run[c], i, single) * a[c];
+        for (int c = 0; c < count; c++) out[i] += read1(run[c], i, single) * a[c] * (w ? w[i] : 1);
 }
 
 /* Runs go five at a time, which fills the registers; CALL(width, single) handles runs c to c + width. */
@@ -129,9 +135,10 @@ static void dots(const char *const *x, int64_t count, int single, const double *
     IN_BATCHES(DOTS)
 }
 
-/* out += sum(a[c] * x[c]) */
-static void combine(const char *const *x, int64_t count, int single, const double *a, int64_t n, double *out) {
-#define COMBINE(width, kind) combine_(x + c, width, kind, a + c, n, out)
+/* out += w * sum(a[c] * x[c]), with NULL as ones */
+static void combine(const char *const *x, int64_t count, int single, const double *a, const double *w,
+                    int64_t n, double *out) {
+#define COMBINE(width, kind) combine_(x + c, width, kind, a + c, w, n, out)
     IN_BATCHES(COMBINE)
 }
 

@@ -45,9 +45,41 @@ class LinearFamily(Family):
     @abstractmethod
     def parts(self, latent: Floats) -> Sequence[Floats]: ...
 
-    def with_unit(self, latent: Floats, unit: float) -> Floats:
-        """The decomposition of unit * beta."""
-        return latent * unit
+    @abstractmethod
+    def rescaled(self, latent: Floats, scale: Floats, unit: float) -> Floats:
+        """The decomposition of scale * beta. Where the operators mix columns, that of unit * beta."""
+
+    def any_latent(self, beta: Floats) -> Floats:
+        penalized = beta.copy()
+        penalized[self.free] = 0
+        return self.with_free(self.split(np.ones(self.count), penalized)[1], beta)
+
+    @property
+    def reachable(self) -> Indices:
+        """The columns that are not dropped."""
+        return np.arange(self.width)
+
+    def proximal(self) -> Any:
+        """The norm at q = 1 as the solvers' `Proximal`, for families that are not solved by blocks."""
+        return self
+
+    # Proximal methods work on variables in which the operators are diagonal: by default, the coefficients.
+
+    @property
+    def diagonal_form(self) -> "LinearFamily":
+        return self
+
+    def to_coef(self, x: Floats) -> Floats:
+        return x
+
+    def from_gradient(self, z: Floats) -> Floats:
+        return z
+
+    def variables(self, beta: Floats) -> Floats:
+        return beta.copy()
+
+    def dual_bound(self, z: Floats, x: Floats, alpha: float) -> float:
+        return self.vector_dual_norm(z, np.inf)
 
     def with_free(self, latent: Floats, beta: Floats) -> Floats:
         """`latent`, with the free columns of beta given to the parts that carry them at no cost."""
@@ -124,5 +156,5 @@ class LinearFamily(Family):
                 upper, best = above, latent
             if upper - lower <= (tol - 2 * self.rounding) * upper:
                 break
-        parts = self.parts(self.with_free(self.with_unit(best, 1 / unit), beta))
+        parts = self.parts(self.with_free(self.rescaled(best, np.full(self.width, 1 / unit), 1 / unit), beta))
         return Bracket(min(lower, upper) * (1 - self.rounding) / unit, upper * (1 + self.rounding) / unit, parts, steps)

@@ -1,6 +1,6 @@
 """Multiple kernels: the group Lasso with one reproducing kernel Hilbert space per group."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -69,6 +69,9 @@ class Kernels(Structure):
     def _operator_names(self, operators: Indices, columns: tuple[Any, ...] | None) -> list[Any]:
         return [j if self.names is None else self.names[j] for j in operators.tolist()]
 
+    def _parts(self, latent: Floats, shape: tuple[int, ...]) -> Sequence[Floats]:
+        return tuple(latent.reshape(shape))
+
     def _training_rows(self, data: Data) -> Any:
         return None if isinstance(self.kernels, str) else data.array.copy()
 
@@ -101,6 +104,7 @@ class KernelFamily(Family):
 
     def __init__(self, grams: list[Gram]) -> None:
         self.grams, self.count, self.width = grams, len(grams), grams[0].n
+        self.computed_entries = sum(gram.n**2 for gram in grams if isinstance(gram, ComputedGram))
 
     def _seen_as(self, data: Data) -> list[Gram]:
         if not data.center and data.multipliers is None:

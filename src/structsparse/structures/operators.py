@@ -196,8 +196,15 @@ class MatrixFamily(LinearFamily):
     def parts(self, latent: Floats) -> Sequence[Floats]:
         return self.blocks.parts(latent)
 
-    def proximal(self) -> Any:
-        return self
+    def rescaled(self, latent: Floats, scale: Floats, unit: float) -> Floats:
+        return latent * unit
+
+    @property
+    def diagonal_form(self) -> LinearFamily:
+        return self.blocks
+
+    def variables(self, beta: Floats) -> Floats:
+        return self.any_latent(beta)
 
     def to_coef(self, x: Floats) -> Floats:
         return self.stack @ x  # type: ignore[no-any-return]
@@ -213,6 +220,3 @@ class MatrixFamily(LinearFamily):
 
     def step(self, point: Floats, radius: float, accuracy: float) -> Floats:
         return point * (1 - radius / np.maximum(self.part_norms(point), radius))[self.blocks.owners]
-
-    def dual_bound(self, z: Floats, x: Floats, alpha: float) -> float:
-        return self.vector_dual_norm(z, np.inf)

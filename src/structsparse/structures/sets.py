@@ -109,6 +109,10 @@ class SetFamily(DiagonalFamily):
         return Sets(len(self.members), self.starts, np.arange(len(self.members)), np.ones(self.count))
 
     @cached_property
+    def penalty_kernel(self) -> Sets:
+        return Sets(len(self.members), self.starts, np.arange(len(self.members)), self.weights)
+
+    @cached_property
     def by_column(self) -> Sets:
         order = np.argsort(self.members, kind="stable")
         starts = np.r_[0, np.cumsum(np.bincount(self.members, minlength=self.width))]
@@ -177,12 +181,17 @@ class SetFamily(DiagonalFamily):
         return self.latent_kernel.norms(latent)
 
     def penalties(self, latent: Floats) -> Floats:
-        norms = self.part_norms(latent)
-        with np.errstate(over="ignore"):
-            return np.multiply(norms, self.weights, out=np.zeros(self.count), where=norms > 0)
+        return self.penalty_kernel.norms(latent)
 
     def parts(self, latent: Floats) -> Sequence[Floats]:
         return SlicedParts(latent, self.starts)
+
+    @cached_property
+    def reachable(self) -> Indices:
+        return np.flatnonzero(np.bincount(self.members[self.weights[self.owners] < np.inf], minlength=self.width))
+
+    def rescaled(self, latent: Floats, scale: Floats, unit: float) -> Floats:
+        return latent * scale[self.members]
 
     def with_free(self, latent: Floats, beta: Floats) -> Floats:
         if self.unpenalized:
@@ -191,9 +200,7 @@ class SetFamily(DiagonalFamily):
         return latent
 
     def decompose(self, beta: Floats, q: float, tol: float, max_iter: int) -> Bracket:
-        reachable = np.zeros(self.width, bool)
-        reachable[self.members[self.weights[self.owners] < np.inf]] = True
-        if beta[~reachable].any():
+        if np.count_nonzero(beta[self.reachable]) < np.count_nonzero(beta):
             return Bracket(np.inf, np.inf, ())
         if not self.overlaps:
             latent = beta[self.members] / (1 if self.factors is None else self.factors)

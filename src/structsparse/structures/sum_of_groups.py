@@ -63,6 +63,24 @@ class SumFamily(SetFamily):
     def part_norms(self, latent: Floats) -> Floats:
         return self.plain.norms(latent)
 
+    @cached_property
+    def penalty_kernel(self) -> Sets:
+        return Sets(self.width, self.starts, self.members, self.weights)
+
+    @cached_property
+    def reachable(self) -> Indices:
+        return np.flatnonzero(~self.dropped)
+
+    def rescaled(self, latent: Floats, scale: Floats, unit: float) -> Floats:
+        return latent * scale
+
+    def latent(self, eta: Floats, z: Floats) -> Floats:
+        return self.covariance(eta) * z
+
+    def with_free(self, latent: Floats, beta: Floats) -> Floats:
+        latent[self.free] = beta[self.free]
+        return latent
+
     def parts(self, latent: Floats) -> Sequence[Floats]:
         return SlicedParts(latent[self.members], self.starts)
 
@@ -125,7 +143,7 @@ class SumFamily(SetFamily):
 
 class SumProximal:
     def __init__(self, family: SumFamily) -> None:
-        self.family, self.size = family, family.width
+        self.family = family
         self.shares = np.zeros(len(family.members))
         self.radius = 1.0
 

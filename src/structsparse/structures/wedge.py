@@ -1,7 +1,6 @@
 """The wedge norm, which favours coefficients that decrease in size."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -49,7 +48,7 @@ class WedgeFamily(DiagonalFamily):
     solver = "proximal"
 
     def __init__(self, width: int) -> None:
-        self.width = self.count = self.size = width
+        self.width = self.count = width
         self.lengths = np.arange(1.0, width + 1)
         self.columns, self.starts = np.arange(width), np.arange(width + 1)
         self.kernel = Sets(width, self.starts, self.columns, self.lengths**-0.5, None, True)
@@ -94,8 +93,8 @@ class WedgeFamily(DiagonalFamily):
     def latent(self, eta: Floats, z: Floats) -> Floats:
         return np.r_[eta / self.lengths, z]
 
-    def with_unit(self, latent: Floats, unit: float) -> Floats:
-        return np.r_[latent[: self.width] * unit, latent[self.width :]]
+    def rescaled(self, latent: Floats, scale: Floats, unit: float) -> Floats:
+        return np.r_[latent[: self.width], latent[self.width :] * scale]
 
     def penalties(self, latent: Floats) -> Floats:
         return latent[: self.width] * self.lengths * self.kernel.norms(latent[self.width :])
@@ -111,14 +110,6 @@ class WedgeFamily(DiagonalFamily):
             return super().decompose(beta, q, tol, max_iter)
         return self.exactly(self.value(beta), self.to_latent(beta))
 
-    def proximal(self) -> Any:
-        return self
-
-    def to_coef(self, x: Floats) -> Floats:
-        return x
-
-    from_gradient = to_coef
-
     def to_latent(self, x: Floats) -> Floats:
         best = levels(x)
         return np.r_[best - np.r_[best[1:], 0], np.divide(x, best, out=np.zeros_like(x), where=best > 0)]
@@ -128,6 +119,3 @@ class WedgeFamily(DiagonalFamily):
 
     def step(self, point: Floats, radius: float, accuracy: float) -> Floats:
         return point * (1 - radius / np.maximum(levels(point), radius))
-
-    def dual_bound(self, z: Floats, x: Floats, alpha: float) -> float:
-        return self.vector_dual_norm(z, np.inf)

@@ -1,0 +1,130 @@
+"""`solve`, `path` and `alpha_max`."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import limits
+from .._checks import Floats, flag, integer, nonnegative, number, positive, vector
+from ..structures.base import Structure
+from .problem import Problem
+from .results import Fit, Path
+
+MAX_ITER = 100_000
+
+
+def alpha_max(
+    X: Any,
+    y: ArrayLike,
+    structure: Structure,
+    *,
+    loss: str = "squared",
+    fit_intercept: bool = True,
+    sample_weight: ArrayLike | None = None,
+    ridge: float = 0.0,
+    standardize: bool = False,
+    q: float = 1,
+) -> float:
+    """The smallest alpha at which all penalised coefficients are zero. The options are those of `solve`."""
+    options = {"fit_intercept": fit_intercept, "standardize": standardize}
+    return Problem(X, y, structure, loss=loss, sample_weight=sample_weight, ridge=ridge, q=q, **options).alpha_max
+
+
+def solve(
+    X: Any,
+    y: ArrayLike,
+    structure: Structure,
+    alpha: float,
+    *,
+    loss: str = "squared",
+    fit_intercept: bool = True,
+    sample_weight: ArrayLike | None = None,
+    ridge: float = 0.0,
+    standardize: bool = False,
+    q: float = 1,
+    tol: float = 1e-6,
+    max_iter: int = MAX_ITER,
+    warm_start: Fit | ArrayLike | None = None,
+) -> Fit:
+    """Minimise mean loss + alpha * norm(coef) + ridge * sum(coef**2), with a free intercept.
+
+    Parameters
+    ----------
+    X : dense, CSR or CSC, with samples as rows; or a tall Dask array, for the squared loss.
+    loss : "squared", (y - f)**2 / 2; or "logistic", for any two labels, of which the larger is positive.
+    sample_weight : nonnegative; the loss is their weighted mean, so integers act as repeated rows.
+    standardize : penalise the coefficients of columns scaled to variance 1 (to mean square 1 without an
+        intercept). X is not copied, and the result is in the original units.
+    q : from 1 to 2; the norm takes the l_q norm over its parts.
+    tol : the duality gap to reach, relative to the objective of the intercept-only model.
+    max_iter : sweeps or steps. Reaching it gives a `ConvergenceWarning` and `converged=False`.
+    warm_start : an earlier `Fit`, or coefficients.
+    """
+    options: dict[str, Any] = {"loss": loss, "fit_intercept": fit_intercept, "sample_weight": sample_weight}
+    options |= {"ridge": ridge, "standardize": standardize, "q": q, "tol": tol, "max_iter": max_iter}
+    return path(X, y, structure, alphas=[nonnegative(alpha, "alpha")], warm_start=warm_start, **options).fits[0]
+
+
+def grid(largest: float, n_alphas: int, eps: float) -> Floats:
+    """`n_alphas` values from `largest` down to eps * largest, evenly spaced in the logarithm."""
+    limits.require(n_alphas := integer(n_alphas, "n_alphas"), limits.PATH_LENGTH, "n_alphas")
+    return largest * np.geomspace(1, number(eps, "eps", 0, 1, "(]"), n_alphas)
+
+
+def checked_alphas(alphas: ArrayLike) -> Floats:
+    alphas = vector(alphas, "alphas")
+    limits.require(len(alphas), limits.PATH_LENGTH, "the length of alphas")
+    if alphas.min() < 0:
+        raise ValueError(f"alphas must not be negative, got {alphas.min()}")
+    return alphas
+
+
+def _with_progress(steps: list[int]) -> Iterable[int]:
+    try:
+        from tqdm.auto import tqdm
+    except ImportError as error:
+        raise ImportError("progress=True needs tqdm: install structsparse with its 'progress' extra") from error
+    return tqdm(steps, desc="path", unit="fit")  # type: ignore[no-any-return]
+
+
+def path(
+    X: Any,
+    y: ArrayLike,
+    structure: Structure,
+    *,
+    alphas: ArrayLike | None = None,
+    n_alphas: int = 100,
+    eps: float = 1e-2,
+    loss: str = "squared",
+    fit_intercept: bool = True,
+    sample_weight: ArrayLike | None = None,
+    ridge: float = 0.0,
+    standardize: bool = False,
+    q: float = 1,
+    tol: float = 1e-6,
+    max_iter: int = MAX_ITER,
+    warm_start: Fit | ArrayLike | None = None,
+    progress: bool = False,
+) -> Path:
+    """`solve` at each of `alphas`, or at `n_alphas` values from `alpha_max` down to eps * alpha_max.
+
+    The fits are computed from the largest alpha down and returned in the order given. `progress` shows a bar.
+    """
+    tol, max_iter, progress = positive(tol, "tol"), integer(max_iter, "max_iter"), flag(progress, "progress")
+    values = grid(1.0, n_alphas, eps) if alphas is None else checked_alphas(alphas)
+    options = {"fit_intercept": fit_intercept, "standardize": standardize}
+    problem = Problem(X, y, structure, loss=loss, sample_weight=sample_weight, ridge=ridge, q=q, **options)
+    limits.require(len(values) * problem.loss.n, limits.DENSE_ENTRIES, "the number of entries in the dual points")
+    if alphas is None:
+        values = values * problem.alpha_max
+    if warm_start is not None:
+        problem.start_from(warm_start)
+    order = np.argsort(-values, kind="stable").tolist()
+    fits = {}
+    for index in _with_progress(order) if progress else order:
+        alpha = float(values[index])
+        fits[index] = problem.fit(alpha, problem.solve(alpha, tol, max_iter), tol)
+    problem.report(list(fits.values()), tol, max_iter)
+    return Path(tuple(fits[index] for index in range(len(values))))

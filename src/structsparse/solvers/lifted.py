@@ -1,0 +1,37 @@
+"""General operators as a group Lasso on the design X @ [M_1, ..., M_m]."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .._checks import Floats, is_sparse
+from .._data import EVERY, Data
+from .._threads import spans
+from ..structures.operators import MatrixFamily
+from .base import LinearSolver, Solution
+from .blocks import BlockSolver
+from .design import Design
+from .losses import Loss, Point
+
+LIFTED_ENTRIES = 2**23  # 64 MB; a larger lifted design is left implicit, to the proximal solver
+
+
+class LiftedSolver(LinearSolver):
+    def __init__(self, design: Design, family: MatrixFamily, loss: Loss, null: Point, ridge: float, q: float) -> None:
+        super().__init__(design, family, loss, null, ridge, q)
+        lifted = np.empty((design.n, family.size), order="F")
+        for span in spans(family.size, LIFTED_ENTRIES // 8 // design.d):
+            stack = family.stack[:, span]
+            stack = stack.multiply(design.scale[:, None]).tocsc() if is_sparse(stack) else stack * design.scale[:, None]
+            lifted[:, span] = design.data.times(stack, EVERY) - design.means @ stack
+        inner = Design(Data(lifted), loss.weights, False, False, null.pull)
+        self.unit, self.to_coef = inner.unit, family.to_coef
+        self.inner = BlockSolver(inner, family.blocks, loss, null, 0.0, q)
+
+    def start_from(self, coef: Floats, latent: Floats | None) -> None:
+        self.inner.start_from((self.family.any_latent(coef) if latent is None else latent) / self.unit, None)
+
+    def iterate(self, alpha: float, tol: float, max_iter: int) -> Solution:
+        solution = self.inner.solve(alpha * self.unit, tol, max_iter)
+        latent = solution.coef * self.unit
+        return replace(solution, coef=self.to_coef(latent), latent=latent)

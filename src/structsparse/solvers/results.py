@@ -1,0 +1,189 @@
+"""Fitted models: one `Fit`, or a `Path` of them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import limits
+from .._checks import Floats, Indices, frozen
+from .._report import Report, Rows, listing
+from ..structures.base import Structure
+
+
+class Sparse(NamedTuple):
+    """An array as its nonzero entries."""
+
+    shape: tuple[int, ...]
+    places: Indices
+    values: Floats
+
+    @classmethod
+    def of(cls, array: Floats) -> "Sparse":
+        places = np.flatnonzero(array != 0)
+        return cls(array.shape, places, array.ravel()[places])
+
+    def dense(self) -> Floats:
+        array = np.zeros(self.shape)
+        array.flat[self.places] = self.values
+        return array
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """What the fits of one call share."""
+
+    structure: Structure
+    loss: str
+    q: float
+    ridge: float
+    fit_intercept: bool
+    standardize: bool
+    weighted: bool
+    classes: Any
+    feature_names: tuple[Any, ...] | None
+    training_rows: Any  # a copy, kept only by kernels given as functions
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Fit(Report):
+    """A minimiser of mean loss + alpha * norm(coef) + ridge * sum(coef**2), with the proof of its accuracy.
+
+    Attributes
+    ----------
+    coef, intercept : in the original units. For `Kernels`, `coef` holds dual coefficients, (m, n).
+    gap : the objective is within gap * (the intercept-only model's objective) of the optimum.
+    dual : the dual point behind `gap`, one entry per row; dual_norm(X.T @ dual / n) <= alpha.
+    converged : whether `gap` reached `tol`.
+    selected, selected_names : the groups whose part is not zero.
+    parts, group_norms : per group, its part and that part's l2 norm.
+    structure : the structure, matched to the columns of X.
+    """
+
+    alpha: float
+    intercept: float
+    gap: float
+    dual: Floats
+    converged: bool
+    n_iter: int
+    _coef: Sparse = field(kw_only=True)
+    _latent: Sparse = field(kw_only=True)
+    _norms: Sparse = field(kw_only=True)
+    setting: Setting = field(kw_only=True)
+
+    @cached_property
+    def coef(self) -> Floats:
+        return frozen(self._coef.dense())
+
+    @property
+    def parts(self) -> Sequence[Floats]:
+        return self.structure._parts(self._latent.dense(), self._coef.shape)
+
+    @property
+    def group_norms(self) -> Floats:
+        return self._norms.dense()
+
+    @property
+    def selected(self) -> Indices:
+        return self._norms.places.copy()
+
+    @property
+    def selected_names(self) -> list[Any]:
+        return self.structure._operator_names(self.selected, self.setting.feature_names)
+
+    @property
+    def structure(self) -> Structure:
+        return self.setting.structure
+
+    @property
+    def loss(self) -> str:
+        return self.setting.loss
+
+    @property
+    def classes(self) -> Any:
+        """The two labels, with the positive one last; None for the squared loss."""
+        return self.setting.classes
+
+    def decision_function(self, X: Any) -> Floats:
+        """X @ coef + intercept"""
+        setting = self.setting
+        return self.structure._scores(X, self._coef.dense(), setting.training_rows, setting.feature_names) + self.intercept
+
+    def predict(self, X: Any) -> Any:
+        """Values for the squared loss, and labels for the logistic loss."""
+        scores = self.decision_function(X)
+        return scores if self.classes is None else self.classes[(scores > 0).astype(np.intp)]
+
+    def predict_proba(self, X: Any) -> Floats:
+        """The probability of each of `classes`."""
+        from scipy.special import expit
+
+        if self.classes is None:
+            raise ValueError("predict_proba needs a fit with loss='logistic'")
+        return expit(np.outer(self.decision_function(X), [-1, 1]))  # type: ignore[no-any-return]
+
+    def _table(self) -> tuple[str, Rows]:
+        return f"Fit: {self.loss} loss, {self.structure!r}", [
+            ("alpha", self.alpha),
+            ("selected", f"{len(self.selected)} of {self._norms.shape[0]}: {listing(self.selected_names)}"),
+            ("intercept", self.intercept),
+            ("duality gap", f"{self.gap:.1e} ({'converged' if self.converged else 'NOT converged'})"),
+        ]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Path(Report):
+    """Fits in the order of `alphas`; `path[i]` is a `Fit`. Coefficients stay sparse until `coefs` is read."""
+
+    fits: tuple[Fit, ...]
+
+    def __len__(self) -> int:
+        return len(self.fits)
+
+    def __iter__(self) -> Iterator[Fit]:
+        return iter(self.fits)
+
+    def __getitem__(self, index: Any) -> Any:
+        return Path(self.fits[index]) if isinstance(index, slice) else self.fits[index]
+
+    def _each(self, name: str) -> Any:
+        return np.array([getattr(fit, name) for fit in self.fits])
+
+    @property
+    def alphas(self) -> Floats:
+        return self._each("alpha")  # type: ignore[no-any-return]
+
+    @property
+    def intercepts(self) -> Floats:
+        return self._each("intercept")  # type: ignore[no-any-return]
+
+    @property
+    def gaps(self) -> Floats:
+        return self._each("gap")  # type: ignore[no-any-return]
+
+    @property
+    def converged(self) -> bool:
+        return all(fit.converged for fit in self.fits)
+
+    @property
+    def sparse_coefs(self) -> Any:
+        """`coefs` as a CSR array, with each fit flattened to a row."""
+        from scipy import sparse
+
+        rows = [fit._coef for fit in self.fits]
+        pointers = np.cumsum([0, *(len(row.places) for row in rows)])
+        entries = np.concatenate([row.values for row in rows]), np.concatenate([row.places for row in rows])
+        return sparse.csr_array((*entries, pointers), shape=(len(rows), int(np.prod(rows[0].shape))))
+
+    @cached_property
+    def coefs(self) -> Floats:
+        shape = (len(self), *self.fits[0]._coef.shape)
+        limits.require(int(np.prod(shape)), limits.DENSE_ENTRIES, "the number of entries in coefs", "use sparse_coefs")
+        return frozen(self.sparse_coefs.toarray().reshape(shape))
+
+    def _table(self) -> tuple[str, Rows]:
+        shown = sorted({round(i * (len(self) - 1) / 5) for i in range(6)}) if self.fits else []
+        rows = [(i, self[i].alpha, len(self[i].selected), f"{self[i].gap:.1e}") for i in shown]
+        return f"Path of {len(self)} fits", [("", "alpha", "selected", "gap"), *rows]

@@ -1,0 +1,321 @@
+"""Block coordinate descent, with Anderson acceleration, on a quadratic model plus a group penalty.
+
+With D = x - x0, V the centred columns of the members, and W the rows' weights, it minimises
+
+    -g0 @ D + (V @ D) @ W @ (V @ D) / 2 + ridge * norm(D summed by column)**2 + sum(thresholds * norm(x_g))
+
+Each block is minimised exactly, for the curvature that `Curvatures` holds for it.
+"""
+cimport cython
+from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport fabs, sqrt
+from libc.stdint cimport int64_t, uintptr_t
+from libc.string cimport memcpy, memset
+
+from structsparse_ext._block cimport dot, shrink_block
+from structsparse_ext._columns cimport Column, Columns
+from structsparse_ext._simd cimport Run, select_kernels, ss_kernels
+
+import numpy as np
+
+cdef const ss_kernels* simd = select_kernels()
+
+cdef enum:
+    MEMORY = 8  # iterates that Anderson acceleration combines
+    WORK_BETWEEN_SIGNAL_CHECKS = 1 << 24
+
+
+cdef class Curvatures:
+    """Per group: eigenvalues, one more for all other directions, and the eigenvectors as rows.
+
+    A diagonal curvature has no eigenvectors and no extra value; its rank is stored as 0.
+    """
+
+    cdef uintptr_t[:, ::1] table
+    cdef list owners
+
+    def __init__(self, int64_t count):
+        self.table, self.owners = np.zeros((count, 2), np.uintp), []
+
+    def store(self, const int64_t[::1] groups, const double[:, ::1] records, int64_t rank):
+        cdef int64_t k
+        self.owners.append(records)
+        for k in range(groups.shape[0]):
+            self.table[groups[k], 0], self.table[groups[k], 1] = <uintptr_t>&records[k, 0], rank
+
+
+cdef inline double long_dot(const double* a, const double* b, int64_t count) noexcept nogil:
+    cdef double total
+    simd.dots(<Run*>&a, 1, False, b, count, &total)
+    return total
+
+
+@cython.final
+cdef class Anderson:
+    """Combines the last iterates so that their residuals cancel as far as they can."""
+
+    cdef int64_t size, length, count
+    cdef double[:, ::1] residuals, images
+    cdef double gram[MEMORY][MEMORY]
+
+    def __init__(self, int64_t size, int64_t length):
+        self.size, self.length, self.count = size, length, 0
+        self.residuals, self.images = np.empty((MEMORY, size)), np.empty((MEMORY, length))
+
+    cdef double* next_residual(self) noexcept nogil:
+        return &self.residuals[self.count % MEMORY, 0]
+
+    cdef bint propose(self, const double* image, double* out) noexcept nogil:
+        cdef int64_t slot = self.count % MEMORY, held = min(self.count + 1, MEMORY), i, j, k
+        cdef Run runs[MEMORY]
+        cdef double system[MEMORY][MEMORY]
+        cdef double mix[MEMORY]
+        cdef double total = 0, factor
+        memcpy(&self.images[slot, 0], image, self.length * sizeof(double))
+        self.count += 1
+        for i in range(held):
+            runs[i] = <Run>&self.residuals[i, 0]
+        simd.dots(runs, held, False, &self.residuals[slot, 0], self.size, self.gram[slot])
+        for i in range(held):
+            self.gram[i][slot], mix[i] = self.gram[slot][i], 1
+        memcpy(system, self.gram, sizeof(system))
+        for i in range(held):
+            system[i][i] += 1e-10 * self.gram[i][i]
+            if held < 2 or not system[i][i] > 0:
+                return False
+            for j in range(i + 1, held):
+                factor = system[j][i] / system[i][i]
+                mix[j] -= factor * mix[i]
+                for k in range(i, held):
+                    system[j][k] -= factor * system[i][k]
+        for i in range(held - 1, -1, -1):
+            mix[i] = (mix[i] - dot(&system[i][i] + 1, &mix[i] + 1, held - 1 - i)) / system[i][i]
+            total += mix[i]
+        for i in range(held):
+            mix[i], runs[i] = mix[i] / total, <Run>&self.images[i, 0]
+        memset(out, 0, self.length * sizeof(double))
+        simd.combine(runs, held, False, mix, NULL, self.length, out)
+        return True
+
+
+@cython.final
+cdef class Model:
+    """The model on a working set, whose group b holds the members starts[b]:starts[b + 1].
+
+    Member k's column is multipliers[k] * cache[columns[k]] - means[k], it moves its coefficient by
+    factors[k], and spreads[k] is its size. The weights are `row_weights`, or `mass` / n if that is None.
+    A state is x, then W @ (uncentred V) @ D.
+    """
+
+    cdef Columns cache
+    cdef Curvatures curvatures
+    cdef const int64_t[::1] groups, starts, columns
+    cdef const double[::1] thresholds, x0, g0, multipliers, means, spreads, factors, row_weights
+    cdef double[::1] moved, inverse_weights
+    cdef double[:, ::1] scratch
+    cdef uintptr_t[:, ::1] members
+    cdef int64_t n, size, work
+    cdef double mass, ridge, loss, drift, estimate
+
+    def __init__(self, Columns cache, Curvatures curvatures, groups, starts, columns, thresholds, x0, g0,
+                 multipliers, means, spreads, factors, row_weights, double mass, double ridge, double loss):
+        self.cache, self.curvatures, self.groups, self.starts = cache, curvatures, groups, starts
+        self.columns, self.thresholds, self.x0, self.g0 = columns, thresholds, x0, g0
+        self.multipliers, self.means, self.spreads, self.factors = multipliers, means, spreads, factors
+        self.row_weights, self.mass, self.ridge, self.loss = row_weights, mass, ridge, loss
+        self.n, self.size = cache.n, self.x0.shape[0]
+        self.members = np.empty((self.size, 3), np.uintp)
+        cdef int64_t k, widest = 0
+        for k in range(self.size):
+            (<Column*>&self.members[k, 0])[0] = cache.at(self.columns[k])
+        for k in range(self.groups.shape[0]):
+            widest = max(widest, self.starts[k + 1] - self.starts[k])
+        self.scratch = np.empty((5, widest + 1))
+        if ridge:
+            self.moved = np.zeros(cache.table.shape[0])
+        if row_weights is not None:
+            self.inverse_weights = np.empty(self.n)
+            for k in range(self.n):
+                self.inverse_weights[k] = 1 / self.row_weights[k] if self.row_weights[k] > 0 else 0
+
+    def descend(self, const double[::1] start, double target, int64_t most_sweeps, bint accelerate=True):
+        """From the better of x0 and `start`, until the model's estimated duality gap is at most `target`.
+
+        Returns x, the number of sweeps and "done", "unfinished" or "diverged" (the curvatures are too small).
+        """
+        cdef int64_t size = self.size, length = size + self.n, sweeps = 0, b
+        buffer = np.zeros((2, length))
+        cdef double[:, ::1] states = buffer
+        cdef double* state = &states[0, 0]
+        cdef double* other = &states[1, 0]
+        cdef Anderson anderson = Anderson(size, length)
+        cdef double value, trial
+        cdef bint diverged = False
+        with nogil:
+            memcpy(state, &self.x0[0], size * sizeof(double))
+            value = self.value(state)
+            if start is not None:
+                memcpy(other, state, size * sizeof(double))
+                for b in range(self.groups.shape[0]):
+                    self.move(other, b, &start[self.starts[b]], NULL)
+                trial = self.value(other)
+                if trial < value:
+                    state, other, value = other, state, trial
+            while True:
+                self.sweep(state, anderson.next_residual())
+                sweeps += 1
+                trial = self.value(state)
+                diverged = not trial <= value + 1e-12 * (self.loss + fabs(value))
+                if diverged or self.estimate <= target or sweeps >= most_sweeps:
+                    break
+                value = trial
+                if accelerate and anderson.propose(state, other):
+                    trial = self.value(other)
+                    if trial <= value + 1e-15 * fabs(value):
+                        state, other, value = other, state, trial
+        outcome = "diverged" if diverged else "done" if self.estimate <= target else "unfinished"
+        return buffer[0 if state == &states[0, 0] else 1, :size], sweeps, outcome
+
+    cdef void track(self, const double* x) noexcept nogil:
+        # The sums over D that the gradient needs beside the state.
+        cdef int64_t k
+        self.drift = 0
+        for k in range(self.size):
+            self.drift += self.means[k] * (x[k] - self.x0[k])
+        if self.ridge:
+            for k in range(self.size):
+                self.moved[self.columns[k]] = 0
+            for k in range(self.size):
+                self.moved[self.columns[k]] += self.factors[k] * (x[k] - self.x0[k])
+
+    cdef double value(self, const double* x) noexcept nogil:
+        cdef const double* rows = x + self.size
+        cdef double total = 0, sums[3]
+        cdef int64_t b, k
+        self.track(x)
+        for k in range(self.size):
+            total -= self.g0[k] * (x[k] - self.x0[k])
+        for k in range(self.size if self.ridge else 0):
+            total += self.ridge * self.factors[k] * (x[k] - self.x0[k]) * self.moved[self.columns[k]]
+        for b in range(self.groups.shape[0]):
+            k = self.starts[b]
+            total += self.thresholds[b] * sqrt(dot(x + k, x + k, self.starts[b + 1] - k))
+        if self.row_weights is None:
+            sums[1] = long_dot(rows, rows, self.n) * self.n / self.mass
+        else:
+            simd.moments_down(<Run>rows, False, self.n, 0, 1, &self.inverse_weights[0], NULL, sums)
+        return total + (sums[1] - self.mass * self.drift * self.drift) / 2
+
+    cdef void move(self, double* x, int64_t b, const double* new, double* residual) noexcept nogil:
+        cdef int64_t first = self.starts[b], count = self.starts[b + 1] - first, k
+        cdef double* coefs = &self.scratch[4, 0]
+        cdef double change, uniform = self.mass / self.n if self.row_weights is None else 1
+        cdef bint changed = False
+        for k in range(count):
+            change = new[k] - x[first + k]
+            changed |= change != 0
+            x[first + k], coefs[k] = new[k], change * self.multipliers[first + k] * uniform
+            self.drift += self.means[first + k] * change
+            if residual:
+                residual[first + k] = change * self.spreads[first + k]
+            if self.ridge:
+                self.moved[self.columns[first + k]] += self.factors[first + k] * change
+        if changed:
+            self.cache.add(
+                <Column*>&self.members[first, 0], count, coefs,
+                NULL if self.row_weights is None else &self.row_weights[0], x + self.size,
+            )
+
+    cdef int sweep(self, double* x, double* residual) except -1 nogil:
+        cdef double* gradient = &self.scratch[0, 0]
+        cdef double* new = &self.scratch[1, 0]
+        cdef double worst = 1, penalty = 0, aligned = 0, gain = 0, threshold, length, pull
+        cdef int64_t b, k, first, count
+        self.track(x)
+        for b in range(self.groups.shape[0]):
+            first, count, threshold = self.starts[b], self.starts[b + 1] - self.starts[b], self.thresholds[b]
+            self.cache.dots(<Column*>&self.members[first, 0], count, x + self.size, gradient)
+            for k in range(count):
+                gradient[k] = (
+                    self.g0[first + k] - self.multipliers[first + k] * gradient[k]
+                    + self.mass * self.means[first + k] * self.drift
+                )
+            for k in range(count if self.ridge else 0):
+                gradient[k] -= 2 * self.ridge * self.factors[first + k] * self.moved[self.columns[first + k]]
+            length, pull = sqrt(dot(x + first, x + first, count)), sqrt(dot(gradient, gradient, count))
+            if length == 0 and pull <= threshold:
+                memset(residual + first, 0, count * sizeof(double))
+                continue
+            self.minimise_block(b, x + first, gradient, length, new)
+            if threshold > 0:
+                worst = max(worst, pull / threshold)
+                penalty += threshold * length
+                aligned += dot(gradient, x + first, count)
+            else:
+                gain += dot(gradient, new, count) - dot(gradient, x + first, count)
+            self.move(x, b, new, residual)
+            self.work += count * (<int64_t>self.members[first, 2] + 16)
+            if self.work > WORK_BETWEEN_SIGNAL_CHECKS:
+                self.work = 0
+                with gil:
+                    PyErr_CheckSignals()
+        # The gap of the rescaled residual, from each block's gradient as the sweep found it.
+        self.estimate = penalty - aligned / worst + (1 - 1 / worst) * (1 - 1 / worst) * self.loss + gain
+        return 0
+
+    cdef void minimise_block(self, int64_t b, const double* x, const double* gradient, double length,
+                             double* new) noexcept nogil:
+        cdef int64_t count = self.starts[b + 1] - self.starts[b], k
+        cdef int64_t rank = self.curvatures.table[self.groups[b], 1]
+        cdef const double* values = <double*>self.curvatures.table[self.groups[b], 0]
+        cdef const double* vectors = values + rank + 1
+        cdef double* u = &self.scratch[2, 0]
+        cdef double* inside = &self.scratch[3, 0]
+        cdef double threshold = self.thresholds[b], outside = 0, kept
+        if rank == 0:
+            for k in range(count):
+                new[k] = values[k] * x[k] + gradient[k]
+            if not shrink_block(new, values, count, threshold, &length):
+                memset(new, 0, count * sizeof(double))
+            return
+        project(vectors, rank, count, x, u)
+        project(vectors, rank, count, gradient, inside)
+        for k in range(rank):
+            u[k], inside[k] = values[k] * u[k] + inside[k], values[rank] * u[k] + inside[k]
+        memset(new, 0, count * sizeof(double))
+        if rank < count:  # what lies outside the eigenvectors is one more coordinate
+            for k in range(count):
+                new[k] = values[rank] * x[k] + gradient[k]
+            for k in range(rank):
+                inside[k] = -inside[k]
+            expand(vectors, rank, count, inside, new)
+            u[rank] = outside = sqrt(dot(new, new, count))
+        if not shrink_block(u, values, rank + (rank < count), threshold, &length):
+            memset(new, 0, count * sizeof(double))
+            return
+        kept = u[rank] / outside if outside else 0
+        for k in range(count):
+            new[k] *= kept
+        expand(vectors, rank, count, u, new)
+
+
+cdef inline void project(
+    const double* vectors, int64_t rank, int64_t count, const double* v, double* out
+) noexcept nogil:
+    cdef Run runs[20]
+    cdef int64_t first, k
+    for first in range(0, rank, 20):
+        for k in range(min(20, rank - first)):
+            runs[k] = <Run>(vectors + (first + k) * count)
+        simd.dots(runs, min(20, rank - first), False, v, count, out + first)
+
+
+cdef inline void expand(
+    const double* vectors, int64_t rank, int64_t count, const double* coefs, double* out
+) noexcept nogil:
+    cdef Run runs[20]
+    cdef int64_t first, k
+    for first in range(0, rank, 20):
+        for k in range(min(20, rank - first)):
+            runs[k] = <Run>(vectors + (first + k) * count)
+        simd.combine(runs, min(20, rank - first), False, coefs + first, NULL, count, out)
