@@ -3,6 +3,10 @@ from libc.stdint cimport int64_t, uintptr_t
 from structsparse_ext._simd cimport Run
 
 
+cdef enum:
+    LOOKAHEAD = 10  # valid columns that must follow those of a product; it prefetches them
+
+
 cdef struct Column:
     Run values
     Run rows  # NULL if dense

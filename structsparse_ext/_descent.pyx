@@ -13,7 +13,8 @@ from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcpy, memset
 
 from structsparse_ext._block cimport dot, shrink_block
-from structsparse_ext._columns cimport Column, Columns
+from structsparse_ext._columns cimport LOOKAHEAD, Column, Columns
+from structsparse_ext._iterate cimport Iterate
 from structsparse_ext._simd cimport Run, select_kernels, ss_kernels
 
 import numpy as np
@@ -46,7 +47,7 @@ cdef class Curvatures:
 
 cdef inline double long_dot(const double* a, const double* b, int64_t count) noexcept nogil:
     cdef double total
-    simd.dots(<Run*>&a, 1, False, b, count, &total)
+    simd.dots(<Run*>&a, NULL, 1, False, b, count, &total)
     return total
 
 
@@ -75,7 +76,7 @@ cdef class Anderson:
         self.count += 1
         for i in range(held):
             runs[i] = <Run>&self.residuals[i, 0]
-        simd.dots(runs, held, False, &self.residuals[slot, 0], self.size, self.gram[slot])
+        simd.dots(runs, NULL, held, False, &self.residuals[slot, 0], self.size, self.gram[slot])
         for i in range(held):
             self.gram[i][slot], mix[i] = self.gram[slot][i], 1
         memcpy(system, self.gram, sizeof(system))
@@ -94,42 +95,57 @@ cdef class Anderson:
         for i in range(held):
             mix[i], runs[i] = mix[i] / total, <Run>&self.images[i, 0]
         memset(out, 0, self.length * sizeof(double))
-        simd.combine(runs, held, False, mix, NULL, self.length, out)
+        simd.combine(runs, NULL, held, False, mix, NULL, self.length, out)
         return True
 
 
 @cython.final
 cdef class Model:
-    """The model on a working set, whose group b holds the members starts[b]:starts[b + 1].
+    """The model on an iterate's working set, whose b-th group holds the members starts[b]:starts[b + 1].
 
-    Member k's column is multipliers[k] * cache[columns[k]] - means[k], it moves its coefficient by
-    factors[k], and spreads[k] is its size. The weights are `row_weights`, or `mass` / n if that is None.
-    A state is x, then W @ (uncentred V) @ D.
+    Design column j is multipliers[j] * cache[j] - means[j], and spreads[j] is its size. The weights are
+    `row_weights`, or `mass` / n if that is None. A state is x, then W @ (uncentred V) @ D.
     """
 
     cdef Columns cache
     cdef Curvatures curvatures
-    cdef const int64_t[::1] groups, starts, columns
-    cdef const double[::1] thresholds, x0, g0, multipliers, means, spreads, factors, row_weights
+    cdef const int64_t* groups
+    cdef int64_t *starts, *columns
+    cdef double *thresholds, *x0, *g0, *multipliers, *means, *spreads, *factors
+    cdef Column* members
+    cdef const double[::1] row_weights
     cdef double[::1] moved, inverse_weights
     cdef double[:, ::1] scratch
-    cdef uintptr_t[:, ::1] members
-    cdef int64_t n, size, work
+    cdef object owner
+    cdef int64_t n, size, count, work
     cdef double mass, ridge, loss, drift, estimate
 
-    def __init__(self, Columns cache, Curvatures curvatures, groups, starts, columns, thresholds, x0, g0,
-                 multipliers, means, spreads, factors, row_weights, double mass, double ridge, double loss):
-        self.cache, self.curvatures, self.groups, self.starts = cache, curvatures, groups, starts
-        self.columns, self.thresholds, self.x0, self.g0 = columns, thresholds, x0, g0
-        self.multipliers, self.means, self.spreads, self.factors = multipliers, means, spreads, factors
+    def __init__(self, Iterate iterate, Columns cache, Curvatures curvatures, double alpha,
+                 const double[::1] multipliers, const double[::1] means, const double[::1] spreads,
+                 row_weights, double mass, double ridge, double loss):
+        self.cache, self.curvatures, self.groups = cache, curvatures, &iterate.working[0]
         self.row_weights, self.mass, self.ridge, self.loss = row_weights, mass, ridge, loss
-        self.n, self.size = cache.n, self.x0.shape[0]
-        self.members = np.empty((self.size, 3), np.uintp)
-        cdef int64_t k, widest = 0
-        for k in range(self.size):
-            (<Column*>&self.members[k, 0])[0] = cache.at(self.columns[k])
-        for k in range(self.groups.shape[0]):
-            widest = max(widest, self.starts[k + 1] - self.starts[k])
+        self.n, self.size, self.count = cache.n, iterate.member_count, iterate.group_count
+        cdef int64_t size = self.size + LOOKAHEAD, b, g, i, j, k, widest = 0
+        cdef double[:, ::1] arrays = np.empty((12, size))
+        self.owner = iterate, arrays
+        self.starts, self.columns, self.members = <int64_t*>&arrays[0, 0], <int64_t*>&arrays[1, 0], <Column*>&arrays[9, 0]
+        self.thresholds, self.x0, self.g0, self.multipliers = &arrays[2, 0], &arrays[3, 0], &arrays[4, 0], &arrays[5, 0]
+        self.means, self.spreads, self.factors = &arrays[6, 0], &arrays[7, 0], &arrays[8, 0]
+        self.starts[0] = 0
+        for b in range(self.count):
+            g = self.groups[b]
+            self.starts[b + 1] = self.starts[b] + iterate.sets.starts[g + 1] - iterate.sets.starts[g]
+            self.thresholds[b], widest = alpha * iterate.weights[g], max(widest, self.starts[b + 1] - self.starts[b])
+        for i in range(self.size):
+            k = iterate.positions[i]
+            j = self.columns[i] = iterate.sets.members[k]
+            self.factors[i] = iterate.sets.factors[k] if iterate.sets.factors else 1
+            self.x0[i], self.g0[i], self.members[i] = iterate.x[k], iterate.gradient[j] * self.factors[i], cache.at(j)
+            self.multipliers[i], self.means[i] = multipliers[j] * self.factors[i], means[j] * self.factors[i]
+            self.spreads[i] = spreads[j] * self.factors[i]
+        for i in range(self.size, size):  # the next sweep's first columns, for prefetching
+            self.members[i] = self.members[i - self.size]
         self.scratch = np.empty((5, widest + 1))
         if ridge:
             self.moved = np.zeros(cache.table.shape[0])
@@ -152,11 +168,11 @@ cdef class Model:
         cdef double value, trial
         cdef bint diverged = False
         with nogil:
-            memcpy(state, &self.x0[0], size * sizeof(double))
+            memcpy(state, self.x0, size * sizeof(double))
             value = self.value(state)
             if start is not None:
                 memcpy(other, state, size * sizeof(double))
-                for b in range(self.groups.shape[0]):
+                for b in range(self.count):
                     self.move(other, b, &start[self.starts[b]], NULL)
                 trial = self.value(other)
                 if trial < value:
@@ -197,7 +213,7 @@ cdef class Model:
             total -= self.g0[k] * (x[k] - self.x0[k])
         for k in range(self.size if self.ridge else 0):
             total += self.ridge * self.factors[k] * (x[k] - self.x0[k]) * self.moved[self.columns[k]]
-        for b in range(self.groups.shape[0]):
+        for b in range(self.count):
             k = self.starts[b]
             total += self.thresholds[b] * sqrt(dot(x + k, x + k, self.starts[b + 1] - k))
         if self.row_weights is None:
@@ -222,7 +238,7 @@ cdef class Model:
                 self.moved[self.columns[first + k]] += self.factors[first + k] * change
         if changed:
             self.cache.add(
-                <Column*>&self.members[first, 0], count, coefs,
+                self.members + first, count, coefs,
                 NULL if self.row_weights is None else &self.row_weights[0], x + self.size,
             )
 
@@ -232,9 +248,9 @@ cdef class Model:
         cdef double worst = 1, penalty = 0, aligned = 0, gain = 0, threshold, length, pull
         cdef int64_t b, k, first, count
         self.track(x)
-        for b in range(self.groups.shape[0]):
+        for b in range(self.count):
             first, count, threshold = self.starts[b], self.starts[b + 1] - self.starts[b], self.thresholds[b]
-            self.cache.dots(<Column*>&self.members[first, 0], count, x + self.size, gradient)
+            self.cache.dots(self.members + first, count, x + self.size, gradient)
             for k in range(count):
                 gradient[k] = (
                     self.g0[first + k] - self.multipliers[first + k] * gradient[k]
@@ -254,7 +270,7 @@ cdef class Model:
             else:
                 gain += dot(gradient, new, count) - dot(gradient, x + first, count)
             self.move(x, b, new, residual)
-            self.work += count * (<int64_t>self.members[first, 2] + 16)
+            self.work += count * (self.members[first].count + 16)
             if self.work > WORK_BETWEEN_SIGNAL_CHECKS:
                 self.work = 0
                 with gil:
@@ -307,7 +323,7 @@ cdef inline void project(
     for first in range(0, rank, 20):
         for k in range(min(20, rank - first)):
             runs[k] = <Run>(vectors + (first + k) * count)
-        simd.dots(runs, min(20, rank - first), False, v, count, out + first)
+        simd.dots(runs, NULL, min(20, rank - first), False, v, count, out + first)
 
 
 cdef inline void expand(
@@ -318,4 +334,4 @@ cdef inline void expand(
     for first in range(0, rank, 20):
         for k in range(min(20, rank - first)):
             runs[k] = <Run>(vectors + (first + k) * count)
-        simd.combine(runs, min(20, rank - first), False, coefs + first, NULL, count, out)
+        simd.combine(runs, NULL, min(20, rank - first), False, coefs + first, NULL, count, out)

@@ -11,6 +11,7 @@ INSTRUCTION_SET = simd.name.decode()
 
 cdef enum:
     BATCH = 20  # runs handed to a kernel at once
+    LEAD = 5  # runs between the one being read and the one being fetched
 
 
 cdef const char* address(array) except? NULL:
@@ -126,7 +127,7 @@ cdef class Matrix:
         )
         result = np.zeros(X.d if by_rows else count)
         cdef double[::1] out = result
-        cdef Run runs[BATCH]
+        cdef Run runs[BATCH + LEAD]
         cdef double total
         with nogil:
             if X.layout == CSR:
@@ -145,12 +146,12 @@ cdef class Matrix:
                     size = min(BATCH, X.n - at)
                     for i in range(size):
                         runs[i] = X.values + (at + i) * X.row_stride
-                    simd.combine(runs, size, X.single, &vector[at], NULL, X.d, &out[0])
+                    simd.combine(runs, NULL, size, X.single, &vector[at], NULL, X.d, &out[0])
             elif X.row_stride == item_size(X):
                 for batch in range((count + BATCH - 1) // BATCH):
                     at = batch * BATCH
                     size = column_runs(X, &columns[at], count - at, runs)
-                    simd.dots(runs, size, X.single, &vector[0], X.n, &out[at])
+                    simd.dots(runs, runs + LEAD, size, X.single, &vector[0], X.n, &out[at])
             else:
                 for i in range(X.n):
                     for k in range(count):
@@ -164,7 +165,7 @@ cdef class Matrix:
         result = np.zeros(X.n)
         cdef double[::1] out = result
         cdef double[::1] spread = np.zeros(X.d) if X.layout == CSR else None
-        cdef Run runs[BATCH]
+        cdef Run runs[BATCH + LEAD]
         cdef double total
         with nogil:
             if X.layout == CSR:
@@ -183,7 +184,7 @@ cdef class Matrix:
                 for batch in range((count + BATCH - 1) // BATCH):
                     at = batch * BATCH
                     size = column_runs(X, &columns[at], count - at, runs)
-                    simd.combine(runs, size, X.single, &coefs[at], NULL, X.n, &out[0])
+                    simd.combine(runs, runs + LEAD, size, X.single, &coefs[at], NULL, X.n, &out[0])
             else:
                 for i in range(X.n):
                     total = 0
@@ -247,10 +248,10 @@ cdef class Matrix:
 cdef inline int64_t column_runs(
     const View* X, const int64_t* columns, int64_t left, Run* runs
 ) noexcept nogil:
-    cdef int64_t k, size = min(BATCH, left)
-    for k in range(size):
-        runs[k] = X.values + columns[k] * X.column_stride
-    return size
+    cdef int64_t k
+    for k in range(BATCH + LEAD):
+        runs[k] = X.values + columns[min(k, left - 1)] * X.column_stride
+    return min(BATCH, left)
 
 
 cdef inline void raise_peak(double* peak, double value) noexcept nogil:

@@ -26,7 +26,7 @@ directives = [
   'wraparound=False', 'cdivision=True', 'initializedcheck=False', 'auto_pickle=False',
   'boundscheck=' + (get_option('boundscheck') ? 'True' : 'False'),
 ]
-foreach name : ['_matrix', '_sets', '_sampler', '_columns', '_descent']
+foreach name : ['_matrix', '_sets', '_sampler', '_columns', '_iterate', '_descent']
   py.extension_module(
     name, name + '.pyx',
     c_args: math_args,

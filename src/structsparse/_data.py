@@ -189,6 +189,12 @@ class Data:
             block = block.take(columns, axis=1) if self.by_rows and block.flags.c_contiguous else block.T[columns].T
         return block.astype(np.float64, copy=False)
 
+    def row_blocks(self, columns: Indices) -> Iterator[tuple[slice, Floats]]:
+        """array[:, columns], dense, a range of rows at a time."""
+        source = Data(self.array[:, columns].tocsr()) if self.is_sparse else self
+        for rows in spans(self.n, CHUNK // max(len(columns), 1)):
+            yield rows, source.raw(rows, EVERY if self.is_sparse else columns)
+
     def times(self, right: Any, rows: slice = EVERY) -> Floats:
         """array[rows] @ right, dense, for a dense or sparse float64 `right`."""
         start, stop, _ = rows.indices(self.n)

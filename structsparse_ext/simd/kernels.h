@@ -40,8 +40,9 @@ typedef struct {
     void (*moments_down)(const char *, int, int64_t, double, double, const double *, const double *, double *);
     void (*moments_across)(const char *, int, int64_t, int64_t, int64_t, const double *, const double *,
                            const double *, const double *, double *);
-    void (*dots)(const char *const *, int64_t, int, const double *, int64_t, double *);
-    void (*combine)(const char *const *, int64_t, int, const double *, const double *, int64_t, double *);
+    void (*dots)(const char *const *, const char *const *, int64_t, int, const double *, int64_t, double *);
+    void (*combine)(const char *const *, const char *const *, int64_t, int, const double *, const double *,
+                    int64_t, double *);
     void (*narrow)(const char *, int, int64_t, double, double, float *);
     void (*square_rows)(const char *const *, int, int64_t, int64_t, double *, double *);
     void (*sum_sets)(const double *, const ss_sets *, double *, double *);

@@ -79,42 +79,56 @@ static void moments_across(const char *x, int single, int64_t n, int64_t stride,
     for (; i < n; i++) moments_rows(x, single, 1, stride, d, shift, scale, w, u, i, out);
 }
 
-INLINE void dots_(const char *const *x, int count, int single, const double *v, int64_t n, double *out) {
+/* Runs are too short for the hardware's prefetcher, so each product may fetch the runs that come `next`. */
+INLINE void fetch(const char *const *next, int count, int64_t bytes) {
+    UNROLL for (int c = 0; c < count; c++) PREFETCH_FAR(next[c] + bytes);
+}
+
+INLINE void dots_(const char *const *x, const char *const *next, int count, int single, const double *v, int64_t n,
+                  double *out) {
     const int depth = count == 1 ? 4 : 2; /* independent sums hide the latency of an addition */
+    const int line = single ? 16 : 8, step = line > 4 * depth ? line : 4 * depth;
     vec sum[5][4];
     int64_t i = 0;
     UNROLL for (int c = 0; c < count; c++) UNROLL for (int k = 0; k < 4; k++) sum[c][k] = vfill(0);
-    for (; i + 4 * depth <= n; i += 4 * depth)
-        UNROLL for (int k = 0; k < depth; k++) {
+    for (; i + step <= n; i += step) {
+        if (next) UNROLL for (int k = 0; k < step; k += line) fetch(next, count, (i + k) * (single ? 4 : 8));
+        UNROLL for (int k = 0; k < step / 4; k++) {
             vec other = vload(v + i + 4 * k);
             UNROLL for (int c = 0; c < count; c++)
-                sum[c][k] = vfma(read4(x[c], i + 4 * k, single), other, sum[c][k]);
+                sum[c][k % depth] = vfma(read4(x[c], i + 4 * k, single), other, sum[c][k % depth]);
         }
+    }
     for (; i + 4 <= n; i += 4)
         UNROLL for (int c = 0; c < count; c++) sum[c][0] = vfma(read4(x[c], i, single), vload(v + i), sum[c][0]);
     UNROLL for (int c = 0; c < count; c++) {
-        double total = vsum(vadd(vadd(sum[c][0], sum[c][1]), vadd(sum[c][2], sum[c][3])));
+        vec pairs = vadd(sum[c][0], sum[c][1]);
+        double total = vsum(depth == 2 ? pairs : vadd(pairs, vadd(sum[c][2], sum[c][3])));
         for (int64_t k = i; k < n; k++) total += read1(x[c], k, single) * v[k];
         out[c] = total;
     }
 }
 
-INLINE void combine_(const char *const *x, int count, int single, const double *a, const double *w, int64_t n,
+INLINE void combine4(const char *const *run, const vec *factor, int count, int single, const double *w, int64_t i,
                      double *out) {
+    vec first = read4(run[0], i, single);
+    vec sum = w ? vmul(first, factor[0]) : vfma(first, factor[0], vload(out + i));
+    UNROLL for (int c = 1; c < count; c++) sum = vfma(read4(run[c], i, single), factor[c], sum);
+    vstore(out + i, w ? vfma(sum, vload(w + i), vload(out + i)) : sum);
+}
+
+INLINE void combine_(const char *const *x, const char *const *next, int count, int single, const double *a,
+                     const double *w, int64_t n, double *out) {
+    const int line = single ? 16 : 8;
     const char *run[5];
     vec factor[5];
     int64_t i = 0;
     UNROLL for (int c = 0; c < count; c++) run[c] = x[c], factor[c] = vfill(a[c]);
-    for (; w && i + 4 <= n; i += 4) {
-        vec sum = vmul(read4(run[0], i, single), factor[0]);
-        UNROLL for (int c = 1; c < count; c++) sum = vfma(read4(run[c], i, single), factor[c], sum);
-        vstore(out + i, vfma(sum, vload(w + i), vload(out + i)));
+    for (; i + line <= n; i += line) {
+        if (next) fetch(next, count, i * (single ? 4 : 8));
+        UNROLL for (int k = 0; k < line; k += 4) combine4(run, factor, count, single, w, i + k, out);
     }
-    for (; i + 4 <= n; i += 4) {
-        vec sum = vload(out + i);
-        UNROLL for (int c = 0; c < count; c++) sum = vfma(read4(run[c], i, single), factor[c], sum);
-        vstore(out + i, sum);
-    }
+    for (; i + 4 <= n; i += 4) combine4(run, factor, count, single, w, i, out);
     for (; i < n; i++)
         for (int c = 0; c < count; c++) out[i] += read1(run[c], i, single) * a[c] * (w ? w[i] : 1);
 }
@@ -129,16 +143,17 @@ INLINE void combine_(const char *const *x, int count, int single, const double *
         default: if (single) CALL(5, 1); else CALL(5, 0);                  \
     }
 
-/* out[c] = x[c] @ v */
-static void dots(const char *const *x, int64_t count, int single, const double *v, int64_t n, double *out) {
-#define DOTS(width, kind) dots_(x + c, width, kind, v, n, out + c)
+/* out[c] = x[c] @ v. `next` is NULL, or has `count` runs like x. */
+static void dots(const char *const *x, const char *const *next, int64_t count, int single, const double *v,
+                 int64_t n, double *out) {
+#define DOTS(width, kind) dots_(x + c, next ? next + c : 0, width, kind, v, n, out + c)
     IN_BATCHES(DOTS)
 }
 
 /* out += w * sum(a[c] * x[c]), with NULL as ones */
-static void combine(const char *const *x, int64_t count, int single, const double *a, const double *w,
-                    int64_t n, double *out) {
-#define COMBINE(width, kind) combine_(x + c, width, kind, a + c, w, n, out)
+static void combine(const char *const *x, const char *const *next, int64_t count, int single, const double *a,
+                    const double *w, int64_t n, double *out) {
+#define COMBINE(width, kind) combine_(x + c, next ? next + c : 0, width, kind, a + c, w, n, out)
     IN_BATCHES(COMBINE)
 }
 

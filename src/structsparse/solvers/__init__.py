@@ -1,6 +1,6 @@
 """Penalised fits, each with the duality gap that proves its accuracy."""
 
-from .api import alpha_max, path, solve
+from .api import alpha_max, noise_alpha, path, solve
 from .results import Fit, Path
 
-__all__ = ["Fit", "Path", "alpha_max", "path", "solve"]
+__all__ = ["Fit", "Path", "alpha_max", "noise_alpha", "path", "solve"]

@@ -1,4 +1,4 @@
-"""`solve`, `path` and `alpha_max`."""
+"""`solve`, `path`, and the functions that choose alpha."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import limits
-from .._checks import Floats, flag, integer, nonnegative, number, positive, vector
+from .._checks import ConvergenceWarning, Floats, choice, flag, integer, nonnegative, number, positive, vector, warn
 from ..structures.base import Structure
+from .compressed import compressed_if_faster
+from .noise import choose_alpha
 from .problem import Problem
 from .results import Fit, Path
 
@@ -36,7 +38,7 @@ def solve(
     X: Any,
     y: ArrayLike,
     structure: Structure,
-    alpha: float,
+    alpha: float | str,
     *,
     loss: str = "squared",
     fit_intercept: bool = True,
@@ -53,6 +55,7 @@ def solve(
     Parameters
     ----------
     X : dense, CSR or CSC, with samples as rows; or a tall Dask array, for the squared loss.
+    alpha : the penalty, or "noise" for `noise_alpha` with its defaults and rng=0.
     loss : "squared", (y - f)**2 / 2; or "logistic", for any two labels, of which the larger is positive.
     sample_weight : nonnegative; the loss is their weighted mean, so integers act as repeated rows.
     standardize : penalise the coefficients of columns scaled to variance 1 (to mean square 1 without an
@@ -63,8 +66,35 @@ def solve(
     warm_start : an earlier `Fit`, or coefficients.
     """
     options: dict[str, Any] = {"loss": loss, "fit_intercept": fit_intercept, "sample_weight": sample_weight}
-    options |= {"ridge": ridge, "standardize": standardize, "q": q, "tol": tol, "max_iter": max_iter}
-    return path(X, y, structure, alphas=[nonnegative(alpha, "alpha")], warm_start=warm_start, **options).fits[0]
+    options |= {"ridge": ridge, "standardize": standardize, "q": q}
+    if isinstance(alpha, str):
+        choice(alpha, "alpha, if it is not a number,", ["noise"])
+        alpha = noise_alpha(X, y, structure, rng=0, **options)
+    alphas = [nonnegative(alpha, "alpha")]
+    return path(X, y, structure, alphas=alphas, tol=tol, max_iter=max_iter, warm_start=warm_start, **options).fits[0]
+
+
+def noise_alpha(
+    X: Any,
+    y: ArrayLike,
+    structure: Structure,
+    level: float = 0.05,
+    *,
+    n_alphas: int = 100,
+    eps: float = 1e-2,
+    rng: Any = None,
+    **options: Any,
+) -> float:
+    """A penalty that pure noise would pass in only about `level` of the samples, without cross-validation.
+
+    It follows the path down for as long as alpha stays above the (1 - level) quantile of
+    dual_norm(X.T @ (residuals * signs)) / n, and returns `alpha_max` if even that does not. A permutation
+    test at the empty model corrects for skewed noise, such as unbalanced labels. The rule is approximate,
+    and aims at selecting groups, not at the best prediction. `options` are those of `alpha_max`.
+    """
+    level, steps = number(level, "level", 1e-4, 1), grid(1.0, n_alphas, eps)
+    problem = Problem(X, y, structure, **options)
+    return choose_alpha(problem, problem.alpha_max * steps, level, rng, MAX_ITER)
 
 
 def grid(largest: float, n_alphas: int, eps: float) -> Floats:
@@ -81,7 +111,7 @@ def checked_alphas(alphas: ArrayLike) -> Floats:
     return alphas
 
 
-def _with_progress(steps: list[int]) -> Iterable[int]:
+def _with_progress(steps: list[float]) -> Iterable[float]:
     try:
         from tqdm.auto import tqdm
     except ImportError as error:
@@ -116,15 +146,13 @@ def path(
     values = grid(1.0, n_alphas, eps) if alphas is None else checked_alphas(alphas)
     options = {"fit_intercept": fit_intercept, "standardize": standardize}
     problem = Problem(X, y, structure, loss=loss, sample_weight=sample_weight, ridge=ridge, q=q, **options)
-    limits.require(len(values) * problem.loss.n, limits.DENSE_ENTRIES, "the number of entries in the dual points")
     if alphas is None:
         values = values * problem.alpha_max
+    problem = compressed_if_faster(problem, values, tol)
     if warm_start is not None:
         problem.start_from(warm_start)
-    order = np.argsort(-values, kind="stable").tolist()
-    fits = {}
-    for index in _with_progress(order) if progress else order:
-        alpha = float(values[index])
-        fits[index] = problem.fit(alpha, problem.solve(alpha, tol, max_iter), tol)
-    problem.report(list(fits.values()), tol, max_iter)
-    return Path(tuple(fits[index] for index in range(len(values))))
+    order = np.argsort(-values, kind="stable")
+    fits = problem.fits(values[order].tolist(), tol, max_iter, _with_progress if progress else iter)
+    if message := problem.failure(fits, tol, max_iter):
+        warn(message, ConvergenceWarning)
+    return Path(tuple(fits[place] for place in np.argsort(order)))

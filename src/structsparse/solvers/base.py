@@ -10,25 +10,56 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._checks import Floats
+from .._checks import Floats, Indices
 from ..structures.linear import LinearFamily
 from .design import Design
 from .losses import Loss, Point
 from .unpenalized import Unpenalized
 
 
+class Sparse(NamedTuple):
+    """An array as its nonzero entries."""
+
+    shape: tuple[int, ...]
+    places: Indices
+    values: Floats
+
+    @classmethod
+    def of(cls, array: Floats) -> "Sparse":
+        places = np.flatnonzero(array != 0)
+        return cls(array.shape, places, array.ravel()[places])
+
+    @classmethod
+    def within(cls, array: Floats, places: Indices) -> "Sparse":
+        """Of a vector that is zero outside `places`."""
+        places = places[array[places] != 0]
+        return cls(array.shape, places, array[places])
+
+    def scaled(self, factors: Floats) -> "Sparse":
+        return Sparse(self.shape, self.places, self.values * (factors[self.places] if factors.ndim else factors))
+
+    def dense(self) -> Floats:
+        array = np.zeros(self.shape)
+        array.flat[self.places] = self.values
+        return array
+
+
 @dataclass(slots=True)
 class Solution:
-    coef: Floats
-    latent: Floats
+    coef: Sparse
+    latent: Sparse
     point: Point
     gap: float  # relative to the objective of the intercept-only model
     shrink: float
     n_iter: int = 0
+
+    @classmethod
+    def of(cls, coef: Floats, latent: Floats, point: Point, gap: float, shrink: float, n_iter: int = 0) -> "Solution":
+        return cls(Sparse.of(coef), Sparse.of(latent), point, gap, shrink, n_iter)
 
 
 class Patience:
@@ -115,7 +146,7 @@ class LinearSolver(Solver):
 
     def _exact(self, coef: Floats, latent: Floats, point: Point) -> Solution:
         gap, shrink = self.gap(point, 0.0, 0.0, 0.0, float(coef @ coef))
-        return Solution(coef, latent, point, gap, shrink)
+        return Solution.of(coef, latent, point, gap, shrink)
 
     def empty(self) -> Solution:
         self.settled = self.first_settled

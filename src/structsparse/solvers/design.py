@@ -39,6 +39,7 @@ class Design:
         self.unit = 1.0 if standardize else float(reciprocal_power_of_two(spreads.max()))
         self.scale = np.divide(1, spreads, out=np.zeros(self.d), where=live) if standardize else live * self.unit
         self.spreads = spreads * self.scale
+        self.far_from_origin = bool((np.abs(self.means) > 4 * spreads)[live].any())
         self.probed = (moments[2] - sums * probe.sum()) * (self.scale / norming)
 
     def _batches(self, count: int) -> list[slice]:
@@ -55,12 +56,13 @@ class Design:
         out -= self.means[columns] @ scaled
         return out
 
-    def correlate(self, vector: Floats, columns: Indices | None = None) -> Floats:
-        """vector @ design[:, columns]"""
+    def correlate(self, vector: Floats, columns: Indices | None = None, balanced: bool = False) -> Floats:
+        """vector @ design[:, columns]. A `balanced` vector sums to 0, up to rounding, if columns are centred."""
         chosen, at = (self.every, EVERY) if columns is None else (columns, columns)
         pieces = [self.data.matrix.dots(chosen[batch], vector) for batch in self._batches(len(chosen))]
         out = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
-        out -= self.means[at] * vector.sum()
+        if self.far_from_origin or not balanced:
+            out -= self.means[at] * vector.sum()
         out *= self.scale[at]
         return out
 

@@ -63,7 +63,7 @@ class KernelSolver(Solver):
 
     def empty(self) -> Solution:
         coef = np.zeros((len(self.grams), self.n))
-        return Solution(coef, coef.ravel(), self.null, *self.gap(self.null, 0, 0, 0, 0))
+        return Solution.of(coef, coef.ravel(), self.null, *self.gap(self.null, 0, 0, 0, 0))
 
     def without_penalty(self) -> Solution:
         if not self.ridge:
@@ -74,7 +74,7 @@ class KernelSolver(Solver):
         dual = self.loss.dual_value(inner.point, 1.0) - pulled.sum() / (4 * self.ridge)
         coef = np.outer(inner.mix, inner.theta)
         gap = max(inner.point.value + self.ridge * norms @ norms - dual, 0) / self.null.value
-        return Solution(coef, coef.ravel(), inner.point, gap, 1.0, 1)
+        return Solution.of(coef, coef.ravel(), inner.point, gap, 1.0, 1)
 
     def start_from(self, coef: Floats, latent: Floats | None) -> None:
         norms = np.sqrt([max(c @ gram @ c, 0) for c, gram in zip(coef, self.grams, strict=True)]) * self.unit
@@ -147,7 +147,7 @@ class KernelSolver(Solver):
             gap, shrink = self.gap(inner.point, alpha, lp_norm(norms, self.q), lp_norm(scores, self.p), float(norms @ norms))
             if gap <= tol or steps >= max_iter or patience.exhausted(gap, inner.value):
                 coef = np.outer(inner.mix, inner.theta)
-                return Solution(coef, coef.ravel(), inner.point, gap, shrink, steps)
+                return Solution.of(coef, coef.ravel(), inner.point, gap, shrink, steps)
             steps += 1
             for eta in self._proposals(inner, images[:, 1], pulled, norms, alpha):
                 if (trial := self._inner(eta, alpha)).value <= inner.value * (1 + 1e-14):

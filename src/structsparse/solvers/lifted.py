@@ -8,7 +8,7 @@ from .._checks import Floats, is_sparse
 from .._data import EVERY, Data
 from .._threads import spans
 from ..structures.operators import MatrixFamily
-from .base import LinearSolver, Solution
+from .base import LinearSolver, Solution, Sparse
 from .blocks import BlockSolver
 from .design import Design
 from .losses import Loss, Point
@@ -33,5 +33,5 @@ class LiftedSolver(LinearSolver):
 
     def iterate(self, alpha: float, tol: float, max_iter: int) -> Solution:
         solution = self.inner.solve(alpha * self.unit, tol, max_iter)
-        latent = solution.coef * self.unit
-        return replace(solution, coef=self.to_coef(latent), latent=latent)
+        latent = solution.coef.dense() * self.unit
+        return replace(solution, coef=Sparse.of(self.to_coef(latent)), latent=Sparse.of(latent))

@@ -1,10 +1,12 @@
 """A checked problem: chooses the solver, and converts between the user's units and the solver's."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from .._checks import ConvergenceWarning, Floats, choice, finite_array, flag, nonnegative, number, vector, warn
+from .. import limits
+from .._checks import Floats, choice, finite_array, flag, nonnegative, number, vector
 from ..structures.base import Structure, checked
 from .base import Solution, Solver
 from .blocks import BlockSolver
@@ -13,7 +15,7 @@ from .kernel_weights import KernelSolver
 from .lifted import LIFTED_ENTRIES, LiftedSolver
 from .losses import LOSSES, Loss
 from .proximal import ProximalSolver
-from .results import Fit, Setting, Sparse
+from .results import Fit, Setting
 
 
 def normalized_weights(sample_weight: Any, n: int) -> Floats | None:
@@ -81,11 +83,14 @@ class Problem:
             raise ValueError("X and y are too large: alpha_max would overflow float64; rescale them")
         return value
 
+    @property
+    def coef_shape(self) -> tuple[int, ...]:
+        return (self.data.d,) if self.design else (self.family.count, self.data.n)
+
     def start_from(self, start: Any) -> None:
         coef = finite_array(start.coef if isinstance(start, Fit) else start, "warm_start")
-        shape = (self.data.d,) if self.design else (self.family.count, self.data.n)
-        if coef.shape != shape:
-            raise ValueError(f"warm_start must have coefficients of shape {shape}, got {coef.shape}")
+        if coef.shape != self.coef_shape:
+            raise ValueError(f"warm_start must have coefficients of shape {self.coef_shape}, got {coef.shape}")
         inverse = np.divide(self.loss.unit, self.scale, out=np.zeros(self.scale.shape), where=self.scale > 0)
         if self.design:
             inverse[np.setdiff1d(self.design.every, self.family.reachable, assume_unique=True)] = 0
@@ -102,37 +107,46 @@ class Problem:
         scaled = alpha * self.unit * self.loss.unit
         return self.solver.solve(max(scaled, 1e-150) if alpha else 0.0, tol, max_iter)
 
-    def fit(self, alpha: float, solution: Solution, tol: float) -> Fit:
-        unit, latent, intercept = self.loss.unit, solution.latent, solution.point.intercept
-        with np.errstate(over="ignore", invalid="ignore"):
-            scale = self.scale / unit
-            coef = solution.coef * scale
-        if not np.isfinite(coef).all():
+    @cached_property
+    def _to_user_units(self) -> tuple[Floats, Floats, Floats | None]:
+        """Factors for the coefficients and for the latent vector, and each coefficient's pull on the intercept."""
+        with np.errstate(over="ignore"):
+            scale = self.scale / self.loss.unit
+        if not scale.max() < 1e290:
             raise ValueError("y is too large beside X: the coefficients would overflow float64; rescale them")
         if self.design is None:
-            latent, norms = coef.ravel(), self.family.part_norms(coef, "coef")[0]
-        else:
-            latent = self.family.rescaled(latent, scale, self.unit / unit)
-            norms = self.family.part_norms(latent)
-            intercept -= (self.design.means * self.scale) @ solution.coef
+            return scale, scale, None
+        ones = np.ones(self.solver.empty().latent.shape)
+        return scale, self.family.rescaled(ones, scale, self.unit / self.loss.unit), self.design.means * self.scale
+
+    def fit(self, alpha: float, solution: Solution, tol: float) -> Fit:
+        scale, latent_scale, means = self._to_user_units
+        coef, intercept = solution.coef.scaled(scale), solution.point.intercept
+        if means is not None:
+            intercept -= means[coef.places] @ solution.coef.values
         return Fit(
             alpha,
-            float(self.loss.origin + intercept / unit),
+            float(self.loss.origin + intercept / self.loss.unit),
             float(solution.gap),
-            solution.point.pull * (solution.shrink * self.loss.n / unit),
+            solution.point.pull * (solution.shrink * self.loss.n / self.loss.unit),
             bool(solution.gap <= tol and not self.solver.separates),
             solution.n_iter,
-            _coef=Sparse.of(coef),
-            _latent=Sparse.of(latent),
-            _norms=Sparse.of(norms),
+            _coef=coef,
+            _latent=solution.latent.scaled(latent_scale),
+            _kernel_norms=self.family.part_norms(coef.dense(), "coef")[0] if means is None else None,
             setting=self.setting,
         )
 
-    def report(self, fits: list[Fit], tol: float, max_iter: int) -> None:
-        """One warning for all the fits that did not converge."""
+    def fits(self, alphas: list[float], tol: float, max_iter: int, watch: Any = iter) -> list[Fit]:
+        """`alphas` decrease; `watch` may wrap them in a progress bar."""
+        limits.require(len(alphas) * self.loss.n, limits.DENSE_ENTRIES, "the number of entries in the dual points")
+        return [self.fit(alpha, self.solve(alpha, tol, max_iter), tol) for alpha in watch(alphas)]
+
+    def failure(self, fits: list[Fit], tol: float, max_iter: int) -> str | None:
+        """One message for all the fits that did not converge."""
         failed = [fit for fit in fits if not fit.converged]
         if not failed:
-            return
+            return None
         worst = max(failed, key=lambda fit: fit.gap)
         cause = f"max_iter = {max_iter} was reached; raise it or tol"
         if self.solver.separates:
@@ -141,4 +155,4 @@ class Problem:
             cause = "rounding error stops further progress; raise tol or alpha, or use standardize=True"
         which = "the fit" if len(fits) == 1 else f"{len(failed)} of {len(fits)} fits"
         gap = f"duality gap {worst.gap:.2e} at alpha = {worst.alpha:.3g}, for tol = {tol:g}"
-        warn(f"{which} did not converge ({gap}): {cause}", ConvergenceWarning)
+        return f"{which} did not converge ({gap}): {cause}"

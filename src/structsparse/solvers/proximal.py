@@ -131,4 +131,4 @@ class ProximalSolver(LinearSolver):
         z, squares = self._gradient(point, coef), float(coef @ coef)
         z[self.family.free] = 0
         gap, shrink = self.gap(point, alpha, size, self.norm.dual_bound(z, x, alpha), squares)
-        return Solution(coef, latent, point, gap, shrink), point.value + alpha * size + self.ridge * squares
+        return Solution.of(coef, latent, point, gap, shrink), point.value + alpha * size + self.ridge * squares

@@ -3,32 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from .. import limits
 from .._checks import Floats, Indices, frozen
+from .._data import Data
 from .._report import Report, Rows, listing
 from ..structures.base import Structure
-
-
-class Sparse(NamedTuple):
-    """An array as its nonzero entries."""
-
-    shape: tuple[int, ...]
-    places: Indices
-    values: Floats
-
-    @classmethod
-    def of(cls, array: Floats) -> "Sparse":
-        places = np.flatnonzero(array != 0)
-        return cls(array.shape, places, array.ravel()[places])
-
-    def dense(self) -> Floats:
-        array = np.zeros(self.shape)
-        array.flat[self.places] = self.values
-        return array
+from .base import Sparse
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +54,7 @@ class Fit(Report):
     n_iter: int
     _coef: Sparse = field(kw_only=True)
     _latent: Sparse = field(kw_only=True)
-    _norms: Sparse = field(kw_only=True)
+    _kernel_norms: Floats | None = field(kw_only=True)  # they need the sample
     setting: Setting = field(kw_only=True)
 
     @cached_property
@@ -83,11 +67,14 @@ class Fit(Report):
 
     @property
     def group_norms(self) -> Floats:
-        return self._norms.dense()
+        if self._kernel_norms is not None:
+            return self._kernel_norms.copy()
+        family: Any = self.structure._family(self._coef.shape[0])
+        return family.part_norms(self._latent.dense())  # type: ignore[no-any-return]
 
     @property
     def selected(self) -> Indices:
-        return self._norms.places.copy()
+        return np.flatnonzero(self.group_norms)
 
     @property
     def selected_names(self) -> list[Any]:
@@ -127,7 +114,7 @@ class Fit(Report):
     def _table(self) -> tuple[str, Rows]:
         return f"Fit: {self.loss} loss, {self.structure!r}", [
             ("alpha", self.alpha),
-            ("selected", f"{len(self.selected)} of {self._norms.shape[0]}: {listing(self.selected_names)}"),
+            ("selected", f"{len(self.selected)} of {len(self.group_norms)}: {listing(self.selected_names)}"),
             ("intercept", self.intercept),
             ("duality gap", f"{self.gap:.1e} ({'converged' if self.converged else 'NOT converged'})"),
         ]
@@ -182,6 +169,17 @@ class Path(Report):
         shape = (len(self), *self.fits[0]._coef.shape)
         limits.require(int(np.prod(shape)), limits.DENSE_ENTRIES, "the number of entries in coefs", "use sparse_coefs")
         return frozen(self.sparse_coefs.toarray().reshape(shape))
+
+    def decision_function(self, X: Any) -> Floats:
+        """One column per fit."""
+        first = self.fits[0]
+        if first.coef.ndim > 1:
+            return np.column_stack([fit.decision_function(X) for fit in self.fits])
+        first.decision_function(X)  # checks X
+        coefs = self.sparse_coefs
+        used = np.unique(coefs.indices).astype(np.int64)
+        dense = coefs[:, used].toarray().T
+        return np.vstack([block @ dense for _, block in Data.of(X).row_blocks(used)]) + self.intercepts
 
     def _table(self) -> tuple[str, Rows]:
         shown = sorted({round(i * (len(self) - 1) / 5) for i in range(6)}) if self.fits else []

@@ -19,6 +19,7 @@ class Screen:
     def __init__(self, design: Design, blocks: SetFamily, weights: Floats | None) -> None:
         self.design, self.blocks = design, blocks
         self.active = not design.data.is_sparse and design.n * design.d >= WORTHWHILE and design.n >= 20 * ANCHORS
+        self.count, self.spent, self.checks = 0, 0.0, 0
         if not self.active:
             return
         # In this metric a column's length is its spread.
@@ -26,7 +27,6 @@ class Screen:
         self.metric = np.divide(1, roots, out=np.zeros(design.n), where=roots > 0)
         self.reach = blocks.operator_norms(design.spreads) * (1 + 1e-9)
         self.pulls, self.images = np.zeros((ANCHORS, design.n)), np.zeros((ANCHORS, design.d))
-        self.count, self.spent, self.checks = 0, 0.0, 0
 
     def anchor(self, pull: Floats, correlations: Floats) -> None:
         if self.active:
@@ -41,7 +41,7 @@ class Screen:
         The others hold estimates, and belong only to groups whose true score is at most alpha.
         """
         design, blocks = self.design, self.blocks
-        if self.active and self.count:
+        if self.count:
             target = pull * self.metric
             mix = self.inverse @ (self.pulls @ target)
             rest = np.linalg.norm(target - mix @ self.pulls) + 1e-9 * np.abs(mix).sum() * np.linalg.norm(target)
@@ -56,14 +56,14 @@ class Screen:
             # A new anchor pays once a check costs more than the average since the last one.
             if cost < min(self.spent / self.checks, 0.6):
                 self.spent, self.checks = self.spent + cost, self.checks + 1
-                estimate[known], estimate[columns] = values, design.correlate(pull, columns)
+                estimate[known], estimate[columns] = values, design.correlate(pull, columns, True)
                 return estimate, np.concatenate([known, columns])
         exact = np.empty(design.d)
         if design.data.by_rows or 8 * len(known) < design.d:
-            exact = design.correlate(pull)
+            exact = design.correlate(pull, None, True)
         else:
             unknown = np.ones(design.d, bool)
             unknown[known] = False
-            exact[known], exact[unknown] = values, design.correlate(pull, np.flatnonzero(unknown))
+            exact[known], exact[unknown] = values, design.correlate(pull, np.flatnonzero(unknown), True)
         self.anchor(pull, exact)
         return exact, None

@@ -53,6 +53,10 @@ class Family(ABC):
     def check_exponent(self, p: float) -> None:  # noqa: B027
         """Raise if the norm is not defined for this dual exponent."""
 
+    def penalized_only(self) -> "Family":
+        """The family without the operators of weight 0."""
+        return self
+
     @abstractmethod
     def hs_norms(self, data: Data, workers: int = 1) -> Floats: ...
 

@@ -46,7 +46,9 @@ class Grouping(Structure):
         """Consecutive groups of the given sizes."""
         if not isinstance(sizes, Iterable):
             raise TypeError(f"sizes must be a sequence with one size per group, got {sizes!r}")
-        counts = [integer(size, "each of sizes") for size in sizes]
+        counts = sizes.tolist() if isinstance(sizes, np.ndarray) else list(sizes)
+        if set(map(type, counts)) != {int} or min(counts) < 1:
+            counts = [integer(size, "each of sizes") for size in counts]
         if not counts:
             raise ValueError("sizes is empty")
         limits.require(sum(counts), limits.DENSE_ENTRIES, "the sum of sizes")

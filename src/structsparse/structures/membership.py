@@ -50,24 +50,27 @@ def parse_groups(groups: Any) -> Membership:
 def _from_lists(names: tuple[Any, ...], lists: list[Any]) -> Membership:
     if not lists:
         raise ValueError("groups is empty")
+    named = False
     for index, (name, group) in enumerate(zip(names, lists, strict=True)):
         if not _is_collection(group):
             raise ValueError(f"groups: group {name!r} must be a list of columns, got {group!r}")
         group = group.tolist() if hasattr(group, "tolist") else list(group)
         if not group:
             raise ValueError(f"groups: group {name!r} is empty")
-        for member in {type(member): member for member in group}.values():
-            if isinstance(member, bool) or not isinstance(member, str | int | np.integer):
-                raise ValueError(f"groups: group {name!r} holds {member!r}, which is no column index or name")
+        for kind in set(map(type, group)):
+            if kind is bool or not issubclass(kind, str | int | np.integer):
+                wrong = next(member for member in group if type(member) is kind)
+                raise ValueError(f"groups: group {name!r} holds {wrong!r}, which is no column index or name")
+            named |= issubclass(kind, str)
         if len(set(group)) < len(group):
             twice = [member for member, count in Counter(group).items() if count > 1]
             raise ValueError(f"groups: group {name!r} lists a column more than once: {some(twice)}")
-        outside = [member for member in group if not isinstance(member, str) and not 0 <= member < 2**62]
-        if outside:
+        indices = [member for member in group if not isinstance(member, str)] if named else group
+        if indices and not 0 <= min(indices) <= max(indices) < 2**62:
+            outside = [member for member in indices if not 0 <= member < 2**62]
             raise ValueError(f"groups: group {name!r} has a negative or impossible column index: {some(outside)}")
         lists[index] = sorted(group, key=lambda m: (isinstance(m, str), m)) if isinstance(lists[index], Set) else group
     flat = tuple(chain.from_iterable(lists))
-    named = any(isinstance(member, str) for member in flat)
     return Membership(names, offsets([len(group) for group in lists]), flat if named else np.array(flat, np.int64), None)
 
 

@@ -123,6 +123,11 @@ class SetFamily(DiagonalFamily):
     def rounding(self) -> float:
         return (self.sizes.max() / 2 + 64 + (self.count if self.overlaps else 0)) * UNIT_ROUNDOFF
 
+    def penalized_only(self) -> "SetFamily":
+        if not self.unpenalized:
+            return self
+        return SetFamily(self.width, self.starts, self.members, np.where(self.weights > 0, self.weights, np.inf), self.factors)
+
     def sparse_row_norms(self, piece: Any, p: float, out: Floats) -> None:
         self.kernel.sparse_dual_norms(Matrix(piece), self.by_column, p, out)
 
@@ -134,7 +139,7 @@ class SetFamily(DiagonalFamily):
     def by_size(self, sets: Indices) -> Iterator[tuple[Indices, Indices]]:
         """`sets` in batches of one size, each with its members' positions as rows."""
         sizes = self.sizes[sets]
-        for size in np.unique(sizes).tolist():
+        for size in sorted(set(sizes.tolist())):
             alike = sets[sizes == size]
             for span in spans(len(alike), CHUNK // max(size * size, 1)):
                 yield alike[span], self.starts[alike[span], None] + np.arange(size)

@@ -1,0 +1,204 @@
+"""`certify`: which certificates apply to a model, and how delta is shared between them."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .._checks import Floats, choice, conjugate, flag, number, probability
+from .._moments import moment_bound
+from .._sample import Sample
+from .._threads import worker_count
+from ..complexity import choose_signs, measure
+from ..solvers import Path
+from ..structures import Euclidean, Structure
+from ..structures.base import checked, require_width
+from . import norm_based
+from .cells import cell_bound
+from .code import scorecard_certificate
+from .holdout import holdout
+from .losses import RegressionLoss, class_signs, minority_share
+from .models import WEIGHTED, Model, describe, require_same_columns, rounded_scores, without_pipeline
+from .result import FIXED, IID, Certificate
+from .scorecard import Scorecard
+
+SAMPLER_SHARE = 0.1  # of the norm-based certificate's delta
+NORM_STEPS = 2000  # the norm is bounded from above after any number
+
+
+def certify(
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    structure: Structure | None = None,
+    delta: float = 0.05,
+    method: str = "auto",
+    loss: str | None = None,
+    clip: float | None = None,
+    y_range: tuple[float, float] | None = None,
+    unit: float = 1.0,
+    q: float | None = None,
+    sampled: bool = True,
+    sample_weight: None = None,
+    rng: Any = None,
+    workers: int = 1,
+) -> Any:
+    """A `Certificate`: a bound on the model's error on new data, with probability at least 1 - delta.
+
+    Parameters
+    ----------
+    model : a `Fit`, a `Scorecard`, one of the estimators, or any fitted model with `coef_` and `intercept_`,
+        which needs `structure`. A `Path` gives a list of certificates that all hold at once.
+    X, y : the rows, which may be those that the model was fitted and tuned on (except for "holdout").
+    method : "rademacher", from the model's norm; "sparse", from the size of a classifier's support;
+        "auto", the smaller of those that apply, with delta shared; or "holdout", for rows the model never
+        saw, where any model with `predict` will do.
+    loss : "zero_one" for classifiers; "squared" or "absolute" for regression, with `clip` or `y_range`.
+    clip : each error counts as at most this.
+    y_range : where y surely lies. Predictions are clipped to it.
+    unit : a typical size of y, for regression.
+    q : of the norm; by default the model's own, or 1.
+    sampled : use the sampler's upper limit for the complexity, at a tenth of delta; else `bounds.moments`.
+
+    Every argument but the model must be chosen without looking at the rows. So must the seed: do not keep
+    the best of several calls.
+    """
+    delta, method = probability(delta, "delta"), choice(method, "method", ("auto", "rademacher", "sparse", "holdout"))
+    if sample_weight is not None:
+        raise ValueError(WEIGHTED)
+    if loss is not None and choice(loss, "loss", ("zero_one", "squared", "absolute", "logistic", "hinge")) in ("logistic", "hinge"):
+        raise ValueError(f"the {loss} loss is unbounded and cannot be certified; use loss='zero_one'")
+    if method != "holdout":
+        model, X = without_pipeline(model, X)
+    models = list(model) if isinstance(model, Path) else [model]
+    classes = getattr(models[0], "classes", getattr(models[0], "classes_", None))
+    regression = None
+    if not (loss == "zero_one" or (loss is None and classes is not None)):
+        regression = RegressionLoss.declared(loss, clip, y_range)
+    elif clip is not None or y_range is not None:
+        raise ValueError("clip and y_range are for regression; give loss='squared' or 'absolute' with them")
+    if method == "holdout":
+        # One limit per model, so a path's models share delta.
+        shared = delta / len(models)
+        predictions = [_predictions(each, X, y, classes, regression) for each in models]
+        results = [replace(holdout(each, classes, y, regression, shared), delta=delta) for each in predictions]
+    elif isinstance(model, Scorecard) and method == "auto" and structure is None and regression is None:
+        require_same_columns(describe(model), X)
+        _, family, data = model.structure._with_sample(X)
+        require_width(data.d, len(model.coef), "the model")
+        data.require_finite()
+        signs = class_signs(y, data.n, classes)[0]
+        results = [scorecard_certificate(model.coef, model.intercept, family, data, signs, delta)]
+    else:
+        described = [_declared(describe(each), structure, q) for each in models]
+        certifier = Certifier(described[0], X, y, method, regression, delta, worker_count(workers))
+        certifier.unit, certifier.sampled, certifier.rng = number(unit, "unit", 1e-150, 1e150), flag(sampled, "sampled"), rng
+        results = [certifier.certify(each) for each in described]
+    return results if isinstance(model, Path) else results[0]
+
+
+def _predictions(model: Any, X: Any, y: Any, classes: Any, regression: RegressionLoss | None) -> Any:
+    if hasattr(model, "predict") and (regression is None) == (classes is not None):
+        return model.predict(X)
+    if hasattr(model, "predict") and classes is None:
+        scores = np.asarray(model.predict(X))
+    else:
+        linear = describe(model)
+        require_same_columns(linear, X)
+        structure = linear.structure or Euclidean()
+        scores = structure._scores(X, linear.coef, linear.training_rows, None) + linear.intercept
+    return scores if regression else class_signs(y, len(scores), classes)[1][(scores > 0).astype(np.intp)]
+
+
+def _declared(model: Model, structure: Structure | None, q: float | None) -> Model:
+    if structure is not None and checked(structure) != model.structure:
+        model = replace(model, structure=structure, selected=None)
+    if model.structure is None:
+        raise ValueError("structure is needed for a model from another library, for example structure=L1()")
+    if not model.fit_intercept and model.intercept:
+        raise ValueError("the model declares fit_intercept=False, but its intercept is not 0")
+    return model if q is None else replace(model, q=q)
+
+
+class Certifier:
+    """The part of a certificate that depends on the rows and the declarations, but not on the coefficients."""
+
+    unit: float
+    sampled: bool
+    rng: Any
+
+    def __init__(self, model: Model, X: Any, y: Any, method: str, loss: RegressionLoss | None, delta: float, workers: int) -> None:
+        assert model.structure is not None
+        require_same_columns(model, X)
+        self.sample, self.X, self.loss, self.delta, self.q = Sample(X, model.structure, workers), X, loss, delta, model.q
+        family, n = self.sample.family, self.sample.n
+        family.check_exponent(conjugate(model.q))
+        _ = self.sample.hs  # checks X
+        self.on_kernels = family.solver == "kernels"
+        if self.on_kernels != (model.coef.ndim == 2):
+            raise ValueError("structure must be Kernels for a kernel model, and only for one")
+        if not self.on_kernels:
+            require_width(family.width, len(model.coef), "the model")
+        self.y = class_signs(y, n, model.classes)[0] if loss is None else loss.targets(y, n)
+        self.constant_error = minority_share(self.y) if loss is None else loss.best_constant(self.y)
+        obstacles = {
+            "rademacher": family.unpenalized
+            and "unpenalised columns (weight 0) make the norm-based bound infinite: give them a positive weight, "
+            "or use method='sparse' for a classifier, or method='holdout'",
+            "sparse": (loss is not None or self.on_kernels)
+            and "method='sparse' is for linear classifiers; use method='rademacher' or 'holdout'",
+        }
+        wanted = list(obstacles) if method == "auto" else [method]
+        self.methods = [name for name in wanted if not obstacles[name]]
+        if not self.methods:
+            raise ValueError(obstacles[wanted[0]])
+        self.share = delta / len(self.methods)
+
+    @cached_property
+    def complexity(self) -> float:
+        sample = self.sample
+        if not self.sampled:
+            return 2 / sample.n * moment_bound(sample.spectra, conjugate(self.q))
+        signs = choose_signs("auto", 4096, sample.n, self.rng)
+        return measure(sample, signs, self.q, sharp=not self.on_kernels).upper(self.share * SAMPLER_SHARE)
+
+    def _evaluate(self, model: Model) -> tuple[Floats, Floats, Any]:
+        """The model's values, a bound on their rounding, and the family in which its norm is taken."""
+        if not self.on_kernels:
+            used = np.flatnonzero(model.coef)
+            return *rounded_scores(self.sample.data, used, model.coef[used], model.intercept)[:2], self.sample.family
+        assert model.structure is not None
+        scores = model.structure._scores(self.X, model.coef, model.training_rows, None) + model.intercept
+        here: Any = self.sample.family
+        home = here if model.training_rows is None else model.structure._with_sample(model.training_rows)[1]
+        sizes = abs(model.intercept) + sum(
+            np.sqrt(new.diagonal()) * (np.abs(c) @ np.sqrt(old.diagonal()))
+            for new, old, c in zip(here.grams, home.grams, model.coef, strict=True)  # type: ignore[union-attr]
+        )
+        return scores, sizes * (model.coef.size * np.finfo(float).eps + 1e-10), home
+
+    def certify(self, model: Model) -> Certificate:
+        scores, slack, family = self._evaluate(model)
+        loss, y, n, found = self.loss, self.y, self.sample.n, {}
+        if "rademacher" in self.methods:
+            norm = family.decompose(model.coef, float(self.q), 1e-6, NORM_STEPS).upper
+            intercept = abs(model.intercept) if model.fit_intercept else None
+            delta = self.share * (1 - SAMPLER_SHARE * self.sampled)
+            if loss is None:
+                found["rademacher"] = norm_based.classification(y * scores - slack, norm, intercept, self.complexity, delta)
+            else:
+                mean = loss.mean(y, scores, slack)
+                found["rademacher"] = norm_based.regression(mean, loss, norm, intercept, self.complexity, n, delta, self.unit)
+        if "sparse" in self.methods:
+            found["sparse"] = cell_bound(model, family, self.sample.data, y, self.share)
+        method = min(found, key=lambda name: found[name][0])
+        bound, terms = found[method]
+        terms = terms | {f"{name}_bound": other for name, (other, _) in found.items() if name != method}
+        if loss is None:
+            facts = "error rate", float(np.mean(y * scores <= 0)), self.constant_error, 1.0
+        else:
+            facts = loss.name, loss.mean(y, scores), self.constant_error, loss.worst
+        assumptions = (IID, FIXED, *([loss.assumption] if loss else []))
+        return Certificate(float(bound), method, self.delta, n, *facts, terms, assumptions)

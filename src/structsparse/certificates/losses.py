@@ -1,0 +1,89 @@
+"""The bounded losses that can be certified."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._checks import Floats, choice, labels, number, some, vector
+
+UNBOUNDED = (
+    "an unbounded loss cannot be certified. Choose loss='absolute' or 'squared', and bound it before you "
+    "look at the data: clip=t caps each error at t, and y_range=(low, high) states where y surely lies"
+)
+
+
+@dataclass(frozen=True)
+class RegressionLoss:
+    """min(abs(y - f), clip)**power, after f is moved into `y_range` if there is one."""
+
+    power: int
+    clip: float
+    y_range: tuple[float, float] | None
+
+    @classmethod
+    def declared(cls, loss: str | None, clip: Any, y_range: Any) -> "RegressionLoss":
+        if clip is None and y_range is None:
+            raise ValueError(UNBOUNDED)
+        power = 1 if choice(loss or "squared", "loss", ("absolute", "squared")) == "absolute" else 2
+        if y_range is None:
+            return cls(power, number(clip, "clip", 1e-150, 1e150), None)
+        if clip is not None:
+            raise ValueError("give clip or y_range, not both")
+        low, high = vector(y_range, "y_range", 2, "end").tolist()
+        return cls(power, number(high - low, "the width of y_range", 1e-150, 1e150), (low, high))
+
+    @property
+    def name(self) -> str:
+        error = "absolute error" if self.power == 1 else "squared error"
+        return f"mean {error} (" + (f"capped at {self.worst:g})" if self.y_range is None else "predictions clipped to y_range)")
+
+    @property
+    def worst(self) -> float:
+        return self.clip**self.power
+
+    @property
+    def lipschitz(self) -> float:
+        return self.power * self.clip ** (self.power - 1)
+
+    @property
+    def assumption(self) -> str:
+        return "the cap was fixed beforehand" if self.y_range is None else f"y surely lies in {list(self.y_range)}"
+
+    def targets(self, y: Any, n: int) -> Floats:
+        y = vector(y, "y", n)
+        if self.y_range and not self.y_range[0] <= y.min() <= y.max() <= self.y_range[1]:
+            raise ValueError(f"y reaches [{y.min():g}, {y.max():g}], outside y_range = {self.y_range}")
+        return y
+
+    def mean(self, y: Floats, predictions: Any, slack: Any = 0.0) -> float:
+        """`slack` bounds the rounding in each prediction."""
+        predictions = predictions if self.y_range is None else np.clip(predictions, *self.y_range)
+        return float(np.mean(np.minimum(np.abs(y - predictions) + slack, self.clip) ** self.power))
+
+    def best_constant(self, y: Floats) -> float:
+        """Exact with `y_range`; with a cap, the best of the mean and 257 quantiles."""
+        levels = [0.5] if self.y_range else np.linspace(0, 1, 257)
+        return min(self.mean(y, constant) for constant in [y.mean(), *np.quantile(y, levels)])
+
+
+def class_signs(y: Any, n: int, classes: Any) -> tuple[Floats, Any]:
+    """y as -1 and +1, and the two classes: the model's, or else those of y."""
+    found, codes = labels(y, "y", n)
+    classes = found if classes is None else np.asarray(classes)
+    if len(classes) != 2:
+        raise ValueError(
+            f"this certificate needs two classes, got {len(classes)}. For more than two classes, certify "
+            "each against the rest with a share of delta, or use method='holdout'"
+        )
+    require_known(found, classes)
+    return np.array([1.0 if label == classes[1] else -1.0 for label in found])[codes], classes
+
+
+def require_known(found: Any, classes: Any) -> None:
+    if unknown := [label for label in found.tolist() if label not in classes.tolist()]:
+        raise ValueError(f"y holds labels that are not the model's classes ({some(classes)}): {some(unknown)}")
+
+
+def minority_share(signs: Floats) -> float:
+    return float(min((signs > 0).mean(), (signs < 0).mean()))

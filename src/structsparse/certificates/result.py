@@ -1,0 +1,64 @@
+"""The certificate itself."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from .._report import Report, Rows
+
+IID = "the rows are independent, and come from the same distribution as the new data"
+FIXED = "features, their scaling, the groups and their weights were fixed before these rows were seen"
+UNSEEN = "these rows played no part in fitting or choosing the model, or its preprocessing"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Certificate(Report):
+    """With probability at least 1 - delta over the n rows, the model's expected `loss` is at most `bound`.
+
+    `training_error` is the model's mean loss on those rows, and `constant_error` that of the best constant
+    prediction. `worst` is the largest value the loss can take. `terms` shows how the bound came about.
+    """
+
+    bound: float
+    method: str
+    delta: float
+    n: int
+    loss: str
+    training_error: float
+    constant_error: float
+    worst: float
+    terms: dict[str, float]
+    assumptions: tuple[str, ...]
+
+    @property
+    def is_vacuous(self) -> bool:
+        return self.bound >= self.worst
+
+    @property
+    def beats_constant(self) -> bool:
+        return self.bound < self.constant_error
+
+    @property
+    def verdict(self) -> str:
+        if self.is_vacuous:
+            return f"The bound is vacuous: the {self.loss} of any model is at most {self.worst:g}."
+        # Rounded up, so that the sentence is a bound too.
+        shown = min(float(f"{value:.3g}") for value in (self.bound, self.bound * 1.003, self.bound * 1.0051) if float(f"{value:.3g}") >= self.bound)
+        claim = f"With {100 * (1 - self.delta):.10g}% confidence, the {self.loss} on new data is at most {shown:g}."
+        return claim if self.beats_constant else f"{claim} That is no better than the best constant prediction."
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values only, ready for JSON."""
+        derived = {name: getattr(self, name) for name in ("is_vacuous", "beats_constant", "verdict")}
+        return asdict(self) | derived | {"assumptions": list(self.assumptions)}
+
+    def _table(self) -> tuple[str, Rows]:
+        return f"Certificate: {self.method}, {self.n} rows", [
+            ("bound", self.bound),
+            ("hold-out error" if self.method == "holdout" else "training error", self.training_error),
+            ("best constant's error", self.constant_error),
+            *((f"  {name.replace('_', ' ')}", value) for name, value in self.terms.items()),
+        ]
+
+    def _notes(self) -> Sequence[str]:
+        return [self.verdict, *(f"Assumes {assumption}." for assumption in self.assumptions)]

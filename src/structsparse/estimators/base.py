@@ -1,0 +1,159 @@
+"""What the estimators share: one solver problem per target, and the two kinds of target."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import log_expit, log_softmax
+from sklearn import exceptions
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from .. import _checks
+from .._checks import Floats, choice, integer, nonnegative, positive, warn
+from ..solvers import Fit, noise_alpha
+from ..solvers.problem import Problem, normalized_weights
+from ..structures import Structure
+
+ARRAYS = {"accept_sparse": ("csr", "csc"), "dtype": (np.float64, np.float32)}
+
+
+class ConvergenceWarning(_checks.ConvergenceWarning, exceptions.ConvergenceWarning):
+    """Caught by a filter for either library's class."""
+
+
+class Penalized(BaseEstimator):
+    """Fitted attributes: `coef_`, `intercept_`, `alpha_`, `structure_`, `selected_groups_` (names),
+    `group_norms_`, `dual_gap_`, `n_iter_`, and `fits_`, which holds one `Fit` per target."""
+
+    _loss: str
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _structure(self) -> Structure:
+        raise NotImplementedError
+
+    def _targets(self, y: Any, sample_weight: Any, fitting: bool = True) -> list[Any]:
+        raise NotImplementedError
+
+    def _validated(self, X: Any, y: Any) -> tuple[Any, Any]:
+        return validate_data(self, X, y, y_numeric=self._loss == "squared", **ARRAYS)  # type: ignore[no-any-return]
+
+    def _new_rows(self, X: Any) -> Any:
+        return validate_data(self, X, reset=False, **ARRAYS)
+
+    @property
+    def _names(self) -> tuple[str, ...] | None:
+        return tuple(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
+
+    def _options(self, sample_weight: Any) -> dict[str, Any]:
+        shared = {name: getattr(self, name) for name in ("fit_intercept", "ridge", "standardize", "q") if hasattr(self, name)}
+        return {"loss": self._loss, "sample_weight": sample_weight, **shared}
+
+    def _prepare(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any, list[Any]]:
+        positive(self.tol, "tol")
+        integer(self.max_iter, "max_iter")
+        X, y = self._validated(X, y)
+        if isinstance(sample_weight, int | float):
+            sample_weight = np.full(len(y), sample_weight)
+        sample_weight = normalized_weights(sample_weight, len(y))
+        self.structure_ = self._structure()
+        return X, y, sample_weight, self._targets(y, sample_weight)
+
+    def _solve(self, X: Any, targets: list[Any], sample_weight: Any, alpha: float, starts: Sequence[Fit] = ()) -> Self:
+        fits = []
+        for index, target in enumerate(targets):
+            problem = Problem(X, target, self.structure_, **self._options(sample_weight))
+            if len(starts) == len(targets) and starts[index].coef.shape == problem.coef_shape:
+                problem.start_from(starts[index])
+            fits += problem.fits([alpha], self.tol, self.max_iter)
+            if message := problem.failure(fits[-1:], self.tol, self.max_iter):
+                warn(message, ConvergenceWarning)
+        return self._adopt(fits)
+
+    def _adopt(self, fits: list[Fit]) -> Self:
+        self.fits_, self.alpha_ = fits, fits[0].alpha
+        single = self._loss == "squared"
+        self.coef_ = fits[0].coef.copy() if single else np.array([fit.coef for fit in fits])
+        self.intercept_ = fits[0].intercept if single else np.array([fit.intercept for fit in fits])
+        self.group_norms_ = np.hypot.reduce([fit.group_norms for fit in fits])
+        self.selected_groups_ = self.structure_._operator_names(np.flatnonzero(self.group_norms_), self._names)
+        self.dual_gap_ = max(fit.gap for fit in fits)
+        self.n_iter_ = max(1, *(fit.n_iter for fit in fits))
+        return self
+
+    def _scores(self, X: Any) -> Floats:
+        """One column per target."""
+        check_is_fitted(self, "fits_")
+        X = self._new_rows(X)
+        if self.fits_[0].coef.ndim == 1:
+            return X @ np.atleast_2d(self.coef_).T + self.intercept_  # type: ignore[no-any-return]
+        return np.column_stack([fit.decision_function(X) for fit in self.fits_])
+
+
+class FixedPenalty(Penalized):
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Minimise the mean loss plus `alpha` times the norm."""
+        starts = getattr(self, "fits_", ()) if self.warm_start else ()
+        X, y, sample_weight, targets = self._prepare(X, y, sample_weight)
+        if not isinstance(self.alpha, str):
+            return self._solve(X, targets, sample_weight, nonnegative(self.alpha, "alpha"), starts)
+        choice(self.alpha, "alpha, if it is not a number,", ["noise"])
+        # With several targets, each takes its share of the level, and the largest penalty serves all.
+        options = {"level": self.noise_level / len(targets), "rng": self.random_state, **self._options(sample_weight)}
+        alpha = max(noise_alpha(X, target, self.structure_, **options) for target in targets)
+        return self._solve(X, targets, sample_weight, alpha, starts)
+
+
+class Regression(RegressorMixin):
+    _loss = "squared"
+
+    def _targets(self, y: Any, sample_weight: Any, fitting: bool = True) -> list[Any]:
+        return [y]
+
+    def _default_scores(self, scores: Floats, y: Any) -> Floats:
+        """Minus each row's loss, from scores of shape (rows, alphas, targets)."""
+        return -((y[:, None] - scores[:, :, 0]) ** 2)  # type: ignore[no-any-return]
+
+    def predict(self, X: Any) -> Floats:
+        return self._scores(X)[:, 0]  # type: ignore[no-any-return]
+
+
+class Classification(ClassifierMixin):
+    """Logistic loss. More than two classes go one against the rest, and the probabilities are normalised."""
+
+    _loss = "logistic"
+
+    def _targets(self, y: Any, sample_weight: Any, fitting: bool = True) -> list[Any]:
+        if fitting:
+            check_classification_targets(y)
+            self.classes_ = np.unique(y if sample_weight is None else y[sample_weight > 0])
+            if len(self.classes_) < 2:
+                raise ValueError(f"y must hold at least two classes of positive weight, got one class: {self.classes_[0]!r}")
+        return [y == label for label in self.classes_[int(len(self.classes_) == 2) :]]
+
+    @staticmethod
+    def _log_probabilities(scores: Floats) -> Floats:
+        both = np.concatenate([-scores, scores], -1) if scores.shape[-1] == 1 else scores
+        return log_softmax(log_expit(both), axis=-1)  # type: ignore[no-any-return]
+
+    def _default_scores(self, scores: Floats, y: Any) -> Floats:
+        return np.einsum("iak,ik->ia", self._log_probabilities(scores), y[:, None] == self.classes_)  # type: ignore[no-any-return]
+
+    def decision_function(self, X: Any) -> Floats:
+        scores = self._scores(X)
+        return scores[:, 0] if scores.shape[1] == 1 else scores  # type: ignore[no-any-return]
+
+    def predict(self, X: Any) -> Any:
+        scores = self.decision_function(X)
+        return self.classes_[(scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(1)]
+
+    def predict_log_proba(self, X: Any) -> Floats:
+        return self._log_probabilities(self._scores(X))
+
+    def predict_proba(self, X: Any) -> Floats:
+        return np.exp(self.predict_log_proba(X))

@@ -1,0 +1,82 @@
+"""Estimators that learn a function and the mixture of kernels it lives in."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.validation import column_or_1d
+
+from ..kernels import Gaussian, Linear
+from ..solvers import Fit
+from ..structures import Kernels, Structure
+from .base import Classification, FixedPenalty, Regression
+from .linear import TOL
+
+
+class _MultipleKernel(FixedPenalty):
+    def __init__(
+        self,
+        kernels: Any = None,
+        alpha: float | str = 0.01,
+        *,
+        q: float = 1,
+        ridge: float = 0.0,
+        fit_intercept: bool = True,
+        tol: float = TOL,
+        max_iter: int = 1000,
+        warm_start: bool = False,
+        noise_level: float = 0.05,
+        random_state: Any = 0,
+    ) -> None:
+        self.kernels, self.alpha, self.q, self.ridge, self.fit_intercept = kernels, alpha, q, ridge, fit_intercept
+        self.tol, self.max_iter, self.warm_start = tol, max_iter, warm_start
+        self.noise_level, self.random_state = noise_level, random_state
+
+    @property
+    def _precomputed(self) -> bool:
+        return isinstance(getattr(self.kernels, "kernels", self.kernels), str)
+
+    def _validated(self, X: Any, y: Any) -> tuple[Any, Any]:
+        return (X, column_or_1d(y, warn=True)) if self._precomputed else super()._validated(X, y)
+
+    def _new_rows(self, X: Any) -> Any:
+        return X if self._precomputed else super()._new_rows(X)
+
+    def _structure(self) -> Structure:
+        if self.kernels is not None:
+            return self.kernels if isinstance(self.kernels, Kernels) else Kernels(self.kernels)
+        per_column = 1 / self.n_features_in_
+        widths = {"wide": 0.1, "medium": 1, "narrow": 10}
+        gaussians = {f"{name} Gaussian": Gaussian(gamma * per_column) for name, gamma in widths.items()}
+        return Kernels({"linear": Linear(scale=per_column), **gaussians})
+
+    def _adopt(self, fits: list[Fit]) -> Self:
+        super()._adopt(fits)
+        # Each kernel's coefficients are its weight times one common vector.
+        sizes = np.abs(self.coef_).sum(-1)
+        totals = sizes.sum(-1, keepdims=True)
+        weights = sizes / np.where(totals > 0, totals, 1)
+        self.kernel_weights_ = weights[0] if weights.ndim == 2 and len(weights) == 1 else weights
+        return self
+
+
+class MultipleKernelRegressor(Regression, _MultipleKernel):
+    """Least squares over a sum of functions, one per kernel, penalised by the l_q norm of their norms.
+
+    Parameters
+    ----------
+    kernels : anything that `Kernels` takes. The default, a linear and three Gaussian kernels, suits
+        standardised columns. With "precomputed", X is (m, n, n), which scikit-learn's splitters cannot cut.
+    q : 1 selects kernels, and 2 weighs them all alike. The other parameters are those of `GroupLasso`.
+
+    Attributes
+    ----------
+    kernel_weights_ : the mixture of kernels that the model uses. They sum to 1, unless it is empty.
+    coef_ : dual coefficients, (m, n). The other attributes are those of `GroupLasso`.
+    """
+
+
+class MultipleKernelClassifier(Classification, _MultipleKernel):
+    """`MultipleKernelRegressor` with the logistic loss.
+
+    More than two classes are fitted **one against the rest**, with a row of `kernel_weights_` each.
+    """
