@@ -38,11 +38,12 @@ cdef class Curvatures:
     def __init__(self, int64_t count):
         self.table, self.owners = np.zeros((count, 2), np.uintp), []
 
-    def store(self, const int64_t[::1] groups, const double[:, ::1] records, int64_t rank):
-        cdef int64_t k
-        self.owners.append(records)
+    def store(self, const int64_t[::1] groups, records, int64_t rank):
+        cdef int64_t k, length = records.shape[1]
+        cdef const double[::1] padded = np.concatenate([records.ravel(), np.zeros(3)])  # for `expand`
+        self.owners.append(padded)
         for k in range(groups.shape[0]):
-            self.table[groups[k], 0], self.table[groups[k], 1] = <uintptr_t>&records[k, 0], rank
+            self.table[groups[k], 0], self.table[groups[k], 1] = <uintptr_t>&padded[k * length], rank
 
 
 cdef inline double long_dot(const double* a, const double* b, int64_t count) noexcept nogil:
@@ -146,7 +147,7 @@ cdef class Model:
             self.spreads[i] = spreads[j] * self.factors[i]
         for i in range(self.size, size):  # the next sweep's first columns, for prefetching
             self.members[i] = self.members[i - self.size]
-        self.scratch = np.empty((5, widest + 1))
+        self.scratch = np.empty((5, widest + 4))
         if ridge:
             self.moved = np.zeros(cache.table.shape[0])
         if row_weights is not None:
@@ -287,7 +288,7 @@ cdef class Model:
         cdef const double* vectors = values + rank + 1
         cdef double* u = &self.scratch[2, 0]
         cdef double* inside = &self.scratch[3, 0]
-        cdef double threshold = self.thresholds[b], outside = 0, kept
+        cdef double threshold = self.thresholds[b], outside = 0
         if rank == 0:
             for k in range(count):
                 new[k] = values[k] * x[k] + gradient[k]
@@ -298,21 +299,17 @@ cdef class Model:
         project(vectors, rank, count, gradient, inside)
         for k in range(rank):
             u[k], inside[k] = values[k] * u[k] + inside[k], values[rank] * u[k] + inside[k]
-        memset(new, 0, count * sizeof(double))
         if rank < count:  # what lies outside the eigenvectors is one more coordinate
+            simd.expand(vectors, rank, count, inside, new)
             for k in range(count):
-                new[k] = values[rank] * x[k] + gradient[k]
-            for k in range(rank):
-                inside[k] = -inside[k]
-            expand(vectors, rank, count, inside, new)
-            u[rank] = outside = sqrt(dot(new, new, count))
+                inside[k] = values[rank] * x[k] + gradient[k] - new[k]
+            u[rank] = outside = sqrt(dot(inside, inside, count))
         if not shrink_block(u, values, rank + (rank < count), threshold, &length):
             memset(new, 0, count * sizeof(double))
             return
-        kept = u[rank] / outside if outside else 0
-        for k in range(count):
-            new[k] *= kept
-        expand(vectors, rank, count, u, new)
+        simd.expand(vectors, rank, count, u, new)
+        for k in range(count if outside else 0):
+            new[k] += inside[k] * (u[rank] / outside)
 
 
 cdef inline void project(
@@ -324,14 +321,3 @@ cdef inline void project(
         for k in range(min(20, rank - first)):
             runs[k] = <Run>(vectors + (first + k) * count)
         simd.dots(runs, NULL, min(20, rank - first), False, v, count, out + first)
-
-
-cdef inline void expand(
-    const double* vectors, int64_t rank, int64_t count, const double* coefs, double* out
-) noexcept nogil:
-    cdef Run runs[20]
-    cdef int64_t first, k
-    for first in range(0, rank, 20):
-        for k in range(min(20, rank - first)):
-            runs[k] = <Run>(vectors + (first + k) * count)
-        simd.combine(runs, NULL, min(20, rank - first), False, coefs + first, NULL, count, out)

@@ -264,24 +264,35 @@ cdef inline void add_moments(double value, double w, double u, double* out, int6
     out[2 * d] += u * value
 
 
+cdef inline void add_stored(
+    double value, double shift, double scale, double w, double u, double* out, int64_t d
+) noexcept nogil:
+    add_moments((value - shift) * scale, w, 0, out, d)
+    out[2 * d] += u * value * scale
+    out[3 * d] += w
+
+
 cdef void sparse_moments(
     const View* X, const double* shift, const double* scale, const double* w, const double* u, double* out
 ) noexcept nogil:
     cdef double* stored_weight = out + 3 * X.d
-    cdef double w_total = 0, u_total = 0, weight, other, zero, missing
-    cdef int64_t major, i, j, k
+    cdef double w_total = 0, u_total = 0, zero, missing
+    cdef double sums[4]
+    cdef int64_t i, j, k
     for i in range(X.n):
         w_total += w[i] if w else 1
         u_total += u[i] if u else 0
-    for major in range(X.n if X.layout == CSR else X.d):
-        for k in range(start_of(X, major), start_of(X, major + 1)):
-            i = major if X.layout == CSR else index_at(X, k)
-            j = index_at(X, k) if X.layout == CSR else major
-            weight = w[i] if w else 1
-            other = u[i] if u else 0
-            add_moments((value_at(X, k) - shift[j]) * scale[j], weight, other, out + j, X.d)
-            out[2 * X.d + j] += other * shift[j] * scale[j]
-            stored_weight[j] += weight
+    for i in range(X.n if X.layout == CSR else 0):
+        for k in range(start_of(X, i), start_of(X, i + 1)):
+            j = index_at(X, k)
+            add_stored(value_at(X, k), shift[j], scale[j], w[i] if w else 1, u[i] if u else 0, out + j, X.d)
+    for j in range(X.d if X.layout == CSC else 0):
+        sums[0] = sums[1] = sums[2] = sums[3] = 0
+        for k in range(start_of(X, j), start_of(X, j + 1)):
+            i = index_at(X, k)
+            add_stored(value_at(X, k), shift[j], scale[j], w[i] if w else 1, u[i] if u else 0, sums, 1)
+        for k in range(4):
+            out[k * X.d + j] = sums[k]
     for j in range(X.d):
         zero = -shift[j] * scale[j]
         missing = w_total - stored_weight[j]

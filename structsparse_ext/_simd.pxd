@@ -40,6 +40,7 @@ cdef extern from "kernels.h" nogil:
         void (*combine)(
             const Run*, const Run*, int64_t, int, const double*, const double*, int64_t, double*
         ) noexcept nogil
+        void (*expand)(const double*, int64_t, int64_t, const double*, double*) noexcept nogil
         void (*narrow)(Run, int, int64_t, double, double, float*) noexcept nogil
         void (*square_rows)(const Run*, int, int64_t, int64_t, double*, double*) noexcept nogil
         void (*sum_sets)(const double*, const ss_sets*, double*, double*) noexcept nogil

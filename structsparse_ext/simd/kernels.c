@@ -9,6 +9,6 @@
 #define TABLE(build) TABLE_(build)
 
 TABLE(SS_BUILD)
-    moments_down, moments_across, dots, combine, narrow, square_rows, sum_sets, pool,
+    moments_down, moments_across, dots, combine, expand, narrow, square_rows, sum_sets, pool,
     scatter, spread, transform, fold,
 };

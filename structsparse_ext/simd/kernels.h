@@ -43,6 +43,7 @@ typedef struct {
     void (*dots)(const char *const *, const char *const *, int64_t, int, const double *, int64_t, double *);
     void (*combine)(const char *const *, const char *const *, int64_t, int, const double *, const double *,
                     int64_t, double *);
+    void (*expand)(const double *, int64_t, int64_t, const double *, double *);
     void (*narrow)(const char *, int, int64_t, double, double, float *);
     void (*square_rows)(const char *const *, int, int64_t, int64_t, double *, double *);
     void (*sum_sets)(const double *, const ss_sets *, double *, double *);

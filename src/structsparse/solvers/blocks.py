@@ -8,6 +8,7 @@ from structsparse_ext._iterate import Iterate
 from structsparse_ext._sampler import row_hashes
 
 from .._checks import Floats, Indices
+from .._data import EVERY
 from ..structures.sets import SetFamily
 from .base import LinearSolver, Patience, Solution, Sparse
 from .design import Design
@@ -16,8 +17,8 @@ from .newton import newton_seconds, newton_step
 from .screening import Screen
 from .working_set import WorkingSet
 
-FIRST_GROUPS = 16  # the room for new groups in a working set is this, or GROWTH times the nonzero ones
-GROWTH = 1.0
+FIRST_GROUPS = 8  # the room for new groups in a working set is this, or GROWTH times the nonzero ones
+GROWTH = 2.0
 ACCELERATE = EXTRAPOLATE = True  # the benchmarks turn these off, to show what they are worth
 
 
@@ -50,6 +51,7 @@ class BlockSolver(LinearSolver):
         self.state.score(True)
         self.screen.anchor(self.point.pull, self.gradient + 2 * ridge * self.coef)
         self.solved = [self.alpha_max]  # the last alphas, newest first
+        self.complete = True  # the gradient is exact on all columns
         self.needed_newton = self.used_newton = False
 
     def start_from(self, coef: Floats, latent: Floats | None) -> None:
@@ -99,19 +101,20 @@ class BlockSolver(LinearSolver):
     def _check_the_rest(self, alpha: float) -> float:
         """Extends the gradient from the working set to all columns; returns the dual norm, if above alpha."""
         columns = self.state.columns
-        if len(columns) < self.design.d:
+        if not self.complete:
             values = self.gradient[columns] + 2 * self.ridge * self.coef[columns] if self.ridge else self.gradient[columns]
             self.gradient[:], exact = self.screen.correlations(self.point.pull, columns, values, alpha)
-            self.gradient[columns] -= 2 * self.ridge * self.coef[columns] if self.ridge else 0
+            if self.ridge:
+                self.gradient -= 2 * self.ridge * self.coef
             self.exact[:] = exact is None
             if exact is not None:
                 self.exact[exact] = True
         return self.state.score(True)
 
-    def _refresh(self, columns: Indices) -> None:
-        values = self.design.correlate(self.point.pull, columns, True)
-        self.gradient[columns] = values - 2 * self.ridge * self.coef[columns] if self.ridge else values
-        self.exact[columns] = True
+    def _refresh(self, columns: Indices | None) -> None:
+        values, at = self.design.correlate(self.point.pull, columns, True), EVERY if columns is None else columns
+        self.gradient[at] = values - 2 * self.ridge * self.coef[at] if self.ridge else values
+        self.exact[at] = True
 
     def _evaluate(self, alpha: float) -> float:
         """The gap of the problem on the working set."""
@@ -120,7 +123,10 @@ class BlockSolver(LinearSolver):
             self.point = self.settle(self.point, self.coef)
             self.x[len(self.sets.members) :] += self.coef[free] - before
             self.state.exchange(self.x[self.state.at])
-        self._refresh(self.state.columns)
+        # The check of the other columns usually follows, and a sparse matrix is read fastest in one go.
+        everything = self.design.data.is_sparse and self.loss.is_quadratic
+        self._refresh(None if everything else self.state.columns)
+        self.complete = everything or self.state.column_count == self.design.d
         return self._gap(alpha, self.state.score(False))[0]
 
     def _solve_on_working_set(self, alpha: float, goal: float, start: Floats | None, most_sweeps: int, gap: float) -> int:

@@ -101,8 +101,10 @@ def compressed_if_faster(problem: Problem, alphas: Floats, tol: float) -> Proble
     def duals(fits: list[Fit], shrinks: Floats) -> Floats:
         coefs = np.array([fit._coef.dense() for fit in fits]) * -shrinks[:, None]
         out = np.empty((len(fits), design.n))
-        for rows in spans(design.n, min(chunks[0].stop, CHUNK // 8 // len(fits))):
-            out[:, rows] = coefs @ block(rows).T + (shrinks[:, None] * y[rows] - (coefs @ offsets)[:, None])
+        for rows in chunks:
+            np.matmul(coefs, block(rows).T, out=out[:, rows])
+        for dual, shrink, offset in zip(out, shrinks, coefs @ offsets, strict=True):
+            dual += shrink * y - offset
         return out if weights is None else np.multiply(out, weights * design.n, out=out)
 
     return CompressedProblem(CrossProducts(1.0, np.r_[design.means, origin], products), problem.setting, duals)
