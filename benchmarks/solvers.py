@@ -62,20 +62,28 @@ def attempt(adapter: Any, work: Workload, alphas: np.ndarray, tol: float, limit:
 
 def loosest(adapter: Any, work: Workload, alphas: np.ndarray, optimum: np.ndarray, best: dict[str, Entry]) -> None:
     """Enters `adapter` in `best` under each measure where it is the fastest so far."""
-    decade, pending = 1, set(MEASURES)
-    while pending and decade <= 18:
-        outcome = attempt(adapter, work, alphas, 10.0**-decade, 1.3 * max(best[m].seconds for m in pending))
-        if outcome is None:
-            return
-        seconds, objectives, gaps = outcome
-        errors = dict(zip(MEASURES, (gaps.max(), (objectives - optimum).max()), strict=True))
-        for measure in list(pending):
-            if errors[measure] <= ACCURACY and seconds < best[measure].seconds:
-                best[measure] = Entry(adapter, 10.0**-decade, seconds)
-            if errors[measure] <= ACCURACY or seconds > 1.3 * best[measure].seconds:
-                pending.remove(measure)
-        # Skip the decades that could not suffice even if the error fell with the square of the tolerance.
-        decade += max(1, int(math.log10(min([errors[m] for m in pending], default=1) / ACCURACY) / 2))
+    runs: dict[int, Any] = {}
+
+    def run(decade: int, measure: str) -> tuple[float, float]:
+        """Seconds and error; both infinite if the solver was stopped."""
+        if decade not in runs:
+            runs[decade] = attempt(adapter, work, alphas, 10.0**-decade, 1.3 * best[measure].seconds)
+        if runs[decade] is None:
+            return math.inf, math.inf
+        seconds, objectives, gaps = runs[decade]
+        return seconds, (gaps if measure == "duality gap" else objectives - optimum).max()
+
+    for measure in MEASURES:
+        failed, decade = 0, 2
+        while (outcome := run(decade, measure))[1] > ACCURACY and outcome[0] < 1.3 * best[measure].seconds and decade < 18:
+            # Jump as if the error fell with the tolerance; the loop below undoes a jump too far.
+            failed, decade = decade, min(decade + max(1, int(math.log10(outcome[1] / ACCURACY))), 18)
+        for looser in range(decade, failed, -1):
+            seconds, error = run(looser, measure)
+            if error <= ACCURACY and seconds < best[measure].seconds:
+                best[measure] = Entry(adapter, 10.0**-looser, seconds)
+            if ACCURACY < error < math.inf or (looser < decade and seconds == math.inf):
+                break
 
 
 def warm_up(adapter: Any, work: Workload) -> None:
@@ -97,7 +105,7 @@ def cell(name: str, work: Workload, task: str, ratios: dict[str, list[float]]) -
     row: list[Any] = [f"{name}, {task}"]
     for measure in MEASURES:
         pair = [entry for entry in (ours[measure], theirs[measure]) if entry.adapter]
-        for _ in range(5 if theirs[measure].seconds < 0.5 else 1):  # again, side by side
+        for _ in range(5 if theirs[measure].seconds < 0.5 else theirs[measure].seconds < 5):  # again, side by side
             for entry in pair:
                 entry.seconds = min(entry.seconds, timed(partial(entry.adapter, work, alphas, entry.tol))[0])
         mine, peer = ours[measure], theirs[measure]

@@ -26,7 +26,7 @@ directives = [
   'wraparound=False', 'cdivision=True', 'initializedcheck=False', 'auto_pickle=False',
   'boundscheck=' + (get_option('boundscheck') ? 'True' : 'False'),
 ]
-foreach name : ['_matrix', '_sets', '_sampler', '_columns', '_iterate', '_descent']
+foreach name : ['_matrix', '_sets', '_sampler', '_columns', '_iterate', '_descent', 'cython_api', '_checked']
   py.extension_module(
     name, name + '.pyx',
     c_args: math_args,
@@ -43,6 +43,6 @@ endforeach
 
 # An __init__.py beside the sources would shadow the installed package inside a clone.
 py.install_sources(
-  'package/__init__.py', 'package/py.typed', '__init__.pxd',
+  'package/__init__.py', 'package/py.typed', '__init__.pxd', 'cython_api.pxd', '_types.pyi',
   subdir: 'structsparse_ext',
 )

@@ -11,6 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from . import limits
+from ._chunks import is_dask
+
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
 
@@ -98,6 +101,8 @@ def real_array(value: Any, name: str) -> NDArray[Any]:
             raise ValueError(f"{name} has masked entries; fill or drop them")
         if is_sparse(value):
             raise TypeError(f"{name} must be dense, got a sparse matrix")
+        if is_dask(value):
+            limits.require(value.size, limits.DENSE_ENTRIES, f"the size of {name}, a Dask array that is needed in memory,")
         try:
             value = np.asarray(value)
         except ValueError as error:

@@ -100,11 +100,11 @@ class Data:
 
     @cached_property
     def shift(self) -> Floats:
+        return self.weighted_means(np.full(self.n, 1 / self.n)) if self.center else np.zeros(self.d)
+
+    def weighted_means(self, weights: Floats) -> Floats:
         zeros = np.zeros(self.d)
-        if not self.center:
-            return zeros
         first = zeros if self.is_sparse else self.array[0].astype(np.float64)
-        weights = np.full(self.n, 1 / self.n)
         with np.errstate(all="ignore"):
             means = first + self.moments(first, np.ones(self.d), weights)[0]
         if not np.isfinite(means).all():

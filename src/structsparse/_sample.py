@@ -9,7 +9,7 @@ from .structures.base import Spectra, Structure, checked, lp_norm
 
 
 class Sample:
-    """Rows in memory. `streaming` has the version for rows in chunks."""
+    """Rows in memory. `_streams` has the version for rows in chunks."""
 
     def __init__(self, X: Any, structure: Structure, workers: int = 1) -> None:
         _, self.family, self.data = checked(structure)._with_sample(X)
@@ -40,7 +40,3 @@ class Sample:
         samples, hs = self.family.sample(self.data, signs, p, self.workers)
         vars(self).setdefault("hs", hs)
         return samples
-
-
-def sample_of(X: Any, structure: Structure, workers: int = 1) -> Sample:
-    return Sample(X, structure, workers)

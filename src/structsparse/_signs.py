@@ -69,6 +69,9 @@ class HadamardSigns(Signs):
         self.tile = min(max(CACHED_BUCKETS // self.per_round // 8 * 8, 8), 64)
         self._scratch: dict[int, tuple[Any, Hadamard]] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_scratch": {}}
+
     def blocks(self, samples: Floats) -> Floats:
         return samples.reshape(-1, BLOCKS, self.size).transpose(1, 0, 2).reshape(BLOCKS, -1)
 
@@ -110,7 +113,7 @@ class ExplicitSigns(Signs):
         squares = piece.moments(shift, scale, weights)[1] if data.is_sparse else np.zeros(len(columns))
         with np.errstate(all="ignore"):
             for rows in spans(data.n, CHUNK // max(self.per_round, 1 if data.is_sparse else len(columns))):
-                signs = self.matrix(round, rows)
+                signs = self.matrix(round, slice(data.first_row + rows.start, data.first_row + rows.stop))
                 if data.multipliers is not None:
                     signs *= data.multipliers[rows, None]
                 if data.is_sparse:

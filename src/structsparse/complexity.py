@@ -12,8 +12,9 @@ from ._checks import Floats, choice, conjugate, finite_array, flag, integer, pro
 from ._data import reciprocal_power_of_two
 from ._moments import ROUND_UP, moment_bound
 from ._report import Report, Rows
-from ._sample import Sample, sample_of
+from ._sample import Sample
 from ._signs import AllSigns, HadamardSigns, IndependentSigns, Signs, draw_key
+from ._sources import sample_of
 from ._threads import worker_count
 from .structures.base import Spectra, Structure, lp_norm
 

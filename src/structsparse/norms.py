@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from ._checks import ConvergenceWarning, Floats, conjugate, integer, is_sparse, probability, real_array, warn
 from ._data import column_names
 from ._report import Report, Rows
-from ._sample import sample_of
+from ._sources import sample_of
 from ._threads import worker_count
 from .structures.base import Structure, checked
 

@@ -7,7 +7,9 @@ from typing import Any
 
 from .._checks import conjugate, probability
 from .._report import Report, Rows
-from .._sample import sample_of
+from .._sample import Sample
+from .._signs import Signs
+from .._sources import sample_of
 from .._threads import worker_count
 from ..complexity import Complexity, choose_signs, measure
 from ..formulas.suprema import largest_and_count
@@ -78,6 +80,11 @@ def compare(
     sample = sample_of(X, structure, worker_count(workers))
     signs = choose_signs("auto", draws, sample.n, rng)
     sample.expect(spectra=True, row_norms=p, signs=signs)
+    return comparison(sample, signs, q, delta)
+
+
+def comparison(sample: Sample, signs: Signs, q: float, delta: float) -> Comparison:
+    p, delta = conjugate(q), probability(delta, "delta")
     complexity = measure(sample, signs, q, sharp=True)
     calls: dict[str, tuple[Any, ...]] = {"moments": (theorems._moments, p)}
     if p == inf:

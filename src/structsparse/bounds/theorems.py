@@ -6,7 +6,8 @@ from typing import Any
 
 from .._checks import conjugate, flag, nonnegative
 from .._moments import ROUND_UP, moment_bound
-from .._sample import Sample, sample_of
+from .._sample import Sample
+from .._sources import sample_of
 from ..formulas import suprema
 from ..structures.base import Spectra, Structure
 
@@ -21,7 +22,8 @@ def _finite_family(sample: Sample) -> float:
 
 def _second_moment(sample: Sample) -> float:
     largest, count = suprema.largest_and_count(sample.hs)
-    log_moment = max(2 * log(largest) + log(count / sample.n), 0) if largest else 0
+    log_moment = 2 * log(largest) + log(count / sample.n) if largest else 0
+    log_moment *= log_moment > 1e-14  # the root would magnify rounding at S = n; the last term has room to spare
     return 2**1.5 / sample.n * largest * (2 + sqrt(log_moment)) + 2 / sqrt(sample.n)
 
 

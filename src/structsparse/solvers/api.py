@@ -8,8 +8,10 @@ from numpy.typing import ArrayLike
 
 from .. import limits
 from .._checks import ConvergenceWarning, Floats, choice, flag, integer, nonnegative, number, positive, vector, warn
+from .._chunks import is_dask
 from ..structures.base import Structure
 from .compressed import compressed_if_faster
+from .distributed import problem_for
 from .noise import choose_alpha
 from .problem import Problem
 from .results import Fit, Path
@@ -31,7 +33,7 @@ def alpha_max(
 ) -> float:
     """The smallest alpha at which all penalised coefficients are zero. The options are those of `solve`."""
     options = {"fit_intercept": fit_intercept, "standardize": standardize}
-    return Problem(X, y, structure, loss=loss, sample_weight=sample_weight, ridge=ridge, q=q, **options).alpha_max
+    return problem_for(X, y, structure, loss=loss, sample_weight=sample_weight, ridge=ridge, q=q, **options).alpha_max
 
 
 def solve(
@@ -93,6 +95,8 @@ def noise_alpha(
     and aims at selecting groups, not at the best prediction. `options` are those of `alpha_max`.
     """
     level, steps = number(level, "level", 1e-4, 1), grid(1.0, n_alphas, eps)
+    if is_dask(X):
+        raise ValueError("noise_alpha needs X in memory, and cannot take a Dask array")
     problem = Problem(X, y, structure, **options)
     return choose_alpha(problem, problem.alpha_max * steps, level, rng, MAX_ITER)
 
@@ -145,7 +149,7 @@ def path(
     tol, max_iter, progress = positive(tol, "tol"), integer(max_iter, "max_iter"), flag(progress, "progress")
     values = grid(1.0, n_alphas, eps) if alphas is None else checked_alphas(alphas)
     options = {"fit_intercept": fit_intercept, "standardize": standardize}
-    problem = Problem(X, y, structure, loss=loss, sample_weight=sample_weight, ridge=ridge, q=q, **options)
+    problem = problem_for(X, y, structure, loss=loss, sample_weight=sample_weight, ridge=ridge, q=q, **options)
     if alphas is None:
         values = values * problem.alpha_max
     problem = compressed_if_faster(problem, values, tol)

@@ -4,7 +4,7 @@ alpha * l_q(norms) is the least alpha / 2 * (sum(norms**2 / eta) + l_r(eta)) ove
 r = q / (2 - q). For fixed eta the model is c[j] * theta in kernel j, with c = eta / (alpha + 2 ridge eta).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -37,6 +37,12 @@ class KernelSolver(Solver):
         limits.require(family.width, limits.GRAM_SIDE, "the number of rows in a kernel fit")
         limits.require(family.computed_entries, limits.DENSE_ENTRIES, "the number of entries in the Gram matrices")
         self.names, self.grams = [gram.name for gram in family.grams], [gram.dense() for gram in family.grams]
+        # A free intercept ignores a kernel's mean, and a large one would swamp the rest in rounding.
+        self.row_means = np.zeros((family.count, family.width))
+        for j, gram in enumerate(self.grams if loss.fit_intercept else ()):
+            if (means := gram.mean(1)).mean() > 0.99 * gram.diagonal().mean() > 0:
+                self.row_means[j], self.grams[j] = means, gram - means - (means - means.mean())[:, None]
+                self.grams[j].flat[:: len(gram) + 1] += 1e-15 * len(gram) * means.mean()
         traces = np.array([(gram.diagonal() / len(gram)).sum() for gram in self.grams])
         self.unit = float(reciprocal_power_of_two(np.sqrt(max(traces.max(), 0))))
         self.traces = traces * self.unit**2
@@ -72,9 +78,13 @@ class KernelSolver(Solver):
         norms = inner.mix * np.sqrt(np.maximum(self._images(inner.theta[None])[:, 0] @ inner.theta, 0))
         pulled = self._images(inner.point.pull[None])[:, 0] @ inner.point.pull
         dual = self.loss.dual_value(inner.point, 1.0) - pulled.sum() / (4 * self.ridge)
-        coef = np.outer(inner.mix, inner.theta)
         gap = max(inner.point.value + self.ridge * norms @ norms - dual, 0) / self.null.value
-        return Solution.of(coef, coef.ravel(), inner.point, gap, 1.0, 1)
+        return self._solution(inner, gap, 1.0, 1)
+
+    def _solution(self, inner: Inner, gap: float, shrink: float, steps: int) -> Solution:
+        coef = np.outer(inner.mix, inner.theta)
+        point = replace(inner.point, intercept=inner.point.intercept - np.sum(self.row_means * coef) * self.unit**2)
+        return Solution.of(coef, coef.ravel(), point, gap, shrink, steps)
 
     def start_from(self, coef: Floats, latent: Floats | None) -> None:
         norms = np.sqrt([max(c @ gram @ c, 0) for c, gram in zip(coef, self.grams, strict=True)]) * self.unit
@@ -146,8 +156,7 @@ class KernelSolver(Solver):
             scores = np.sqrt(np.maximum(pulled - 2 * damped * crossed + damped**2 * own, 0))
             gap, shrink = self.gap(inner.point, alpha, lp_norm(norms, self.q), lp_norm(scores, self.p), float(norms @ norms))
             if gap <= tol or steps >= max_iter or patience.exhausted(gap, inner.value):
-                coef = np.outer(inner.mix, inner.theta)
-                return Solution.of(coef, coef.ravel(), inner.point, gap, shrink, steps)
+                return self._solution(inner, gap, shrink, steps)
             steps += 1
             for eta in self._proposals(inner, images[:, 1], pulled, norms, alpha):
                 if (trial := self._inner(eta, alpha)).value <= inner.value * (1 + 1e-14):

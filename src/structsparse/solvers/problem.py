@@ -18,12 +18,17 @@ from .proximal import ProximalSolver
 from .results import Fit, Setting
 
 
+def checked_weights(sample_weight: Any, n: int, name: str = "sample_weight") -> Floats:
+    weights = vector(sample_weight, name, n)
+    if weights.min() < 0:
+        raise ValueError(f"{name} must not be negative, got {weights.min()} at index {weights.argmin()}")
+    return weights
+
+
 def normalized_weights(sample_weight: Any, n: int) -> Floats | None:
     if sample_weight is None:
         return None
-    weights = vector(sample_weight, "sample_weight", n)
-    if weights.min() < 0:
-        raise ValueError(f"sample_weight must not be negative, got {weights.min()} at index {weights.argmin()}")
+    weights = checked_weights(sample_weight, n)
     if not weights.any():
         raise ValueError("sample_weight is all zero: at least one weight must be positive")
     weights = weights / weights.max()

@@ -1,0 +1,80 @@
+# Each target makes its own virtual environment under .venvs, and installs the built wheel into it.
+PYTHON ?= python3
+SOURCES := pyproject.toml meson.build meson.options \
+	$(shell find src structsparse_ext -type f -not -name '*.pyc')
+LINTERS := ruff mypy cython-lint
+ASAN = $(shell $(CC) -print-file-name=libasan.so) $(shell $(CC) -print-file-name=libstdc++.so)
+WHEEL = $$(ls build/wheel/*.whl)
+
+.PHONY: demo test test-sanitize test-wheel wheel bench bench-solvers bench-all clean
+
+build/wheel/.built: $(SOURCES)
+	rm -rf build/wheel
+	$(PYTHON) -m venv .venvs/build
+	.venvs/build/bin/pip wheel --quiet --no-deps --wheel-dir build/wheel .
+	touch $@
+
+# $(call environment,name,extras,other packages)
+define environment
+	$(PYTHON) -m venv .venvs/$(1)
+	.venvs/$(1)/bin/pip install --quiet --force-reinstall --no-deps $(WHEEL)
+	.venvs/$(1)/bin/pip install --quiet "$(WHEEL)[$(2)]" $(3)
+endef
+
+demo: build/wheel/.built
+	$(call environment,demo,sklearn)
+	.venvs/demo/bin/python examples/demo.py
+
+test: build/wheel/.built
+	$(call environment,test,test,$(LINTERS))
+	.venvs/test/bin/ruff check .
+	.venvs/test/bin/ruff format --check .
+	.venvs/test/bin/cython-lint structsparse_ext examples
+	.venvs/test/bin/mypy
+	STRUCTSPARSE_SIMD=portable .venvs/test/bin/pytest -q -m kernels
+	.venvs/test/bin/pytest -q
+
+# Needs gcc. Python itself leaks by design, so leaks have a test of their own.
+test-sanitize:
+	$(PYTHON) -m venv .venvs/sanitize
+	.venvs/sanitize/bin/pip install --quiet ".[test]" -Csetup-args=-Dboundscheck=true \
+		-Csetup-args=-Dbuildtype=debugoptimized -Csetup-args=-Db_sanitize=address,undefined -Csetup-args=-Db_lundef=false
+	LD_PRELOAD="$(ASAN)" ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 PYTHONMALLOC=malloc \
+		.venvs/sanitize/bin/pytest -q --capture=sys -m "not plain_build"
+
+# The sdist holds what is committed, and the wheel is built from the sdist.
+wheel:
+	rm -rf dist build/dist
+	$(PYTHON) -m venv .venvs/wheel
+	.venvs/wheel/bin/pip install --quiet build auditwheel patchelf twine
+	.venvs/wheel/bin/python -m build --outdir build/dist
+	PATH="$(CURDIR)/.venvs/wheel/bin:$$PATH" auditwheel repair --wheel-dir dist build/dist/*.whl
+	cp build/dist/*.tar.gz dist
+	.venvs/wheel/bin/twine check --strict dist/*
+
+# After `make wheel`, for example: make test-wheel PYTHON=python3.12 NUMPY='numpy==1.26.*'
+NUMPY ?= numpy
+test-wheel:
+	$(PYTHON) -m venv --clear .venvs/matrix
+	.venvs/matrix/bin/pip install --quiet --only-binary numpy,scipy "$$(ls dist/*.whl)[test]" '$(NUMPY)'
+	.venvs/matrix/bin/pytest -q
+
+# DATA is an optional folder of real data sets; see docs/benchmarks.md.
+WITH_DATA = $(if $(DATA),--data $(DATA))
+
+bench: build/wheel/.built
+	$(call environment,bench,sklearn)
+	.venvs/bench/bin/python benchmarks/kernels.py
+
+bench-solvers: build/wheel/.built
+	$(call environment,peers,bench)
+	.venvs/peers/bin/python benchmarks/solvers.py $(WITH_DATA)
+
+bench-all: bench bench-solvers
+	$(call environment,bench,sklearn$(COMMA)dask)
+	for name in tightness scaling noise certificates cluster; do \
+		.venvs/bench/bin/python benchmarks/$$name.py $(WITH_DATA) || exit 1; done
+COMMA := ,
+
+clean:
+	rm -rf .venvs build dist

@@ -1,0 +1,3 @@
+import numpy as np
+
+def fit_within(X: np.ndarray, y: np.ndarray, starts: np.ndarray, budget: int) -> tuple[float, np.ndarray]: ...

@@ -1,0 +1,40 @@
+"""Dask arrays as chunks of rows, and tree reductions over them. Dask is imported only if one is passed."""
+
+import sys
+from collections.abc import Callable, Iterator
+from itertools import accumulate
+from typing import Any
+
+FAN_IN = 4
+
+
+def is_dask(X: Any) -> bool:
+    return "dask.array" in sys.modules and isinstance(X, sys.modules["dask.array"].Array)
+
+
+def require_matrix(X: Any) -> None:
+    if X.ndim != 2:
+        raise ValueError(f"X must be two-dimensional, got shape {X.shape}")
+    if any(size != size for size in X.shape):
+        raise ValueError("X has chunks of unknown size; call X.compute_chunk_sizes() first")
+    if 0 in X.shape:
+        raise ValueError(f"X is empty: its shape is {X.shape}")
+
+
+def row_chunks(X: Any) -> Iterator[tuple[slice, Any]]:
+    """Each range of rows that has any, and its block with all the columns, as a Delayed."""
+    if len(X.chunks[1]) > 1:
+        largest = max(X.chunks[0]) * X.shape[1] * X.dtype.itemsize
+        X = X.rechunk({0: "auto", 1: -1} if largest > 2**27 else {1: -1}, method="tasks")
+    blocks = X.to_delayed(optimize_graph=False)[:, 0]
+    for size, stop, block in zip(X.chunks[0], accumulate(X.chunks[0]), blocks, strict=True):
+        if size:
+            yield slice(stop - size, stop), block
+
+
+def tree(merge: Callable[..., Any], parts: list[Any]) -> Any:
+    from dask import delayed
+
+    while len(parts) > 1:
+        parts = [delayed(merge)(*parts[start : start + FAN_IN]) for start in range(0, len(parts), FAN_IN)]
+    return parts[0]

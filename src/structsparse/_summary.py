@@ -1,0 +1,100 @@
+"""What the bounds and the sampler need of some rows, in forms that merge."""
+
+from dataclasses import dataclass, replace
+from functools import reduce
+from math import hypot, sqrt
+
+import numpy as np
+
+from . import limits
+from ._checks import Floats, Indices
+from ._data import Data
+from ._signs import Signs
+from .structures.base import Spectra, lp_norm
+from .structures.linear import LinearFamily
+from .structures.sampling import signed_sums
+
+
+@dataclass(frozen=True)
+class Needs:
+    spectra: bool = False
+    row_norms: float | None = None  # the exponent p
+    center: bool = False
+
+
+@dataclass(frozen=True)
+class Summary:
+    """With centring, `hs` is taken about `anchor`, the mean under the squared multipliers, of total `weight`."""
+
+    n: int
+    hs: Floats
+    row_norm: float
+    grams: list[tuple[Indices, Floats]]
+    means: Floats
+    anchor: Floats
+    weight: float
+
+    @classmethod
+    def of(cls, data: Data, family: LinearFamily, needs: Needs) -> "Summary":
+        means, weight = np.zeros(data.d), 0.0
+        anchor = means
+        if needs.center:
+            squares = np.ones(data.n) if data.multipliers is None else data.multipliers**2
+            means, weight = data.weighted_means(np.full(data.n, 1 / data.n)), float(squares.sum())
+            anchor = means if data.multipliers is None or not weight else data.weighted_means(squares / weight)
+        data = data.like(data.array, anchor)
+        hs = family.hs_norms(data)
+        row_norm = 0.0 if needs.row_norms is None else lp_norm(family.row_norms(data, needs.row_norms), 2)
+        spectral = needs.spectra and not needs.center and not family.unpenalized
+        grams = family.gram_blocks(data, hs, limits.STREAMED_GROUP_SIZE) if spectral else []
+        return cls(data.n, hs, row_norm, grams, means, anchor, weight)
+
+    def merge(self, other: "Summary", family: LinearFamily) -> "Summary":
+        n, weight = self.n + other.n, self.weight + other.weight
+        hs, anchor = np.hypot(self.hs, other.hs), self.anchor
+        if other.weight:
+            apart = other.anchor - self.anchor
+            hs = np.hypot(hs, family.operator_norms(apart * sqrt(self.weight * other.weight / weight)))
+            anchor = anchor + apart * (other.weight / weight)
+
+        def share(part: Floats, operators: Indices) -> Floats:
+            return ((part[operators] / np.maximum(hs[operators], 1e-300)) ** 2)[:, None, None]  # type: ignore[no-any-return]
+
+        grams = [
+            (operators, mine * share(self.hs, operators) + theirs * share(other.hs, operators))
+            for (operators, mine), (_, theirs) in zip(self.grams, other.grams, strict=True)
+        ]
+        means = self.means + (other.means - self.means) * (other.n / n)
+        return Summary(n, hs, hypot(self.row_norm, other.row_norm), grams, means, anchor, weight)
+
+    def about_the_means(self, family: LinearFamily) -> "Summary":
+        return replace(self, hs=np.hypot(self.hs, family.operator_norms((self.anchor - self.means) * sqrt(self.weight))))
+
+    def spectra(self, family: LinearFamily) -> Spectra:
+        usable = self.grams and 1e-290 < self.hs.max() < np.inf
+        return family.spectra_from(self.hs, self.grams) if usable else Spectra.of_traces(self.hs)
+
+
+def merged(family: LinearFamily, *summaries: Summary) -> Summary:
+    return reduce(lambda left, right: left.merge(right, family), summaries)
+
+
+def chunk_of(block: object, first_row: int, multipliers: Floats | None) -> Data:
+    data = Data.of(block)
+    data.first_row, data.multipliers = first_row, multipliers
+    return data
+
+
+def all_signed_sums(data: Data, signs: Signs) -> Floats:
+    """(columns, draws), which add up over chunks of rows."""
+    rounds = [signed_sums(data, signs, round, np.ones(data.d)) for round in range(signs.rounds)]
+    return (rounds[0] if len(rounds) == 1 else np.hstack(rounds))[:, : signs.draws]
+
+
+def ones_sums(rows: slice, multipliers: Floats | None, signs: Signs) -> Floats:
+    """The signed sums of a column of ones, through which the means enter."""
+    return all_signed_sums(chunk_of(np.ones((rows.stop - rows.start, 1)), rows.start, multipliers), signs)[0]
+
+
+def sampled_norms(family: LinearFamily, p: float, sums: Floats, means: Floats, ones: Floats | None) -> Floats:
+    return family.row_norms(Data((sums if ones is None else sums - np.outer(means, ones)).T), p)

@@ -1,0 +1,132 @@
+"""The complexity and the bounds of rows that arrive in chunks."""
+
+from bisect import bisect
+from typing import Any, Self
+
+from . import limits
+from ._checks import Floats, conjugate, flag, integer
+from ._data import Data
+from ._signs import ROUND_SHIFT, HadamardSigns, Signs, draw_key
+from ._streams import Stream
+from ._summary import Needs, Summary, all_signed_sums, ones_sums, sampled_norms
+from .bounds.comparison import Comparison, comparison
+from .complexity import Complexity, measure
+from .structures import Kernels, Structure
+from .structures.base import checked, require_width
+
+
+class Accumulator:
+    """Takes rows a chunk at a time, in any order, and holds draws x columns numbers.
+
+    With the same `rng`, `complexity()` equals `rademacher_complexity(X, ..., method="hadamard")` on all the
+    rows, to rounding. It can also stand for X in `hs_norms` and in the functions of `bounds`, unless it
+    centres. Accumulators pickle, and merge if they were made with the same arguments and seed.
+    `spectra=False` skips the groups' Gram matrices; `bounds.moments` then uses their traces.
+    """
+
+    def __init__(
+        self, structure: Structure, *, q: float = 1, draws: int = 4096, center: bool = False, spectra: bool = True, rng: Any = None
+    ) -> None:
+        if isinstance(checked(structure), Kernels):
+            raise ValueError("Kernels needs the whole sample in memory, and cannot be accumulated")
+        limits.require(draws := integer(draws, "draws"), limits.DRAWS, "draws")
+        self.structure, self.q = structure, q
+        self._needs = Needs(flag(spectra, "spectra"), conjugate(q), flag(center, "center"))
+        self._signs = HadamardSigns(draws, draw_key(rng))
+        self._ranges: list[tuple[int, int]] = []
+        self._held: tuple[Structure, Any, Summary, Floats, Floats] | None = None
+
+    @property
+    def n(self) -> int:
+        return sum(stop - start for start, stop in self._ranges)
+
+    def add(self, X: Any, offset: int | None = None) -> Self:
+        """Add the rows X, the first of which is row `offset` of the whole; by default they come last."""
+        data = Data.of(X)
+        data.first_row = (self._ranges[-1][1] if self._ranges else 0) if offset is None else integer(offset, "offset", 0)
+        rows = slice(data.first_row, data.first_row + data.n)
+        limits.require(rows.stop, 2**ROUND_SHIFT, "the last row's offset")
+        limits.require(data.d * self._signs.draws, limits.DENSE_ENTRIES, "draws times columns")
+        self._require_same_columns(data.d, data.names)
+        ranges = _joined(self._ranges, [(rows.start, rows.stop)])
+        structure = self._held[0] if self._held else self.structure._resolve(data.d, data.names)
+        family: Any = structure._family(data.d)
+        family.check_exponent(self._needs.row_norms)
+        summary = Summary.of(data, family, self._needs)
+        return self._take(ranges, structure, data.names, summary, all_signed_sums(data, self._signs), ones_sums(rows, None, self._signs))
+
+    def merge(self, other: "Accumulator") -> Self:
+        """Add the rows of `other`, which is left as it was."""
+        if not isinstance(other, Accumulator):
+            raise TypeError(f"other must be an Accumulator, got {type(other).__name__}")
+        mine, theirs = ((a.structure, a._needs, a._signs.draws, a._signs.key) for a in (self, other))
+        if mine != theirs:
+            raise ValueError("other must have the same structure, q, draws, center, spectra and rng seed")
+        if other._held is None:
+            return self
+        structure, names, summary, sums, ones = other._held
+        self._require_same_columns(len(sums), names)
+        return self._take(_joined(self._ranges, other._ranges), structure, names, summary, sums.copy(), ones)
+
+    def _require_same_columns(self, width: int, names: Any) -> None:
+        if self._held:
+            require_width(width, len(self._held[3]), "the first chunk")
+            if None not in (names, self._held[1]) and names != self._held[1]:
+                raise ValueError("X must have the columns of the first chunk, in the same order")
+
+    def _take(self, ranges: list[tuple[int, int]], structure: Structure, names: Any, summary: Summary, sums: Floats, ones: Floats) -> Self:
+        if self._held:
+            structure, names, held, held_sums, held_ones = self._held
+            summary, ones = held.merge(summary, structure._family(len(sums))), held_ones + ones  # type: ignore[arg-type]
+            sums += held_sums
+        self._ranges, self._held = ranges, (structure, names, summary, sums, ones)
+        return self
+
+    def complexity(self, *, sharp: bool = False) -> Complexity:
+        return measure(_Held(self), self._signs, self.q, flag(sharp, "sharp"))
+
+    def compare(self, *, delta: float = 0.05) -> Comparison:
+        """As `bounds.compare`."""
+        return comparison(self._as_sample(self.structure), self._signs, self.q, delta)
+
+    def _as_sample(self, structure: Structure) -> "_Held":
+        if structure != self.structure:
+            raise ValueError("structure must be the one that the Accumulator was made with")
+        if self._needs.center:
+            raise ValueError("an Accumulator with center=True gives only its complexity()")
+        return _Held(self)
+
+    def __repr__(self) -> str:
+        return f"Accumulator({self.structure!r}, {self.n} rows, {self._signs.draws} draws)"
+
+
+def _joined(ranges: list[tuple[int, int]], others: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Rows that shared an offset would share their signs, and the draws would not be Rademacher sums."""
+    ranges = list(ranges)
+    for start, stop in others:
+        at = bisect(ranges, (start, stop))
+        if (at and ranges[at - 1][1] > start) or (at < len(ranges) and ranges[at][0] < stop):
+            raise ValueError(f"rows {start} to {stop - 1} overlap rows that were already added; check each chunk's offset")
+        if at and ranges[at - 1][1] == start:
+            ranges[at - 1] = ranges[at - 1][0], stop
+        else:
+            ranges.insert(at, (start, stop))
+    return ranges
+
+
+class _Held(Stream):
+    def __init__(self, accumulator: Accumulator) -> None:
+        if accumulator._held is None:
+            raise ValueError("the Accumulator is empty: add rows first")
+        structure, _, self.held, self.sums, ones = accumulator._held
+        self.gathered, self.ones = accumulator._needs, ones if accumulator._needs.center else None
+        super().__init__(None, (accumulator.n, len(self.sums)), structure)
+
+    def expect(self, *, spectra: bool = False, row_norms: float | None = None, signs: Signs | None = None) -> None:
+        if signs is not None:
+            raise ValueError("an Accumulator holds its own draws: call its complexity() or compare()")
+        if row_norms not in (None, self.gathered.row_norms):
+            raise ValueError("this bound needs an Accumulator that was made with the same q")
+
+    def _gather(self, signs: Signs | None, p: float) -> tuple[Summary, Floats | None]:
+        return self.held, None if signs is None else sampled_norms(self.family, p, self.sums, self.held.means, self.ones)

@@ -1,0 +1,1 @@
+# Only C functions: see cython_api.pxd.
