@@ -1,10 +1,12 @@
 """Timing, memory and tables for all the benchmarks. Importing it limits BLAS to one thread."""
 
+import argparse
 import math
 import os
 import time
 import tracemalloc
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 for _variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"):
@@ -53,3 +55,9 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     print("\n| " + " | ".join(header) + " |\n|" + "---|" * len(header), flush=True)
     for row in rows:
         print("| " + " | ".join(f"{v:.3g}" if isinstance(v, float) else str(v) for v in row) + " |", flush=True)
+
+
+def data_folder() -> Path | None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--data", type=Path, help="a folder of real data sets; see docs/benchmarks.md")
+    return parser.parse_args().data

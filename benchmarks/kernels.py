@@ -63,12 +63,19 @@ def norm_rows() -> Iterator[Row]:
     for order in "CF":
         if wanted(name := f"hs_norms, 80 MB, {order} order"):
             array = np.asarray(X, order=order)
-            yield row(name, partial(ss.hs_norms, array, even_groups(1000)), partial(baseline.hs_norms, array, starts), 1)
+            yield row(
+                name,
+                partial(ss.hs_norms, array, even_groups(1000)),
+                partial(baseline.hs_norms, array, starts),
+                1,
+            )
     for kind in ("contiguous", "scattered"):
         if wanted(name := f"dual_norm, 10000 x 1000, {kind}"):
             labels = np.arange(1000) // SIZE if kind == "contiguous" else rng.permutation(1000) // SIZE
             columns = None if kind == "contiguous" else np.argsort(labels)
-            twins = [partial(f, X, SIZE, columns) for f in (baseline.dual_norms_by_einsum, baseline.dual_norms_by_reduceat)]
+            twins = [
+                partial(f, X, SIZE, columns) for f in (baseline.dual_norms_by_einsum, baseline.dual_norms_by_reduceat)
+            ]
             ours = partial(ss.dual_norm, X, ss.Groups(labels))
             np.testing.assert_allclose(ours(), twins[0]())
             yield row(name, ours, twins[int(np.argmin(race(*twins)))], 1.5)
@@ -95,7 +102,10 @@ def overlap_rows() -> Iterator[Row]:
     for n in (2000, 20000) if wanted("overlap") else ():
         X = rng.standard_normal((n, 2000))
         windows = [ss.Groups([range(j, j + 20) for j in range(0, 1981, step)]) for step in (20, 4, 1)]
-        yield [f"{n} x 2000", *map(duration, race(*(partial(ss.rademacher_complexity, X, w) for w in windows)))]
+        yield [
+            f"{n} x 2000",
+            *map(duration, race(*(partial(ss.rademacher_complexity, X, w) for w in windows))),
+        ]
 
 
 if __name__ == "__main__":

@@ -7,19 +7,27 @@ from scipy import sparse
 from scipy.linalg import hadamard
 
 
+def random_signs(rng: np.random.Generator, shape: tuple[int, int], dtype: Any) -> np.ndarray:
+    bits = np.unpackbits(rng.integers(256, size=shape[0] * shape[1] // 8, dtype=np.uint8)).view(np.int8)
+    return (1 - 2 * bits).astype(dtype).reshape(shape)
+
+
 def independent_draws(X: Any, size: int, draws: int, rng: np.random.Generator) -> np.ndarray:
+    """In chunks of draws and of rows, which keep the signs near the cache."""
     n, d = X.shape
-    chunk = min(512, draws)
-    samples = []
+    chunk, samples = 32 if sparse.issparse(X) else 512, []
+    transposed = X.T.tocsr() if sparse.issparse(X) else None
     for _ in range(draws // chunk):
-        bits = np.unpackbits(rng.integers(256, size=n * chunk // 8, dtype=np.uint8)).view(np.int8)
-        signs = (1 - 2 * bits).astype(X.dtype)
-        if sparse.issparse(X):
-            sums = (X.T @ signs.reshape(n, chunk)).reshape(d // size, size, chunk)
+        if transposed is not None:
+            sums = (transposed @ random_signs(rng, (n, chunk), X.dtype)).reshape(d // size, size, chunk)
             samples.append(np.einsum("gkb,gkb->gb", sums, sums).max(0))
-        else:
-            sums = (signs.reshape(chunk, n) @ X).reshape(chunk, d // size, size)
-            samples.append(np.einsum("bgk,bgk->bg", sums, sums).max(1))
+            continue
+        first, *rest = (X[start : start + 2048] for start in range(0, n, 2048))
+        sums = random_signs(rng, (chunk, len(first)), X.dtype) @ first
+        for rows in rest:
+            sums += random_signs(rng, (chunk, len(rows)), X.dtype) @ rows
+        sums = sums.reshape(chunk, d // size, size)
+        samples.append(np.einsum("bgk,bgk->bg", sums, sums).max(1))
     return 2 / n * np.sqrt(np.concatenate(samples))
 
 
@@ -63,6 +71,5 @@ def dual_norms_by_reduceat(Z: np.ndarray, size: int, order: np.ndarray | None) -
 
 
 def kernel_draws(K: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
-    bits = np.unpackbits(rng.integers(256, size=len(K) * draws // 8, dtype=np.uint8)).view(np.int8)
-    signs = (1 - 2 * bits).astype(K.dtype).reshape(draws, -1)
+    signs = random_signs(rng, (draws, len(K)), K.dtype)
     return 2 / len(K) * np.sqrt(((signs @ K) * signs).sum(1))

@@ -21,7 +21,10 @@ def structsparse(work: Workload, alphas: np.ndarray, tol: float) -> Answer:
     if work.members is None:
         X, groups = work.X, ss.Groups.from_sizes(np.diff(work.starts), "sqrt_size")
     else:
-        X, groups = work.original, ss.Groups(np.split(work.members, work.starts[1:-1]), "sqrt_size", uncovered="drop")
+        X, groups = (
+            work.original,
+            ss.Groups(np.split(work.members, work.starts[1:-1]), "sqrt_size", uncovered="drop"),
+        )
     path = ss.path(X, work.y, groups, alphas=alphas, loss=work.loss, tol=tol)
     return lambda: (np.array([np.concatenate(fit.parts) for fit in path]).T, path.intercepts)
 

@@ -14,7 +14,9 @@ def entropy(p: np.ndarray) -> np.ndarray:
     return entr(p) + entr(1 - p)
 
 
-def score(work: Workload, alphas: np.ndarray, coefs: np.ndarray, intercepts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def score(
+    work: Workload, alphas: np.ndarray, coefs: np.ndarray, intercepts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Objectives and duality gaps over the intercept-only objective, for coefs of shape (d, alphas)."""
 
     def group_norms(columns: np.ndarray) -> np.ndarray:

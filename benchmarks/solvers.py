@@ -75,7 +75,9 @@ def loosest(adapter: Any, work: Workload, alphas: np.ndarray, optimum: np.ndarra
 
     for measure in MEASURES:
         failed, decade = 0, 2
-        while (outcome := run(decade, measure))[1] > ACCURACY and outcome[0] < 1.3 * best[measure].seconds and decade < 18:
+        while (
+            (outcome := run(decade, measure))[1] > ACCURACY and outcome[0] < 1.3 * best[measure].seconds and decade < 18
+        ):
             # Jump as if the error fell with the tolerance; the loop below undoes a jump too far.
             failed, decade = decade, min(decade + max(1, int(math.log10(outcome[1] / ACCURACY))), 18)
         for looser in range(decade, failed, -1):
@@ -111,7 +113,11 @@ def cell(name: str, work: Workload, task: str, ratios: dict[str, list[float]]) -
         mine, peer = ours[measure], theirs[measure]
         ratios[measure].append(peer.seconds / mine.seconds)
         who = f"{peer.adapter.__name__}, {peer.tol:.0e}" if peer.adapter else "none accurate in time"
-        row += [f"{duration(mine.seconds)} ({mine.tol:.0e})", f"{duration(peer.seconds)} ({who})", versus(ratios[measure][-1])]
+        row += [
+            f"{duration(mine.seconds)} ({mine.tol:.0e})",
+            f"{duration(peer.seconds)} ({who})",
+            versus(ratios[measure][-1]),
+        ]
     return [*row, f"{peak_megabytes(partial(peers.structsparse, work, alphas, ACCURACY)):.0f}"]
 
 
@@ -131,7 +137,19 @@ def main() -> None:
             for task in ("single", "path"):
                 yield cell(f"{name} {workloads.SYNTHETIC.get(name, '')}".strip(), work, task, ratios)
 
-    table(["Cell", "Gap: ours", "Fastest peer", "Ratio", "Suboptimality: ours", "Fastest peer", "Ratio", "Peak MB"], rows())
+    table(
+        [
+            "Cell",
+            "Gap: ours",
+            "Fastest peer",
+            "Ratio",
+            "Suboptimality: ours",
+            "Fastest peer",
+            "Ratio",
+            "Peak MB",
+        ],
+        rows(),
+    )
     summary = [
         [measure, versus(np.exp(np.log(ratios[measure]).mean()), mean), versus(min(ratios[measure]), worst)]
         for measure, (mean, worst) in TARGETS.items()

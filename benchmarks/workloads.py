@@ -102,5 +102,8 @@ def real(name: str, folder: Path) -> Workload:
     if "indptr" in file:
         members = file["indices"]
         return Workload(np.asfortranarray(X[:, members]), y, file["indptr"], REAL.get(name, "logistic"), X, members)
-    order, starts = np.argsort(file["groups"], kind="stable"), np.r_[0, np.cumsum(np.bincount(file["groups"]))]
+    order, starts = (
+        np.argsort(file["groups"], kind="stable"),
+        np.r_[0, np.cumsum(np.bincount(file["groups"]))],
+    )
     return Workload(np.asfortranarray(X[:, order]), y, starts, REAL.get(name, "logistic"))

@@ -17,7 +17,10 @@ X = pd.read_csv(sys.argv[1])
 y = X.pop(sys.argv[2])
 
 expand = make_column_transformer(
-    (OneHotEncoder(sparse_output=False, handle_unknown="ignore"), make_column_selector(dtype_exclude="number")),
+    (
+        OneHotEncoder(sparse_output=False, handle_unknown="ignore"),
+        make_column_selector(dtype_exclude="number"),
+    ),
     (SplineTransformer(), make_column_selector(dtype_include="number")),
 ).set_output(transform="pandas")
 factors = partial(ss.Groups.from_prefixes, prefixes=X.columns, weights="sqrt_size")

@@ -130,7 +130,8 @@ cdef class Model:
         cdef int64_t size = self.size + LOOKAHEAD, b, g, i, j, k, widest = 0
         cdef double[:, ::1] arrays = np.empty((12, size))
         self.owner = iterate, arrays
-        self.starts, self.columns, self.members = <int64_t*>&arrays[0, 0], <int64_t*>&arrays[1, 0], <Column*>&arrays[9, 0]
+        self.starts, self.columns = <int64_t*>&arrays[0, 0], <int64_t*>&arrays[1, 0]
+        self.members = <Column*>&arrays[9, 0]  # three rows
         self.thresholds, self.x0, self.g0, self.multipliers = &arrays[2, 0], &arrays[3, 0], &arrays[4, 0], &arrays[5, 0]
         self.means, self.spreads, self.factors = &arrays[6, 0], &arrays[7, 0], &arrays[8, 0]
         self.starts[0] = 0

@@ -12,7 +12,18 @@ class Iterate:
     column_count: int
     norm: float
     squares: float
-    def __init__(self, sets: Sets, weights: Floats, turn: Indices, x: Floats, coef: Floats, gradient: Floats, exact: Any, scores: Floats, sizes: Floats) -> None: ...
+    def __init__(
+        self,
+        sets: Sets,
+        weights: Floats,
+        turn: Indices,
+        x: Floats,
+        coef: Floats,
+        gradient: Floats,
+        exact: Any,
+        scores: Floats,
+        sizes: Floats,
+    ) -> None: ...
     def choose(self, alpha: float, margin: float, ahead: float, least_room: int, growth: float) -> tuple[int, int]: ...
     def advance(self, ahead: float, quadratic: tuple[float, ...]) -> Floats: ...
     def stale_columns(self) -> list[int]: ...

@@ -48,7 +48,9 @@ cdef class Iterate:
         cdef double score, least = 0
         for g in range(count):
             score = self.scores[g] + (ahead * (self.scores[g] - self.earlier_scores[g]) if ahead else 0)
-            self.marked[g] = self.sizes[g] > 0 or (self.weights[g] == 0 and self.sets.starts[g + 1] > self.sets.starts[g])
+            self.marked[g] = self.sizes[g] > 0 or (
+                self.weights[g] == 0 and self.sets.starts[g + 1] > self.sets.starts[g]
+            )
             active += self.marked[g]
             if not self.marked[g] and score > margin * alpha:
                 self.working[found], expected[found] = g, score

@@ -2,7 +2,7 @@
 from libc.math cimport INFINITY, NAN, hypot, isfinite, pow, sqrt
 from libc.stdint cimport int64_t
 
-from structsparse_ext._matrix cimport DENSE, Matrix, View, entry, index_at, start_of, value_at
+from structsparse_ext._matrix cimport Matrix, View, entry, index_at, start_of, value_at
 from structsparse_ext._simd cimport Run, optional, select_kernels, ss_kernels, ss_sets
 
 import numpy as np

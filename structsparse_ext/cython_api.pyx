@@ -260,7 +260,8 @@ cdef int lasso_curvatures(
                 add_column(X + members[k] * column_step, n, row_step, work[d + members[k]], image)
                 length += work[d + members[k]] * work[d + members[k]]
             for k in range(starts[g], starts[g + 1]):
-                work[d + members[k]] = column_dot(X + members[k] * column_step, n, row_step, image) / trace / sqrt(length)
+                work[d + members[k]] = column_dot(X + members[k] * column_step, n, row_step, image)
+                work[d + members[k]] /= trace * sqrt(length)
                 rayleigh += work[d + members[k]] * work[d + members[k]]
         # Power iteration comes from below; a sweep descends with anything over half the eigenvalue.
         out[g] = trace / n * (min(1.1 * sqrt(rayleigh), 1) if rayleigh > 0 else 1)

@@ -37,7 +37,10 @@ def test_no_bound_is_below_the_enumerated_complexity(kind, entries, shape, q, se
     for name, value in table.bounds.items():
         options = {"q": q} if name.startswith(("lq", "moments")) else {}
         options |= {"sharp": True} if name.endswith("_sharp") else {}
-        assert_allclose(getattr(ss.bounds, name.removesuffix("_sharp"))(sparse.csr_array(X), case.structure, **options), value)
+        assert_allclose(
+            getattr(ss.bounds, name.removesuffix("_sharp"))(sparse.csr_array(X), case.structure, **options),
+            value,
+        )
 
 
 @given(seed=st.integers(0, 2**32), offset=st.floats(0.1, 20), p=st.floats(2, 30), t=st.floats(0.1, 10))
@@ -46,24 +49,40 @@ def test_lemmas_against_enumeration(seed, offset, p, t):
     sizes, hs = np.linalg.norm(twins.all_signs(8) @ A, axis=2), np.linalg.norm(A, axis=(1, 2))
     supremum, lp = sizes.max(0).mean(), np.linalg.norm(sizes, p, axis=0).mean()
     assert supremum <= formulas.expected_supremum(hs=hs, sharp=True) <= formulas.expected_supremum(hs=hs)
-    assert supremum <= min(formulas.expected_supremum_split(hs=hs, offset=offset), formulas.expected_supremum_moments(hs=hs))
+    assert supremum <= min(
+        formulas.expected_supremum_split(hs=hs, offset=offset), formulas.expected_supremum_moments(hs=hs)
+    )
     for lemma in (formulas.expected_lp, formulas.expected_lp_finite_family):
         assert lp <= lemma(hs=hs, p=p, sharp=True) <= lemma(hs=hs, p=p)
     assert sizes[0].mean() <= formulas.expected_norm(hs=hs[0])
     assert np.mean(sizes[0] >= sizes[0].mean() + t) <= formulas.norm_deviation_tail(t=t, hs=hs[0])
     assert np.mean(sizes[0] > t) <= formulas.norm_tail(t=t, hs=hs[0], r=offset)
-    assert integrate.quad(lambda u: np.exp(-(u**2) / 18), t, np.inf)[0] <= formulas.gaussian_tail_integral(scale=3, start=t)
+    assert integrate.quad(lambda u: np.exp(-(u**2) / 18), t, np.inf)[0] <= formulas.gaussian_tail_integral(
+        scale=3, start=t
+    )
 
 
 def test_distribution_level_bounds(rng):
     X = rng.choice([-1.0, 1.0], (10, 40))
-    truth, sizes = twins.enumerated(X, twins.projections(np.arange(40)[:, None], 40)).mean(), {"x_bound": 1, "n": 10}
-    for bound, more in [(formulas.expected_finite_family, {"count": 40}), (formulas.expected_second_moment, {"second_moment": 40})]:
+    truth, sizes = (
+        twins.enumerated(X, twins.projections(np.arange(40)[:, None], 40)).mean(),
+        {"x_bound": 1, "n": 10},
+    )
+    for bound, more in [
+        (formulas.expected_finite_family, {"count": 40}),
+        (formulas.expected_second_moment, {"second_moment": 40}),
+    ]:
         assert truth <= bound(**sizes, **more, sharp=True) < bound(**sizes, **more)
     assert_allclose(formulas.expected_second_moment(x_bound=3, second_moment=4, n=8, sharp=True), 2)
     corners = 2 / 10 * (twins.all_signs(10) @ X).max(1).mean()
-    assert corners <= formulas.rademacher_entropy(entropy_bound=np.log(40), **sizes) <= formulas.rademacher_l1(d=40, w_bound=1, **sizes)
-    assert_allclose(formulas.risk(empirical=0.1, lipschitz=2, rademacher=0.1, n=50, delta=np.exp(-1), expected=True), 0.4)
+    assert (
+        corners
+        <= formulas.rademacher_entropy(entropy_bound=np.log(40), **sizes)
+        <= formulas.rademacher_l1(d=40, w_bound=1, **sizes)
+    )
+    assert_allclose(
+        formulas.risk(empirical=0.1, lipschitz=2, rademacher=0.1, n=50, delta=np.exp(-1), expected=True), 0.4
+    )
 
 
 def test_sample_size_is_the_first_that_suffices():
@@ -133,7 +152,11 @@ def test_erratum_3_cones_need_the_square_root():
 
 def test_erratum_4_the_lemmas_need_independence():
     """For a random row of a Hadamard matrix, with the rows as operators, the left side is n."""
-    for n, lemma, p in [(32, formulas.expected_supremum, None), (128, formulas.expected_lp, 4), (128, formulas.expected_lp_finite_family, 20)]:
+    for n, lemma, p in [
+        (32, formulas.expected_supremum, None),
+        (128, formulas.expected_lp, 4),
+        (128, formulas.expected_lp_finite_family, 20),
+    ]:
         rows = linalg.hadamard(n)
         left = np.linalg.norm(rows @ rows.T, p or np.inf, axis=1).mean()
         assert lemma(hs=np.linalg.norm(rows, axis=1), **({"p": p} if p else {})) < left
@@ -167,13 +190,20 @@ def test_erratum_9_the_sharp_cover_has_short_codes(rng):
     X, w = rng.standard_normal((40, 30)), rng.standard_normal(30)
     X, w, centre, steps = X / np.linalg.norm(X, axis=1, keepdims=True), w / np.linalg.norm(w), np.zeros(30), 0
     while (errors := np.abs(X @ (w - centre))).max() > 0.1:
-        centre, steps = centre + 0.1 * X[errors.argmax()] * np.sign(X[errors.argmax()] @ (w - centre)), steps + 1
+        centre, steps = (
+            centre + 0.1 * X[errors.argmax()] * np.sign(X[errors.argmax()] @ (w - centre)),
+            steps + 1,
+        )
     sizes = {"p": 2, "w_bound": 1, "x_bound": 1, "eps": 0.1, "n": 40}
     assert 0 < steps * np.log(81) <= formulas.log_cover_lp(**sizes, sharp=True) < formulas.log_cover_lp(**sizes) / 36
 
 
 def test_erratum_10_the_covering_margin_bound():
-    assert_allclose(optimize.brentq(lambda rate: formulas.covering_margin_alpha(rate=rate) - 1, 0.1, 2), 0.76269, atol=1e-5)
+    assert_allclose(
+        optimize.brentq(lambda rate: formulas.covering_margin_alpha(rate=rate) - 1, 0.1, 2),
+        0.76269,
+        atol=1e-5,
+    )
     sizes = {"margin_error": 0, "margin": 0.5, "n": 100, "delta": 0.1}
     with pytest.raises(TypeError, match="constant"):
         formulas.covering_margin_risk(**sizes, rate=0.5)

@@ -37,18 +37,39 @@ def test_draws_are_dual_norms_of_signed_sums(kind, layout, rng):
     X, case = twins.exact_in_float32(rng, 41, 75), twins.make_case(kind, 75, rng)
     X[:, 3], X[:, 5] = 0, X[:, 5] + 64
     signs, multipliers = hadamard_signs(41, 256, 5), rng.standard_normal(41)
-    for q, center, rows in [(1, False, None), (1.5, True, multipliers), (1.3, True, None), (np.inf, False, multipliers)]:
+    for q, center, rows in [
+        (1, False, None),
+        (1.5, True, multipliers),
+        (1.3, True, None),
+        (np.inf, False, multipliers),
+    ]:
         seen = (X - center * X.mean(0)) * (1 if rows is None else rows[:, None])
         options = {"q": q, "center": center, "multipliers": rows, "rng": 5}
         found = ss.rademacher_complexity(twins.LAYOUTS[layout](X), case.structure, draws=256, **options)
         assert_allclose(found.samples, 2 / 41 * twins.dual_norms(signs @ seen, case.operators, q), rtol=1e-10)
-        assert_allclose(found.upper(0.3), ss.rademacher_complexity(seen, case.structure, q=q, draws=256, rng=5).upper(0.3))
-        independent = ss.rademacher_complexity(twins.LAYOUTS[layout](X), case.structure, draws=20, method="iid", **options)
+        assert_allclose(
+            found.upper(0.3), ss.rademacher_complexity(seen, case.structure, q=q, draws=256, rng=5).upper(0.3)
+        )
+        independent = ss.rademacher_complexity(
+            twins.LAYOUTS[layout](X), case.structure, draws=20, method="iid", **options
+        )
         plain = ss.rademacher_complexity(seen, ss.Operators(case.operators), q=q, draws=20, method="iid", rng=5)
         assert_allclose([*independent.samples, independent.upper(0.5)], [*plain.samples, plain.upper(0.5)])
 
 
-@pytest.mark.parametrize(("asked", "made"), [(1, 256), (300, 512), (1024, 1024), (2000, 2048), (4096, 4096), (4097, 8192), (2**14, 2**14), (40000, 65536)])
+@pytest.mark.parametrize(
+    ("asked", "made"),
+    [
+        (1, 256),
+        (300, 512),
+        (1024, 1024),
+        (2000, 2048),
+        (4096, 4096),
+        (4097, 8192),
+        (2**14, 2**14),
+        (40000, 65536),
+    ],
+)
 def test_every_transform_size(asked, made, rng):
     X, case = rng.standard_normal((30, 19)), twins.make_case("overlap", 19, rng)
     found = ss.rademacher_complexity(X, case.structure, draws=asked, rng=1)
@@ -67,10 +88,16 @@ def test_groups_that_span_tasks_and_threads(shape, layout, rng):
         "few open sets": [np.arange(j, j + 100) for j in range(0, d - 99, 40)],
     }.get(shape, [rng.choice(d, 20, replace=False) for _ in range(700)])
     squares = (hadamard_signs(150, 4096, 2) @ X) ** 2
-    sums = squares.cumsum(1) / np.arange(1, d + 1) if shape == "wedge" else np.array([squares[:, g].sum(1) for g in groups]).T
+    sums = (
+        squares.cumsum(1) / np.arange(1, d + 1)
+        if shape == "wedge"
+        else np.array([squares[:, g].sum(1) for g in groups]).T
+    )
     structure = ss.Wedge() if shape == "wedge" else ss.Groups(groups, uncovered="drop")
     for q, expected in [(1, sums.max(1)), (2, sums.sum(1))]:
-        one, three = (ss.rademacher_complexity(twins.LAYOUTS[layout](X), structure, q=q, rng=2, workers=w) for w in (1, 3))
+        one, three = (
+            ss.rademacher_complexity(twins.LAYOUTS[layout](X), structure, q=q, rng=2, workers=w) for w in (1, 3)
+        )
         assert_allclose(one.samples, 2 / 150 * np.sqrt(expected))
         assert_array_equal(one.samples, three.samples)
 
@@ -78,7 +105,10 @@ def test_groups_that_span_tasks_and_threads(shape, layout, rng):
 @pytest.mark.parametrize("n", [1, 2, 6, 13, 15])
 def test_enumeration(n, rng):
     X, case = rng.standard_normal((n, 7)), twins.make_case("overlap", 7, rng)
-    found, truth = ss.rademacher_complexity(X, case.structure, method="exact"), twins.enumerated(X, case.operators)
+    found, truth = (
+        ss.rademacher_complexity(X, case.structure, method="exact"),
+        twins.enumerated(X, case.operators),
+    )
     assert_allclose([found.estimate, found.upper(0.01), found.lower(0.01)], truth.mean())
     assert_allclose(found.quantile([0, 1]), [truth.min(), truth.max()])
     assert ss.rademacher_complexity(X, case.structure).method == ("exact" if n <= 13 else "hadamard")
@@ -105,7 +135,10 @@ def test_coverage_at_q_two_on_identical_columns(sharp, method, rng):
     column = rng.standard_normal((12, 1))
     truth = np.sqrt(200) * twins.enumerated(column, [np.eye(1)]).mean()
     options = {"q": 2, "draws": 256, "method": method, "sharp": sharp}
-    assert all(ss.rademacher_complexity(np.tile(column, 200), ss.L1(), rng=s, **options).upper(0.005) >= truth for s in range(150))
+    assert all(
+        ss.rademacher_complexity(np.tile(column, 200), ss.L1(), rng=s, **options).upper(0.005) >= truth
+        for s in range(150)
+    )
 
 
 def test_sharp_narrows_the_limits(rng):
@@ -124,7 +157,9 @@ def test_linear_kernels_sample_as_groups(form, method, rng):
     problem = (X, ss.Kernels(kernels)) if form == "callable" else (grams, ss.Kernels("precomputed"))
     for options in ({}, {"q": 1.5, "center": True, "multipliers": multipliers, "workers": 2}):
         options = options | {"method": method, "draws": 256, "rng": 3}
-        ours, theirs = (ss.rademacher_complexity(*each, **options) for each in (problem, (X, ss.Groups.from_sizes([2, 4]))))
+        ours, theirs = (
+            ss.rademacher_complexity(*each, **options) for each in (problem, (X, ss.Groups.from_sizes([2, 4])))
+        )
         assert_allclose([*ours.samples, ours.upper(0.1)], [*theirs.samples, theirs.upper(0.1)], rtol=1e-8)
 
 
@@ -143,7 +178,10 @@ def test_weights_of_zero_and_infinity(rng):
     unbounded = ss.rademacher_complexity(X, ss.L1([1, 0, 1]))
     assert unbounded.estimate == unbounded.upper(0.1) == unbounded.quantile(0.5) == np.inf
     assert set(ss.bounds.compare(X, ss.L1([1, 0, 1])).bounds.values()) == {np.inf}
-    dropped, smaller = ss.rademacher_complexity(X, ss.L1([1, 1, np.inf]), rng=0), ss.rademacher_complexity(X[:, :2], ss.L1(), rng=0)
+    dropped, smaller = (
+        ss.rademacher_complexity(X, ss.L1([1, 1, np.inf]), rng=0),
+        ss.rademacher_complexity(X[:, :2], ss.L1(), rng=0),
+    )
     assert_allclose(dropped.samples, smaller.samples)
     assert ss.rademacher_complexity(X, ss.L1([np.inf] * 3)).upper(0.1) == 0
 
@@ -152,7 +190,9 @@ def test_seeds_and_results(rng):
     X = sparse.random(40, 9, 0.5, random_state=rng)
     first, again = (ss.rademacher_complexity(X, ss.L1(), rng=np.random.RandomState(1)) for _ in range(2))
     assert_array_equal(first.samples, again.samples)
-    assert ss.rademacher_complexity(X, ss.L1(), rng=rng).estimate != ss.rademacher_complexity(X, ss.L1(), rng=rng).estimate
+    assert (
+        ss.rademacher_complexity(X, ss.L1(), rng=rng).estimate != ss.rademacher_complexity(X, ss.L1(), rng=rng).estimate
+    )
     restored = pickle.loads(pickle.dumps(first))
     assert restored.upper(0.1) == first.upper(0.1) and not restored.samples.flags.writeable
     assert "4096 (hadamard)" in repr(restored)

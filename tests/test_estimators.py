@@ -17,7 +17,14 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import structsparse as ss
 import twins
 
-NAMES = ["GroupLasso", "GroupLassoClassifier", "GroupLassoCV", "GroupLassoClassifierCV", "MultipleKernelRegressor", "MultipleKernelClassifier"]
+NAMES = [
+    "GroupLasso",
+    "GroupLassoClassifier",
+    "GroupLassoCV",
+    "GroupLassoClassifierCV",
+    "MultipleKernelRegressor",
+    "MultipleKernelClassifier",
+]
 
 
 @parametrize_with_checks([getattr(ss, name)() for name in NAMES])
@@ -54,7 +61,9 @@ def test_names_pipelines_and_selection(frame, X, y):
         assert model.selected_groups_ == ["z"] and model.dual_gap_ <= model.tol
         assert_allclose(model.group_norms_.max(), np.linalg.norm(model.coef_))
     assert set(ss.GroupLasso(alpha=0.3).fit(table, y).selected_groups_) == set(by_name["z"])
-    assert list(SelectFromModel(ss.GroupLassoClassifier(3, 0.1)).fit(table, y > 2).get_feature_names_out()) == by_name["z"]
+    assert (
+        list(SelectFromModel(ss.GroupLassoClassifier(3, 0.1)).fit(table, y > 2).get_feature_names_out()) == by_name["z"]
+    )
     search = GridSearchCV(make_pipeline(StandardScaler(), ss.GroupLasso(3)), {"grouplasso__alpha": [0.05, 5]})
     assert search.fit(table, y).best_params_ == {"grouplasso__alpha": 0.05}
 
@@ -66,7 +75,15 @@ def test_many_classes_go_one_against_the_rest(X):
     assert model.score(X, y) > 0.9
 
 
-@pytest.mark.parametrize(("kind", "scoring"), [("GroupLasso", None), ("GroupLasso", "r2"), ("GroupLassoClassifier", None), ("GroupLassoClassifier", "roc_auc")])
+@pytest.mark.parametrize(
+    ("kind", "scoring"),
+    [
+        ("GroupLasso", None),
+        ("GroupLasso", "r2"),
+        ("GroupLassoClassifier", None),
+        ("GroupLassoClassifier", "roc_auc"),
+    ],
+)
 def test_fold_scores_are_those_of_separate_fits(kind, scoring, X, y, rng):
     from sklearn.metrics import get_scorer
 
@@ -76,13 +93,18 @@ def test_fold_scores_are_those_of_separate_fits(kind, scoring, X, y, rng):
     scorer = get_scorer(scoring or ("neg_mean_squared_error" if kind == "GroupLasso" else "neg_log_loss"))
     for fold, (train, test) in enumerate(GroupKFold(3).split(X, y, rows)):
         alone = getattr(ss, kind)(3, 0.1, tol=1e-13).fit(X[train], y[train], weights[train])
-        assert_allclose(model.cv_scores_[fold, 0], scorer(alone, X[test], y[test], sample_weight=weights[test]), rtol=1e-6)
+        assert_allclose(
+            model.cv_scores_[fold, 0], scorer(alone, X[test], y[test], sample_weight=weights[test]), rtol=1e-6
+        )
     with pytest.raises(ValueError, match="row_groups"):
         model.fit(X, y)
 
 
 def test_one_standard_error_rule_and_jobs(X, y):
-    best, sparser = (ss.GroupLassoCV(3, rule=rule, n_jobs=jobs, cv=KFold(4).split(X)).fit(X, y) for rule, jobs in [("best", None), ("1se", 2)])
+    best, sparser = (
+        ss.GroupLassoCV(3, rule=rule, n_jobs=jobs, cv=KFold(4).split(X)).fit(X, y)
+        for rule, jobs in [("best", None), ("1se", 2)]
+    )
     assert_allclose(best.cv_scores_, sparser.cv_scores_)
     means = best.cv_scores_.mean(0)
     within = means >= means.max() - best.cv_scores_[:, means.argmax()].std(ddof=1) / 2
@@ -103,8 +125,14 @@ def test_kernel_weights_find_the_useful_kernel(X):
     assert cross_val_score(ss.MultipleKernelClassifier(kernels), X, y > 0).mean() > 0.85
     grams = np.array([kernel(X, X) for kernel in kernels.values()])
     stored = ss.MultipleKernelRegressor("precomputed").fit(grams[:, :70, :70], y[:70])
-    assert_allclose(stored.predict(grams[:, 70:, :70]), ss.MultipleKernelRegressor(kernels).fit(X[:70], y[:70]).predict(X[70:]), atol=1e-6)
-    far, near = (ss.MultipleKernelRegressor([ss.kernels.Linear()]).fit(X + shift, y).predict(X + shift) for shift in (100, 0))
+    assert_allclose(
+        stored.predict(grams[:, 70:, :70]),
+        ss.MultipleKernelRegressor(kernels).fit(X[:70], y[:70]).predict(X[70:]),
+        atol=1e-6,
+    )
+    far, near = (
+        ss.MultipleKernelRegressor([ss.kernels.Linear()]).fit(X + shift, y).predict(X + shift) for shift in (100, 0)
+    )
     assert_allclose(far, near, atol=1e-6)
     assert ss.GroupLassoCV(ss.Kernels(kernels), n_alphas=4).fit(X, y).score(X, y) > 0.9
 

@@ -54,7 +54,10 @@ def test_matrix_case(case):
             truth, found = expected["primal_norm_beta"][key], ss.decompose(beta, structure, q=q)
             assert found.lower <= truth["upper"] and truth["lower"] <= found.upper <= truth["upper"] * (1 + 1.01e-6)
     if "omega_group" in expected:
-        structure, truth = ss.SumOfGroups(case["structure"]["groups"], case["structure"]["weights"]), expected["omega_group"]
+        structure, truth = (
+            ss.SumOfGroups(case["structure"]["groups"], case["structure"]["weights"]),
+            expected["omega_group"],
+        )
         assert_allclose(ss.norm(beta, structure), truth["norm_beta"], rtol=1e-12)
         assert truth["dual_z"]["lower"] <= ss.dual_norm(z, structure) <= truth["dual_z"]["upper"] * (1 + 1e-8)
 
@@ -80,7 +83,11 @@ SCALARS = {
     "log_cover_entropy_sharpened": (formulas.log_cover_entropy, {"sharp": True}, {"c": "entropy_bound"}),
     "log_cover_l1_sharpened": (formulas.log_cover_l1, {"sharp": True}, {}),
     "slides_alpha": (formulas.covering_margin_alpha, {}, {"lam": "rate"}),
-    "slides_cover_margin_NOT_A_CERTIFICATE": (formulas.covering_margin_risk, {}, {"lam": "rate", "C": "constant"}),
+    "slides_cover_margin_NOT_A_CERTIFICATE": (
+        formulas.covering_margin_risk,
+        {},
+        {"lam": "rate", "C": "constant"},
+    ),
     "slides_rademacher_lp_1_over_n": (half(formulas.rademacher_lp), {}, {}),
     "rademacher_l1_1_over_n": (half(formulas.rademacher_l1), {}, {}),
     "slides_contraction": (formulas.contraction, {}, {}),

@@ -36,10 +36,18 @@ def test_from_sizes_and_prefixes():
     columns = ["hot__size_s", "hot__size_x_l", "age", "spline__home_town_sp_0", "home_owner_yes"]
     assert lists(ss.Groups.from_prefixes(columns)) == {"size": [0, 1], "age": [2], "home": [3, 4]}
     known = ["size", "home", "home_town"]
-    assert lists(ss.Groups.from_prefixes(columns, prefixes=known)) == {"size": [0, 1], "age": [2], "home_town": [3], "home": [4]}
+    assert lists(ss.Groups.from_prefixes(columns, prefixes=known)) == {
+        "size": [0, 1],
+        "age": [2],
+        "home_town": [3],
+        "home": [4],
+    }
 
 
-@pytest.mark.parametrize(("policy", "names", "norm"), [("singletons", ("g", 1, 3), 8), ("unpenalized", ("g", "unpenalized"), 5), ("drop", ("g",), np.inf)])
+@pytest.mark.parametrize(
+    ("policy", "names", "norm"),
+    [("singletons", ("g", 1, 3), 8), ("unpenalized", ("g", "unpenalized"), 5), ("drop", ("g",), np.inf)],
+)
 def test_uncovered_columns(policy, names, norm):
     groups = ss.Groups({"g": [0, 2]}, uncovered=policy)
     assert groups.for_columns(4).names == names
@@ -67,7 +75,11 @@ def test_names_are_matched_when_used(frame, rng):
 
 @pytest.mark.parametrize("kind", twins.KINDS)
 def test_structures_are_immutable_values(kind, rng):
-    structure, other, z = twins.make_case(kind, 6, rng).structure, ss.Groups([0, 0, 1, 1, 2, 3]), rng.standard_normal(6)
+    structure, other, z = (
+        twins.make_case(kind, 6, rng).structure,
+        ss.Groups([0, 0, 1, 1, 2, 3]),
+        rng.standard_normal(6),
+    )
     value = ss.dual_norm(z, structure)
     for twin in (pickle.loads(pickle.dumps(structure)), copy.deepcopy(structure)):
         assert twin == structure != other and hash(twin) == hash(structure) and ss.dual_norm(z, twin) == value
@@ -102,7 +114,10 @@ VARIANTS = {
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_gmt_variants(variant, tmp_path):
     (tmp_path / "sets.gmt").write_bytes(VARIANTS[variant])
-    assert lists(ss.Groups.from_gmt(tmp_path / "sets.gmt")) == {"réponse": ["A", "B"], "second": ["B", "C", "D"]}
+    assert lists(ss.Groups.from_gmt(tmp_path / "sets.gmt")) == {
+        "réponse": ["A", "B"],
+        "second": ["B", "C", "D"],
+    }
 
 
 @pytest.mark.parametrize(

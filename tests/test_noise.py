@@ -20,7 +20,9 @@ def test_pure_noise_rarely_selects(case, rng):
         y = y if loss == "squared" else y > (np.quantile(y, 0.9) if case == "rare indicator" else 0)
         if case == "rare indicator":
             X, structure = (np.arange(100)[:, None] < 3) * 1.0, ss.L1()
-        selections += ss.noise_alpha(X, y, structure, 0.1, loss=loss, rng=rng) < ss.alpha_max(X, y, structure, loss=loss)
+        selections += ss.noise_alpha(X, y, structure, 0.1, loss=loss, rng=rng) < ss.alpha_max(
+            X, y, structure, loss=loss
+        )
     assert selections / 200 <= 0.1 + 2 * np.sqrt(0.09 / 200)
 
 
@@ -29,7 +31,9 @@ def test_a_signal_is_found(loss, rng):
     X = rng.standard_normal((200, 40))
     y = twins.response(X, rng, loss)
     assert list(ss.solve(X, y, GROUPS, "noise", loss=loss).selected) == [0]
-    assert (ss.GroupLasso if loss == "squared" else ss.GroupLassoClassifier)(4, "noise").fit(X, y).selected_groups_ == [0]
+    assert (ss.GroupLasso if loss == "squared" else ss.GroupLassoClassifier)(4, "noise").fit(X, y).selected_groups_ == [
+        0
+    ]
     kernels = ss.Kernels([ss.kernels.Linear(columns=members) for members in GROUPS.members])
     assert_allclose(*(ss.noise_alpha(X, y, s, loss=loss, rng=1, n_alphas=20) for s in (GROUPS, kernels)))
 
@@ -47,6 +51,12 @@ def test_the_rule_against_a_plain_version(rng):
 def test_options_reach_the_noise(rng):
     X = rng.standard_normal((150, 40)) * rng.uniform(1, 50, 40)
     y = twins.response(X / X.std(0), rng, "squared")
-    assert_allclose(ss.noise_alpha(sparse.csr_array(X), y, GROUPS, standardize=True, rng=0), ss.noise_alpha(X / X.std(0), y, GROUPS, rng=0))
+    assert_allclose(
+        ss.noise_alpha(sparse.csr_array(X), y, GROUPS, standardize=True, rng=0),
+        ss.noise_alpha(X / X.std(0), y, GROUPS, rng=0),
+    )
     free = ss.Groups(np.arange(40) // 4, {9: 0})
-    assert list(ss.solve(X, y, free, "noise", standardize=True, sample_weight=rng.integers(3, size=150)).selected) == [0, 9]
+    assert list(ss.solve(X, y, free, "noise", standardize=True, sample_weight=rng.integers(3, size=150)).selected) == [
+        0,
+        9,
+    ]

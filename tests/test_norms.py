@@ -24,7 +24,9 @@ def test_every_layout_at_odd_sizes(kind, layout, rng):
         before = pickle.dumps(given_X)
         assert_allclose(ss.hs_norms(given_X, case.structure), twins.hs_norms(X, case.operators), rtol=1e-12)
         for q in (1, 1.3, 1.5, 2, np.inf):
-            assert_allclose(ss.dual_norm(given_X, case.structure, q=q), twins.dual_norms(X, case.operators, q), rtol=1e-12)
+            assert_allclose(
+                ss.dual_norm(given_X, case.structure, q=q), twins.dual_norms(X, case.operators, q), rtol=1e-12
+            )
         assert pickle.dumps(given_X) == before
 
 
@@ -56,13 +58,21 @@ def test_columns_of_very_different_scales(rng):
 
 @pytest.mark.parametrize("order", "CF")
 def test_workers_give_identical_bits(order, rng):
-    X, structure = np.asarray(rng.standard_normal((5000, 900)), order=order), ss.Groups(rng.integers(70, size=900))
+    X, structure = (
+        np.asarray(rng.standard_normal((5000, 900)), order=order),
+        ss.Groups(rng.integers(70, size=900)),
+    )
     for function in (ss.hs_norms, ss.dual_norm):
         assert_array_equal(function(X, structure), function(X, structure, workers=3))
     assert_allclose(ss.hs_norms(X, ss.L1(), workers=-1), np.linalg.norm(X, axis=0))
 
 
-@given(kind=st.sampled_from(twins.KINDS), d=st.integers(1, 12), q=st.sampled_from([1, 1.05, 1.5, 2]), seed=st.integers(0, 2**32))
+@given(
+    kind=st.sampled_from(twins.KINDS),
+    d=st.integers(1, 12),
+    q=st.sampled_from([1, 1.05, 1.5, 2]),
+    seed=st.integers(0, 2**32),
+)
 def test_laws(kind, d, q, seed):
     rng = np.random.default_rng(seed)
     case = twins.make_case(kind, d, rng)
@@ -139,13 +149,20 @@ def test_sum_of_groups_laws(seed, d):
     structure = ss.SumOfGroups(groups)
     assert_allclose(ss.norm(beta, structure), sum(np.linalg.norm(beta[group]) for group in groups))
     assert z @ beta <= ss.norm(beta, structure) * ss.dual_norm(z, structure)
-    assert ss.dual_norm(z, structure) <= ss.hs_norms([z], structure).max() * (1 + 1e-12) <= ss.dual_norm(z, ss.Groups(groups)) * 1.01
+    assert (
+        ss.dual_norm(z, structure)
+        <= ss.hs_norms([z], structure).max() * (1 + 1e-12)
+        <= ss.dual_norm(z, ss.Groups(groups)) * 1.01
+    )
 
 
 @pytest.mark.parametrize("q", [1, 1.5, np.inf])
 def test_kernel_norms_take_dual_coefficients(q, rng):
     X, coefs = rng.standard_normal((9, 6)), rng.standard_normal((2, 9))
-    kernels, groups = ss.Kernels([ss.kernels.Linear(columns=c) for c in ([0, 1], [2, 3, 4, 5])]), ss.Groups.from_sizes([2, 4])
+    kernels, groups = (
+        ss.Kernels([ss.kernels.Linear(columns=c) for c in ([0, 1], [2, 3, 4, 5])]),
+        ss.Groups.from_sizes([2, 4]),
+    )
     beta = np.r_[coefs[0] @ X[:, :2], coefs[1] @ X[:, 2:]]
     for function in (ss.norm, ss.dual_norm):
         assert_allclose(function(coefs, kernels, q=q, X=X), function(beta, groups, q=q))

@@ -37,7 +37,9 @@ def y(X, rng, loss):
 
 @pytest.fixture
 def solve(loss):
-    return lambda X, y, structure=GROUPS, alpha=0.05, **options: ss.solve(X, y, structure, alpha, **{"loss": loss, "tol": 1e-10} | options)
+    return lambda X, y, structure=GROUPS, alpha=0.05, **options: ss.solve(
+        X, y, structure, alpha, **{"loss": loss, "tol": 1e-10} | options
+    )
 
 
 def assert_same(fit, coef, intercept):
@@ -91,8 +93,16 @@ def test_weight_zero_on_a_collinear_group(ridge, X, y, loss, solve):
     assert list(solve(X, y, structure, largest, ridge=ridge).selected) == [3]
     assert len(solve(X, y, structure, 0.99 * largest, ridge=ridge).selected) == 2
     fit = solve(X, y, structure, ridge=ridge)
-    value = twins.mean_loss(loss, y, fit.decision_function(X)) + 0.05 * ss.norm(fit.coef, structure) + ridge * fit.coef @ fit.coef
-    assert_allclose(value, twins.cvxpy_optimum(X, y, 0.05, loss, groups=[(np.arange(j, j + 3), 1) for j in (0, 3, 6)], ridge=ridge), rtol=1e-6)
+    value = (
+        twins.mean_loss(loss, y, fit.decision_function(X))
+        + 0.05 * ss.norm(fit.coef, structure)
+        + ridge * fit.coef @ fit.coef
+    )
+    assert_allclose(
+        value,
+        twins.cvxpy_optimum(X, y, 0.05, loss, groups=[(np.arange(j, j + 3), 1) for j in (0, 3, 6)], ridge=ridge),
+        rtol=1e-6,
+    )
     assert np.abs(fit.coef).max() < 10
 
 
@@ -154,7 +164,11 @@ def test_integers_booleans_and_memory_maps(X, y, solve, tmp_path):
 def test_integer_sample_weights_repeat_rows(standardize, layout, X, y, solve, rng):
     counts = rng.integers(4, size=60)
     repeated = solve(X.repeat(counts, 0), y.repeat(counts), standardize=standardize)
-    assert_same(solve(twins.LAYOUTS[layout](X), y, sample_weight=counts, standardize=standardize), repeated.coef, repeated.intercept)
+    assert_same(
+        solve(twins.LAYOUTS[layout](X), y, sample_weight=counts, standardize=standardize),
+        repeated.coef,
+        repeated.intercept,
+    )
 
 
 @pytest.mark.parametrize("kind", twins.KINDS)
@@ -239,7 +253,10 @@ def test_tall_paths_equal_single_fits(shift, options, rng):
 
 
 def test_a_wide_sparse_path_stays_sparse(rng):
-    X = sparse.csr_array((rng.standard_normal(20_000), (rng.integers(200, size=20_000), rng.integers(10**6, size=20_000))), (200, 10**6))
+    X = sparse.csr_array(
+        (rng.standard_normal(20_000), (rng.integers(200, size=20_000), rng.integers(10**6, size=20_000))),
+        (200, 10**6),
+    )
     tracemalloc.start()
     path = ss.path(X, rng.standard_normal(200), ss.L1(), n_alphas=60, eps=0.7)
     peak = tracemalloc.get_traced_memory()[1]

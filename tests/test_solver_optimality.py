@@ -140,12 +140,16 @@ def test_optimality(seed, n, d, loss, layout, correlation, spread, overlap, weig
 
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("layout", ["C", "F", "CSR", "CSC"])
-@pytest.mark.parametrize(("n", "d", "size"), [(200, 3000, 5), (200, 3000, 1), (3000, 200, 4), (600, 1400, 700), (60, 900, 150)])
+@pytest.mark.parametrize(
+    ("n", "d", "size"), [(200, 3000, 5), (200, 3000, 1), (3000, 200, 4), (600, 1400, 700), (60, 900, 150)]
+)
 def test_paths_large_enough_for_every_acceleration(n, d, size, layout, loss, rng):
     X = rng.standard_normal((n, d)) * (rng.random((n, d)) < 0.3) + rng.standard_normal((n, 1)) * (rng.random(d) < 0.2)
     y, groups = twins.response(X, rng, loss), np.arange(d).reshape(-1, size)
     sample_weight = rng.integers(3, size=n).astype(float) if layout in ("F", "CSR") else None
     structure = ss.Groups(groups)
-    path = ss.path(twins.LAYOUTS[layout](X), y, structure, n_alphas=25, eps=0.05, loss=loss, sample_weight=sample_weight)
+    path = ss.path(
+        twins.LAYOUTS[layout](X), y, structure, n_alphas=25, eps=0.05, loss=loss, sample_weight=sample_weight
+    )
     for fit in path[::3]:
         assert_proved(fit, X, y, groups, np.ones(len(groups)), 1e-6, sample_weight)

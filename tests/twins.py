@@ -22,7 +22,17 @@ class Case:
     operators: list
 
 
-KINDS = ["euclidean", "l1", "weighted l1", "groups", "overlap", "cone", "wedge", "operators", "sparse operators"]
+KINDS = [
+    "euclidean",
+    "l1",
+    "weighted l1",
+    "groups",
+    "overlap",
+    "cone",
+    "wedge",
+    "operators",
+    "sparse operators",
+]
 
 
 def make_case(kind, d, rng):
@@ -142,7 +152,9 @@ def mean_loss(loss, y, fitted, weights=None):
 
 def null_objective(loss, y, weights=None, fit_intercept=True):
     mean = np.average(y, weights=weights)
-    return mean_loss(loss, y, 0 * y + fit_intercept * (mean if loss == "squared" else np.log(mean / (1 - mean))), weights)
+    return mean_loss(
+        loss, y, 0 * y + fit_intercept * (mean if loss == "squared" else np.log(mean / (1 - mean))), weights
+    )
 
 
 def dual_objective(loss, y, dual, weights=None):

@@ -23,7 +23,18 @@ if TYPE_CHECKING:
     from .norms import Decomposition, decompose, dual_norm, hs_norms, norm
     from .solvers import Fit, Path, alpha_max, noise_alpha, path, solve
     from .streaming import Accumulator
-    from .structures import L1, Cone, Euclidean, Groups, Kernels, Operators, Structure, SumOfGroups, Wedge, box_penalty
+    from .structures import (
+        L1,
+        Cone,
+        Euclidean,
+        Groups,
+        Kernels,
+        Operators,
+        Structure,
+        SumOfGroups,
+        Wedge,
+        box_penalty,
+    )
 
 _MODULES = ("bounds", "formulas", "kernels", "limits", "plots")
 _NAMES = {

@@ -102,7 +102,11 @@ def real_array(value: Any, name: str) -> NDArray[Any]:
         if is_sparse(value):
             raise TypeError(f"{name} must be dense, got a sparse matrix")
         if is_dask(value):
-            limits.require(value.size, limits.DENSE_ENTRIES, f"the size of {name}, a Dask array that is needed in memory,")
+            limits.require(
+                value.size,
+                limits.DENSE_ENTRIES,
+                f"the size of {name}, a Dask array that is needed in memory,",
+            )
         try:
             value = np.asarray(value)
         except ValueError as error:

@@ -11,4 +11,6 @@ __version__ = version("structsparse")
 def show_config() -> None:
     """Print the versions, and the instruction set that was chosen at import."""
     print(f"structsparse {__version__}, instruction set: {INSTRUCTION_SET}")
-    print(f"Python {platform.python_version()}, NumPy {version('numpy')}, SciPy {version('scipy')}, {platform.machine()}")
+    print(
+        f"Python {platform.python_version()}, NumPy {version('numpy')}, SciPy {version('scipy')}, {platform.machine()}"
+    )

@@ -226,7 +226,9 @@ class Data:
 
     def column_slab(self, columns: Indices) -> Any:
         slab = self.array[:, columns].tocsc()
-        slab.indices, slab.indptr = (a.astype(self.array.indices.dtype, copy=False) for a in (slab.indices, slab.indptr))
+        slab.indices, slab.indptr = (
+            a.astype(self.array.indices.dtype, copy=False) for a in (slab.indices, slab.indptr)
+        )
         return slab
 
     @cached_property
@@ -255,7 +257,10 @@ class Data:
         if self.is_sparse:
             source = self.matrix
             if self.by_rows:
-                source, columns = Matrix(self.column_slab(columns.ravel())), np.arange(columns.size).reshape(count, size)
+                source, columns = (
+                    Matrix(self.column_slab(columns.ravel())),
+                    np.arange(columns.size).reshape(count, size),
+                )
             return source.grams(columns, shift, scale, weights)
         out = np.zeros((count, size, size))
         budget = CHUNK if self.by_rows or size > 64 else CHUNK // 16

@@ -73,13 +73,22 @@ class MappedStream(Stream):
         def read(rows: slice) -> list[Any]:
             data = chunk_of(self.X[rows], rows.start, self._multipliers(rows))
             summary = Summary.of(data, self.family, self.needs)
-            return [summary, all_signed_sums(data, signs), ones_sums(rows, data.multipliers, signs)] if signs else [summary]
+            return (
+                [summary, all_signed_sums(data, signs), ones_sums(rows, data.multipliers, signs)]
+                if signs
+                else [summary]
+            )
 
         def merge(total: list[Any], part: list[Any]) -> list[Any]:
-            return [total[0].merge(part[0], self.family), *(np.add(a, b, out=a) for a, b in zip(total[1:], part[1:], strict=True))]
+            return [
+                total[0].merge(part[0], self.family),
+                *(np.add(a, b, out=a) for a, b in zip(total[1:], part[1:], strict=True)),
+            ]
 
         summary, *sums = reduce(merge, ordered_map(read, spans(self.n, 3 * CHUNK // self.d), self.workers))
-        return summary, sampled_norms(self.family, p, sums[0], summary.means, sums[1] if self.center else None) if sums else None
+        return summary, sampled_norms(
+            self.family, p, sums[0], summary.means, sums[1] if self.center else None
+        ) if sums else None
 
 
 class DaskStream(Stream):
@@ -91,7 +100,9 @@ class DaskStream(Stream):
         from dask import compute, delayed
 
         # Families hold compiled objects, so each worker rebuilds its own from the structure.
-        structure, needs, shared_signs = (delayed([value], traverse=False) for value in (self.structure, self.needs, signs))
+        structure, needs, shared_signs = (
+            delayed([value], traverse=False) for value in (self.structure, self.needs, signs)
+        )
         chunks = [(block, rows.start, self._multipliers(rows)) for rows, block in row_chunks(self.X)]
         summary = tree(_merge, [delayed(_summarise)(structure, needs, *chunk) for chunk in chunks])
         if signs is None:
@@ -110,7 +121,9 @@ class DaskStream(Stream):
 Summarised = tuple[Structure, Summary]
 
 
-def _summarise(structure: list[Structure], needs: list[Needs], block: Any, first_row: int, multipliers: Any) -> Summarised:
+def _summarise(
+    structure: list[Structure], needs: list[Needs], block: Any, first_row: int, multipliers: Any
+) -> Summarised:
     data = chunk_of(block, first_row, multipliers)
     return structure[0], Summary.of(data, structure[0]._family(data.d), needs[0])  # type: ignore[arg-type]
 

@@ -68,7 +68,9 @@ class Summary:
         return Summary(n, hs, hypot(self.row_norm, other.row_norm), grams, means, anchor, weight)
 
     def about_the_means(self, family: LinearFamily) -> "Summary":
-        return replace(self, hs=np.hypot(self.hs, family.operator_norms((self.anchor - self.means) * sqrt(self.weight))))
+        return replace(
+            self, hs=np.hypot(self.hs, family.operator_norms((self.anchor - self.means) * sqrt(self.weight)))
+        )
 
     def spectra(self, family: LinearFamily) -> Spectra:
         usable = self.grams and 1e-290 < self.hs.max() < np.inf

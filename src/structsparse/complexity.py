@@ -105,7 +105,15 @@ def measure(sample: Sample, signs: Signs, q: float, sharp: bool, unit: float = 1
     labels = signs.method, sample.n, float(q), sample.family.is_surrogate
     if sample.family.unpenalized:
         _ = sample.hs  # bad data is still an error
-        return Complexity(inf, 0.0, np.full(signs.draws, inf), *labels, _block_means=np.zeros(1), _sensitivity=inf, _ceiling=inf)
+        return Complexity(
+            inf,
+            0.0,
+            np.full(signs.draws, inf),
+            *labels,
+            _block_means=np.zeros(1),
+            _sensitivity=inf,
+            _ceiling=inf,
+        )
     samples = sample.draw(signs, p)
     spectra = sample.spectra if sharp else Spectra.of_traces(sample.hs)
     # Moments are taken near 1, where squares cannot overflow.

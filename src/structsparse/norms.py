@@ -59,11 +59,21 @@ class Decomposition(Report):
     converged: bool
 
     def _table(self) -> tuple[str, Rows]:
-        return "Norm", [("lower", f"{self.lower:.9g}"), ("upper", f"{self.upper:.9g}"), ("steps", self.n_iter)]
+        return "Norm", [
+            ("lower", f"{self.lower:.9g}"),
+            ("upper", f"{self.upper:.9g}"),
+            ("steps", self.n_iter),
+        ]
 
 
 def decompose(
-    beta: ArrayLike, structure: Structure, *, q: float = 1, X: Any = None, tol: float = 1e-6, max_iter: int = 20_000
+    beta: ArrayLike,
+    structure: Structure,
+    *,
+    q: float = 1,
+    X: Any = None,
+    tol: float = 1e-6,
+    max_iter: int = 20_000,
 ) -> Decomposition:
     """Split beta into the operators' parts, with a certified bracket on its norm.
 

@@ -24,7 +24,9 @@ def _axes(ax: "Axes | None") -> "Axes":
     try:
         from matplotlib import pyplot
     except ImportError as error:
-        raise ImportError("plots need matplotlib: install structsparse with its 'plot' extra, structsparse[plot]") from error
+        raise ImportError(
+            "plots need matplotlib: install structsparse with its 'plot' extra, structsparse[plot]"
+        ) from error
     return pyplot.subplots(figsize=(8, 4.5), layout="constrained")[1]
 
 
@@ -40,7 +42,9 @@ def _short(name: Any) -> str:
 
 def _legend(ax: "Axes", handles: Sequence[Any], names: Sequence[str]) -> None:
     # The names go in afterwards, since a leading underscore would hide an entry.
-    legend = ax.legend(handles, ["-"] * len(names), loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
+    legend = ax.legend(
+        handles, ["-"] * len(names), loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small"
+    )
     for text, name in zip(legend.get_texts(), names, strict=True):
         text.set(text=name, **PLAIN)
 
@@ -73,7 +77,12 @@ def path(fits: Path, ax: "Axes | None" = None, *, top: int = 10) -> "Axes":
 
 def cross_validation(estimator: Any, ax: "Axes | None" = None) -> "Axes":
     """A fitted CV estimator's mean score, one standard error either side, and the alpha it chose."""
-    _require(estimator, "estimator", hasattr(estimator, "cv_mean_"), "a fitted GroupLassoCV or GroupLassoClassifierCV")
+    _require(
+        estimator,
+        "estimator",
+        hasattr(estimator, "cv_mean_"),
+        "a fitted GroupLassoCV or GroupLassoClassifierCV",
+    )
     ax, alphas, mean, error = _axes(ax), estimator.alphas_, estimator.cv_mean_, estimator.cv_stderr_
     handles = [
         ax.plot(alphas, mean, color="C0")[0],

@@ -25,7 +25,14 @@ class Accumulator:
     """
 
     def __init__(
-        self, structure: Structure, *, q: float = 1, draws: int = 4096, center: bool = False, spectra: bool = True, rng: Any = None
+        self,
+        structure: Structure,
+        *,
+        q: float = 1,
+        draws: int = 4096,
+        center: bool = False,
+        spectra: bool = True,
+        rng: Any = None,
     ) -> None:
         if isinstance(checked(structure), Kernels):
             raise ValueError("Kernels needs the whole sample in memory, and cannot be accumulated")
@@ -43,7 +50,9 @@ class Accumulator:
     def add(self, X: Any, offset: int | None = None) -> Self:
         """Add the rows X, the first of which is row `offset` of the whole; by default they come last."""
         data = Data.of(X)
-        data.first_row = (self._ranges[-1][1] if self._ranges else 0) if offset is None else integer(offset, "offset", 0)
+        data.first_row = (
+            (self._ranges[-1][1] if self._ranges else 0) if offset is None else integer(offset, "offset", 0)
+        )
         rows = slice(data.first_row, data.first_row + data.n)
         limits.require(rows.stop, 2**ROUND_SHIFT, "the last row's offset")
         limits.require(data.d * self._signs.draws, limits.DENSE_ENTRIES, "draws times columns")
@@ -53,7 +62,14 @@ class Accumulator:
         family: Any = structure._family(data.d)
         family.check_exponent(self._needs.row_norms)
         summary = Summary.of(data, family, self._needs)
-        return self._take(ranges, structure, data.names, summary, all_signed_sums(data, self._signs), ones_sums(rows, None, self._signs))
+        return self._take(
+            ranges,
+            structure,
+            data.names,
+            summary,
+            all_signed_sums(data, self._signs),
+            ones_sums(rows, None, self._signs),
+        )
 
     def merge(self, other: "Accumulator") -> Self:
         """Add the rows of `other`, which is left as it was."""
@@ -74,7 +90,15 @@ class Accumulator:
             if None not in (names, self._held[1]) and names != self._held[1]:
                 raise ValueError("X must have the columns of the first chunk, in the same order")
 
-    def _take(self, ranges: list[tuple[int, int]], structure: Structure, names: Any, summary: Summary, sums: Floats, ones: Floats) -> Self:
+    def _take(
+        self,
+        ranges: list[tuple[int, int]],
+        structure: Structure,
+        names: Any,
+        summary: Summary,
+        sums: Floats,
+        ones: Floats,
+    ) -> Self:
         if self._held:
             structure, names, held, held_sums, held_ones = self._held
             summary, ones = held.merge(summary, structure._family(len(sums))), held_ones + ones  # type: ignore[arg-type]
@@ -106,7 +130,9 @@ def _joined(ranges: list[tuple[int, int]], others: list[tuple[int, int]]) -> lis
     for start, stop in others:
         at = bisect(ranges, (start, stop))
         if (at and ranges[at - 1][1] > start) or (at < len(ranges) and ranges[at][0] < stop):
-            raise ValueError(f"rows {start} to {stop - 1} overlap rows that were already added; check each chunk's offset")
+            raise ValueError(
+                f"rows {start} to {stop - 1} overlap rows that were already added; check each chunk's offset"
+            )
         if at and ranges[at - 1][1] == start:
             ranges[at - 1] = ranges[at - 1][0], stop
         else:
@@ -129,4 +155,6 @@ class _Held(Stream):
             raise ValueError("this bound needs an Accumulator that was made with the same q")
 
     def _gather(self, signs: Signs | None, p: float) -> tuple[Summary, Floats | None]:
-        return self.held, None if signs is None else sampled_norms(self.family, p, self.sums, self.held.means, self.ones)
+        return self.held, None if signs is None else sampled_norms(
+            self.family, p, self.sums, self.held.means, self.ones
+        )

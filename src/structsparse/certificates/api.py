@@ -65,10 +65,16 @@ def certify(
     Every argument but the model must be chosen without looking at the rows. So must the seed: do not keep
     the best of several calls.
     """
-    delta, method = probability(delta, "delta"), choice(method, "method", ("auto", "rademacher", "sparse", "holdout"))
+    delta, method = (
+        probability(delta, "delta"),
+        choice(method, "method", ("auto", "rademacher", "sparse", "holdout")),
+    )
     if sample_weight is not None:
         raise ValueError(WEIGHTED)
-    if loss is not None and choice(loss, "loss", ("zero_one", "squared", "absolute", "logistic", "hinge")) in ("logistic", "hinge"):
+    if loss is not None and choice(loss, "loss", ("zero_one", "squared", "absolute", "logistic", "hinge")) in (
+        "logistic",
+        "hinge",
+    ):
         raise ValueError(f"the {loss} loss is unbounded and cannot be certified; use loss='zero_one'")
     if method != "holdout":
         model, X = without_pipeline(model, X)
@@ -94,7 +100,11 @@ def certify(
     else:
         described = [_declared(describe(each), structure, q) for each in models]
         certifier = Certifier(described[0], X, y, method, regression, delta, worker_count(workers))
-        certifier.unit, certifier.sampled, certifier.rng = number(unit, "unit", 1e-150, 1e150), flag(sampled, "sampled"), rng
+        certifier.unit, certifier.sampled, certifier.rng = (
+            number(unit, "unit", 1e-150, 1e150),
+            flag(sampled, "sampled"),
+            rng,
+        )
         results = [certifier.certify(each) for each in described]
     return results if isinstance(model, Path) else results[0]
 
@@ -129,10 +139,25 @@ class Certifier:
     sampled: bool
     rng: Any
 
-    def __init__(self, model: Model, X: Any, y: Any, method: str, loss: RegressionLoss | None, delta: float, workers: int) -> None:
+    def __init__(
+        self,
+        model: Model,
+        X: Any,
+        y: Any,
+        method: str,
+        loss: RegressionLoss | None,
+        delta: float,
+        workers: int,
+    ) -> None:
         assert model.structure is not None
         require_same_columns(model, X)
-        self.sample, self.X, self.loss, self.delta, self.q = Sample(X, model.structure, workers), X, loss, delta, model.q
+        self.sample, self.X, self.loss, self.delta, self.q = (
+            Sample(X, model.structure, workers),
+            X,
+            loss,
+            delta,
+            model.q,
+        )
         family, n = self.sample.family, self.sample.n
         family.check_exponent(conjugate(model.q))
         _ = self.sample.hs  # checks X
@@ -187,10 +212,14 @@ class Certifier:
             intercept = abs(model.intercept) if model.fit_intercept else None
             delta = self.share * (1 - SAMPLER_SHARE * self.sampled)
             if loss is None:
-                found["rademacher"] = norm_based.classification(y * scores - slack, norm, intercept, self.complexity, delta)
+                found["rademacher"] = norm_based.classification(
+                    y * scores - slack, norm, intercept, self.complexity, delta
+                )
             else:
                 mean = loss.mean(y, scores, slack)
-                found["rademacher"] = norm_based.regression(mean, loss, norm, intercept, self.complexity, n, delta, self.unit)
+                found["rademacher"] = norm_based.regression(
+                    mean, loss, norm, intercept, self.complexity, n, delta, self.unit
+                )
         if "sparse" in self.methods:
             found["sparse"] = cell_bound(model, family, self.sample.data, y, self.share)
         method = min(found, key=lambda name: found[name][0])

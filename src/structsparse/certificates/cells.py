@@ -43,7 +43,11 @@ def cover(groups: SetFamily, support: Floats, hint: Indices | None) -> Indices |
             chosen.append(int(np.argmax(gains / (groups.sizes + 2))))
             remaining[groups.members[groups.owners == chosen[-1]]] = False
         options.append(np.array(chosen, np.int64))
-    sizes = {index: len(union) for index, option in enumerate(options) if left[union := _union(groups, option)].sum() == left.sum()}
+    sizes = {
+        index: len(union)
+        for index, option in enumerate(options)
+        if left[union := _union(groups, option)].sum() == left.sum()
+    }
     return options[min(sizes, key=lambda index: sizes[index])] if sizes else None
 
 
@@ -64,6 +68,11 @@ def cell_bound(model: Model, family: Family, data: Data, signs: Floats, delta: f
     options = []
     for resolution, count in zip(RESOLUTIONS.tolist(), inside.tolist(), strict=True):
         nats = cell_nats(groups.count, len(chosen), len(columns) + model.fit_intercept, resolution)
-        terms = {"cell_error": count / data.n, "code_nats": nats, "resolution": resolution, "groups": len(chosen)}
+        terms = {
+            "cell_error": count / data.n,
+            "code_nats": nats,
+            "resolution": resolution,
+            "groups": len(chosen),
+        }
         options.append((binomial_limit(count, data.n, nats - log(delta)), terms))
     return min(options, key=lambda option: option[0])

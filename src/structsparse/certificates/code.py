@@ -41,16 +41,22 @@ class Code:
             return by_column
         used = list(set(self.home[columns].tolist()))
         available = int(self.sizes[used].sum())
-        by_group = subset_nats(self.groups, len(used)) + log(available - len(used) + 1) + log_choose(available, len(columns))
+        by_group = (
+            subset_nats(self.groups, len(used)) + log(available - len(used) + 1) + log_choose(available, len(columns))
+        )
         return min(by_column, by_group) + log(2)
 
     def nats(self, columns: Indices, points: Indices, offset: int) -> float:
         """`points` are those of `columns`, and none is 0."""
         sizes = np.append(np.abs(points) - 1, offset if offset >= 0 else -offset - 1)
-        return self.support_nats(columns) + float(size_nats(sizes).sum(1).min()) + len(sizes) * log(2) + log(len(SCALES))
+        return (
+            self.support_nats(columns) + float(size_nats(sizes).sum(1).min()) + len(sizes) * log(2) + log(len(SCALES))
+        )
 
 
-def scorecard_certificate(coef: Floats, intercept: float, family: Family, data: Data, signs: Floats, delta: float) -> Certificate:
+def scorecard_certificate(
+    coef: Floats, intercept: float, family: Family, data: Data, signs: Floats, delta: float
+) -> Certificate:
     """Rows that tie, or that rounding could make tie, count as errors."""
     used = np.flatnonzero(coef)
     if (coef % 2).any() or intercept % 2 != 1:
@@ -60,4 +66,12 @@ def scorecard_certificate(coef: Floats, intercept: float, family: Family, data: 
     errors = int((signs * scores <= 2 * slack).sum())
     facts = "error rate", float(np.mean(signs * scores <= 0)), minority_share(signs), 1.0
     terms = {"errors": errors, "code_nats": nats, "columns": len(used)}
-    return Certificate(binomial_limit(errors, data.n, nats - log(delta)), "scorecard", delta, data.n, *facts, terms, (IID, FIXED))
+    return Certificate(
+        binomial_limit(errors, data.n, nats - log(delta)),
+        "scorecard",
+        delta,
+        data.n,
+        *facts,
+        terms,
+        (IID, FIXED),
+    )

@@ -24,4 +24,6 @@ def holdout(predictions: Any, classes: Any, y: Any, loss: RegressionLoss | None,
         require_known(found, np.asarray(classes))
     errors = int((np.asarray(predictions) != found[codes]).sum())
     facts = "error rate", errors / n, float(1 - np.bincount(codes).max() / n), 1.0
-    return Certificate(binomial_limit(errors, n, -log(delta)), "holdout", delta, n, *facts, {"errors": errors}, (IID, UNSEEN))
+    return Certificate(
+        binomial_limit(errors, n, -log(delta)), "holdout", delta, n, *facts, {"errors": errors}, (IID, UNSEEN)
+    )

@@ -36,7 +36,9 @@ class RegressionLoss:
     @property
     def name(self) -> str:
         error = "absolute error" if self.power == 1 else "squared error"
-        return f"mean {error} (" + (f"capped at {self.worst:g})" if self.y_range is None else "predictions clipped to y_range)")
+        return f"mean {error} (" + (
+            f"capped at {self.worst:g})" if self.y_range is None else "predictions clipped to y_range)"
+        )
 
     @property
     def worst(self) -> float:

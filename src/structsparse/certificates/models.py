@@ -56,11 +56,27 @@ def describe(model: Any) -> Model:
         if setting.weighted:
             raise ValueError(WEIGHTED)
         declared = setting.fit_intercept, model.classes, model.structure, setting.q
-        return Model(model.coef, model.intercept, *declared, model.selected, setting.feature_names, setting.training_rows)
+        return Model(
+            model.coef,
+            model.intercept,
+            *declared,
+            model.selected,
+            setting.feature_names,
+            setting.training_rows,
+        )
     if isinstance(model, Scorecard):
-        return Model(model.coef, model.intercept, True, model.classes, model.structure, feature_names=model.feature_names)
+        return Model(
+            model.coef,
+            model.intercept,
+            True,
+            model.classes,
+            model.structure,
+            feature_names=model.feature_names,
+        )
     if not (hasattr(model, "coef_") and hasattr(model, "intercept_")):
-        raise TypeError(f"model must be a Fit or a fitted linear model with coef_ and intercept_, got {type(model).__name__}")
+        raise TypeError(
+            f"model must be a Fit or a fitted linear model with coef_ and intercept_, got {type(model).__name__}"
+        )
     classes = getattr(model, "classes_", None)
     names = tuple(model.feature_names_in_) if hasattr(model, "feature_names_in_") else None
     coef = finite_array(model.coef_.toarray() if is_sparse(model.coef_) else model.coef_, "coef_")
@@ -72,10 +88,24 @@ def describe(model: Any) -> Model:
         )
     if hasattr(model, "fits_"):
         fitted = describe(model.fits_[0])
-        return replace(fitted, coef=coef.reshape(fitted.coef.shape), intercept=intercept.item(), classes=classes, feature_names=names)
+        return replace(
+            fitted,
+            coef=coef.reshape(fitted.coef.shape),
+            intercept=intercept.item(),
+            classes=classes,
+            feature_names=names,
+        )
     if coef.ndim > 1 and len(coef) > 1:
-        raise ValueError(f"coef_ must hold one output's coefficients, not more than two classes'; got shape {coef.shape}")
-    return Model(coef.ravel(), intercept.item(), bool(getattr(model, "fit_intercept", True)), classes, feature_names=names)
+        raise ValueError(
+            f"coef_ must hold one output's coefficients, not more than two classes'; got shape {coef.shape}"
+        )
+    return Model(
+        coef.ravel(),
+        intercept.item(),
+        bool(getattr(model, "fit_intercept", True)),
+        classes,
+        feature_names=names,
+    )
 
 
 def require_same_columns(model: Model, X: Any) -> None:
@@ -95,4 +125,4 @@ def rounded_scores(data: Any, columns: Indices, coefs: Floats, intercepts: Any) 
             sizes[rows], lengths[rows] = block @ np.abs(coefs) + np.abs(intercepts), block.sum(1)
     if not np.isfinite(sizes).all():
         raise data.too_large()
-    return scores, sizes * (len(columns) + 4) * np.finfo(float).eps, lengths
+    return scores, sizes * ((len(columns) + 4) * np.finfo(float).eps) + 1e-300 * (sizes > 0), lengths

@@ -34,7 +34,9 @@ def _least(options: list[dict[str, float]], worst: float) -> tuple[float, dict[s
     return (min(sum(best.values()) * UP, worst) if best else worst), best
 
 
-def classification(margins: Floats, norm: float, intercept: float | None, complexity: float, delta: float) -> tuple[float, dict[str, float]]:
+def classification(
+    margins: Floats, norm: float, intercept: float | None, complexity: float, delta: float
+) -> tuple[float, dict[str, float]]:
     """`margins` are lower bounds on y * f(x), `norm` is an upper bound, and `intercept` its absolute value."""
     norm = max(norm, (intercept or 0) * 2 ** (RADII[0] / 4), 1e-290)  # any larger value is as valid
     options = []
@@ -48,7 +50,14 @@ def classification(margins: Floats, norm: float, intercept: float | None, comple
 
 
 def regression(
-    mean_loss: float, loss: RegressionLoss, norm: float, intercept: float | None, complexity: float, n: int, delta: float, unit: float
+    mean_loss: float,
+    loss: RegressionLoss,
+    norm: float,
+    intercept: float | None,
+    complexity: float,
+    n: int,
+    delta: float,
+    unit: float,
 ) -> tuple[float, dict[str, float]]:
     scaled = None if intercept is None else intercept / unit
     if not max(norm / unit, scaled or 0) < 1e290 or complexity == inf:
@@ -57,6 +66,10 @@ def regression(
     options = []
     for j in range(first, max(first, 0) + 1):  # a larger class can be cheaper, up to the prior's mode
         terms = _terms(j, scaled, complexity, n, delta)
-        factors = {"complexity": loss.lipschitz * unit, "intercept": loss.lipschitz * unit, "confidence": loss.worst}
+        factors = {
+            "complexity": loss.lipschitz * unit,
+            "intercept": loss.lipschitz * unit,
+            "confidence": loss.worst,
+        }
         options.append({"mean_loss": mean_loss, **{name: factors[name] * value for name, value in terms.items()}})
     return _least(options, loss.worst)

@@ -43,7 +43,11 @@ class Certificate(Report):
         if self.is_vacuous:
             return f"The bound is vacuous: the {self.loss} of any model is at most {self.worst:g}."
         # Rounded up, so that the sentence is a bound too.
-        shown = min(float(f"{value:.3g}") for value in (self.bound, self.bound * 1.003, self.bound * 1.0051) if float(f"{value:.3g}") >= self.bound)
+        shown = min(
+            float(f"{value:.3g}")
+            for value in (self.bound, self.bound * 1.003, self.bound * 1.0051)
+            if float(f"{value:.3g}") >= self.bound
+        )
         claim = f"With {100 * (1 - self.delta):.10g}% confidence, the {self.loss} on new data is at most {shown:g}."
         return claim if self.beats_constant else f"{claim} That is no better than the best constant prediction."
 

@@ -37,7 +37,11 @@ class Scorecard(Report):
     def _table(self) -> tuple[str, Rows]:
         rows = [(group, column, f"{value:+d}") for group, each in self.points.items() for column, value in each.items()]
         title = f"Scorecard: predict {cell(self.classes[1])} if the total is positive, else {cell(self.classes[0])}"
-        return title, [("group", "column", "points per unit"), *rows, ("", "(start from)", f"{int(self.intercept):+d}")]
+        return title, [
+            ("group", "column", "points per unit"),
+            *rows,
+            ("", "(start from)", f"{int(self.intercept):+d}"),
+        ]
 
     def _notes(self) -> Sequence[str]:
         return self.certificate._notes()

@@ -180,16 +180,28 @@ def fit_certified(X: Any, y: Any, structure: Structure, *, delta: float = 0.05) 
     coef, intercept = np.zeros(data.d), 1.0 if signs.sum() > 0 else -1.0
     if supports:
         search = Search(np.ascontiguousarray(data.raw(EVERY, pool).T), pool, signs, Code(family), delta)
-        card = search.run([np.flatnonzero(np.isin(pool, support)) for support in supports if np.isin(support, pool).any()])
+        card = search.run(
+            [np.flatnonzero(np.isin(pool, support)) for support in supports if np.isin(support, pool).any()]
+        )
         coef[pool], intercept = 2 * card.points, 2.0 * card.offset + 1
     certificate = scorecard_certificate(coef, intercept, family, data, signs, delta)
-    return Scorecard(coef, intercept, certificate, classes, _named_points(coef, structure, family, data), structure, data.names)
+    return Scorecard(
+        coef,
+        intercept,
+        certificate,
+        classes,
+        _named_points(coef, structure, family, data),
+        structure,
+        data.names,
+    )
 
 
 def _named_points(coef: Floats, structure: Structure, family: Any, data: Data) -> dict[Any, dict[Any, int]]:
     used, named = np.flatnonzero(coef), dict[Any, dict[Any, int]]()
     columns = used.tolist() if data.names is None else [data.names[j] for j in used]
-    groups = structure._operator_names(Code(family).home[used], data.names) if coding_groups(family) is family else columns
+    groups = (
+        structure._operator_names(Code(family).home[used], data.names) if coding_groups(family) is family else columns
+    )
     for group, column, value in zip(groups, columns, coef[used].tolist(), strict=True):
         named.setdefault(group, {})[column] = int(value)
     return named

@@ -4,7 +4,8 @@ try:
     from sklearn.utils.validation import validate_data as _validate_data  # noqa: F401
 except ImportError as error:
     raise ImportError(
-        "the estimators need scikit-learn 1.6 or later: install structsparse with its 'sklearn' extra, structsparse[sklearn]"
+        "the estimators need scikit-learn 1.6 or later: "
+        "install structsparse with its 'sklearn' extra, structsparse[sklearn]"
     ) from error
 
 from .cross_validation import GroupLassoClassifierCV, GroupLassoCV

@@ -51,7 +51,9 @@ class Penalized(BaseEstimator):
         return tuple(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
 
     def _options(self, sample_weight: Any) -> dict[str, Any]:
-        shared = {name: getattr(self, name) for name in ("fit_intercept", "ridge", "standardize", "q") if hasattr(self, name)}
+        shared = {
+            name: getattr(self, name) for name in ("fit_intercept", "ridge", "standardize", "q") if hasattr(self, name)
+        }
         return {"loss": self._loss, "sample_weight": sample_weight, **shared}
 
     def _prepare(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any, list[Any]]:
@@ -104,7 +106,11 @@ class FixedPenalty(Penalized):
             return self._solve(X, targets, sample_weight, nonnegative(self.alpha, "alpha"), starts)
         choice(self.alpha, "alpha, if it is not a number,", ["noise"])
         # With several targets, each takes its share of the level, and the largest penalty serves all.
-        options = {"level": self.noise_level / len(targets), "rng": self.random_state, **self._options(sample_weight)}
+        options = {
+            "level": self.noise_level / len(targets),
+            "rng": self.random_state,
+            **self._options(sample_weight),
+        }
         alpha = max(noise_alpha(X, target, self.structure_, **options) for target in targets)
         return self._solve(X, targets, sample_weight, alpha, starts)
 
@@ -133,7 +139,9 @@ class Classification(ClassifierMixin):
             check_classification_targets(y)
             self.classes_ = np.unique(y if sample_weight is None else y[sample_weight > 0])
             if len(self.classes_) < 2:
-                raise ValueError(f"y must hold at least two classes of positive weight, got one class: {self.classes_[0]!r}")
+                raise ValueError(
+                    f"y must hold at least two classes of positive weight, got one class: {self.classes_[0]!r}"
+                )
         return [y == label for label in self.classes_[int(len(self.classes_) == 2) :]]
 
     @staticmethod

@@ -58,7 +58,8 @@ class _CrossValidated(OnGroups):
         worker = copy.copy(self)
         worker.cv = None  # it may be a generator, which cannot be sent to a process
         folds = Parallel(self.n_jobs)(
-            delayed(worker._fold)(X, y, sample_weight, number, *rows) for number, rows in enumerate(self._splits(X, y, row_groups))
+            delayed(worker._fold)(X, y, sample_weight, number, *rows)
+            for number, rows in enumerate(self._splits(X, y, row_groups))
         )
         if not folds:
             raise ValueError("cv gave no splits")
@@ -115,7 +116,11 @@ class _CrossValidated(OnGroups):
         self.cv_stderr_ = scores.std(0) / np.sqrt(max(len(scores) - 1, 1))
         best = int(np.nanargmax(self.cv_mean_))
         self.best_alpha_ = float(self.alphas_[best])
-        return best if self.rule == "best" else int(np.argmax(self.cv_mean_ >= self.cv_mean_[best] - self.cv_stderr_[best]))
+        return (
+            best
+            if self.rule == "best"
+            else int(np.argmax(self.cv_mean_ >= self.cv_mean_[best] - self.cv_stderr_[best]))
+        )
 
 
 class GroupLassoCV(Regression, _CrossValidated):

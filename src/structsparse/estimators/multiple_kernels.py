@@ -27,7 +27,13 @@ class _MultipleKernel(FixedPenalty):
         noise_level: float = 0.05,
         random_state: Any = 0,
     ) -> None:
-        self.kernels, self.alpha, self.q, self.ridge, self.fit_intercept = kernels, alpha, q, ridge, fit_intercept
+        self.kernels, self.alpha, self.q, self.ridge, self.fit_intercept = (
+            kernels,
+            alpha,
+            q,
+            ridge,
+            fit_intercept,
+        )
         self.tol, self.max_iter, self.warm_start = tol, max_iter, warm_start
         self.noise_level, self.random_state = noise_level, random_state
 

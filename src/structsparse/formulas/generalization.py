@@ -27,7 +27,11 @@ def risk(
     model use `certify`. R is the sample's complexity (2/n), and `sharp` shrinks the last term to
     sqrt(2 ln(1 / delta) / n). With `expected`, R is its expectation and the term is sqrt(ln(1 / delta) / (2n)).
     """
-    empirical, n, delta = number(empirical, "empirical", 0, 1, "[]"), count(n, "n"), probability(delta, "delta")
+    empirical, n, delta = (
+        number(empirical, "empirical", 0, 1, "[]"),
+        count(n, "n"),
+        probability(delta, "delta"),
+    )
     spread = -2 * log(delta) if flag(sharp, "sharp") else 4.5 * (log(2) - log(delta))
     if flag(expected, "expected"):
         spread = -log(delta) / 2

@@ -7,7 +7,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import limits
-from .._checks import ConvergenceWarning, Floats, choice, flag, integer, nonnegative, number, positive, vector, warn
+from .._checks import (
+    ConvergenceWarning,
+    Floats,
+    choice,
+    flag,
+    integer,
+    nonnegative,
+    number,
+    positive,
+    vector,
+    warn,
+)
 from .._chunks import is_dask
 from ..structures.base import Structure
 from .compressed import compressed_if_faster

@@ -42,7 +42,11 @@ class BlockSolver(LinearSolver):
         self.working_set = WorkingSet(design, blocks, loss.fit_intercept, ridge)
         self.screen = Screen(design, blocks, loss.weights)
         self.x = np.concatenate([np.zeros(len(family.members)), self.first_coef[self.free.columns]])
-        self.coef, self.point, self.gradient = self.first_coef.copy(), self.first_point, self.first_gradient.copy()
+        self.coef, self.point, self.gradient = (
+            self.first_coef.copy(),
+            self.first_point,
+            self.first_gradient.copy(),
+        )
         self.exact, self.sizes = np.ones(design.d, bool), np.zeros(blocks.count)
         # A fixed, scattered order decorrelates neighbouring groups, and keeps a sweep the same map.
         turn = np.argsort(row_hashes(0, 0, blocks.count)[0], kind="stable")
@@ -89,7 +93,12 @@ class BlockSolver(LinearSolver):
             goal = tol if guess is not None or not violators else max(tol, gap * (1e-3 if violators <= room else 0.05))
             sweeps += self._solve_on_working_set(alpha, min(goal, 0.1), guess, max_iter - sweeps, gap)
             gap, shrink = self._gap(alpha, self._check_the_rest(alpha))
-            if gap <= tol or sweeps >= max_iter or self.separates or patience.exhausted(gap, self._objective(alpha, self.point)):
+            if (
+                gap <= tol
+                or sweeps >= max_iter
+                or self.separates
+                or patience.exhausted(gap, self._objective(alpha, self.point))
+            ):
                 break
             guess, (violators, room) = None, state.choose(alpha, 0.97, 0, FIRST_GROUPS, GROWTH)
         self.solved = [alpha, *(earlier for earlier in solved[:2] if earlier > alpha)]
@@ -102,7 +111,9 @@ class BlockSolver(LinearSolver):
         """Extends the gradient from the working set to all columns; returns the dual norm, if above alpha."""
         columns = self.state.columns
         if not self.complete:
-            values = self.gradient[columns] + 2 * self.ridge * self.coef[columns] if self.ridge else self.gradient[columns]
+            values = (
+                self.gradient[columns] + 2 * self.ridge * self.coef[columns] if self.ridge else self.gradient[columns]
+            )
             self.gradient[:], exact = self.screen.correlations(self.point.pull, columns, values, alpha)
             if self.ridge:
                 self.gradient -= 2 * self.ridge * self.coef
@@ -112,7 +123,10 @@ class BlockSolver(LinearSolver):
         return self.state.score(True)
 
     def _refresh(self, columns: Indices | None) -> None:
-        values, at = self.design.correlate(self.point.pull, columns, True), EVERY if columns is None else columns
+        values, at = (
+            self.design.correlate(self.point.pull, columns, True),
+            EVERY if columns is None else columns,
+        )
         self.gradient[at] = values - 2 * self.ridge * self.coef[at] if self.ridge else values
         self.exact[at] = True
 
@@ -129,7 +143,9 @@ class BlockSolver(LinearSolver):
         self.complete = everything or self.state.column_count == self.design.d
         return self._gap(alpha, self.state.score(False))[0]
 
-    def _solve_on_working_set(self, alpha: float, goal: float, start: Floats | None, most_sweeps: int, gap: float) -> int:
+    def _solve_on_working_set(
+        self, alpha: float, goal: float, start: Floats | None, most_sweeps: int, gap: float
+    ) -> int:
         """Brings the gap on the working set to `goal`, and leaves the gradient exact there."""
         quadratic = self.loss.is_quadratic
         if not self.state.group_count:
@@ -166,7 +182,11 @@ class BlockSolver(LinearSolver):
     def _sweeps_worth_a_newton_step(self) -> int:
         """Sweeping for as long as a step would take costs at most twice the better choice."""
         state, data = self.state, self.design.data
-        sweep_seconds = 2e-6 + 3e-7 * state.group_count + (2e-9 if data.is_sparse else 5e-10) * state.member_count * data.entries / data.d
+        sweep_seconds = (
+            2e-6
+            + 3e-7 * state.group_count
+            + (2e-9 if data.is_sparse else 5e-10) * state.member_count * data.entries / data.d
+        )
         worth = self._newton_seconds(state.member_count, state.group_count) / sweep_seconds
         return int(min(max(worth / (4 if self.needed_newton or self.used_newton else 1), 5) + 5, 1000))
 

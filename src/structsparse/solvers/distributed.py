@@ -23,7 +23,14 @@ def problem_for(X: Any, y: Any, structure: Structure, **options: Any) -> Problem
 
 
 def _distributed_problem(
-    X: Any, y: Any, structure: Structure, *, loss: str = "squared", fit_intercept: bool = True, sample_weight: Any = None, **options: Any
+    X: Any,
+    y: Any,
+    structure: Structure,
+    *,
+    loss: str = "squared",
+    fit_intercept: bool = True,
+    sample_weight: Any = None,
+    **options: Any,
 ) -> Problem:
     import dask.array as da
     from dask import delayed
@@ -41,21 +48,33 @@ def _distributed_problem(
 
     def aligned(values: Any, name: str) -> Any:
         require_vector(values if is_dask(values) else (values := real_array(values, name)), name, n)
-        return values.rechunk((sizes,), method="tasks") if is_dask(values) else da.from_array(values, (sizes,), name=False)
+        return (
+            values.rechunk((sizes,), method="tasks") if is_dask(values) else da.from_array(values, (sizes,), name=False)
+        )
 
-    y, weights = aligned(y, "y"), da.ones(n, chunks=(sizes,)) if sample_weight is None else aligned(sample_weight, "sample_weight")
+    y, weights = (
+        aligned(y, "y"),
+        da.ones(n, chunks=(sizes,)) if sample_weight is None else aligned(sample_weight, "sample_weight"),
+    )
     columns = zip(chunks, y.to_delayed(optimize_graph=False), weights.to_delayed(optimize_graph=False), strict=True)
-    sums = tree(_merge, [delayed(_cross_products)(block, rows.start, *rest) for (rows, block), *rest in columns]).compute()
+    sums = tree(
+        _merge, [delayed(_cross_products)(block, rows.start, *rest) for (rows, block), *rest in columns]
+    ).compute()
     if not sums.weight:
         raise ValueError("sample_weight is all zero: at least one weight must be positive")
     if not fit_intercept:  # about the origin
-        sums = CrossProducts(sums.weight, np.zeros(d + 1), sums.products + sums.weight * np.outer(sums.means, sums.means))
+        sums = CrossProducts(
+            sums.weight, np.zeros(d + 1), sums.products + sums.weight * np.outer(sums.means, sums.means)
+        )
     if not np.isfinite(sums.products).all():
         raise ValueError("X, y or sample_weight is too large: their Gram matrix overflows float64; rescale them")
 
     def duals(fits: list[Fit], shrinks: Floats) -> list[Any]:
         """Lazy, since computing them would be a second pass."""
-        return [(y - X @ fit.coef - fit.intercept) * weights * (s * n / sums.weight) for fit, s in zip(fits, shrinks, strict=True)]
+        return [
+            (y - X @ fit.coef - fit.intercept) * weights * (s * n / sums.weight)
+            for fit, s in zip(fits, shrinks, strict=True)
+        ]
 
     return CompressedProblem(sums, setting, duals)
 

@@ -154,7 +154,9 @@ class KernelSolver(Solver):
             own, crossed, pulled = images[:, 0] @ inner.theta, images[:, 0] @ pull, images[:, 1] @ pull
             norms, damped = inner.mix * np.sqrt(np.maximum(own, 0)), 2 * self.ridge * inner.mix
             scores = np.sqrt(np.maximum(pulled - 2 * damped * crossed + damped**2 * own, 0))
-            gap, shrink = self.gap(inner.point, alpha, lp_norm(norms, self.q), lp_norm(scores, self.p), float(norms @ norms))
+            gap, shrink = self.gap(
+                inner.point, alpha, lp_norm(norms, self.q), lp_norm(scores, self.p), float(norms @ norms)
+            )
             if gap <= tol or steps >= max_iter or patience.exhausted(gap, inner.value):
                 return self._solution(inner, gap, shrink, steps)
             steps += 1
@@ -179,7 +181,11 @@ class KernelSolver(Solver):
             return self._smooth_proposals(eta, hessian, descent, alpha) + fallback
         step = np.zeros(count)
         step[used], reached = bounded_step(
-            cholesky_inverse(hessian, 1e-9), descent[used] - alpha / 2, np.arange(len(used) + 1), np.ones(len(used)), eta[used]
+            cholesky_inverse(hessian, 1e-9),
+            descent[used] - alpha / 2,
+            np.arange(len(used) + 1),
+            np.ones(len(used)),
+            eta[used],
         )
         step[used[reached]] = -eta[used[reached]]
         return [np.maximum(eta + length * step, 0) for length in (1, 0.5, 0.2, 0.05)] + fallback

@@ -61,7 +61,11 @@ class Squared(Loss):
         origin = counted[0] * norming if fit_intercept else 0.0
         origin += self.mean(y - origin) if fit_intercept else 0
         spread = float(reciprocal_power_of_two(np.abs(y - origin).max()))
-        self.origin, self.unit, self.y = origin / norming, min(norming * spread, 2.0**1022), (y - origin) * spread
+        self.origin, self.unit, self.y = (
+            origin / norming,
+            min(norming * spread, 2.0**1022),
+            (y - origin) * spread,
+        )
         self.y *= self.unit / norming / spread
 
     def at(self, fitted: Floats, intercept: float = 0.0) -> Point:
@@ -85,7 +89,9 @@ class Logistic(Loss):
         super().__init__(n, weights, fit_intercept)
         self.classes, codes = labels(y, "y", n)
         if len(self.classes) != 2:
-            raise ValueError(f"y must hold two classes for the logistic loss, got {len(self.classes)}: {some(self.classes)}")
+            raise ValueError(
+                f"y must hold two classes for the logistic loss, got {len(self.classes)}: {some(self.classes)}"
+            )
         self.signs = 2.0 * codes - 1
         self.by_class = np.array([1 - codes, codes]) * self.each
         self.signed = self.signs * self.each

@@ -94,7 +94,9 @@ def newton_step(
     lengths = np.where(thresholds > 0, np.sqrt(np.add.reduceat(x * x, starts[:-1])), np.inf)
     directions = x / np.repeat(lengths, sizes)
     bends = np.repeat(thresholds / lengths, sizes)  # the penalty's curvature across each direction
-    means = design.correlate(weights, columns) / weights.sum() if centered and weights is not None else np.zeros(len(at))
+    means = (
+        design.correlate(weights, columns) / weights.sum() if centered and weights is not None else np.zeros(len(at))
+    )
     if by_rows(design.n, len(at), len(groups), not ridge and bool(thresholds.all())):
         roots = np.full(design.n, design.n**-0.5) if weights is None else np.sqrt(weights)
         inverse = _row_inverse(design, columns, factors, means, roots, starts, directions, bends)

@@ -26,7 +26,10 @@ class Permutations(ExplicitSigns):
     def matrix(self, round: int, rows: slice) -> Floats:
         if self.held[0] != round:
             shuffled = np.tile(self.values, (self.per_round, 1))
-            self.held = round, np.random.default_rng([self.key, round]).permuted(shuffled, axis=1, out=shuffled)
+            self.held = (
+                round,
+                np.random.default_rng([self.key, round]).permuted(shuffled, axis=1, out=shuffled),
+            )
         return self.held[1].T[rows].copy()  # type: ignore[no-any-return]
 
 

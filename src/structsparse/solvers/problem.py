@@ -104,13 +104,20 @@ class Problem:
         if not np.abs(coef).max() < 1e30:  # no use as a start, and its squares could overflow
             return
         latent = None
-        if self.design and isinstance(start, Fit) and start.structure == self.setting.structure and not self.setting.standardize:
+        if (
+            self.design
+            and isinstance(start, Fit)
+            and start.structure == self.setting.structure
+            and not self.setting.standardize
+        ):
             latent = self.family.rescaled(start._latent.dense(), inverse, self.loss.unit / self.unit)
         self.solver.start_from(coef, latent)
 
     def solve(self, alpha: float, tol: float, max_iter: int) -> Solution:
         scaled = alpha * self.unit * self.loss.unit
-        return self.solver.solve(max(scaled, 1e-150) if alpha else 0.0, tol, max_iter)
+        if alpha and scaled < min(1e-150, self.solver.alpha_max):
+            raise ValueError(f"alpha = {alpha:g} is below 1e-150 in the units of X and y; use 0, or rescale them")
+        return self.solver.solve(scaled, tol, max_iter)
 
     @cached_property
     def _to_user_units(self) -> tuple[Floats, Floats, Floats | None]:
@@ -122,7 +129,11 @@ class Problem:
         if self.design is None:
             return scale, scale, None
         ones = np.ones(self.solver.empty().latent.shape)
-        return scale, self.family.rescaled(ones, scale, self.unit / self.loss.unit), self.design.means * self.scale
+        return (
+            scale,
+            self.family.rescaled(ones, scale, self.unit / self.loss.unit),
+            self.design.means * self.scale,
+        )
 
     def fit(self, alpha: float, solution: Solution, tol: float) -> Fit:
         scale, latent_scale, means = self._to_user_units
@@ -155,7 +166,8 @@ class Problem:
         worst = max(failed, key=lambda fit: fit.gap)
         cause = f"max_iter = {max_iter} was reached; raise it or tol"
         if self.solver.separates:
-            cause = "the classes are separable by unpenalised columns, so no finite minimiser exists; use alpha > 0 or ridge > 0"
+            cause = "the classes are separable by unpenalised columns, so no finite minimiser exists; "
+            cause += "use alpha > 0 or ridge > 0"
         elif worst.n_iter < max_iter:
             cause = "rounding error stops further progress; raise tol or alpha, or use standardize=True"
         which = "the fit" if len(fits) == 1 else f"{len(failed)} of {len(fits)} fits"

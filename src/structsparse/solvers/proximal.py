@@ -119,7 +119,12 @@ class ProximalSolver(LinearSolver):
             x, coef, point = new, new_coef, new_point
             if steps % STEPS_PER_CHECK == 1 or steps >= max_iter:
                 solution, objective = self._certify(x, coef.copy(), point, alpha)
-                if solution.gap <= tol or steps >= max_iter or self.separates or patience.exhausted(solution.gap, objective):
+                if (
+                    solution.gap <= tol
+                    or steps >= max_iter
+                    or self.separates
+                    or patience.exhausted(solution.gap, objective)
+                ):
                     self.x, solution.n_iter = x, steps
                     return solution
 

@@ -96,7 +96,9 @@ class Fit(Report):
     def decision_function(self, X: Any) -> Floats:
         """X @ coef + intercept"""
         setting = self.setting
-        return self.structure._scores(X, self._coef.dense(), setting.training_rows, setting.feature_names) + self.intercept
+        return (
+            self.structure._scores(X, self._coef.dense(), setting.training_rows, setting.feature_names) + self.intercept
+        )
 
     def predict(self, X: Any) -> Any:
         """Values for the squared loss, and labels for the logistic loss."""

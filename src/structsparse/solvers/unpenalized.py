@@ -18,7 +18,9 @@ NEWTON_STEPS = 100
 class Unpenalized:
     def __init__(self, design: Design, loss: Loss, columns: Indices, ridge: float) -> None:
         self.design, self.loss, self.ridge = design, loss, ridge
-        self.columns = columns[design.spreads[columns] > 0]
+        self.columns = columns[design.scale[columns] > 0]
+        if (design.spreads[self.columns] < 1e-100).any():
+            raise ValueError("an unpenalised column of X is 1e100 times smaller than another; rescale or standardize")
         self.norming = np.ones(len(self.columns)) if ridge else 1 / design.spreads[self.columns]
         self.inverse: Callable[[Floats], Floats] | None = None
         self.separates = False
@@ -34,7 +36,11 @@ class Unpenalized:
             decrement = abs(float(step @ gradient))
             if decrement < 1e-28 or previous / 2 < decrement < 1e-18:
                 break
-            change, value, length = self.design.times(self.columns, step), point.value + self.ridge * coefs @ coefs, 1.0
+            change, value, length = (
+                self.design.times(self.columns, step),
+                point.value + self.ridge * coefs @ coefs,
+                1.0,
+            )
             while True:
                 trial, moved = self.loss.moved(point, length * change), coefs + length * step
                 if trial.value + self.ridge * moved @ moved <= value * (1 + 1e-13) or length < 1e-9:
@@ -52,7 +58,11 @@ class Unpenalized:
         design, count = self.design, len(self.columns)
         weights = np.full(design.n, 1 / design.n) if point.curvature is None else point.curvature
         side = min(count, design.n)
-        if side > MOST_FACTORED or (design.data.is_sparse and design.n * count * side > 2**33) or side * count > 32 * CHUNK:
+        if (
+            side > MOST_FACTORED
+            or (design.data.is_sparse and design.n * count * side > 2**33)
+            or side * count > 32 * CHUNK
+        ):
             return lambda gradient: self._conjugate_gradients(weights, gradient)
         offsets = design.correlate(weights, self.columns) / weights.sum() if self.loss.fit_intercept else 0
         triangle = np.zeros((0, count))

@@ -51,14 +51,20 @@ class WorkingSet:
             for span in spans(len(columns), max(8 * CHUNK // design.n, 16)):
                 chosen = columns[span]
                 spreads = design.spreads[chosen]
-                narrow = data.matrix.narrow(chosen, design.means[chosen], design.scale[chosen] / (spreads + (spreads == 0)))
+                narrow = data.matrix.narrow(
+                    chosen, design.means[chosen], design.scale[chosen] / (spreads + (spreads == 0))
+                )
                 self.cache.register(chosen, Matrix(narrow.T), np.arange(len(chosen)))
 
     def model(self, iterate: Iterate, alpha: float, point: Point, varying: bool) -> Model:
         """`varying` says that the row weights change from one point to the next."""
         groups, weights, means = iterate.groups, point.curvature, self.means
         mass = 1.0 if weights is None else float(weights.sum())
-        if varying and weights is not None and (self.reference is None or np.abs(weights - self.reference).sum() > STALE * mass):
+        if (
+            varying
+            and weights is not None
+            and (self.reference is None or np.abs(weights - self.reference).sum() > STALE * mass)
+        ):
             self.forget_curvatures()
             self.reference = weights
         new = groups[~self.known[groups]]
@@ -66,7 +72,9 @@ class WorkingSet:
             self._cache(np.array(missing, np.int64))
         if varying and self.centered and weights is not None:
             columns = iterate.columns
-            self.offsets[columns] = self.cache.products(columns, weights) * self.multipliers[columns] / mass - means[columns]
+            self.offsets[columns] = (
+                self.cache.products(columns, weights) * self.multipliers[columns] / mass - means[columns]
+            )
             means = means + self.offsets
         if len(new):
             self._factor(new, weights, mass)

@@ -18,7 +18,9 @@ def read_gmt(path: str | os.PathLike[str]) -> dict[str, list[str]]:
         where = f"{os.fspath(path)}, line {number}"
         try:
             # One line at a time, so that a stray quote cannot swallow the next set.
-            cells = [cell.strip() for cell in next(csv.reader([line], delimiter="\t", skipinitialspace=True, strict=True))]
+            cells = [
+                cell.strip() for cell in next(csv.reader([line], delimiter="\t", skipinitialspace=True, strict=True))
+            ]
         except csv.Error:
             cells = [cell.strip().strip('"') for cell in line.split("\t")]
         if not any(cells):

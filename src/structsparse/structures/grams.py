@@ -107,7 +107,9 @@ def evaluate(kernel: Callable[[Any, Any], Any], left: Any, right: Any, name: str
         values = kernel(left, right)
     values = real_array(values.toarray() if hasattr(values, "toarray") else values, name)
     if values.shape != (left.shape[0], right.shape[0]):
-        raise ValueError(f"{name} must map {left.shape[0]} and {right.shape[0]} rows to a matrix, got shape {values.shape}")
+        raise ValueError(
+            f"{name} must map {left.shape[0]} and {right.shape[0]} rows to a matrix, got shape {values.shape}"
+        )
     return finite_array(values, f"the Gram matrix of {name}")
 
 

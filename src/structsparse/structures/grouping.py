@@ -52,11 +52,19 @@ class Grouping(Structure):
         if not counts:
             raise ValueError("sizes is empty")
         limits.require(sum(counts), limits.DENSE_ENTRIES, "the sum of sizes")
-        return cls(Membership(tuple(range(len(counts))), offsets(counts), np.arange(sum(counts)), sum(counts)), weights)
+        return cls(
+            Membership(tuple(range(len(counts))), offsets(counts), np.arange(sum(counts)), sum(counts)),
+            weights,
+        )
 
     @classmethod
     def from_prefixes(
-        cls, columns: Iterable[str], weights: Weights = None, *, sep: str = "_", prefixes: Iterable[str] | None = None
+        cls,
+        columns: Iterable[str],
+        weights: Weights = None,
+        *,
+        sep: str = "_",
+        prefixes: Iterable[str] | None = None,
     ) -> Self:
         """Groups of one-hot or spline columns, such as "colour_red" and "colour_blue", in order of appearance.
 

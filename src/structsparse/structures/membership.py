@@ -71,7 +71,9 @@ def _from_lists(names: tuple[Any, ...], lists: list[Any]) -> Membership:
             raise ValueError(f"groups: group {name!r} has a negative or impossible column index: {some(outside)}")
         lists[index] = sorted(group, key=lambda m: (isinstance(m, str), m)) if isinstance(lists[index], Set) else group
     flat = tuple(chain.from_iterable(lists))
-    return Membership(names, offsets([len(group) for group in lists]), flat if named else np.array(flat, np.int64), None)
+    return Membership(
+        names, offsets([len(group) for group in lists]), flat if named else np.array(flat, np.int64), None
+    )
 
 
 def match_names(starts: Indices, members: tuple[Any, ...], columns: tuple[Any, ...] | None) -> tuple[Indices, Indices]:

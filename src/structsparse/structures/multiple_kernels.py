@@ -57,7 +57,9 @@ class Kernels(Structure):
         data = Data.of(X)
         data.require_finite()
         rows = data.array.tocsr() if data.is_sparse else data.array
-        grams = [ComputedGram(k, rows, f"kernels[{name!r}]") for name, k in zip(self.names or (), self.kernels, strict=True)]
+        grams = [
+            ComputedGram(k, rows, f"kernels[{name!r}]") for name, k in zip(self.names or (), self.kernels, strict=True)
+        ]
         return self, KernelFamily(list(grams)), data
 
     def _for_vectors(self, width: int, names: tuple[Any, ...] | None, X: Any) -> Family:

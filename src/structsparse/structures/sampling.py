@@ -85,7 +85,7 @@ def sample_plans(
     # The squares left the float64 range, or the data is not finite: bring every column to length 1.
     norms = data.column_norms(workers)
     hs, scale = kernel.norms(norms), reciprocal_power_of_two(norms)
-    if not hs.max() * np.sqrt(data.n) < np.inf:
+    if not hs.max() < 1e308 / np.sqrt(data.n):
         raise data.too_large()
     unit = float(reciprocal_power_of_two(hs.max()))
     for index, plan in enumerate(plans := list(plans)):
@@ -116,7 +116,13 @@ def _run(plans: list[Plan], scale: Floats, data: Data, signs: Signs, p: float, w
     def run(task: Any) -> tuple[int, Plan, slice, Fold, Floats]:
         round, plan, factors, carried, span, piece, columns = task
         fold = carried or new_fold(plan, factors, span)
-        return round, plan, span, fold, signs.feed(round, piece, columns, scale[plan.columns[span]], fold, span.start)
+        return (
+            round,
+            plan,
+            span,
+            fold,
+            signs.feed(round, piece, columns, scale[plan.columns[span]], fold, span.start),
+        )
 
     samples, squares = np.zeros((signs.rounds, draws)), np.zeros(data.d)
     pool, open_sums = Pool(draws, p), dict[int, Floats]()
@@ -151,7 +157,7 @@ def signed_sums(data: Data, signs: Signs, round: int, scale: Floats, workers: in
 
 def _sample_keeping_columns(kernel: Sets, data: Data, signs: Signs, p: float, workers: int) -> tuple[Floats, Floats]:
     norms = data.column_norms(workers)
-    if not norms.max() * np.sqrt(data.n) < np.inf:
+    if not norms.max() < 1e308 / np.sqrt(data.n):
         raise data.too_large()
     samples = np.empty((signs.rounds, signs.per_round))
     for round in range(signs.rounds):

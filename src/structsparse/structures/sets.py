@@ -126,7 +126,13 @@ class SetFamily(DiagonalFamily):
     def penalized_only(self) -> "SetFamily":
         if not self.unpenalized:
             return self
-        return SetFamily(self.width, self.starts, self.members, np.where(self.weights > 0, self.weights, np.inf), self.factors)
+        return SetFamily(
+            self.width,
+            self.starts,
+            self.members,
+            np.where(self.weights > 0, self.weights, np.inf),
+            self.factors,
+        )
 
     def sparse_row_norms(self, piece: Any, p: float, out: Floats) -> None:
         self.kernel.sparse_dual_norms(Matrix(piece), self.by_column, p, out)

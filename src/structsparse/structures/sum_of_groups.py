@@ -161,7 +161,9 @@ class SumProximal:
         self.shares *= 0 if family.is_tree else radius / self.radius
         self.radius = radius
         radii = np.where(family.weights < np.inf, family.weights, 0) * radius
-        family.plain.shrink_in_turn(family.leaves_first, radii, point, self.shares, 1 if family.is_tree else 200, accuracy)
+        family.plain.shrink_in_turn(
+            family.leaves_first, radii, point, self.shares, 1 if family.is_tree else 200, accuracy
+        )
         if not family.is_tree:
             # A group whose share is inside its ball is zero in the limit; later groups leave dust on it.
             inside = family.latent_kernel.norms(self.shares) < radii * (1 - 1e-9)

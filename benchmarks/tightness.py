@@ -1,0 +1,69 @@
+"""Each bound as a multiple of the sampled complexity, and with --data, the published birthwt fit."""
+
+from harness import data_folder, table  # isort: skip
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import structsparse as ss
+
+
+def row(name: str, X: np.ndarray, structure: ss.Structure, targets: bool = False) -> list[Any]:
+    found = ss.bounds.compare(X, structure, rng=0)
+    truth = ss.rademacher_complexity(X, structure, draws=2**16, rng=1).estimate
+    uppers = ss.rademacher_complexity(X, structure, rng=0).upper(0.005), found.complexity.upper(0.005)
+    ratios = np.array([found["dimension_free"], found["subgaussian"], found["moments"], *uppers]) / truth
+    missed = targets and (ratios[2] > 1.2 or ratios[3] > 1.07)
+    return [name + ", MISSED" * bool(missed), *(f"{ratio:.3f}" for ratio in ratios)]
+
+
+def rows(folder: Path | None) -> Iterator[list[Any]]:
+    X = np.random.default_rng(0).standard_normal((2000, 200))
+    yield row("Gaussian, Lasso", X, ss.L1(), True)
+    yield row("Gaussian, 20 groups of 10", X, ss.Groups.from_sizes([10] * 20), True)
+    yield row("Gaussian, 96 windows of 10", X, ss.Groups([range(j, j + 10) for j in range(0, 191, 2)]), True)
+    for file in sorted(folder.glob("*.npz")) if folder else ():
+        data = np.load(file)
+        groups = np.split(data["indices"], data["indptr"][1:-1]) if "indptr" in data else data["groups"]
+        X = (data["X"] - data["X"].mean(0)) / np.maximum(data["X"].std(0), 1e-12)
+        yield row(file.stem, X, ss.Groups(groups, "sqrt_size", uncovered="drop"))
+
+
+def birthwt(folder: Path) -> list[list[Any]]:
+    """grpreg penalises groups that it has orthonormalised, with weights sqrt(size)."""
+    data, published = (
+        np.load(folder / "birthwt.npz"),
+        json.loads((Path(__file__).parent / "grpreg-birthwt.json").read_text()),
+    )
+    X, y, labels = data["X"], data["y"], data["group_names"][data["groups"]]
+    groups, basis = ss.Groups(labels, "sqrt_size"), np.zeros((16, 16))
+    for members in groups.members:
+        basis[np.ix_(members, members)] = np.linalg.inv(np.linalg.qr((X - X.mean(0))[:, members] / len(X) ** 0.5)[1])
+    printed = published["birthwt_grpreg_gaussian_bic"]
+    fit, sparser = ss.path(X @ basis, y, groups, alphas=[printed["lam"], 0.1], tol=1e-10)
+    largest = published["birthwt_grpreg_lambda_max_gaussian"]["lam_max"]
+    return [
+        [
+            "largest difference in a coefficient",
+            np.abs(np.r_[basis @ fit.coef - printed["coef"], fit.intercept - printed["intercept"]]).max(),
+        ],
+        ["difference in alpha_max", abs(ss.alpha_max(X @ basis, y, groups) - largest)],
+        [
+            "same groups at alpha = 0.1",
+            set(sparser.selected_names) == set(published["birthwt_grpreg_gaussian_0.1"]["active"]),
+        ],
+    ]
+
+
+if __name__ == "__main__":
+    folder = data_folder()
+    table(
+        ["Data", "Theorem 2", "subgaussian", "moments (target 1.2)", "upper (target 1.07)", "upper, sharp"],
+        rows(folder),
+    )
+    if folder:
+        table(["birthwt against grpreg", ""], birthwt(folder))

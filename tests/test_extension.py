@@ -1,0 +1,134 @@
+"""The routines for other libraries, from Python and from a separate Cython project."""
+
+import os
+import re
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import structsparse as ss
+import structsparse_ext as ext
+import twins
+from structsparse_ext import cython_api
+
+HERE = Path(__file__).parent
+
+
+def flat(groups, weights):
+    return np.cumsum([0, *map(len, groups)]), np.concatenate(groups), weights
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("scale", [1, 1e-200, 1e200])
+@pytest.mark.parametrize("layout", ["C", "F", "strided", "reversed"])
+def test_measurements(layout, scale, rng):
+    X, groups = rng.standard_normal((23, 21)), twins.overlapping_groups(21, rng)
+    weights = np.r_[np.inf, rng.uniform(0.5, 2, len(groups) - 1)]
+    given, sets, operators = (
+        twins.LAYOUTS[layout](X * scale),
+        flat(groups, weights),
+        twins.projections(groups, 21, weights),
+    )
+    assert_allclose(ext.hs_norms(given, *sets) / scale, twins.hs_norms(X, operators))
+    assert_allclose(ext.dual_norms(given, *sets) / scale, twins.dual_norms(X, operators))
+    assert_allclose(ext.dual_norm(X[0] * scale, *sets) / scale, twins.dual_norms(X[0], operators)[0])
+    key = int(np.random.default_rng(3).integers(2**64, dtype=np.uint64))
+    assert_allclose(
+        ext.rademacher_draws(given, *sets, key) / scale,
+        ss.rademacher_complexity(X, ss.Groups(groups, weights), rng=3).samples,
+    )
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("layout", ["C", "F"])
+def test_fitting(layout, rng):
+    X = twins.LAYOUTS[layout](rng.standard_normal((40, 12)) + 1)
+    y, groups, weights = (
+        twins.response(X, rng, "squared"),
+        np.split(rng.permutation(12), [1, 5, 9]),
+        np.array([1, 2, 0.5, np.inf]),
+    )
+    sets, plain = (
+        flat(groups, weights),
+        ss.solve(X, y, ss.Groups(groups, weights), 0.1, fit_intercept=False, tol=1e-11),
+    )
+    coef, gap, converged = ext.lasso_fit(X, *sets, y, 0.1, 1e-11)
+    assert converged and gap <= 1e-11 and ext.lasso_gap(X, *sets, y, 0.1, plain.coef) < 1e-10
+    assert_allclose(coef, plain.coef, atol=1e-6)
+    swept, residual = ext.lasso_sweep(X, *sets, ext.lasso_curvatures(X, *sets[:2]), 0.1, np.zeros(12), y)
+    assert_allclose(residual, y - X @ swept)
+    assert ext.lasso_fit(X, *sets, y, 0.1, max_sweeps=1)[1:] == (
+        ext.lasso_gap(X, *sets, y, 0.1, swept),
+        False,
+    )
+    # A minimiser is a fixed point of the proximal gradient step.
+    assert_allclose(ext.group_prox(coef + X.T @ (y - X @ coef) / 40, *sets, 0.1), coef, atol=1e-6)
+
+
+def test_the_instruction_set_follows_the_environment():
+    assert ext.INSTRUCTION_SET in ("avx2", "portable")
+    for wanted, expected in [
+        ("portable", "instruction set: portable"),
+        ("sse9", "STRUCTSPARSE_SIMD must be"),
+    ]:
+        code, environment = (
+            "import structsparse; structsparse.show_config()",
+            os.environ | {"STRUCTSPARSE_SIMD": wanted},
+        )
+        result = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
+        assert expected in result.stdout + result.stderr
+
+
+def test_exported_signatures_stay_as_released():
+    """Compiled callers check these strings at import. Functions may be added, never changed."""
+    found = {name + ": " + repr(capsule).split('"')[1] for name, capsule in cython_api.__pyx_capi__.items()}
+    assert set((HERE / "reference" / "cython_api.txt").read_text().splitlines()) <= found
+    declarations = (Path(ext.__file__).parent / "cython_api.pxd").read_text()
+    assert "cimport" not in declarations and "cdef class" not in declarations
+    assert re.findall(r"(\w+) = (\d)", declarations)[:5] == [
+        ("OK", "0"),
+        ("BAD_ARGUMENT", "1"),
+        ("BAD_GROUPS", "2"),
+        ("NOT_FINITE", "3"),
+        ("NOT_CONVERGED", "4"),
+    ]
+
+
+@pytest.mark.plain_build
+def test_a_separate_project_cimports_it(tmp_path, rng):
+    environment = os.environ | {"PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]}
+    install = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--quiet",
+        "--no-build-isolation",
+        "--no-deps",
+        "--target",
+        tmp_path,
+    ]
+    subprocess.run(
+        [*install, HERE.parent / "examples" / "downstream", f"-Cbuild-dir={tmp_path / 'build'}"],
+        env=environment,
+        check=True,
+    )
+    sys.path.insert(0, str(tmp_path))
+    try:
+        from smallest_alpha import fit_within
+    finally:
+        sys.path.pop(0)
+    X = np.asfortranarray(rng.standard_normal((50, 12)))
+    y = twins.response(X, rng, "squared") - 2
+    alpha, coef = fit_within(X, y, np.arange(0, 13, 3), 3)
+    assert np.count_nonzero(coef) == 3
+    assert_allclose(
+        coef,
+        ss.solve(X, y, ss.Groups.from_sizes([3] * 4), alpha, fit_intercept=False, tol=1e-10).coef,
+        atol=1e-6,
+    )

@@ -1,0 +1,204 @@
+"""The package as a dependency: imports, layers, threads, forks, leaks, examples and docs."""
+
+import ast
+import gc
+import multiprocessing
+import os
+import re
+import runpy
+import subprocess
+import sys
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import matplotlib.pyplot
+import numpy as np
+import pandas as pd
+import pytest
+
+import structsparse as ss
+import structsparse_ext as ext
+
+ROOT = Path(__file__).parents[1]
+matplotlib.use("Agg")
+
+
+def run_python(code, folder=None):
+    return subprocess.run([sys.executable, "-c", code], cwd=folder, capture_output=True, text=True, check=True).stdout
+
+
+@pytest.mark.parametrize("inside_the_clone", [True, False])
+def test_the_import_is_light(inside_the_clone, tmp_path):
+    code = """if True:
+        import os, sys, threading, warnings, numpy as np
+        state = lambda: (dict(os.environ), np.geterr(), list(warnings.filters), threading.active_count())
+        before = state()
+        from structsparse import *
+        print(dual_norm([3, 4], Euclidean()), state() == before)
+        print(sorted({'sklearn', 'matplotlib', 'dask', 'scipy', 'tqdm', 'pandas'} & set(sys.modules)))
+    """
+    assert run_python(code, ROOT if inside_the_clone else tmp_path).split("\n")[:2] == ["5.0 True", "[]"]
+
+
+@pytest.mark.parametrize(
+    ("module", "use", "extra"),
+    [
+        ("sklearn", "ss.GroupLasso", "'sklearn' extra"),
+        ("matplotlib", "ss.plots.path(ss.path([[1], [2]], [1, 3], ss.L1()))", "'plot' extra"),
+        ("tqdm", "ss.path([[1], [2]], [1, 3], ss.L1(), progress=True)", "'progress' extra"),
+    ],
+)
+def test_a_missing_extra_is_named(module, use, extra):
+    assert extra in run_python(
+        f"import sys, structsparse as ss\nsys.modules['{module}'] = None\ntry: {use}\nexcept ImportError as e: print(e)"
+    )
+
+
+LAYERS = [
+    "limits _chunks _checks _threads _report _config _data _signs kernels",
+    "structures",
+    "_moments _sample _summary _streams _sources formulas",
+    "complexity bounds solvers",
+    "norms streaming",
+    "certificates",
+    "estimators plots",
+]
+
+
+def test_imports_run_one_way():
+    rank, package = (
+        {name: level for level, names in enumerate(LAYERS) for name in names.split()},
+        Path(ss.__file__).parent,
+    )
+    files = [file for file in package.rglob("*.py") if file != package / "__init__.py"]
+    assert len(files) > 50
+    for file in files:
+        place = file.relative_to(package).with_suffix("").parts
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.level == len(place):
+                for target in [node.module.split(".")[0]] if node.module else [alias.name for alias in node.names]:
+                    assert rank[target] <= rank[place[0]], f"{file} imports {target}"
+
+
+GROUPS = ss.Groups([range(j, j + 8) for j in range(0, 53, 4)])
+
+
+def work(seed):
+    X = np.random.default_rng(seed).standard_normal((80, 60))
+    return [
+        ss.rademacher_complexity(X, GROUPS, rng=seed, workers=2).estimate,
+        *ss.solve(X, X[:, 0], GROUPS, 0.02).coef,
+    ]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_threads_and_forks():
+    expected = [work(seed) for seed in range(12)]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(work, range(12))) == expected
+    if "fork" in multiprocessing.get_all_start_methods():
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            assert pool.map_async(work, range(4)).get(120) == expected[:4]
+
+
+@pytest.mark.plain_build
+def test_ten_thousand_calls_leak_nothing(rng):
+    X, groups, sets = (
+        rng.standard_normal((20, 4)),
+        ss.Groups([0, 0, 1, 1]),
+        (np.array([0, 2, 4]), np.arange(4), np.ones(2)),
+    )
+
+    def refused():
+        with pytest.raises(ValueError):
+            ss.hs_norms(X * np.nan, groups)
+
+    calls = [
+        lambda: ss.dual_norm(X, groups),
+        lambda: ss.rademacher_complexity(X, groups, draws=1),
+        lambda: ss.solve(X, X[:, 0], groups, 0.3),
+        lambda: ext.hs_norms(X, *sets),
+        refused,
+    ]
+
+    def after(rounds):
+        for call in calls * rounds:
+            call()
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0], sys.getrefcount(X)
+
+    tracemalloc.start()
+    (before, references), (later, references_later) = after(300), after(2000)
+    tracemalloc.stop()
+    assert later - before < 2000 * 16 and references == references_later
+
+
+@pytest.fixture
+def example(monkeypatch, capsys):
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(os.fspath, arguments)])
+        runpy.run_path(str(ROOT / "examples" / name))
+        matplotlib.pyplot.close("all")
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_the_demo_prints_what_the_readme_shows(example):
+    printed = example("demo.py")
+    shown = re.search(r"```text\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.S)[1]
+    assert f"instruction set: {ext.INSTRUCTION_SET}" in printed
+    assert [line for line in shown.splitlines() if line not in printed and "gap" not in line and line != "..."] == []
+
+
+def test_the_countable_example(example):
+    rows = np.array([line.split() for line in example("countable.py").splitlines() if line[-1].isdigit()], float)
+    for family in (rows[:4], rows[4:]):
+        assert (np.diff(family[:, 1]) > 0).all() and np.ptp(family[:, 2]) < 0.01
+
+
+def test_the_pathway_example(example, tmp_path, rng):
+    table = pd.DataFrame(rng.standard_normal((120, 30)), columns=[f"G{j}" for j in range(30)])
+    table.assign(state=np.where(table.iloc[:, 8:13].sum(axis=1) > 0, "ill", "well")).to_csv(
+        tmp_path / "x.csv", index=False
+    )
+    (tmp_path / "p.gmt").write_text(
+        "".join(f"P{k}\tna\t" + "\t".join(f"G{j}" for j in range(4 * k, 4 * k + 5)) + "\n" for k in range(6))
+    )
+    assert "P2" in example("pathways.py", tmp_path / "x.csv", "state", tmp_path / "p.gmt", tmp_path / "p.png").split()
+    assert (tmp_path / "p.png").stat().st_size > 5000
+
+
+def test_the_factor_example(example, tmp_path, rng):
+    table = pd.DataFrame(
+        {name: rng.choice(["a", "b_c", "d"], 400) for name in ("home", "home_town")}
+        | {name: rng.uniform(-1, 1, 400) for name in ("age", "pay")}
+    )
+    table.assign(y=(table["home_town"] == "d") + 2 * table["age"] ** 2 + rng.normal(0, 0.4, 400) > 1).to_csv(
+        tmp_path / "x.csv", index=False
+    )
+    assert example("factors.py", tmp_path / "x.csv", "y").split() == ["home_town", "age"]
+
+
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    if "```python" in page.read_text(encoding="utf-8")
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_docs_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for block in re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.S):
+        exec(block, names)
+    assert "ss" in names or "ext" in names
+
+
+def test_the_docs_name_all_that_is_public():
+    reference, theory = ((ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("api.md", "theory.md"))
+    assert [name for name in dir(ss) if name not in reference] == []
+    assert [name for name in (*ss.formulas.__all__, *ss.bounds.__all__[2:]) if name not in theory] == []
+    assert [name for name in vars(ss.limits) if name.isupper() and name not in reference] == []
