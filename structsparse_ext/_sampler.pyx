@@ -2,9 +2,10 @@
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t, uint16_t, uint64_t, uintptr_t
 
-from structsparse_ext._matrix cimport DENSE, Matrix, View, index_at, start_of, value_at
+from structsparse_ext._matrix cimport DENSE, Matrix, View, index_at, item_size, start_of, value_at
 from structsparse_ext._simd cimport (
-    SS_BLOCKS, SS_MAX_TILE, SS_PAD, SS_PANEL, optional, select_kernels, ss_hash, ss_kernels, ss_tile,
+    SS_BLOCKS, SS_MAX_TILE, SS_PAD, SS_PANEL, optional, select_kernels, ss_hash, ss_kernels, ss_route, ss_sum, ss_term,
+    ss_tile,
 )
 
 import numpy as np
@@ -12,6 +13,9 @@ import numpy as np
 cdef const ss_kernels* simd = select_kernels()
 
 BLOCKS = SS_BLOCKS
+
+cdef enum:
+    FEW_ROWS = 2  # rows per bucket up to which gathering beats scattering
 
 
 cdef aligned_zeros(int64_t count):
@@ -136,12 +140,17 @@ cdef class Fold:
 
 
 cdef class Hadamard:
-    """One thread's sampler of BLOCKS * size draws, over rows read as (x - shift) * scale * multiplier."""
+    """One thread's sampler of BLOCKS * size draws, over rows read as (x - shift) * scale * multiplier.
+
+    It serves matrices with one number of rows.
+    """
 
     cdef uint64_t key
     cdef int64_t size, width, first_row
     cdef const double[::1] multipliers
-    cdef double[::1] buckets, columns, ones
+    cdef double[::1] buckets, columns, ones, lines
+    cdef double[:, ::1] route_storage
+    cdef ss_route routes[SS_BLOCKS]
     cdef double weight
 
     def __init__(self, uint64_t key, int64_t size, int64_t width, const double[::1] multipliers=None,
@@ -150,9 +159,8 @@ cdef class Hadamard:
             raise ValueError("size must be a power of two from 64 to 8192, and width whole panels")
         self.key, self.size, self.width = key, size, width
         self.multipliers, self.first_row = multipliers, first_row
-        self.buckets = aligned_zeros(SS_BLOCKS * size * width)
         self.columns = aligned_zeros(SS_PANEL * (size + SS_PAD))
-        self.ones = None
+        self.ones = self.buckets = self.lines = None
 
     def run(self, Matrix matrix, const int64_t[::1] columns, const double[::1] shift,
             const double[::1] scale, double[::1] squares, Fold fold=None, int64_t start=0,
@@ -162,25 +170,43 @@ cdef class Hadamard:
         `squares` receives each column's sum of squares. All arrays follow the order of `columns`.
         """
         cdef const View* X = &matrix.view
-        cdef int64_t size = self.size, first = 0, count, panel, block, j, i
+        cdef int64_t size = self.size, total = columns.shape[0], first = 0, count, panel, block, j, i
+        cdef int64_t quarter = X.n // SS_BLOCKS if X.row_stride != item_size(X) else 0
+        cdef bint packed = X.layout == DENSE and X.n <= FEW_ROWS * size
         cdef double* column
+        cdef const char* coming
+        cdef ss_tile tile
+        if packed and self.lines is None:
+            self.plan_routes(X.n)
+        if not packed and self.buckets is None:
+            self.buckets = aligned_zeros(SS_BLOCKS * size * self.width)
         if X.layout != DENSE and self.ones is None and np.any(shift):
             self.bucket_ones(X.n)
         with nogil:
-            while first < columns.shape[0]:
-                count = min(self.width, columns.shape[0] - first)
+            while first < total:
+                count = min(SS_PANEL if packed else self.width, total - first)
                 if X.layout == DENSE:
-                    self.bucket_dense(X, &columns[first], count, &shift[first], &scale[first], &squares[first])
-                else:
-                    for j in range(count):
-                        squares[first + j] = self.bucket_sparse(
-                            X, columns[first + j], j, shift[first + j], scale[first + j]
-                        )
+                    self.describe(&tile, X, &columns[first], count, &shift[first], &scale[first])
+                    if packed:
+                        simd.pack(&tile, &self.lines[0])
+                    else:
+                        simd.scatter(&tile, self.key, size, &self.buckets[0])
+                for j in range(count):
+                    squares[first + j] = tile.squares[j] if X.layout == DENSE else self.bucket_sparse(
+                        X, columns[first + j], j, shift[first + j], scale[first + j]
+                    )
                 for block in range(SS_BLOCKS):
                     for panel in range(0, count, 8):  # SS_PANEL; Cython needs a literal step
-                        simd.spread(
-                            &self.buckets[(panel * SS_BLOCKS + block * SS_PANEL) * size], size, &self.columns[0]
-                        )
+                        if packed:  # each block fetches a quarter of the next panel
+                            coming = X.values + columns[min(first + 2 * SS_PANEL, total) - 1] * X.column_stride
+                            simd.gather(
+                                &self.lines[0], &self.routes[block], size, &self.columns[0],
+                                coming + block * quarter * X.row_stride, X.row_stride, quarter,
+                            )
+                        else:
+                            simd.spread(
+                                &self.buckets[(panel * SS_BLOCKS + block * SS_PANEL) * size], size, &self.columns[0]
+                            )
                         for j in range(panel, min(panel + SS_PANEL, count)):
                             column = &self.columns[(j - panel) * (size + SS_PAD)]
                             if fold is not None:
@@ -191,9 +217,8 @@ cdef class Hadamard:
                                     out[first + j, block * size + i] = column[i]
                 first += count
 
-    cdef void bucket_dense(self, const View* X, const int64_t* columns, int64_t count, const double* shift,
-                           const double* scale, double* squares) noexcept nogil:
-        cdef ss_tile tile
+    cdef void describe(self, ss_tile* tile, const View* X, const int64_t* columns, int64_t count,
+                       const double* shift, const double* scale) noexcept nogil:
         cdef int64_t j, source
         tile.panels, tile.single = <int>((count + SS_PANEL - 1) // SS_PANEL), X.single
         tile.rows, tile.row_stride, tile.first_row = X.n, X.row_stride, self.first_row
@@ -202,9 +227,35 @@ cdef class Hadamard:
             source = min(j, count - 1)  # the last column fills its panel
             tile.column[j] = X.values + columns[source] * X.column_stride
             tile.shift[j], tile.scale[j], tile.squares[j] = shift[source], scale[source], 0
-        simd.scatter(&tile, self.key, self.size, &self.buckets[0])
-        for j in range(count):
-            squares[j] = tile.squares[j]
+
+    cdef plan_routes(self, int64_t n):
+        # The lines are the n rows, a line of zeros, and then the sums of rows that share a bucket.
+        cdef int64_t block, i, zeros = n * SS_PANEL, fresh
+        cdef uint64_t bits
+        cdef ss_route* route
+        cdef ss_term* bucket
+        cdef ss_term row
+        cdef ss_sum* addition
+        self.lines = aligned_zeros((n + 1 + self.size) * SS_PANEL)
+        self.route_storage = np.empty((SS_BLOCKS, 2 * self.size + 3 * n))
+        for block in range(SS_BLOCKS):
+            route, fresh = &self.routes[block], zeros + SS_PANEL
+            route.buckets, route.count = <ss_term*>&self.route_storage[block, 0], 0
+            route.sums = <ss_sum*>(route.buckets + self.size)
+            for i in range(self.size):
+                route.buckets[i] = ss_term(zeros, 1)
+            for i in range(n):
+                bits = ss_hash(self.key, self.first_row + i) >> 16 * block
+                bucket, row = &route.buckets[bits & (self.size - 1)], ss_term(i * SS_PANEL, 1 - <int>(bits >> 14 & 2))
+                if bucket.line == zeros:
+                    bucket[0] = row
+                    continue
+                addition = &route.sums[route.count]
+                addition.left, addition.right = bucket.line, ss_term(row.line, row.sign * bucket.sign)
+                if bucket.line < zeros:
+                    bucket.line, fresh = fresh, fresh + SS_PANEL
+                addition.to = bucket.line
+                route.count += 1
 
     cdef inline void bucket_entry(self, int64_t row, double value, double* buckets,
                                   int64_t stride) noexcept nogil:

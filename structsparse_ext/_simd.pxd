@@ -1,5 +1,5 @@
 # The C inner loops; simd/kernels.h and the files beside it document them.
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint64_t
 
 ctypedef const char* Run
 
@@ -18,6 +18,19 @@ cdef extern from "kernels.h" nogil:
         const double* multipliers
         int64_t rows, row_stride, first_row
         int panels, single
+
+    ctypedef struct ss_term:
+        int64_t line
+        double sign
+
+    ctypedef struct ss_sum:
+        int32_t to, left
+        ss_term right
+
+    ctypedef struct ss_route:
+        ss_term* buckets
+        ss_sum* sums
+        int64_t count
 
     ctypedef struct ss_sets:
         const int64_t* starts
@@ -47,6 +60,8 @@ cdef extern from "kernels.h" nogil:
         void (*pool)(const double*, double, int64_t, double, double*, double*) noexcept nogil
         void (*scatter)(ss_tile*, uint64_t, int64_t, double*) noexcept nogil
         void (*spread)(double*, int64_t, double*) noexcept nogil
+        void (*pack)(ss_tile*, double*) noexcept nogil
+        void (*gather)(double*, const ss_route*, int64_t, double*, Run, int64_t, int64_t) noexcept nogil
         void (*transform)(double*, int64_t) noexcept nogil
         void (*fold)(double*, int64_t, int, double, const double*, double*, int) noexcept nogil
 

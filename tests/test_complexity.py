@@ -34,9 +34,10 @@ def hadamard_signs(n, draws, seed):
 @pytest.mark.parametrize("layout", twins.LAYOUTS)
 @pytest.mark.parametrize("kind", twins.KINDS)
 def test_draws_are_dual_norms_of_signed_sums(kind, layout, rng):
-    X, case = twins.exact_in_float32(rng, 41, 75), twins.make_case(kind, 75, rng)
+    n = 41 if twins.KINDS.index(kind) % 2 else 301  # few rows are gathered, and many are scattered
+    X, case = twins.exact_in_float32(rng, n, 75), twins.make_case(kind, 75, rng)
     X[:, 3], X[:, 5] = 0, X[:, 5] + 64
-    signs, multipliers = hadamard_signs(41, 256, 5), rng.standard_normal(41)
+    signs, multipliers = hadamard_signs(n, 256, 5), rng.standard_normal(n)
     for q, center, rows in [
         (1, False, None),
         (1.5, True, multipliers),
@@ -46,7 +47,7 @@ def test_draws_are_dual_norms_of_signed_sums(kind, layout, rng):
         seen = (X - center * X.mean(0)) * (1 if rows is None else rows[:, None])
         options = {"q": q, "center": center, "multipliers": rows, "rng": 5}
         found = ss.rademacher_complexity(twins.LAYOUTS[layout](X), case.structure, draws=256, **options)
-        assert_allclose(found.samples, 2 / 41 * twins.dual_norms(signs @ seen, case.operators, q), rtol=1e-10)
+        assert_allclose(found.samples, 2 / n * twins.dual_norms(signs @ seen, case.operators, q), rtol=1e-10)
         assert_allclose(
             found.upper(0.3), ss.rademacher_complexity(seen, case.structure, q=q, draws=256, rng=5).upper(0.3)
         )

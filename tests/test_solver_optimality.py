@@ -153,3 +153,17 @@ def test_paths_large_enough_for_every_acceleration(n, d, size, layout, loss, rng
     )
     for fit in path[::3]:
         assert_proved(fit, X, y, groups, np.ones(len(groups)), 1e-6, sample_weight)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("q", [1, 1.2])
+def test_more_kernels_than_rows(q, loss, rng):
+    X = rng.standard_normal((50, 50))
+    y = twins.response(X, rng, loss)
+    grams = np.array([ss.kernels.Gaussian(w, columns=[j])(X, X) for j in range(50) for w in (0.1, 0.3, 1, 3)])
+    structure = ss.Kernels("precomputed")
+    for fit in ss.path(grams, y, structure, n_alphas=3, loss=loss, q=q, tol=1e-8):
+        primal = twins.mean_loss(loss, y, fit.decision_function(grams))
+        primal += fit.alpha * ss.norm(fit.coef, structure, q=q, X=grams)
+        assert primal - twins.dual_objective(loss, y, fit.dual) < 1e-7
+        assert ss.dual_norm(fit.dual / 50, structure, q=q, X=grams) <= fit.alpha * (1 + 1e-9)

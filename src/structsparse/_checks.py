@@ -34,7 +34,7 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
 def number(value: Any, name: str, low: float = -math.inf, high: float = math.inf, ends: str = "[)") -> float:
     """A real number in the interval from `low` to `high`, whose brackets are `ends`."""
     if type(value) is not float:
-        if isinstance(value, str | bytes | complex | np.complexfloating) or getattr(value, "ndim", 0):
+        if isinstance(value, str | bytes | complex | np.complexfloating) or getattr(value, "ndim", 0) > 0:
             raise TypeError(f"{name} must be a real number, got {value!r}")
         try:
             value = float(value)
@@ -63,7 +63,7 @@ def probability(value: Any, name: str) -> float:
 def integer(value: Any, name: str, low: int = 1) -> int:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    if isinstance(value, bool) or not hasattr(value, "__index__") or getattr(value, "ndim", 0):
+    if isinstance(value, bool) or not hasattr(value, "__index__") or getattr(value, "ndim", 0) > 0:
         raise (ValueError if isinstance(value, float) else TypeError)(f"{name} must be an integer, got {value!r}")
     if value < low:
         raise ValueError(f"{name} must be at least {low}, got {value!r}")
@@ -168,6 +168,10 @@ def labels(value: Any, name: str, length: int | None = None) -> tuple[NDArray[An
     except TypeError:
         raise ValueError(f"{name} mixes labels that cannot be sorted together") from None
     return distinct, codes.astype(np.int64, copy=False)
+
+
+def sum_by(places: Indices, values: Any, length: int = 0) -> Floats:
+    return np.bincount(places, values, length).astype(np.float64, copy=False)
 
 
 def is_sparse(value: Any) -> bool:

@@ -52,7 +52,7 @@ def _checked_sparse(X: Any, name: str) -> Any:
     # A new container over the same buffers, since SciPy's methods sort and flag their object in place.
     own = (sparse.csr_array if X.format == "csr" else sparse.csc_array)(X.shape)
     own.data = np.ascontiguousarray(real_array(X.data, name))
-    own.indices, own.indptr = (np.require(a, index_type, "CA") for a in (X.indices, X.indptr))
+    own.indices, own.indptr = (np.require(a, index_type, ["C", "A"]) for a in (X.indices, X.indptr))
     verdict = Matrix(own).inspect_indices(len(own.data))
     if verdict == "malformed":
         raise malformed

@@ -18,7 +18,7 @@ from ._threads import spans
 
 ROUND_SHIFT = 44  # a hash's counter is the round above this bit and the row below it
 MAX_BLOCK = 8192
-CACHED_BUCKETS = 2**16  # doubles: half of a common L2 cache
+CACHED_BUCKETS = 3 * 2**15  # doubles: three quarters of a common L2 cache
 
 
 def draw_key(rng: Any) -> int:

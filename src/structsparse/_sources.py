@@ -15,7 +15,7 @@ WIDEST_MAP = 4096  # columns; the signed sums of that many take 134 MB
 
 def sample_of(X: Any, structure: Structure, workers: int = 1) -> Sample:
     if hasattr(X, "_as_sample"):
-        return X._as_sample(structure)  # type: ignore[no-any-return]
+        return X._as_sample(structure)
     if is_dask(X):
         if isinstance(structure, Kernels):
             raise ValueError("Kernels needs the whole sample in memory, and cannot take a Dask array")

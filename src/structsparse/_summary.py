@@ -58,7 +58,7 @@ class Summary:
             anchor = anchor + apart * (other.weight / weight)
 
         def share(part: Floats, operators: Indices) -> Floats:
-            return ((part[operators] / np.maximum(hs[operators], 1e-300)) ** 2)[:, None, None]  # type: ignore[no-any-return]
+            return ((part[operators] / np.maximum(hs[operators], 1e-300)) ** 2)[:, None, None]
 
         grams = [
             (operators, mine * share(self.hs, operators) + theirs * share(other.hs, operators))

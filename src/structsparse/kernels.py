@@ -90,7 +90,7 @@ class Gaussian(_Kernel):
             exponent = -self.gamma * cdist(A, B, "sqeuclidean")
         np.exp(np.minimum(exponent, 0, out=exponent), out=exponent)
         exponent *= self.scale
-        return exponent  # type: ignore[no-any-return]
+        return exponent
 
     def diag(self, X: Any) -> Floats:
         return np.full(len(self._rows(X)), float(self.scale))

@@ -6,7 +6,17 @@
 #include "kernels.h"
 #include "vec.h"
 
-#define ROWS_AHEAD 16
+#define ROWS_AHEAD 24
+#define USUAL_SIZE 1024 /* that of the default draws; as a constant it saves the address arithmetic */
+
+/* Columns j to j + 3 of row i, whose squares are added to `squares`. */
+INLINE vec read_tile(const ss_tile *tile, const char *first, int64_t offset, int j, vec multiplier, vec *squares,
+                     int single, int adjacent, int plain) {
+    vec x = adjacent ? read4(first + offset, j, single) : gather4(tile->column + j, offset, single);
+    if (!plain) x = vmul(vmul(vsub(x, vload(tile->shift + j)), vload(tile->scale + j)), multiplier);
+    *squares = vfma(x, x, *squares);
+    return x;
+}
 
 INLINE void scatter_(ss_tile *tile, uint64_t key, int64_t size, double *buckets, int single, int adjacent,
                      int plain) {
@@ -30,14 +40,13 @@ INLINE void scatter_(ss_tile *tile, uint64_t key, int64_t size, double *buckets,
             sign[b] = vfill(signs[hash >> (16 * b + 15) & 1]);
         }
         if (i + ROWS_AHEAD < rows)
-            for (int k = 0; k < line_count; k++) PREFETCH(lines[k] + (i + ROWS_AHEAD) * stride);
+            for (int k = 0; k < line_count; k++) PREFETCH_FAR(lines[k] + (i + ROWS_AHEAD) * stride);
         for (int panel = 0; panel < width; panel += SS_PANEL) {
             vec x[2];
             UNROLL for (int h = 0; h < 2; h++) {
-                int j = panel + 4 * h;
-                x[h] = adjacent ? read4(first + i * stride, j, single) : gather4(tile->column + j, i * stride, single);
-                if (!plain) x[h] = vmul(vmul(vsub(x[h], vload(tile->shift + j)), vload(tile->scale + j)), multiplier);
-                vstore(tile->squares + j, vfma(x[h], x[h], vload(tile->squares + j)));
+                vec squares = vload(tile->squares + panel + 4 * h);
+                x[h] = read_tile(tile, first, i * stride, panel + 4 * h, multiplier, &squares, single, adjacent, plain);
+                vstore(tile->squares + panel + 4 * h, squares);
             }
             UNROLL for (int b = 0; b < SS_BLOCKS; b++) {
                 double *line = target[b] + panel * SS_BLOCKS * size;
@@ -47,18 +56,43 @@ INLINE void scatter_(ss_tile *tile, uint64_t key, int64_t size, double *buckets,
     }
 }
 
+INLINE void pack_(ss_tile *tile, double *lines, int single, int adjacent, int plain) {
+    const int64_t stride = tile->row_stride, rows = tile->rows;
+    const double *multipliers = tile->multipliers;
+    const char *first = tile->column[0];
+    vec squares[2] = {vfill(0), vfill(0)};
+    for (int64_t i = 0; i < rows; i++) {
+        vec multiplier = vfill(multipliers ? multipliers[i] : 1);
+        UNROLL for (int h = 0; h < 2; h++)
+            vstore(lines + i * SS_PANEL + 4 * h,
+                   read_tile(tile, first, i * stride, 4 * h, multiplier, squares + h, single, adjacent, plain));
+    }
+    UNROLL for (int h = 0; h < 2; h++) vstore(tile->squares + 4 * h, squares[h]);
+}
+
+/* CALL(single, adjacent, plain), with constants for the common cases. */
+#define FOR_THIS_TILE(CALL)                                                         \
+    int adjacent = 1, plain = !tile->multipliers;                                   \
+    for (int j = 0; j < tile->panels * SS_PANEL; j++) {                             \
+        adjacent &= tile->column[j] - tile->column[0] == j * (tile->single ? 4 : 8); \
+        plain &= tile->shift[j] == 0 && tile->scale[j] == 1;                        \
+    }                                                                               \
+    if (tile->single && adjacent) CALL(1, 1, plain);                                \
+    else if (tile->single) CALL(1, 0, plain);                                       \
+    else if (adjacent && plain) CALL(0, 1, 1);                                      \
+    else if (adjacent) CALL(0, 1, 0);                                               \
+    else CALL(0, 0, plain)
+
 /* buckets[block, bucket of row] += sign of row * row, for all blocks;  tile->squares += (rows ** 2).sum(0) */
 static void scatter(ss_tile *tile, uint64_t key, int64_t size, double *buckets) {
-    int adjacent = 1, plain = !tile->multipliers;
-    for (int j = 0; j < tile->panels * SS_PANEL; j++) {
-        adjacent &= tile->column[j] - tile->column[0] == j * (tile->single ? 4 : 8);
-        plain &= tile->shift[j] == 0 && tile->scale[j] == 1;
-    }
-    if (tile->single && adjacent) scatter_(tile, key, size, buckets, 1, 1, plain);
-    else if (tile->single) scatter_(tile, key, size, buckets, 1, 0, plain);
-    else if (adjacent && plain) scatter_(tile, key, size, buckets, 0, 1, 1);
-    else if (adjacent) scatter_(tile, key, size, buckets, 0, 1, 0);
-    else scatter_(tile, key, size, buckets, 0, 0, plain);
+#define SCATTER(...) scatter_(tile, key, size, buckets, __VA_ARGS__)
+    FOR_THIS_TILE(SCATTER);
+}
+
+/* lines = the rows of a tile of one panel;  tile->squares = (rows ** 2).sum(0) */
+static void pack(ss_tile *tile, double *lines) {
+#define PACK(...) pack_(tile, lines, __VA_ARGS__)
+    FOR_THIS_TILE(PACK);
 }
 
 INLINE void level(vec *v, int radix, int step) {
@@ -77,6 +111,17 @@ INLINE void butterflies(vec *v, int radix) {
     level(v, radix, 8);
 }
 
+/* The first three levels of eight buckets of four columns, which go to their own columns. */
+INLINE void spread8(vec *v, int64_t size, double *columns) {
+    butterflies(v, 8);
+    vtranspose(v);
+    vtranspose(v + 4);
+    UNROLL for (int k = 0; k < 4; k++) {
+        vstore(columns + k * (size + SS_PAD), v[k]);
+        vstore(columns + k * (size + SS_PAD) + 4, v[k + 4]);
+    }
+}
+
 /* One block of one panel becomes SS_PANEL columns, size + SS_PAD apart. The panel is left zero. */
 static void spread(double *panel, int64_t size, double *columns) {
     for (int64_t i = 0; i < size; i += 8)
@@ -86,14 +131,36 @@ static void spread(double *panel, int64_t size, double *columns) {
                 v[k] = vload(panel + (i + k) * SS_PANEL + j);
                 vstore(panel + (i + k) * SS_PANEL + j, vfill(0));
             }
-            butterflies(v, 8);
-            vtranspose(v);
-            vtranspose(v + 4);
-            UNROLL for (int k = 0; k < 4; k++) {
-                vstore(columns + (j + k) * (size + SS_PAD) + i, v[k]);
-                vstore(columns + (j + k) * (size + SS_PAD) + i + 4, v[k + 4]);
-            }
+            spread8(v, size, columns + j * (size + SS_PAD) + i);
         }
+}
+
+INLINE void gather_(const double *lines, const ss_term *buckets, int64_t size, double *columns, const char *next,
+                    int64_t stride, int64_t count) {
+    const int64_t share = (8 * count + size - 1) / size;
+    for (int64_t i = 0; i < size; i += 8) {
+        for (int64_t k = 0; k < share && count > 0; k++, count--, next += stride) PREFETCH_FAR(next);
+        ROLLED for (int j = 0; j < SS_PANEL; j += 4) {
+            vec v[8];
+            UNROLL for (int k = 0; k < 8; k++)
+                v[k] = vmul(vload(lines + buckets[i + k].line + j), vfill(buckets[i + k].sign));
+            spread8(v, size, columns + j * (size + SS_PAD) + i);
+        }
+    }
+}
+
+/* `spread` from packed lines, for few rows: most buckets then hold one row or none, and are never formed.
+ * Meanwhile `count` addresses from `next` on, `stride` bytes apart, are prefetched. */
+static void gather(double *lines, const ss_route *route, int64_t size, double *columns, const char *next,
+                   int64_t stride, int64_t count) {
+    for (const ss_sum *sum = route->sums, *end = sum + route->count; sum < end; sum++) {
+        const double *left = lines + sum->left, *right = lines + sum->right.line;
+        double *to = lines + sum->to;
+        vec sign = vfill(sum->right.sign);
+        UNROLL for (int j = 0; j < SS_PANEL; j += 4) vstore(to + j, vfma(vload(right + j), sign, vload(left + j)));
+    }
+    if (size == USUAL_SIZE) gather_(lines, route->buckets, USUAL_SIZE, columns, next, stride, count);
+    else gather_(lines, route->buckets, size, columns, next, stride, count);
 }
 
 INLINE void pass(double *column, int64_t size, int64_t step, int radix) {
@@ -139,6 +206,14 @@ INLINE void fold_(const double *column, int64_t size, int unfinished, double fac
     }
 }
 
+INLINE void finish(double *column, int64_t size, double factor, const double *from, double *to, int keep_max) {
+    middle_levels(column, size);
+    if (keep_max) fold_(column, size, 1, factor, from, to, 1);
+    else if (!from) fold_(column, size, 1, factor, 0, to, 0);
+    else if (factor == 1) fold_(column, size, 1, 1, from, to, 0);
+    else fold_(column, size, 1, factor, from, to, 0);
+}
+
 /* sum = from + factor * column**2, with NULL as zero;  to = maximum(to, sum) if keep_max else sum.
  * An `unfinished` column is one fresh from `spread`: its last levels run here, in registers.
  * Otherwise size may be any multiple of 32. */
@@ -148,9 +223,6 @@ static void fold(double *column, int64_t size, int unfinished, double factor, co
         fold_(column, size, 0, factor, from, to, keep_max);
         return;
     }
-    middle_levels(column, size);
-    if (keep_max) fold_(column, size, 1, factor, from, to, 1);
-    else if (!from) fold_(column, size, 1, factor, 0, to, 0);
-    else if (factor == 1) fold_(column, size, 1, 1, from, to, 0);
-    else fold_(column, size, 1, factor, from, to, 0);
+    if (size == USUAL_SIZE) finish(column, USUAL_SIZE, factor, from, to, keep_max);
+    else finish(column, size, factor, from, to, keep_max);
 }

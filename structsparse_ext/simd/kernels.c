@@ -10,5 +10,5 @@
 
 TABLE(SS_BUILD)
     moments_down, moments_across, dots, combine, expand, narrow, square_rows, sum_sets, pool,
-    scatter, spread, transform, fold,
+    scatter, spread, pack, gather, transform, fold,
 };

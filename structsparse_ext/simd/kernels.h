@@ -26,6 +26,15 @@ typedef struct {
     int panels, single;
 } ss_tile;
 
+/* How one block's buckets come from packed lines, each given by its offset. */
+typedef struct { int64_t line; double sign; } ss_term;
+typedef struct { int32_t to, left; ss_term right; } ss_sum; /* to = left + right */
+typedef struct {
+    ss_term *buckets;
+    ss_sum *sums; /* for the buckets that hold several rows */
+    int64_t count;
+} ss_route;
+
 /* Set g holds members[starts[g]:starts[g + 1]]. */
 typedef struct {
     const int64_t *starts, *members;
@@ -50,6 +59,8 @@ typedef struct {
     void (*pool)(const double *, double, int64_t, double, double *, double *);
     void (*scatter)(ss_tile *, uint64_t, int64_t, double *);
     void (*spread)(double *, int64_t, double *);
+    void (*pack)(ss_tile *, double *);
+    void (*gather)(double *, const ss_route *, int64_t, double *, const char *, int64_t, int64_t);
     void (*transform)(double *, int64_t);
     void (*fold)(double *, int64_t, int, double, const double *, double *, int);
 } ss_kernels;

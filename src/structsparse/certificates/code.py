@@ -23,7 +23,7 @@ SCALES = 2.0 ** np.arange(-1, 9)[:, None]
 
 def size_nats(sizes: Indices) -> np.ndarray:
     """For sizes 0, 1, 2, ... at each scale c: the decrements of (1 + size / c)**-3, which sum to 1."""
-    return -np.log((1 + sizes / SCALES) ** -3 - (1 + (sizes + 1) / SCALES) ** -3)  # type: ignore[no-any-return]
+    return -np.log((1 + sizes / SCALES) ** -3 - (1 + (sizes + 1) / SCALES) ** -3)
 
 
 class Code:

@@ -21,8 +21,8 @@ from .scorecard import Scorecard
 MOST_COLUMNS = 48  # in a starting support
 POOL = 256  # columns that the search may use
 TOTALS = 4096  # thresholds lie within this of 0
-EFFORT = 6e8  # row visits in the integer search; a count, so that the result does not depend on the machine
-CALL_COST = 8000  # of one trial, in row visits
+EFFORT = 2e8  # row visits in the integer search; a count, so that the result does not depend on the machine
+CALL_COST = 12000  # of one trial, in row visits
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Search:
 
     def totals(self, points: Indices) -> Floats:
         used = np.flatnonzero(points)
-        return points[used] @ self.columns[used]  # type: ignore[no-any-return]
+        return points[used] @ self.columns[used]
 
     def threshold(self, totals: Floats) -> tuple[int, int]:
         """The offset with the fewest errors, and their number."""
@@ -81,7 +81,7 @@ class Search:
 
     def rounded(self, support: Indices, coef: Floats) -> Card:
         cards, largest = [], max(np.abs(coef).max(), 1e-300)
-        for size in np.geomspace(1, 256, 25):
+        for size in np.geomspace(1, 256, 17):
             points = np.zeros(len(self.pool), np.int64)
             points[support] = np.round(coef / largest * size)
             cards.append(self.card(points))

@@ -41,7 +41,7 @@ class Penalized(BaseEstimator):
         raise NotImplementedError
 
     def _validated(self, X: Any, y: Any) -> tuple[Any, Any]:
-        return validate_data(self, X, y, y_numeric=self._loss == "squared", **ARRAYS)  # type: ignore[no-any-return]
+        return validate_data(self, X, y, y_numeric=self._loss == "squared", **ARRAYS)
 
     def _new_rows(self, X: Any) -> Any:
         return validate_data(self, X, reset=False, **ARRAYS)
@@ -93,7 +93,7 @@ class Penalized(BaseEstimator):
         check_is_fitted(self, "fits_")
         X = self._new_rows(X)
         if self.fits_[0].coef.ndim == 1:
-            return X @ np.atleast_2d(self.coef_).T + self.intercept_  # type: ignore[no-any-return]
+            return X @ np.atleast_2d(self.coef_).T + self.intercept_
         return np.column_stack([fit.decision_function(X) for fit in self.fits_])
 
 
@@ -123,10 +123,10 @@ class Regression(RegressorMixin):
 
     def _default_scores(self, scores: Floats, y: Any) -> Floats:
         """Minus each row's loss, from scores of shape (rows, alphas, targets)."""
-        return -((y[:, None] - scores[:, :, 0]) ** 2)  # type: ignore[no-any-return]
+        return -((y[:, None] - scores[:, :, 0]) ** 2)
 
     def predict(self, X: Any) -> Floats:
-        return self._scores(X)[:, 0]  # type: ignore[no-any-return]
+        return self._scores(X)[:, 0]
 
 
 class Classification(ClassifierMixin):
@@ -147,14 +147,14 @@ class Classification(ClassifierMixin):
     @staticmethod
     def _log_probabilities(scores: Floats) -> Floats:
         both = np.concatenate([-scores, scores], -1) if scores.shape[-1] == 1 else scores
-        return log_softmax(log_expit(both), axis=-1)  # type: ignore[no-any-return]
+        return log_softmax(log_expit(both), axis=-1)
 
     def _default_scores(self, scores: Floats, y: Any) -> Floats:
-        return np.einsum("iak,ik->ia", self._log_probabilities(scores), y[:, None] == self.classes_)  # type: ignore[no-any-return]
+        return np.einsum("iak,ik->ia", self._log_probabilities(scores), y[:, None] == self.classes_)
 
     def decision_function(self, X: Any) -> Floats:
         scores = self._scores(X)
-        return scores[:, 0] if scores.shape[1] == 1 else scores  # type: ignore[no-any-return]
+        return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def predict(self, X: Any) -> Any:
         scores = self.decision_function(X)

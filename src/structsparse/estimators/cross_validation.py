@@ -100,9 +100,10 @@ class _CrossValidated(OnGroups):
     def _score(self, paths: list[list[Fit]], X: Any, y: Any, weights: Any) -> Floats:
         if self.scoring is None:
             scores = np.stack([Path(tuple(fits)).decision_function(X) for fits in paths], -1)
-            return np.average(self._default_scores(scores, y), axis=0, weights=weights)  # type: ignore[no-any-return]
+            return np.average(self._default_scores(scores, y), axis=0, weights=weights)
         model, scorer = copy.copy(self), check_scoring(self, self.scoring)
-        vars(model).pop("feature_names_in_", None)  # the scorer gets arrays
+        if self._names is not None:
+            del model.feature_names_in_  # the scorer gets arrays
         extra = {} if weights is None else {"sample_weight": weights}
         return np.array([scorer(model._adopt(list(fits)), X, y, **extra) for fits in zip(*paths, strict=True)])
 

@@ -9,14 +9,14 @@ from .._checks import integer, number
 def count(value: Any, name: str, low: int = 1) -> int:
     value = integer(value, name, low)
     number(value, name)  # it must fit a float
-    return value  # type: ignore[no-any-return]
+    return value
 
 
 def smooth_exponent(p: Any) -> float:
     p = number(p, "p", 1, ends="[]")
     if not 2 <= p < math.inf:
         raise ValueError(f"this bound needs 2 <= p < inf, got p = {p:g}")
-    return p  # type: ignore[no-any-return]
+    return p
 
 
 def product(*factors: float) -> float:

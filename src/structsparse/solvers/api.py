@@ -131,7 +131,7 @@ def _with_progress(steps: list[float]) -> Iterable[float]:
         from tqdm.auto import tqdm
     except ImportError as error:
         raise ImportError("progress=True needs tqdm: install structsparse with its 'progress' extra") from error
-    return tqdm(steps, desc="path", unit="fit")  # type: ignore[no-any-return]
+    return tqdm(steps, desc="path", unit="fit")
 
 
 def path(

@@ -82,7 +82,7 @@ def compressed_if_faster(problem: Problem, alphas: Floats, tol: float) -> Proble
     direct = weights is None and X.dtype == np.float64 and not design.far_from_origin
 
     def block(rows: slice) -> Floats:
-        return X[rows] if direct else X[rows] - design.means  # type: ignore[no-any-return]
+        return X[rows] if direct else X[rows] - design.means
 
     offsets = design.means if direct else np.zeros(design.d)
     chunks = spans(design.n, (4 if direct else 2) * CHUNK // design.d)

@@ -17,7 +17,7 @@ from ..structures.grams import SLACK, indefinite
 from ..structures.multiple_kernels import KernelFamily
 from .base import Patience, Solution, Solver
 from .losses import Loss, Point
-from .newton import Inverse, bounded_step, cholesky_inverse
+from .newton import Inverse, cholesky_inverse
 
 
 @dataclass
@@ -92,7 +92,7 @@ class KernelSolver(Solver):
 
     def _best_eta(self, norms: Floats) -> Floats:
         total = lp_norm(norms, self.q)
-        return np.maximum((norms / total) ** (2 - self.q), 0 if self.q == 1 else 1e-30) * total  # type: ignore[no-any-return]
+        return np.maximum((norms / total) ** (2 - self.q), 0 if self.q == 1 else 1e-30) * total
 
     def _factor(self, kernel: Floats, point: Point) -> Inverse:
         """v -> (kernel + 1 / curvature)^-1 v, on the vectors that sum to 0 if there is an intercept."""
@@ -105,7 +105,7 @@ class KernelSolver(Solver):
 
         def inverse(right: Floats) -> Floats:
             out = (roots * solve((roots * right.T).T).T).T
-            return out - np.multiply.outer(ones, out.sum(0)) / ones.sum() if self.loss.fit_intercept else out  # type: ignore[no-any-return]
+            return out - np.multiply.outer(ones, out.sum(0)) / ones.sum() if self.loss.fit_intercept else out
 
         return inverse
 
@@ -167,7 +167,7 @@ class KernelSolver(Solver):
 
     def _proposals(self, inner: Inner, images: Floats, pulled: Floats, norms: Floats, alpha: float) -> list[Floats]:
         """Newton's step and its halvings, then the weights that suit the present model, which never do worse."""
-        eta, r, count = inner.eta, self.r, len(inner.eta)
+        eta, r = inner.eta, self.r
         fallback = [self._best_eta(norms)] if norms.any() else []
         slopes = alpha / (alpha + 2 * self.ridge * eta) ** 2
         descent = pulled * slopes / 2
@@ -179,16 +179,9 @@ class KernelSolver(Solver):
         hessian = moves @ inner.inverse(moves.T) + np.diag(bends[used])
         if r > 1:
             return self._smooth_proposals(eta, hessian, descent, alpha) + fallback
-        step = np.zeros(count)
-        step[used], reached = bounded_step(
-            cholesky_inverse(hessian, 1e-9),
-            descent[used] - alpha / 2,
-            np.arange(len(used) + 1),
-            np.ones(len(used)),
-            eta[used],
-        )
-        step[used[reached]] = -eta[used[reached]]
-        return [np.maximum(eta + length * step, 0) for length in (1, 0.5, 0.2, 0.05)] + fallback
+        goal = np.zeros(len(eta))
+        goal[used] = _nonnegative_newton(hessian, descent[used] - alpha / 2, eta[used])
+        return [goal, *(eta + length * (goal - eta) for length in (0.5, 0.2, 0.05)), *fallback]
 
     def _smooth_proposals(self, eta: Floats, hessian: Floats, descent: Floats, alpha: float) -> list[Floats]:
         """Newton's method on the logarithms of eta and of the optimality condition, which is nearly linear."""
@@ -203,3 +196,15 @@ class KernelSolver(Solver):
             step = np.linalg.lstsq(system, excess, rcond=None)[0]
         proposals = [eta * np.exp(np.clip(step, -30, 3) * length) for length in (1, 0.3)]
         return [np.maximum(proposal, 1e-30 * proposal.max()) for proposal in proposals]
+
+
+def _nonnegative_newton(hessian: Floats, descent: Floats, eta: Floats) -> Floats:
+    """The minimiser over nonnegative weights of the quadratic model at eta."""
+    from scipy.optimize import nnls
+
+    roots = np.sqrt(np.maximum(hessian.diagonal(), 1e-100))
+    values, vectors = np.linalg.eigh(hessian / roots / roots[:, None])
+    values = np.sqrt(np.maximum(values, 1e-8))
+    factor = values[:, None] * vectors.T
+    target = factor @ (eta * roots) + (descent / roots) @ vectors / values
+    return nnls(factor, target, maxiter=100 * len(eta))[0] / roots

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._checks import Floats, Indices
+from .._checks import Floats, Indices, sum_by
 from .._data import CHUNK, EVERY
 from .._threads import spans
 from ..structures.membership import offsets
@@ -147,14 +147,14 @@ def _row_inverse(
     solve_along = cholesky_inverse(along.T @ responses)
 
     def across(v: Floats) -> Floats:
-        return (v - directions * np.add.reduceat(directions * v, starts[:-1])[owners]) / bends  # type: ignore[no-any-return]
+        return (v - directions * np.add.reduceat(directions * v, starts[:-1])[owners]) / bends
 
     def inverse(right: Floats) -> Floats:
-        coefs = np.bincount(which, across(right) * factors)
+        coefs = sum_by(which, across(right) * factors)
         image = solve_inner((design.times(distinct, coefs) - means[first] @ coefs) * roots)
         radial = solve_along(np.add.reduceat(directions * right, starts[:-1]) - along.T @ image)
         image = (image + responses @ radial) * roots
         back = (design.correlate(image, distinct)[which] - means * image.sum()) * factors
-        return across(right - back) + directions * radial[owners]  # type: ignore[no-any-return]
+        return across(right - back) + directions * radial[owners]
 
     return inverse

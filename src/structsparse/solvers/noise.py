@@ -30,7 +30,7 @@ class Permutations(ExplicitSigns):
                 round,
                 np.random.default_rng([self.key, round]).permuted(shuffled, axis=1, out=shuffled),
             )
-        return self.held[1].T[rows].copy()  # type: ignore[no-any-return]
+        return self.held[1].T[rows].copy()
 
 
 class Noise:
@@ -50,7 +50,7 @@ class Noise:
         size = np.abs(multipliers).max()
         self.data.multipliers = multipliers / size
         samples = self.family.sample(self.data, signs, self.problem.solver.p, 1)[0]
-        return np.sort(samples) * (size / self.problem.loss.unit)  # type: ignore[no-any-return]
+        return np.sort(samples) * (size / self.problem.loss.unit)
 
     def _quantile(self, draws: Floats) -> float:
         rank = ceil((1 - self.level) * (len(draws) + 1) - 1e-9)

@@ -52,6 +52,7 @@ class Problem:
         make_loss = LOSSES[choice(loss, "loss", LOSSES)]
         fit_intercept, standardize = flag(fit_intercept, "fit_intercept"), flag(standardize, "standardize")
         ridge, q = nonnegative(ridge, "ridge"), number(q, "q", 1, 2, "[]")
+        family: Any
         structure, family, data = checked(structure)._with_sample(X)
         family.check_exponent(np.inf if q == 1 else q / (q - 1))
         weights = normalized_weights(sample_weight, data.n)
@@ -139,7 +140,7 @@ class Problem:
         scale, latent_scale, means = self._to_user_units
         coef, intercept = solution.coef.scaled(scale), solution.point.intercept
         if means is not None:
-            intercept -= means[coef.places] @ solution.coef.values
+            intercept -= float(means[coef.places] @ solution.coef.values)
         return Fit(
             alpha,
             float(self.loss.origin + intercept / self.loss.unit),

@@ -70,7 +70,7 @@ class Fit(Report):
         if self._kernel_norms is not None:
             return self._kernel_norms.copy()
         family: Any = self.structure._family(self._coef.shape[0])
-        return family.part_norms(self._latent.dense())  # type: ignore[no-any-return]
+        return family.part_norms(self._latent.dense())
 
     @property
     def selected(self) -> Indices:
@@ -111,7 +111,7 @@ class Fit(Report):
 
         if self.classes is None:
             raise ValueError("predict_proba needs a fit with loss='logistic'")
-        return expit(np.outer(self.decision_function(X), [-1, 1]))  # type: ignore[no-any-return]
+        return expit(np.outer(self.decision_function(X), [-1, 1]))
 
     def _table(self) -> tuple[str, Rows]:
         return f"Fit: {self.loss} loss, {self.structure!r}", [
@@ -142,15 +142,15 @@ class Path(Report):
 
     @property
     def alphas(self) -> Floats:
-        return self._each("alpha")  # type: ignore[no-any-return]
+        return self._each("alpha")
 
     @property
     def intercepts(self) -> Floats:
-        return self._each("intercept")  # type: ignore[no-any-return]
+        return self._each("intercept")
 
     @property
     def gaps(self) -> Floats:
-        return self._each("gap")  # type: ignore[no-any-return]
+        return self._each("gap")
 
     @property
     def converged(self) -> bool:

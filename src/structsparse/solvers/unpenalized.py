@@ -1,6 +1,7 @@
 """Exact minimisation over the columns that carry no penalty. A dual point must be orthogonal to them."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -65,7 +66,7 @@ class Unpenalized:
         ):
             return lambda gradient: self._conjugate_gradients(weights, gradient)
         offsets = design.correlate(weights, self.columns) / weights.sum() if self.loss.fit_intercept else 0
-        triangle = np.zeros((0, count))
+        triangle: Any = np.zeros((0, count))
         for rows in spans(design.n, max(CHUNK // count, count)):
             block = (design.block(rows, self.columns) - offsets) * self.norming * np.sqrt(weights[rows, None])
             triangle = np.linalg.qr(np.vstack([triangle, block]), mode="r")
@@ -77,7 +78,7 @@ class Unpenalized:
             inside = vectors @ gradient
             step = (inside / values) @ vectors
             outside = self.ridge and len(values) < count
-            return step + (gradient - inside @ vectors) / (2 * self.ridge) if outside else step  # type: ignore[no-any-return]
+            return step + (gradient - inside @ vectors) / (2 * self.ridge) if outside else step
 
         return inverse
 
@@ -91,4 +92,4 @@ class Unpenalized:
             return curved + (2 * self.ridge + 1e-13 * weights.sum()) * v
 
         operator = LinearOperator((len(gradient), len(gradient)), hessian, dtype=float)
-        return cg(operator, gradient, rtol=1e-7, atol=1e-16, maxiter=2000)[0]  # type: ignore[no-any-return]
+        return cg(operator, gradient, rtol=1e-7, atol=1e-16, maxiter=2000)[0]

@@ -144,7 +144,7 @@ class Structure(ABC):
     def _parts(self, latent: Floats, shape: tuple[int, ...]) -> Sequence[Floats]:
         """The parts of a model whose coefficients have this shape."""
         family: Any = self._family(shape[0])
-        return family.parts(latent)  # type: ignore[no-any-return]
+        return family.parts(latent)
 
     def _training_rows(self, data: Data) -> Any:
         """What a model must keep of its sample in order to predict."""

@@ -76,11 +76,7 @@ class StoredGram(Gram):
         self.matrix = matrix if matrix.strides[1] <= matrix.strides[0] else matrix.T
         # u @ K @ v = v @ K @ u for random u and v shows symmetry and finiteness in one pass.
         probes = np.random.default_rng(0).standard_normal((2, self.n))
-        images = np.empty((2, self.n))
-        every = np.arange(self.n)
-        for rows in spans(self.n, max(CHUNK // 16 // self.n, 5)):
-            band = Data(self.matrix[rows].T).matrix
-            images[:, rows] = [band.dots(every[: rows.stop - rows.start], probe) for probe in probes]
+        images = Data(self.matrix).moments(np.zeros(self.n), np.ones(self.n), probes[0], probes[1])[::2]
         if not np.isfinite(images).all():
             Data(matrix, name).require_finite()
             raise ValueError(f"{name} is too large: results would overflow float64; rescale it")
@@ -93,13 +89,13 @@ class StoredGram(Gram):
 
     def block(self, rows: slice, columns: slice) -> Floats:
         tile = self.matrix[rows, columns]
-        return tile if tile.dtype == np.float64 and tile.strides[1] == 8 else np.ascontiguousarray(tile, np.float64)  # type: ignore[no-any-return]
+        return tile if tile.dtype == np.float64 and tile.strides[1] == 8 else np.ascontiguousarray(tile, np.float64)
 
     def diagonal(self) -> Floats:
-        return np.maximum(self.matrix.diagonal(), 0, dtype=np.float64)  # type: ignore[no-any-return]
+        return np.maximum(self.matrix.diagonal(), 0, dtype=np.float64)
 
     def dense(self) -> Floats:
-        return self.matrix.astype(np.float64, copy=False)  # type: ignore[no-any-return]
+        return self.matrix.astype(np.float64, copy=False)
 
 
 def evaluate(kernel: Callable[[Any, Any], Any], left: Any, right: Any, name: str) -> Floats:

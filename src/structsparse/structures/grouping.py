@@ -130,7 +130,7 @@ class Grouping(Structure):
         if key != (width, names):
             resolved = self._spelled_out(width, names)
             self._cache["resolved"] = (width, names), resolved
-        return resolved  # type: ignore[no-any-return]
+        return resolved
 
     def _spelled_out(self, width: int, columns: tuple[Any, ...] | None) -> Self:
         starts, members = self._starts, self._members

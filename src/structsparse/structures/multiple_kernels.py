@@ -36,11 +36,11 @@ class Kernels(Structure):
         if isinstance(kernels, str) and kernels == "precomputed":
             self._set(kernels=kernels, names=None)
             return
-        if not isinstance(kernels, Mapping):
-            kernels = dict(enumerate(kernels if isinstance(kernels, Iterable) else [kernels]))  # type: ignore[arg-type]
-        if not kernels or not all(map(callable, kernels.values())):
+        listed: Any = kernels if isinstance(kernels, Iterable) else [kernels]
+        named = dict(listed if isinstance(listed, Mapping) else enumerate(listed))
+        if not named or not all(map(callable, named.values())):
             raise ValueError("kernels must be 'precomputed' or a non-empty list or dict of callables")
-        self._set(kernels=tuple(kernels.values()), names=tuple(kernels))
+        self._set(kernels=tuple(named.values()), names=tuple(named))
 
     def __repr__(self) -> str:
         return "Kernels('precomputed')" if self.names is None else f"Kernels({len(self.names)} kernels)"
@@ -83,7 +83,7 @@ class Kernels(Structure):
             if (len(stack), stack[0].shape[1]) != coef.shape:
                 expected = f"({len(coef)}, new rows, {coef.shape[1]})"
                 raise ValueError(f"precomputed X must have shape {expected}, got {(len(stack), *stack[0].shape)}")
-            return np.sum([Structure._scores(self, K, c, None, None) for K, c in zip(stack, coef, strict=True)], 0)  # type: ignore[no-any-return]
+            return np.sum([Structure._scores(self, K, c, None, None) for K, c in zip(stack, coef, strict=True)], 0)
         scores = super()._scores(X, np.zeros(training_rows.shape[1]), None, columns)
         new = Data.of(X).array
         for j in np.flatnonzero(coef.any(1)):

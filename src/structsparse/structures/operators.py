@@ -48,6 +48,7 @@ class Operators(Structure):
             limits.require(blocks[0].n * int(starts[-1]), limits.DENSE_ENTRIES, "the number of entries in matrices")
         for block in blocks:
             block.require_finite()
+        stack: Any
         if dense:
             stack = np.hstack([block.array for block in blocks], dtype=np.float64)
         else:
@@ -164,7 +165,7 @@ class MatrixFamily(LinearFamily):
 
         covariance = self.covariance(eta)
         if is_sparse(covariance):
-            return splu(sparse.csc_matrix(covariance + sparse.diags(damping * covariance.diagonal()))).solve  # type: ignore[no-any-return]
+            return splu(sparse.csc_matrix(covariance + sparse.diags(damping * covariance.diagonal()))).solve
         covariance.flat[:: self.width + 1] *= 1 + damping
         factor = linalg.cho_factor(covariance, overwrite_a=True)
         return lambda right: linalg.cho_solve(factor, right)
@@ -207,10 +208,10 @@ class MatrixFamily(LinearFamily):
         return self.any_latent(beta)
 
     def to_coef(self, x: Floats) -> Floats:
-        return self.stack @ x  # type: ignore[no-any-return]
+        return self.stack @ x
 
     def from_gradient(self, z: Floats) -> Floats:
-        return self.stack.T @ z  # type: ignore[no-any-return]
+        return self.stack.T @ z
 
     def to_latent(self, x: Floats) -> Floats:
         return x

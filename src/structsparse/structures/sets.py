@@ -10,7 +10,7 @@ from structsparse_ext._matrix import Matrix
 from structsparse_ext._sets import Sets
 
 from .. import limits
-from .._checks import Floats, Indices
+from .._checks import Floats, Indices, sum_by
 from .._data import CHUNK, EVERY, Data
 from .._signs import Signs
 from .._threads import ordered_map, spans
@@ -180,13 +180,13 @@ class SetFamily(DiagonalFamily):
         return gram if data.multipliers is None else gram * np.outer(data.multipliers, data.multipliers)
 
     def covariance(self, eta: Floats) -> Floats:
-        return np.bincount(self.members, eta[self.owners] * self.diagonals**2, self.width)
+        return sum_by(self.members, eta[self.owners] * self.diagonals**2, self.width)
 
     def latent(self, eta: Floats, z: Floats) -> Floats:
         return (eta * self.finite_scales)[self.owners] * self.diagonals * z[self.members]
 
     def assemble(self, latent: Floats) -> Floats:
-        return np.bincount(self.members, latent if self.factors is None else latent * self.factors, self.width)
+        return sum_by(self.members, latent if self.factors is None else latent * self.factors, self.width)
 
     def part_norms(self, latent: Floats) -> Floats:
         return self.latent_kernel.norms(latent)

@@ -41,6 +41,7 @@ class SumFamily(SetFamily):
 
     solver = "proximal"
     is_surrogate = True
+    factors: Floats
 
     def __init__(self, width: int, starts: Indices, members: Indices, weights: Floats) -> None:
         member_weights = np.repeat(weights, np.diff(starts))
