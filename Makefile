@@ -6,6 +6,9 @@ LINTERS := ruff mypy cython-lint
 ASAN = $(shell $(CC) -print-file-name=libasan.so) $(shell $(CC) -print-file-name=libstdc++.so)
 WHEEL = $$(ls build/wheel/*.whl)
 
+# The tests' matrices are small, and BLAS threads only slow them down.
+export OPENBLAS_NUM_THREADS ?= 1
+
 .PHONY: demo test test-sanitize test-wheel wheel bench bench-solvers bench-all clean
 
 build/wheel/.built: $(SOURCES)
@@ -32,7 +35,7 @@ test: build/wheel/.built
 	.venvs/test/bin/cython-lint structsparse_ext examples
 	.venvs/test/bin/mypy
 	STRUCTSPARSE_SIMD=portable .venvs/test/bin/pytest -q -m kernels
-	.venvs/test/bin/pytest -q
+	.venvs/test/bin/pytest -q $(PYTEST_ARGS)
 
 # Needs gcc. Python itself leaks by design, so leaks have a test of their own.
 test-sanitize:
@@ -40,7 +43,7 @@ test-sanitize:
 	.venvs/sanitize/bin/pip install --quiet ".[test]" -Csetup-args=-Dboundscheck=true \
 		-Csetup-args=-Dbuildtype=debugoptimized -Csetup-args=-Db_sanitize=address,undefined -Csetup-args=-Db_lundef=false
 	LD_PRELOAD="$(ASAN)" ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 PYTHONMALLOC=malloc \
-		.venvs/sanitize/bin/pytest -q --capture=sys -m "not plain_build"
+		.venvs/sanitize/bin/pytest -q --capture=sys -m "not plain_build" $(PYTEST_ARGS)
 
 # The sdist holds what is committed, and the wheel is built from the sdist.
 wheel:
@@ -57,7 +60,7 @@ NUMPY ?= numpy
 test-wheel:
 	$(PYTHON) -m venv --clear .venvs/matrix
 	.venvs/matrix/bin/pip install --quiet --only-binary numpy,scipy "$$(ls dist/*.whl)[test]" '$(NUMPY)'
-	.venvs/matrix/bin/pytest -q
+	.venvs/matrix/bin/pytest -q $(PYTEST_ARGS)
 
 # DATA is an optional folder of real data sets; see docs/benchmarks.md.
 WITH_DATA = $(if $(DATA),--data $(DATA))
@@ -68,7 +71,7 @@ bench: build/wheel/.built
 
 bench-solvers: build/wheel/.built
 	$(call environment,peers,bench)
-	.venvs/peers/bin/python benchmarks/solvers.py $(WITH_DATA)
+	.venvs/peers/bin/python benchmarks/solvers.py $(WITH_DATA) $(ARGS)
 
 bench-all: bench bench-solvers
 	$(call environment,bench,sklearn$(COMMA)dask)

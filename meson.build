@@ -10,6 +10,8 @@ py = import('python').find_installation(pure: false)
 
 subdir('structsparse_ext')
 
-install_subdir('src/structsparse', install_dir: py.get_install_dir(), exclude_directories: [
-  '__pycache__',
-])
+caches = ['__pycache__']
+foreach package : ['bounds', 'certificates', 'estimators', 'formulas', 'solvers', 'structures']
+  caches += package / '__pycache__'
+endforeach
+install_subdir('src/structsparse', install_dir: py.get_install_dir(), exclude_directories: caches)

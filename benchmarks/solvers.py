@@ -95,15 +95,16 @@ def warm_up(adapter: Any, work: Workload) -> None:
     adapter(small, small.alphas("single"), 1e-3)
 
 
-def cell(name: str, work: Workload, task: str, ratios: dict[str, list[float]]) -> list[Any]:
+def cell(name: str, work: Workload, task: str, ratios: dict[str, list[float]], prefix: str) -> list[Any]:
     alphas = work.alphas(task)
     objectives, gaps = referee.score(work, alphas, *peers.structsparse(work, alphas, 1e-10)())
     optimum = objectives - gaps  # a lower bound, whoever computed the point
     ours, theirs = ({measure: Entry() for measure in MEASURES} for _ in range(2))
     loosest(peers.structsparse, work, alphas, optimum, ours)
     for adapter in peers.applicable(work, task):
-        warm_up(adapter, work)
-        loosest(adapter, work, alphas, optimum, theirs)
+        if adapter.__name__.startswith(prefix):
+            warm_up(adapter, work)
+            loosest(adapter, work, alphas, optimum, theirs)
     row: list[Any] = [f"{name}, {task}"]
     for measure in MEASURES:
         pair = [entry for entry in (ours[measure], theirs[measure]) if entry.adapter]
@@ -124,6 +125,8 @@ def cell(name: str, work: Workload, task: str, ratios: dict[str, list[float]]) -
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="a folder with p53.npz, bardet.npz and adult.npz")
+    parser.add_argument("--task", choices=["single", "path"])
+    parser.add_argument("--peer", default="", help="race only this peer, in all its modes")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("only", nargs="*", help="workloads to run: a to g, or a real set's name")
     options = parser.parse_args()
@@ -134,8 +137,8 @@ def main() -> None:
         for name in options.only or [*workloads.SYNTHETIC, *(workloads.REAL if options.data else ())]:
             known = name in workloads.SYNTHETIC
             work = workloads.synthetic(name, options.seed) if known else workloads.real(name, options.data)
-            for task in ("single", "path"):
-                yield cell(f"{name} {workloads.SYNTHETIC.get(name, '')}".strip(), work, task, ratios)
+            for task in [options.task] if options.task else ["single", "path"]:
+                yield cell(f"{name} {workloads.SYNTHETIC.get(name, '')}".strip(), work, task, ratios, options.peer)
 
     table(
         [

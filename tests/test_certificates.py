@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse, special, stats
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, PoissonRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
@@ -211,6 +211,12 @@ def test_a_scorecard_recovers_a_rule(rng):
     assert 0.05 < card.certificate.bound == ss.certify(card, X, y).bound < 0.1
 
 
+def test_a_model_from_scikit_learn(X, y):
+    model = LogisticRegression().fit(X.astype(np.float32), y)
+    found = ss.certify(model, X.astype(np.float32), y, structure=ss.Euclidean(), rng=0)
+    assert found.training_error == pytest.approx(1 - model.score(X, y)) and found.training_error < found.bound < 0.2
+
+
 def test_the_same_model_in_any_form(fit, X, y):
     expected = ss.certify(fit, X, y, rng=0).bound
     estimator = ss.GroupLassoClassifier(3, 0.05, tol=1e-6).fit(X, y)
@@ -281,6 +287,7 @@ def test_refusals(fit, X, y):
             y,
             {},
         ),
+        "does not predict": (PoissonRegressor().fit(X, y + 1), y + 1, {"structure": GROUPS, "clip": 1}),
         "structure is needed": (LogisticRegression().fit(X, y), y, {}),
         "not the model's classes": (fit, (y > 0) * 1, {}),
         "delta": (fit, y, {"delta": 1}),

@@ -167,3 +167,11 @@ def test_more_kernels_than_rows(q, loss, rng):
         primal += fit.alpha * ss.norm(fit.coef, structure, q=q, X=grams)
         assert primal - twins.dual_objective(loss, y, fit.dual) < 1e-7
         assert ss.dual_norm(fit.dual / 50, structure, q=q, X=grams) <= fit.alpha * (1 + 1e-9)
+
+
+def test_screening_with_a_ridge_on_overlapping_groups(rng):
+    X, groups = rng.standard_normal((200, 3000)), ss.Groups([range(j, j + 10) for j in range(0, 2991, 5)])
+    y = twins.response(X, rng, "squared")
+    for fit in ss.path(X, y, groups, n_alphas=30, eps=0.1, ridge=0.5):
+        shrink = fit.dual @ fit.dual / (fit.dual @ (y - fit.predict(X)))
+        assert ss.dual_norm(X.T @ fit.dual / 200 - shrink * fit.coef, groups) <= fit.alpha * (1 + 1e-9)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,15 @@ from .cells import cell_bound
 from .code import scorecard_certificate
 from .holdout import holdout
 from .losses import RegressionLoss, class_signs, minority_share
-from .models import WEIGHTED, Model, describe, require_same_columns, rounded_scores, without_pipeline
+from .models import (
+    WEIGHTED,
+    Model,
+    describe,
+    require_same_columns,
+    require_same_predictions,
+    rounded_scores,
+    without_pipeline,
+)
 from .result import FIXED, IID, Certificate
 from .scorecard import Scorecard
 
@@ -99,12 +107,9 @@ def certify(
         results = [scorecard_certificate(model.coef, model.intercept, family, data, signs, delta)]
     else:
         described = [_declared(describe(each), structure, q) for each in models]
-        certifier = Certifier(described[0], X, y, method, regression, delta, worker_count(workers))
-        certifier.unit, certifier.sampled, certifier.rng = (
-            number(unit, "unit", 1e-150, 1e150),
-            flag(sampled, "sampled"),
-            rng,
-        )
+        sampler = Sampler(rng, worker_count(workers)) if flag(sampled, "sampled") else None
+        unit = number(unit, "unit", 1e-150, 1e150)
+        certifier = Certifier(described[0], X, y, method, regression, delta, unit, sampler)
         results = [certifier.certify(each) for each in described]
     return results if isinstance(model, Path) else results[0]
 
@@ -132,12 +137,13 @@ def _declared(model: Model, structure: Structure | None, q: float | None) -> Mod
     return model if q is None else replace(model, q=q)
 
 
+class Sampler(NamedTuple):
+    rng: Any
+    workers: int
+
+
 class Certifier:
     """The part of a certificate that depends on the rows and the declarations, but not on the coefficients."""
-
-    unit: float
-    sampled: bool
-    rng: Any
 
     def __init__(
         self,
@@ -147,8 +153,10 @@ class Certifier:
         method: str,
         loss: RegressionLoss | None,
         delta: float,
-        workers: int,
+        unit: float,
+        sampler: Sampler | None,
     ) -> None:
+        self.unit, self.sampler, workers = unit, sampler, sampler.workers if sampler else 1
         assert model.structure is not None
         require_same_columns(model, X)
         self.sample, self.X, self.loss, self.delta, self.q = (
@@ -184,9 +192,9 @@ class Certifier:
     @cached_property
     def complexity(self) -> float:
         sample = self.sample
-        if not self.sampled:
+        if self.sampler is None:
             return 2 / sample.n * moment_bound(sample.spectra, conjugate(self.q))
-        signs = choose_signs("auto", 4096, sample.n, self.rng)
+        signs = choose_signs("auto", 4096, sample.n, self.sampler.rng)
         return measure(sample, signs, self.q, sharp=not self.on_kernels).upper(self.share * SAMPLER_SHARE)
 
     def _evaluate(self, model: Model) -> tuple[Floats, Floats, Any]:
@@ -206,11 +214,12 @@ class Certifier:
 
     def certify(self, model: Model) -> Certificate:
         scores, slack, family = self._evaluate(model)
+        require_same_predictions(model, self.X, scores, slack)
         loss, y, n, found = self.loss, self.y, self.sample.n, {}
         if "rademacher" in self.methods:
             norm = family.decompose(model.coef, float(self.q), 1e-6, NORM_STEPS).upper
             intercept = abs(model.intercept) if model.fit_intercept else None
-            delta = self.share * (1 - SAMPLER_SHARE * self.sampled)
+            delta = self.share * (1 - SAMPLER_SHARE if self.sampler else 1)
             if loss is None:
                 found["rademacher"] = norm_based.classification(
                     y * scores - slack, norm, intercept, self.complexity, delta

@@ -28,6 +28,7 @@ class Model:
     selected: Indices | None = None
     feature_names: tuple[Any, ...] | None = None
     training_rows: Any = None
+    predict: Any = None  # of a model from another library
 
 
 def without_pipeline(model: Any, X: Any) -> tuple[Any, Any]:
@@ -105,6 +106,7 @@ def describe(model: Any) -> Model:
         bool(getattr(model, "fit_intercept", True)),
         classes,
         feature_names=names,
+        predict=getattr(model, "predict", None),
     )
 
 
@@ -112,6 +114,19 @@ def require_same_columns(model: Model, X: Any) -> None:
     names = column_names(X)
     if None not in (names, model.feature_names) and names != model.feature_names:
         raise ValueError("X must have the columns that the model was fitted on, in the same order")
+
+
+def require_same_predictions(model: Model, X: Any, scores: Floats, slack: Floats) -> None:
+    """A link function or a moved threshold would make the certificate one for another model."""
+    if model.predict is None:
+        return
+    predictions, room = np.ravel(model.predict(X)), 1e10 * slack  # it may compute in float32
+    if model.classes is None:
+        differs = np.abs(predictions - scores) > room
+    else:
+        differs = (predictions != np.asarray(model.classes)[(scores > 0).astype(np.intp)]) & (np.abs(scores) > room)
+    if differs.any():
+        raise ValueError("model does not predict X @ coef_ + intercept_, or its sign; use method='holdout'")
 
 
 def rounded_scores(data: Any, columns: Indices, coefs: Floats, intercepts: Any) -> tuple[Floats, Floats, Floats]:

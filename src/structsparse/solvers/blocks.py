@@ -53,7 +53,7 @@ class BlockSolver(LinearSolver):
         arrays = self.x, self.coef, self.gradient, self.exact, np.zeros(blocks.count), self.sizes
         self.state = Iterate(blocks.kernel, blocks.weights, turn, *arrays)
         self.state.score(True)
-        self.screen.anchor(self.point.pull, self.gradient + 2 * ridge * self.coef)
+        self._anchor()
         self.solved = [self.alpha_max]  # the last alphas, newest first
         self.complete = True  # the gradient is exact on all columns
         self.needed_newton = self.used_newton = False
@@ -67,6 +67,10 @@ class BlockSolver(LinearSolver):
         self.gradient[:] = self.design.correlate(self.point.pull) - 2 * self.ridge * self.coef
         self.state.score(True)
         self.solved, self.settled = [], not len(self.free.columns)
+
+    def _anchor(self) -> None:
+        if self.screen.active:
+            self.screen.anchor(self.point.pull, self.gradient + 2 * self.ridge * self.coef)
 
     def _gap(self, alpha: float, dual_norm: float) -> tuple[float, float]:
         return self.gap(self.point, alpha, self.state.norm, dual_norm, self.state.squares)
@@ -111,14 +115,11 @@ class BlockSolver(LinearSolver):
         """Extends the gradient from the working set to all columns; returns the dual norm, if above alpha."""
         columns = self.state.columns
         if not self.complete:
-            values = (
-                self.gradient[columns] + 2 * self.ridge * self.coef[columns] if self.ridge else self.gradient[columns]
-            )
-            self.gradient[:], exact = self.screen.correlations(self.point.pull, columns, values, alpha)
-            if self.ridge:
-                self.gradient -= 2 * self.ridge * self.coef
+            self.gradient[:], exact = self.screen.complete(self.point.pull, columns, self.gradient[columns], alpha)
             self.exact[:] = exact is None
-            if exact is not None:
+            if exact is None:
+                self._anchor()
+            else:
                 self.exact[exact] = True
         return self.state.score(True)
 

@@ -29,16 +29,15 @@ class Screen:
         self.pulls, self.images = np.zeros((ANCHORS, design.n)), np.zeros((ANCHORS, design.d))
 
     def anchor(self, pull: Floats, correlations: Floats) -> None:
-        if self.active:
-            slot = self.count % ANCHORS
-            self.pulls[slot], self.images[slot] = pull * self.metric, correlations
-            self.inverse = np.linalg.pinv(self.pulls @ self.pulls.T, 1e-13, hermitian=True)
-            self.count, self.spent, self.checks = self.count + 1, 1.0, 1
+        slot = self.count % ANCHORS
+        self.pulls[slot], self.images[slot] = pull * self.metric, correlations
+        self.inverse = np.linalg.pinv(self.pulls @ self.pulls.T, 1e-13, hermitian=True)
+        self.count, self.spent, self.checks = self.count + 1, 1.0, 1
 
-    def correlations(self, pull: Floats, known: Indices, values: Floats, alpha: float) -> tuple[Floats, Indices | None]:
-        """pull @ design, and the columns where it is exact (None for all). `values` is it on `known`.
+    def complete(self, pull: Floats, known: Indices, values: Floats, alpha: float) -> tuple[Floats, Indices | None]:
+        """The gradient, given its `values` on the columns `known`, and where it is exact (None for everywhere).
 
-        The others hold estimates, and belong only to groups whose true score is at most alpha.
+        Elsewhere it is pull @ design, or an estimate of that in groups whose true score is at most alpha.
         """
         design, blocks = self.design, self.blocks
         if self.count:
@@ -46,6 +45,7 @@ class Screen:
             mix = self.inverse @ (self.pulls @ target)
             rest = np.linalg.norm(target - mix @ self.pulls) + 1e-9 * np.abs(mix).sum() * np.linalg.norm(target)
             estimate = mix @ self.images
+            estimate[known] = values
             with np.errstate(invalid="ignore"):
                 doubtful = np.flatnonzero(blocks.operator_norms(estimate) + self.reach * rest > alpha)
             needed = np.zeros(design.d, bool)
@@ -56,14 +56,13 @@ class Screen:
             # A new anchor pays once a check costs more than the average since the last one.
             if cost < min(self.spent / self.checks, 0.6):
                 self.spent, self.checks = self.spent + cost, self.checks + 1
-                estimate[known], estimate[columns] = values, design.correlate(pull, columns, True)
+                estimate[columns] = design.correlate(pull, columns, True)
                 return estimate, np.concatenate([known, columns])
-        exact = np.empty(design.d)
         if design.data.by_rows or 8 * len(known) < design.d:
             exact = design.correlate(pull, None, True)
         else:
-            unknown = np.ones(design.d, bool)
+            exact, unknown = np.empty(design.d), np.ones(design.d, bool)
             unknown[known] = False
-            exact[known], exact[unknown] = values, design.correlate(pull, np.flatnonzero(unknown), True)
-        self.anchor(pull, exact)
+            exact[unknown] = design.correlate(pull, np.flatnonzero(unknown), True)
+        exact[known] = values
         return exact, None
