@@ -99,9 +99,8 @@ def match_names(starts: Indices, members: tuple[Any, ...], columns: tuple[Any, .
     if unknown:
         emptied = int((np.diff(starts) == 0).sum())
         also = f"; that leaves {emptied} of the groups empty" if emptied else ""
-        warn(
-            f"{len(unknown)} of the {len(wanted)} members of groups are not columns of X (such as {some(unknown[:3])}){also}"
-        )
+        counted = f"{len(unknown)} of the {len(wanted)} members of groups"
+        warn(f"{counted} are not columns of X (such as {some(unknown[:3])}){also}")
     return starts, indices
 
 
