@@ -20,8 +20,8 @@ build/wheel/.built: $(SOURCES)
 # $(call environment,name,extras,other packages)
 define environment
 	$(PYTHON) -m venv .venvs/$(1)
-	.venvs/$(1)/bin/pip install --quiet --force-reinstall --no-deps $(WHEEL)
-	.venvs/$(1)/bin/pip install --quiet "$(WHEEL)[$(2)]" $(3)
+	.venvs/$(1)/bin/pip install --quiet --no-compile --force-reinstall --no-deps $(WHEEL)
+	.venvs/$(1)/bin/pip install --quiet --no-compile "$(WHEEL)[$(2)]" $(3)
 endef
 
 demo: build/wheel/.built
@@ -32,7 +32,7 @@ test: build/wheel/.built
 	$(call environment,test,test,$(LINTERS))
 	.venvs/test/bin/ruff check .
 	.venvs/test/bin/ruff format --check .
-	.venvs/test/bin/cython-lint structsparse_ext examples
+	PATH="$(CURDIR)/.venvs/test/bin:$$PATH" cython-lint structsparse_ext examples
 	.venvs/test/bin/mypy
 	STRUCTSPARSE_SIMD=portable .venvs/test/bin/pytest -q -m kernels
 	.venvs/test/bin/pytest -q $(PYTEST_ARGS)
@@ -40,7 +40,7 @@ test: build/wheel/.built
 # Needs gcc. Python itself leaks by design, so leaks have a test of their own.
 test-sanitize:
 	$(PYTHON) -m venv .venvs/sanitize
-	.venvs/sanitize/bin/pip install --quiet ".[test]" -Csetup-args=-Dboundscheck=true \
+	.venvs/sanitize/bin/pip install --quiet --no-compile ".[test]" -Csetup-args=-Dboundscheck=true \
 		-Csetup-args=-Dbuildtype=debugoptimized -Csetup-args=-Db_sanitize=address,undefined -Csetup-args=-Db_lundef=false
 	LD_PRELOAD="$(ASAN)" ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 PYTHONMALLOC=malloc \
 		.venvs/sanitize/bin/pytest -q --capture=sys -m "not plain_build" $(PYTEST_ARGS)
@@ -49,7 +49,7 @@ test-sanitize:
 wheel:
 	rm -rf dist build/dist
 	$(PYTHON) -m venv .venvs/wheel
-	.venvs/wheel/bin/pip install --quiet build auditwheel patchelf twine
+	.venvs/wheel/bin/pip install --quiet --no-compile build auditwheel patchelf twine
 	.venvs/wheel/bin/python -m build --outdir build/dist
 	PATH="$(CURDIR)/.venvs/wheel/bin:$$PATH" auditwheel repair --wheel-dir dist build/dist/*.whl
 	cp build/dist/*.tar.gz dist
@@ -59,7 +59,7 @@ wheel:
 NUMPY ?= numpy
 test-wheel:
 	$(PYTHON) -m venv --clear .venvs/matrix
-	.venvs/matrix/bin/pip install --quiet --only-binary numpy,scipy "$$(ls dist/*.whl)[test]" '$(NUMPY)'
+	.venvs/matrix/bin/pip install --quiet --no-compile --only-binary numpy,scipy "$$(ls dist/*.whl)[test]" '$(NUMPY)'
 	.venvs/matrix/bin/pytest -q $(PYTEST_ARGS)
 
 # DATA is an optional folder of real data sets; see docs/benchmarks.md.
