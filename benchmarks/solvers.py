@@ -27,6 +27,8 @@ ACCURACY = 1e-6
 MEASURES = ("duality gap", "suboptimality")
 TARGETS = {"duality gap": (3, 1), "suboptimality": (1.5, 0.9)}  # geometric mean, worst cell
 LONGEST_RUN = 120
+# adelie's tolerance is on squared changes, so its search starts lower, and goes either way from there.
+FIRST_DECADE = {"duality gap": 14, "suboptimality": 8}
 
 
 @dataclass
@@ -74,7 +76,7 @@ def loosest(adapter: Any, work: Workload, alphas: np.ndarray, optimum: np.ndarra
         return seconds, (gaps if measure == "duality gap" else objectives - optimum).max()
 
     for measure in MEASURES:
-        failed, decade = 0, 2
+        failed, decade = 0, FIRST_DECADE[measure] if adapter.__name__.startswith("adelie") else 2
         while (
             (outcome := run(decade, measure))[1] > ACCURACY and outcome[0] < 1.3 * best[measure].seconds and decade < 18
         ):

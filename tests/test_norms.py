@@ -135,6 +135,13 @@ def test_weights_of_zero_and_infinity():
     assert ss.dual_norm([1, 0, 3, 9], structure) == np.inf
 
 
+def test_repeated_dual_norms_of_one_vector():
+    structure, z = ss.L1(), np.array([3.0, -4.0, 1.0])
+    assert [ss.dual_norm(v, structure) for v in (z, z, z[:1], z[::2], z[::2])] == [4, 4, 3, 3, 3]
+    with pytest.raises(ValueError, match="z contains NaN"):
+        ss.dual_norm(z[:2] * np.nan, structure)
+
+
 def test_the_wedge_is_linear_in_d():
     beta = 1 / np.arange(1.0, 300_001)
     assert_allclose(ss.norm(beta, ss.Wedge()), beta.sum())

@@ -56,7 +56,7 @@ def test_a_missing_extra_is_named(module, use, extra):
 
 
 LAYERS = [
-    "limits _chunks _checks _threads _report _config _data _signs kernels",
+    "limits _chunks _checks _threads _report _config _matrices _data _signs kernels",
     "structures",
     "_moments _sample _summary _streams _sources formulas",
     "complexity bounds solvers",

@@ -8,58 +8,12 @@ import numpy as np
 
 from structsparse_ext._matrix import Matrix
 
-from ._checks import Floats, Indices, is_sparse, not_finite, real_array
+from ._checks import Floats, Indices, is_sparse, not_finite
+from ._matrices import checked_matrix, column_names
 from ._threads import ordered_map, spans
 
 CHUNK = 2**20  # entries in a temporary block
 EVERY = slice(None)
-
-
-def column_names(X: Any) -> tuple[Any, ...] | None:
-    columns = None if isinstance(X, np.ndarray) else getattr(X, "columns", None)
-    return None if columns is None else tuple(columns)
-
-
-def checked_matrix(X: Any, name: str) -> Any:
-    """A dense, CSR or CSC matrix that the kernels can read. Its values are checked as they are read."""
-    if not is_sparse(X):
-        X = real_array(X, name)
-    if X.ndim != 2:
-        raise ValueError(f"{name} must be two-dimensional, got shape {X.shape}")
-    if 0 in X.shape:
-        raise ValueError(f"{name} is empty: its shape is {X.shape}")
-    return X if isinstance(X, np.ndarray) else _checked_sparse(X, name)
-
-
-def _checked_sparse(X: Any, name: str) -> Any:
-    from scipy import sparse
-
-    malformed = ValueError(f"{name} is a malformed sparse matrix: its indices do not fit its shape")
-    if X.format not in ("csr", "csc"):
-        try:
-            X = X.copy()  # the constructors check what the conversion trusts
-            if X.format == "bsr":
-                X.check_format()
-            X = X.tocsr()
-        except ValueError as error:
-            raise malformed from error
-    pointers = X.shape[X.format == "csc"] + 1
-    if X.indptr.shape != (pointers,) or X.indices.shape != X.data.shape or X.data.ndim != 1:
-        raise malformed
-    if X.indices.dtype.kind not in "iu" or X.indptr.dtype.kind not in "iu":
-        raise malformed
-    index_type = np.int32 if X.indices.dtype == X.indptr.dtype == np.int32 else np.int64
-    # A new container over the same buffers, since SciPy's methods sort and flag their object in place.
-    own = (sparse.csr_array if X.format == "csr" else sparse.csc_array)(X.shape)
-    own.data = np.ascontiguousarray(real_array(X.data, name))
-    own.indices, own.indptr = (np.require(a, index_type, ["C", "A"]) for a in (X.indices, X.indptr))
-    verdict = Matrix(own).inspect_indices(len(own.data))
-    if verdict == "malformed":
-        raise malformed
-    if verdict == "duplicates":
-        own = own.copy()
-        own.sum_duplicates()
-    return own
 
 
 class Data:

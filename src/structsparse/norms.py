@@ -8,11 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._checks import ConvergenceWarning, Floats, conjugate, integer, is_sparse, probability, real_array, warn
-from ._data import column_names
+from ._matrices import column_names
 from ._report import Report, Rows
 from ._sources import sample_of
 from ._threads import worker_count
 from .structures.base import Structure, checked
+
+FLOAT = np.dtype(np.float64)
 
 
 def hs_norms(X: Any, structure: Structure, *, workers: int = 1) -> Floats:
@@ -33,6 +35,11 @@ def dual_norm(z: Any, structure: Structure, *, q: float = 1, X: Any = None, work
     A float for a vector, and an array for the rows of a dense or sparse matrix. `Kernels` needs `X`.
     """
     p, names = conjugate(q), None
+    if type(z) is np.ndarray and z.dtype is FLOAT and z.ndim == 1 and X is None and workers == 1:
+        # For a short vector the checks below would cost more than the arithmetic.
+        last_use, kernel = getattr(structure, "_cache", {}).get("last vector", (None, None))
+        if last_use == (len(z), p) and z.flags.carray and (value := kernel(z, p)) == value:
+            return value
     if type(z) is not np.ndarray:
         names = _names(z)
     if type(z) is np.ndarray or not is_sparse(z):
@@ -41,6 +48,8 @@ def dual_norm(z: Any, structure: Structure, *, q: float = 1, X: Any = None, work
         raise ValueError(f"z must be a vector or a matrix, and not empty, got shape {z.shape}")
     family = checked(structure)._for_vectors(z.shape[-1], names, X)
     family.check_exponent(p)
+    if X is None and names is None and z.ndim == 1:
+        structure._cache["last vector"] = (len(z), p), family.vector_dual_norm  # type: ignore[attr-defined]
     return family.dual_norm(z, p, worker_count(workers))
 
 
