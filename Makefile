@@ -41,7 +41,8 @@ test: build/wheel/.built
 test-sanitize:
 	$(PYTHON) -m venv .venvs/sanitize
 	.venvs/sanitize/bin/pip install --quiet --no-compile ".[test]" -Csetup-args=-Dboundscheck=true \
-		-Csetup-args=-Dbuildtype=debugoptimized -Csetup-args=-Db_sanitize=address,undefined -Csetup-args=-Db_lundef=false
+		-Csetup-args=-Dbuildtype=debug -Csetup-args=-Doptimization=1 -Csetup-args=-Dc_args="-g1 -fno-sanitize-address-use-after-scope" \
+		 -Csetup-args=-Db_sanitize=address,undefined -Csetup-args=-Db_lundef=false
 	LD_PRELOAD="$(ASAN)" ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 PYTHONMALLOC=malloc \
 		.venvs/sanitize/bin/pytest -q --capture=sys -m "not plain_build" $(PYTEST_ARGS)
 

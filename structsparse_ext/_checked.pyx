@@ -31,7 +31,8 @@ cdef class Call:
     """A matrix (or just a width), groups that are valid for it, and workspace."""
 
     cdef const double* X
-    cdef const Py_ssize_t *starts, *members
+    cdef const Py_ssize_t* starts
+    cdef const Py_ssize_t* members
     cdef const double* weights
     cdef double* work
     cdef Py_ssize_t n, d, row_step, column_step, m

@@ -111,8 +111,15 @@ cdef class Model:
     cdef Columns cache
     cdef Curvatures curvatures
     cdef const int64_t* groups
-    cdef int64_t *starts, *columns
-    cdef double *thresholds, *x0, *g0, *multipliers, *means, *spreads, *factors
+    cdef int64_t* starts
+    cdef int64_t* columns
+    cdef double* thresholds
+    cdef double* x0
+    cdef double* g0
+    cdef double* multipliers
+    cdef double* means
+    cdef double* spreads
+    cdef double* factors
     cdef Column* members
     cdef const double[::1] row_weights
     cdef double[::1] moved, inverse_weights
@@ -208,7 +215,8 @@ cdef class Model:
 
     cdef double value(self, const double* x) noexcept nogil:
         cdef const double* rows = x + self.size
-        cdef double total = 0, sums[3]
+        cdef double total = 0
+        cdef double sums[3]
         cdef int64_t b, k
         self.track(x)
         for k in range(self.size):

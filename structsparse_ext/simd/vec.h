@@ -1,4 +1,4 @@
-/* Four doubles as one value: AVX2 intrinsics, or plain C that any compiler may vectorise. */
+/* Four doubles as one value: AVX2 intrinsics, the compiler's generic vectors, or plain C. */
 #ifndef SS_VEC_H
 #define SS_VEC_H
 
@@ -41,6 +41,31 @@ INLINE void vtranspose(vec *v) {
     v[1] = _mm256_permute2f128_pd(b, d, 0x20);
     v[2] = _mm256_permute2f128_pd(a, c, 0x31);
     v[3] = _mm256_permute2f128_pd(b, d, 0x31);
+}
+#elif defined(__GNUC__)
+/* Two halves of the width that SSE2 and NEON have. */
+typedef double half __attribute__((vector_size(16), aligned(8), may_alias));
+typedef int64_t mask __attribute__((vector_size(16)));
+typedef struct { half low, high; } vec;
+
+INLINE half hmax(half a, half b) { return (half)(((mask)(a > b) & (mask)a) | (~(mask)(a > b) & (mask)b)); }
+INLINE vec vset(double a, double b, double c, double d) { return (vec){{a, b}, {c, d}}; }
+INLINE vec vfill(double a) { return (vec){{a, a}, {a, a}}; }
+INLINE vec vload(const double *p) { return (vec){*(const half *)p, *(const half *)(p + 2)}; }
+INLINE vec vwiden(const float *p) { return (vec){{p[0], p[1]}, {p[2], p[3]}}; }
+INLINE void vstore(double *p, vec a) { *(half *)p = a.low, *(half *)(p + 2) = a.high; }
+INLINE vec vadd(vec a, vec b) { return (vec){a.low + b.low, a.high + b.high}; }
+INLINE vec vsub(vec a, vec b) { return (vec){a.low - b.low, a.high - b.high}; }
+INLINE vec vmul(vec a, vec b) { return (vec){a.low * b.low, a.high * b.high}; }
+INLINE vec vmax(vec a, vec b) { return (vec){hmax(a.low, b.low), hmax(a.high, b.high)}; }
+INLINE vec vfma(vec a, vec b, vec c) { return (vec){a.low * b.low + c.low, a.high * b.high + c.high}; }
+
+INLINE void vtranspose(vec *v) {
+    vec a = v[0], b = v[1], c = v[2], d = v[3];
+    v[0] = (vec){{a.low[0], b.low[0]}, {c.low[0], d.low[0]}};
+    v[1] = (vec){{a.low[1], b.low[1]}, {c.low[1], d.low[1]}};
+    v[2] = (vec){{a.high[0], b.high[0]}, {c.high[0], d.high[0]}};
+    v[3] = (vec){{a.high[1], b.high[1]}, {c.high[1], d.high[1]}};
 }
 #else
 typedef struct { double at[4]; } vec;
