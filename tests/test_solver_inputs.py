@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import sparse
-from sklearn.linear_model import LogisticRegression, Ridge
+from scipy import optimize, sparse, special
+from sklearn.linear_model import Ridge
 
 import structsparse as ss
 import twins
@@ -67,8 +67,8 @@ def test_no_penalty(structure, alpha, layout, X, y, loss, solve, rng):
     if loss == "squared":
         expected = np.linalg.lstsq(np.c_[X, np.ones(60)], y, rcond=None)[0]
     else:
-        peer = LogisticRegression(C=1e15, solver="newton-cholesky", tol=1e-12).fit(X, y)
-        expected = np.r_[peer.coef_[0], peer.intercept_]
+        Z = np.c_[X, np.ones(60)]
+        expected = optimize.fsolve(lambda coef: Z.T @ (y - special.expit(Z @ coef)), np.zeros(13))
     assert_same(solve(twins.LAYOUTS[layout](X), y, structure, alpha), expected[:-1], expected[-1])
 
 
