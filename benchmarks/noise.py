@@ -24,7 +24,7 @@ def pure_noise(case: str) -> bool:
     if loss == "logistic":
         y = y > (1.28 if "10%" in case else 0)
     if "indicator" in case:
-        X, structure = (np.arange(N)[:, None] < 2) * 1.0, ss.L1()
+        X, structure = (np.arange(N)[:, None] < 18) * 1.0, ss.L1()
     return ss.noise_alpha(X, y, structure, LEVEL, loss=loss, rng=rng) < ss.alpha_max(X, y, structure, loss=loss)
 
 

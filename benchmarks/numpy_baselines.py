@@ -15,8 +15,8 @@ def random_signs(rng: np.random.Generator, shape: tuple[int, int], dtype: Any) -
 def independent_draws(X: Any, size: int, draws: int, rng: np.random.Generator) -> np.ndarray:
     """In chunks of draws and of rows, which keep the signs near the cache."""
     n, d = X.shape
-    chunk, samples = 32 if sparse.issparse(X) else 512, []
-    transposed = X.T.tocsr() if sparse.issparse(X) else None
+    chunk, samples = 512, []
+    transposed = X.T if sparse.issparse(X) else None
     for _ in range(draws // chunk):
         if transposed is not None:
             sums = (transposed @ random_signs(rng, (n, chunk), X.dtype)).reshape(d // size, size, chunk)

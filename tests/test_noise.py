@@ -19,11 +19,11 @@ def test_pure_noise_rarely_selects(case, rng):
         y = rng.standard_normal(100) * (np.abs(X[:, 0]) if case == "unequal variance" else 1)
         y = y if loss == "squared" else y > (np.quantile(y, 0.9) if case == "rare indicator" else 0)
         if case == "rare indicator":
-            X, structure = (np.arange(100)[:, None] < 3) * 1.0, ss.L1()
-        selections += ss.noise_alpha(X, y, structure, 0.1, loss=loss, rng=rng) < ss.alpha_max(
+            X, structure = (np.arange(100)[:, None] < 15) * 1.0, ss.L1()
+        selections += ss.noise_alpha(X, y, structure, 0.05, loss=loss, rng=rng) < ss.alpha_max(
             X, y, structure, loss=loss
         )
-    assert selections / 200 <= 0.1 + 2 * np.sqrt(0.09 / 200)
+    assert selections / 200 <= 0.05 + 2 * np.sqrt(0.05 * 0.95 / 200)
 
 
 @pytest.mark.parametrize("loss", ["squared", "logistic"])
