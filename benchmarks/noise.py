@@ -13,6 +13,7 @@ import structsparse as ss
 from structsparse.solvers.noise import Noise
 
 N, D, SIZE, LEVEL, RUNS = 200, 1000, 5, 0.05, 1000
+PROBLEMS = 3
 GROUPS = ss.Groups(np.arange(D) // SIZE)
 rng = np.random.default_rng(0)
 
@@ -73,7 +74,7 @@ def one_problem(loss: str, size: float) -> np.ndarray:
 
 def signal_rows() -> Iterator[list[Any]]:
     for loss, size in [("squared", 0.5), ("squared", 0.15), ("logistic", 1.0)]:
-        noise, crossed = np.mean([one_problem(loss, size) for _ in range(10)], 0)
+        noise, crossed = np.mean([one_problem(loss, size) for _ in range(PROBLEMS)], 0)
         pairs = [f"{ours:.3g} / {theirs:.3g}" for ours, theirs in zip(noise[:3], crossed[:3], strict=True)]
         yield [
             f"{loss}, coefficients {size}",

@@ -75,12 +75,15 @@ def acceleration_rows() -> Iterator[Row]:
         "Anderson acceleration": ("g", blocks, "ACCELERATE", False),
         "extrapolation along the path": ("g", blocks, "EXTRAPOLATE", False),
         "screening by earlier residuals": ("e", screening, "WORTHWHILE", np.inf),
-        "Newton steps": ("e", blocks, "newton_seconds", lambda *sizes: np.inf),
+        "Newton steps": ("Lasso, neighbours correlated 0.999", blocks, "newton_seconds", lambda *sizes: np.inf),
         "diagonal curvatures": ("d", working_set, "WEAK_CORRELATION", 0),
         "the Gram matrix's square root": ("b", compressed, "LEAST_FITS", np.inf),
     }
     for name, (workload, *switch) in switches.items():
-        work = workloads.synthetic(workload)
+        if workload in workloads.SYNTHETIC:
+            work = workloads.synthetic(workload)
+        else:
+            work = workloads.planted(rng, workloads.autoregressive(rng, 200, 400, 0.999), 1, 10)
         call = partial(peers.structsparse, work, work.alphas("path"), 1e-6)
         on, off = race(call, mock.patch.object(*switch)(lambda call=call: call()), rounds=2)
         yield [name, workload, duration(on), duration(off), versus(off / on)]
