@@ -20,6 +20,7 @@ class Model:
         mass: float,
         ridge: float,
         loss: float,
+        covariances: bool = ...,
     ) -> None: ...
     def descend(
         self, start: Floats | None, target: float, most_sweeps: int, accelerate: bool = ...

@@ -106,6 +106,8 @@ cdef class Model:
 
     Design column j is multipliers[j] * cache[j] - means[j], and spreads[j] is its size. The weights are
     `row_weights`, or `mass` / n if that is None. A state is x, then W @ (uncentred V) @ D.
+
+    With `covariances`, cache[j] is instead column j of the design's Gram matrix, and a state ends with that times D.
     """
 
     cdef Columns cache
@@ -127,10 +129,12 @@ cdef class Model:
     cdef object owner
     cdef int64_t n, size, count, work
     cdef double mass, ridge, loss, drift, estimate
+    cdef bint covariances
 
     def __init__(self, Iterate iterate, Columns cache, Curvatures curvatures, double alpha,
                  const double[::1] multipliers, const double[::1] means, const double[::1] spreads,
-                 row_weights, double mass, double ridge, double loss):
+                 row_weights, double mass, double ridge, double loss, bint covariances=False):
+        self.covariances = covariances
         self.cache, self.curvatures, self.groups = cache, curvatures, &iterate.working[0]
         self.row_weights, self.mass, self.ridge, self.loss = row_weights, mass, ridge, loss
         self.n, self.size, self.count = cache.n, iterate.member_count, iterate.group_count
@@ -226,7 +230,11 @@ cdef class Model:
         for b in range(self.count):
             k = self.starts[b]
             total += self.thresholds[b] * sqrt(dot(x + k, x + k, self.starts[b + 1] - k))
-        if self.row_weights is None:
+        if self.covariances:
+            sums[1] = 0
+            for k in range(self.size):
+                sums[1] += self.multipliers[k] * (x[k] - self.x0[k]) * rows[self.columns[k]]
+        elif self.row_weights is None:
             sums[1] = long_dot(rows, rows, self.n) * self.n / self.mass
         else:
             simd.moments_down(<Run>rows, False, self.n, 0, 1, &self.inverse_weights[0], NULL, sums)
@@ -235,7 +243,7 @@ cdef class Model:
     cdef void move(self, double* x, int64_t b, const double* new, double* residual) noexcept nogil:
         cdef int64_t first = self.starts[b], count = self.starts[b + 1] - first, k
         cdef double* coefs = &self.scratch[4, 0]
-        cdef double change, uniform = self.mass / self.n if self.row_weights is None else 1
+        cdef double change, uniform = 1 if self.covariances or self.row_weights is not None else self.mass / self.n
         cdef bint changed = False
         for k in range(count):
             change = new[k] - x[first + k]
@@ -260,7 +268,11 @@ cdef class Model:
         self.track(x)
         for b in range(self.count):
             first, count, threshold = self.starts[b], self.starts[b + 1] - self.starts[b], self.thresholds[b]
-            self.cache.dots(self.members + first, count, x + self.size, gradient)
+            if self.covariances:
+                for k in range(count):
+                    gradient[k] = x[self.size + self.columns[first + k]]
+            else:
+                self.cache.dots(self.members + first, count, x + self.size, gradient)
             for k in range(count):
                 gradient[k] = (
                     self.g0[first + k] - self.multipliers[first + k] * gradient[k]

@@ -100,6 +100,23 @@ cdef class Iterate:
         self.earlier_scores[:] = self.scores
         return result
 
+    def nonzeros(self, bint latent):
+        """The shape of x or of coef, and the places and values of its nonzero entries."""
+        cdef int64_t count = self.member_count if latent else self.column_count, found = 0, i
+        cdef const int64_t* candidates = (&self.positions[0] if latent else &self.used[0]) if count else NULL
+        cdef double[::1] source = self.x if latent else self.coef
+        for i in range(count):
+            found += source[candidates[i]] != 0
+        places, values = np.empty(found, np.int64), np.empty(found)
+        cdef int64_t[::1] place = places
+        cdef double[::1] value = values
+        found = 0
+        for i in range(count):
+            if source[candidates[i]] != 0:
+                place[found], value[found] = candidates[i], source[candidates[i]]
+                found += 1
+        return (source.shape[0],), places, values
+
     def stale_columns(self):
         """The working set's columns whose gradient is only an estimate."""
         cdef int64_t i

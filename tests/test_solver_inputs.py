@@ -242,14 +242,23 @@ def test_a_path_keeps_the_order_given(X, y, loss, solve, capsys):
 
 @pytest.mark.parametrize("options", [{}, {"fit_intercept": False}, {"standardize": True, "ridge": 0.01}])
 @pytest.mark.parametrize("shift", [0, 1e4])
-def test_tall_paths_equal_single_fits(shift, options, rng):
+@pytest.mark.parametrize("structure", [GROUPS, ss.Wedge()])
+def test_tall_paths_equal_single_fits(structure, shift, options, rng):
     X = rng.standard_normal((2500, 12)) + shift * options.get("fit_intercept", True)
     X[:, 4], X[:, 5], y = 0.3, X[:, 3], twins.response(X, rng, "squared")
-    path = ss.path(X, y, GROUPS, n_alphas=12, tol=1e-9, **options)
+    path = ss.path(X, y, structure, n_alphas=12, tol=1e-9, **options)
     assert not path[0].coef.any()
     for fit in path[::4]:
-        single = ss.solve(X, y, GROUPS, fit.alpha, tol=1e-9, **options)
-        assert_allclose([fit.predict(X), fit.dual], [single.predict(X), single.dual], atol=1e-6)
+        single = ss.solve(X, y, structure, fit.alpha, tol=1e-9, **options)
+        assert_allclose([fit.predict(X), fit.dual], [single.predict(X), single.dual], atol=np.sqrt(1e-9) * 10)
+
+
+def test_a_path_without_duals_keeps_its_gaps(X, rng):
+    y = twins.response(X, rng, "squared")
+    for structure in GROUPS, ss.Wedge():
+        kept, dropped = (ss.path(X, y, structure, n_alphas=12, duals=duals) for duals in (True, False))
+        assert np.array_equal(kept.coefs, dropped.coefs) and np.array_equal(kept.gaps, dropped.gaps)
+        assert {len(fit.dual) for fit in kept} == {len(y)} and {len(fit.dual) for fit in dropped} == {0}
 
 
 def test_a_wide_sparse_path_stays_sparse(rng):

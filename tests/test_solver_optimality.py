@@ -138,6 +138,46 @@ def test_optimality(seed, n, d, loss, layout, correlation, spread, overlap, weig
         assert_proved(fit, X, y, groups, weights, 1e-8, sample_weight, fit_intercept)
 
 
+@given(
+    seed=st.integers(0, 2**32),
+    d=st.integers(1, 40),
+    extra_rows=st.integers(2, 60),
+    layout=st.sampled_from(["C", "F", "float32 C", "strided", "reversed"]),
+    correlation=st.sampled_from([0, 0.9, 0.99999]),
+    spread=st.sampled_from([0, 6]),
+    shift=st.sampled_from([0, 2, 50]),
+    eps=st.sampled_from([0.1, 1e-3]),
+    overlap=st.booleans(),
+    weighted=st.booleans(),
+    fit_intercept=st.booleans(),
+)
+def test_paths_on_covariances(
+    seed, d, extra_rows, layout, correlation, spread, shift, eps, overlap, weighted, fit_intercept
+):
+    rng, n = np.random.default_rng(seed), d + extra_rows
+    X = np.sqrt(1 - correlation) * rng.standard_normal((n, d)) + np.sqrt(correlation) * rng.standard_normal((n, 1))
+    X = ((X + shift) * 2.0 ** rng.uniform(-spread, spread, d) * (rng.random(d) > 0.05)).astype(np.float32).astype(float)
+    y, cuts = twins.response(X, rng, "squared"), np.flatnonzero(rng.random(d - 1) < rng.choice([0.2, 1])) + 1
+    groups = twins.overlapping_groups(d, rng) if overlap else np.split(rng.permutation(d), cuts)
+    weights = np.where(rng.random(len(groups)) < 0.1, np.inf, rng.uniform(0.3, 3, len(groups)))
+    options = {"sample_weight": rng.uniform(0.1, 3, n) if weighted else None, "fit_intercept": fit_intercept}
+    for fit in ss.path(twins.LAYOUTS[layout](X), y, ss.Groups(groups, weights), n_alphas=14, eps=eps, **options):
+        assert_proved(fit, X, y, groups, weights, 1e-6, **options)
+
+
+def test_a_path_returns_to_the_rows_where_covariances_lose_the_digits(rng):
+    X = rng.standard_normal((400, 6))
+    X[:, 1] = X[:, 0] + 1e-6 * X[:, 1]
+    y, groups = (X[:, 1] - X[:, 0]) * 1e6 + X[:, 2] + rng.standard_normal(400), np.arange(6).reshape(3, 2)
+    alphas = [*np.geomspace(0.5, 1e-8, 15), 0]
+    path = ss.path(X, y, ss.Groups(groups), alphas=alphas, warm_start=np.ones(6))
+    assert abs(path[-2].coef[1]) > 9e5
+    for fit in path:
+        assert_proved(fit, X, y, groups, np.ones(3), 1e-6)
+    for fit in path[:-1]:
+        assert ss.dual_norm(X.T @ fit.dual / 400, fit.structure) <= fit.alpha + 1e-15
+
+
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("layout", ["C", "F", "CSR", "CSC"])
 @pytest.mark.parametrize(

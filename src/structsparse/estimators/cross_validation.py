@@ -90,7 +90,7 @@ class _CrossValidated(OnGroups):
             except ValueError as error:
                 raise ValueError(f"the training rows of fold {number} cannot be fitted: {error}") from error
             problem = compressed_if_faster(problem, self.alphas_, self.cv_tol)
-            paths.append(problem.fits(self.alphas_.tolist(), self.cv_tol, self.max_iter))
+            paths.append(problem.fits(self.alphas_.tolist(), self.cv_tol, self.max_iter, duals=False))
             message = message or problem.failure(paths[-1], self.cv_tol, self.max_iter)
         converged = np.all([[fit.converged for fit in fits] for fits in paths], axis=0)
         if test_weights is not None and not test_weights.any():

@@ -152,22 +152,28 @@ def path(
     max_iter: int = MAX_ITER,
     warm_start: Fit | ArrayLike | None = None,
     progress: bool = False,
+    duals: bool = True,
 ) -> Path:
     """`solve` at each of `alphas`, or at `n_alphas` values from `alpha_max` down to eps * alpha_max.
 
     The fits are computed from the largest alpha down and returned in the order given. `progress` shows a bar.
+    With `duals=False` the gaps are computed as usual, but their dual points, n numbers a fit, are not kept.
     """
-    tol, max_iter, progress = positive(tol, "tol"), integer(max_iter, "max_iter"), flag(progress, "progress")
+    tol, max_iter = positive(tol, "tol"), integer(max_iter, "max_iter")
+    progress, duals = flag(progress, "progress"), flag(duals, "duals")
     values = grid(1.0, n_alphas, eps) if alphas is None else checked_alphas(alphas)
     options = {"fit_intercept": fit_intercept, "standardize": standardize}
     problem = problem_for(X, y, structure, loss=loss, sample_weight=sample_weight, ridge=ridge, q=q, **options)
     if alphas is None:
         values = values * problem.alpha_max
+    if duals and not is_dask(X):
+        what, repair = "the number of entries in the dual points", "use duals=False"
+        limits.require(len(values) * problem.loss.n, limits.DENSE_ENTRIES, what, repair)
     problem = compressed_if_faster(problem, values, tol)
     if warm_start is not None:
         problem.start_from(warm_start)
     order = np.argsort(-values, kind="stable")
-    fits = problem.fits(values[order].tolist(), tol, max_iter, _with_progress if progress else iter)
+    fits = problem.fits(values[order].tolist(), tol, max_iter, _with_progress if progress else iter, duals)
     if message := problem.failure(fits, tol, max_iter):
         warn(message, ConvergenceWarning)
     return Path(tuple(fits[place] for place in np.argsort(order)))

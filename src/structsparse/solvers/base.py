@@ -33,12 +33,6 @@ class Sparse(NamedTuple):
         places = np.flatnonzero(array != 0)
         return cls(array.shape, places, array.ravel()[places])
 
-    @classmethod
-    def within(cls, array: Floats, places: Indices) -> "Sparse":
-        """Of a vector that is zero outside `places`."""
-        places = places[array[places] != 0]
-        return cls(array.shape, places, array[places])
-
     def scaled(self, factors: Floats) -> "Sparse":
         return Sparse(self.shape, self.places, self.values * (factors[self.places] if factors.ndim else factors))
 
@@ -106,11 +100,14 @@ class Solver(ABC):
             return self.empty()
         return self.without_penalty() if alpha == 0 else self.iterate(alpha, tol, max_iter)
 
+    def dual_value(self, point: Point, shrink: float) -> float:
+        return self.loss.dual_value(point, shrink)
+
     def gap(self, point: Point, alpha: float, norm: float, dual_norm: float, squares: float) -> tuple[float, float]:
         """The relative gap and the shrink s. `squares` is the squared l2 norm of the coefficients."""
         shrink = alpha / dual_norm if dual_norm > alpha else 1.0
         primal = point.value + alpha * norm + self.ridge * squares
-        dual = self.loss.dual_value(point, shrink) - self.ridge * squares * shrink**2
+        dual = self.dual_value(point, shrink) - self.ridge * squares * shrink**2
         if dual < 0:
             dual = shrink = 0.0
         return (max(primal - dual, 0) / self.null.value if self.null.value else 0.0), shrink

@@ -1,6 +1,8 @@
 """The group Lasso solver: working sets, compiled block descent, and a duality gap from the data itself."""
 
-from math import inf, prod
+from collections.abc import Callable
+from functools import cached_property
+from math import inf
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from ..structures.sets import SetFamily
 from .base import LinearSolver, Patience, Solution, Sparse
 from .design import Design
 from .losses import Loss, Point
-from .newton import newton_seconds, newton_step
+from .newton import Inverse, Support, newton_seconds
 from .screening import Screen
 from .working_set import WorkingSet
 
@@ -22,11 +24,19 @@ GROWTH = 2.0
 ACCELERATE = EXTRAPOLATE = True  # the benchmarks turn these off, to show what they are worth
 
 
+def _lagrange(at: float, a: float, b: float, c: float) -> tuple[float, float, float]:
+    """The weights of the values at a, b and c in their parabola's value `at`."""
+    first, second = (at - b) / (a - b) * (at - c) / (a - c), (at - a) / (b - a) * (at - c) / (b - c)
+    return first, second, 1 - first - second
+
+
 class BlockSolver(LinearSolver):
     """Proximal Newton: minimise the loss's quadratic model on a working set, then search along the step.
 
     `Iterate` describes the arrays, which it shares with this class.
     """
+
+    resolution = 0.0  # a rise in the objective that rounding could explain, beyond its last digits
 
     def __init__(self, design: Design, family: SetFamily, loss: Loss, null: Point, ridge: float, q: float) -> None:
         super().__init__(design, family, loss, null, ridge, q)
@@ -42,11 +52,7 @@ class BlockSolver(LinearSolver):
         self.working_set = WorkingSet(design, blocks, loss.fit_intercept, ridge)
         self.screen = Screen(design, blocks, loss.weights)
         self.x = np.concatenate([np.zeros(len(family.members)), self.first_coef[self.free.columns]])
-        self.coef, self.point, self.gradient = (
-            self.first_coef.copy(),
-            self.first_point,
-            self.first_gradient.copy(),
-        )
+        self.coef, self.point, self.gradient = self.first_coef.copy(), self.first_point, self.first_gradient.copy()
         self.exact, self.sizes = np.ones(design.d, bool), np.zeros(blocks.count)
         # A fixed, scattered order decorrelates neighbouring groups, and keeps a sweep the same map.
         turn = np.argsort(row_hashes(0, 0, blocks.count)[0], kind="stable")
@@ -64,7 +70,7 @@ class BlockSolver(LinearSolver):
         self.x[len(latent) :] = (coef - self.sets.assemble(self.x[: len(latent)]))[self.free.columns]
         self.coef[:], self.sizes[:] = self.blocks.assemble(self.x), self.blocks.penalties(self.x)
         self.point = self.point_at(self.coef)
-        self.gradient[:] = self.design.correlate(self.point.pull) - 2 * self.ridge * self.coef
+        self.gradient[:] = self._correlations(None) - 2 * self.ridge * self.coef
         self.state.score(True)
         self.solved, self.settled = [], not len(self.free.columns)
 
@@ -83,8 +89,7 @@ class BlockSolver(LinearSolver):
         ahead = (solved[0] - alpha) / (solved[1] - solved[0]) if len(solved) > 1 and EXTRAPOLATE else 0.0
         ahead = ahead if 0 < ahead < 4 else 0.0
         violators, room = state.choose(alpha, 0.99 if ahead else 0.97, ahead, FIRST_GROUPS, GROWTH)
-        lagrange = tuple(prod((alpha - b) / (a - b) for b in solved if b != a) for a in solved)
-        guess: Floats | None = state.advance(ahead, lagrange if len(solved) == 3 else (0, 0, 0))
+        guess: Floats | None = state.advance(ahead, _lagrange(alpha, *solved) if len(solved) == 3 else (0, 0, 0))
         sweeps, patience, gap, shrink = 0, Patience(8), inf, 0.0
         if not ahead:
             guess = None
@@ -106,10 +111,10 @@ class BlockSolver(LinearSolver):
                 break
             guess, (violators, room) = None, state.choose(alpha, 0.97, 0, FIRST_GROUPS, GROWTH)
         self.solved = [alpha, *(earlier for earlier in solved[:2] if earlier > alpha)]
-        latent = Sparse.within(self.x, state.at)
+        coef, latent = Sparse(*state.nonzeros(False)), Sparse(*state.nonzeros(True))
         if self.sets.unpenalized:
             latent = Sparse.of(self.sets.with_free(self.x[: len(self.sets.members)].copy(), self.coef))
-        return Solution(Sparse.within(self.coef, state.columns), latent, self.point, gap, shrink, sweeps)
+        return Solution(coef, latent, self.point, gap, shrink, sweeps)
 
     def _check_the_rest(self, alpha: float) -> float:
         """Extends the gradient from the working set to all columns; returns the dual norm, if above alpha."""
@@ -123,11 +128,11 @@ class BlockSolver(LinearSolver):
                 self.exact[exact] = True
         return self.state.score(True)
 
+    def _correlations(self, columns: Indices | None) -> Floats:
+        return self.design.correlate(self.point.pull, columns, True)
+
     def _refresh(self, columns: Indices | None) -> None:
-        values, at = (
-            self.design.correlate(self.point.pull, columns, True),
-            EVERY if columns is None else columns,
-        )
+        values, at = self._correlations(columns), EVERY if columns is None else columns
         self.gradient[at] = values - 2 * self.ridge * self.coef[at] if self.ridge else values
         self.exact[at] = True
 
@@ -173,21 +178,23 @@ class BlockSolver(LinearSolver):
                 sweeps, previous, gap = sweeps + 1, gap, self._evaluate(alpha)
                 if gap > previous / 10:
                     break
-            if self.separates or patience.exhausted(gap, self._objective(alpha, self.point)):
+            if gap <= goal or self.separates or patience.exhausted(gap, self._objective(alpha, self.point)):
                 break
         return sweeps
 
     def _newton_seconds(self, members: int, groups: int) -> float:
         return newton_seconds(self.design.n, members, groups, not self.ridge and not len(self.free.columns))
 
+    @cached_property
+    def _column_seconds(self) -> float:
+        """What a column adds to a sweep."""
+        data = self.design.data
+        return (2e-9 if data.is_sparse else 5e-10) * data.entries / data.d
+
     def _sweeps_worth_a_newton_step(self) -> int:
         """Sweeping for as long as a step would take costs at most twice the better choice."""
-        state, data = self.state, self.design.data
-        sweep_seconds = (
-            2e-6
-            + 3e-7 * state.group_count
-            + (2e-9 if data.is_sparse else 5e-10) * state.member_count * data.entries / data.d
-        )
+        state = self.state
+        sweep_seconds = 2e-6 + 3e-7 * state.group_count + self._column_seconds * state.member_count
         worth = self._newton_seconds(state.member_count, state.group_count) / sweep_seconds
         return int(min(max(worth / (4 if self.needed_newton or self.used_newton else 1), 5) + 5, 1000))
 
@@ -198,25 +205,30 @@ class BlockSolver(LinearSolver):
         if not len(groups) or self._newton_seconds(int(blocks.sizes[groups].sum()), len(groups)) == inf:
             return False
         self.used_newton = True
-        weights, centered = self.point.curvature, self.loss.fit_intercept and not self.loss.is_quadratic
-        new = np.zeros(self.state.member_count)
-        new[np.repeat(moving, blocks.sizes[working])] = newton_step(
-            self.design, blocks, groups, self.x, self.gradient, alpha, weights, centered, self.ridge
-        )
+        new, support = np.zeros(self.state.member_count), Support(blocks, groups, self.x, alpha)
+        new[np.repeat(moving, blocks.sizes[working])] = support.step(self._newton_inverse(support), self.gradient)
         return self._move(new, alpha, 8)
+
+    def _newton_inverse(self, support: Support) -> Inverse:
+        centered = self.loss.fit_intercept and not self.loss.is_quadratic
+        return support.inverse_on(self.design, self.point.curvature, centered, self.ridge)
+
+    def _line(self, new: Floats) -> Callable[[float], Point]:
+        """Gives the point at a share of the way to `new`, once the state has moved there."""
+        change = self.design.times(*self.state.displacement(new))
+        return lambda share: self.loss.moved(self.point, change if share == 1 else share * change)
 
     def _move(self, new: Floats, alpha: float, tries: int) -> bool:
         """Goes to `new`, or to the first of its halvings that does not raise the objective."""
         if not np.abs(new).max() < 1e100:
             return False
-        change = self.design.times(*self.state.displacement(new))
-        ceiling = self._objective(alpha, self.point) * (1 + 1e-14)
-        for _ in range(tries):
+        line, ceiling = self._line(new), self._objective(alpha, self.point) * (1 + 1e-14) + self.resolution
+        for halvings in range(tries):
             self.state.exchange(new)
-            point = self.loss.moved(self.point, change)
+            point = line(0.5**halvings)
             if self._objective(alpha, point) <= ceiling:
                 self.point = point
                 return True
             self.state.exchange(new)
-            new, change = (new + self.x[self.state.at]) / 2, change / 2
+            new = (new + self.x[self.state.at]) / 2
         return False

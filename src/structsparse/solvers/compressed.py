@@ -6,15 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from .. import limits
 from .._checks import Floats
-from .._data import CHUNK
-from .._threads import spans
 from ..structures.base import Structure
+from .lifted import LiftedSolver
 from .problem import Problem
-from .results import Fit, Setting
-
-LEAST_FITS = 10  # the Gram matrix pays for itself from about this many
+from .proximal import ProximalSolver
+from .results import NO_DUAL, Fit, Setting
+from .tall import covariances, dual_points, suits_covariances
 
 
 @dataclass
@@ -50,6 +48,8 @@ class CrossProducts:
 class CompressedProblem(Problem):
     """`duals(fits, shrinks)` gives each fit's dual point on the original rows."""
 
+    empty_from = np.inf  # alpha_max of the original rows, which differs from this problem's by rounding
+
     def __init__(self, sums: CrossProducts, setting: Setting, duals: Callable[[list[Fit], Floats], Any]) -> None:
         rows = sums.square_root()
         options: dict[str, Any] = {"ridge": setting.ridge, "standardize": setting.standardize, "q": setting.q}
@@ -57,54 +57,33 @@ class CompressedProblem(Problem):
         super().__init__(rows[:, :-1], rows[:, -1], structure, fit_intercept=False, **options)
         self.means, self.setting, self.duals = sums.means, setting, duals
 
-    def fits(self, alphas: list[float], tol: float, max_iter: int, watch: Any = iter) -> list[Fit]:
+    def fits(self, alphas: list[float], tol: float, max_iter: int, watch: Any = iter, duals: bool = True) -> list[Fit]:
         fits, shrinks = [], []
         for alpha in watch(alphas):
-            fit = self.fit(alpha, solution := self.solve(alpha, tol, max_iter), tol)
+            solution = self.solver.empty() if alpha >= self.empty_from else self.solve(alpha, tol, max_iter)
+            fit = self.fit(alpha, solution, tol, NO_DUAL)
             intercept = self.means[-1] - self.means[fit._coef.places] @ fit._coef.values
             fits.append(replace(fit, intercept=float(intercept)))
             shrinks.append(solution.shrink)
+        if not duals:
+            return fits
         return [replace(fit, dual=dual) for fit, dual in zip(fits, self.duals(fits, np.array(shrinks)), strict=True)]
 
 
 def compressed_if_faster(problem: Problem, alphas: Floats, tol: float) -> Problem:
-    """Squaring the condition number is harmless only with a penalty, and well above rounding."""
-    design, loss = problem.design, problem.loss
-    if design is None or not loss.is_quadratic or len(alphas) < LEAST_FITS or design.data.is_sparse:
+    """For the solvers that cannot work on covariances. Squaring the condition number needs a penalty above rounding."""
+    solver = problem.solver
+    if not isinstance(solver, ProximalSolver | LiftedSolver) or not suits_covariances(solver, len(alphas), tol):
         return problem
-    if design.n < max(8 * design.d, 2000) or design.d > 1000 or problem.family.unpenalized:
+    design, loss, null = solver.design, solver.loss, solver.null
+    if design.n < max(8 * design.d, 2000) or alphas.min() <= 1e-6 * problem.alpha_max:
         return problem
-    units = np.r_[design.scale[design.scale > 0], loss.unit]
-    if tol < 1e-10 or alphas.min() <= 1e-6 * problem.alpha_max or not 1e-100 < units.min() <= units.max() < 1e100:
-        return problem
-    limits.require(len(alphas) * design.n, limits.DENSE_ENTRIES, "the number of entries in the dual points")
-    X, weights, null = design.data.array, loss.weights, problem.solver.null
-    direct = weights is None and X.dtype == np.float64 and not design.far_from_origin
-
-    def block(rows: slice) -> Floats:
-        return X[rows] if direct else X[rows] - design.means
-
-    offsets = design.means if direct else np.zeros(design.d)
-    chunks = spans(design.n, (4 if direct else 2) * CHUNK // design.d)
-    products = np.zeros((design.d + 1, design.d + 1))
-    for rows in chunks:
-        part = block(rows)
-        if weights is not None:
-            part *= np.sqrt(weights[rows] * design.n)[:, None]
-        products[:-1, :-1] += part.T @ part
-    live = design.scale > 0
-    products[:-1, :-1] = (products[:-1, :-1] / design.n - np.outer(offsets, offsets)) * np.outer(live, live)
-    products[-1, :-1] = products[:-1, -1] = design.probed / np.where(live, design.scale, 1) / loss.unit
+    products = np.pad(covariances(design, loss.weights), (0, 1))
+    products[-1, :-1] = products[:-1, -1] = design.probed / np.where(design.scale > 0, design.scale, 1) / loss.unit
     products[-1, -1] = 2 * null.value / loss.unit**2
-    origin, y = loss.origin + null.intercept / loss.unit, (loss.y - null.intercept) / loss.unit  # type: ignore[attr-defined]
-
-    def duals(fits: list[Fit], shrinks: Floats) -> Floats:
-        coefs = np.array([fit._coef.dense() for fit in fits]) * -shrinks[:, None]
-        out = np.empty((len(fits), design.n))
-        for rows in chunks:
-            np.matmul(coefs, block(rows).T, out=out[:, rows])
-        for dual, shrink, offset in zip(out, shrinks, coefs @ offsets, strict=True):
-            dual += shrink * y - offset
-        return out if weights is None else np.multiply(out, weights * design.n, out=out)
-
-    return CompressedProblem(CrossProducts(1.0, np.r_[design.means, origin], products), problem.setting, duals)
+    sums = CrossProducts(1.0, np.r_[design.means, loss.origin + null.intercept / loss.unit], products)
+    compressed = CompressedProblem(
+        sums, problem.setting, lambda fits, shrinks: dual_points(solver, [fit._coef for fit in fits], shrinks)
+    )
+    compressed.empty_from = problem.alpha_max
+    return compressed

@@ -75,59 +75,52 @@ def newton_seconds(n: int, size: int, count: int, plain: bool) -> float:
     return 4e-4 + 4e-9 * n * size + 4e-11 * (n * size * side + side**3 / 2) + 5e-9 * side**2
 
 
-def newton_step(
-    design: Design,
-    blocks: SetFamily,
-    groups: Indices,
-    x: Floats,
-    gradient: Floats,
-    alpha: float,
-    weights: Floats | None,
-    centered: bool,
-    ridge: float,
-) -> Floats:
-    """The new values of the members of `groups`, which are nonzero or unpenalised."""
-    at, sizes = blocks.kernel.positions(groups), blocks.sizes[groups]
-    starts, columns, x = offsets(sizes), blocks.members[at], x[at]
-    factors = np.ones(len(at)) if blocks.factors is None else blocks.factors[at]
-    thresholds = alpha * blocks.weights[groups]
-    lengths = np.where(thresholds > 0, np.sqrt(np.add.reduceat(x * x, starts[:-1])), np.inf)
-    directions = x / np.repeat(lengths, sizes)
-    bends = np.repeat(thresholds / lengths, sizes)  # the penalty's curvature across each direction
-    means = (
-        design.correlate(weights, columns) / weights.sum() if centered and weights is not None else np.zeros(len(at))
-    )
-    if by_rows(design.n, len(at), len(groups), not ridge and bool(thresholds.all())):
-        roots = np.full(design.n, design.n**-0.5) if weights is None else np.sqrt(weights)
-        inverse = _row_inverse(design, columns, factors, means, roots, starts, directions, bends)
-    else:
-        hessian = design.grams(columns[None], factors[None], means[None], weights)[0]
+class Support:
+    """The members of some nonzero or unpenalised groups, where the penalty is smooth."""
+
+    def __init__(self, blocks: SetFamily, groups: Indices, x: Floats, alpha: float) -> None:
+        at, self.sizes = blocks.kernel.positions(groups), blocks.sizes[groups]
+        self.starts, self.columns, self.x = offsets(self.sizes), blocks.members[at], x[at]
+        self.factors = np.ones(len(at)) if blocks.factors is None else blocks.factors[at]
+        self.thresholds = alpha * blocks.weights[groups]
+        self.lengths = np.where(self.thresholds > 0, np.sqrt(np.add.reduceat(self.x**2, self.starts[:-1])), np.inf)
+        self.directions = self.x / np.repeat(self.lengths, self.sizes)
+        self.bends = np.repeat(self.thresholds / self.lengths, self.sizes)  # the penalty's curvature across a direction
+
+    def step(self, inverse: Inverse, gradient: Floats) -> Floats:
+        """The members' new values."""
+        slope = gradient[self.columns] * self.factors - np.repeat(self.thresholds, self.sizes) * self.directions
+        step, reached = bounded_step(inverse, slope, self.starts, self.directions, self.lengths)
+        new = self.x + step
+        for g in reached:
+            new[self.starts[g] : self.starts[g + 1]] = 0
+        return new
+
+    def inverse_on(self, design: Design, weights: Floats | None, centered: bool, ridge: float) -> Inverse:
+        columns, means = self.columns, np.zeros(len(self.columns))
+        if centered and weights is not None:
+            means = design.correlate(weights, columns) / weights.sum()
+        if by_rows(design.n, len(columns), len(self.sizes), not ridge and bool(self.thresholds.all())):
+            roots = np.full(design.n, design.n**-0.5) if weights is None else np.sqrt(weights)
+            return _row_inverse(self, design, means, roots)
+        return self.inverse_from(design.grams(columns[None], self.factors[None], means[None], weights)[0], ridge)
+
+    def inverse_from(self, hessian: Floats, ridge: float) -> Inverse:
+        """Adds the penalties to the loss's `hessian`, in place."""
+        columns, factors, directions = self.columns, self.factors, self.directions
         if ridge:
             hessian += (columns[:, None] == columns) * (2 * ridge * factors[:, None] * factors)
-        for g in np.flatnonzero(sizes > 1).tolist():
-            block = slice(starts[g], starts[g + 1])
-            hessian[block, block] -= bends[starts[g]] * directions[block, None] * directions[block]
-        hessian.flat[:: len(at) + 1] += bends * np.repeat(sizes > 1, sizes)
-        inverse = cholesky_inverse(hessian)
-    slope = gradient[columns] * factors - np.repeat(thresholds, sizes) * directions
-    step, reached = bounded_step(inverse, slope, starts, directions, lengths)
-    for g in reached:
-        step[starts[g] : starts[g + 1]] = -x[starts[g] : starts[g + 1]]
-    return x + step
+        for g in np.flatnonzero(self.sizes > 1).tolist():
+            block = slice(self.starts[g], self.starts[g + 1])
+            hessian[block, block] -= self.bends[block.start] * directions[block, None] * directions[block]
+        hessian.flat[:: len(columns) + 1] += self.bends * np.repeat(self.sizes > 1, self.sizes)
+        return cholesky_inverse(hessian)
 
 
-def _row_inverse(
-    design: Design,
-    columns: Indices,
-    factors: Floats,
-    means: Floats,
-    roots: Floats,
-    starts: Indices,
-    directions: Floats,
-    bends: Floats,
-) -> Inverse:
+def _row_inverse(support: Support, design: Design, means: Floats, roots: Floats) -> Inverse:
     """Woodbury's identity across the groups' directions, and a Schur complement along them."""
-    sizes = np.diff(starts)
+    columns, factors, starts, sizes = support.columns, support.factors, support.starts, support.sizes
+    directions, bends = support.directions, support.bends
     owners = np.repeat(np.arange(len(sizes)), sizes)
     distinct, first, which = np.unique(columns, return_index=True, return_inverse=True)
     inner, along = np.eye(design.n), np.zeros((design.n, len(sizes)))

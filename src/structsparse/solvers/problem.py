@@ -1,21 +1,23 @@
 """A checked problem: chooses the solver, and converts between the user's units and the solver's."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from .. import limits
 from .._checks import Floats, choice, finite_array, flag, nonnegative, number, vector
 from ..structures.base import Structure, checked
 from .base import Solution, Solver
 from .blocks import BlockSolver
+from .covariance import CovarianceSolver
 from .design import Design
 from .kernel_weights import KernelSolver
 from .lifted import LIFTED_ENTRIES, LiftedSolver
 from .losses import LOSSES, Loss
 from .proximal import ProximalSolver
-from .results import Fit, Setting
+from .results import NO_DUAL, Fit, Setting
+from .tall import dual_points, suits_covariances
 
 
 def checked_weights(sample_weight: Any, n: int, name: str = "sample_weight") -> Floats:
@@ -114,11 +116,14 @@ class Problem:
             latent = self.family.rescaled(start._latent.dense(), inverse, self.loss.unit / self.unit)
         self.solver.start_from(coef, latent)
 
-    def solve(self, alpha: float, tol: float, max_iter: int) -> Solution:
+    def _scaled(self, alpha: float) -> float:
         scaled = alpha * self.unit * self.loss.unit
         if alpha and scaled < min(1e-150, self.solver.alpha_max):
             raise ValueError(f"alpha = {alpha:g} is below 1e-150 in the units of X and y; use 0, or rescale them")
-        return self.solver.solve(scaled, tol, max_iter)
+        return scaled
+
+    def solve(self, alpha: float, tol: float, max_iter: int) -> Solution:
+        return self.solver.solve(self._scaled(alpha), tol, max_iter)
 
     @cached_property
     def _to_user_units(self) -> tuple[Floats, Floats, Floats | None]:
@@ -136,7 +141,10 @@ class Problem:
             self.design.means * self.scale,
         )
 
-    def fit(self, alpha: float, solution: Solution, tol: float) -> Fit:
+    def dual(self, solution: Solution) -> Floats:
+        return solution.point.pull * (solution.shrink * self.loss.n / self.loss.unit)
+
+    def fit(self, alpha: float, solution: Solution, tol: float, dual: Floats) -> Fit:
         scale, latent_scale, means = self._to_user_units
         coef, intercept = solution.coef.scaled(scale), solution.point.intercept
         if means is not None:
@@ -145,7 +153,7 @@ class Problem:
             alpha,
             float(self.loss.origin + intercept / self.loss.unit),
             float(solution.gap),
-            solution.point.pull * (solution.shrink * self.loss.n / self.loss.unit),
+            dual,
             bool(solution.gap <= tol and not self.solver.separates),
             solution.n_iter,
             _coef=coef,
@@ -154,10 +162,34 @@ class Problem:
             setting=self.setting,
         )
 
-    def fits(self, alphas: list[float], tol: float, max_iter: int, watch: Any = iter) -> list[Fit]:
+    def fits(self, alphas: list[float], tol: float, max_iter: int, watch: Any = iter, duals: bool = True) -> list[Fit]:
         """`alphas` decrease; `watch` may wrap them in a progress bar."""
-        limits.require(len(alphas) * self.loss.n, limits.DENSE_ENTRIES, "the number of entries in the dual points")
-        return [self.fit(alpha, self.solve(alpha, tol, max_iter), tol) for alpha in watch(alphas)]
+        steps, fits = iter(watch(alphas)), []
+        if isinstance(self.solver, BlockSolver) and suits_covariances(self.solver, len(alphas), tol):
+            fits = self._fits_by_covariances(self.solver, steps, tol, max_iter, duals)
+        for alpha in steps:
+            solution = self.solve(alpha, tol, max_iter)
+            fits.append(self.fit(alpha, solution, tol, self.dual(solution) if duals else NO_DUAL))
+        return fits
+
+    def _fits_by_covariances(
+        self, rows: BlockSolver, steps: Iterator[float], tol: float, max_iter: int, duals: bool
+    ) -> list[Fit]:
+        """Takes alphas from `steps` until one needs the rows; that one is solved on them."""
+        solver, solved, last = CovarianceSolver(rows), [], []
+        for alpha in steps:
+            solution = solver.solve(self._scaled(alpha), tol, max_iter) if alpha else None
+            if solution is None or (solution.gap > tol and solution.n_iter < max_iter):
+                rows.start_from(solver.coef, solver.x)
+                solution = self.solve(alpha, tol, max_iter)
+                last = [self.fit(alpha, solution, tol, self.dual(solution) if duals else NO_DUAL)]
+                break
+            solved.append((alpha, solution))
+        points: Any = [NO_DUAL] * len(solved)
+        if duals and solved:
+            coefs = [solution.coef.scaled(self._to_user_units[0]) for _, solution in solved]
+            points = dual_points(rows, coefs, np.array([solution.shrink for _, solution in solved]))
+        return [self.fit(*pair, tol, point) for pair, point in zip(solved, points, strict=True)] + last
 
     def failure(self, fits: list[Fit], tol: float, max_iter: int) -> str | None:
         """One message for all the fits that did not converge."""

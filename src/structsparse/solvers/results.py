@@ -14,6 +14,8 @@ from .._report import Report, Rows, listing
 from ..structures.base import Structure
 from .base import Sparse
 
+NO_DUAL: Floats = frozen(np.empty(0))
+
 
 @dataclass(frozen=True, eq=False)
 class Setting:
@@ -40,6 +42,7 @@ class Fit(Report):
     coef, intercept : in the original units. For `Kernels`, `coef` holds dual coefficients, (m, n).
     gap : the objective is within gap * (the intercept-only model's objective) of the optimum.
     dual : the dual point behind `gap`, one entry per row; dual_norm(X.T @ dual / n) <= alpha.
+        It is empty in a path made with duals=False.
     converged : whether `gap` reached `tol`.
     selected, selected_names : the groups whose part is not zero.
     parts, group_norms : per group, its part and that part's l2 norm.

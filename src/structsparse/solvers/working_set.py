@@ -81,7 +81,7 @@ class WorkingSet:
         by_column = self.multipliers, means, self.design.spreads
         return Model(iterate, self.cache, self.curvatures, alpha, *by_column, weights, mass, self.ridge, point.value)
 
-    def _grams(self, columns: Indices, factors: Floats, weights: Floats | None, mass: float) -> Floats:
+    def grams(self, columns: Indices, factors: Floats, weights: Floats | None, mass: float) -> Floats:
         if self.design.data.is_sparse:
             return self.design.grams(columns, factors, self.offsets[columns], weights)
         scale = self.multipliers[columns] * factors * (self.design.n**-0.5 if weights is None else 1)
@@ -98,7 +98,7 @@ class WorkingSet:
             # Without a penalty, nothing else holds back a step along collinear columns.
             floors = np.where(blocks.weights[alike] > 0, 1e-13, 1e-7)[:, None]
             if size <= min(design.n, LARGEST_FACTORED):
-                self._store(alike, self._grams(columns, factors, weights, mass), factors, floors)
+                self._store(alike, self.grams(columns, factors, weights, mass), factors, floors)
                 continue
             thin = design.n <= LARGEST_FACTORED and size * design.n <= 4 * CHUNK
             for i in range(len(alike)):
