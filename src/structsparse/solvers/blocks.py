@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from math import inf
+from math import ceil, inf, log2
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from .working_set import WorkingSet
 
 FIRST_GROUPS = 8  # the room for new groups in a working set is this, or GROWTH times the nonzero ones
 GROWTH = 2.0
+LONG_JUMP = 32  # a ratio of alphas
+MOST_STONES = 20
 ACCELERATE = EXTRAPOLATE = True  # the benchmarks turn these off, to show what they are worth
 
 
@@ -85,6 +87,22 @@ class BlockSolver(LinearSolver):
         return point.value + alpha * self.state.norm + self.ridge * self.state.squares
 
     def iterate(self, alpha: float, tol: float, max_iter: int) -> Solution:
+        spent = 0
+        for stone in self._stepping_stones(alpha):
+            if (allowed := (max_iter - spent) // 2) and not self.separates:
+                spent += self._descend_to(stone, max(tol, 0.05 * stone / self.alpha_max), allowed).n_iter
+        solution = self._descend_to(alpha, tol, max_iter - spent)
+        solution.n_iter += spent
+        return solution
+
+    def _stepping_stones(self, alpha: float) -> list[float]:
+        """A long jump in alpha lets in far too many groups, so it is made as a short, rough path."""
+        if not self.solved or self.solved[0] < LONG_JUMP * alpha:
+            return []
+        steps = min(ceil(log2(self.solved[0]) - log2(alpha)), MOST_STONES)
+        return np.geomspace(self.solved[0], max(alpha, self.solved[0] / 2**steps), steps + 1)[1:-1].tolist()
+
+    def _descend_to(self, alpha: float, tol: float, max_iter: int) -> Solution:
         state, solved = self.state, self.solved
         ahead = (solved[0] - alpha) / (solved[1] - solved[0]) if len(solved) > 1 and EXTRAPOLATE else 0.0
         ahead = ahead if 0 < ahead < 4 else 0.0
