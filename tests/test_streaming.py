@@ -3,7 +3,9 @@
 import os
 import pickle
 import tracemalloc
+import weakref
 
+import dask
 import dask.array as da
 import joblib
 import numpy as np
@@ -111,6 +113,28 @@ def test_dask_reads_each_chunk_once(rng):
         reads.clear()
         call(chunked, ss.Groups(np.arange(8) // 2))
         assert len(reads) == 6
+
+
+@pytest.mark.parametrize("columns_per_tile", [8, 3])
+@pytest.mark.parametrize("job", ["sampler", "centred sampler", "table", "path"])
+def test_dask_lets_go_of_the_chunks_it_has_read(job, columns_per_tile, rng, monkeypatch):
+    monkeypatch.setattr(_streams, "TILE", 256 * columns_per_tile)
+    X, groups, made, alive = rng.standard_normal((6400, 8)), ss.Groups(np.arange(8) // 2), [], []
+
+    def read(block):
+        made.append(weakref.ref(block := block.copy()))
+        alive.append(sum(chunk() is not None for chunk in made))
+        return block
+
+    call = {
+        "sampler": lambda A: ss.rademacher_complexity(A, groups, draws=256, rng=0).samples,
+        "centred sampler": lambda A: ss.rademacher_complexity(A, groups, draws=256, rng=0, center=True).samples,
+        "table": lambda A: list(ss.bounds.compare(A, groups, draws=256, rng=0).bounds.values()),
+        "path": lambda A: ss.path(A, A[:, :2].sum(1), groups, n_alphas=3, tol=1e-12).coefs,
+    }[job]
+    with dask.config.set(scheduler="synchronous"):
+        assert_allclose(call(da.from_array(X, (100, 8)).map_blocks(read, meta=X[:0])), call(X), atol=1e-9)
+    assert len(made) == 64 and max(alive) <= 8
 
 
 @pytest.mark.parametrize(

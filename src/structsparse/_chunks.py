@@ -38,3 +38,30 @@ def tree(merge: Callable[..., Any], parts: list[Any]) -> Any:
     while len(parts) > 1:
         parts = [delayed(merge)(*parts[start : start + FAN_IN]) for start in range(0, len(parts), FAN_IN)]
     return parts[0]
+
+
+def trees_in_step(*reductions: tuple[Callable[..., Any], list[Any]]) -> list[Any]:
+    """A `tree` for each merge and its parts, which all come from the same chunks.
+
+    Left alone, Dask finishes one tree before the next, and so keeps every chunk. Here each merge waits
+    for a token from the other trees' parts over the same rows.
+    """
+    from dask import delayed
+
+    merges, levels = zip(*reductions, strict=True)
+    while len(levels[0]) > 1:
+        batches = [slice(start, start + FAN_IN) for start in range(0, len(levels[0]), FAN_IN)]
+        gates = [delayed(_token)(*(delayed(_token)(part) for parts in levels for part in parts[at])) for at in batches]
+        levels = tuple(
+            [delayed(_after)(gate, merge, *parts[at]) for gate, at in zip(gates, batches, strict=True)]
+            for merge, parts in zip(merges, levels, strict=True)
+        )
+    return [parts[0] for parts in levels]
+
+
+def _token(*parts: Any) -> None:
+    """Stands for `parts` being done, without moving them between workers."""
+
+
+def _after(gate: None, merge: Callable[..., Any], *parts: Any) -> Any:
+    return merge(*parts)

@@ -7,7 +7,7 @@ import numpy as np
 
 from . import limits
 from ._checks import Floats
-from ._chunks import require_matrix, row_chunks, tree
+from ._chunks import FAN_IN, require_matrix, row_chunks, tree, trees_in_step
 from ._data import CHUNK
 from ._sample import Sample
 from ._signs import Signs
@@ -104,12 +104,17 @@ class DaskStream(Stream):
             delayed([value], traverse=False) for value in (self.structure, self.needs, signs)
         )
         chunks = [(block, rows.start, self._multipliers(rows)) for rows, block in row_chunks(self.X)]
-        summary = tree(_merge, [delayed(_summarise)(structure, needs, *chunk) for chunk in chunks])
+        reductions: list[Any] = [(_merge, [delayed(_summarise)(structure, needs, *chunk) for chunk in chunks])]
         if signs is None:
-            return compute(summary)[0][1], None
-        tiles = spans(self.d, TILE // signs.draws)
-        sums = [tree(_add, [delayed(_tile_sums)(shared_signs, tile, *chunk) for chunk in chunks]) for tile in tiles]
-        ones = tree(_add, [delayed(_ones)(shared_signs, *chunk) for chunk in chunks]) if self.center else None
+            return compute(tree(*reductions[0]))[0][1], None
+        for tile in spans(self.d, TILE // signs.draws):
+            reductions.append((_add, [delayed(_tile_sums)(shared_signs, tile, *chunk) for chunk in chunks]))
+        if self.center:
+            reductions.append((_add, [delayed(_ones)(shared_signs, *chunk) for chunk in chunks]))
+        # With few rows, keeping X takes less memory than keeping every tile's partial sums.
+        tall = self.n > FAN_IN * signs.draws
+        summary, *sums = trees_in_step(*reductions) if tall else [tree(*reduction) for reduction in reductions]
+        ones = sums.pop() if self.center else None
         pieces = [
             delayed(_norms)(p, summary, draws, ones, *(delayed(_draws)(tile, draws) for tile in sums))
             for draws in spans(signs.draws, max(2 * TILE // self.d, 16))
