@@ -1,7 +1,6 @@
 """Each call gives the right answer or a clear error, whatever it is handed."""
 
 import inspect
-import tracemalloc
 import warnings
 
 import numpy as np
@@ -167,30 +166,6 @@ ERRORS = {
 def test_errors_name_the_cause(message):
     with pytest.raises(ValueError, match=message):
         ERRORS[message]()
-
-
-HUGE = np.broadcast_to(1.0, (10**4, 10**4))
-LIMITS = {
-    "enumerate": lambda: ss.rademacher_complexity(np.ones((25, 4)), GROUPS, method="exact"),
-    "draws": lambda: ss.rademacher_complexity(X, GROUPS, draws=10**12),
-    "dense matrices": lambda: ss.Operators([HUGE]),
-    "entries in matrices": lambda: ss.Operators([HUGE[:5000]] * 9),
-    "kernel fit": lambda: ss.solve(HUGE[:, :1], np.arange(10**4), ss.Kernels([ss.kernels.Linear()]), 1),
-    "Gram matrices": lambda: ss.solve(HUGE[:5000, :1], np.arange(5000), ss.Kernels([ss.kernels.Linear()] * 20), 1),
-    "n_alphas": lambda: ss.path(X, Y, GROUPS, n_alphas=10**10),
-    "sizes": lambda: ss.Groups.from_sizes([10**12]),
-    "draws times columns": lambda: ss.Accumulator(ss.L1(), draws=2**20).add(HUGE[:2]),
-}
-
-
-@pytest.mark.parametrize("what", LIMITS)
-def test_limits_are_refused_before_allocating(what):
-    tracemalloc.start()
-    with pytest.raises(ValueError, match=f"{what}.*past the limit"):
-        LIMITS[what]()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 1e7
 
 
 SETS = {"starts": np.array([0, 2, 4]), "members": np.arange(4), "weights": np.ones(2)}

@@ -4,6 +4,9 @@ import codecs
 import csv
 import os
 import zlib
+from collections import deque
+from collections.abc import Iterator
+from io import BufferedIOBase
 
 from .. import limits
 
@@ -40,17 +43,26 @@ def read_gmt(path: str | os.PathLike[str]) -> dict[str, list[str]]:
     return sets
 
 
+def _pieces(source: BufferedIOBase, path: str | os.PathLike[str]) -> Iterator[bytes]:
+    size = 0
+    while piece := source.read(2**20):
+        if (size := size + len(piece)) > limits.GMT_BYTES:
+            raise ValueError(f"{os.fspath(path)} is past the limit of {limits.GMT_BYTES:,} bytes")
+        yield piece
+
+
 def _read_text(path: str | os.PathLike[str]) -> str:
     import gzip
 
     with open(path, "rb") as file:
         try:
             source = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-            raw = source.read(limits.GMT_BYTES + 1)
+            if file.seekable():  # a first pass that keeps nothing refuses a huge file without the memory for it
+                deque(_pieces(source, path), maxlen=0)
+                source.seek(0)
+            raw = b"".join(_pieces(source, path))
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise ValueError(f"{os.fspath(path)} is a damaged gzip file: {error}") from None
-    if len(raw) > limits.GMT_BYTES:
-        raise ValueError(f"{os.fspath(path)} holds more than the limit of {limits.GMT_BYTES:,} bytes")
     try:
         text = raw.decode("utf-16" if raw[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
     except UnicodeDecodeError as error:
