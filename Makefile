@@ -37,13 +37,14 @@ test: build/wheel/.built
 	STRUCTSPARSE_SIMD=portable .venvs/test/bin/pytest -q -m kernels
 	.venvs/test/bin/pytest -q $(PYTEST_ARGS)
 
-# Needs gcc. Python itself leaks by design, so leaks have a test of their own.
+# Needs gcc, and about 15 minutes. Python itself leaks by design, so leaks have a test of their own.
 test-sanitize:
 	$(PYTHON) -m venv .venvs/sanitize
 	.venvs/sanitize/bin/pip install --quiet --no-compile ".[test]" -Csetup-args=-Dboundscheck=true \
 		-Csetup-args=-Dbuildtype=debug -Csetup-args=-Doptimization=1 -Csetup-args=-Dc_args="-g1 -fno-sanitize-address-use-after-scope" \
-		 -Csetup-args=-Db_sanitize=address,undefined -Csetup-args=-Db_lundef=false
-	LD_PRELOAD="$(ASAN)" ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 PYTHONMALLOC=malloc \
+		-Csetup-args=-Db_sanitize=address,undefined -Csetup-args=-Db_lundef=false
+	LD_PRELOAD="$(ASAN)" ASAN_OPTIONS=detect_leaks=0:malloc_context_size=2 \
+		UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 \
 		.venvs/sanitize/bin/pytest -q --capture=sys -m "not plain_build" $(PYTEST_ARGS)
 
 # The sdist holds what is committed, and the wheel is built from the sdist.

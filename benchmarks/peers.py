@@ -17,16 +17,18 @@ Answer = Callable[[], tuple[np.ndarray, np.ndarray]]
 Adapter = Callable[[Workload, np.ndarray, float], Answer]
 
 
-def structsparse(work: Workload, alphas: np.ndarray, tol: float) -> Answer:
+def structsparse(work: Workload, alphas: np.ndarray, tol: float, duals: bool = True) -> Answer:
     if work.members is None:
         X, groups = work.X, ss.Groups.from_sizes(np.diff(work.starts), "sqrt_size")
     else:
-        X, groups = (
-            work.original,
-            ss.Groups(np.split(work.members, work.starts[1:-1]), "sqrt_size", uncovered="drop"),
-        )
-    path = ss.path(X, work.y, groups, alphas=alphas, loss=work.loss, tol=tol)
+        X, groups = work.original, ss.Groups(np.split(work.members, work.starts[1:-1]), "sqrt_size", uncovered="drop")
+    path = ss.path(X, work.y, groups, alphas=alphas, loss=work.loss, tol=tol, duals=duals)
     return lambda: (np.array([np.concatenate(fit.parts) for fit in path]).T, path.intercepts)
+
+
+def without_duals(work: Workload, alphas: np.ndarray, tol: float) -> Answer:
+    """structsparse still stops on its gaps, and returns them; like the peers, it returns no dual points."""
+    return structsparse(work, alphas, tol, duals=False)
 
 
 def _adelie_options(work: Workload, alphas: np.ndarray, tol: float) -> dict[str, Any]:

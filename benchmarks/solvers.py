@@ -4,7 +4,7 @@ Each solver's tolerance falls by decades until it is accurate enough. A peer run
 and is stopped once it is clearly slower than the best so far.
 """
 
-from harness import duration, peak_megabytes, table, timed, versus  # isort: skip
+from harness import duration, peak_megabytes, race, table, timed, versus  # isort: skip
 
 import argparse
 import math
@@ -26,9 +26,13 @@ from workloads import Workload
 ACCURACY = 1e-6
 MEASURES = ("duality gap", "suboptimality")
 TARGETS = {"duality gap": (3, 1), "suboptimality": (1.5, 0.9)}  # geometric mean, worst cell
-LONGEST_RUN = 120
+LONGEST_RUN = 60
+LONGEST_REPEATED = 5  # seconds; shorter runs are timed again, taking turns
 # adelie's tolerance is on squared changes, so its search starts lower, and goes either way from there.
 FIRST_DECADE = {"duality gap": 14, "suboptimality": 8}
+
+
+Ratios = dict[str, list[tuple[float, float]]]  # per measure and cell: for the default call, and for the best mode
 
 
 @dataclass
@@ -97,7 +101,8 @@ def warm_up(adapter: Any, work: Workload) -> None:
     adapter(small, small.alphas("single"), 1e-3)
 
 
-def cell(name: str, work: Workload, task: str, ratios: dict[str, list[float]], prefix: str) -> list[Any]:
+def cell(name: str, work: Workload, task: str, ratios: Ratios, prefix: str) -> Iterator[list[Any]]:
+    """A row for the default call, and one for duals=False where the dual points are a pass of their own."""
     alphas = work.alphas(task)
     objectives, gaps = referee.score(work, alphas, *peers.structsparse(work, alphas, 1e-10)())
     optimum = objectives - gaps  # a lower bound, whoever computed the point
@@ -107,21 +112,22 @@ def cell(name: str, work: Workload, task: str, ratios: dict[str, list[float]], p
         if adapter.__name__.startswith(prefix):
             warm_up(adapter, work)
             loosest(adapter, work, alphas, optimum, theirs)
-    row: list[Any] = [f"{name}, {task}"]
+    tall = task == "path" and work.loss == "squared" and work.X.shape[0] >= 10 * work.X.shape[1]
+    modes = {"": peers.structsparse} | ({", duals=False": peers.without_duals} if tall else {})
+    rows: list[list[Any]] = [[f"{name}, {task}{label}"] for label in modes]
     for measure in MEASURES:
-        pair = [entry for entry in (ours[measure], theirs[measure]) if entry.adapter]
-        for _ in range(5 if theirs[measure].seconds < 0.5 else theirs[measure].seconds < 5):  # again, side by side
-            for entry in pair:
-                entry.seconds = min(entry.seconds, timed(partial(entry.adapter, work, alphas, entry.tol))[0])
-        mine, peer = ours[measure], theirs[measure]
-        ratios[measure].append(peer.seconds / mine.seconds)
-        who = f"{peer.adapter.__name__}, {peer.tol:.0e}" if peer.adapter else "none accurate in time"
-        row += [
-            f"{duration(mine.seconds)} ({mine.tol:.0e})",
-            f"{duration(peer.seconds)} ({who})",
-            versus(ratios[measure][-1]),
-        ]
-    return [*row, f"{peak_megabytes(partial(peers.structsparse, work, alphas, ACCURACY)):.0f}"]
+        tol, peer = ours[measure].tol, theirs[measure]
+        calls = [partial(mode, work, alphas, tol) for mode in modes.values()]
+        if peer.adapter and peer.seconds < LONGEST_REPEATED:
+            *seconds, peer.seconds = race(*calls, partial(peer.adapter, work, alphas, peer.tol), budget=3)
+        else:
+            seconds = race(*calls, rounds=1)
+        ratios[measure].append((peer.seconds / seconds[0], peer.seconds / min(seconds)))
+        who = f"{peer.adapter.__name__}, {peer.tol:.0e}" if peer.adapter else "none accurate by then"
+        for row, mine in zip(rows, seconds, strict=True):
+            row += [f"{duration(mine)} ({tol:.0e})", f"{duration(peer.seconds)} ({who})", versus(peer.seconds / mine)]
+    for row, mode in zip(rows, modes.values(), strict=True):
+        yield [*row, f"{peak_megabytes(partial(mode, work, alphas, ACCURACY)):.0f}"]
 
 
 def main() -> None:
@@ -133,33 +139,24 @@ def main() -> None:
     parser.add_argument("only", nargs="*", help="workloads to run: a to g, or a real set's name")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    ratios: dict[str, list[float]] = {measure: [] for measure in MEASURES}
+    ratios: Ratios = {measure: [] for measure in MEASURES}
 
     def rows() -> Iterator[list[Any]]:
         for name in options.only or [*workloads.SYNTHETIC, *(workloads.REAL if options.data else ())]:
             known = name in workloads.SYNTHETIC
             work = workloads.synthetic(name, options.seed) if known else workloads.real(name, options.data)
             for task in [options.task] if options.task else ["single", "path"]:
-                yield cell(f"{name} {workloads.SYNTHETIC.get(name, '')}".strip(), work, task, ratios, options.peer)
+                yield from cell(f"{name} {workloads.SYNTHETIC.get(name, '')}".strip(), work, task, ratios, options.peer)
 
-    table(
-        [
-            "Cell",
-            "Gap: ours",
-            "Fastest peer",
-            "Ratio",
-            "Suboptimality: ours",
-            "Fastest peer",
-            "Ratio",
-            "Peak MB",
-        ],
-        rows(),
-    )
-    summary = [
-        [measure, versus(np.exp(np.log(ratios[measure]).mean()), mean), versus(min(ratios[measure]), worst)]
-        for measure, (mean, worst) in TARGETS.items()
-    ]
-    table(["Accuracy 1e-6 in", "Geometric mean (target)", "Worst cell (target)"], summary)
+    race_columns = ["Fastest peer", "Ratio"]
+    table(["Cell", "Gap: ours", *race_columns, "Suboptimality: ours", *race_columns, "Peak MB"], rows())
+    summary = []
+    for measure, (mean, worst) in TARGETS.items():
+        default, best = np.transpose(ratios[measure])
+        summary.append([measure, versus(np.exp(np.log(best).mean()), mean), versus(best.min(), worst)])
+        summary[-1] += [versus(np.exp(np.log(default).mean())), versus(default.min())]
+    header = ["Geometric mean (target)", "Worst cell (target)", "Default call: mean", "Default call: worst"]
+    table(["Accuracy 1e-6 in", *header], summary)
 
 
 if __name__ == "__main__":
