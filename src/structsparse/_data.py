@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from math import frexp, ldexp
 from typing import Any
 
 import numpy as np
@@ -233,4 +234,6 @@ class Data:
 
 def reciprocal_power_of_two(sizes: Any) -> Any:
     """About 1 / sizes, and exact to multiply by; 1 for a size of 0."""
+    if isinstance(sizes, float):  # NumPy takes far longer over one number
+        return np.float64(ldexp(1.0, -min(max(frexp(sizes)[1], -1022), 1022)))
     return np.ldexp(1.0, -np.clip(np.frexp(sizes)[1], -1022, 1022))

@@ -21,6 +21,7 @@ from .working_set import WorkingSet
 
 FIRST_GROUPS = 8  # the room for new groups in a working set is this, or GROWTH times the nonzero ones
 GROWTH = 2.0
+FIRST_ENTRIES = 2**15  # or as many groups as hold this much of X: sweeping them costs less than one more round
 LONG_JUMP = 32  # a ratio of alphas
 MOST_STONES = 20
 ACCELERATE = EXTRAPOLATE = True  # the benchmarks turn these off, to show what they are worth
@@ -51,6 +52,8 @@ class BlockSolver(LinearSolver):
                 np.r_[np.where(family.weights > 0, family.weights, inf), 0],
             )
         blocks = self.blocks
+        group_entries = design.data.entries / design.d * len(blocks.members) / blocks.count
+        self.least_room = max(FIRST_GROUPS, int(FIRST_ENTRIES / (group_entries + 1000)))
         self.working_set = WorkingSet(design, blocks, loss.fit_intercept, ridge)
         self.screen = Screen(design, blocks, loss.weights)
         self.x = np.concatenate([np.zeros(len(family.members)), self.first_coef[self.free.columns]])
@@ -106,7 +109,7 @@ class BlockSolver(LinearSolver):
         state, solved = self.state, self.solved
         ahead = (solved[0] - alpha) / (solved[1] - solved[0]) if len(solved) > 1 and EXTRAPOLATE else 0.0
         ahead = ahead if 0 < ahead < 4 else 0.0
-        violators, room = state.choose(alpha, 0.99 if ahead else 0.97, ahead, FIRST_GROUPS, GROWTH)
+        violators, room = state.choose(alpha, 0.99 if ahead else 0.97, ahead, self.least_room, GROWTH)
         guess: Floats | None = state.advance(ahead, _lagrange(alpha, *solved) if len(solved) == 3 else (0, 0, 0))
         sweeps, patience, gap, shrink = 0, Patience(8), inf, 0.0
         if not ahead:
@@ -117,7 +120,8 @@ class BlockSolver(LinearSolver):
         self.needed_newton, self.used_newton = self.used_newton, False
         while gap > tol:
             # A set that will change again is not worth solving precisely.
-            goal = tol if guess is not None or not violators else max(tol, gap * (1e-3 if violators <= room else 0.05))
+            lasting = guess is not None or not violators or state.group_count == self.blocks.count
+            goal = tol if lasting else max(tol, gap * (1e-3 if violators <= room else 0.05))
             sweeps += self._solve_on_working_set(alpha, min(goal, 0.1), guess, max_iter - sweeps, gap)
             gap, shrink = self._gap(alpha, self._check_the_rest(alpha))
             if (
@@ -127,7 +131,7 @@ class BlockSolver(LinearSolver):
                 or patience.exhausted(gap, self._objective(alpha, self.point))
             ):
                 break
-            guess, (violators, room) = None, state.choose(alpha, 0.97, 0, FIRST_GROUPS, GROWTH)
+            guess, (violators, room) = None, state.choose(alpha, 0.97, 0, self.least_room, GROWTH)
         self.solved = [alpha, *(earlier for earlier in solved[:2] if earlier > alpha)]
         coef, latent = Sparse(*state.nonzeros(False)), Sparse(*state.nonzeros(True))
         if self.sets.unpenalized:

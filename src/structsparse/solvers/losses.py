@@ -61,11 +61,7 @@ class Squared(Loss):
         origin = counted[0] * norming if fit_intercept else 0.0
         origin += self.mean(y - origin) if fit_intercept else 0
         spread = float(reciprocal_power_of_two(np.abs(y - origin).max()))
-        self.origin, self.unit, self.y = (
-            origin / norming,
-            min(norming * spread, 2.0**1022),
-            (y - origin) * spread,
-        )
+        self.origin, self.unit, self.y = origin / norming, min(norming * spread, 2.0**1022), (y - origin) * spread
         self.y *= self.unit / norming / spread
 
     def at(self, fitted: Floats, intercept: float = 0.0) -> Point:

@@ -72,7 +72,7 @@ def newton_seconds(n: int, size: int, count: int, plain: bool) -> float:
     side = n if by_rows(n, size, count, plain) else size
     if max(side, count) > LARGEST_SYSTEM:
         return np.inf
-    return 4e-4 + 4e-9 * n * size + 4e-11 * (n * size * side + side**3 / 2) + 5e-9 * side**2
+    return 1.2e-3 + 4e-9 * n * size + 4e-11 * (n * size * side + side**3 / 2) + 5e-9 * side**2
 
 
 class Support:

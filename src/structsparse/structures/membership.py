@@ -22,7 +22,9 @@ class Membership(NamedTuple):
 
 
 def offsets(sizes: Any) -> Indices:
-    return np.r_[0, np.cumsum(sizes, dtype=np.int64)]
+    starts = np.zeros(len(sizes) + 1, np.int64)
+    starts[1:] = sizes
+    return starts.cumsum()
 
 
 def _is_collection(value: Any) -> bool:
@@ -47,9 +49,22 @@ def parse_groups(groups: Any) -> Membership:
     return Membership(tuple(names.tolist()), offsets(np.bincount(codes)), np.argsort(codes, kind="stable"), len(codes))
 
 
+def _from_index_arrays(names: tuple[Any, ...], lists: list[Any]) -> Membership | None:
+    """Checks all groups at once; None unless they are faultless arrays of indices."""
+    if not all(type(group) is np.ndarray and group.dtype.kind == "i" and group.ndim == 1 for group in lists):
+        return None
+    sizes, members = [len(group) for group in lists], np.concatenate(lists, dtype=np.int64)
+    if not min(sizes) or not 0 <= members.min() <= members.max() < 2**32:
+        return None
+    pairs = np.sort(np.repeat(np.arange(len(lists), dtype=np.int64) << 32, sizes) + members)
+    return None if (pairs[1:] == pairs[:-1]).any() else Membership(names, offsets(sizes), members, None)
+
+
 def _from_lists(names: tuple[Any, ...], lists: list[Any]) -> Membership:
     if not lists:
         raise ValueError("groups is empty")
+    if (plain := _from_index_arrays(names, lists)) is not None:
+        return plain
     named = False
     for index, (name, group) in enumerate(zip(names, lists, strict=True)):
         if not _is_collection(group):
