@@ -77,7 +77,7 @@ bench-solvers: build/wheel/.built
 
 bench-all: bench bench-solvers
 	$(call environment,bench,sklearn$(COMMA)dask)
-	for name in tightness scaling noise certificates cluster; do \
+	for name in tightness scaling accelerations noise certificates cluster large_indices; do \
 		.venvs/bench/bin/python benchmarks/$$name.py $(WITH_DATA) || exit 1; done
 COMMA := ,
 

@@ -13,7 +13,7 @@ import structsparse as ss
 from structsparse.solvers.noise import Noise
 
 N, D, SIZE, LEVEL, RUNS = 200, 1000, 5, 0.05, 1000
-PROBLEMS = 3
+PROBLEMS = 20
 GROUPS = ss.Groups(np.arange(D) // SIZE)
 rng = np.random.default_rng(0)
 

@@ -1,6 +1,6 @@
-"""Growth with the data, the other structures, what each acceleration is worth, and responsiveness."""
+"""Growth with the data, the other structures, and responsiveness."""
 
-from harness import duration, peak_megabytes, race, table, timed, versus  # isort: skip
+from harness import duration, peak_megabytes, race, table, timed  # isort: skip
 
 import signal
 import subprocess
@@ -10,14 +10,11 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
-from unittest import mock
 
 import numpy as np
+from scipy import sparse
 
-import peers
 import structsparse as ss
-import workloads
-from structsparse.solvers import blocks, compressed, screening, working_set
 
 rng = np.random.default_rng(0)
 Row = list[Any]
@@ -28,19 +25,56 @@ def planted(n: int, d: int) -> tuple[np.ndarray, np.ndarray, ss.Groups]:
     return X, X[:, :50].sum(1) + rng.standard_normal(n), ss.Groups(np.arange(d) // 10)
 
 
+def measured(*calls: Callable[[], Any]) -> list[str]:
+    seconds = race(*calls, budget=1)
+    return [f"{duration(best)}, {peak_megabytes(call):.0f} MB" for call, best in zip(calls, seconds, strict=True)]
+
+
 def growth_rows() -> Iterator[Row]:
-    for n, d in [(2000, 5000), (20000, 5000), (2000, 50000)]:
+    """Each size, then ten times its rows or its columns. The support stays at five groups."""
+    for n, d in [
+        (2000, 5000),
+        (20000, 5000),
+        (2000, 50000),
+        (500, 20000),
+        (5000, 20000),
+        (500, 200000),
+        (20000, 500),
+        (200000, 500),
+    ]:
         X, y, groups = planted(n, d)
-        calls = (
-            partial(ss.solve, X, y, groups, 0.5),
-            partial(ss.rademacher_complexity, X, groups),
-            partial(ss.hs_norms, X, groups),
-        )
-        cells = [
-            f"{duration(seconds)}, {peak_megabytes(call):.0f} MB"
-            for call, seconds in zip(calls, race(*calls, budget=1), strict=True)
-        ]
-        yield [f"{n} x {d}", len(calls[0]().selected), *cells]
+        solve = partial(ss.solve, X, y, groups, 2)
+        others = (partial(f, X, groups) for f in (ss.rademacher_complexity, ss.hs_norms, ss.bounds.moments))
+        path = partial(ss.path, X, y, groups, eps=0.6)
+        yield [f"{n} x {d}", X.nbytes // 10**6, len(solve().selected), *measured(solve, path, *others)]
+
+
+def limit_rows() -> Iterator[Row]:
+    """Work at or near the stated limits, or at ten times the other benchmarks' sizes."""
+    X, y, groups = planted(200, 2000)
+    wide = sparse.random(10000, 500000, 1e-3, "csc", random_state=rng)
+    tall = sparse.random(10**6, 20000, 1e-3, "csr", random_state=rng)
+    points, matrices = rng.standard_normal((20000, 10)), list(rng.standard_normal((20, 2000, 100)))
+    kernel = ss.Kernels([ss.kernels.Gaussian(0.1)])
+    target = wide[:, :500] @ np.ones(500) + rng.standard_normal(10000)
+    calls = {
+        "enumeration of 24 rows, 100 columns": partial(
+            ss.rademacher_complexity, X[:24, :100], ss.Groups(np.arange(100) // 10), method="exact"
+        ),
+        "40960 draws, 200 x 2000": partial(ss.rademacher_complexity, X, groups, draws=40960),
+        "2^24 draws, 200 x 20": partial(ss.rademacher_complexity, X[:, :20], ss.L1(), draws=2**24),
+        "4096 draws, CSR 1000000 x 20000 at 0.1%": partial(
+            ss.rademacher_complexity, tall, ss.Groups(np.arange(20000) // 10)
+        ),
+        "4096 draws, one kernel, n = 20000": partial(ss.rademacher_complexity, points, kernel),
+        "4096 draws, 20 dense operators of 2000 x 100": lambda: ss.rademacher_complexity(X, ss.Operators(matrices)),
+        "path of 1000 alphas, 200 x 2000": partial(ss.path, X, y, groups, n_alphas=1000),
+        "path to alpha_max / 3, CSC 10000 x 500000": partial(
+            ss.path, wide, target, ss.Groups(np.arange(500000) // 10), eps=1 / 3
+        ),
+    }
+    for name, call in calls.items():
+        yield [name, duration(timed(call)[0]), f"{peak_megabytes(call):.0f}"]
 
 
 def structure_rows() -> Iterator[Row]:
@@ -68,25 +102,6 @@ def structure_rows() -> Iterator[Row]:
             alpha = ss.alpha_max(A, labels, structure, loss=loss, q=q) / 20
             row.append(duration(timed(partial(ss.solve, A, labels, structure, alpha, loss=loss, q=q))[0]))
         yield row
-
-
-def acceleration_rows() -> Iterator[Row]:
-    switches = {
-        "Anderson acceleration": ("g", blocks, "ACCELERATE", False),
-        "extrapolation along the path": ("g", blocks, "EXTRAPOLATE", False),
-        "screening by earlier residuals": ("e", screening, "WORTHWHILE", np.inf),
-        "Newton steps": ("Lasso, neighbours correlated 0.999", blocks, "newton_seconds", lambda *sizes: np.inf),
-        "diagonal curvatures": ("d", working_set, "WEAK_CORRELATION", 0),
-        "the Gram matrix's square root": ("b", compressed, "LEAST_FITS", np.inf),
-    }
-    for name, (workload, *switch) in switches.items():
-        if workload in workloads.SYNTHETIC:
-            work = workloads.synthetic(workload)
-        else:
-            work = workloads.planted(rng, workloads.autoregressive(rng, 200, 400, 0.999), 1, 10)
-        call = partial(peers.structsparse, work, work.alphas("path"), 1e-6)
-        on, off = race(call, mock.patch.object(*switch)(lambda call=call: call()), rounds=2)
-        yield [name, workload, duration(on), duration(off), versus(off / on)]
 
 
 def interruption_delay(call: Callable[[], Any]) -> float:
@@ -127,7 +142,7 @@ def responsiveness_rows() -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    table(["Size", "Groups selected", "solve", "4096 draws", "hs_norms"], growth_rows())
+    table(["Size", "MB", "Groups", "solve", "path", "4096 draws", "hs_norms", "bounds.moments"], growth_rows())
+    table(["Near the limits", "Time", "Peak MB"], limit_rows())
     table(["One fit at alpha_max / 20", "Squared", "Logistic"], structure_rows())
-    table(["Acceleration", "Path of workload", "With", "Without", "Worth"], acceleration_rows())
     table(["Responsiveness", "Measured", "Target"], responsiveness_rows())
