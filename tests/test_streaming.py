@@ -154,6 +154,27 @@ def test_dask_fits(kind, options, rng):
         assert_allclose([fit.predict(X), fit.dual.compute()], [plain.predict(X), plain.dual], atol=2e-4)
 
 
+@pytest.mark.parametrize("degree", [8, 12])
+def test_dask_gaps_allow_for_the_gram_matrix_rounding(degree, rng):
+    t = rng.uniform(0, 1, 500)
+    X, y = t[:, None] ** np.arange(1, degree + 1), np.sin(12 * t) + 0.1 * rng.standard_normal(500)
+    with pytest.warns(ss.ConvergenceWarning, match="rounding"):
+        path = ss.path(da.from_array(X, 100), y, ss.L1(), eps=1e-10, n_alphas=11)
+    assert path[:6].converged
+    for fit in path:
+        dual = fit.dual.compute()
+        assert np.abs((X - X.mean(0)).T @ dual / 500).max() <= fit.alpha * (1 + 1e-12)
+        primal = np.mean((y - fit.predict(X)) ** 2) / 2 + fit.alpha * np.abs(fit.coef).sum()
+        assert primal - twins.dual_objective("squared", y, dual) <= (fit.gap + 1e-12) * y.var() / 2
+
+
+def test_a_fit_on_sparse_chunks_has_its_dual(rng):
+    X = rng.standard_normal((200, 12)) * (rng.random((200, 12)) < 0.5)
+    y, chunked = X[:, 0] + rng.standard_normal(200), da.from_array(X, (50, 7)).map_blocks(sparse.csr_matrix)
+    fit, plain = (ss.solve(A, y, ss.L1(), 0.1, tol=1e-12) for A in (chunked, X))
+    assert_allclose(fit.dual.compute(), plain.dual, atol=1e-8)
+
+
 def test_dask_refusals():
     X, y = da.ones((20, 3), chunks=5), np.arange(20)
     calls = {

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from .._checks import Floats
-from ..structures.base import Structure
+from .._data import Data
+from ..structures.base import lp_norm
+from .base import LinearSolver, Solution
 from .lifted import LiftedSolver
 from .problem import Problem
 from .proximal import ProximalSolver
 from .results import NO_DUAL, Fit, Setting
-from .tall import covariances, dual_points, suits_covariances
+from .tall import ROUNDING, covariances, dual_points, suits_covariances
 
 
 @dataclass
@@ -32,8 +34,11 @@ class CrossProducts:
             between = np.outer(difference * (self.weight * share), difference)
             return CrossProducts(weight, self.means + share * difference, self.products + other.products + between)
 
-    def square_root(self) -> Floats:
-        """Rows whose mean outer product is products / weight, by Cholesky's method with pivoting."""
+    def square_root(self) -> tuple[Floats, float]:
+        """Rows whose mean outer product is products / weight, by Cholesky's method with pivoting.
+
+        Also the largest share of a column's variance that they miss, where it stopped short of full rank.
+        """
         from scipy.linalg.lapack import dpstrf
 
         spreads = np.sqrt(np.maximum(self.products.diagonal(), 0))
@@ -42,48 +47,89 @@ class CrossProducts:
         factor, order, rank, _ = dpstrf((self.products * norming * norming[:, None]).T, overwrite_a=True)
         rows = np.zeros((max(rank, 1), len(spreads)), order="F")
         rows[:rank, order - 1] = np.triu(factor[:rank])
-        return rows * (spreads * np.sqrt(len(rows) / self.weight))
+        lost = np.abs((spreads > 0) - np.einsum("ij,ij->j", rows, rows)).max()
+        return rows * (spreads * np.sqrt(len(rows) / self.weight)), float(lost)
 
 
 class CompressedProblem(Problem):
-    """`duals(fits, shrinks)` gives each fit's dual point on the original rows."""
+    """`duals(fits, shrinks)` gives each fit's dual point on the original rows.
 
-    empty_from = np.inf  # alpha_max of the original rows, which differs from this problem's by rounding
+    If those are at hand, as the problem `original`, they take the fits that need more than this one's precision.
+    """
 
-    def __init__(self, sums: CrossProducts, setting: Setting, duals: Callable[[list[Fit], Floats], Any]) -> None:
-        rows = sums.square_root()
+    solver: LinearSolver
+
+    def __init__(
+        self,
+        sums: CrossProducts,
+        setting: Setting,
+        duals: Callable[[list[Fit], Floats], Any],
+        original: Problem | None = None,
+    ) -> None:
+        from scipy import sparse
+
+        rows, lost = sums.square_root()
         options: dict[str, Any] = {"ridge": setting.ridge, "standardize": setting.standardize, "q": setting.q}
-        structure: Structure = setting.structure
-        super().__init__(rows[:, :-1], rows[:, -1], structure, fit_intercept=False, **options)
-        self.means, self.setting, self.duals = sums.means, setting, duals
+        super().__init__(rows[:, :-1], rows[:, -1], setting.structure, fit_intercept=False, **options)
+        self.means, self.setting, self.duals, self.original = sums.means, setting, duals, original
+        self.rounding = 4 * ROUNDING + lost  # in a cross product, relative to its two columns' spreads
+        reaches = self.family.hs_norms(Data.of(sparse.diags_array(self.solver.design.spreads, format="csr")))
+        self.reach = lp_norm(np.where(reaches < np.inf, reaches, 0), self.solver.p)
+
+    def _allowing_for_rounding(self, solution: Solution, alpha: float) -> Solution:
+        """The dual point shrinks by what rounding may hide of its dual norm, and the gap grows to match."""
+        solver, coef, shrink = self.solver, solution.coef, solution.shrink
+        if not solver.null.value or not len(coef.places):
+            return solution
+        size = solver.design.spreads[coef.places] @ np.abs(coef.values) + np.sqrt(2 * solver.null.value)
+        if alpha:
+            shrink /= 1 + shrink * self.rounding * size * self.reach / self._scaled(alpha)
+        before, after = (
+            solver.dual_value(solution.point, s) - solver.ridge * s * s * (coef.values @ coef.values)
+            for s in (solution.shrink, shrink)
+        )
+        hidden = max(before - after, 0) + self.rounding * size**2 / 2
+        return replace(solution, gap=solution.gap + hidden / solver.null.value, shrink=shrink)
+
+    def _one_fit(self, alpha: float, tol: float, max_iter: int) -> tuple[Fit, float]:
+        solution = self._allowing_for_rounding(self.solve(alpha, 0.9 * tol, max_iter), alpha)
+        fit = self.fit(alpha, solution, tol, NO_DUAL)
+        intercept = self.means[-1] - self.means[fit._coef.places] @ fit._coef.values
+        return replace(fit, intercept=float(intercept)), solution.shrink
 
     def fits(self, alphas: list[float], tol: float, max_iter: int, watch: Any = iter, duals: bool = True) -> list[Fit]:
-        fits, shrinks = [], []
+        fits: list[Fit] = []
+        shrinks, original = dict[int, float](), self.original
         for alpha in watch(alphas):
-            solution = self.solver.empty() if alpha >= self.empty_from else self.solve(alpha, tol, max_iter)
-            fit = self.fit(alpha, solution, tol, NO_DUAL)
-            intercept = self.means[-1] - self.means[fit._coef.places] @ fit._coef.values
-            fits.append(replace(fit, intercept=float(intercept)))
-            shrinks.append(solution.shrink)
-        if not duals:
-            return fits
-        return [replace(fit, dual=dual) for fit, dual in zip(fits, self.duals(fits, np.array(shrinks)), strict=True)]
+            if original is None or 0 < alpha < original.alpha_max:
+                fit, shrink = self._one_fit(alpha, tol, max_iter)
+                if original is None or fit.converged or fit.n_iter >= max_iter:
+                    shrinks[len(fits)] = shrink
+                    fits.append(fit)
+                    continue
+                original.start_from(fit)
+            fits += original.fits([alpha], tol, max_iter, duals=duals)
+        if duals and shrinks:
+            points = self.duals([fits[place] for place in shrinks], np.array(list(shrinks.values())))
+            for place, point in zip(shrinks, points, strict=True):
+                fits[place] = replace(fits[place], dual=point)
+        return fits
 
 
 def compressed_if_faster(problem: Problem, alphas: Floats, tol: float) -> Problem:
-    """For the solvers that cannot work on covariances. Squaring the condition number needs a penalty above rounding."""
+    """For the solvers that cannot work on covariances."""
     solver = problem.solver
     if not isinstance(solver, ProximalSolver | LiftedSolver) or not suits_covariances(solver, len(alphas), tol):
         return problem
     design, loss, null = solver.design, solver.loss, solver.null
-    if design.n < max(8 * design.d, 2000) or alphas.min() <= 1e-6 * problem.alpha_max:
+    if design.n < max(8 * design.d, 2000):
         return problem
     products = np.pad(covariances(design, loss.weights), (0, 1))
     products[-1, :-1] = products[:-1, -1] = design.probed / np.where(design.scale > 0, design.scale, 1) / loss.unit
     products[-1, -1] = 2 * null.value / loss.unit**2
     sums = CrossProducts(1.0, np.r_[design.means, loss.origin + null.intercept / loss.unit], products)
-    compressed = CompressedProblem(
-        sums, problem.setting, lambda fits, shrinks: dual_points(solver, [fit._coef for fit in fits], shrinks)
-    )
-    compressed.empty_from = problem.alpha_max
-    return compressed
+
+    def duals(fits: list[Fit], shrinks: Floats) -> Floats:
+        return dual_points(solver, [fit._coef for fit in fits], shrinks)
+
+    return CompressedProblem(sums, problem.setting, duals, problem)

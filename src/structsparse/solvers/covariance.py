@@ -18,11 +18,10 @@ from .blocks import BlockSolver
 from .design import Design
 from .losses import Point
 from .newton import Inverse, Support, newton_seconds
-from .tall import covariances
+from .tall import ROUNDING, covariances
 from .working_set import WorkingSet
 
 FACTORED_AT_ONCE = 2**15  # entries in all the blocks' Gram matrices; few enough that NumPy's overhead dominates
-ROUNDING = 4 * np.finfo(float).eps  # allowed in a covariance, relative to the two columns' root mean squares
 
 
 @dataclass(slots=True)

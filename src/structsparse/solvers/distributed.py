@@ -71,12 +71,14 @@ def _distributed_problem(
 
     def duals(fits: list[Fit], shrinks: Floats) -> list[Any]:
         """Lazy, since computing them would be a second pass."""
-        return [
-            (y - X @ fit.coef - fit.intercept) * weights * (s * n / sums.weight)
-            for fit, s in zip(fits, shrinks, strict=True)
-        ]
+        fitted = (X.map_blocks(_fitted, fit.coef, fit.intercept, drop_axis=1, meta=np.empty(0)) for fit in fits)
+        return [(y - values) * weights * (s * n / sums.weight) for values, s in zip(fitted, shrinks, strict=True)]
 
     return CompressedProblem(sums, setting, duals)
+
+
+def _fitted(block: Any, coef: Floats, intercept: float) -> Floats:
+    return chunk_of(block, 0, None).times(coef) + intercept if block.shape[0] else np.empty(0)
 
 
 def _merge(*parts: CrossProducts) -> CrossProducts:

@@ -14,6 +14,7 @@ from .losses import Squared
 MOST_COLUMNS = 1000
 COLUMNS_PER_FIT = 20  # the covariances cost about one pass over X for this many columns
 LEAST_FITS = 10
+ROUNDING = 4 * np.finfo(float).eps  # allowed in a covariance, relative to the two columns' root mean squares
 COPY_COST = 40  # of a column, in the multiplications of it that BLAS does in that time
 PRODUCT_WORK = 2**31  # multiplications in one BLAS call; Ctrl-C is seen between calls
 
@@ -60,6 +61,8 @@ def dual_points(solver: LinearSolver, coefs: Sequence[Sparse], shrinks: Floats) 
             np.matmul(mix[early:], (X[rows] if direct else X[rows] - design.means).T, out=out[early:, rows])
     for dual, shrink, offset in zip(out, shrinks, mix @ design.means * direct, strict=True):
         dual += shrink * y - offset
+        if loss.fit_intercept and not direct:  # large means are rounded, and would magnify what that leaves
+            dual -= loss.mean(dual)
     return out if weights is None else np.multiply(out, weights * design.n, out=out)
 
 
