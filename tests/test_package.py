@@ -149,7 +149,7 @@ def test_the_demo_prints_what_the_readme_shows(example):
     printed = example("demo.py")
     shown = re.search(r"```text\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.S)[1]
     assert f"instruction set: {ext.INSTRUCTION_SET}" in printed
-    assert [line for line in shown.splitlines() if line not in printed and "gap" not in line and line != "..."] == []
+    assert [line for line in shown.splitlines() if line not in printed and line != "..."] == []
 
 
 def test_the_countable_example(example):

@@ -238,6 +238,14 @@ def test_a_path_keeps_the_order_given(X, y, loss, solve, capsys):
     for index, alpha in enumerate(alphas):
         assert_same(solve(X, y, alpha=alpha), path.coefs[index], path.intercepts[index])
     assert_allclose(path.decision_function(X), X @ path.coefs.T + path.intercepts)
+    assert_allclose(path.predict(X).T * 1.0, [fit.predict(X) for fit in path])
+    assert list(path[[3, 1]].alphas) == [0.1, 0.3] and list(path[path.alphas > 0.2].alphas) == [0.3, 50]
+    with pytest.raises(ValueError, match="the path is empty"):
+        path[5:].predict(X)
+    with pytest.raises(TypeError, match=r"warm_start.*got a Path"):
+        ss.path(X, y, GROUPS, loss=loss, warm_start=path)
+    with pytest.raises(TypeError, match="'tol' is not one"):
+        ss.noise_alpha(X, y, GROUPS, tol=1e-3)
 
 
 @pytest.mark.parametrize("options", [{}, {"fit_intercept": False}, {"standardize": True, "ridge": 0.01}])

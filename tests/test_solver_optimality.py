@@ -165,6 +165,35 @@ def test_paths_on_covariances(
         assert_proved(fit, X, y, groups, weights, 1e-6, **options)
 
 
+@pytest.mark.parametrize("structure", [ss.L1(), ss.Wedge()])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_dual_points_are_feasible_far_from_the_origin(weighted, structure, rng):
+    X = rng.standard_normal((2000, 12)) + 1e6
+    y, weights = X[:, :3].sum(1) + rng.standard_normal(2000), rng.uniform(1, 2, 2000) if weighted else None
+    for fit in ss.path(X, y, structure, n_alphas=20, sample_weight=weights):
+        assert ss.dual_norm(X.T @ fit.dual / 2000, structure) <= fit.alpha * (1 + 1e-6)
+
+
+@pytest.mark.parametrize("size", [1e3, 3e6, 2e13, 1e25])
+@pytest.mark.parametrize("loss", LOSSES)
+def test_a_huge_warm_start_leaves_no_trace(loss, size, rng):
+    X, singletons = rng.standard_normal((200, 12)), np.arange(12)[:, None]
+    y = twins.response(X, rng, loss)
+    fit = ss.solve(X, y, ss.Groups(singletons), 0.02, loss=loss, tol=1e-12, warm_start=np.full(12, size))
+    assert_proved(fit, X, y, singletons, np.ones(12), 1e-12)
+    assert np.abs(X.T @ fit.dual / 200).max() < 0.02 * (1 + 1e-12)
+    assert_allclose(fit.coef, ss.solve(X, y, ss.L1(), 0.02, loss=loss, tol=1e-12).coef, atol=1e-10)
+
+
+@pytest.mark.parametrize("structure", [ss.L1(), ss.Wedge(), ss.Operators([np.eye(3), np.ones((3, 3))])])
+@pytest.mark.parametrize(("size", "alpha"), [(1e6, 1e-2), (300, 1e-3), (1e4, 1e-5)])
+def test_a_warm_start_that_separates_the_classes_by_far(size, alpha, structure, rng):
+    X = rng.standard_normal((60, 3))
+    options = {"loss": "logistic", "tol": 1e-7, "max_iter": 5000}
+    cold, warm = (ss.solve(X, X[:, 0] > 0, structure, alpha, warm_start=[s, 0, 0], **options) for s in (0, size))
+    assert_allclose(warm.coef, cold.coef, atol=0.02 * cold.coef[0])
+
+
 def test_a_path_returns_to_the_rows_where_covariances_lose_the_digits(rng):
     X = rng.standard_normal((400, 6))
     X[:, 1] = X[:, 0] + 1e-6 * X[:, 1]

@@ -108,6 +108,8 @@ def noise_alpha(
     level, steps = number(level, "level", 1e-4, 1), grid(1.0, n_alphas, eps)
     if is_dask(X):
         raise ValueError("noise_alpha needs X in memory, and cannot take a Dask array")
+    if unknown := options.keys() - (alpha_max.__kwdefaults__ or {}).keys():
+        raise TypeError(f"noise_alpha takes the options of alpha_max, and {min(unknown)!r} is not one of them")
     problem = Problem(X, y, structure, **options)
     return choose_alpha(problem, problem.alpha_max * steps, level, rng, MAX_ITER)
 

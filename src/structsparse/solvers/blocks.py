@@ -90,6 +90,9 @@ class BlockSolver(LinearSolver):
         return point.value + alpha * self.state.norm + self.ridge * self.state.squares
 
     def iterate(self, alpha: float, tol: float, max_iter: int) -> Solution:
+        if not self.solved and self._objective(alpha, self.point) > self.null.value:  # a start worse than none
+            self.start_from(self.first_coef, None)
+            self.solved = [self.alpha_max]
         spent = 0
         for stone in self._stepping_stones(alpha):
             if (allowed := (max_iter - spent) // 2) and not self.separates:

@@ -16,7 +16,7 @@ from .kernel_weights import KernelSolver
 from .lifted import LIFTED_ENTRIES, LiftedSolver
 from .losses import LOSSES, Loss
 from .proximal import ProximalSolver
-from .results import NO_DUAL, Fit, Setting
+from .results import NO_DUAL, Fit, Path, Setting
 from .tall import dual_points, suits_covariances
 
 
@@ -96,6 +96,8 @@ class Problem:
         return (self.data.d,) if self.design else (self.family.count, self.data.n)
 
     def start_from(self, start: Any) -> None:
+        if isinstance(start, Path):
+            raise TypeError("warm_start must be a Fit or coefficients, got a Path; pass one of its fits, as path[0]")
         coef = finite_array(start.coef if isinstance(start, Fit) else start, "warm_start")
         if coef.shape != self.coef_shape:
             raise ValueError(f"warm_start must have coefficients of shape {self.coef_shape}, got {coef.shape}")
@@ -141,9 +143,6 @@ class Problem:
             self.design.means * self.scale,
         )
 
-    def dual(self, solution: Solution) -> Floats:
-        return solution.point.pull * (solution.shrink * self.loss.n / self.loss.unit)
-
     def fit(self, alpha: float, solution: Solution, tol: float, dual: Floats) -> Fit:
         scale, latent_scale, means = self._to_user_units
         coef, intercept = solution.coef.scaled(scale), solution.point.intercept
@@ -167,10 +166,12 @@ class Problem:
         steps, fits = iter(watch(alphas)), []
         if isinstance(self.solver, BlockSolver) and suits_covariances(self.solver, len(alphas), tol):
             fits = self._fits_by_covariances(self.solver, steps, tol, max_iter, duals)
-        for alpha in steps:
-            solution = self.solve(alpha, tol, max_iter)
-            fits.append(self.fit(alpha, solution, tol, self.dual(solution) if duals else NO_DUAL))
-        return fits
+        return fits + [self._fit_on_rows(alpha, tol, max_iter, duals) for alpha in steps]
+
+    def _fit_on_rows(self, alpha: float, tol: float, max_iter: int, duals: bool) -> Fit:
+        solution = self.solve(alpha, tol, max_iter)
+        dual = solution.point.pull * (solution.shrink * self.loss.n / self.loss.unit) if duals else NO_DUAL
+        return self.fit(alpha, solution, tol, dual)
 
     def _fits_by_covariances(
         self, rows: BlockSolver, steps: Iterator[float], tol: float, max_iter: int, duals: bool
@@ -181,8 +182,7 @@ class Problem:
             solution = solver.solve(self._scaled(alpha), tol, max_iter) if alpha else None
             if solution is None or (solution.gap > tol and solution.n_iter < max_iter):
                 rows.start_from(solver.coef, solver.x)
-                solution = self.solve(alpha, tol, max_iter)
-                last = [self.fit(alpha, solution, tol, self.dual(solution) if duals else NO_DUAL)]
+                last = [self._fit_on_rows(alpha, tol, max_iter, duals)]
                 break
             solved.append((alpha, solution))
         points: Any = [NO_DUAL] * len(solved)
@@ -202,7 +202,11 @@ class Problem:
             cause = "the classes are separable by unpenalised columns, so no finite minimiser exists; "
             cause += "use alpha > 0 or ridge > 0"
         elif worst.n_iter < max_iter:
-            cause = "rounding error stops further progress; raise tol or alpha, or use standardize=True"
+            cause = "rounding error stops further progress; raise tol or alpha"
+            if 0 < worst.alpha < 1e-9 * self.alpha_max:
+                cause += ", or use alpha=0 for no penalty"
+            elif self.design and not self.setting.standardize:
+                cause += ", or use standardize=True"
         which = "the fit" if len(fits) == 1 else f"{len(failed)} of {len(fits)} fits"
         gap = f"duality gap {worst.gap:.2e} at alpha = {worst.alpha:.3g}, for tol = {tol:g}"
         return f"{which} did not converge ({gap}): {cause}"

@@ -82,6 +82,8 @@ class ReweightedProximal:
 class ProximalSolver(LinearSolver):
     """FISTA with a step size that adapts both ways, restarted when the momentum points uphill."""
 
+    given_start = False
+
     def __init__(self, design: Design, family: LinearFamily, loss: Loss, null: Point, ridge: float, q: float) -> None:
         super().__init__(design, family, loss, null, ridge, q)
         self.norm: Proximal = family.proximal() if q == 1 else ReweightedProximal(family, q)
@@ -89,7 +91,13 @@ class ProximalSolver(LinearSolver):
         self.lipschitz = max(float(np.abs(self.norm.from_gradient(design.spreads)).max()) ** 2, 1e-100)
 
     def start_from(self, coef: Floats, latent: Floats | None) -> None:
-        self.x = self.family.variables(coef)
+        self.x, self.given_start = self.family.variables(coef), True
+
+    def _rough_norm(self, coef: Floats) -> float:
+        """A lower bound: the penalised coefficients, as their own dual direction."""
+        penalized = coef.copy()
+        penalized[self.family.free] = 0
+        return float(penalized @ penalized) / (self.family.vector_dual_norm(penalized, self.p) or 1)
 
     def _gradient(self, point: Point, coef: Floats) -> Floats:
         return self.design.correlate(point.pull) - 2 * self.ridge * coef
@@ -98,6 +106,10 @@ class ProximalSolver(LinearSolver):
         norm, x, patience = self.norm, self.x, Patience(200)
         coef = norm.to_coef(x)
         point = self.point_at(coef)
+        if self.given_start and point.value + alpha * self._rough_norm(coef) > 2 * self.null.value:  # worse than none
+            x = self.family.variables(self.first_coef)
+            point = self.point_at(coef := norm.to_coef(x))
+        self.given_start = False
         ahead, ahead_coef, ahead_point = x, coef, point
         age, steps, distance = 0, 0, 0.0
         while True:

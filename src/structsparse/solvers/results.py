@@ -42,7 +42,7 @@ class Fit(Report):
     coef, intercept : in the original units. For `Kernels`, `coef` holds dual coefficients, (m, n).
     gap : the objective is within gap * (the intercept-only model's objective) of the optimum.
     dual : the dual point behind `gap`, one entry per row; dual_norm(X.T @ dual / n) <= alpha.
-        It is empty in a path made with duals=False.
+        Under `standardize` that holds for the scaled X, and a ridge adds a term. It is empty with duals=False.
     converged : whether `gap` reached `tol`.
     selected, selected_names : the groups whose part is not zero.
     parts, group_norms : per group, its part and that part's l2 norm.
@@ -105,7 +105,9 @@ class Fit(Report):
 
     def predict(self, X: Any) -> Any:
         """Values for the squared loss, and labels for the logistic loss."""
-        scores = self.decision_function(X)
+        return self._predictions(self.decision_function(X))
+
+    def _predictions(self, scores: Floats) -> Any:
         return scores if self.classes is None else self.classes[(scores > 0).astype(np.intp)]
 
     def predict_proba(self, X: Any) -> Floats:
@@ -138,7 +140,18 @@ class Path(Report):
         return iter(self.fits)
 
     def __getitem__(self, index: Any) -> Any:
-        return Path(self.fits[index]) if isinstance(index, slice) else self.fits[index]
+        """A fit by its position; or a path, by a slice, a list of positions or a mask."""
+        if isinstance(index, slice):
+            return Path(self.fits[index])
+        if np.ndim(index) == 1:
+            return Path(tuple(self.fits[place] for place in np.arange(len(self))[index]))
+        return self.fits[index]
+
+    @property
+    def _first(self) -> Fit:
+        if not self.fits:
+            raise ValueError("the path is empty: it holds no fits")
+        return self.fits[0]
 
     def _each(self, name: str) -> Any:
         return np.array([getattr(fit, name) for fit in self.fits])
@@ -164,20 +177,20 @@ class Path(Report):
         """`coefs` as a CSR array, with each fit flattened to a row."""
         from scipy import sparse
 
-        rows = [fit._coef for fit in self.fits]
+        rows, width = [fit._coef for fit in self.fits], int(np.prod(self._first._coef.shape))
         pointers = np.cumsum([0, *(len(row.places) for row in rows)])
         entries = np.concatenate([row.values for row in rows]), np.concatenate([row.places for row in rows])
-        return sparse.csr_array((*entries, pointers), shape=(len(rows), int(np.prod(rows[0].shape))))
+        return sparse.csr_array((*entries, pointers), shape=(len(rows), width))
 
     @cached_property
     def coefs(self) -> Floats:
-        shape = (len(self), *self.fits[0]._coef.shape)
+        shape = (len(self), *self._first._coef.shape)
         limits.require(int(np.prod(shape)), limits.DENSE_ENTRIES, "the number of entries in coefs", "use sparse_coefs")
         return frozen(self.sparse_coefs.toarray().reshape(shape))
 
     def decision_function(self, X: Any) -> Floats:
         """One column per fit."""
-        first = self.fits[0]
+        first = self._first
         if first.coef.ndim > 1:
             return np.column_stack([fit.decision_function(X) for fit in self.fits])
         first.decision_function(X)  # checks X
@@ -185,6 +198,10 @@ class Path(Report):
         used = np.unique(coefs.indices).astype(np.int64)
         dense = coefs[:, used].toarray().T
         return np.vstack([block @ dense for _, block in Data.of(X).row_blocks(used)]) + self.intercepts
+
+    def predict(self, X: Any) -> Any:
+        """One column per fit: values for the squared loss, and labels for the logistic loss."""
+        return self._first._predictions(self.decision_function(X))
 
     def _table(self) -> tuple[str, Rows]:
         shown = sorted({round(i * (len(self) - 1) / 5) for i in range(6)}) if self.fits else []

@@ -98,6 +98,8 @@ class Grouping(Structure):
 
     def for_columns(self, columns: Iterable[Any] | int) -> Self:
         """These groups over the named columns (or that many), as indices and with `uncovered` applied."""
+        if isinstance(columns, str):
+            raise TypeError("columns must be a list of names or their number, not a single string")
         if not isinstance(columns, Iterable):
             return self._resolve(integer(columns, "columns"), None)
         names = tuple(getattr(columns, "columns", columns))
