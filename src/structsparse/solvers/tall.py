@@ -33,7 +33,7 @@ def covariances(design: Design, weights: Floats | None) -> Floats:
     """Of the columns of X, in its own units, about `design.means`."""
     X, direct = design.data.array, weights is None and _readable_in_place(design)
     total = np.zeros((design.d, design.d))
-    for rows in spans(design.n, PRODUCT_WORK * 2 // design.d**2 if direct else 2 * CHUNK // design.d):
+    for rows in spans(design.n, min(PRODUCT_WORK // design.d**2, (8 if direct else 2) * CHUNK // design.d)):
         part = X[rows] if direct else X[rows] - design.means
         if weights is not None:
             part *= np.sqrt(weights[rows] * design.n)[:, None]
