@@ -126,6 +126,8 @@ def test_ten_thousand_calls_leak_nothing(rng):
         for call in calls * rounds:
             call()
         gc.collect()
+        # Python's bounded cache of attribute names would look like a leak while it fills.
+        (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
         return tracemalloc.get_traced_memory()[0], sys.getrefcount(X)
 
     tracemalloc.start()
