@@ -11,7 +11,10 @@ py = import('python').find_installation(pure: false)
 subdir('structsparse_ext')
 
 caches = ['__pycache__']
-foreach package : ['bounds', 'certificates', 'estimators', 'formulas', 'solvers', 'structures']
+foreach package : [
+  '_base', '_matrix', '_sampler', '_statistics', 'bounds', 'certificates', 'estimators', 'formulas', 'losses',
+  'solvers', 'solvers/gram', 'solvers/methods', 'structures',
+]
   caches += package / '__pycache__'
 endforeach
 install_subdir('src/structsparse', install_dir: py.get_install_dir(), exclude_directories: caches)

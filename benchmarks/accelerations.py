@@ -13,7 +13,8 @@ import numpy as np
 import peers
 import structsparse as ss
 import workloads
-from structsparse.solvers import blocks, screening, tall, working_set
+from structsparse.solvers.gram import products as tall
+from structsparse.solvers.methods import blocks, screening, working_set
 
 # Beside the race's workloads: name, then rows, columns, correlation of neighbours and group size.
 OTHERS = {"collinear": (200, 400, 0.999, 5), "small": (120, 100, 0.5, 5)}

@@ -56,9 +56,11 @@ def test_a_missing_extra_is_named(module, use, extra):
 
 
 LAYERS = [
-    "limits _chunks _checks _threads _report _config _matrices _data _signs kernels",
+    "limits _released _base",
+    "_matrix kernels",
+    "_sampler losses",
     "structures",
-    "_moments _sample _summary _streams _sources formulas",
+    "_statistics formulas",
     "complexity bounds solvers",
     "norms streaming",
     "certificates",

@@ -16,7 +16,7 @@ from scipy import sparse
 
 import structsparse as ss
 import twins
-from structsparse import _streams
+from structsparse._statistics import streams
 
 
 def assert_same_tables(ours, theirs):
@@ -87,7 +87,7 @@ def test_a_memory_map_takes_bounded_memory(dtype, tmp_path, rng):
 @pytest.mark.parametrize("chunks", [(100, 30), (17, 30), ((1, 0, 99), (7, 23))])
 @pytest.mark.parametrize("kind", twins.KINDS)
 def test_dask_whatever_the_chunks(kind, chunks, rng, monkeypatch):
-    monkeypatch.setattr(_streams, "TILE", 256 * 8)
+    monkeypatch.setattr(streams, "TILE", 256 * 8)
     X, structure = rng.standard_normal((100, 30)) + 2, twins.make_case(kind, 30, rng).structure
     chunked = da.from_array(X, chunks)
     assert_same_tables(*(ss.bounds.compare(A, structure, draws=256, rng=1) for A in (chunked, X)))
@@ -118,7 +118,7 @@ def test_dask_reads_each_chunk_once(rng):
 @pytest.mark.parametrize("columns_per_tile", [8, 3])
 @pytest.mark.parametrize("job", ["sampler", "centred sampler", "table", "path"])
 def test_dask_lets_go_of_the_chunks_it_has_read(job, columns_per_tile, rng, monkeypatch):
-    monkeypatch.setattr(_streams, "TILE", 256 * columns_per_tile)
+    monkeypatch.setattr(streams, "TILE", 256 * columns_per_tile)
     X, groups, made, alive = rng.standard_normal((6400, 8)), ss.Groups(np.arange(8) // 2), [], []
 
     def read(block):

@@ -6,10 +6,12 @@ Names load on first use, which keeps the import short and scikit-learn, matplotl
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from . import _released  # registers the old homes of pickled names
+
 if TYPE_CHECKING:
     from . import bounds, formulas, kernels, limits, plots
-    from ._checks import ConvergenceWarning
-    from ._config import show_config
+    from ._base.checks import ConvergenceWarning
+    from ._base.config import show_config
     from .certificates import Certificate, Scorecard, certify, fit_certified
     from .complexity import Complexity, rademacher_complexity
     from .estimators import (
@@ -38,8 +40,8 @@ if TYPE_CHECKING:
 
 _MODULES = ("bounds", "formulas", "kernels", "limits", "plots")
 _NAMES = {
-    "_checks": "ConvergenceWarning",
-    "_config": "show_config __version__",
+    "_base.checks": "ConvergenceWarning",
+    "_base.config": "show_config __version__",
     "certificates": "Certificate Scorecard certify fit_certified",
     "complexity": "Complexity rademacher_complexity",
     "estimators": "GroupLasso GroupLassoCV GroupLassoClassifier GroupLassoClassifierCV "

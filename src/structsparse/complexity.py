@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import limits
-from ._checks import Floats, choice, conjugate, finite_array, flag, integer, probability, vector
-from ._data import reciprocal_power_of_two
-from ._moments import ROUND_UP, moment_bound
-from ._report import Report, Rows
-from ._sample import Sample
-from ._signs import AllSigns, HadamardSigns, IndependentSigns, Signs, draw_key
-from ._sources import sample_of
-from ._threads import worker_count
+from ._base.checks import Floats, choice, conjugate, finite_array, flag, integer, probability, vector
+from ._base.report import Report, Rows
+from ._base.threads import worker_count
+from ._matrix.data import reciprocal_power_of_two
+from ._sampler.signs import AllSigns, HadamardSigns, IndependentSigns, Signs, draw_key
+from ._statistics.moments import ROUND_UP, moment_bound
+from ._statistics.sample import Sample
+from ._statistics.sources import sample_of
 from .structures.base import Spectra, Structure, lp_norm
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ._checks import Floats, integer, is_sparse, nonnegative, positive
+from ._base.checks import Floats, integer, is_sparse, nonnegative, positive
 
 
 @dataclass(frozen=True)

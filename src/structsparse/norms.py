@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._checks import ConvergenceWarning, Floats, conjugate, integer, is_sparse, probability, real_array, warn
-from ._matrices import column_names
-from ._report import Report, Rows
-from ._sources import sample_of
-from ._threads import worker_count
+from ._base.checks import ConvergenceWarning, Floats, conjugate, integer, is_sparse, probability, real_array, warn
+from ._base.report import Report, Rows
+from ._base.threads import worker_count
+from ._matrix.inputs import column_names
+from ._statistics.sources import sample_of
 from .structures.base import Structure, checked
 
 FLOAT = np.dtype(np.float64)

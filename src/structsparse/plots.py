@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ._checks import integer
-from ._report import cell
+from ._base.checks import integer
+from ._base.report import cell
 from .bounds import Comparison
 from .certificates import certify
 from .solvers import Path

@@ -4,11 +4,11 @@ from bisect import bisect
 from typing import Any, Self
 
 from . import limits
-from ._checks import Floats, conjugate, flag, integer
-from ._data import Data
-from ._signs import ROUND_SHIFT, HadamardSigns, Signs, draw_key
-from ._streams import Stream
-from ._summary import Needs, Summary, all_signed_sums, ones_sums, sampled_norms
+from ._base.checks import Floats, conjugate, flag, integer
+from ._matrix.data import Data
+from ._sampler.signs import ROUND_SHIFT, HadamardSigns, Signs, draw_key
+from ._statistics.streams import Stream
+from ._statistics.summary import Needs, Summary, all_signed_sums, ones_sums, sampled_norms
 from .bounds.comparison import Comparison, comparison
 from .complexity import Complexity, measure
 from .structures import Kernels, Structure

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from math import inf
 from typing import Any
 
-from .._checks import conjugate, probability
-from .._report import Report, Rows
-from .._sample import Sample
-from .._signs import Signs
-from .._sources import sample_of
-from .._threads import worker_count
+from .._base.checks import conjugate, probability
+from .._base.report import Report, Rows
+from .._base.threads import worker_count
+from .._sampler.signs import Signs
+from .._statistics.sample import Sample
+from .._statistics.sources import sample_of
 from ..complexity import Complexity, choose_signs, measure
 from ..formulas.suprema import largest_and_count
 from ..structures.base import Structure

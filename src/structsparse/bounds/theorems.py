@@ -4,10 +4,10 @@ from collections.abc import Callable
 from math import inf, log, sqrt
 from typing import Any
 
-from .._checks import conjugate, flag, nonnegative
-from .._moments import ROUND_UP, moment_bound
-from .._sample import Sample
-from .._sources import sample_of
+from .._base.checks import conjugate, flag, nonnegative
+from .._statistics.moments import ROUND_UP, moment_bound
+from .._statistics.sample import Sample
+from .._statistics.sources import sample_of
 from ..formulas import suprema
 from ..structures.base import Spectra, Structure
 

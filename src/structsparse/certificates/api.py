@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._checks import Floats, choice, conjugate, flag, number, probability
-from .._moments import moment_bound
-from .._sample import Sample
-from .._threads import worker_count
+from .._base.checks import Floats, choice, conjugate, flag, number, probability
+from .._base.threads import worker_count
+from .._statistics.moments import moment_bound
+from .._statistics.sample import Sample
 from ..complexity import choose_signs, measure
 from ..solvers import Path
 from ..structures import Euclidean, Structure

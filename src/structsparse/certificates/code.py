@@ -9,8 +9,8 @@ from math import log
 
 import numpy as np
 
-from .._checks import Floats, Indices
-from .._data import Data
+from .._base.checks import Floats, Indices
+from .._matrix.data import Data
 from ..structures.base import Family
 from .binomial import binomial_limit, log_choose
 from .cells import coding_groups, subset_nats

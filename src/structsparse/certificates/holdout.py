@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import labels, vector
+from .._base.checks import labels, vector
 from .binomial import binomial_limit, bounded_limit
 from .losses import RegressionLoss, require_known
 from .result import IID, UNSEEN, Certificate

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import Floats, choice, labels, number, some, vector
+from .._base.checks import Floats, choice, labels, number, some, vector
 
 UNBOUNDED = (
     "an unbounded loss cannot be certified. Choose loss='absolute' or 'squared', and bound it before you "

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import Floats, Indices, finite_array, is_sparse
-from .._matrices import column_names
+from .._base.checks import Floats, Indices, finite_array, is_sparse
+from .._matrix.inputs import column_names
 from ..solvers import Fit
 from ..structures import Structure
 from .scorecard import Scorecard

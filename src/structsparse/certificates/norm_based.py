@@ -8,7 +8,7 @@ from math import ceil, inf, log, log2, sqrt
 
 import numpy as np
 
-from .._checks import Floats
+from .._base.checks import Floats
 from .losses import RegressionLoss
 
 RADII = range(-40, 61)

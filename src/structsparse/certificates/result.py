@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from .._report import Report, Rows
+from .._base.report import Report, Rows
 
 IID = "the rows are independent, and come from the same distribution as the new data"
 FIXED = "features, their scaling, the groups and their weights were fixed before these rows were seen"

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import Floats
-from .._report import Report, Rows, cell
+from .._base.checks import Floats
+from .._base.report import Report, Rows, cell
 from ..structures import Structure
 from .result import Certificate
 

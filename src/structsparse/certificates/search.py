@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import Floats, Indices, probability
-from .._data import CHUNK, EVERY, Data
+from .._base.checks import Floats, Indices, probability
+from .._matrix.data import CHUNK, EVERY, Data
 from ..solvers.problem import Problem
 from ..structures import L1, Structure
 from ..structures.base import checked

@@ -10,8 +10,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .. import _checks
-from .._checks import Floats, choice, integer, nonnegative, positive, warn
+from .._base import checks
+from .._base.checks import Floats, choice, integer, nonnegative, positive, warn
 from ..solvers import Fit, noise_alpha
 from ..solvers.problem import Problem, normalized_weights
 from ..structures import Structure
@@ -19,7 +19,7 @@ from ..structures import Structure
 ARRAYS = {"accept_sparse": ("csr", "csc"), "dtype": (np.float64, np.float32)}
 
 
-class ConvergenceWarning(_checks.ConvergenceWarning, exceptions.ConvergenceWarning):
+class ConvergenceWarning(checks.ConvergenceWarning, exceptions.ConvergenceWarning):
     """Caught by a filter for either library's class."""
 
 

@@ -8,10 +8,10 @@ from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
 from sklearn.utils.parallel import Parallel, delayed
 
-from .._checks import Floats, choice, positive, warn
+from .._base.checks import Floats, choice, positive, warn
 from ..solvers import Fit, Path, alpha_max
 from ..solvers.api import MAX_ITER, checked_alphas, grid
-from ..solvers.compressed import compressed_if_faster
+from ..solvers.gram.root import compressed_if_faster
 from ..solvers.problem import Problem
 from .base import Classification, ConvergenceWarning, Regression
 from .linear import TOL, OnGroups

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import integer
+from .._base.checks import integer
 from ..solvers.api import MAX_ITER
 from ..structures import L1, Groups, Structure
 from .base import Classification, FixedPenalty, Penalized, Regression

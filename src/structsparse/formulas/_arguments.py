@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from .._checks import integer, number
+from .._base.checks import integer, number
 
 
 def count(value: Any, name: str, low: int = 1) -> int:

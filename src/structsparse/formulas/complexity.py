@@ -2,7 +2,7 @@
 
 from math import log, sqrt
 
-from .._checks import flag, nonnegative, number
+from .._base.checks import flag, nonnegative, number
 from . import _arguments as arguments
 from ._arguments import product
 

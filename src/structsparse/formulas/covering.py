@@ -11,7 +11,7 @@ from math import log
 import numpy as np
 
 from .. import limits
-from .._checks import flag, nonnegative, positive
+from .._base.checks import flag, nonnegative, positive
 from ._arguments import count, product, smooth_exponent
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._checks import finite_array, flag, nonnegative, number, positive, probability
+from .._base.checks import finite_array, flag, nonnegative, number, positive, probability
 from ._arguments import count, product
 from .complexity import contraction, rademacher_lp
 

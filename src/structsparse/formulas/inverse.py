@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from .._checks import positive
+from .._base.checks import positive
 
 MOST_ROWS = 2**100
 

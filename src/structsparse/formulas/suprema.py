@@ -9,8 +9,8 @@ from math import exp, inf, log, pi, sqrt
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._checks import Floats, flag, nonnegative, number, positive, vector
-from .._moments import ROUND_UP, moment_bound
+from .._base.checks import Floats, flag, nonnegative, number, positive, vector
+from .._statistics.moments import ROUND_UP, moment_bound
 from ..structures.base import Spectra, lp_norm
 from ._arguments import product, smooth_exponent
 

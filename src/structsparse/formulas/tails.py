@@ -2,7 +2,7 @@
 
 from math import exp, inf, log
 
-from .._checks import positive
+from .._base.checks import positive
 
 
 def _exp(exponent: float) -> float:

@@ -7,22 +7,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import limits
-from .._checks import (
+from .._base.checks import (
     ConvergenceWarning,
     Floats,
     choice,
     flag,
     integer,
+    is_dask,
     nonnegative,
     number,
     positive,
     vector,
     warn,
 )
-from .._chunks import is_dask
 from ..structures.base import Structure
-from .compressed import compressed_if_faster
-from .distributed import problem_for
+from .gram.dask import problem_for
+from .gram.root import compressed_if_faster
 from .noise import choose_alpha
 from .problem import Problem
 from .results import Fit, Path

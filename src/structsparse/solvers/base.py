@@ -1,9 +1,9 @@
 """What all solvers share: the duality gap, the empty model, and the rule for giving up.
 
 Solvers work in the normalised units of `Loss` and `Design`. With s = min(1, alpha / dual_norm(z)) and
-z = design.T @ pull - 2 * ridge * coef, the dual point is s * pull, and
+z = design.T @ residual - 2 * ridge * coef, the dual point is s * residual, and
 
-    gap = loss + alpha * norm + ridge * |coef|**2 - (-conjugate(s * pull) - s**2 * ridge * |coef|**2)
+    gap = loss + alpha * norm + ridge * |coef|**2 - (-conjugate(s * residual) - s**2 * ridge * |coef|**2)
 """
 
 from abc import ABC, abstractmethod
@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._checks import Floats, Indices
+from .._base.checks import Floats, Indices
 from ..structures.linear import LinearFamily
 from .design import Design
 from .losses import Loss, Point
-from .unpenalized import Unpenalized
+from .methods.unpenalized import Unpenalized
 
 
 class Sparse(NamedTuple):
@@ -118,11 +118,11 @@ class LinearSolver(Solver):
         super().__init__(loss, null, ridge, q)
         self.design, self.family = design, family
         self.free = Unpenalized(design, loss, family.free, ridge)
-        self.first_coef, self.first_point, self.first_gradient = np.zeros(design.d), null, design.probed
+        self.first_coef, self.first_point, self.first_gradient = np.zeros(design.d), null, design.null_gradient
         self.settled = True
         if len(self.free.columns):
             self.first_point = self.settle(null, self.first_coef)
-            self.first_gradient = design.correlate(self.first_point.pull)
+            self.first_gradient = design.correlate(self.first_point.residual)
         self.first_gradient[family.free] = 0
         self.first_settled = self.settled
 

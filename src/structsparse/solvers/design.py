@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from .._checks import Floats, Indices
-from .._data import EVERY, Data, reciprocal_power_of_two
-from .._threads import spans
+from .._base.checks import Floats, Indices
+from .._base.threads import spans
+from .._matrix.data import EVERY, Data, reciprocal_power_of_two
 
 LONG_CALL = 2**25  # entries read by one kernel call; Ctrl-C is seen between calls
 
@@ -40,7 +40,7 @@ class Design:
         self.scale = np.divide(1, spreads, out=np.zeros(self.d), where=live) if standardize else live * self.unit
         self.spreads = spreads * self.scale
         self.far_from_origin = bool((np.abs(self.means) > 4 * spreads)[live].any())
-        self.probed = (moments[2] - sums * probe.sum()) * (self.scale / norming)
+        self.null_gradient = (moments[2] - sums * probe.sum()) * (self.scale / norming)
 
     def _batches(self, count: int) -> list[slice]:
         whole = self.data.is_sparse or count * self.n <= LONG_CALL

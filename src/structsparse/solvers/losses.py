@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import Floats, labels, some, vector
-from .._data import reciprocal_power_of_two
+from .._base.checks import Floats, labels, some, vector
+from .._matrix.data import reciprocal_power_of_two
 
 
 @dataclass(slots=True)
@@ -18,7 +18,7 @@ class Point:
     fitted: Floats
     intercept: float
     value: float
-    pull: Floats  # minus the gradient in `fitted`
+    residual: Floats  # minus the gradient in `fitted`
     curvature: Floats | None  # the second derivatives; None if all are 1/n
     misses: Floats | None = None  # logistic: the probabilities of the wrong class
 
@@ -32,7 +32,7 @@ class Loss(ABC):
 
     def __init__(self, n: int, weights: Floats | None, fit_intercept: bool) -> None:
         self.n, self.weights, self.fit_intercept = n, weights, fit_intercept
-        self.each: Any = 1 / n if weights is None else weights
+        self.row_weights: Any = 1 / n if weights is None else weights
 
     @abstractmethod
     def at(self, fitted: Floats, intercept: float = 0.0) -> Point:
@@ -40,7 +40,7 @@ class Loss(ABC):
 
     @abstractmethod
     def dual_value(self, point: Point, shrink: float) -> float:
-        """Minus the conjugate at shrink * point.pull."""
+        """Minus the conjugate at shrink * point.residual."""
 
     def moved(self, point: Point, change: Floats) -> Point:
         return self.at(point.fitted + change, point.intercept)
@@ -65,17 +65,17 @@ class Squared(Loss):
         self.y *= self.unit / norming / spread
 
     def at(self, fitted: Floats, intercept: float = 0.0) -> Point:
-        residual = self.y - fitted
+        errors = self.y - fitted
         if self.fit_intercept:
-            shift = self.mean(residual)
-            residual -= shift
+            shift = self.mean(errors)
+            errors -= shift
             fitted += shift
             intercept += shift
-        pull = residual * self.each
-        return Point(fitted, intercept, float(pull @ residual) / 2, pull, self.weights)
+        residual = errors * self.row_weights
+        return Point(fitted, intercept, float(residual @ errors) / 2, residual, self.weights)
 
     def dual_value(self, point: Point, shrink: float) -> float:
-        return shrink * float(point.pull @ self.y) - shrink**2 * point.value
+        return shrink * float(point.residual @ self.y) - shrink**2 * point.value
 
 
 class Logistic(Loss):
@@ -89,8 +89,8 @@ class Logistic(Loss):
                 f"y must hold two classes for the logistic loss, got {len(self.classes)}: {some(self.classes)}"
             )
         self.signs = 2.0 * codes - 1
-        self.by_class = np.array([1 - codes, codes]) * self.each
-        self.signed = self.signs * self.each
+        self.by_class = np.array([1 - codes, codes]) * self.row_weights
+        self.signed = self.signs * self.row_weights
         if not self.by_class.sum(1).all():
             raise ValueError("sample_weight leaves only one class in y; the logistic loss needs two classes")
 
@@ -117,7 +117,7 @@ class Logistic(Loss):
         fitted += shift
         margins = self.signs * fitted
         value = self.mean(np.log1p(np.exp(-np.abs(margins))) - np.minimum(margins, 0))
-        return Point(fitted, intercept + shift, value, misses * self.signed, variances * self.each, misses)
+        return Point(fitted, intercept + shift, value, misses * self.signed, variances * self.row_weights, misses)
 
     def dual_value(self, point: Point, shrink: float) -> float:
         assert point.misses is not None

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import Floats
-from .._data import CHUNK, Data
-from .._signs import ExplicitSigns, HadamardSigns, draw_key
+from .._base.checks import Floats
+from .._matrix.data import CHUNK, Data
+from .._sampler.signs import ExplicitSigns, HadamardSigns, draw_key
 from .problem import Problem
 
 EXCEEDANCES = 20  # permutations expected above the quantile; the sampler gets more
@@ -56,15 +56,15 @@ class Noise:
         rank = ceil((1 - self.level) * (len(draws) + 1) - 1e-9)
         return float(draws[max(rank, 1) - 1]) if rank <= len(draws) else inf
 
-    def by_signs(self, pull: Floats) -> float:
+    def by_signs(self, residual: Floats) -> float:
         """Keeps each row's variance, but not the noise's skew."""
         signs = HadamardSigns(ceil(2.5 * EXCEEDANCES / self.level), self.key)
-        return self._quantile(self._draws(signs, pull))
+        return self._quantile(self._draws(signs, residual))
 
-    def by_permutation(self, pull: Floats) -> float:
+    def by_permutation(self, residual: Floats) -> float:
         """Keeps the skew, but not each row's variance."""
-        weights = np.broadcast_to(self.problem.loss.each, pull.shape)
-        residuals = np.divide(pull, weights, out=np.zeros(len(pull)), where=weights > 0)
+        weights = np.broadcast_to(self.problem.loss.row_weights, residual.shape)
+        residuals = np.divide(residual, weights, out=np.zeros(len(residual)), where=weights > 0)
         residuals[weights == 0] = np.resize(residuals[weights > 0], int((weights == 0).sum()))
         size = np.abs(residuals).max()
         shuffles = Permutations(residuals / size, ceil(EXCEEDANCES / self.level) - 1, self.key)
@@ -76,14 +76,14 @@ def choose_alpha(problem: Problem, alphas: Floats, level: float, rng: Any, max_i
     chosen, key = float(alphas[0]), draw_key(rng)
     if chosen == 0:
         return chosen
-    noise, pull = Noise(problem, level, key), problem.solver.empty().point.pull
-    by_signs = noise.by_signs(pull)
-    if by_signs > chosen or (by_permutation := noise.by_permutation(pull)) >= chosen * (1 - 1e-9):
+    noise, residual = Noise(problem, level, key), problem.solver.empty().point.residual
+    by_signs = noise.by_signs(residual)
+    if by_signs > chosen or (by_permutation := noise.by_permutation(residual)) >= chosen * (1 - 1e-9):
         return chosen
     # What the signs miss at the empty model, they are taken to miss along the path.
     skew = max(by_permutation / by_signs, 1.0) if by_signs else 1.0
     for alpha in alphas[1:].tolist():
-        if skew * noise.by_signs(problem.solve(alpha, 1e-4, max_iter).point.pull) > alpha:
+        if skew * noise.by_signs(problem.solve(alpha, 1e-4, max_iter).point.residual) > alpha:
             break
         chosen = alpha
     return chosen

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import Floats, choice, finite_array, flag, nonnegative, number, vector
+from .._base.checks import Floats, choice, finite_array, flag, nonnegative, number, vector
 from ..structures.base import Structure, checked
 from .base import Solution, Solver
-from .blocks import BlockSolver
-from .covariance import CovarianceSolver
 from .design import Design
-from .kernel_weights import KernelSolver
-from .lifted import LIFTED_ENTRIES, LiftedSolver
+from .gram.products import dual_points, suits_covariances
 from .losses import LOSSES, Loss
-from .proximal import ProximalSolver
+from .methods.blocks import BlockSolver
+from .methods.covariance import CovarianceSolver
+from .methods.kernel_weights import KernelSolver
+from .methods.lifted import LIFTED_ENTRIES, LiftedSolver
+from .methods.proximal import ProximalSolver
 from .results import NO_DUAL, Fit, Path, Setting
-from .tall import dual_points, suits_covariances
 
 
 def checked_weights(sample_weight: Any, n: int, name: str = "sample_weight") -> Floats:
@@ -69,7 +69,7 @@ class Problem:
             self.solver = KernelSolver(self.family, self.loss, null, ridge, q)
             self.unit, self.scale = self.solver.unit, np.asarray(self.solver.unit**2)
         else:
-            self.design = Design(data, weights, fit_intercept, standardize, null.pull)
+            self.design = Design(data, weights, fit_intercept, standardize, null.residual)
             self.unit, self.scale = self.design.unit, self.design.scale
             make_solver: Any = ProximalSolver
             if q == 1 and family.solver == "blocks":
@@ -129,7 +129,7 @@ class Problem:
 
     @cached_property
     def _to_user_units(self) -> tuple[Floats, Floats, Floats | None]:
-        """Factors for the coefficients and for the latent vector, and each coefficient's pull on the intercept."""
+        """Factors for the coefficients and for the latent vector, and each coefficient's residual on the intercept."""
         with np.errstate(over="ignore"):
             scale = self.scale / self.loss.unit
         if not scale.max() < 1e290:
@@ -170,7 +170,7 @@ class Problem:
 
     def _fit_on_rows(self, alpha: float, tol: float, max_iter: int, duals: bool) -> Fit:
         solution = self.solve(alpha, tol, max_iter)
-        dual = solution.point.pull * (solution.shrink * self.loss.n / self.loss.unit) if duals else NO_DUAL
+        dual = solution.point.residual * (solution.shrink * self.loss.n / self.loss.unit) if duals else NO_DUAL
         return self.fit(alpha, solution, tol, dual)
 
     def _fits_by_covariances(

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from .. import limits
-from .._checks import Floats, Indices, frozen
-from .._data import Data
-from .._report import Report, Rows, listing
+from .._base.checks import Floats, Indices, frozen
+from .._base.report import Report, Rows, listing
+from .._matrix.data import Data
 from ..structures.base import Structure
 from .base import Sparse
 

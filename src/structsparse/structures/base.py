@@ -11,9 +11,9 @@ from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import numpy as np
 
-from .._checks import Floats, Indices, vector
-from .._data import Data
-from .._signs import Signs
+from .._base.checks import Floats, Indices, vector
+from .._matrix.data import Data
+from .._sampler.signs import Signs
 
 
 @dataclass

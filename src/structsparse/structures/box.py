@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._checks import finite_array, vector
+from .._base.checks import finite_array, vector
 
 
 def box_penalty(beta: ArrayLike, lower: ArrayLike, upper: ArrayLike) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._checks import Floats, finite_array, some
+from .._base.checks import Floats, finite_array, some
 from .base import Structure, require_width
 from .membership import offsets
 from .parts import ScatteredParts

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import Floats, finite_array, real_array
-from .._data import CHUNK, Data
-from .._threads import spans
+from .._base.checks import Floats, finite_array, real_array
+from .._base.threads import spans
+from .._matrix.data import CHUNK, Data
 
 SLACK = 1e-5  # relative to the diagonal; passes matrices that were computed in float32
 PROBED_ROWS = 192

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import limits
-from .._checks import Floats, Indices, choice, integer, some
+from .._base.checks import Floats, Indices, choice, integer, some
 from .base import Family, Structure, require_width
 from .gmt import read_gmt
 from .membership import Membership, match_names, offsets, parse_groups, penalty_weights

@@ -1,6 +1,6 @@
 """The group Lasso norm, and the latent norm where groups overlap."""
 
-from .._checks import Floats, Indices
+from .._base.checks import Floats, Indices
 from .grouping import Grouping
 from .sets import SetFamily
 

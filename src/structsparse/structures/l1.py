@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._checks import Floats, Indices
+from .._base.checks import Floats, Indices
 from .base import Structure, require_width
 from .membership import penalty_weights
 from .sets import SetFamily

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import Floats, Indices, finite_array
-from .._data import Data, reciprocal_power_of_two
+from .._base.checks import Floats, Indices, finite_array
+from .._matrix.data import Data, reciprocal_power_of_two
 from .base import Bracket, Family, Spectra, lp_norm
 from .reweighting import reweight
 

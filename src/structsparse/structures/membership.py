@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._checks import Floats, Indices, labels, real_array, require_vector, some, warn
+from .._base.checks import Floats, Indices, labels, real_array, require_vector, some, warn
 
 WEIGHT_RANGE = (1e-100, 1e100)
 

@@ -8,10 +8,10 @@ import numpy as np
 from structsparse_ext._sampler import BLOCKS, Pool, bucket_pairs, transform_rows
 
 from .. import limits
-from .._checks import Floats, Indices, finite_array, real_array
-from .._data import CHUNK, Data, reciprocal_power_of_two
-from .._signs import ExplicitSigns, HadamardSigns, Signs
-from .._threads import ordered_map, spans
+from .._base.checks import Floats, Indices, finite_array, real_array
+from .._base.threads import ordered_map, spans
+from .._matrix.data import CHUNK, Data, reciprocal_power_of_two
+from .._sampler.signs import ExplicitSigns, HadamardSigns, Signs
 from .base import Bracket, Family, Spectra, Structure, lp_norm, require_width
 from .grams import SLACK, TILE, AdjustedGram, ComputedGram, Gram, StoredGram, evaluate, indefinite
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from .. import limits
-from .._checks import Floats, Indices, is_sparse
-from .._data import CHUNK, EVERY, Data, reciprocal_power_of_two
-from .._signs import Signs
-from .._threads import spans
+from .._base.checks import Floats, Indices, is_sparse
+from .._base.threads import spans
+from .._matrix.data import CHUNK, EVERY, Data, reciprocal_power_of_two
+from .._sampler.signs import Signs
 from .base import Spectra, Structure, require_width
 from .linear import LinearFamily
 from .membership import offsets

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import Floats, Indices
+from .._base.checks import Floats, Indices
 
 
 class Parts(Sequence[Floats]):

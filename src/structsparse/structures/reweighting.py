@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import Floats
+from .._base.checks import Floats
 
 TINY = 1e-300
 

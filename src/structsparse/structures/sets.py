@@ -10,14 +10,14 @@ from structsparse_ext._matrix import Matrix
 from structsparse_ext._sets import Sets
 
 from .. import limits
-from .._checks import Floats, Indices, sum_by
-from .._data import CHUNK, EVERY, Data
-from .._signs import Signs
-from .._threads import ordered_map, spans
+from .._base.checks import Floats, Indices, sum_by
+from .._base.threads import ordered_map, spans
+from .._matrix.data import CHUNK, EVERY, Data
+from .._sampler.plans import Plan, plan_sets, sample_plans
+from .._sampler.signs import Signs
 from .base import Bracket, Spectra, lp_norm
 from .linear import UNIT_ROUNDOFF, LinearFamily
 from .parts import SlicedParts
-from .sampling import Plan, plan_sets, sample_plans
 
 
 class DiagonalFamily(LinearFamily):

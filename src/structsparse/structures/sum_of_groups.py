@@ -9,8 +9,8 @@ import numpy as np
 
 from structsparse_ext._sets import Sets
 
-from .._checks import ConvergenceWarning, Floats, Indices, warn
-from .._data import Data, reciprocal_power_of_two
+from .._base.checks import ConvergenceWarning, Floats, Indices, warn
+from .._matrix.data import Data, reciprocal_power_of_two
 from .base import Bracket
 from .grouping import Grouping
 from .parts import SlicedParts

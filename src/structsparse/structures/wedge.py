@@ -6,12 +6,12 @@ import numpy as np
 
 from structsparse_ext._sets import Sets
 
-from .._checks import Floats, Indices
-from .._data import Data, reciprocal_power_of_two
-from .._threads import spans
+from .._base.checks import Floats, Indices
+from .._base.threads import spans
+from .._matrix.data import Data, reciprocal_power_of_two
+from .._sampler.plans import Plan
 from .base import Bracket, Spectra, Structure
 from .parts import PrefixParts
-from .sampling import Plan
 from .sets import DiagonalFamily
 
 BAND = 64  # columns whose Gram matrix is formed together

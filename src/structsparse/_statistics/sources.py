@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from ._chunks import is_dask
-from ._sample import Sample
-from ._streams import DaskStream, MappedStream
-from .structures import Kernels, Structure
+from .._base.checks import is_dask
+from ..structures import Kernels, Structure
+from .sample import Sample
+from .streams import DaskStream, MappedStream
 
 LARGE_MAP = 2**28  # bytes
 WIDEST_MAP = 4096  # columns; the signed sums of that many take 134 MB

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._checks import Floats, is_sparse
-from .._data import EVERY, Data
-from .._threads import spans
-from ..structures.operators import MatrixFamily
-from .base import LinearSolver, Solution, Sparse
+from ..._base.checks import Floats, is_sparse
+from ..._base.threads import spans
+from ..._matrix.data import EVERY, Data
+from ...structures.operators import MatrixFamily
+from ..base import LinearSolver, Solution, Sparse
+from ..design import Design
+from ..losses import Loss, Point
 from .blocks import BlockSolver
-from .design import Design
-from .losses import Loss, Point
 
 LIFTED_ENTRIES = 2**23  # 64 MB; a larger lifted design is left implicit, to the proximal solver
 
@@ -24,7 +24,7 @@ class LiftedSolver(LinearSolver):
             stack = family.stack[:, span]
             stack = stack.multiply(design.scale[:, None]).tocsc() if is_sparse(stack) else stack * design.scale[:, None]
             lifted[:, span] = design.data.times(stack, EVERY) - design.means @ stack
-        inner = Design(Data(lifted), loss.weights, False, False, null.pull)
+        inner = Design(Data(lifted), loss.weights, False, False, null.residual)
         self.unit, self.to_coef = inner.unit, family.to_coef
         self.inner = BlockSolver(inner, family.blocks, loss, null, 0.0, q)
 

@@ -1,15 +1,19 @@
 """Dask arrays as chunks of rows, and tree reductions over them. Dask is imported only if one is passed."""
 
-import sys
 from collections.abc import Callable, Iterator
 from itertools import accumulate
 from typing import Any
 
+from .._base.checks import Floats
+from .data import Data
+
 FAN_IN = 4
 
 
-def is_dask(X: Any) -> bool:
-    return "dask.array" in sys.modules and isinstance(X, sys.modules["dask.array"].Array)
+def chunk_of(block: object, first_row: int, multipliers: Floats | None) -> Data:
+    data = Data.of(block)
+    data.first_row, data.multipliers = first_row, multipliers
+    return data
 
 
 def require_matrix(X: Any) -> None:

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import Floats, Indices
-from .._data import CHUNK
-from .._threads import spans
-from .design import Design
-from .losses import Loss, Point
+from ..._base.checks import Floats, Indices
+from ..._base.threads import spans
+from ..._matrix.data import CHUNK
+from ..design import Design
+from ..losses import Loss, Point
 
 MOST_FACTORED = 2048  # columns, or rows if they are fewer; past it the steps are iterative
 COLLINEAR = 1e-9  # singular values below this share of the largest count as 0
@@ -30,7 +30,7 @@ class Unpenalized:
         """The best coefficients of `columns`, the point they give, and whether Newton's method converged."""
         previous, decrement = np.inf, 0.0
         for _ in range(NEWTON_STEPS if len(coefs) else 0):
-            gradient = self.design.correlate(point.pull, self.columns) - 2 * self.ridge * coefs
+            gradient = self.design.correlate(point.residual, self.columns) - 2 * self.ridge * coefs
             if self.inverse is None or (not self.loss.is_quadratic and previous > 1e-12 * point.value):
                 self.inverse = self._invert(point)
             step = self.norming * self.inverse(self.norming * gradient)

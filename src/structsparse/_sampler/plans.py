@@ -14,10 +14,10 @@ from structsparse_ext._matrix import Matrix
 from structsparse_ext._sampler import Fold, Pool
 from structsparse_ext._sets import Sets
 
-from .._checks import Floats, Indices
-from .._data import CHUNK, Data, reciprocal_power_of_two
-from .._signs import Signs
-from .._threads import ordered_map, spans
+from .._base.checks import Floats, Indices
+from .._base.threads import ordered_map, spans
+from .._matrix.data import CHUNK, Data, reciprocal_power_of_two
+from .signs import Signs
 
 OPEN_SUMS = CHUNK + CHUNK // 4  # doubles that the open sets may take in one task
 KEPT_COLUMNS = 4 * CHUNK  # doubles up to which all columns are kept instead, if the open sets need more

@@ -6,16 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from .. import limits
-from .._checks import Floats, flag, real_array, require_vector, vector
-from .._chunks import is_dask, require_matrix, row_chunks, tree
-from .._data import CHUNK
-from .._summary import chunk_of
-from .._threads import spans
-from ..structures import Kernels, Structure
-from .compressed import CompressedProblem, CrossProducts
-from .problem import Problem, checked_weights
-from .results import Fit
+from ... import limits
+from ..._base.checks import Floats, flag, is_dask, real_array, require_vector, vector
+from ..._base.threads import spans
+from ..._matrix.chunks import chunk_of, require_matrix, row_chunks, tree
+from ..._matrix.data import CHUNK
+from ...structures import Kernels, Structure
+from ..problem import Problem, checked_weights
+from ..results import Fit
+from .root import CompressedProblem, CrossProducts
 
 
 def problem_for(X: Any, y: Any, structure: Structure, **options: Any) -> Problem:

@@ -11,14 +11,14 @@ from structsparse_ext._descent import Model
 from structsparse_ext._iterate import Iterate
 from structsparse_ext._matrix import Matrix
 
-from .._checks import Floats, Indices
-from .._data import EVERY
-from ..structures.sets import SetFamily
+from ..._base.checks import Floats, Indices
+from ..._matrix.data import EVERY
+from ...structures.sets import SetFamily
+from ..design import Design
+from ..gram.products import ROUNDING, covariances
+from ..losses import Point
 from .blocks import BlockSolver
-from .design import Design
-from .losses import Point
 from .newton import Inverse, Support, newton_seconds
-from .tall import ROUNDING, covariances
 from .working_set import WorkingSet
 
 FACTORED_AT_ONCE = 2**15  # entries in all the blocks' Gram matrices; few enough that NumPy's overhead dominates
@@ -26,9 +26,9 @@ FACTORED_AT_ONCE = 2**15  # entries in all the blocks' Gram matrices; few enough
 
 @dataclass(slots=True)
 class Summarised(Point):
-    """A point without its rows: `pull` is the rows' pull times the design."""
+    """A point without its rows: `residual` is the rows' residual times the design."""
 
-    aligned: float = 0.0  # coef @ pull
+    aligned: float = 0.0  # coef @ residual
     rounding: float = 0.0  # what rounding may hide of the dual norm
 
 
@@ -82,13 +82,13 @@ class CovarianceSolver(BlockSolver):
             self.start_from(rows.coef, rows.x)
 
     def point_at(self, coef: Floats) -> Point:
-        used, first = coef.nonzero()[0], self.design.probed
+        used, first = coef.nonzero()[0], self.design.null_gradient
         values = coef[used]
-        pull = first - self.gram.combine(used, values)
-        aligned = float(coef.dot(pull))
+        residual = first - self.gram.combine(used, values)
+        aligned = float(coef.dot(residual))
         value = max(self.null.value - (float(coef.dot(first)) + aligned) / 2, 0)
         rounding = self.reach * (float(self.magnitudes[used].dot(np.abs(values))) + sqrt(2 * self.null.value))
-        return Summarised(values[:0], self.null.intercept, value, pull, self.loss.weights, None, aligned, rounding)
+        return Summarised(values[:0], self.null.intercept, value, residual, self.loss.weights, None, aligned, rounding)
 
     def dual_value(self, point: Point, shrink: float) -> float:
         assert isinstance(point, Summarised)
@@ -102,10 +102,10 @@ class CovarianceSolver(BlockSolver):
         """Every column's gradient is known, so there is nothing to screen."""
 
     def _correlations(self, columns: Indices | None) -> Floats:
-        return self.point.pull[EVERY if columns is None else columns]
+        return self.point.residual[EVERY if columns is None else columns]
 
     def _evaluate(self, alpha: float) -> float:
-        self.gradient[:] = self.point.pull - 2 * self.ridge * self.coef if self.ridge else self.point.pull
+        self.gradient[:] = self.point.residual - 2 * self.ridge * self.coef if self.ridge else self.point.residual
         return self._gap(alpha, self.state.score(False))[0]
 
     def _newton_seconds(self, members: int, groups: int) -> float:

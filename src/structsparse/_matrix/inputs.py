@@ -6,7 +6,7 @@ import numpy as np
 
 from structsparse_ext._matrix import Matrix
 
-from ._checks import is_sparse, real_array
+from .._base.checks import is_sparse, real_array
 
 
 def column_names(X: Any) -> tuple[Any, ...] | None:

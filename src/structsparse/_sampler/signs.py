@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from structsparse_ext._sampler import BLOCKS, Fold, Hadamard, row_hashes
 
-from ._checks import Floats, Indices
-from ._data import CHUNK, Data
-from ._threads import spans
+from .._base.checks import Floats, Indices
+from .._base.threads import spans
+from .._matrix.data import CHUNK, Data
 
 ROUND_SHIFT = 44  # a hash's counter is the round above this bit and the row below it
 MAX_BLOCK = 8192

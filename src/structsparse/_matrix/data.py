@@ -9,9 +9,9 @@ import numpy as np
 
 from structsparse_ext._matrix import Matrix
 
-from ._checks import Floats, Indices, is_sparse, not_finite
-from ._matrices import checked_matrix, column_names
-from ._threads import ordered_map, spans
+from .._base.checks import Floats, Indices, is_sparse, not_finite
+from .._base.threads import ordered_map, spans
+from .inputs import checked_matrix, column_names
 
 CHUNK = 2**20  # entries in a temporary block
 EVERY = slice(None)

@@ -4,9 +4,9 @@ from math import inf, log, sqrt
 
 import numpy as np
 
-from ._checks import Floats
-from ._threads import spans
-from .structures.base import Spectra, lp_norm
+from .._base.checks import Floats
+from .._base.threads import spans
+from ..structures.base import Spectra, lp_norm
 
 ORDERS = 32
 ROUND_UP = 1 + 2.0**-42  # these bounds can equal the truth, so rounding must not lower them

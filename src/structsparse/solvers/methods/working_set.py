@@ -7,12 +7,12 @@ from structsparse_ext._descent import Curvatures, Model
 from structsparse_ext._iterate import Iterate
 from structsparse_ext._matrix import Matrix
 
-from .._checks import Floats, Indices
-from .._data import CHUNK, EVERY
-from .._threads import spans
-from ..structures.sets import SetFamily
-from .design import Design
-from .losses import Point
+from ..._base.checks import Floats, Indices
+from ..._base.threads import spans
+from ..._matrix.data import CHUNK, EVERY
+from ...structures.sets import SetFamily
+from ..design import Design
+from ..losses import Point
 
 LARGEST_FACTORED = 512  # a larger block gets a diagonal curvature from a power iteration
 WEAK_CORRELATION = 0.4  # a column's summed squared correlations in its block, below which a diagonal will do

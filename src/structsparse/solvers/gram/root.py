@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import Floats
-from .._data import Data
-from ..structures.base import lp_norm
-from .base import LinearSolver, Solution
-from .lifted import LiftedSolver
-from .problem import Problem
-from .proximal import ProximalSolver
-from .results import NO_DUAL, Fit, Setting
-from .tall import ROUNDING, covariances, dual_points, suits_covariances
+from ..._base.checks import Floats
+from ..._matrix.data import Data
+from ...structures.base import lp_norm
+from ..base import LinearSolver, Solution
+from ..methods.lifted import LiftedSolver
+from ..methods.proximal import ProximalSolver
+from ..problem import Problem
+from ..results import NO_DUAL, Fit, Setting
+from .products import ROUNDING, covariances, dual_points, suits_covariances
 
 
 @dataclass
@@ -125,7 +125,9 @@ def compressed_if_faster(problem: Problem, alphas: Floats, tol: float) -> Proble
     if design.n < max(8 * design.d, 2000):
         return problem
     products = np.pad(covariances(design, loss.weights), (0, 1))
-    products[-1, :-1] = products[:-1, -1] = design.probed / np.where(design.scale > 0, design.scale, 1) / loss.unit
+    products[-1, :-1] = products[:-1, -1] = (
+        design.null_gradient / np.where(design.scale > 0, design.scale, 1) / loss.unit
+    )
     products[-1, -1] = 2 * null.value / loss.unit**2
     sums = CrossProducts(1.0, np.r_[design.means, loss.origin + null.intercept / loss.unit], products)
 

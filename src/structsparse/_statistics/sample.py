@@ -3,13 +3,13 @@
 from functools import cached_property
 from typing import Any
 
-from ._checks import Floats
-from ._signs import Signs
-from .structures.base import Spectra, Structure, checked, lp_norm
+from .._base.checks import Floats
+from .._sampler.signs import Signs
+from ..structures.base import Spectra, Structure, checked, lp_norm
 
 
 class Sample:
-    """Rows in memory. `_streams` has the version for rows in chunks."""
+    """Rows in memory. `streams` has the version for rows in chunks."""
 
     def __init__(self, X: Any, structure: Structure, workers: int = 1) -> None:
         _, self.family, self.data = checked(structure)._with_sample(X)

@@ -5,13 +5,13 @@ from typing import Protocol
 
 import numpy as np
 
-from .._checks import Floats
-from ..structures.base import lp_norm
-from ..structures.linear import LinearFamily
-from ..structures.reweighting import reweight
-from .base import LinearSolver, Patience, Solution
-from .design import Design
-from .losses import Loss, Point
+from ..._base.checks import Floats
+from ...structures.base import lp_norm
+from ...structures.linear import LinearFamily
+from ...structures.reweighting import reweight
+from ..base import LinearSolver, Patience, Solution
+from ..design import Design
+from ..losses import Loss, Point
 
 STEPS_PER_CHECK = 10
 
@@ -100,7 +100,7 @@ class ProximalSolver(LinearSolver):
         return float(penalized @ penalized) / (self.family.vector_dual_norm(penalized, self.p) or 1)
 
     def _gradient(self, point: Point, coef: Floats) -> Floats:
-        return self.design.correlate(point.pull) - 2 * self.ridge * coef
+        return self.design.correlate(point.residual) - 2 * self.ridge * coef
 
     def iterate(self, alpha: float, tol: float, max_iter: int) -> Solution:
         norm, x, patience = self.norm, self.x, Patience(200)
@@ -119,7 +119,7 @@ class ProximalSolver(LinearSolver):
                 new = norm.step(ahead + slope / self.lipschitz, alpha / self.lipschitz, distance / 100)
                 new_coef = norm.to_coef(new)
                 new_point, move, shift = self.point_at(new_coef), new - ahead, new_coef - ahead_coef
-                bend = (ahead_point.pull - new_point.pull) @ (new_point.fitted - ahead_point.fitted)
+                bend = (ahead_point.residual - new_point.residual) @ (new_point.fitted - ahead_point.fitted)
                 if bend + 2 * self.ridge * shift @ shift <= self.lipschitz * (move @ move) + 1e-28:
                     break
                 self.lipschitz *= 1.5

@@ -9,14 +9,14 @@ from functools import cached_property
 
 import numpy as np
 
-from .. import limits
-from .._checks import Floats
-from .._data import reciprocal_power_of_two
-from ..structures.base import lp_norm
-from ..structures.grams import SLACK, indefinite
-from ..structures.multiple_kernels import KernelFamily
-from .base import Patience, Solution, Solver
-from .losses import Loss, Point
+from ... import limits
+from ..._base.checks import Floats
+from ..._matrix.data import reciprocal_power_of_two
+from ...structures.base import lp_norm
+from ...structures.grams import SLACK, indefinite
+from ...structures.multiple_kernels import KernelFamily
+from ..base import Patience, Solution, Solver
+from ..losses import Loss, Point
 from .newton import Inverse, cholesky_inverse
 
 
@@ -61,7 +61,7 @@ class KernelSolver(Solver):
 
     @cached_property
     def first_scores(self) -> Floats:
-        return np.sqrt(np.maximum(self._images(self.null.pull[None])[:, 0] @ self.null.pull, 0))
+        return np.sqrt(np.maximum(self._images(self.null.residual[None])[:, 0] @ self.null.residual, 0))
 
     @property
     def alpha_max(self) -> float:
@@ -76,7 +76,7 @@ class KernelSolver(Solver):
             raise ValueError("a kernel fit needs alpha > 0 or ridge > 0: without either it has no minimiser")
         inner = self._inner(np.ones(len(self.grams)), 0.0)
         norms = inner.mix * np.sqrt(np.maximum(self._images(inner.theta[None])[:, 0] @ inner.theta, 0))
-        pulled = self._images(inner.point.pull[None])[:, 0] @ inner.point.pull
+        pulled = self._images(inner.point.residual[None])[:, 0] @ inner.point.residual
         dual = self.loss.dual_value(inner.point, 1.0) - pulled.sum() / (4 * self.ridge)
         gap = max(inner.point.value + self.ridge * norms @ norms - dual, 0) / self.null.value
         return self._solution(inner, gap, 1.0, 1)
@@ -127,7 +127,7 @@ class KernelSolver(Solver):
             theta, point, value = np.zeros(self.n), self.null, self.null.value
         inverse, previous = self._factor(kernel, point), np.inf
         for _ in range(100):
-            slack = point.pull - theta
+            slack = point.residual - theta
             image = kernel @ slack
             step = slack - inverse(image)
             decrement = abs(float(step @ image))
@@ -149,9 +149,9 @@ class KernelSolver(Solver):
             self.eta = self._best_eta(scores**4 * (1 - alpha / self.alpha_max) / max(np.sum(scores**4), 1))
         inner, patience, steps = self._inner(self.eta, alpha), Patience(5), 1
         while True:
-            self.eta, self.theta, pull = inner.eta, inner.theta, inner.point.pull
-            images = self._images(np.array([inner.theta, pull]))
-            own, crossed, pulled = images[:, 0] @ inner.theta, images[:, 0] @ pull, images[:, 1] @ pull
+            self.eta, self.theta, residual = inner.eta, inner.theta, inner.point.residual
+            images = self._images(np.array([inner.theta, residual]))
+            own, crossed, pulled = images[:, 0] @ inner.theta, images[:, 0] @ residual, images[:, 1] @ residual
             norms, damped = inner.mix * np.sqrt(np.maximum(own, 0)), 2 * self.ridge * inner.mix
             scores = np.sqrt(np.maximum(pulled - 2 * damped * crossed + damped**2 * own, 0))
             gap, shrink = self.gap(

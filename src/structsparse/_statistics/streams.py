@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from . import limits
-from ._checks import Floats
-from ._chunks import FAN_IN, require_matrix, row_chunks, tree, trees_in_step
-from ._data import CHUNK
-from ._sample import Sample
-from ._signs import Signs
-from ._summary import Needs, Summary, all_signed_sums, chunk_of, merged, ones_sums, sampled_norms
-from ._threads import ordered_map, spans
-from .structures.base import Spectra, Structure, checked
+from .. import limits
+from .._base.checks import Floats
+from .._base.threads import ordered_map, spans
+from .._matrix.chunks import FAN_IN, chunk_of, require_matrix, row_chunks, tree, trees_in_step
+from .._matrix.data import CHUNK
+from .._sampler.signs import Signs
+from ..structures.base import Spectra, Structure, checked
+from .sample import Sample
+from .summary import Needs, Summary, all_signed_sums, merged, ones_sums, sampled_norms
 
 TILE = 2 * CHUNK  # signed sums in one task
 

@@ -11,22 +11,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import limits
-from ._chunks import is_dask
+from .. import limits
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class ConvergenceWarning(UserWarning):
     """An iteration stopped before it reached the accuracy asked for."""
+
+    __module__ = "structsparse"
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn from the first caller outside this package."""
     frame: Any = sys._getframe()
     level = 1
-    while frame is not None and frame.f_code.co_filename.startswith(os.path.dirname(__file__) + os.sep):
+    while frame is not None and frame.f_code.co_filename.startswith(PACKAGE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
 
@@ -176,6 +178,10 @@ def sum_by(places: Indices, values: Any, length: int = 0) -> Floats:
 
 def is_sparse(value: Any) -> bool:
     return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value)
+
+
+def is_dask(X: Any) -> bool:
+    return "dask.array" in sys.modules and isinstance(X, sys.modules["dask.array"].Array)
 
 
 def some(items: Sequence[Any], most: int = 5) -> str:

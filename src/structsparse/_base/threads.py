@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-from ._checks import integer
+from .checks import integer
 
 Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")

@@ -6,13 +6,14 @@ from math import hypot, sqrt
 
 import numpy as np
 
-from . import limits
-from ._checks import Floats, Indices
-from ._data import Data
-from ._signs import Signs
-from .structures.base import Spectra, lp_norm
-from .structures.linear import LinearFamily
-from .structures.sampling import signed_sums
+from .. import limits
+from .._base.checks import Floats, Indices
+from .._matrix.chunks import chunk_of
+from .._matrix.data import Data
+from .._sampler.plans import signed_sums
+from .._sampler.signs import Signs
+from ..structures.base import Spectra, lp_norm
+from ..structures.linear import LinearFamily
 
 
 @dataclass(frozen=True)
@@ -79,12 +80,6 @@ class Summary:
 
 def merged(family: LinearFamily, *summaries: Summary) -> Summary:
     return reduce(lambda left, right: left.merge(right, family), summaries)
-
-
-def chunk_of(block: object, first_row: int, multipliers: Floats | None) -> Data:
-    data = Data.of(block)
-    data.first_row, data.multipliers = first_row, multipliers
-    return data
 
 
 def all_signed_sums(data: Data, signs: Signs) -> Floats:

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._checks import Floats, Indices
-from .._data import CHUNK
-from .._threads import spans
-from .base import LinearSolver, Sparse
-from .design import Design
-from .losses import Squared
+from ..._base.checks import Floats, Indices
+from ..._base.threads import spans
+from ..._matrix.data import CHUNK
+from ..base import LinearSolver, Sparse
+from ..design import Design
+from ..losses import Squared
 
 MOST_COLUMNS = 1000
 COLUMNS_PER_FIT = 20  # the covariances cost about one pass over X for this many columns

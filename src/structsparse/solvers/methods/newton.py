@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._checks import Floats, Indices, sum_by
-from .._data import CHUNK, EVERY
-from .._threads import spans
-from ..structures.membership import offsets
-from ..structures.sets import SetFamily
-from .design import Design
+from ..._base.checks import Floats, Indices, sum_by
+from ..._base.threads import spans
+from ..._matrix.data import CHUNK, EVERY
+from ...structures.membership import offsets
+from ...structures.sets import SetFamily
+from ..design import Design
 
 LARGEST_SYSTEM = 1400  # three such matrices take 47 MB
 Inverse = Callable[[Floats], Floats]

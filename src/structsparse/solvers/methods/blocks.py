@@ -9,12 +9,12 @@ import numpy as np
 from structsparse_ext._iterate import Iterate
 from structsparse_ext._sampler import row_hashes
 
-from .._checks import Floats, Indices
-from .._data import EVERY
-from ..structures.sets import SetFamily
-from .base import LinearSolver, Patience, Solution, Sparse
-from .design import Design
-from .losses import Loss, Point
+from ..._base.checks import Floats, Indices
+from ..._matrix.data import EVERY
+from ...structures.sets import SetFamily
+from ..base import LinearSolver, Patience, Solution, Sparse
+from ..design import Design
+from ..losses import Loss, Point
 from .newton import Inverse, Support, newton_seconds
 from .screening import Screen
 from .working_set import WorkingSet
@@ -81,7 +81,7 @@ class BlockSolver(LinearSolver):
 
     def _anchor(self) -> None:
         if self.screen.active:
-            self.screen.anchor(self.point.pull, self.gradient + 2 * self.ridge * self.coef)
+            self.screen.anchor(self.point.residual, self.gradient + 2 * self.ridge * self.coef)
 
     def _gap(self, alpha: float, dual_norm: float) -> tuple[float, float]:
         return self.gap(self.point, alpha, self.state.norm, dual_norm, self.state.squares)
@@ -145,7 +145,7 @@ class BlockSolver(LinearSolver):
         """Extends the gradient from the working set to all columns; returns the dual norm, if above alpha."""
         columns = self.state.columns
         if not self.complete:
-            self.gradient[:], exact = self.screen.complete(self.point.pull, columns, self.gradient[columns], alpha)
+            self.gradient[:], exact = self.screen.complete(self.point.residual, columns, self.gradient[columns], alpha)
             self.exact[:] = exact is None
             if exact is None:
                 self._anchor()
@@ -154,7 +154,7 @@ class BlockSolver(LinearSolver):
         return self.state.score(True)
 
     def _correlations(self, columns: Indices | None) -> Floats:
-        return self.design.correlate(self.point.pull, columns, True)
+        return self.design.correlate(self.point.residual, columns, True)
 
     def _refresh(self, columns: Indices | None) -> None:
         values, at = self._correlations(columns), EVERY if columns is None else columns

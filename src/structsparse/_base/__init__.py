@@ -1,0 +1,1 @@
+"""Argument checks, threads and printing: what every other module uses."""

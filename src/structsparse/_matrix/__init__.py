@@ -1,0 +1,1 @@
+"""Data matrices: borrowed from whatever holds them, whole or in chunks."""

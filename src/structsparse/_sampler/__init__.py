@@ -1,0 +1,1 @@
+"""Sign vectors, and the order in which the sampler visits the columns."""

@@ -1,0 +1,1 @@
+"""Least squares through the cross products of X and y, instead of their rows."""

@@ -1,0 +1,1 @@
+"""The ways to minimise; `route` chooses among them."""
