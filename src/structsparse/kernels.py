@@ -7,6 +7,20 @@ from typing import Any
 import numpy as np
 
 from ._base.checks import Floats, integer, is_sparse, nonnegative, positive
+from ._base.threads import spans
+from ._matrix.data import CHUNK
+
+_FAR = 1e4  # a Gaussian's exponent from inner products of this size has lost four digits
+_SMALL = 2**16  # entries of sparse rows that are faster dense
+
+
+def _squared_norms(rows: Any) -> Floats:
+    return rows.multiply(rows).sum(1) if is_sparse(rows) else np.einsum("ij,ij->i", rows, rows)
+
+
+def _products(A: Any, B: Any) -> Floats:
+    products = A @ B.T
+    return products.toarray() if is_sparse(products) else products
 
 
 @dataclass(frozen=True)
@@ -23,23 +37,27 @@ class _Kernel:
                 raise ValueError("columns is empty")
             object.__setattr__(self, "columns", columns)
 
-    def _rows(self, X: Any) -> Floats:
+    def _rows(self, X: Any) -> Any:
+        """The columns that the kernel sees, in float64: dense, or a CSR array."""
         X = X if is_sparse(X) else np.asarray(X)
         if self.columns is not None:
             if max(self.columns) >= X.shape[1]:
                 raise ValueError(f"columns holds {max(self.columns)}, but X has only {X.shape[1]} columns")
             X = X[:, list(self.columns)]
+        if is_sparse(X) and X.shape[0] * X.shape[1] > _SMALL:
+            from scipy import sparse
+
+            return sparse.csr_array(X, dtype=np.float64, copy=True)  # SciPy sorts indices in place
         return np.asarray(X.toarray() if is_sparse(X) else X, np.float64)
 
     def _of_products(self, products: Floats) -> Floats:
         return products
 
     def __call__(self, A: Any, B: Any) -> Floats:
-        return self.scale * self._of_products(self._rows(A) @ self._rows(B).T)
+        return self.scale * self._of_products(_products(self._rows(A), self._rows(B)))
 
     def diag(self, X: Any) -> Floats:
-        rows = self._rows(X)
-        return self.scale * self._of_products(np.einsum("ij,ij->i", rows, rows))
+        return self.scale * self._of_products(_squared_norms(self._rows(X)))
 
 
 @dataclass(frozen=True)
@@ -77,20 +95,36 @@ class Gaussian(_Kernel):
 
     def __call__(self, A: Any, B: Any) -> Floats:
         A, B = self._rows(A), self._rows(B)
-        centre = B.mean(0)  # distances from inner products cancel less near the origin
-        A, B = A - centre, B - centre
-        left, right = np.einsum("ij,ij->i", A, A), np.einsum("ij,ij->i", B, B)
-        if self.gamma * right.max() < 1e4:
-            exponent = (2 * self.gamma * A) @ B.T
-            exponent -= self.gamma * left[:, None]
-            exponent -= self.gamma * right
-        else:
-            from scipy.spatial.distance import cdist
-
-            exponent = -self.gamma * cdist(A, B, "sqeuclidean")
+        exponent = self._sparse_exponent(A, B) if is_sparse(A) or is_sparse(B) else self._dense_exponent(A, B)
         np.exp(np.minimum(exponent, 0, out=exponent), out=exponent)
         exponent *= self.scale
         return exponent
 
+    def _dense_exponent(self, A: Floats, B: Floats) -> Floats:
+        centre = B.mean(0)  # distances from inner products cancel less near the origin
+        A, B = A - centre, B - centre
+        left, right = _squared_norms(A), _squared_norms(B)
+        if not self.gamma * right.max() < _FAR:
+            from scipy.spatial.distance import cdist
+
+            return -self.gamma * cdist(A, B, "sqeuclidean")
+        exponent = (2 * self.gamma * A) @ B.T
+        exponent -= self.gamma * left[:, None]
+        exponent -= self.gamma * right
+        return exponent
+
+    def _sparse_exponent(self, A: Any, B: Any) -> Floats:
+        """Centring would fill the rows, so the pairs whose inner products cancel are subtracted instead."""
+        from scipy import sparse
+
+        A, B = sparse.csr_array(A), sparse.csr_array(B)
+        sizes = _squared_norms(A)[:, None] + _squared_norms(B)
+        distances = sizes - 2 * _products(A, B)
+        left, right = np.nonzero(~(sizes / _FAR < np.maximum(distances, 1 / self.gamma)))
+        longest = int(np.diff(A.indptr).max() + np.diff(B.indptr).max())
+        for pairs in spans(len(left), CHUNK // 4 // max(longest, 1)):
+            distances[left[pairs], right[pairs]] = _squared_norms(A[left[pairs]] - B[right[pairs]])
+        return -self.gamma * distances
+
     def diag(self, X: Any) -> Floats:
-        return np.full(len(self._rows(X)), float(self.scale))
+        return np.full(self._rows(X).shape[0], float(self.scale))

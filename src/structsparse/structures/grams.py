@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._base.checks import Floats, finite_array, real_array
+from .._base.checks import Floats, finite_array, is_sparse, real_array
 from .._base.threads import spans
 from .._matrix.data import CHUNK, Data
 
@@ -122,8 +122,9 @@ class ComputedGram(Gram):
 
     def diagonal(self) -> Floats:
         if hasattr(self.kernel, "diag"):
+            height = TILE if is_sparse(self.rows) else CHUNK // self.rows.shape[1]
             with np.errstate(over="ignore"):
-                pieces = [self.kernel.diag(self.rows[rows]) for rows in spans(self.n, CHUNK // self.rows.shape[1])]
+                pieces = [self.kernel.diag(self.rows[rows]) for rows in spans(self.n, height)]
         else:
             pieces = [self.block(rows, rows).diagonal() for rows in spans(self.n, 8)]
         diagonal = finite_array(np.concatenate(pieces), f"the diagonal of {self.name}")
