@@ -1,4 +1,4 @@
-"""Timing, memory and tables for all the benchmarks. Importing it limits BLAS to one thread."""
+"""Timing, memory and tables for all the benchmarks. Importing it gives BLAS one thread and its own tuning."""
 
 import argparse
 import math
@@ -7,16 +7,27 @@ import time
 import tracemalloc
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 for _variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"):
     os.environ[_variable] = "1"
+# These would hold the BLAS of every library, R's too, to the kernels of another processor.
+for _variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+    os.environ.pop(_variable, None)
+
+
+class SelfTimed(NamedTuple):
+    """Returned by a call that kept its own time, in another process."""
+
+    seconds: float
+    result: Any
 
 
 def timed(call: Callable[[], Any]) -> tuple[float, Any]:
     start = time.perf_counter()
     result = call()
-    return time.perf_counter() - start, result
+    seconds = time.perf_counter() - start
+    return result if isinstance(result, SelfTimed) else (seconds, result)
 
 
 def race(*calls: Callable[[], Any], budget: float = 2.0, rounds: int = 15) -> list[float]:
