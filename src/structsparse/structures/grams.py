@@ -2,13 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from .._base.checks import Floats, finite_array, is_sparse, real_array
+from .._base.checks import Floats, finite_array, frozen, is_sparse, real_array
 from .._base.threads import spans
 from .._matrix.data import CHUNK, Data
+from ..kernels import Gaussian, Linear, Polynomial
 
 SLACK = 1e-5  # relative to the diagonal; passes matrices that were computed in float32
 PROBED_ROWS = 192
@@ -37,6 +39,11 @@ def require_gram(square: Floats, name: str) -> None:
         raise indefinite(name) from None
 
 
+@lru_cache(1)
+def _probes(n: int) -> Floats:
+    return frozen(np.random.default_rng(0).standard_normal((2, n)))
+
+
 class Gram(ABC):
     n: int
     name: str
@@ -47,6 +54,32 @@ class Gram(ABC):
 
     @abstractmethod
     def diagonal(self) -> Floats: ...
+
+    def validate(self) -> None:  # noqa: B027
+        """Runs the checks that were put off. Factoring does without them, since it ends with a sharper one."""
+
+    def unchecked_diagonal(self) -> Floats:
+        return self.diagonal()
+
+    def row(self, index: int) -> Floats:
+        """Unchecked."""
+        return self.block(slice(0, self.n), slice(index, index + 1))[:, 0]
+
+    def sample(self, rows: slice) -> Floats:
+        """A principal submatrix, unchecked."""
+        return self.block(rows, rows)
+
+    def probe(self) -> tuple[Floats, Floats] | None:
+        """A random vector and its image; None for a matrix that is positive semidefinite by construction."""
+        vector = _probes(self.n)[0]
+        return vector, self.times(vector)
+
+    def shifted(self) -> "Gram":
+        """The Gram matrix of the features less some constant vector, where that saves digits."""
+        return self
+
+    def square(self, coef: Floats) -> float:
+        return float(coef @ self.times(coef))
 
     def upper_tiles(self, height: int = TILE, width: int = TILE) -> Iterator[tuple[slice, slice, Floats]]:
         """Tiles that cover the upper triangle. The first of each band starts on the diagonal."""
@@ -75,7 +108,7 @@ class StoredGram(Gram):
         self.n, self.name = len(matrix), name
         self.matrix = matrix if matrix.strides[1] <= matrix.strides[0] else matrix.T
         # u @ K @ v = v @ K @ u for random u and v shows symmetry and finiteness in one pass.
-        probes = np.random.default_rng(0).standard_normal((2, self.n))
+        probes = _probes(self.n)
         images = Data(self.matrix).moments(np.zeros(self.n), np.ones(self.n), probes[0], probes[1])[::2]
         if not np.isfinite(images).all():
             Data(matrix, name).require_finite()
@@ -84,17 +117,37 @@ class StoredGram(Gram):
             raise asymmetric(name)
         if self.matrix.diagonal().min() < -SLACK * self.matrix.diagonal().max():
             raise indefinite(name)
-        step = -(-self.n // PROBED_ROWS)
-        require_gram(self.matrix[::step, ::step].astype(np.float64), name)
+        self.image = images[0]
+        self.validated = False
+
+    def validate(self) -> None:
+        if not self.validated:
+            require_gram(self.sample(slice(0, self.n, -(-self.n // PROBED_ROWS))), self.name)
+            self.validated = True
+
+    def unchecked_diagonal(self) -> Floats:
+        return np.maximum(self.matrix.diagonal(), 0, dtype=np.float64)
+
+    def row(self, index: int) -> Floats:
+        return self.matrix[index]
+
+    def sample(self, rows: slice) -> Floats:
+        return self.matrix[rows, rows].astype(np.float64)
+
+    def probe(self) -> tuple[Floats, Floats]:
+        return _probes(self.n)[0], self.image
 
     def block(self, rows: slice, columns: slice) -> Floats:
+        self.validate()
         tile = self.matrix[rows, columns]
         return tile if tile.dtype == np.float64 and tile.strides[1] == 8 else np.ascontiguousarray(tile, np.float64)
 
     def diagonal(self) -> Floats:
-        return np.maximum(self.matrix.diagonal(), 0, dtype=np.float64)
+        self.validate()
+        return self.unchecked_diagonal()
 
     def dense(self) -> Floats:
+        self.validate()
         return self.matrix.astype(np.float64, copy=False)
 
 
@@ -119,6 +172,12 @@ class ComputedGram(Gram):
             side = min(*tile.shape, PROBED_ROWS)
             require_gram(tile[:side, :side], self.name)
         return tile
+
+    def row(self, index: int) -> Floats:
+        return evaluate(self.kernel, self.rows, self.rows[index : index + 1], self.name)[:, 0]
+
+    def probe(self) -> tuple[Floats, Floats] | None:
+        return None if type(self.kernel) in (Linear, Polynomial, Gaussian) else super().probe()
 
     def diagonal(self) -> Floats:
         if hasattr(self.kernel, "diag"):

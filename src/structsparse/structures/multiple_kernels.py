@@ -12,8 +12,10 @@ from .._base.checks import Floats, Indices, finite_array, real_array
 from .._base.threads import ordered_map, spans
 from .._matrix.data import CHUNK, Data, reciprocal_power_of_two
 from .._sampler.signs import ExplicitSigns, HadamardSigns, Signs
+from ..kernels import Linear
 from .base import Bracket, Family, Spectra, Structure, lp_norm, require_width
 from .grams import SLACK, TILE, AdjustedGram, ComputedGram, Gram, StoredGram, evaluate, indefinite
+from .linear_gram import Features, LinearGram
 
 Kernel = Callable[[Any, Any], Any]
 
@@ -58,7 +60,8 @@ class Kernels(Structure):
         data.require_finite()
         rows = data.array.tocsr() if data.is_sparse else data.array
         grams = [
-            ComputedGram(k, rows, f"kernels[{name!r}]") for name, k in zip(self.names or (), self.kernels, strict=True)
+            (LinearGram if type(k) is Linear else ComputedGram)(k, rows, f"kernels[{name!r}]")
+            for name, k in zip(self.names or (), self.kernels, strict=True)
         ]
         return self, KernelFamily(list(grams)), data
 
@@ -87,9 +90,19 @@ class Kernels(Structure):
         scores = super()._scores(X, np.zeros(training_rows.shape[1]), None, columns)
         new = Data.of(X).array
         for j in np.flatnonzero(coef.any(1)):
+            kernel = self.kernels[j]
+            if type(kernel) is Linear:  # through its slopes, since its Gram matrix can lose all digits
+                scores += _linear_scores(kernel, new, Features(kernel, training_rows).slopes(coef[j]))
+                continue
             for rows in spans(len(scores), CHUNK // coef.shape[1]):
-                scores[rows] += evaluate(self.kernels[j], new[rows], training_rows, f"kernels[{j}]") @ coef[j]
+                scores[rows] += evaluate(kernel, new[rows], training_rows, f"kernels[{j}]") @ coef[j]
         return scores
+
+
+def _linear_scores(kernel: Linear, new: Any, slopes: Floats) -> Floats:
+    with np.errstate(over="ignore", invalid="ignore"):
+        pieces = [kernel._rows(rows) @ (kernel.scale * slopes) for _, rows in Data(new).row_pieces()]
+    return finite_array(np.concatenate(pieces), "the function of a Linear kernel")
 
 
 def _stack(X: Any) -> list[Any]:
@@ -111,7 +124,8 @@ class KernelFamily(Family):
     def _seen_as(self, data: Data) -> list[Gram]:
         if not data.center and data.multipliers is None:
             return self.grams
-        return [AdjustedGram(gram, data.center, data.multipliers) for gram in self.grams]
+        grams = [gram.shifted() for gram in self.grams] if data.center else self.grams
+        return [AdjustedGram(gram, data.center, data.multipliers) for gram in grams]
 
     def hs_norms(self, data: Data, workers: int = 1) -> Floats:
         return np.array([lp_norm(np.sqrt(gram.diagonal()), 2) for gram in self._seen_as(data)])
@@ -161,10 +175,11 @@ class KernelFamily(Family):
             raise ValueError(f"{name} must have shape {(self.count, self.width)}, got {coefs.shape}")
         norms, most = np.zeros(self.count), np.zeros(self.count)
         for j, (gram, c) in enumerate(zip(self.grams, np.broadcast_to(coefs, (self.count, self.width)), strict=True)):
+            gram.validate()
             if c.any():
                 unit = reciprocal_power_of_two(np.abs(c).max())
                 c = c * unit
-                square, reach = c @ gram.times(c), np.abs(c) @ np.sqrt(gram.diagonal())
+                square, reach = gram.square(c), np.abs(c) @ np.sqrt(gram.diagonal())
                 if square < -SLACK * reach**2:
                     raise indefinite(gram.name)
                 norms[j] = np.sqrt(max(square, 0)) / unit

@@ -1,0 +1,172 @@
+"""Kernels of low rank as features: a linear kernel's own columns, or a pivoted Cholesky factor."""
+
+import numpy as np
+
+from .._base.checks import Floats, Indices, is_sparse
+from .._matrix.data import reciprocal_power_of_two
+from .grams import Gram
+from .kernel_spaces import EPS, Functions, KernelSpaces
+from .linear_gram import LinearGram
+from .sets import SetFamily
+
+CUT = 1e-13  # a factor is complete when this share of the largest diagonal entry is left
+NOISE = 100 * CUT  # a remainder further below zero is not from rounding
+MOST_RANK = 256  # of one kernel
+ROWS_PER_RANK = 4  # the least, for one kernel
+RANKS_PER_ROW = 4  # the most, for all kernels together
+FIRST_LOOK = 8  # the rank at which hopeless kernels are first looked for, and then at its doublings
+PROBE_MARGIN = 8  # standard deviations of an entry of the remainder's product with a random vector
+DAMPING = 1e-10  # relative to a kernel's variance
+
+
+class FactoredKernels(KernelSpaces):
+    """Kernel j is F.T @ F with F = factors[j] + means[j][:, None], whose rows from ranks[j] on are zero.
+
+    What is cut off a positive semidefinite matrix is one too, so its diagonal bounds it: that is `blur`.
+    """
+
+    def __init__(
+        self, grams: list[Gram], fit_intercept: bool, weights: Floats | None, factors: Floats, blur: Floats
+    ) -> None:
+        super().__init__(grams, fit_intercept)
+        count, width, n = factors.shape
+        self.used = np.asarray(factors.any(2))
+        self.used[:, 0] = True  # no group is empty
+        self.weights = np.full(n, 1 / n) if weights is None else weights
+        self.means = factors @ self.weights if fit_intercept else np.zeros((count, width))
+        factors -= self.means[:, :, None]
+        for j, features in self.linear.items():
+            shift = features.shift * features.root
+            if fit_intercept:
+                self.means[j, : len(shift)] += shift
+            else:
+                factors[j, : len(shift)] += shift[:, None]
+            self.used[j, : len(shift)] = True
+        self.unit = float(reciprocal_power_of_two(max(factors.max(), -factors.min())))
+        factors *= self.unit
+        self.means *= self.unit
+        self.factors = factors
+        self.blur = blur * self.unit
+        self.inverses = self._damped_inverses(weights)
+
+    def _damped_inverses(self, weights: Floats | None) -> Floats:
+        """Of the features' covariances. Damping keeps the last pivots from asking for huge coefficients."""
+        weighted = self.factors if weights is None else self.factors * np.sqrt(weights * len(weights))
+        covariances = weighted @ weighted.transpose(0, 2, 1) / len(self.weights)
+        variances = np.einsum("jkk->jk", covariances)
+        damping = np.repeat(variances.sum(1, keepdims=True), variances.shape[1], 1)
+        damping[list(self.linear)] = variances[list(self.linear)]  # exact, however small
+        norming = np.divide(1, np.sqrt(damping), out=np.zeros(damping.shape), where=damping > 1e-290)
+        scales = norming[:, :, None] * norming[:, None, :]
+        return np.linalg.inv(covariances * scales + DAMPING * np.eye(variances.shape[1])) * scales
+
+    def as_groups(self) -> tuple[Floats, SetFamily]:
+        """The features as a column-major matrix, and a group of its columns per kernel."""
+        starts: Indices = np.r_[0, np.cumsum(self.used.sum(1))]
+        width = int(starts[-1])
+        return self.factors[self.used].T, SetFamily(width, starts, np.arange(width), np.ones(len(self.used)))
+
+    def correlations(self, residual: Floats) -> Floats:
+        """With each kernel's features. With an intercept, `residual` sums to 0."""
+        return self.factors @ residual
+
+    def slopes(self, coef: Floats) -> Floats:
+        """The features' coefficients that dual coefficients stand for."""
+        slopes = (self.factors @ coef[:, :, None])[:, :, 0] + self.means * coef.sum(1)[:, None]
+        for j, features in self.linear.items():
+            slopes[j, : len(features.shift)] = features.slopes(coef[j]) * (features.root * self.unit)
+        return slopes
+
+    def dual_coefficients(self, guess: Floats, missing: Floats) -> Floats:
+        """`guess`, plus the least coefficients that add `missing` to its slopes."""
+        coef = (missing[:, None, :] @ self.inverses @ self.factors)[:, 0]
+        coef *= self.weights
+        coef += guess
+        self.balance(coef)
+        return coef
+
+    def functions(self, coef: Floats, slopes: Floats) -> Functions:
+        values = slopes.ravel() @ self.factors.reshape(slopes.size, -1)
+        return self._with_doubts(coef, values, float(np.vdot(self.means, slopes)), np.linalg.norm(slopes, axis=1))
+
+
+def factored(grams: list[Gram], fit_intercept: bool, weights: Floats | None) -> FactoredKernels | None:
+    """None if the ranks are too high to pay, or a matrix is not what its factor says."""
+    n = grams[0].n
+    most = min(n // ROWS_PER_RANK, MOST_RANK)
+    linear = {j: gram.features for j, gram in enumerate(grams) if isinstance(gram, LinearGram)}
+    widths = [len(features.shift) for features in linear.values()]
+    others = [j for j in range(len(grams)) if j not in linear]
+    room = RANKS_PER_ROW * n - sum(widths)
+    if max(widths, default=1) > most or room < 0:
+        return None
+    found = _pivoted_cholesky([grams[j] for j in others], n, most, room)
+    if found is None:
+        return None
+    cholesky, remainders = found
+    factors = np.zeros((len(grams), max([cholesky.shape[1], 1, *widths]), n))
+    blur = np.zeros((len(grams), n))
+    factors[others, : cholesky.shape[1]] = cholesky
+    blur[others] = np.sqrt(remainders)
+    for j, features in linear.items():
+        rows = features.rows.toarray() if is_sparse(features.rows) else features.rows
+        factors[j, : rows.shape[1]] = rows.T * features.root
+    return FactoredKernels(grams, fit_intercept, weights, factors, blur)
+
+
+def _pivoted_cholesky(grams: list[Gram], n: int, most: int, room: int) -> tuple[Floats, Floats] | None:
+    """Factors, as (kernels, rank, n), and the diagonals that they leave. All kernels take each step together."""
+    diagonals = np.array([gram.unchecked_diagonal() for gram in grams]).reshape(len(grams), n)
+    peaks = diagonals.max(1)
+    if not ((peaks < 1e280) & ((peaks > 1e-280) | (peaks == 0))).all():
+        return None
+    left = diagonals.copy()
+    every = np.arange(len(grams))
+    steps = np.zeros((min(most, 4 * FIRST_LOOK), len(grams), n))
+    for rank in range(most + 1):
+        pivots = left.argmax(1)
+        sizes = left[every, pivots]
+        going = sizes > CUT * peaks
+        if not going.any():
+            break
+        room -= int(going.sum())
+        if rank == most or room < 0:
+            return None
+        if rank >= FIRST_LOOK and rank.bit_count() == 1:
+            worst = int((left.sum(1) / np.where(going, peaks, np.inf)).argmax())
+            if _rank_exceeds(grams[worst], most, CUT * peaks[worst]):
+                return None
+        if rank == len(steps):
+            steps = np.concatenate([steps, np.zeros_like(steps[: most - rank])])
+        step = steps[rank]
+        for j in np.flatnonzero(going).tolist():
+            step[j] = grams[j].row(int(pivots[j]))
+        step -= (steps[:rank, every, pivots].T.copy()[:, None, :] @ steps[:rank].transpose(1, 0, 2))[:, 0]
+        step *= (going / np.sqrt(np.where(going, sizes, 1)))[:, None]
+        with np.errstate(over="ignore"):
+            left -= step * step
+        if not (left.min(1) >= -NOISE * peaks).all():
+            return None
+    factors = steps[:rank].transpose(1, 0, 2)
+    remainders = np.abs(left) + EPS * diagonals
+    if not all(map(_reproduces, grams, factors, remainders)):
+        return None
+    return factors, remainders
+
+
+def _rank_exceeds(gram: Gram, most: int, cut: float) -> bool:
+    """Judged on a few more rows than `most`, which is far cheaper than finding out on all."""
+    from scipy.linalg.lapack import dpstrf
+
+    count = most + most // 4 + 1
+    stride = gram.n // count
+    return bool(dpstrf(gram.sample(slice(0, stride * count, stride)), tol=cut)[2] > most)
+
+
+def _reproduces(gram: Gram, factor: Floats, remainder: Floats) -> bool:
+    """An indefinite matrix can hide anything off the diagonal; its product with a random vector cannot."""
+    if (probed := gram.probe()) is None:
+        return True
+    probe, image = probed
+    allowed = PROBE_MARGIN * np.sqrt(remainder.max()) * np.sqrt(remainder.sum())
+    return bool(np.abs(image - factor @ probe @ factor).max() <= allowed)
