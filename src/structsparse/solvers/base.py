@@ -73,6 +73,7 @@ class Solver(ABC):
     """Solves for one alpha after another, each from the solutions before it."""
 
     separates = False  # the unpenalised columns separate the classes
+    obstacle: str | None = None  # why rounding may stop this solver short, and the repair, where it knows
 
     def __init__(self, loss: Loss, null: Point, ridge: float, q: float) -> None:
         self.loss, self.null, self.ridge, self.q = loss, null, ridge, q
