@@ -57,7 +57,7 @@ class _MultipleKernel(FixedPenalty):
 
     def _adopt(self, fits: list[Fit]) -> Self:
         super()._adopt(fits)
-        # Each kernel's coefficients are its weight times one common vector.
+        # To the accuracy of the fit, each kernel's coefficients are its weight times one common vector.
         sizes = np.abs(self.coef_).sum(-1)
         totals = sizes.sum(-1, keepdims=True)
         weights = sizes / np.where(totals > 0, totals, 1)

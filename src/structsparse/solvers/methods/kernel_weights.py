@@ -4,20 +4,67 @@ alpha * l_q(norms) is the least alpha / 2 * (sum(norms**2 / eta) + l_r(eta)) ove
 r = q / (2 - q). For fixed eta the model is c[j] * theta in kernel j, with c = eta / (alpha + 2 ridge eta).
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from ... import limits
 from ..._base.checks import Floats
-from ..._matrix.data import reciprocal_power_of_two
 from ...structures.base import lp_norm
-from ...structures.grams import SLACK, indefinite
-from ...structures.multiple_kernels import KernelFamily
-from ..base import Patience, Solution, Solver
+from ...structures.kernel_spaces import FullKernels, Functions, KernelSpaces
+from ..base import Patience, Solution, Solver, Sparse
 from ..losses import Loss, Point
 from .newton import Inverse, cholesky_inverse
+
+BLURRED = 1e-5  # relative to alpha; a kernel's rounding adds about its square to the gap
+
+
+@dataclass(slots=True)
+class KernelSolution(Solution):
+    norms: Floats = field(kw_only=True)  # of the functions
+
+
+class KernelSolver(Solver):
+    """Proves its gaps for the coefficients that it returns, allowing for what `kernels` does not hold."""
+
+    def __init__(self, kernels: KernelSpaces, loss: Loss, null: Point, ridge: float, q: float, scores: Floats) -> None:
+        super().__init__(loss, null, ridge * kernels.unit**2, q)
+        self.kernels, self.unit = kernels, kernels.unit
+        self.first_scores = np.hypot(scores, kernels.doubts(null.residual))
+
+    @cached_property
+    def alpha_max(self) -> float:
+        return lp_norm(self.first_scores, self.p)
+
+    def empty(self) -> Solution:
+        coef = np.zeros(self.kernels.blur.shape)
+        return _solution(coef, self.null, *self.gap(self.null, 0, 0, 0, 0), 0, np.zeros(len(coef)))
+
+    def proved(self, coef: Floats, f: Functions, dual: Point, scores: Floats, alpha: float, steps: int) -> Solution:
+        """`coef` stands for `f`. `scores` are the kernels' norms of dual.residual, less 2 ridge f if alpha > 0."""
+        doubts = self.kernels.doubts(dual.residual)
+        norms = np.hypot(f.norms, f.doubts)
+        scores = np.hypot(scores, doubts + 2 * self.ridge * f.doubts)
+        if alpha:
+            gap, shrink = self.gap(dual, alpha, lp_norm(norms, self.q), lp_norm(scores, self.p), float(norms @ norms))
+        else:  # the ridge alone has a finite conjugate
+            bound = self.dual_value(dual, 1.0) - float(scores @ scores) / (4 * self.ridge)
+            gap, shrink = (dual.value + self.ridge * float(norms @ norms) - bound) / self.null.value, 1.0
+        point = self.loss.at(f.values)
+        # Neither loss has a second derivative above 1.
+        highest = point.value + float(np.abs(point.residual) @ f.errors) + self.loss.mean(f.errors**2) / 2
+        gap = max(gap + (highest - dual.value) / self.null.value, 0)
+        if doubts.max() > BLURRED * (alpha or (self.ridge * self.null.value) ** 0.5):
+            self.obstacle = (
+                f"rounding in the Gram matrix of {self.kernels.grams[doubts.argmax()].name} hides the digits needed; "
+                "centre the columns that it is made from and put them on like scales, or raise tol or alpha"
+            )
+        return _solution(coef, replace(dual, intercept=point.intercept - f.offset), gap, shrink, steps, f.norms)
+
+
+def _solution(coef: Floats, point: Point, gap: float, shrink: float, steps: int, norms: Floats) -> Solution:
+    entries = Sparse.of(coef)
+    return KernelSolution(entries, entries._replace(shape=(coef.size,)), point, gap, shrink, steps, norms=norms)
 
 
 @dataclass
@@ -32,62 +79,28 @@ class Inner:
     inverse: Inverse  # of the mixed kernel plus the inverse curvature
 
 
-class KernelSolver(Solver):
-    def __init__(self, family: KernelFamily, loss: Loss, null: Point, ridge: float, q: float) -> None:
-        limits.require(family.width, limits.GRAM_SIDE, "the number of rows in a kernel fit")
-        limits.require(family.computed_entries, limits.DENSE_ENTRIES, "the number of entries in the Gram matrices")
-        self.names, self.grams = [gram.name for gram in family.grams], [gram.dense() for gram in family.grams]
-        # A free intercept ignores a kernel's mean, and a large one would swamp the rest in rounding.
-        self.row_means = np.zeros((family.count, family.width))
-        for j, gram in enumerate(self.grams if loss.fit_intercept else ()):
-            if (means := gram.mean(1)).mean() > 0.99 * gram.diagonal().mean() > 0:
-                self.row_means[j], self.grams[j] = means, gram - means - (means - means.mean())[:, None]
-                self.grams[j].flat[:: len(gram) + 1] += 1e-15 * len(gram) * means.mean()
-        traces = np.array([(gram.diagonal() / len(gram)).sum() for gram in self.grams])
-        self.unit = float(reciprocal_power_of_two(np.sqrt(max(traces.max(), 0))))
-        self.traces = traces * self.unit**2
-        super().__init__(loss, null, ridge * self.unit**2, q)
+class WeightSolver(KernelSolver):
+    kernels: FullKernels
+
+    def __init__(self, kernels: FullKernels, loss: Loss, null: Point, ridge: float, q: float) -> None:
+        super().__init__(kernels, loss, null, ridge, q, kernels.norms(null.residual))
         self.r = np.inf if q == 2 else q / (2 - q)
         self.eta: Floats | None = None
-        self.theta, self.n = np.zeros(family.width), family.width
-
-    def _images(self, vectors: Floats) -> Floats:
-        """Each kernel times each row of `vectors`, as (kernels, rows, n)."""
-        images = np.array([vectors @ gram for gram in self.grams]) * self.unit**2
-        squares = np.einsum("jkn,kn->jk", images, vectors)
-        if (wrong := squares < -SLACK * self.n * np.outer(self.traces, (vectors**2).sum(1))).any():
-            raise indefinite(self.names[int(wrong.any(1).argmax())])
-        return images
-
-    @cached_property
-    def first_scores(self) -> Floats:
-        return np.sqrt(np.maximum(self._images(self.null.residual[None])[:, 0] @ self.null.residual, 0))
-
-    @property
-    def alpha_max(self) -> float:
-        return lp_norm(self.first_scores, self.p)
-
-    def empty(self) -> Solution:
-        coef = np.zeros((len(self.grams), self.n))
-        return Solution.of(coef, coef.ravel(), self.null, *self.gap(self.null, 0, 0, 0, 0))
+        self.theta, self.n = np.zeros(kernels.n), kernels.n
 
     def without_penalty(self) -> Solution:
         if not self.ridge:
             raise ValueError("a kernel fit needs alpha > 0 or ridge > 0: without either it has no minimiser")
-        inner = self._inner(np.ones(len(self.grams)), 0.0)
-        norms = inner.mix * np.sqrt(np.maximum(self._images(inner.theta[None])[:, 0] @ inner.theta, 0))
-        pulled = self._images(inner.point.residual[None])[:, 0] @ inner.point.residual
-        dual = self.loss.dual_value(inner.point, 1.0) - pulled.sum() / (4 * self.ridge)
-        gap = max(inner.point.value + self.ridge * norms @ norms - dual, 0) / self.null.value
-        return self._solution(inner, gap, 1.0, 1)
+        inner = self._inner(np.ones(len(self.first_scores)), 0.0)
+        return self._proved(inner, self.kernels.norms(inner.point.residual), 0.0, 1)
 
-    def _solution(self, inner: Inner, gap: float, shrink: float, steps: int) -> Solution:
+    def _proved(self, inner: Inner, scores: Floats, alpha: float, steps: int) -> Solution:
         coef = np.outer(inner.mix, inner.theta)
-        point = replace(inner.point, intercept=inner.point.intercept - np.sum(self.row_means * coef) * self.unit**2)
-        return Solution.of(coef, coef.ravel(), point, gap, shrink, steps)
+        self.kernels.balance(coef)
+        return self.proved(coef, self.kernels.functions(coef), inner.point, scores, alpha, steps)
 
     def start_from(self, coef: Floats, latent: Floats | None) -> None:
-        norms = np.sqrt([max(c @ gram @ c, 0) for c, gram in zip(coef, self.grams, strict=True)]) * self.unit
+        norms = self.kernels.functions(coef).norms
         self.eta = self._best_eta(norms) if norms.any() else None
 
     def _best_eta(self, norms: Floats) -> Floats:
@@ -110,11 +123,8 @@ class KernelSolver(Solver):
         return inverse
 
     def _inner(self, eta: Floats, alpha: float) -> Inner:
-        from scipy.linalg.blas import daxpy
-
-        mix, kernel = eta / (alpha + 2 * self.ridge * eta), np.zeros((self.n, self.n))
-        for j in np.flatnonzero(mix):
-            daxpy(self.grams[j].ravel("K"), kernel.ravel(), a=mix[j] * self.unit**2)
+        mix = eta / (alpha + 2 * self.ridge * eta)
+        kernel = self.kernels.mixture(mix)
 
         def at(theta: Floats) -> tuple[Point, float]:
             fitted = kernel @ theta
@@ -150,15 +160,16 @@ class KernelSolver(Solver):
         inner, patience, steps = self._inner(self.eta, alpha), Patience(5), 1
         while True:
             self.eta, self.theta, residual = inner.eta, inner.theta, inner.point.residual
-            images = self._images(np.array([inner.theta, residual]))
+            images = self.kernels.images(np.array([inner.theta, residual]))
             own, crossed, pulled = images[:, 0] @ inner.theta, images[:, 0] @ residual, images[:, 1] @ residual
             norms, damped = inner.mix * np.sqrt(np.maximum(own, 0)), 2 * self.ridge * inner.mix
             scores = np.sqrt(np.maximum(pulled - 2 * damped * crossed + damped**2 * own, 0))
-            gap, shrink = self.gap(
-                inner.point, alpha, lp_norm(norms, self.q), lp_norm(scores, self.p), float(norms @ norms)
-            )
-            if gap <= tol or steps >= max_iter or patience.exhausted(gap, inner.value):
-                return self._solution(inner, gap, shrink, steps)
+            gap = self.gap(inner.point, alpha, lp_norm(norms, self.q), lp_norm(scores, self.p), float(norms @ norms))[0]
+            last = steps >= max_iter or patience.exhausted(gap, inner.value)
+            if gap <= tol or last:
+                solution = self._proved(inner, scores, alpha, steps)
+                if solution.gap <= tol or last:
+                    return solution
             steps += 1
             for eta in self._proposals(inner, images[:, 1], pulled, norms, alpha):
                 if (trial := self._inner(eta, alpha)).value <= inner.value * (1 + 1e-14):

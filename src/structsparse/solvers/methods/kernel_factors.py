@@ -1,0 +1,76 @@
+"""Kernels of low rank as a group Lasso on their factors, and the choice between that and whole matrices."""
+
+from functools import cached_property
+
+import numpy as np
+
+from ... import limits
+from ..._base.checks import Floats
+from ..._matrix.data import Data
+from ...structures.kernel_factors import FactoredKernels, factored
+from ...structures.kernel_spaces import FullKernels
+from ...structures.multiple_kernels import KernelFamily
+from ..base import Solution
+from ..design import Design
+from ..losses import Loss, Point
+from .blocks import BlockSolver
+from .kernel_weights import KernelSolver, WeightSolver
+
+SHARP = 1e-5  # factors that blur alpha_max by the square of this have lost too much
+BLOCK_SHARE = 0.9  # of tol; the rest is for what the factors leave out
+
+
+def kernel_solver(family: KernelFamily, loss: Loss, null: Point, ridge: float, q: float) -> KernelSolver:
+    limits.require(family.width, limits.GRAM_SIDE, "the number of rows in a kernel fit")
+    limits.require(family.computed_entries, limits.DENSE_ENTRIES, "the number of entries in the Gram matrices")
+    if q == 1 and (factors := factored(family.grams, loss.fit_intercept, loss.weights)):
+        solver = FactorSolver(factors, loss, null, ridge)
+        if factors.doubts(null.residual).max() <= SHARP * solver.alpha_max:
+            return solver
+    return WeightSolver(FullKernels(family.grams, loss.fit_intercept), loss, null, ridge, q)
+
+
+class FactorSolver(KernelSolver):
+    kernels: FactoredKernels
+
+    def __init__(self, kernels: FactoredKernels, loss: Loss, null: Point, ridge: float) -> None:
+        super().__init__(kernels, loss, null, ridge, 1, np.linalg.norm(kernels.correlations(null.residual), axis=1))
+        features, groups = kernels.as_groups()
+        design = Design(Data(features), loss.weights, loss.fit_intercept, False, null.residual)
+        self.block_unit = design.unit
+        self.blocks = BlockSolver(design, groups, loss, null, self.ridge * design.unit**2, 1)
+
+    @cached_property
+    def fallback(self) -> WeightSolver:
+        whole = FullKernels(self.kernels.grams, self.loss.fit_intercept, self.unit)
+        return WeightSolver(whole, self.loss, self.null, self.ridge / self.unit / self.unit, 1)
+
+    def start_from(self, coef: Floats, latent: Floats | None) -> None:
+        self.blocks.start_from(self.kernels.slopes(coef)[self.kernels.used] / self.block_unit, None)
+
+    def without_penalty(self) -> Solution:
+        solution = self.fallback.without_penalty()
+        self.obstacle = self.fallback.obstacle
+        return solution
+
+    def iterate(self, alpha: float, tol: float, max_iter: int) -> Solution:
+        solution = self._in_dual_form(self.blocks.solve(alpha * self.block_unit, BLOCK_SHARE * tol, max_iter), alpha)
+        if solution.gap <= tol or solution.n_iter >= max_iter:
+            return solution
+        other = self.fallback.solve(alpha, tol, max_iter - solution.n_iter)
+        other.n_iter += solution.n_iter
+        self.obstacle = self.fallback.obstacle
+        return other if other.gap < solution.gap else solution
+
+    def _in_dual_form(self, found: Solution, alpha: float) -> Solution:
+        """At the optimum each kernel's coefficients are a multiple of the residual; near it, they nearly are."""
+        kernels, residual = self.kernels, found.point.residual
+        wanted = np.zeros(kernels.used.shape)
+        wanted[kernels.used] = found.coef.dense() * self.block_unit
+        norms = np.linalg.norm(wanted, axis=1, keepdims=True)
+        mix = norms / (alpha + 2 * self.ridge * norms)
+        correlations = kernels.correlations(residual)
+        coef = kernels.dual_coefficients(mix * residual, wanted - mix * correlations)
+        slopes = kernels.slopes(coef)
+        scores = np.linalg.norm(correlations - 2 * self.ridge * slopes, axis=1)
+        return self.proved(coef, kernels.functions(coef, slopes), found.point, scores, alpha, found.n_iter)
