@@ -14,7 +14,8 @@ from .gram.products import dual_points, suits_covariances
 from .losses import LOSSES, Loss
 from .methods.blocks import BlockSolver
 from .methods.covariance import CovarianceSolver
-from .methods.kernel_weights import KernelSolver
+from .methods.kernel_factors import kernel_solver
+from .methods.kernel_weights import KernelSolution
 from .methods.lifted import LIFTED_ENTRIES, LiftedSolver
 from .methods.proximal import ProximalSolver
 from .results import NO_DUAL, Fit, Path, Setting
@@ -66,7 +67,7 @@ class Problem:
         if family.solver == "kernels":
             if standardize:
                 raise ValueError("standardize does not apply to Kernels; scale the kernels themselves")
-            self.solver = KernelSolver(self.family, self.loss, null, ridge, q)
+            self.solver = kernel_solver(self.family, self.loss, null, ridge, q)
             self.unit, self.scale = self.solver.unit, np.asarray(self.solver.unit**2)
         else:
             self.design = Design(data, weights, fit_intercept, standardize, null.residual)
@@ -157,7 +158,9 @@ class Problem:
             solution.n_iter,
             _coef=coef,
             _latent=solution.latent.scaled(latent_scale),
-            _kernel_norms=self.family.part_norms(coef.dense(), "coef")[0] if means is None else None,
+            _kernel_norms=solution.norms * (self.unit / self.loss.unit)
+            if isinstance(solution, KernelSolution)
+            else None,
             setting=self.setting,
         )
 
@@ -201,6 +204,8 @@ class Problem:
         if self.solver.separates:
             cause = "the classes are separable by unpenalised columns, so no finite minimiser exists; "
             cause += "use alpha > 0 or ridge > 0"
+        elif worst.n_iter < max_iter and self.solver.obstacle:
+            cause = self.solver.obstacle
         elif worst.n_iter < max_iter:
             cause = "rounding error stops further progress; raise tol or alpha"
             if 0 < worst.alpha < 1e-9 * self.alpha_max:
