@@ -71,6 +71,7 @@ bench: build/wheel/.built
 	$(call environment,bench,sklearn)
 	.venvs/bench/bin/python benchmarks/kernels.py
 
+# For example ARGS=--quick, or ARGS='--section ordinary wide small'. glmnet takes part if Rscript, or RSCRIPT, has it.
 bench-solvers: build/wheel/.built
 	$(call environment,peers,bench)
 	.venvs/peers/bin/python benchmarks/solvers.py $(WITH_DATA) $(ARGS)
