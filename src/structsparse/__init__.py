@@ -32,6 +32,7 @@ if TYPE_CHECKING:
         Groups,
         Kernels,
         Operators,
+        SparseGroups,
         Structure,
         SumOfGroups,
         Wedge,
@@ -49,7 +50,7 @@ _NAMES = {
     "norms": "Decomposition decompose dual_norm hs_norms norm",
     "solvers": "Fit Path alpha_max noise_alpha path solve",
     "streaming": "Accumulator",
-    "structures": "L1 Cone Euclidean Groups Kernels Operators Structure SumOfGroups Wedge box_penalty",
+    "structures": "L1 Cone Euclidean Groups Kernels Operators SparseGroups Structure SumOfGroups Wedge box_penalty",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 

@@ -8,6 +8,7 @@ from .groups import Groups
 from .l1 import L1
 from .multiple_kernels import Kernels
 from .operators import Operators
+from .sparse_groups import SparseGroups
 from .sum_of_groups import SumOfGroups
 from .wedge import Wedge
 
@@ -18,6 +19,7 @@ __all__ = [
     "Groups",
     "Kernels",
     "Operators",
+    "SparseGroups",
     "Structure",
     "SumOfGroups",
     "Wedge",

@@ -16,6 +16,7 @@ from .grouping import Grouping
 from .parts import SlicedParts
 from .reweighting import reweight
 from .sets import SetFamily
+from .sparse_group_form import SparseGroupForm, sparse_group_form
 
 DUAL_TOL = 1e-9
 DUAL_STEPS = 10_000
@@ -27,9 +28,9 @@ class SumOfGroups(Grouping):
     It takes the arguments of `Groups`. A weight of inf forces the group's columns to 0, and a column is
     unpenalised if all its groups have weight 0. Only q = 1 is defined.
 
-    The dual norm has no closed form: `dual_norm` returns the upper end of a certified bracket. `hs_norms`,
-    the bounds and the sampler use operators that split each column evenly among its groups. Their dual
-    norm is never smaller, so the bounds hold, and the sampled value is marked `is_surrogate`.
+    `dual_norm` is exact for a partition plus singletons, and else the upper end of a certified bracket.
+    `hs_norms`, the bounds and the sampler use operators that split each column evenly among its groups.
+    Their dual norm is never smaller, so the bounds hold, and the sampled value is marked `is_surrogate`.
     """
 
     def _family_of(self, width: int, starts: Indices, members: Indices, weights: Floats) -> SetFamily:
@@ -59,7 +60,12 @@ class SumFamily(SetFamily):
 
     def check_exponent(self, p: float) -> None:
         if p != np.inf:
-            raise ValueError("SumOfGroups is defined only for q = 1")
+            raise ValueError("SumOfGroups and SparseGroups are defined only for q = 1")
+
+    @cached_property
+    def sparse_group_form(self) -> SparseGroupForm | None:
+        """The same norm as a partition plus singletons, if it is one."""
+        return sparse_group_form(self.width, self.owners[self.paying], self.members[self.paying], self.weights)
 
     def part_norms(self, latent: Floats) -> Floats:
         return self.plain.norms(latent)
@@ -89,6 +95,10 @@ class SumFamily(SetFamily):
         return self.exactly(np.inf if beta[self.dropped].any() else float(self.penalties(beta).sum()), beta)
 
     def vector_dual_norm(self, z: Floats, p: float) -> float:
+        if self.sparse_group_form is not None:
+            if not np.isfinite(z).all():
+                return np.nan
+            return np.inf if z[self.free].any() else self.sparse_group_form.dual_norm(z) * (1 + self.rounding)
         lower, upper = self.dual_bracket(z, DUAL_TOL)
         if upper - lower > 1e-6 * upper:
             warn(f"the dual norm is only known to lie in [{lower:.9g}, {upper:.9g}]", ConvergenceWarning)

@@ -1,0 +1,118 @@
+"""The sparse group Lasso: few groups, and few columns within each."""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from .._base.checks import Floats, Indices, number
+from .grouping import Grouping, Weights
+from .groups import Groups
+from .membership import WEIGHT_RANGE
+from .parts import SlicedParts
+from .sum_of_groups import SumFamily
+
+
+class SparseGroups(Grouping):
+    """The norm (1 - l1_ratio) * sum(weights[g] * norm(beta[group g])) + l1_ratio * sum(abs(beta)).
+
+    It is `SumOfGroups` on the groups and the single columns, but `selected`, `group_norms` and `parts`
+    count the groups only. Groups may overlap. Only q = 1 is defined.
+
+    Parameters
+    ----------
+    groups : as in `Groups`.
+    l1_ratio : in [0, 1]. 0 leaves the sum of the groups' norms, and 1 the Lasso.
+    weights : as in `Groups`. A group of weight 0 still pays the l1 term. A weight of inf forces the
+        group's columns to 0, at every `l1_ratio`.
+    uncovered : as in `Groups`. Columns that are "unpenalized" pay neither term.
+    """
+
+    l1_ratio: float
+    _last_is_free: bool  # the last group holds the uncovered columns, and has no l1 term
+
+    def __init__(self, groups: Any, l1_ratio: float, weights: Weights = None, *, uncovered: str = "error") -> None:
+        super().__init__(groups, weights, uncovered=uncovered)
+        self._set(l1_ratio=_checked_ratio(l1_ratio), _last_is_free=False)
+
+    @classmethod
+    def _from_groups(cls, groups: Groups, l1_ratio: float) -> Self:
+        structure = object.__new__(cls)
+        structure._set(**groups.__getstate__(), l1_ratio=_checked_ratio(l1_ratio), _last_is_free=False)
+        return structure
+
+    @classmethod
+    def from_sizes(cls, sizes: Iterable[int], l1_ratio: float, weights: Weights = None) -> Self:  # type: ignore[override]
+        """Consecutive groups of the given sizes."""
+        return cls._from_groups(Groups.from_sizes(sizes, weights), l1_ratio)
+
+    @classmethod
+    def from_prefixes(  # type: ignore[override]
+        cls,
+        columns: Iterable[str],
+        l1_ratio: float,
+        weights: Weights = None,
+        *,
+        sep: str = "_",
+        prefixes: Iterable[str] | None = None,
+    ) -> Self:
+        """The groups of `Groups.from_prefixes`."""
+        return cls._from_groups(Groups.from_prefixes(columns, weights, sep=sep, prefixes=prefixes), l1_ratio)
+
+    @classmethod
+    def from_gmt(  # type: ignore[override]
+        cls,
+        path: str | os.PathLike[str],
+        l1_ratio: float,
+        weights: Weights = None,
+        *,
+        uncovered: str = "error",
+        columns: Iterable[str] | None = None,
+    ) -> Self:
+        """The groups of `Groups.from_gmt`."""
+        structure = cls._from_groups(Groups.from_gmt(path, weights, uncovered=uncovered), l1_ratio)
+        return structure if columns is None else structure.for_columns(columns)
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__().removesuffix(')')}, l1_ratio={self.l1_ratio:g})"
+
+    def _spelled_out(self, width: int, columns: tuple[Any, ...] | None) -> Self:
+        resolved = super()._spelled_out(width, columns)
+        added = len(resolved.names) > len(self.names)
+        resolved._set(l1_ratio=self.l1_ratio, _last_is_free=added and self.uncovered == "unpenalized")
+        return resolved
+
+    def _family_of(self, width: int, starts: Indices, members: Indices, weights: Floats) -> SumFamily:
+        group_weights = weights * np.where(weights < np.inf, 1 - self.l1_ratio, 1)
+        penalized = members[: starts[-2]] if self._last_is_free else members
+        singles = np.flatnonzero(np.bincount(penalized)) if self.l1_ratio else members[:0]
+        return SparseGroupFamily(
+            width,
+            np.r_[starts, starts[-1] + 1 + np.arange(len(singles))],
+            np.r_[members, singles],
+            np.r_[group_weights, np.full(len(singles), self.l1_ratio)],
+            len(weights),
+        )
+
+
+def _checked_ratio(l1_ratio: float) -> float:
+    ratio = number(l1_ratio, "l1_ratio", 0, 1, "[]")
+    if 0 < ratio < WEIGHT_RANGE[0]:
+        raise ValueError(f"l1_ratio must be 0 or at least {WEIGHT_RANGE[0]:g}, got {ratio}")
+    return ratio
+
+
+class SparseGroupFamily(SumFamily):
+    """The user's groups, then the single columns. Only the former have parts."""
+
+    def __init__(self, width: int, starts: Indices, members: Indices, weights: Floats, groups: int) -> None:
+        super().__init__(width, starts, members, weights)
+        self.groups = groups
+
+    def part_norms(self, latent: Floats) -> Floats:
+        return super().part_norms(latent)[: self.groups]
+
+    def parts(self, latent: Floats) -> Sequence[Floats]:
+        starts = self.starts[: self.groups + 1]
+        return SlicedParts(latent[self.members[: starts[-1]]], starts)
