@@ -127,7 +127,7 @@ def test_bounds_certificates_and_estimators(ratio, rng):
     y = X["b_1"] > 0
     structure = ss.SparseGroups.from_prefixes(X, ratio)
     exact = ss.dual_norm(twins.all_signs(8) @ X[:8].to_numpy(), structure).mean() / 4
-    assert exact <= ss.rademacher_complexity(X[:8], structure).estimate * (1 + 1e-12)
+    assert exact <= ss.rademacher_complexity(X[:8], structure).estimate * (1 + 1e-12) <= 1.3 * exact
     assert exact <= min(ss.bounds.compare(X[:8], structure, rng=0).bounds.values())
     model = ss.GroupLassoClassifier(structure, alpha=0.1).fit(X, y)
     assert model.selected_groups_ == ["b"]

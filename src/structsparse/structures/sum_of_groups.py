@@ -9,8 +9,9 @@ import numpy as np
 
 from structsparse_ext._sets import Sets
 
-from .._base.checks import ConvergenceWarning, Floats, Indices, warn
+from .._base.checks import ConvergenceWarning, Floats, Indices, sum_by, warn
 from .._matrix.data import Data, reciprocal_power_of_two
+from .._sampler.signs import Signs
 from .base import Bracket
 from .grouping import Grouping
 from .parts import SlicedParts
@@ -20,6 +21,9 @@ from .sparse_group_form import SparseGroupForm, sparse_group_form
 
 DUAL_TOL = 1e-9
 DUAL_STEPS = 10_000
+# Splitting by weight / size**power is tight if one column of each group dominates (0), if its columns
+# are independent (1/4), or if they move as one (1/2).
+SPLIT_POWERS = (0, 0.25, 0.5)
 
 
 class SumOfGroups(Grouping):
@@ -29,12 +33,31 @@ class SumOfGroups(Grouping):
     unpenalised if all its groups have weight 0. Only q = 1 is defined.
 
     `dual_norm` is exact for a partition plus singletons, and else the upper end of a certified bracket.
-    `hs_norms`, the bounds and the sampler use operators that split each column evenly among its groups.
+    `hs_norms`, the bounds and the sampler use operators that split each column among its groups by weight.
     Their dual norm is never smaller, so the bounds hold, and the sampled value is marked `is_surrogate`.
     """
 
     def _family_of(self, width: int, starts: Indices, members: Indices, weights: Floats) -> SetFamily:
         return SumFamily(width, starts, members, weights)
+
+
+def _fractions(members: Indices, claims: Floats) -> Floats:
+    """Each member's part of its column, in proportion to the claims; 0 without a claim."""
+    return np.divide(claims, sum_by(members, claims)[members], out=np.zeros(len(claims)), where=claims > 0)
+
+
+class Splits(SetFamily):
+    """Several splits of the columns. Each bounds the dual norm from above, so a draw takes the least."""
+
+    def __init__(self, width: int, starts: Indices, members: Indices, weights: Floats, splits: list[Floats]) -> None:
+        super().__init__(width, starts, members, weights, splits[0])
+        self.others = [SetFamily(width, starts, members, weights, factors) for factors in splits[1:]]
+
+    def sample(self, data: Data, signs: Signs, p: float, workers: int) -> tuple[Floats, Floats]:
+        draws, hs = super().sample(data, signs, p, workers)
+        for other in self.others:
+            draws = np.minimum(draws, other.sample(data, signs, p, workers)[0])
+        return draws, hs
 
 
 class SumFamily(SetFamily):
@@ -49,9 +72,8 @@ class SumFamily(SetFamily):
         self.dropped = np.bincount(members, minlength=width) == 0
         self.dropped[members[member_weights == np.inf]] = True
         self.paying = (member_weights > 0) & ~self.dropped[members]
-        counts = np.bincount(members[self.paying], minlength=width)
-        free = (counts == 0) & ~self.dropped
-        factors = np.where(self.paying, 1 / np.maximum(counts, 1)[members], free[members])
+        free = (np.bincount(members[self.paying], minlength=width) == 0) & ~self.dropped
+        factors = _fractions(members, np.where(self.paying, member_weights, 0)) + free[members]
         super().__init__(width, starts, members, weights, factors)
         self.free = np.flatnonzero(free)
         self.unpenalized = bool(free.any())
@@ -66,6 +88,14 @@ class SumFamily(SetFamily):
     def sparse_group_form(self) -> SparseGroupForm | None:
         """The same norm as a partition plus singletons, if it is one."""
         return sparse_group_form(self.width, self.owners[self.paying], self.members[self.paying], self.weights)
+
+    def penalized_only(self) -> SetFamily:
+        claims = np.where(self.paying, self.weights[self.owners], 0)
+        sizes = np.maximum(sum_by(self.owners, self.paying), 1)[self.owners]
+        splits = [_fractions(self.members, claims / sizes**power) for power in SPLIT_POWERS]
+        if np.allclose(splits[0], splits[-1], rtol=0.01, atol=0):  # groups that meet are of a size
+            del splits[1:]
+        return Splits(self.width, self.starts, self.members, np.where(self.weights > 0, self.weights, np.inf), splits)
 
     def part_norms(self, latent: Floats) -> Floats:
         return self.plain.norms(latent)
@@ -110,9 +140,9 @@ class SumFamily(SetFamily):
 
     def dual_bracket(self, z: Floats, tol: float) -> tuple[float, float]:
         """Any split of z among the groups bounds it from above, and any beta from below."""
-        even = self.kernel.dual_norm(z, np.inf)
-        if not 0 < even < np.inf:
-            return even, even
+        by_weight = self.kernel.dual_norm(z, np.inf)
+        if not 0 < by_weight < np.inf:
+            return by_weight, by_weight
         z = np.where(self.dropped, 0, z)
         unit = float(reciprocal_power_of_two(np.abs(z).max()))
         z *= unit
@@ -126,7 +156,7 @@ class SumFamily(SetFamily):
             sizes = weights * self.plain.norms(beta)
             return sizes / sizes.max(), (float(z @ beta / sizes.sum()), float((sizes / eta).max()))
 
-        lower, upper = 0.0, even * unit * largest
+        lower, upper = 0.0, by_weight * unit * largest
         for below, above in islice(reweight(evaluate, np.ones(self.count), 1e-60), DUAL_STEPS):
             lower, upper = max(lower, below), min(upper, above)
             if upper - lower <= tol * upper:
