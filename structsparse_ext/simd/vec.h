@@ -4,19 +4,7 @@
 
 #include <stdint.h>
 
-#if defined(_MSC_VER) && !defined(__clang__)
-#define INLINE static __forceinline
-#define UNROLL
-#define ROLLED
-#define PREFETCH(p) ((void)(p))
-#define PREFETCH_FAR(p) ((void)(p))
-#else
-#define INLINE static inline __attribute__((always_inline))
-#define UNROLL _Pragma("GCC unroll 16")
-#define ROLLED _Pragma("GCC unroll 1")
-#define PREFETCH(p) __builtin_prefetch(p)
-#define PREFETCH_FAR(p) __builtin_prefetch(p, 0, 2) /* into L2 */
-#endif
+#include "compiler.h"
 
 #ifdef SS_AVX2
 #include <immintrin.h>

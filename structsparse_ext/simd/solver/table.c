@@ -1,0 +1,29 @@
+/* Compiled once per instruction set, which SS_BUILD names. */
+#include "table.h"
+
+#include "blocks.h"
+#include "cached.h"
+#include "exact.h"
+#include "logistic.h"
+#include "sketch.h"
+
+const ss_solver_kernels SS_NAMED(ss_solver_, SS_BUILD) = {
+    .dots = dots,
+    .combine = combine,
+    .dot = dot,
+    .sums = sums,
+    .narrow = narrow,
+    .cached_dots = cached_dots,
+    .cached_add = cached_add,
+    .cached_moments = cached_moments,
+    .weighted_squares = weighted_squares,
+    .sketch_rows = sketch_rows,
+    .sketch_columns = sketch_columns,
+    .sketch_product = sketch_product,
+    .project = project,
+    .expand = expand,
+    .shrink = shrink,
+    .logistic_derivatives = logistic_derivatives,
+    .logistic_value = logistic_value,
+    .entropy = entropy,
+};

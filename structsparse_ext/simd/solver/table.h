@@ -1,0 +1,49 @@
+/* The solver's inner loops, as one table per instruction set. Each is documented where it is defined. */
+#ifndef SS_SOLVER_TABLE_H
+#define SS_SOLVER_TABLE_H
+
+#include <stdint.h>
+
+#define SS_FLOAT_PADDING 16 /* float32 vectors are padded with zeros to a multiple of this length */
+#define SS_SKETCH_PANEL 64  /* columns of a sketch that are stored together, row by row */
+#define SS_SKETCH_RANGE 127
+#define SS_SKETCH_ROWS 1024 /* the longest sum that a sketch's product takes in float32 */
+
+/* Contiguous runs of float32 (`single`) or float64 entries: a dense matrix's columns, or its rows. */
+typedef struct {
+    const char *const *at; /* each run's address, or NULL if run c is at base + c * stride */
+    const char *base;
+    int64_t stride, count, length;
+    const double *shifts; /* subtracted from the entries: one per run, */
+    const double *along;  /* or one per position in a run. Either may be NULL. */
+    int single;
+} ss_runs;
+
+typedef struct {
+    /* exact.h */
+    void (*dots)(const ss_runs *, int64_t, int64_t, const double *, double *);
+    void (*combine)(const ss_runs *, int64_t, int64_t, const double *, int64_t, int64_t, double *);
+    double (*dot)(const double *, const double *, int64_t);
+    void (*sums)(const double *, int64_t, double *);
+    /* cached.h */
+    int (*narrow)(const char *, int, int64_t, double, double, float *);
+    void (*cached_dots)(const float *const *, const int64_t *, const int64_t *, int64_t, const float *, int64_t,
+                        double *);
+    void (*cached_add)(const float *const *, const int64_t *, int64_t, const double *, const float *, int64_t, float *);
+    void (*cached_moments)(const float *, const float *, const float *, const float *, int64_t, double *);
+    double (*weighted_squares)(const float *, const float *, int64_t);
+    /* sketch.h */
+    void (*sketch_rows)(const ss_runs *, int64_t, int64_t, double *, int8_t *);
+    void (*sketch_columns)(const ss_runs *, int64_t, int64_t, double *, int8_t *);
+    void (*sketch_product)(const int8_t *, const float *, int64_t, double *);
+    /* blocks.h */
+    void (*project)(const double *, int64_t, int64_t, const double *, const double *, double *, double *);
+    void (*expand)(const double *, int64_t, int64_t, const double *, double *);
+    double (*shrink)(double *, const double *, int64_t, double, double);
+    /* logistic.h */
+    void (*logistic_derivatives)(const double *, double, const double *, const double *, int64_t, double *, double *);
+    double (*logistic_value)(const double *, double, const double *, const double *, int64_t);
+    double (*entropy)(const double *, double, const double *, int64_t);
+} ss_solver_kernels;
+
+#endif
