@@ -1,0 +1,11 @@
+from .._matrix import Matrix
+from .._types import Floats
+from .design import Design
+from .runtime import Team
+
+class DenseDesign(Design):
+    row_passes: int
+    sketch_passes: int
+    def __init__(
+        self, X: Matrix, means: Floats, scale: Floats, spreads: Floats, team: Team, most_copies: int, sketched: bool
+    ) -> None: ...

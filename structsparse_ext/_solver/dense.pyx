@@ -1,0 +1,337 @@
+"""A dense design, in any order. It holds up to three things beside X, each only once it is needed:
+
+- the columns that have been swept, in float32;
+- float64 copies of the columns in use, where X does not hold them contiguously;
+- a sketch of all of X in 8 bits, for screening.
+"""
+cimport cython
+from libc.math cimport fabs, frexp, ldexp, rint
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy, memset
+
+from structsparse_ext._matrix cimport Matrix, View, entry, item_size
+from structsparse_ext._solver.design cimport Design
+from structsparse_ext._solver.kernels cimport Kernels, Runs, pieces_of, solver_kernels
+from structsparse_ext._solver.runtime cimport Task, Team, address
+from structsparse_ext._solver.sketch cimport Sketch
+
+import numpy as np
+
+cdef const Kernels* simd = solver_kernels()
+
+include "products.pxi"
+
+cdef enum:
+    TILE_COLUMNS = 8  # gathered together, since neighbours share cache lines
+    TILE_ROWS = 256
+    GATHER_COST = 8  # of one column of a row-major matrix, in columns of a pass over its rows
+    SKETCH_COST = 6  # columns of the sketch that are read in the time of one of X
+    LEAST_CHECKS = 3  # that repay building the sketch
+
+cdef double NEAR_ORIGIN = 2  # spreads; a column whose mean is nearer is cached without a shift
+
+cdef struct Column:
+    # The design's column is (values - shift) * factor, exactly.
+    const char* values  # contiguous; NULL if only the matrix has it
+    double shift, factor
+    bint single
+    bint copied  # `values` is ours
+    bint filled  # the cache has it,
+    bint exact  # without rounding
+
+
+@cython.final
+cdef class DenseDesign(Design):
+    """(X - means) * scale. At most `most_copies` columns are copied, and `sketched` allows the sketch."""
+
+    cdef View X
+    cdef const double* means
+    cdef const double* scale
+    cdef bint by_rows, by_columns, sketched
+    cdef Column* columns
+    cdef float** cached
+    cdef double* cache_shifts  # a cached column is (x - cache_shift) * cache_scale
+    cdef double* cache_scales
+    cdef int64_t copies_left
+    cdef double** spare_copies
+    cdef int64_t spare_count
+    cdef Sketch sketch
+    # Scratch.
+    cdef double* row_sums
+    cdef int64_t* listed
+    cdef int64_t listed_count
+    cdef const char** addresses
+    cdef double* shifts
+    cdef double* numbers
+    cdef double* partials
+    cdef readonly int64_t row_passes, sketch_passes
+
+    def __init__(self, Matrix X, means, scale, spreads, Team team, int64_t most_copies, bint sketched):
+        super().__init__(X.view.n, spreads, team)
+        self.owner += [X, means, scale]
+        self.X = X.view
+        self.means = <double*>address(means, np.float64, self.d)
+        self.scale = <double*>address(scale, np.float64, self.d)
+        self.by_columns = self.X.row_stride == item_size(&self.X) or self.n == 1
+        self.by_rows = self.X.column_stride == item_size(&self.X) and not self.by_columns
+        self.sketched = sketched and (self.by_rows or self.by_columns)
+        self.column_cost = self.padded
+        self.copies_left = most_copies
+        self.columns = <Column*>self.arena.zeros(self.d * sizeof(Column))
+        self.cached = <float**>self.arena.zeros(self.d * sizeof(float*))
+        self.cache_shifts = self.arena.doubles(self.d)
+        self.cache_scales = self.arena.doubles(self.d)
+        self.spare_copies = <double**>self.arena.take(self.d * sizeof(double*))
+        self.listed = <int64_t*>self.arena.take(self.d * sizeof(int64_t))
+        self.addresses = <const char**>self.arena.take(self.d * sizeof(char*))
+        self.shifts = <double*>self.arena.take(self.d * sizeof(double))
+        self.numbers = <double*>self.arena.take(self.d * sizeof(double))
+        self.partials = <double*>self.arena.take(max(partial_entries(self.n), partial_entries(self.d)) * sizeof(double))
+        cdef int64_t j
+        for j in range(self.d):
+            self.columns[j].shift = self.means[j]
+            self.columns[j].factor = self.scale[j]
+            if self.by_columns:
+                self.columns[j].values = self.X.values + j * self.X.column_stride
+                self.columns[j].single = self.X.single
+            if self.scale[j] and self.spreads[j]:
+                self.plan_cache(j)
+
+    cdef void plan_cache(self, int64_t j) noexcept:
+        # A power of two and a round shift leave counts and float32 data exact, so their cache serves the gap too.
+        cdef double spread = self.spreads[j] / self.scale[j], unit
+        cdef int exponent
+        frexp(spread, &exponent)
+        unit = ldexp(1, exponent - 1)
+        if fabs(self.means[j]) > NEAR_ORIGIN * spread:
+            self.cache_shifts[j] = rint(self.means[j] / unit) * unit
+        self.cache_scales[j] = 1 / unit
+        self.multipliers[j] = self.scale[j] * unit
+        self.cached_means[j] = (self.means[j] - self.cache_shifts[j]) * self.scale[j]
+
+    # Loading columns
+
+    cdef int give_copy(self, int64_t j) except -1 nogil:
+        # Room for a copy that `load` will fill, if any is left.
+        if self.spare_count:
+            self.spare_count -= 1
+            self.columns[j].values = <char*>self.spare_copies[self.spare_count]
+        elif self.copies_left:
+            self.columns[j].values = <char*>self.arena.take(self.n * sizeof(double))
+            self.copies_left -= 1
+        self.columns[j].copied = self.columns[j].values != NULL
+        return 0
+
+    cdef int load_listed(self, Task task) except -1 nogil:
+        return self.team.run(
+            task, <void*>self, pieces_of(self.listed_count, TILE_COLUMNS), GATHER_COST * self.listed_count * self.n
+        )
+
+    cdef void gather(self, const int64_t* chosen, int64_t count) noexcept nogil:
+        # From the matrix into each column's copy, or else into its cache.
+        cdef double tile[TILE_COLUMNS][TILE_ROWS]
+        cdef int64_t band, top, height, i, k, j
+        for band in range(pieces_of(self.n, TILE_ROWS)):
+            top = band * TILE_ROWS
+            height = min(TILE_ROWS, self.n - top)
+            for i in range(height):
+                for k in range(count):
+                    tile[k][i] = entry(&self.X, top + i, chosen[k])
+            for k in range(count):
+                j = chosen[k]
+                if self.columns[j].copied:
+                    memcpy(<double*>self.columns[j].values + top, tile[k], height * sizeof(double))
+                else:
+                    simd.narrow(
+                        <char*>tile[k], False, height, self.cache_shifts[j], self.cache_scales[j], self.cached[j] + top
+                    )
+
+    cdef void fill_cache(self, int64_t j) noexcept nogil:
+        cdef Column* column = &self.columns[j]
+        memset(self.cached[j] + self.n, 0, (self.padded - self.n) * sizeof(float))
+        column.filled = True
+        column.exact = column.values != NULL and simd.narrow(
+            column.values, column.single, self.n, self.cache_shifts[j], self.cache_scales[j], self.cached[j]
+        )
+
+    cdef int cache(self, const int64_t* columns, int64_t count) except -1 nogil:
+        cdef int64_t k, j
+        self.listed_count = 0
+        for k in range(count):
+            j = columns[k]
+            if self.cached[j] == NULL:
+                self.cached[j] = <float*>self.arena.take(self.padded * sizeof(float))
+                if self.columns[j].values == NULL:
+                    self.give_copy(j)
+                    self.list_column(j)
+        self.load_listed(gather_piece)
+        self.listed_count = 0
+        for k in range(count):
+            if not self.columns[columns[k]].filled:
+                self.list_column(columns[k])
+        self.load_listed(fill_piece)
+        for k in range(self.listed_count):
+            if self.columns[self.listed[k]].exact:
+                self.read_from_cache(self.listed[k])
+        return 0
+
+    cdef void read_from_cache(self, int64_t j) noexcept nogil:
+        cdef Column* column = &self.columns[j]
+        if column.copied:
+            self.spare_copies[self.spare_count] = <double*>column.values
+            self.spare_count += 1
+        column.values = <char*>self.cached[j]
+        column.single = True
+        column.copied = False
+        column.shift = (self.means[j] - self.cache_shifts[j]) * self.cache_scales[j]
+        column.factor = self.multipliers[j]
+
+    cdef inline void list_column(self, int64_t j) noexcept nogil:
+        self.listed[self.listed_count] = j
+        self.listed_count += 1
+
+    cdef int prefers_rows(self, const int64_t* columns, int64_t count) except -1 nogil:
+        # Whether a pass over all the rows beats reading these columns. If not, copies those that it can.
+        cdef int64_t missing = 0, k
+        for k in range(count):
+            missing += self.columns[columns[k]].values == NULL
+        if missing == 0:
+            return False
+        if self.by_rows and count - missing + GATHER_COST * missing > self.d:
+            return True
+        self.listed_count = 0
+        for k in range(count):
+            if self.columns[columns[k]].values == NULL:
+                self.give_copy(columns[k])
+                if self.columns[columns[k]].copied:
+                    self.list_column(columns[k])
+        self.load_listed(gather_piece)
+        return False
+
+    # Exact products
+
+    cdef Runs rows(self) noexcept nogil:
+        return Runs(NULL, self.X.values, self.X.row_stride, self.n, self.d, NULL, self.means, self.X.single)
+
+    cdef Runs all_columns(self) noexcept nogil:
+        return Runs(NULL, self.X.values, self.X.column_stride, self.d, self.n, self.means, NULL, self.X.single)
+
+    cdef Runs runs_among(self, const int64_t* columns, int64_t count, bint single) noexcept nogil:
+        # Those of one type that are contiguous; `listed` gets their places in `columns`.
+        cdef const Column* column
+        cdef int64_t found = 0, k
+        for k in range(count):
+            column = &self.columns[columns[k]]
+            if column.values != NULL and column.single == single:
+                self.listed[found] = k
+                self.addresses[found] = column.values
+                self.shifts[found] = column.shift
+                found += 1
+        return Runs(self.addresses, NULL, 0, found, self.n, self.shifts, NULL, single)
+
+    cdef int correlate(self, const int64_t* columns, int64_t count, const double* vector, double* out) except -1 nogil:
+        cdef Runs runs
+        cdef int64_t single, i, j, k
+        cdef double total
+        if self.prefers_rows(columns, count):
+            self.row_passes += 1
+            runs = self.rows()
+            memset(out, 0, self.d * sizeof(double))
+            combine(self.team, &runs, vector, self.partials, out)
+            for j in range(self.d):
+                out[j] *= self.scale[j]
+            return True
+        for single in range(2):
+            runs = self.runs_among(columns, count, single)
+            dots(self.team, &runs, vector, self.numbers)
+            for k in range(runs.count):
+                j = columns[self.listed[k]]
+                out[j] = self.numbers[k] * self.columns[j].factor
+        for k in range(count):
+            j = columns[k]
+            if self.columns[j].values == NULL:
+                total = 0
+                for i in range(self.n):
+                    total += (entry(&self.X, i, j) - self.means[j]) * vector[i]
+                out[j] = total * self.scale[j]
+                self.team.count_work(GATHER_COST * self.n)
+        return False
+
+    cdef int add_product(self, const int64_t* columns, int64_t count, const double* coefs, double* out) except -1 nogil:
+        cdef Runs runs
+        cdef int64_t single, i, j, k
+        if self.prefers_rows(columns, count):
+            return self.add_product_by_rows(columns, count, coefs, out)
+        for single in range(2):
+            runs = self.runs_among(columns, count, single)
+            for k in range(runs.count):
+                self.numbers[k] = coefs[self.listed[k]] * self.columns[columns[self.listed[k]]].factor
+            combine(self.team, &runs, self.numbers, self.partials, out)
+        for k in range(count):
+            j = columns[k]
+            if self.columns[j].values == NULL:
+                for i in range(self.n):
+                    out[i] += (entry(&self.X, i, j) - self.means[j]) * (coefs[k] * self.scale[j])
+                self.team.count_work(GATHER_COST * self.n)
+        return 0
+
+    cdef int add_product_by_rows(self, const int64_t* columns, int64_t count, const double* coefs,
+                                 double* out) except -1 nogil:
+        cdef Runs runs = self.rows()
+        cdef int64_t k
+        self.row_passes += 1
+        memset(self.numbers, 0, self.d * sizeof(double))
+        for k in range(count):
+            self.numbers[columns[k]] = coefs[k] * self.scale[columns[k]]
+        if self.row_sums == NULL:
+            self.row_sums = self.arena.doubles(self.n)
+        dots(self.team, &runs, self.numbers, self.row_sums)
+        for k in range(self.n):
+            out[k] += self.row_sums[k]
+        return 0
+
+    # The sketch
+
+    cdef int prepare_estimates(self, int64_t unknown, int64_t checks) except -1 nogil:
+        if not self.sketched or SKETCH_COST * unknown < self.d:
+            return False
+        if self.sketch is None and checks >= LEAST_CHECKS:
+            with gil:
+                self.sketch = Sketch(self.team, self.n, self.d)
+            self.sketch.build(self.rows() if self.by_rows else self.all_columns(), self.by_rows, self.scale)
+            self.uncertainty = self.sketch.uncertainty
+        return self.sketch is not None
+
+    cdef double estimate(self, const double* vector, double* out) except -1 nogil:
+        self.sketch_passes += 1
+        return self.sketch.estimate(vector, out)
+
+    # The cache
+
+    cdef void cached_dots(self, const int64_t* columns, const int64_t* ahead, int64_t count, const float* vector,
+                          double* out) noexcept nogil:
+        simd.cached_dots(<const float**>self.cached, columns, ahead, count, vector, self.padded, out)
+
+    cdef void cached_add(self, const int64_t* columns, int64_t count, const double* coefs, const float* weights,
+                         float* out) noexcept nogil:
+        simd.cached_add(<const float**>self.cached, columns, count, coefs, weights, self.padded, out)
+
+    cdef void cached_moments(self, int64_t column, int64_t ahead, const float* weights, const float* vector,
+                             double* out) noexcept nogil:
+        simd.cached_moments(self.cached[column], self.cached[ahead], weights, vector, self.padded, out)
+        out[0] *= self.multipliers[column]
+        out[1] *= self.multipliers[column] * self.multipliers[column]
+        out[2] *= self.multipliers[column]
+
+
+cdef void gather_piece(void* job, int64_t piece) noexcept nogil:
+    cdef int64_t first = piece * TILE_COLUMNS
+    (<DenseDesign>job).gather(
+        (<DenseDesign>job).listed + first, min(TILE_COLUMNS, (<DenseDesign>job).listed_count - first)
+    )
+
+
+cdef void fill_piece(void* job, int64_t piece) noexcept nogil:
+    cdef int64_t k
+    for k in range(piece * TILE_COLUMNS, min((piece + 1) * TILE_COLUMNS, (<DenseDesign>job).listed_count)):
+        (<DenseDesign>job).fill_cache((<DenseDesign>job).listed[k])

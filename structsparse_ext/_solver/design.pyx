@@ -1,0 +1,151 @@
+"""The design interface: all that the solver asks of X, centred and scaled, whatever its storage.
+
+With several outputs, a vector holds n entries for each in turn, and each column belongs to one of them.
+"""
+cimport cython
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy, memset
+
+from structsparse_ext._solver.kernels cimport SS_FLOAT_PADDING, pieces_of
+from structsparse_ext._solver.runtime cimport Arena, Team, address
+
+import numpy as np
+
+
+cdef class Design:
+    def __init__(self, int64_t n, spreads, Team team, int64_t outputs=1):
+        self.n = n
+        self.d = len(spreads)
+        self.outputs = outputs
+        self.team = team
+        self.arena = Arena()
+        self.owner = [spreads]
+        self.padded = pieces_of(n, SS_FLOAT_PADDING) * SS_FLOAT_PADDING
+        self.spreads = <double*>address(spreads, np.float64, self.d)
+        self.multipliers = self.arena.doubles(self.d)
+        self.cached_means = self.arena.doubles(self.d)
+
+    def correlations(self, columns, vector):
+        """vector @ design[:, columns]"""
+        out = np.empty(self.d)
+        cdef int64_t count = len(columns)
+        cdef const int64_t* chosen = <int64_t*>address(columns, np.int64, count)
+        cdef const double* values = <double*>address(vector, np.float64, self.n * self.outputs)
+        cdef double* by_column = <double*>address(out, np.float64, self.d)
+        with nogil:
+            self.correlate(chosen, count, values, by_column)
+        return out[columns]
+
+    def times(self, columns, coefs):
+        """design[:, columns] @ coefs"""
+        out = np.zeros(self.n * self.outputs)
+        cdef int64_t count = len(columns)
+        cdef const int64_t* chosen = <int64_t*>address(columns, np.int64, count)
+        cdef const double* values = <double*>address(coefs, np.float64, count)
+        cdef double* by_row = <double*>address(out, np.float64, self.n * self.outputs)
+        with nogil:
+            self.add_product(chosen, count, values, by_row)
+        return out
+
+    cdef int correlate(self, const int64_t* columns, int64_t count, const double* vector, double* out) except -1 nogil:
+        # out[columns] = vector @ design[:, columns]. Returns whether it was cheaper to fill all of out.
+        with gil:
+            raise NotImplementedError
+
+    cdef int add_product(self, const int64_t* columns, int64_t count, const double* coefs, double* out) except -1 nogil:
+        # out += design[:, columns] @ coefs
+        with gil:
+            raise NotImplementedError
+
+    cdef int prepare_estimates(self, int64_t unknown, int64_t checks) except -1 nogil:
+        # Whether `estimate` is ready, and beats reading `unknown` columns. About `checks` calls are expected.
+        return False
+
+    cdef double estimate(self, const double* vector, double* out) except -1 nogil:
+        # Fills out, and returns a size such that abs(out - vector @ design) <= size * uncertainty.
+        # With `only_bounds` the estimate is 0, and out is left alone.
+        with gil:
+            raise NotImplementedError
+
+    cdef int cache(self, const int64_t* columns, int64_t count) except -1 nogil:
+        return 0
+
+    cdef void cached_dots(self, const int64_t* columns, const int64_t* ahead, int64_t count, const float* vector,
+                          double* out) noexcept nogil:
+        # out = vector @ cached[:, columns]. `ahead` holds as many cached columns, which will be read soon.
+        pass
+
+    cdef void cached_add(self, const int64_t* columns, int64_t count, const double* coefs, const float* weights,
+                         float* out) noexcept nogil:
+        # out += weights * (cached[:, columns] @ coefs), with NULL for weights of 1
+        pass
+
+    cdef void cached_moments(self, int64_t column, int64_t ahead, const float* weights, const float* vector,
+                             double* out) noexcept nogil:
+        # out = weights @ x, weights @ x**2, vector @ x, for x = the cached column times its multiplier
+        pass
+
+    cdef void cached_clear(self, int64_t column, float* vector) noexcept nogil:
+        # Zeros the vector, at least wherever the cached column is not zero.
+        memset(vector, 0, self.padded * self.outputs * sizeof(float))
+
+
+@cython.final
+cdef class RepeatedDesign(Design):
+    """One design for each of several outputs: column k * d + j is its column j, in output k."""
+
+    cdef Design one
+
+    def __init__(self, Design one, spreads, int64_t outputs):
+        super().__init__(one.n, np.tile(spreads, outputs), one.team, outputs)
+        self.one = one
+        self.column_cost = one.column_cost
+        cdef int64_t output
+        for output in range(outputs):
+            memcpy(self.multipliers + output * one.d, one.multipliers, one.d * sizeof(double))
+            memcpy(self.cached_means + output * one.d, one.cached_means, one.d * sizeof(double))
+
+    cdef int correlate(self, const int64_t* columns, int64_t count, const double* vector, double* out) except -1 nogil:
+        cdef int64_t k, output, column
+        for k in range(count):
+            output = columns[k] // self.one.d
+            column = columns[k] % self.one.d
+            self.one.correlate(&column, 1, vector + output * self.n, out + output * self.one.d)
+        return False
+
+    cdef int add_product(self, const int64_t* columns, int64_t count, const double* coefs, double* out) except -1 nogil:
+        cdef int64_t k, column
+        for k in range(count):
+            column = columns[k] % self.one.d
+            self.one.add_product(&column, 1, coefs + k, out + columns[k] // self.one.d * self.n)
+        return 0
+
+    cdef int cache(self, const int64_t* columns, int64_t count) except -1 nogil:
+        cdef int64_t k, column
+        for k in range(count):
+            column = columns[k] % self.one.d
+            self.one.cache(&column, 1)
+        return 0
+
+    cdef int64_t first_row(self, int64_t column) noexcept nogil:
+        return column // self.one.d * self.padded
+
+    cdef void cached_dots(self, const int64_t* columns, const int64_t* ahead, int64_t count, const float* vector,
+                          double* out) noexcept nogil:
+        cdef int64_t k, column
+        for k in range(count):
+            column = columns[k] % self.one.d
+            self.one.cached_dots(&column, &column, 1, vector + self.first_row(columns[k]), out + k)
+
+    cdef void cached_add(self, const int64_t* columns, int64_t count, const double* coefs, const float* weights,
+                         float* out) noexcept nogil:
+        cdef int64_t k, column, first
+        for k in range(count):
+            column = columns[k] % self.one.d
+            first = self.first_row(columns[k])
+            self.one.cached_add(&column, 1, coefs + k, weights + first if weights else NULL, out + first)
+
+    cdef void cached_moments(self, int64_t column, int64_t ahead, const float* weights, const float* vector,
+                             double* out) noexcept nogil:
+        cdef int64_t first = self.first_row(column)
+        self.one.cached_moments(column % self.one.d, ahead % self.one.d, weights + first, vector + first, out)

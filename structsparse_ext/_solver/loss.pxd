@@ -1,0 +1,25 @@
+from libc.stdint cimport int64_t
+
+
+cdef struct Point:
+    # A loss at some scores. The first three have n entries for each output in turn.
+    double* scores  # without the intercepts
+    double* residual  # minus the gradient in the scores
+    double* curvature  # the Hessian's diagonal, or a stand-in for it
+    double* intercepts  # one per output
+    double value
+    bint balanced  # each output's residual sums to 0, or need not
+
+
+cdef class Loss:
+    cdef readonly int64_t n, outputs
+    cdef readonly bint is_quadratic, fit_intercept
+    cdef const double* weights
+    cdef object owner
+
+    cdef int derivatives(self, Point* point) except -1 nogil
+    cdef double value(self, const Point* point) except? -1 nogil
+    cdef double dual_value(self, const Point* point, double shrink) except? -1 nogil
+    cdef int evaluate(self, Point* point) except -1 nogil
+    cdef int balance(self, Point* point, int64_t output) except -1 nogil
+    cdef Point point_on(self, scores, residual, curvature, intercepts) except *

@@ -1,0 +1,36 @@
+from libc.stdint cimport int64_t
+
+from structsparse_ext._simd cimport ss_sets
+
+
+cdef struct Curvature:
+    # A group's block of the quadratic model, or something that is at least half as large.
+    int64_t rank  # 0 if it is diagonal
+    const double* values  # the diagonal; or `rank` eigenvalues, then one for all other directions
+    const double* vectors  # the eigenvectors as rows
+    const double* gram  # NULL, or gram_scale times this is the block itself, beside a diagonal
+    double gram_scale
+
+cdef struct Tally:
+    # What a sweep finds at each group before its step; a duality gap is estimated from it.
+    double worst  # the largest score over alpha
+    double penalty  # alpha times the norm
+    double aligned  # gradient @ x
+
+
+cdef class Penalty:
+    cdef ss_sets sets
+    cdef const double* weights
+    cdef int64_t width, widest
+    cdef bint rotates  # the norm is the same in any orthonormal basis of a group
+    cdef double* scratch
+    cdef object owner
+
+    cdef double value(self, int64_t group, const double* x) noexcept nogil
+    cdef double score(self, int64_t group, const double* by_column) noexcept nogil
+    cdef bint step(self, int64_t group, const Curvature* curvature, double alpha, const double* x,
+                   const double* gradient, Tally* tally, double* new) noexcept nogil
+
+
+cdef inline int64_t size_of(const ss_sets* sets, int64_t group) noexcept nogil:
+    return sets.starts[group + 1] - sets.starts[group]

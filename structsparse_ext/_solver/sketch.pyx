@@ -1,0 +1,73 @@
+"""A dense design in 8 bits an entry. Its products are within a proved distance of the true ones."""
+cimport cython
+from libc.stdint cimport int8_t, int64_t
+
+from structsparse_ext._solver.kernels cimport (
+    SS_SKETCH_PANEL, SS_SKETCH_RANGE, SS_SKETCH_ROWS, Kernels, Runs, Sums, pieces_of, solver_kernels, sums_of,
+)
+from structsparse_ext._solver.runtime cimport Arena, Team
+
+cdef const Kernels* simd = solver_kernels()
+
+cdef enum:
+    BUILT_AT_ONCE = 8 * SS_SKETCH_PANEL
+
+# In steps: an entry is off by half of one. The second term is for a float32 sum, with room for all other rounding.
+cdef double ENTRY_ERROR = 0.5 + SS_SKETCH_RANGE * (SS_SKETCH_ROWS + 64) * 2.0 ** -24
+cdef double TINY = 1e-300
+
+
+@cython.final
+cdef class Sketch:
+    def __init__(self, Team team, int64_t n, int64_t d):
+        self.team = team
+        self.n = n
+        self.d = d
+        self.panels = pieces_of(d, SS_SKETCH_PANEL)
+        self.arena = Arena()
+        self.entries = <int8_t*>self.arena.take(self.panels * SS_SKETCH_PANEL * n)
+        self.steps = self.arena.doubles(d)
+        self.uncertainty = self.arena.doubles(d)
+        self.vector = self.arena.floats(n)
+        self.products = self.arena.doubles(self.panels * SS_SKETCH_PANEL)
+
+    cdef int build(self, Runs source, bint by_rows, const double* scale) except -1 nogil:
+        # Of source * scale, where the runs are all the matrix's rows or all its columns, centred.
+        cdef int64_t j
+        self.source = source
+        self.by_rows = by_rows
+        self.team.run(build_piece, <void*>self, pieces_of(self.d, BUILT_AT_ONCE), 3 * self.n * self.d)
+        for j in range(self.d):
+            self.steps[j] *= scale[j]
+            self.uncertainty[j] = ENTRY_ERROR * self.steps[j]
+        return 0
+
+    cdef double estimate(self, const double* vector, double* out) except -1 nogil:
+        # As `Design.estimate`, by Hoelder's inequality: the size is the vector's l1 norm.
+        cdef Sums sums = sums_of(simd, vector, self.n)
+        cdef double peak = sums.peak + TINY, norming = 1 / peak
+        cdef int64_t i, j
+        for i in range(self.n):
+            self.vector[i] = <float>(vector[i] * norming)
+        self.team.run(multiply_piece, <void*>self, self.panels, self.n * self.d // 4)
+        for j in range(self.d):
+            out[j] = self.products[j] * peak * self.steps[j]
+        return sums.absolute
+
+    cdef void build_from(self, int64_t first) noexcept nogil:
+        cdef int64_t count = min(BUILT_AT_ONCE, self.d - first)
+        if self.by_rows:
+            simd.sketch_rows(&self.source, first, count, self.steps, self.entries)
+        else:
+            simd.sketch_columns(&self.source, first, count, self.steps, self.entries)
+
+    cdef void multiply_from(self, int64_t first) noexcept nogil:
+        simd.sketch_product(self.entries + first * self.n, self.vector, self.n, self.products + first)
+
+
+cdef void build_piece(void* job, int64_t piece) noexcept nogil:
+    (<Sketch>job).build_from(piece * BUILT_AT_ONCE)
+
+
+cdef void multiply_piece(void* job, int64_t piece) noexcept nogil:
+    (<Sketch>job).multiply_from(piece * SS_SKETCH_PANEL)
