@@ -1,0 +1,175 @@
+"""The solver's variables and its working set. `values` always means one number for each member of that set."""
+cimport cython
+from libc.math cimport fabs
+from libc.stdint cimport int8_t, int64_t
+from libc.string cimport memset
+
+from structsparse_ext._solver.penalty cimport Penalty, size_of
+from structsparse_ext._solver.runtime cimport Arena
+
+
+@cython.final
+cdef class Iterate:
+    def __init__(self, Penalty penalty):
+        self.penalty = penalty
+        self.sets = penalty.sets
+        self.width = penalty.width
+        cdef int64_t count = self.sets.count, members = self.sets.starts[count]
+        self.arena = Arena()
+        self.x = self.arena.doubles(members)
+        self.coef = self.arena.doubles(self.width)
+        self.nonzero = <int8_t*>self.arena.zeros(count)
+        self.earlier[0] = self.arena.doubles(members)
+        self.earlier[1] = self.arena.doubles(members)
+        self.working = <int8_t*>self.arena.zeros(count)
+        self.groups = <int64_t*>self.arena.take(count * sizeof(int64_t))
+        self.starts = <int64_t*>self.arena.take((count + 1) * sizeof(int64_t))
+        self.positions = <int64_t*>self.arena.take(members * sizeof(int64_t))
+        self.columns = <int64_t*>self.arena.take(self.width * sizeof(int64_t))
+        self.moved = <int64_t*>self.arena.take(self.width * sizeof(int64_t))
+        self.changes = <double*>self.arena.take(self.width * sizeof(double))
+        self.by_column = self.arena.doubles(self.width)
+        self.ranked = <double*>self.arena.take(count * sizeof(double))
+
+    cdef void start(self, const double* x) noexcept nogil:
+        # Goes to zero, with the groups that x uses as the working set; `write` then takes it to x.
+        cdef int64_t group, k
+        for group in range(self.sets.count):
+            self.nonzero[group] = False
+            self.working[group] = self.penalty.weights[group] == 0
+            for k in range(self.sets.starts[group], self.sets.starts[group + 1]):
+                self.working[group] |= x[k] != 0
+        memset(self.x, 0, self.sets.starts[self.sets.count] * sizeof(double))
+        memset(self.coef, 0, self.width * sizeof(double))
+        self.list_working_set()
+
+    cdef int64_t choose(self, const double* scores, double least, int64_t room) noexcept nogil:
+        # The nonzero and unpenalised groups, and the `room` best of those that score above `least`.
+        # Returns how many of those there were.
+        cdef int64_t count = self.sets.count, found = 0, group
+        cdef const double* weights = self.penalty.weights
+        cdef const int8_t* nonzero = self.nonzero
+        cdef int8_t* working = self.working
+        cdef double cut = least
+        for group in range(count):
+            if scores[group] > least and not nonzero[group]:
+                self.ranked[found] = scores[group]
+                found += 1
+        if found > room:
+            cut = kth_smallest(self.ranked, found, found - room)
+        for group in range(count):
+            working[group] = nonzero[group] | (weights[group] == 0) | ((scores[group] > least) & (scores[group] >= cut))
+        self.list_working_set()
+        return found
+
+    cdef void list_working_set(self) noexcept nogil:
+        cdef int64_t groups = 0, members = 0, columns = 0, group, k, j
+        cdef const int8_t* working = self.working
+        for group in range(self.sets.count):
+            if not working[group] or size_of(&self.sets, group) == 0:
+                continue
+            self.groups[groups] = group
+            self.starts[groups] = members
+            groups += 1
+            for k in range(self.sets.starts[group], self.sets.starts[group + 1]):
+                self.positions[members] = k
+                members += 1
+                j = self.sets.members[k]
+                if not self.by_column[j]:
+                    self.by_column[j] = 1
+                    self.columns[columns] = j
+                    columns += 1
+        for k in range(columns):
+            self.by_column[self.columns[k]] = 0
+        self.starts[groups] = members
+        self.group_count = groups
+        self.member_count = members
+        self.column_count = columns
+
+    cdef void read(self, double* values) noexcept nogil:
+        cdef int64_t i
+        for i in range(self.member_count):
+            values[i] = self.x[self.positions[i]]
+
+    cdef void write(self, const double* values) noexcept nogil:
+        cdef int64_t b, group, i, k
+        cdef double norm = 0, squares = 0
+        cdef bint nonzero
+        for i in range(self.column_count):
+            self.coef[self.columns[i]] = 0
+        for b in range(self.group_count):
+            group = self.groups[b]
+            nonzero = False
+            for i in range(self.starts[b], self.starts[b + 1]):
+                k = self.positions[i]
+                self.x[k] = values[i]
+                self.coef[self.sets.members[k]] += values[i] * factor_of(&self.sets, k)
+                nonzero |= values[i] != 0
+            self.nonzero[group] = nonzero
+            if nonzero and self.starts[b + 1] == self.starts[b] + 1:
+                norm += self.penalty.weights[group] * fabs(values[self.starts[b]])
+            elif nonzero:
+                norm += self.penalty.value(group, values + self.starts[b])
+        for i in range(self.column_count):
+            squares += self.coef[self.columns[i]] * self.coef[self.columns[i]]
+        self.norm = norm
+        self.squares = squares
+
+    cdef void displace(self, const double* values) noexcept nogil:
+        cdef int64_t count = 0, i, j, k
+        for i in range(self.member_count):
+            k = self.positions[i]
+            self.by_column[self.sets.members[k]] += (values[i] - self.x[k]) * factor_of(&self.sets, k)
+        for i in range(self.column_count):
+            j = self.columns[i]
+            self.moved[count] = j
+            self.changes[count] = self.by_column[j]
+            count += self.by_column[j] != 0
+            self.by_column[j] = 0
+        self.moved_count = count
+
+    cdef void extrapolate(self, double ahead, const double* parabola, double* values) noexcept nogil:
+        # Files x as the last alpha's solution, and guesses the next. `parabola` weighs the last three, newest first;
+        # it is NULL if there are fewer. Members that were lately zero go on by `ahead` times their last change.
+        cdef int64_t b, i, k
+        cdef double x, aligned
+        for b in range(self.group_count):
+            aligned = 0
+            for i in range(self.starts[b], self.starts[b + 1]):
+                k = self.positions[i]
+                x = self.x[k]
+                if x == 0:
+                    values[i] = 0
+                elif parabola and self.earlier[1][k] and self.earlier[0][k]:
+                    values[i] = parabola[0] * x + parabola[1] * self.earlier[0][k] + parabola[2] * self.earlier[1][k]
+                else:
+                    values[i] = x + ahead * (x - self.earlier[0][k])
+                aligned += values[i] * x
+                self.earlier[1][k] = self.earlier[0][k]
+                self.earlier[0][k] = x
+            if aligned < 0 and self.penalty.weights[self.groups[b]]:  # it would pass through zero, where it stops
+                memset(values + self.starts[b], 0, (self.starts[b + 1] - self.starts[b]) * sizeof(double))
+
+
+cdef double kth_smallest(double* values, int64_t count, int64_t k) noexcept nogil:
+    # Hoare's selection, which reorders the values.
+    cdef int64_t low = 0, high = count - 1, left, right
+    cdef double pivot
+    while low < high:
+        pivot = values[k]
+        left = low
+        right = high
+        while left <= right:
+            while values[left] < pivot:
+                left += 1
+            while values[right] > pivot:
+                right -= 1
+            if left <= right:
+                values[left], values[right] = values[right], values[left]
+                left += 1
+                right -= 1
+        if right < k:
+            low = left
+        if k < left:
+            high = right
+    return values[k]

@@ -1,0 +1,70 @@
+cimport cython
+from libc.stdint cimport int64_t, uint64_t
+
+from structsparse_ext._solver.anderson cimport Anderson, State
+from structsparse_ext._solver.curvature cimport Curvatures, Hessian
+from structsparse_ext._solver.design cimport Design
+from structsparse_ext._solver.iterate cimport Iterate
+from structsparse_ext._solver.loss cimport Loss, Point
+from structsparse_ext._solver.penalty cimport Curvature, Penalty
+from structsparse_ext._solver.runtime cimport Arena
+
+
+cdef enum Outcome:
+    DONE
+    UNFINISHED
+    DIVERGED  # some curvature is too small
+
+
+@cython.final
+cdef class Model:
+    cdef Design design
+    cdef Loss loss
+    cdef Penalty penalty
+    cdef Iterate iterate
+    cdef Curvatures curvatures
+    cdef Anderson anderson
+    cdef Arena arena, member_arena
+    cdef bint accelerates
+    cdef int64_t length, capacity, size, count
+    cdef double alpha, loss_value
+    cdef Hessian hessian
+    # Per row.
+    cdef float* weights
+    cdef float* inverse_weights
+    cdef float* residual_change
+    cdef double* reference  # the curvature that the blocks were computed for
+    # Per member.
+    cdef double* x0
+    cdef double* g0
+    cdef double* block_values
+    # Per group.
+    cdef Curvature* blocks
+    cdef double* thresholds
+    cdef int64_t* order
+    cdef uint64_t shuffles
+    # The descent.
+    cdef State state, other
+    cdef double* drifts  # per output: means @ (x - x0)
+    cdef double* moved  # per column: the change of its coefficient, under a ridge
+    cdef double* scratch
+    cdef double estimate, noise
+    cdef int64_t sweeps
+    cdef bint reshuffles
+    cdef double rates[2]
+
+    cdef int reserve(self) except -1 nogil
+    cdef int build(self, double alpha, const double* gradient, const Point* point) except -1 nogil
+    cdef int build_at(self, double alpha, const double* gradient, const Point* point, const double* x,
+                      const Point* there) except -1 nogil
+    cdef int gather(self, double alpha, const double* gradient) except -1 nogil
+    cdef int reweigh(self, const Point* point, const Point* there) except -1 nogil
+    cdef void measure_members(self, int64_t first) noexcept nogil
+    cdef int finish(self, const Point* point) except -1 nogil
+    cdef void rough_scores(self, const double* x, const double* scores, double* out) noexcept nogil
+    cdef int descend(self, const double* start, double target, int64_t most_sweeps) except -1 nogil
+    cdef void shuffle(self) noexcept nogil
+    cdef void track(self, const double* x) noexcept nogil
+    cdef double value(self, const State* state) noexcept nogil
+    cdef void move(self, State* state, int64_t b, const double* new, double* step) noexcept nogil
+    cdef void sweep(self, double* step) noexcept nogil

@@ -1,0 +1,421 @@
+"""Block coordinate descent on the loss's quadratic model, over the working set, in float32.
+
+With D = x - x0, it minimises  -g0 @ D + D @ hessian @ D / 2 + alpha * penalty(x).  g0 is exact, so float32 errs
+only in proportion to the step. The intercepts are minimised out by centring the columns with the model's weights.
+"""
+cimport cython
+from libc.math cimport INFINITY, copysign, fabs
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy, memset
+
+from structsparse_ext._simd cimport ss_hash
+from structsparse_ext._solver.anderson cimport Anderson, State
+from structsparse_ext._solver.curvature cimport Curvatures
+from structsparse_ext._solver.design cimport Design
+from structsparse_ext._solver.iterate cimport Iterate, factor_of
+from structsparse_ext._solver.kernels cimport Kernels, pieces_of, short_dot, solver_kernels, sums_of
+from structsparse_ext._solver.loss cimport Loss, Point
+from structsparse_ext._solver.penalty cimport Curvature, Penalty, Tally
+from structsparse_ext._solver.runtime cimport Arena
+
+cdef const Kernels* simd = solver_kernels()
+
+cdef enum:
+    LEAST_CAPACITY = 64
+    LOOKAHEAD = 3  # single columns between the one that is read and the one that is fetched
+    MEMBERS_PER_PIECE = 16
+    IDLE_SWEEPS = 40  # that may pass without progress, before rounding is blamed
+    GROUP_WORK = 256  # of a group's step, in entries read
+
+cdef double STALE = 0.2  # the relative change in the row weights at which the blocks are computed again
+cdef double LEAST_CURVATURE = 1e-6  # of a row, relative to the mean size of the residuals
+cdef double LEAST_VARIANCE = 1e-6  # of a column, relative to its mean square and to its unweighted variance
+cdef double VALUE_NOISE = 2e-6  # of the quadratic term
+cdef double GREATEST_GAIN = 1e-6  # float32 cannot bring the estimated gap below this share of the first one
+cdef double TINY = 1e-100
+
+import os
+cdef int MODE = int(os.environ.get("SS_MODE", "0"))
+
+
+@cython.final
+cdef class Model:
+    def __init__(self, Design design, Loss loss, Penalty penalty, Iterate iterate, Curvatures curvatures, double ridge,
+                 bint accelerates):
+        self.design = design
+        self.loss = loss
+        self.penalty = penalty
+        self.iterate = iterate
+        self.curvatures = curvatures
+        self.accelerates = accelerates
+        self.length = design.padded * design.outputs
+        self.arena = Arena()
+        self.state.image = self.arena.floats(self.length)
+        self.other.image = self.arena.floats(self.length)
+        self.drifts = self.arena.doubles(design.outputs)
+        self.scratch = self.arena.doubles(3 * penalty.widest)
+        self.moved = self.arena.doubles(design.d if ridge else 0)
+        self.hessian.ridge = ridge
+        self.hessian.unit = 1.0 / design.n
+        self.hessian.masses = self.arena.doubles(design.outputs)
+        cdef int64_t output, i
+        cdef bint weighted = not loss.is_quadratic
+        for i in range(design.n):
+            weighted |= loss.weights[i] != loss.weights[0]
+        if weighted:
+            self.hessian.weights = self.weights = self.arena.floats(self.length)
+            self.inverse_weights = self.arena.floats(self.length)
+        if not loss.is_quadratic:
+            self.residual_change = self.arena.floats(self.length)
+            self.reference = self.arena.doubles(design.n * design.outputs)
+        for output in range(design.outputs):
+            self.hessian.masses[output] = 1
+            for i in range(design.n if weighted else 0):
+                self.weights[output * design.padded + i] = <float>(loss.weights[i] * design.n)
+        invert(self.weights, self.length if weighted else 0, self.inverse_weights)
+
+    # Building the model
+
+    cdef int reserve(self) except -1 nogil:
+        # Room for the working set. Growing discards the state.
+        cdef int64_t members = self.penalty.sets.starts[self.penalty.sets.count], room
+        self.size = self.iterate.member_count
+        self.count = self.iterate.group_count
+        if self.size <= self.capacity:
+            return 0
+        room = min(max(2 * self.size, LEAST_CAPACITY), members)
+        with gil:
+            self.capacity = 0
+            self.anderson = self.member_arena = None
+            self.member_arena = Arena()
+            self.anderson = Anderson(room, self.length)
+        self.hessian.columns = self.member_arena.indices(room + self.penalty.widest)
+        self.hessian.outputs = self.member_arena.indices(room)
+        self.hessian.factors = self.member_arena.doubles(room)
+        self.hessian.multipliers = self.member_arena.doubles(room)
+        self.hessian.means = self.member_arena.doubles(room)
+        self.hessian.variances = self.member_arena.doubles(room)
+        self.x0 = self.member_arena.doubles(room)
+        self.g0 = self.member_arena.doubles(room)
+        self.block_values = self.member_arena.doubles(room)
+        self.state.x = self.member_arena.doubles(room)
+        self.other.x = self.member_arena.doubles(room)
+        self.capacity = room
+        room = min(room, self.penalty.sets.count)
+        self.blocks = <Curvature*>self.member_arena.take(room * sizeof(Curvature))
+        self.thresholds = self.member_arena.doubles(room)
+        self.order = self.member_arena.indices(room + LOOKAHEAD)
+        return 0
+
+    cdef int gather(self, double alpha, const double* gradient) except -1 nogil:
+        # The working set's columns and exact gradient, with the variances that they have under the sample's weights.
+        cdef int64_t per_output = self.design.d // self.design.outputs, b, i, j, k
+        cdef double factor, spread
+        self.reserve()
+        self.alpha = alpha
+        self.iterate.read(self.x0)
+        for i in range(self.size):
+            k = self.iterate.positions[i]
+            j = self.penalty.sets.members[k]
+            factor = factor_of(&self.penalty.sets, k)
+            spread = self.design.spreads[j]
+            self.hessian.columns[i] = j
+            self.hessian.outputs[i] = 0 if j < per_output else j // per_output
+            self.hessian.factors[i] = factor
+            self.hessian.multipliers[i] = self.design.multipliers[j] * factor
+            self.hessian.means[i] = self.design.cached_means[j] * factor
+            self.hessian.variances[i] = (spread * spread + 2 * self.hessian.ridge) * factor * factor + TINY
+            self.g0[i] = gradient[j] * factor
+        for i in range(self.size, self.size + self.penalty.widest):  # fetching ahead may run past the end
+            self.hessian.columns[i] = self.hessian.columns[0]
+        for b in range(self.count):
+            self.thresholds[b] = alpha * self.penalty.weights[self.iterate.groups[b]]
+        return 0
+
+    cdef int build(self, double alpha, const double* gradient, const Point* point) except -1 nogil:
+        # At the iterate, whose loss is `point`. The gradient is exact on the working set, which is cached.
+        self.gather(alpha, gradient)
+        if not self.loss.is_quadratic:
+            self.reweigh(point, point)
+        return self.finish(point)
+
+    cdef int build_at(self, double alpha, const double* gradient, const Point* point, const double* x,
+                      const Point* there) except -1 nogil:
+        # The same at a nearby x, whose loss is `there`. The gradient gets there by a float32 correction.
+        cdef int64_t i
+        self.gather(alpha, gradient)
+        self.track(x)
+        for i in range(self.size if self.hessian.ridge else 0):
+            self.g0[i] -= 2 * self.hessian.ridge * self.hessian.factors[i] * self.moved[self.hessian.columns[i]]
+        memcpy(self.x0, x, self.size * sizeof(double))
+        self.reweigh(point, there)
+        return self.finish(there)
+
+    cdef int finish(self, const Point* point) except -1 nogil:
+        self.loss_value = point.value
+        return self.curvatures.update(&self.hessian, self.blocks, self.block_values)
+
+    cdef int reweigh(self, const Point* point, const Point* there) except -1 nogil:
+        cdef int64_t n = self.design.n, outputs = self.design.outputs, output, i
+        cdef double floor = LEAST_CURVATURE * sums_of(simd, there.residual, n * outputs).absolute + TINY
+        cdef double mass = 0, norming
+        cdef const double* row_weights = self.loss.weights
+        cdef const double* curvature
+        cdef const double* before
+        cdef const double* after
+        cdef float* weights
+        cdef float* change
+        for output in range(outputs):
+            self.hessian.masses[output] = sums_of(simd, there.curvature + output * n, n).total + floor
+            mass += self.hessian.masses[output]
+        self.hessian.unit = mass / (n * outputs)
+        norming = 1 / self.hessian.unit
+        for output in range(outputs):
+            curvature = there.curvature + output * n
+            before = point.residual + output * n
+            after = there.residual + output * n
+            weights = self.weights + output * self.design.padded
+            change = self.residual_change + output * self.design.padded
+            for i in range(n):
+                weights[i] = <float>((curvature[i] + floor * row_weights[i]) * norming)
+            for i in range(n):
+                change[i] = <float>((after[i] - before[i]) * norming)
+        invert(self.weights, self.length, self.inverse_weights)
+        if self.penalty.widest > 1 and distance(there.curvature, self.reference, n * outputs) > STALE * mass:
+            memcpy(self.reference, there.curvature, n * outputs * sizeof(double))
+            self.curvatures.forget(False)
+        return self.design.team.run(
+            measure_piece, <void*>self, pieces_of(self.size, MEMBERS_PER_PIECE),
+            <int64_t>(self.size * self.design.column_cost),
+        )
+
+    cdef void measure_members(self, int64_t first) noexcept nogil:
+        # Their means and variances under the present weights, and what the residual's change adds to their gradient.
+        cdef double moments[3]
+        cdef double factor, mass, mean, squares, spread, variance
+        cdef int64_t i, j
+        for i in range(first, min(first + MEMBERS_PER_PIECE, self.size)):
+            j = self.hessian.columns[i]
+            self.design.cached_moments(j, self.hessian.columns[i + 1], self.weights, self.residual_change, moments)
+            factor = self.hessian.factors[i]
+            mass = self.hessian.masses[self.hessian.outputs[i]]
+            mean = moments[0] * self.hessian.unit / mass if self.loss.fit_intercept else 0
+            squares = moments[1] * self.hessian.unit
+            spread = self.design.spreads[j]
+            variance = max(squares - mass * mean * mean, LEAST_VARIANCE * (squares + mass * spread * spread))
+            self.hessian.means[i] = mean * factor
+            self.hessian.variances[i] = (variance + 2 * self.hessian.ridge) * factor * factor + TINY
+            self.g0[i] += moments[2] * self.hessian.unit * factor
+
+    cdef void rough_scores(self, const double* x, const double* scores, double* out) noexcept nogil:
+        # out = scores + design @ (x - the iterate), in float32.
+        cdef float* image = self.other.image
+        cdef double* changes = self.iterate.changes
+        cdef int64_t n = self.design.n, per_output = self.design.d // self.design.outputs, output, i, j
+        self.iterate.displace(x)
+        memset(self.drifts, 0, self.design.outputs * sizeof(double))
+        for i in range(self.iterate.moved_count):
+            j = self.iterate.moved[i]
+            self.drifts[0 if j < per_output else j // per_output] += changes[i] * self.design.cached_means[j]
+            changes[i] *= self.design.multipliers[j]
+        memset(image, 0, self.length * sizeof(float))
+        self.design.cached_add(self.iterate.moved, self.iterate.moved_count, changes, NULL, image)
+        for output in range(self.design.outputs):
+            for i in range(n):
+                out[output * n + i] = scores[output * n + i] + (image[i] - self.drifts[output])
+            image += self.design.padded
+
+    # Minimising it
+
+    cdef int descend(self, const double* start, double target, int64_t most_sweeps) except -1 nogil:
+        # From the better of x0 and `start`, which may be NULL, until the estimated gap is at most `target`.
+        # Returns an `Outcome`, and leaves the result in `state` and `drifts`.
+        cdef int64_t work = <int64_t>(self.size * self.design.column_cost) + self.count * GROUP_WORK, b
+        cdef int64_t idle = 0
+        cdef double best = INFINITY, value, trial
+        memcpy(self.state.x, self.x0, self.size * sizeof(double))
+        memset(self.state.image, 0, self.length * sizeof(float))
+        value = self.value(&self.state)
+        if start:
+            memcpy(self.other.x, self.x0, self.size * sizeof(double))
+            memset(self.other.image, 0, self.length * sizeof(float))
+            for b in range(self.count):
+                self.move(&self.other, b, start + self.iterate.starts[b], self.anderson.steps[0])
+            trial = self.value(&self.other)
+            if trial < value:
+                self.state, self.other = self.other, self.state
+                value = trial
+        self.anderson.restart(self.size)
+        for b in range(self.count):
+            self.order[b] = b
+        self.shuffle()
+        self.sweeps = 0
+        while True:
+            self.sweep(self.anderson.next_step())
+            self.sweeps += 1
+            self.design.team.count_work(work)
+            if self.sweeps == 1:
+                target = max(target, GREATEST_GAIN * self.estimate)
+            if self.estimate <= target:
+                return DONE
+            trial = self.value(&self.state)
+            if not trial <= value + 10 * self.noise:
+                return DIVERGED
+            idle = idle + 1 if self.estimate >= best and not trial < value - self.noise else 0
+            best = min(best, self.estimate)
+            if self.sweeps >= most_sweeps or idle >= IDLE_SWEEPS:
+                return UNFINISHED
+            value = trial
+            if MODE & 1:
+                self.shuffle()
+            if not MODE & 2 and self.accelerates and self.anderson.propose(&self.state, &self.other):
+                trial = self.value(&self.other)
+                if trial <= value + self.noise:
+                    self.state, self.other = self.other, self.state
+                    value = trial
+
+    cdef void shuffle(self) noexcept nogil:
+        # A scattered order keeps neighbouring groups, which are often correlated, from undoing each other's steps.
+        cdef int64_t b, other
+        for b in range(1, self.count):
+            self.shuffles += 1
+            other = ((ss_hash(0, self.shuffles) >> 32) * (b + 1)) >> 32
+            self.order[b], self.order[other] = self.order[other], self.order[b]
+        for b in range(LOOKAHEAD):
+            self.order[self.count + b] = self.order[b]
+
+    cdef void track(self, const double* x) noexcept nogil:
+        # The sums over x - x0 that the gradient needs beside the image.
+        cdef const int64_t* columns = self.hessian.columns
+        cdef const double* means = self.hessian.means
+        cdef double drift = 0
+        cdef int64_t i
+        if self.design.outputs == 1:
+            for i in range(self.size):
+                drift += means[i] * (x[i] - self.x0[i])
+            self.drifts[0] = drift
+        else:
+            memset(self.drifts, 0, self.design.outputs * sizeof(double))
+            for i in range(self.size):
+                self.drifts[self.hessian.outputs[i]] += means[i] * (x[i] - self.x0[i])
+        if self.hessian.ridge:
+            for i in range(self.size):
+                self.moved[columns[i]] = 0
+            for i in range(self.size):
+                self.moved[columns[i]] += self.hessian.factors[i] * (x[i] - self.x0[i])
+
+    cdef double value(self, const State* state) noexcept nogil:
+        # Also sets `noise`, to what rounding may have added.
+        cdef const double* x = state.x
+        cdef const int64_t* starts = self.iterate.starts
+        cdef double linear = 0, penalty = 0, ridge = 0, quadratic
+        cdef int64_t b, i
+        self.track(x)
+        for i in range(self.size):
+            linear += self.g0[i] * (x[i] - self.x0[i])
+        for i in range(self.size if self.hessian.ridge else 0):
+            ridge += self.hessian.factors[i] * (x[i] - self.x0[i]) * self.moved[self.hessian.columns[i]]
+        for b in range(self.count):
+            if starts[b + 1] == starts[b] + 1:
+                penalty += self.thresholds[b] * fabs(x[starts[b]])
+            else:
+                penalty += self.alpha * self.penalty.value(self.iterate.groups[b], x + starts[b])
+        quadratic = self.hessian.unit * simd.weighted_squares(state.image, self.inverse_weights, self.length)
+        self.noise = VALUE_NOISE * quadratic + 1e-14 * (penalty + self.loss_value)
+        for i in range(self.design.outputs):
+            quadratic -= self.hessian.masses[i] * self.drifts[i] * self.drifts[i]
+        return quadratic / 2 + self.hessian.ridge * ridge - linear + penalty
+
+    cdef void move(self, State* state, int64_t b, const double* new, double* step) noexcept nogil:
+        # Sets group b to `new`. `step` gets the changes, in units that make them comparable.
+        cdef int64_t first = self.iterate.starts[b], size = self.iterate.starts[b + 1] - first, i, k
+        cdef double* coefs = self.scratch + 2 * self.penalty.widest
+        cdef double change, drift = 0
+        cdef bint changed = False
+        for k in range(size):
+            i = first + k
+            change = new[k] - state.x[i]
+            changed |= change != 0
+            state.x[i] = new[k]
+            coefs[k] = change * self.hessian.multipliers[i]
+            step[i] = change * self.design.spreads[self.hessian.columns[i]] * self.hessian.factors[i]
+            if self.design.outputs == 1:
+                drift += self.hessian.means[i] * change
+            else:
+                self.drifts[self.hessian.outputs[i]] += self.hessian.means[i] * change
+            if self.hessian.ridge:
+                self.moved[self.hessian.columns[i]] += self.hessian.factors[i] * change
+        self.drifts[0] += drift
+        if changed:
+            self.design.cached_add(self.hessian.columns + first, size, coefs, self.weights, state.image)
+
+    cdef void sweep(self, double* step) noexcept nogil:
+        cdef const int64_t* starts = self.iterate.starts
+        cdef const int64_t* columns = self.hessian.columns
+        cdef double* x = self.state.x
+        cdef double* gradient = self.scratch
+        cdef double* new = self.scratch + self.penalty.widest
+        cdef Tally tally = Tally(1, 0, 0)
+        cdef double free_gain = 0, threshold, target, excess
+        cdef int64_t turn, b, first, size, ahead, i, k, output
+        cdef bint moves
+        self.track(x)
+        for turn in range(self.count):
+            b = self.order[turn]
+            first = starts[b]
+            size = starts[b + 1] - first
+            ahead = starts[self.order[turn + (LOOKAHEAD if size == 1 else 1)]]
+            self.design.cached_dots(columns + first, columns + ahead, size, self.state.image, gradient)
+            for k in range(size):
+                i = first + k
+                output = self.hessian.outputs[i]
+                gradient[k] = (
+                    self.g0[i] + self.hessian.masses[output] * self.hessian.means[i] * self.drifts[output]
+                    - self.hessian.unit * self.hessian.multipliers[i] * gradient[k]
+                )
+            for k in range(size if self.hessian.ridge else 0):
+                gradient[k] -= 2 * self.hessian.ridge * self.hessian.factors[first + k] * self.moved[columns[first + k]]
+            threshold = self.thresholds[b]
+            if size > 1:
+                moves = self.penalty.step(
+                    self.iterate.groups[b], self.blocks + b, self.alpha, x + first, gradient, &tally, new
+                )
+            else:  # every penalty is a soft threshold here
+                moves = x[first] != 0 or fabs(gradient[0]) > threshold
+                target = self.hessian.variances[first] * x[first] + gradient[0]
+                new[0] = copysign(max(fabs(target) - threshold, 0), target) * (1 / self.hessian.variances[first])
+                if threshold:
+                    tally.worst = max(tally.worst, fabs(gradient[0]) / threshold)
+                    tally.penalty += threshold * fabs(x[first])
+                    tally.aligned += gradient[0] * x[first]
+            if not moves:
+                for k in range(size):
+                    step[first + k] = 0
+                continue
+            if threshold == 0:
+                free_gain += short_dot(gradient, new, size) - short_dot(gradient, x + first, size)
+            self.move(&self.state, b, new, step)
+        # The gap of the rescaled residual, from each group's gradient as the sweep found it.
+        excess = 1 - 1 / tally.worst
+        self.estimate = tally.penalty - tally.aligned / tally.worst + excess * excess * self.loss_value + free_gain
+
+
+cdef void measure_piece(void* job, int64_t piece) noexcept nogil:
+    (<Model>job).measure_members(piece * MEMBERS_PER_PIECE)
+
+
+cdef void invert(const float* values, int64_t count, float* out) noexcept nogil:
+    # Rows of no weight have no image either, so any finite number will do for them.
+    cdef float least = 1e-30, one = 1
+    cdef int64_t i
+    for i in range(count):
+        out[i] = one / (values[i] + least)
+
+
+cdef double distance(const double* a, const double* b, int64_t count) noexcept nogil:
+    cdef double even = 0, odd = 0
+    cdef int64_t i
+    for i in range(0, count - 1, 2):
+        even += fabs(a[i] - b[i])
+        odd += fabs(a[i + 1] - b[i + 1])
+    return even + odd

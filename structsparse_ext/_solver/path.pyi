@@ -1,0 +1,43 @@
+from typing import Protocol
+
+from .._types import Floats, Indices
+from .design import Design
+from .loss import Loss
+from .penalty import Penalty
+
+Point = tuple[Floats, Floats, Floats, Floats, float]  # scores, residual, curvature, intercepts, value
+
+class Hooks(Protocol):
+    def settle(self, x: Floats, coef: Floats, point: Point) -> tuple[Floats, Point, bool]:
+        """x with the best unpenalised members, the loss there, and whether they were found."""
+
+    def newton_step(self, x: Floats, gradient: Floats, point: Point, alpha: float) -> Floats | None:
+        """A better x on the same groups, if there is a step to take."""
+
+class Tuning(Protocol):
+    anderson: bool
+    extrapolation: bool
+    screening: bool
+    newton: bool
+    weak_correlation: float
+    long_jump: float
+
+class BlockDescent:
+    counts: dict[str, int]
+    def __init__(
+        self,
+        design: Design,
+        loss: Loss,
+        penalty: Penalty,
+        ridge: float,
+        null_value: float,
+        hooks: Hooks,
+        tuning: Tuning,
+    ) -> None: ...
+    def start(self, x: Floats, correlations: Floats | None = None, alpha: float = 0) -> None: ...
+    def objective_at(self, alpha: float) -> float: ...
+    def current(self) -> Point: ...
+    def solve(
+        self, alphas: Floats, tol: float, max_iter: int, duals: Floats | None = None
+    ) -> tuple[tuple[Indices, Indices, Floats], Floats, Floats, Floats, Floats, Indices]:
+        """x as the rows of a CSR matrix; then the intercepts, losses, gaps, shrinks and iterations."""

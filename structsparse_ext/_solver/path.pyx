@@ -1,0 +1,450 @@
+"""The block solver's loop over alphas, without the GIL.
+
+Each round minimises the loss's quadratic model on a working set, searches along that step, and computes the
+duality gap from the design itself, in float64. With s = min(1, alpha / dual_norm(gradient)), the dual point is
+s * residual, and
+
+    gap = loss + alpha * norm + ridge * |coef|**2 - (-conjugate(s * residual) - s**2 * ridge * |coef|**2)
+"""
+cimport cython
+from libc.math cimport INFINITY, ceil, fabs, log2, pow
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy, memset
+
+from structsparse_ext._solver.curvature cimport Curvatures
+from structsparse_ext._solver.design cimport Design
+from structsparse_ext._solver.iterate cimport Iterate
+from structsparse_ext._solver.loss cimport Loss, Point
+from structsparse_ext._solver.model cimport DIVERGED, DONE, Model
+from structsparse_ext._solver.penalty cimport Penalty
+from structsparse_ext._solver.runtime cimport Arena, address, copy_of
+from structsparse_ext._solver.screening cimport Gradient
+
+import numpy as np
+
+include "records.pxi"
+
+cdef enum:
+    LEAST_ROOM = 8  # for new groups in a working set; or GROWTH times the nonzero ones,
+    GROWTH = 2
+    FIRST_ENTRIES = 1 << 15  # or as many as hold this much of X, whose sweeps cost less than one more round
+    MOST_INTERMEDIATE_ALPHAS = 20
+    STEP_HALVINGS = 30
+    NEWTON_HALVINGS = 8
+    IDLE_ROUNDS = 8  # that may pass without progress, on the whole problem
+    IDLE_MODELS = 4  # and on one working set
+    LEAST_SWEEPS = 10  # between Newton steps
+    MOST_SWEEPS = 1000
+
+cdef double MARGIN = 0.97  # of alpha: groups that score this much join the working set,
+cdef double MARGIN_AHEAD = 0.99  # or are expected to score this much
+cdef double FURTHEST_AHEAD = 4  # in lengths of the last step of alpha
+cdef double LARGEST_STEP = 1e100
+cdef double OBJECTIVE_NOISE = 1e-14
+
+cdef struct Patience:
+    # The best gap and objective so far, and for how long neither has improved: rounding then stops the solver.
+    double gap, objective
+    int idle
+
+
+cdef inline int idle_rounds(Patience* patience, double gap, double objective) noexcept nogil:
+    patience.idle += 1
+    if gap < 0.9 * patience.gap:
+        patience.gap = gap
+        patience.idle = 0
+    if objective < patience.objective * (1 - OBJECTIVE_NOISE):
+        patience.objective = objective
+        patience.idle = 0
+    return patience.idle
+
+
+@cython.final
+cdef class BlockDescent:
+    """Minimises loss(design @ coef) + alpha * penalty(x) + ridge * coef @ coef, for one alpha after another.
+
+    Two factorisations stay in Python, as methods of `hooks`; path.pyi describes them and `tuning`.
+    """
+
+    cdef Design design
+    cdef Loss loss
+    cdef Penalty penalty
+    cdef Iterate iterate
+    cdef Gradient gradient
+    cdef Curvatures curvatures
+    cdef Model model
+    cdef Arena arena
+    cdef object hooks
+    cdef double ridge, null_value, long_jump
+    cdef bint extrapolates, takes_newton_steps, has_free_columns
+    cdef int64_t rows, members, least_room, alphas_left
+    cdef Point point, trial
+    cdef bint settled  # the residual is orthogonal to the unpenalised columns
+    cdef double gap, shrink
+    cdef double solved[3]  # the last alphas, newest first
+    cdef int solved_count
+    cdef double first_alpha
+    cdef bint needed_newton, used_newton
+    cdef double dual_shrink, dual_value  # the loss's last dual value at the present point
+    cdef double* guess  # these three have an entry for each member of the working set
+    cdef double* before
+    cdef double* proposal
+    cdef double* earlier_scores
+    cdef double* expected_scores
+    cdef int64_t rounds, models, sweeps, newton_steps
+
+    def __init__(self, Design design, Loss loss, Penalty penalty, double ridge, double null_value, hooks, tuning):
+        if (design.n, design.outputs, design.d) != (loss.n, loss.outputs, penalty.width):
+            raise ValueError("the design, the loss and the penalty differ in shape")
+        self.design = design
+        self.loss = loss
+        self.penalty = penalty
+        self.ridge = ridge
+        self.null_value = null_value
+        self.hooks = hooks
+        self.extrapolates = tuning.extrapolation
+        self.takes_newton_steps = tuning.newton
+        self.long_jump = tuning.long_jump
+        self.iterate = Iterate(penalty)
+        self.gradient = Gradient(design, penalty, self.iterate, ridge, tuning.screening)
+        self.curvatures = Curvatures(design, penalty, self.iterate, tuning.weak_correlation)
+        self.model = Model(design, loss, penalty, self.iterate, self.curvatures, ridge, tuning.anderson)
+        cdef int64_t groups = penalty.sets.count, group
+        self.rows = design.n * design.outputs
+        self.members = penalty.sets.starts[groups]
+        for group in range(groups):
+            self.has_free_columns |= penalty.weights[group] == 0
+        cdef double group_cost = design.column_cost * self.members / groups + 1000
+        self.least_room = max(LEAST_ROOM, <int64_t>(FIRST_ENTRIES / group_cost))
+        self.arena = Arena()
+        self.point = self.new_point()
+        self.trial = self.new_point()
+        self.guess = <double*>self.arena.take(self.members * sizeof(double))
+        self.before = <double*>self.arena.take(self.members * sizeof(double))
+        self.proposal = <double*>self.arena.take(self.members * sizeof(double))
+        self.earlier_scores = self.arena.doubles(groups)
+        self.expected_scores = self.arena.doubles(groups)
+
+    cdef Point new_point(self) except *:
+        return Point(
+            self.arena.doubles(self.rows), self.arena.doubles(self.rows), self.arena.doubles(self.rows),
+            self.arena.doubles(self.design.outputs), 0, False,
+        )
+
+    # What Python calls
+
+    def start(self, x, correlations=None, double alpha=0):
+        """Goes to x. If that is the solution at some alpha, `correlations` may give its residual @ design."""
+        cdef const double* values = <double*>address(x, np.float64, self.members)
+        cdef int64_t i
+        with nogil:
+            self.iterate.start(values)
+            for i in range(self.iterate.member_count):
+                self.proposal[i] = values[self.iterate.positions[i]]
+            memset(self.point.scores, 0, self.rows * sizeof(double))
+            memset(self.point.intercepts, 0, self.design.outputs * sizeof(double))
+            self.move(self.proposal, 0, 0)
+        self.first_alpha = self.solved[0] = alpha
+        self.solved_count = alpha > 0
+        self.settled = alpha > 0 or not self.has_free_columns
+        if correlations is not None:
+            self.gradient.set_exact(<double*>address(correlations, np.float64, self.design.d))
+        with nogil:
+            self.gradient.read_all()
+            self.gradient.rescore_all()
+
+    def objective_at(self, double alpha):
+        return self.objective(alpha, &self.point)
+
+    def current(self):
+        """Copies of the present scores, residual, curvature and intercepts, and the loss."""
+        return (
+            copy_of(self.point.scores, self.rows, np.float64),
+            copy_of(self.point.residual, self.rows, np.float64),
+            copy_of(self.point.curvature, self.rows, np.float64),
+            copy_of(self.point.intercepts, self.design.outputs, np.float64),
+            self.point.value,
+        )
+
+    @property
+    def counts(self):
+        """Of the work done so far."""
+        return {
+            "rounds": self.rounds, "models": self.models, "sweeps": self.sweeps, "newton_steps": self.newton_steps,
+            "factorisations": self.curvatures.factorisations, "columns_read": self.gradient.columns_read,
+        }
+
+    def solve(self, alphas, double tol, int64_t max_iter, duals=None):
+        """The solutions at decreasing, positive alphas. Row k of `duals` gets the k-th dual point."""
+        cdef int64_t count = len(alphas), k, i, spent
+        cdef const double* alpha = <double*>address(alphas, np.float64, count)
+        cdef double* dual = NULL if duals is None else <double*>address(duals, np.float64, count * self.rows)
+        cdef Records records = Records(count, self.design.outputs)
+        with nogil:
+            for k in range(count):
+                self.alphas_left = count - k - 1
+                spent = self.approach(alpha[k], tol, max_iter)
+                spent += self.descend_to(alpha[k], tol, max_iter - spent)
+                records.add(self.iterate, &self.point, self.gap, self.shrink, spent)
+                for i in range(self.rows if dual else 0):
+                    dual[k * self.rows + i] = self.shrink * self.point.residual[i]
+                self.design.team.count_work(self.rows + self.design.d + FIRST_ENTRIES)
+        return records.arrays()
+
+    # One alpha
+
+    cdef int64_t approach(self, double alpha, double tol, int64_t max_iter) except -1 nogil:
+        # A long jump in alpha lets in far too many groups, so it is made as a short, rough path. Returns its sweeps.
+        cdef double last = self.solved[0], ratio, between
+        cdef int64_t spent = 0, steps, step
+        if not self.solved_count or last < self.long_jump * alpha:
+            return 0
+        steps = min(<int64_t>ceil(log2(last) - log2(alpha)), MOST_INTERMEDIATE_ALPHAS)
+        ratio = max(pow(alpha / last, 1.0 / steps), 0.5)
+        for step in range(1, steps):
+            between = last * pow(ratio, step)
+            if max_iter - spent >= 2:
+                spent += self.descend_to(
+                    between, max(tol, 0.05 * between / max(self.first_alpha, last)), (max_iter - spent) // 2
+                )
+        return spent
+
+    cdef int64_t descend_to(self, double alpha, double tol, int64_t max_iter) except -1 nogil:
+        # Leaves `gap` and `shrink`, and returns the sweeps and Newton steps that it took.
+        cdef Patience patience = Patience(INFINITY, INFINITY, 0)
+        cdef double ahead = self.steps_ahead(alpha), goal
+        cdef double parabola[3]
+        cdef int64_t spent = 0, room = self.room(), candidates = self.choose(alpha, ahead, room)
+        cdef bint guessed = ahead > 0
+        self.iterate.extrapolate(ahead, parabola if self.fit_parabola(alpha, parabola) else NULL, self.guess)
+        self.needed_newton = self.used_newton
+        self.used_newton = False
+        self.gap = INFINITY
+        if not guessed:
+            self.gradient.on_working_set()
+            self.measure_gap(alpha, self.gradient.everywhere(alpha, self.alphas_left))
+        while self.gap > tol:
+            self.rounds += 1
+            # A set that will change again is not worth solving precisely.
+            if guessed or candidates == 0 or self.iterate.group_count == self.penalty.sets.count:
+                goal = tol
+            else:
+                goal = max(tol, self.gap * (1e-3 if candidates <= room else 0.05))
+            spent += self.solve_on_working_set(alpha, min(goal, 0.1), guessed, max_iter - spent)
+            self.measure_gap(alpha, self.gradient.everywhere(alpha, self.alphas_left))
+            if self.gap <= tol or spent >= max_iter:
+                break
+            if idle_rounds(&patience, self.gap, self.objective(alpha, &self.point)) >= IDLE_ROUNDS:
+                break
+            guessed = False
+            room = self.room()
+            candidates = self.iterate.choose(self.gradient.scores, MARGIN * alpha, room)
+        if not self.solved_count or alpha < self.solved[0]:
+            self.solved[2] = self.solved[1]
+            self.solved[1] = self.solved[0]
+            self.solved_count = min(self.solved_count + 1, 3)
+        else:
+            self.solved_count = 1
+        self.solved[0] = alpha
+        return spent
+
+    cdef double steps_ahead(self, double alpha) noexcept nogil:
+        # How far alpha lies beyond the last, in lengths of the step to that; 0 if extrapolation is no use.
+        if self.solved_count < 2 or not self.extrapolates:
+            return 0
+        cdef double ahead = (self.solved[0] - alpha) / (self.solved[1] - self.solved[0])
+        return ahead if 0 < ahead < FURTHEST_AHEAD else 0
+
+    cdef bint fit_parabola(self, double alpha, double* weights) noexcept nogil:
+        # Lagrange's weights on the last three solutions, if there are three.
+        cdef double a = self.solved[0], b = self.solved[1], c = self.solved[2]
+        if self.solved_count < 3:
+            return False
+        weights[0] = (alpha - b) / (a - b) * (alpha - c) / (a - c)
+        weights[1] = (alpha - a) / (b - a) * (alpha - c) / (b - c)
+        weights[2] = 1 - weights[0] - weights[1]
+        return True
+
+    cdef int64_t room(self) noexcept nogil:
+        cdef int64_t nonzero = 0, b
+        for b in range(self.iterate.group_count):
+            nonzero += self.iterate.nonzero[self.iterate.groups[b]]
+        return max(self.least_room, GROWTH * nonzero)
+
+    cdef int64_t choose(self, double alpha, double ahead, int64_t room) noexcept nogil:
+        # The first working set at alpha, from the scores' trend along the path.
+        cdef const double* scores = self.gradient.scores
+        cdef double* earlier = self.earlier_scores
+        cdef double* expected = self.expected_scores
+        cdef int64_t group
+        for group in range(self.penalty.sets.count):
+            expected[group] = scores[group] + ahead * (scores[group] - earlier[group])
+            earlier[group] = scores[group]
+        return self.iterate.choose(expected, alpha * (MARGIN_AHEAD if ahead else MARGIN), room)
+
+    cdef double objective(self, double alpha, const Point* point) noexcept nogil:
+        return point.value + alpha * self.iterate.norm + self.ridge * self.iterate.squares
+
+    cdef int measure_gap(self, double alpha, double dual_norm) except -1 nogil:
+        cdef double dual = 0
+        self.shrink = alpha / dual_norm if dual_norm > alpha else 1
+        if self.settled and self.point.balanced:
+            if self.shrink != self.dual_shrink:
+                self.dual_value = self.loss.dual_value(&self.point, self.shrink)
+                self.dual_shrink = self.shrink
+            dual = self.dual_value - self.ridge * self.iterate.squares * self.shrink * self.shrink
+        if not dual > 0:  # the dual point 0 is always feasible
+            dual = self.shrink = 0
+        self.gap = max(self.objective(alpha, &self.point) - dual, 0) / self.null_value
+        return 0
+
+    # One working set
+
+    cdef int64_t solve_on_working_set(self, double alpha, double goal, bint guessed, int64_t most) except -1 nogil:
+        # Brings the gap on the working set to `goal`, and leaves the gradient exact there.
+        cdef Patience patience = Patience(INFINITY, INFINITY, 0)
+        cdef double caution = 0.7, target, previous, gap = self.gap
+        cdef int64_t spent = 0
+        cdef int outcome
+        if self.iterate.group_count == 0:
+            return 1
+        self.design.cache(self.iterate.columns, self.iterate.column_count)
+        self.gradient.on_working_set()
+        while spent < most and gap > goal:
+            self.models += 1
+            target = goal * caution
+            if not self.loss.is_quadratic and gap < INFINITY:  # the model is only as good as it is near
+                target = max(target, min(gap, 1) * min(0.1, 3 * gap))
+            if not (guessed and not self.loss.is_quadratic and self.build_at_guess(alpha)):
+                self.model.build(alpha, self.gradient.values, &self.point)
+            outcome = self.model.descend(
+                self.guess if guessed and self.loss.is_quadratic else NULL,
+                target * self.null_value, min(self.sweeps_worth_a_newton_step(), most - spent),
+            )
+            guessed = False
+            spent += self.model.sweeps
+            self.sweeps += self.model.sweeps
+            self.move(self.model.state.x, alpha, STEP_HALVINGS)
+            gap = self.evaluate(alpha)
+            if outcome == DIVERGED or (outcome != DONE and not self.loss.is_quadratic):
+                self.curvatures.forget(outcome == DIVERGED)
+            if outcome == DONE and target <= goal:
+                caution /= 2
+            while outcome != DONE and gap > goal and spent < most and self.newton_step(alpha):
+                spent += 1
+                previous = gap
+                gap = self.evaluate(alpha)
+                if gap > previous / 10:
+                    break
+            if idle_rounds(&patience, gap, self.objective(alpha, &self.point)) >= IDLE_MODELS:
+                break
+        return spent
+
+    cdef int build_at_guess(self, double alpha) except -1 nogil:
+        # A model is best where it is made. Returns whether the guess was good enough for that.
+        cdef double ceiling = self.objective(alpha, &self.point), objective
+        self.model.rough_scores(self.guess, self.point.scores, self.trial.scores)
+        self.evaluate_trial()
+        self.iterate.read(self.before)
+        self.iterate.write(self.guess)
+        objective = self.objective(alpha, &self.trial)
+        self.iterate.write(self.before)
+        if not (objective <= ceiling and self.trial.balanced):
+            return False
+        self.model.build_at(alpha, self.gradient.values, &self.point, self.guess, &self.trial)
+        return True
+
+    cdef int evaluate_trial(self) except -1 nogil:
+        memcpy(self.trial.intercepts, self.point.intercepts, self.design.outputs * sizeof(double))
+        return self.loss.evaluate(&self.trial)
+
+    cdef int move(self, double* values, double alpha, int tries) except -1 nogil:
+        # Goes to `values`, or to the first of their halvings that does not raise the objective, and returns whether
+        # there was one. With no tries it goes there in any case.
+        cdef double ceiling = self.objective(alpha, &self.point) * (1 + OBJECTIVE_NOISE)
+        cdef int64_t i, _halvings
+        for i in range(self.iterate.member_count):
+            if not fabs(values[i]) < LARGEST_STEP:
+                return False
+        self.iterate.read(self.before)
+        self.iterate.displace(values)
+        # The change is summed first, so that the scores are rounded once.
+        memset(self.trial.scores, 0, self.rows * sizeof(double))
+        self.design.add_product(self.iterate.moved, self.iterate.moved_count, self.iterate.changes, self.trial.scores)
+        for i in range(self.rows):
+            self.trial.scores[i] += self.point.scores[i]
+        for _halvings in range(max(tries, 1)):
+            self.iterate.write(values)
+            self.evaluate_trial()
+            if tries == 0 or self.objective(alpha, &self.trial) <= ceiling:
+                self.point, self.trial = self.trial, self.point
+                self.gradient.set_residual(self.point.residual)
+                self.dual_shrink = -1
+                self.settled = not self.has_free_columns
+                return True
+            for i in range(self.iterate.member_count):
+                values[i] = (values[i] + self.before[i]) / 2
+            for i in range(self.rows):
+                self.trial.scores[i] = (self.trial.scores[i] + self.point.scores[i]) / 2
+        self.iterate.write(self.before)
+        return False
+
+    cdef double evaluate(self, double alpha) except -1 nogil:
+        # The gap of the problem on the working set.
+        if not self.settled:
+            with gil:
+                self.settle()
+        self.measure_gap(alpha, self.gradient.on_working_set())
+        return self.gap
+
+    cdef int settle(self) except -1:
+        # A dual point must be orthogonal to the unpenalised columns, so they are minimised out exactly.
+        x, point, settled = self.hooks.settle(self.copy_of_x(), self.copy_of_coef(), self.current())
+        scores, residual, curvature, intercepts, self.point.value = point
+        memcpy(self.point.scores, address(scores, np.float64, self.rows), scores.nbytes)
+        memcpy(self.point.residual, address(residual, np.float64, self.rows), residual.nbytes)
+        memcpy(self.point.curvature, address(curvature, np.float64, self.rows), curvature.nbytes)
+        memcpy(self.point.intercepts, address(intercepts, np.float64, self.design.outputs), intercepts.nbytes)
+        self.propose(x)
+        self.iterate.write(self.proposal)
+        self.gradient.set_residual(self.point.residual)
+        self.dual_shrink = -1
+        self.settled = settled
+        return 0
+
+    # Newton steps
+
+    cdef int64_t sweeps_worth_a_newton_step(self) noexcept nogil:
+        # Sweeping for as long as a step would take costs at most twice the better choice. Times are in nanoseconds.
+        cdef double members = self.iterate.member_count, side = min(members, self.rows)
+        cdef double sweep = 300 + 50 * self.iterate.group_count + 0.1 * (members * self.design.column_cost + self.rows)
+        cdef double entries = members * self.design.column_cost
+        cdef double newton = 5e5 + 2 * entries + 0.02 * side * (entries + side * side / 2) + 3 * side * side
+        cdef double worth = newton / sweep / (4 if self.needed_newton or self.used_newton else 1)
+        return <int64_t>min(max(worth, LEAST_SWEEPS), MOST_SWEEPS)
+
+    cdef int newton_step(self, double alpha) except -1 nogil:
+        if not self.takes_newton_steps:
+            return False
+        with gil:
+            gradient = copy_of(self.gradient.values, self.design.d, np.float64)
+            x = self.hooks.newton_step(self.copy_of_x(), gradient, self.current(), alpha)
+            if x is None:
+                return False
+            self.propose(x)
+        self.used_newton = True
+        self.newton_steps += 1
+        return self.move(self.proposal, alpha, NEWTON_HALVINGS)
+
+    cdef object copy_of_x(self):
+        return copy_of(self.iterate.x, self.members, np.float64)
+
+    cdef object copy_of_coef(self):
+        return copy_of(self.iterate.coef, self.design.d, np.float64)
+
+    cdef int propose(self, x) except -1:
+        cdef const double* values = <double*>address(x, np.float64, self.members)
+        cdef int64_t i
+        for i in range(self.iterate.member_count):
+            self.proposal[i] = values[self.iterate.positions[i]]
+        return 0

@@ -1,0 +1,167 @@
+"""The loss's negative gradient in the coefficients, and the groups' scores: its dual norm in each of them.
+
+It is exact on the working set. Elsewhere the design estimates how it changes with the residual, and each group
+carries a slack that covers the estimates' errors since it was last read. A group is read again only when its
+score plus its slack could pass alpha, so the dual norm is always proved.
+"""
+cimport cython
+from libc.math cimport fabs
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy, memset
+
+from structsparse_ext._sets cimport member, times
+from structsparse_ext._simd cimport ss_sets
+from structsparse_ext._solver.design cimport Design
+from structsparse_ext._solver.iterate cimport Iterate
+from structsparse_ext._solver.penalty cimport Penalty, size_of
+from structsparse_ext._solver.runtime cimport Arena
+
+# Of alpha. Where scores are not estimated, those that are near are read too, for the next working set's sake.
+cdef double NEARLY_DOUBTFUL = 0.9
+
+
+@cython.final
+cdef class Gradient:
+    def __init__(self, Design design, Penalty penalty, Iterate iterate, double ridge, bint screens):
+        self.design = design
+        self.penalty = penalty
+        self.iterate = iterate
+        self.ridge = ridge
+        self.screens = screens
+        self.arena = Arena()
+        self.anchor = self.arena.doubles(design.n * design.outputs)
+        self.change = self.arena.doubles(design.n * design.outputs)
+        self.correlations = self.arena.doubles(design.d)
+        self.values = self.arena.doubles(design.d) if ridge else self.correlations
+        self.scores = self.arena.doubles(penalty.sets.count)
+        self.slack = self.arena.doubles(penalty.sets.count)
+        self.stamps = self.arena.indices(design.d)
+        self.listed = <int64_t*>self.arena.take(design.d * sizeof(int64_t))
+        self.doubtful = <int64_t*>self.arena.take(penalty.sets.count * sizeof(int64_t))
+
+    cdef void set_residual(self, const double* residual) noexcept nogil:
+        self.residual = residual
+        self.version += 1
+
+    cdef void set_exact(self, const double* correlations) noexcept nogil:
+        memcpy(self.correlations, correlations, self.design.d * sizeof(double))
+        self.mark_complete()
+
+    cdef void mark_complete(self) noexcept nogil:
+        self.complete_version = self.anchor_version = self.version
+        memcpy(self.anchor, self.residual, self.design.n * self.design.outputs * sizeof(double))
+        memset(self.slack, 0, self.penalty.sets.count * sizeof(double))
+
+    cdef int64_t list_group(self, int64_t group, int64_t count) noexcept nogil:
+        # Appends its columns that are not exact to the first `count` of `listed`, and returns the new count.
+        cdef int64_t k, j
+        for k in range(self.penalty.sets.starts[group], self.penalty.sets.starts[group + 1]):
+            j = self.penalty.sets.members[k]
+            if self.stamps[j] != self.version:
+                self.stamps[j] = self.version
+                self.listed[count] = j
+                count += 1
+        return count
+
+    cdef int read_listed(self, int64_t count) except -1 nogil:
+        if count and self.complete_version != self.version:
+            self.columns_read += count
+            if self.design.correlate(self.listed, count, self.residual, self.correlations):
+                self.mark_complete()
+        return 0
+
+    cdef int read_all(self) except -1 nogil:
+        cdef int64_t count = 0, group
+        for group in range(self.penalty.sets.count):
+            count = self.list_group(group, count)
+        self.read_listed(count)
+        self.mark_complete()
+        return 0
+
+    cdef void subtract_ridge(self) noexcept nogil:
+        cdef int64_t j
+        for j in range(self.design.d if self.ridge else 0):
+            self.values[j] = self.correlations[j] - 2 * self.ridge * self.iterate.coef[j]
+
+    cdef double rescore(self, int64_t group) noexcept nogil:
+        cdef const ss_sets* sets = &self.penalty.sets
+        cdef double score
+        if self.penalty.weights[group] == 0:
+            score = 0
+        elif size_of(sets, group) == 1:
+            score = times(sets.scales[group], fabs(member(sets, self.values, sets.starts[group])))
+        else:
+            score = self.penalty.score(group, self.values)
+        self.scores[group] = score
+        return score
+
+    cdef void rescore_all(self) noexcept nogil:
+        cdef int64_t group
+        self.subtract_ridge()
+        for group in range(self.penalty.sets.count):
+            self.rescore(group)
+
+    cdef double on_working_set(self) except -1 nogil:
+        # Makes the gradient exact there, and returns the largest score there.
+        cdef int64_t count = 0, b
+        cdef double largest = 0
+        for b in range(self.iterate.group_count):
+            count = self.list_group(self.iterate.groups[b], count)
+        self.read_listed(count)
+        self.subtract_ridge()
+        for b in range(self.iterate.group_count):
+            largest = max(largest, self.rescore(self.iterate.groups[b]))
+        return largest
+
+    cdef double estimate_the_rest(self) except -1 nogil:
+        # Moves the anchor to the present residual, and returns the size of that move.
+        cdef int64_t length = self.design.n * self.design.outputs, version = self.version, group, i, j
+        cdef double size
+        if self.reach == NULL:
+            self.estimates = self.arena.doubles(self.design.d)
+            self.reach = self.arena.doubles(self.penalty.sets.count)
+            for group in range(self.penalty.sets.count):
+                if self.penalty.weights[group]:
+                    self.reach[group] = self.penalty.score(group, self.design.uncertainty)
+        for i in range(length):
+            self.change[i] = self.residual[i] - self.anchor[i]
+        memcpy(self.anchor, self.residual, length * sizeof(double))
+        self.anchor_version = version
+        size = self.design.estimate(self.change, self.estimates)
+        for j in range(0 if self.design.only_bounds else self.design.d):
+            if self.stamps[j] != version:
+                self.correlations[j] += self.estimates[j]
+        return size
+
+    cdef double everywhere(self, double alpha, int64_t checks_ahead) except -1 nogil:
+        # The dual norm if that is above alpha, and otherwise a number that is not. `on_working_set` comes first.
+        cdef int64_t groups = self.penalty.sets.count, doubtful = 0, count = 0, group, k
+        cdef int64_t unknown = self.design.d - self.iterate.column_count
+        cdef double size = 0, largest = 0, limit = alpha * (NEARLY_DOUBTFUL if self.design.only_bounds else 1)
+        cdef double* slack = self.slack
+        cdef const double* scores = self.scores
+        if self.anchor_version != self.version:
+            self.checks += 1
+            if self.screens and self.design.prepare_estimates(unknown, self.checks + checks_ahead):
+                size = self.estimate_the_rest()
+            else:
+                self.read_all()
+        self.rescore_all()
+        for group in range(groups):
+            if self.iterate.working[group]:
+                slack[group] = 0
+            elif size:
+                slack[group] += size * self.reach[group]
+            if slack[group] != 0 and not scores[group] + slack[group] <= limit:
+                self.doubtful[doubtful] = group
+                doubtful += 1
+            else:
+                largest = max(largest, scores[group])
+        for k in range(doubtful):
+            count = self.list_group(self.doubtful[k], count)
+        self.read_listed(count)
+        self.subtract_ridge()
+        for k in range(doubtful):
+            slack[self.doubtful[k]] = 0
+            largest = max(largest, self.rescore(self.doubtful[k]))
+        return largest
