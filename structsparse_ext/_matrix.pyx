@@ -1,4 +1,5 @@
 """One view of dense, CSR and CSC matrices, and the passes over their columns."""
+from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int64_t, uintptr_t
 
@@ -12,6 +13,8 @@ INSTRUCTION_SET = simd.name.decode()
 cdef enum:
     BATCH = 20  # runs handed to a kernel at once
     LEAD = 5  # runs between the one being read and the one being fetched
+    TILE = 16
+    WORK_BETWEEN_SIGNAL_CHECKS = 1 << 24
 
 
 cdef const char* address(array) except? NULL:
@@ -117,47 +120,6 @@ cdef class Matrix:
                         raise_peak(&out[columns[k]], entry(X, i, columns[k]) - shift[columns[k]])
         return result[np.asarray(columns)]
 
-    def dots(self, const int64_t[::1] columns, const double[::1] vector):
-        """vector @ X[:, columns]"""
-        cdef const View* X = &self.view
-        cdef int64_t count = columns.shape[0], i, k, at, batch, size
-        cdef bint by_rows = X.layout == CSR or (
-            X.layout == DENSE and X.row_stride != item_size(X) and X.column_stride == item_size(X)
-            and 4 * count > X.d
-        )
-        result = np.zeros(X.d if by_rows else count)
-        cdef double[::1] out = result
-        cdef Run runs[BATCH + LEAD]
-        cdef double total
-        with nogil:
-            if X.layout == CSR:
-                for i in range(X.n):
-                    for at in range(start_of(X, i), start_of(X, i + 1)):
-                        out[index_at(X, at)] += value_at(X, at) * vector[i]
-            elif X.layout == CSC:
-                for k in range(count):
-                    total = 0
-                    for at in range(start_of(X, columns[k]), start_of(X, columns[k] + 1)):
-                        total += value_at(X, at) * vector[index_at(X, at)]
-                    out[k] = total
-            elif by_rows:
-                for batch in range((X.n + BATCH - 1) // BATCH):
-                    at = batch * BATCH
-                    size = min(BATCH, X.n - at)
-                    for i in range(size):
-                        runs[i] = X.values + (at + i) * X.row_stride
-                    simd.combine(runs, NULL, size, X.single, &vector[at], NULL, X.d, &out[0])
-            elif X.row_stride == item_size(X):
-                for batch in range((count + BATCH - 1) // BATCH):
-                    at = batch * BATCH
-                    size = column_runs(X, &columns[at], count - at, runs)
-                    simd.dots(runs, runs + LEAD, size, X.single, &vector[0], X.n, &out[at])
-            else:
-                for i in range(X.n):
-                    for k in range(count):
-                        out[k] += entry(X, i, columns[k]) * vector[i]
-        return result[np.asarray(columns)] if by_rows else result
-
     def combine(self, const int64_t[::1] columns, const double[::1] coefs):
         """X[:, columns] @ coefs, for distinct columns."""
         cdef const View* X = &self.view
@@ -193,23 +155,50 @@ cdef class Matrix:
                     out[i] = total
         return result
 
-    def narrow(self, const int64_t[::1] columns, const double[::1] shift, const double[::1] scale):
-        """((X[:, columns] - shift) * scale).T as float32; dense only."""
+    def row_products(self, const double[::1] weights):
+        """X.T @ diag(weights) @ X, dense, at the cost of each row's pairs of entries; CSR only."""
         cdef const View* X = &self.view
-        result = np.empty((columns.shape[0], X.n), np.float32)
-        cdef float[:, ::1] out = result
-        cdef int64_t first, i, k
+        result = np.zeros((X.d, X.d))
+        cdef double[:, ::1] out = result
+        cdef int64_t i, j, k, at, other, work = 0
+        cdef double weighted
         with nogil:
-            if X.row_stride == item_size(X):
-                for k in range(columns.shape[0]):
-                    simd.narrow(
-                        X.values + columns[k] * X.column_stride, X.single, X.n, shift[k], scale[k], &out[k, 0]
-                    )
-            else:
-                for first in range(0, X.n, 16):
-                    for k in range(columns.shape[0]):
-                        for i in range(first, min(first + 16, X.n)):
-                            out[k, i] = <float>((entry(X, i, columns[k]) - shift[k]) * scale[k])
+            for i in range(X.n):
+                for at in range(start_of(X, i), start_of(X, i + 1)):
+                    j = index_at(X, at)
+                    weighted = value_at(X, at) * weights[i]
+                    for other in range(start_of(X, i), at + 1):
+                        out[j, index_at(X, other)] += weighted * value_at(X, other)
+                    work += at - start_of(X, i)
+                if work > WORK_BETWEEN_SIGNAL_CHECKS:
+                    work = 0
+                    with gil:
+                        PyErr_CheckSignals()
+            # Each pair is on one side of the diagonal, and in an unsorted row on either.
+            for i in range((X.d + TILE - 1) // TILE):
+                for j in range(i * TILE + 1, X.d):
+                    for k in range(i * TILE, min((i + 1) * TILE, j)):
+                        out[j, k] = out[k, j] = out[j, k] + out[k, j]
+        return result
+
+    def row_images(self, const double[:, ::1] right, int64_t first, int64_t stop):
+        """X[first:stop] @ right; CSR only."""
+        cdef const View* X = &self.view
+        result = np.zeros((stop - first, right.shape[1]))
+        cdef double[:, ::1] out = result
+        cdef Run runs[BATCH]
+        cdef double values[BATCH]
+        cdef int64_t i, at, size, k
+        with nogil:
+            for i in range(first, stop):
+                at = start_of(X, i)
+                while at < start_of(X, i + 1):
+                    size = min(BATCH, start_of(X, i + 1) - at)
+                    for k in range(size):
+                        runs[k] = <Run>&right[index_at(X, at + k), 0]
+                        values[k] = value_at(X, at + k)
+                    simd.combine(runs, NULL, size, False, values, NULL, right.shape[1], &out[i - first, 0])
+                    at += size
         return result
 
     def grams(self, const int64_t[:, ::1] columns, const double[:, ::1] shift, const double[:, ::1] scale,

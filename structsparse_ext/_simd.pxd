@@ -42,6 +42,7 @@ cdef extern from "kernels.h" nogil:
 
     ctypedef struct ss_kernels:
         const char* name
+        const void* solver
         void (*moments_down)(
             Run, int, int64_t, double, double, const double*, const double*, double*
         ) noexcept nogil
@@ -53,8 +54,6 @@ cdef extern from "kernels.h" nogil:
         void (*combine)(
             const Run*, const Run*, int64_t, int, const double*, const double*, int64_t, double*
         ) noexcept nogil
-        void (*expand)(const double*, int64_t, int64_t, const double*, double*) noexcept nogil
-        void (*narrow)(Run, int, int64_t, double, double, float*) noexcept nogil
         void (*square_rows)(const Run*, int, int64_t, int64_t, double*, double*) noexcept nogil
         void (*sum_sets)(const double*, const ss_sets*, double*, double*) noexcept nogil
         void (*pool)(const double*, double, int64_t, double, double*, double*) noexcept nogil
@@ -72,7 +71,7 @@ cdef extern from "kernels.h" nogil:
 cdef inline const ss_kernels* select_kernels() except NULL:
     cdef const ss_kernels* kernels = ss_select()
     if kernels == NULL:
-        raise ImportError("STRUCTSPARSE_SIMD must be 'portable', or 'avx2' on a CPU that has AVX2 and FMA")
+        raise ImportError("STRUCTSPARSE_SIMD must be 'portable', or 'avx2' or 'avx512' on a CPU that has them")
     return kernels
 
 

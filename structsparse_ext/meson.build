@@ -6,15 +6,24 @@ math_args = cc.get_supported_arguments('-fno-math-errno', '-fno-trapping-math')
 instruction_sets = {'portable': []}
 dispatch_args = []
 if host_machine.cpu_family() == 'x86_64'
-  instruction_sets += {'avx2': cc.get_argument_syntax() == 'msvc' ? ['/arch:AVX2'] : ['-mavx2', '-mfma']}
+  msvc = cc.get_argument_syntax() == 'msvc'
+  avx2 = msvc ? ['/arch:AVX2'] : ['-mavx2', '-mfma']
+  instruction_sets += {'avx2': avx2}
   dispatch_args += '-DSS_HAVE_AVX2'
+  if not msvc
+    instruction_sets += {'avx512': avx2 + ['-DSS_AVX2', '-mavx512f', '-mavx512vl', '-mavx512bw', '-mavx512dq']}
+    dispatch_args += '-DSS_HAVE_AVX512'
+  endif
 endif
 
 builds = []
 foreach name, flags : instruction_sets
+  args = math_args + flags + ['-DSS_BUILD=' + name, '-DSS_' + name.to_upper()]
+  builds += static_library('kernels_' + name, 'simd/kernels.c', c_args: args, gnu_symbol_visibility: 'hidden')
+  # These are written with operators, which fuse into multiply-adds only if the compiler may.
   builds += static_library(
-    'kernels_' + name, 'simd/kernels.c',
-    c_args: math_args + flags + ['-DSS_BUILD=' + name, '-DSS_' + name.to_upper()],
+    'solver_' + name, 'simd/solver/table.c',
+    c_args: args + cc.get_supported_arguments('-ffp-contract=fast'),
     gnu_symbol_visibility: 'hidden',
   )
 endforeach
@@ -26,20 +35,32 @@ directives = [
   'wraparound=False', 'cdivision=True', 'initializedcheck=False', 'auto_pickle=False',
   'boundscheck=' + (get_option('boundscheck') ? 'True' : 'False'),
 ]
-foreach name : ['_matrix', '_sets', '_sampler', '_columns', '_iterate', '_descent', 'cython_api', '_checked']
-  py.extension_module(
-    name, name + '.pyx',
-    c_args: math_args,
-    cython_args: ['-X', ','.join(directives), '-I', meson.project_source_root()],
-    dependencies: libm,
-    include_directories: 'simd',
-    link_with: simd,
-    limited_api: '3.11',
-    subdir: 'structsparse_ext',
-    install: true,
-  )
-  py.install_sources(name + '.pyi', subdir: 'structsparse_ext')
+modules = {
+  '.': ['_matrix', '_sets', '_sampler', 'cython_api', '_checked'],
+  '_solver': [
+    'runtime', 'loss', 'design', 'sketch', 'dense', 'sparse', 'penalty',
+    'iterate', 'screening', 'curvature', 'anderson', 'model', 'path',
+  ],
+}
+foreach folder, names : modules
+  foreach name : names
+    py.extension_module(
+      name, folder / name + '.pyx',
+      c_args: math_args,
+      cython_args: ['-X', ','.join(directives), '-I', meson.project_source_root()],
+      dependencies: libm,
+      include_directories: 'simd',
+      link_with: simd,
+      limited_api: '3.11',
+      subdir: 'structsparse_ext' / folder,
+      install: true,
+    )
+    if import('fs').exists(folder / name + '.pyi')
+      py.install_sources(folder / name + '.pyi', subdir: 'structsparse_ext' / folder)
+    endif
+  endforeach
 endforeach
+py.install_sources('_solver/__init__.py', subdir: 'structsparse_ext/_solver')
 
 # An __init__.py beside the sources would shadow the installed package inside a clone.
 py.install_sources(

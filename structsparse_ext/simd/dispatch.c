@@ -23,9 +23,21 @@ static int runs_avx2(void) { return __builtin_cpu_supports("avx2") && __builtin_
 #endif
 #endif
 
+#ifdef SS_HAVE_AVX512
+extern const ss_kernels ss_avx512;
+
+static int runs_avx512(void) {
+    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+           __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
+}
+#endif
+
 const ss_kernels *ss_select(void) {
     const char *wanted = getenv("STRUCTSPARSE_SIMD");
     int any = !wanted || !*wanted;
+#ifdef SS_HAVE_AVX512
+    if (runs_avx512() && (any || !strcmp(wanted, "avx512"))) return &ss_avx512;
+#endif
 #ifdef SS_HAVE_AVX2
     if (runs_avx2() && (any || !strcmp(wanted, "avx2"))) return &ss_avx2;
 #endif

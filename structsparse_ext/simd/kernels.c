@@ -5,10 +5,22 @@
 #include "products.h"
 #include "reductions.h"
 
-#define TABLE_(build) const ss_kernels ss_##build = {#build,
-#define TABLE(build) TABLE_(build)
+extern const ss_solver_kernels SS_NAMED(ss_solver_, SS_BUILD);
 
-TABLE(SS_BUILD)
-    moments_down, moments_across, dots, combine, expand, narrow, square_rows, sum_sets, pool,
-    scatter, spread, pack, gather, transform, fold,
+const ss_kernels SS_NAMED(ss_, SS_BUILD) = {
+    .name = SS_TEXT(SS_BUILD),
+    .solver = &SS_NAMED(ss_solver_, SS_BUILD),
+    .moments_down = moments_down,
+    .moments_across = moments_across,
+    .dots = dots,
+    .combine = combine,
+    .square_rows = square_rows,
+    .sum_sets = sum_sets,
+    .pool = pool,
+    .scatter = scatter,
+    .spread = spread,
+    .pack = pack,
+    .gather = gather,
+    .transform = transform,
+    .fold = fold,
 };

@@ -4,6 +4,8 @@
 
 #include <stdint.h>
 
+#include "solver/table.h"
+
 #define SS_BLOCKS 4    /* independent blocks of draws; each takes 16 bits of a row's hash */
 #define SS_PANEL 8     /* columns that share a cache line of buckets */
 #define SS_MAX_TILE 64 /* columns bucketed in one pass */
@@ -46,14 +48,13 @@ typedef struct {
 
 typedef struct {
     const char *name;
+    const ss_solver_kernels *solver;
     void (*moments_down)(const char *, int, int64_t, double, double, const double *, const double *, double *);
     void (*moments_across)(const char *, int, int64_t, int64_t, int64_t, const double *, const double *,
                            const double *, const double *, double *);
     void (*dots)(const char *const *, const char *const *, int64_t, int, const double *, int64_t, double *);
     void (*combine)(const char *const *, const char *const *, int64_t, int, const double *, const double *,
                     int64_t, double *);
-    void (*expand)(const double *, int64_t, int64_t, const double *, double *);
-    void (*narrow)(const char *, int, int64_t, double, double, float *);
     void (*square_rows)(const char *const *, int, int64_t, int64_t, double *, double *);
     void (*sum_sets)(const double *, const ss_sets *, double *, double *);
     void (*pool)(const double *, double, int64_t, double, double *, double *);

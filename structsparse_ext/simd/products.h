@@ -156,27 +156,3 @@ static void combine(const char *const *x, const char *const *next, int64_t count
 #define COMBINE(width, kind) combine_(x + c, next ? next + c : 0, width, kind, a + c, w, n, out)
     IN_BATCHES(COMBINE)
 }
-
-INLINE void expand_(const double *rows, int64_t count, int64_t stride, const double *a, int width, double *out) {
-    vec sum[4];
-    UNROLL for (int k = 0; k < width; k++) sum[k] = vfill(0);
-    for (int64_t r = 0; r < count; r++)
-        UNROLL for (int k = 0; k < width; k++) sum[k] = vfma(vload(rows + r * stride + 4 * k), vfill(a[r]), sum[k]);
-    UNROLL for (int k = 0; k < width; k++) vstore(out + 4 * k, sum[k]);
-}
-
-/* out = a @ rows, for a small contiguous matrix. It reads and writes up to 3 entries past both ends. */
-static void expand(const double *rows, int64_t count, int64_t n, const double *a, double *out) {
-    for (int64_t i = 0; i < n; i += 16) switch ((n - i + 3) / 4) {
-        case 1: expand_(rows + i, count, n, a, 1, out + i); break;
-        case 2: expand_(rows + i, count, n, a, 2, out + i); break;
-        case 3: expand_(rows + i, count, n, a, 3, out + i); break;
-        default: expand_(rows + i, count, n, a, 4, out + i);
-    }
-}
-
-/* out = float32((x - shift) * scale) */
-static void narrow(const char *x, int single, int64_t n, double shift, double scale, float *restrict out) {
-    if (single) for (int64_t i = 0; i < n; i++) out[i] = (float)((read1(x, i, 1) - shift) * scale);
-    else for (int64_t i = 0; i < n; i++) out[i] = (float)((read1(x, i, 0) - shift) * scale);
-}

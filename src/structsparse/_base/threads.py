@@ -3,7 +3,11 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from threading import Thread
 from typing import Any, TypeVar
+
+from structsparse_ext._solver.runtime import Team
 
 from .checks import integer
 
@@ -40,6 +44,25 @@ def ordered_map(function: Callable[[Task], Outcome], tasks: Iterable[Task], work
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def helped(team: Team | None, workers: int) -> Iterator[None]:
+    """Within this, workers - 1 more threads share the compiled work of `team`."""
+    if team is None or workers == 1:
+        yield
+        return
+    shift = team.shift
+    threads = [Thread(target=team.help, args=(shift,)) for _ in range(workers - 1)]
+    try:
+        for thread in threads:
+            thread.start()
+        yield
+    finally:
+        team.dismiss()
+        for thread in threads:
+            if thread.ident is not None:
+                thread.join()
 
 
 def spans(length: int, step: int) -> list[slice]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import cached_property
 from math import frexp, ldexp
+from mmap import mmap
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,28 @@ class Data:
         if self.is_sparse:
             return self.array.format == "csr"
         return abs(self.array.strides[0]) > abs(self.array.strides[1])
+
+    @property
+    def is_mapped(self) -> bool:
+        """Whether the array is a view of a memory map."""
+        owner = self.array
+        while isinstance(owner, np.ndarray):
+            owner = owner.base
+        return isinstance(owner, mmap)
+
+    def full_columns_at(self, row: int) -> Floats:
+        """That row, with zeros for the columns of a sparse matrix that lack some entry."""
+        if not self.is_sparse:
+            return self.array[row].astype(np.float64)
+        values = np.zeros(self.d)
+        if self.by_rows:
+            stored = slice(*self.array.indptr[row : row + 2])
+            if np.diff(self.array.indptr).min():  # an empty row leaves no column full
+                values[self.array.indices[stored]] = self.array.data[stored]
+                values[self.column_counts < self.n] = 0
+        elif len(full := np.flatnonzero(self.column_counts == self.n)):
+            values[full] = self.raw(slice(row, row + 1), full)[0]
+        return values
 
     def like(self, array: Any, shift: Floats) -> "Data":
         """Other columns of the same rows."""

@@ -14,6 +14,7 @@ from ..complexity import choose_signs, measure
 from ..solvers import Path
 from ..structures import Euclidean, Structure
 from ..structures.base import checked, require_width
+from ..structures.multiple_kernels import KernelFamily
 from . import norm_based
 from .cells import cell_bound
 from .code import scorecard_certificate
@@ -169,7 +170,7 @@ class Certifier:
         family, n = self.sample.family, self.sample.n
         family.check_exponent(conjugate(model.q))
         _ = self.sample.hs  # checks X
-        self.on_kernels = family.solver == "kernels"
+        self.on_kernels = isinstance(family, KernelFamily)
         if self.on_kernels != (model.coef.ndim == 2):
             raise ValueError("structure must be Kernels for a kernel model, and only for one")
         if not self.on_kernels:

@@ -9,8 +9,9 @@ import numpy as np
 
 from .._base.checks import Floats, Indices, probability
 from .._matrix.data import CHUNK, EVERY, Data
-from ..solvers.problem import Problem
-from ..structures import L1, Structure
+from ..solvers.options import Options
+from ..solvers.route import fitter_for
+from ..structures import L1, Kernels, Structure
 from ..structures.base import checked
 from .binomial import binomial_limit
 from .cells import coding_groups
@@ -150,9 +151,9 @@ def _supports(data: Data, signs: Floats, structure: Structure, reachable: Indice
     weights = np.full(data.d, np.inf)
     weights[reachable] = 1
     for penalty in dict.fromkeys([structure, L1() if len(reachable) == data.d else L1(weights)]):
-        problem = Problem(data.array, signs, penalty, loss="logistic", standardize=True)
-        for alpha in problem.alpha_max * np.geomspace(0.8, 2e-3, 14) if problem.alpha_max else ():
-            sizes = np.abs(problem.solve(alpha, 1e-2, 200).coef.dense())
+        solver = fitter_for(data.array, signs, penalty, None, Options("logistic", standardize=True)).solver
+        for alpha in solver.alpha_max * np.geomspace(0.8, 2e-3, 14) if solver.alpha_max else ():
+            sizes = np.abs(solver.solve(alpha, 1e-2, 200).coef.dense())
             yield np.argsort(-sizes, kind="stable")[: min(np.count_nonzero(sizes), MOST_COLUMNS)]
             if np.count_nonzero(sizes) > MOST_COLUMNS:
                 break
@@ -167,7 +168,7 @@ def fit_certified(X: Any, y: Any, structure: Structure, *, delta: float = 0.05) 
     """
     delta = probability(delta, "delta")
     structure, family, data = checked(structure)._with_sample(X)
-    if family.solver == "kernels":
+    if isinstance(structure, Kernels):
         raise ValueError("fit_certified needs a structure over columns; for Kernels, use solve and then certify")
     signs, classes = class_signs(y, data.n, None)
     if data.column_norms().max() > 1e100:

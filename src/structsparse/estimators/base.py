@@ -11,9 +11,10 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._base import checks
-from .._base.checks import Floats, choice, integer, nonnegative, positive, warn
+from .._base.checks import Floats, choice, nonnegative
 from ..solvers import Fit, noise_alpha
-from ..solvers.problem import Problem, normalized_weights
+from ..solvers.options import Options, normalized_weights
+from ..solvers.route import fit_path, fitter_for
 from ..structures import Structure
 
 ARRAYS = {"accept_sparse": ("csr", "csc"), "dtype": (np.float64, np.float32)}
@@ -28,6 +29,7 @@ class Penalized(BaseEstimator):
     `group_norms_`, `dual_gap_`, `n_iter_`, and `fits_`, which holds one `Fit` per target."""
 
     _loss: str
+    workers = 1  # for estimators that were pickled without it
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -50,15 +52,16 @@ class Penalized(BaseEstimator):
     def _names(self) -> tuple[str, ...] | None:
         return tuple(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
 
-    def _options(self, sample_weight: Any) -> dict[str, Any]:
-        shared = {
-            name: getattr(self, name) for name in ("fit_intercept", "ridge", "standardize", "q") if hasattr(self, name)
-        }
-        return {"loss": self._loss, "sample_weight": sample_weight, **shared}
+    def _model_options(self) -> dict[str, Any]:
+        """Those of `alpha_max`."""
+        names = "fit_intercept", "ridge", "standardize", "q", "workers"
+        return {"loss": self._loss} | {name: getattr(self, name) for name in names if hasattr(self, name)}
+
+    def _options(self) -> Options:
+        return Options(**self._model_options(), tol=self.tol, max_iter=self.max_iter)
 
     def _prepare(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any, list[Any]]:
-        positive(self.tol, "tol")
-        integer(self.max_iter, "max_iter")
+        self._options()
         X, y = self._validated(X, y)
         if isinstance(sample_weight, int | float):
             sample_weight = np.full(len(y), sample_weight)
@@ -67,14 +70,13 @@ class Penalized(BaseEstimator):
         return X, y, sample_weight, self._targets(y, sample_weight)
 
     def _solve(self, X: Any, targets: list[Any], sample_weight: Any, alpha: float, starts: Sequence[Fit] = ()) -> Self:
-        fits = []
+        fits: list[Fit] = []
         for index, target in enumerate(targets):
-            problem = Problem(X, target, self.structure_, **self._options(sample_weight))
-            if len(starts) == len(targets) and starts[index].coef.shape == problem.coef_shape:
-                problem.start_from(starts[index])
-            fits += problem.fits([alpha], self.tol, self.max_iter)
-            if message := problem.failure(fits[-1:], self.tol, self.max_iter):
-                warn(message, ConvergenceWarning)
+            fitter = fitter_for(X, target, self.structure_, sample_weight, self._options())
+            fitter.column_names = self._names
+            if len(starts) == len(targets) and starts[index].coef.shape == fitter.coef_shape:
+                fitter.start_from(starts[index])
+            fits += fit_path(fitter, np.array([alpha]), ConvergenceWarning).fits
         return self._adopt(fits)
 
     def _adopt(self, fits: list[Fit]) -> Self:
@@ -109,7 +111,8 @@ class FixedPenalty(Penalized):
         options = {
             "level": self.noise_level / len(targets),
             "rng": self.random_state,
-            **self._options(sample_weight),
+            "sample_weight": sample_weight,
+            **self._model_options(),
         }
         alpha = max(noise_alpha(X, target, self.structure_, **options) for target in targets)
         return self._solve(X, targets, sample_weight, alpha, starts)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._base.checks import integer
-from ..solvers.api import MAX_ITER
+from ..solvers.options import MAX_ITER
 from ..structures import L1, Groups, Structure
 from .base import Classification, FixedPenalty, Penalized, Regression
 
@@ -53,11 +53,13 @@ class _GroupLasso(OnGroups, FixedPenalty):
         warm_start: bool = False,
         noise_level: float = 0.05,
         random_state: Any = 0,
+        workers: int = 1,
     ) -> None:
         self.groups, self.alpha, self.weights, self.uncovered = groups, alpha, weights, uncovered
         self.ridge, self.q, self.fit_intercept, self.standardize = ridge, q, fit_intercept, standardize
         self.tol, self.max_iter, self.warm_start = tol, max_iter, warm_start
         self.noise_level, self.random_state = noise_level, random_state
+        self.workers = workers
 
 
 class GroupLasso(Regression, _GroupLasso):
@@ -69,7 +71,7 @@ class GroupLasso(Regression, _GroupLasso):
         from the column names to one of these, such as `Groups.from_prefixes`.
     alpha : the penalty, or "noise" for `noise_alpha` at `noise_level`, seeded by `random_state`.
     weights, uncovered : as in `Groups`.
-    ridge, q, fit_intercept, standardize, tol, max_iter : as in `solve`.
+    ridge, q, fit_intercept, standardize, tol, max_iter, workers : as in `solve`.
     warm_start : start from the previous fit.
 
     Attributes

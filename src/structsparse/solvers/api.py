@@ -1,33 +1,17 @@
 """`solve`, `path`, and the functions that choose alpha."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import limits
-from .._base.checks import (
-    ConvergenceWarning,
-    Floats,
-    choice,
-    flag,
-    integer,
-    is_dask,
-    nonnegative,
-    number,
-    positive,
-    vector,
-    warn,
-)
+from .._base.checks import Floats, choice, integer, is_dask, nonnegative, number, vector
 from ..structures.base import Structure
-from .gram.dask import problem_for
-from .gram.root import compressed_if_faster
 from .noise import choose_alpha
-from .problem import Problem
+from .options import MAX_ITER, Options
 from .results import Fit, Path
-
-MAX_ITER = 100_000
+from .route import fit_path, fitter_for
 
 
 def alpha_max(
@@ -41,10 +25,11 @@ def alpha_max(
     ridge: float = 0.0,
     standardize: bool = False,
     q: float = 1,
+    workers: int = 1,
 ) -> float:
     """The smallest alpha at which all penalised coefficients are zero. The options are those of `solve`."""
-    options = {"fit_intercept": fit_intercept, "standardize": standardize}
-    return problem_for(X, y, structure, loss=loss, sample_weight=sample_weight, ridge=ridge, q=q, **options).alpha_max
+    options = Options(loss, fit_intercept, standardize, ridge, q, duals=False, workers=workers)
+    return fitter_for(X, y, structure, sample_weight, options).alpha_max
 
 
 def solve(
@@ -62,6 +47,7 @@ def solve(
     tol: float = 1e-6,
     max_iter: int = MAX_ITER,
     warm_start: Fit | ArrayLike | None = None,
+    workers: int = 1,
 ) -> Fit:
     """Minimise mean loss + alpha * norm(coef) + ridge * sum(coef**2), with a free intercept.
 
@@ -77,9 +63,10 @@ def solve(
     tol : the duality gap to reach, relative to the objective of the intercept-only model.
     max_iter : sweeps or steps. Reaching it gives a `ConvergenceWarning` and `converged=False`.
     warm_start : an earlier `Fit`, or coefficients.
+    workers : threads, with -1 for all cores. The result has the same bits for any number.
     """
     options: dict[str, Any] = {"loss": loss, "fit_intercept": fit_intercept, "sample_weight": sample_weight}
-    options |= {"ridge": ridge, "standardize": standardize, "q": q}
+    options |= {"ridge": ridge, "standardize": standardize, "q": q, "workers": workers}
     if isinstance(alpha, str):
         choice(alpha, "alpha, if it is not a number,", ["noise"])
         alpha = noise_alpha(X, y, structure, rng=0, **options)
@@ -110,8 +97,9 @@ def noise_alpha(
         raise ValueError("noise_alpha needs X in memory, and cannot take a Dask array")
     if unknown := options.keys() - (alpha_max.__kwdefaults__ or {}).keys():
         raise TypeError(f"noise_alpha takes the options of alpha_max, and {min(unknown)!r} is not one of them")
-    problem = Problem(X, y, structure, **options)
-    return choose_alpha(problem, problem.alpha_max * steps, level, rng, MAX_ITER)
+    sample_weight = options.pop("sample_weight", None)
+    fitter = fitter_for(X, y, structure, sample_weight, Options(**options, duals=False))
+    return choose_alpha(fitter, fitter.alpha_max * steps, level, rng)
 
 
 def grid(largest: float, n_alphas: int, eps: float) -> Floats:
@@ -126,14 +114,6 @@ def checked_alphas(alphas: ArrayLike) -> Floats:
     if alphas.min() < 0:
         raise ValueError(f"alphas must not be negative, got {alphas.min()}")
     return alphas
-
-
-def _with_progress(steps: list[float]) -> Iterable[float]:
-    try:
-        from tqdm.auto import tqdm
-    except ImportError as error:
-        raise ImportError("progress=True needs tqdm: install structsparse with its 'progress' extra") from error
-    return tqdm(steps, desc="path", unit="fit")
 
 
 def path(
@@ -155,27 +135,16 @@ def path(
     warm_start: Fit | ArrayLike | None = None,
     progress: bool = False,
     duals: bool = True,
+    workers: int = 1,
 ) -> Path:
     """`solve` at each of `alphas`, or at `n_alphas` values from `alpha_max` down to eps * alpha_max.
 
     The fits are computed from the largest alpha down and returned in the order given. `progress` shows a bar.
     With `duals=False` the gaps are computed as usual, but their dual points, n numbers a fit, are not kept.
     """
-    tol, max_iter = positive(tol, "tol"), integer(max_iter, "max_iter")
-    progress, duals = flag(progress, "progress"), flag(duals, "duals")
+    options = Options(loss, fit_intercept, standardize, ridge, q, tol, max_iter, progress, duals, workers)
     values = grid(1.0, n_alphas, eps) if alphas is None else checked_alphas(alphas)
-    options = {"fit_intercept": fit_intercept, "standardize": standardize}
-    problem = problem_for(X, y, structure, loss=loss, sample_weight=sample_weight, ridge=ridge, q=q, **options)
-    if alphas is None:
-        values = values * problem.alpha_max
-    if duals and not is_dask(X):
-        what, repair = "the number of entries in the dual points", "use duals=False"
-        limits.require(len(values) * problem.loss.n, limits.DENSE_ENTRIES, what, repair)
-    problem = compressed_if_faster(problem, values, tol)
+    fitter = fitter_for(X, y, structure, sample_weight, options, len(values))
     if warm_start is not None:
-        problem.start_from(warm_start)
-    order = np.argsort(-values, kind="stable")
-    fits = problem.fits(values[order].tolist(), tol, max_iter, _with_progress if progress else iter, duals)
-    if message := problem.failure(fits, tol, max_iter):
-        warn(message, ConvergenceWarning)
-    return Path(tuple(fits[place] for place in np.argsort(order)))
+        fitter.start_from(warm_start)
+    return fit_path(fitter, values * fitter.alpha_max if alphas is None else values)

@@ -1,28 +1,32 @@
-"""What all solvers share: the duality gap, the empty model, and the rule for giving up.
+"""What all solvers share: their solutions, the duality gap, the empty model, and the rule for giving up.
 
-Solvers work in the normalised units of `Loss` and `Design`. With s = min(1, alpha / dual_norm(z)) and
+Solvers work in the normalised units of `BoundLoss` and `Design`. With s = min(1, alpha / dual_norm(z)) and
 z = design.T @ residual - 2 * ridge * coef, the dual point is s * residual, and
 
     gap = loss + alpha * norm + ridge * |coef|**2 - (-conjugate(s * residual) - s**2 * ridge * |coef|**2)
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from math import inf
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from .._base.checks import Floats, Indices
+from .._base.checks import Floats, Indices, conjugate
+from ..losses import BoundLoss, Point
 from ..structures.linear import LinearFamily
 from .design import Design
-from .losses import Loss, Point
 from .methods.unpenalized import Unpenalized
+
+STRETCH = 10  # solutions that are held at once, each with its rows
 
 
 class Sparse(NamedTuple):
-    """An array as its nonzero entries."""
+    """An array as its nonzero entries. Released pickles hold it, under this module's name."""
 
     shape: tuple[int, ...]
     places: Indices
@@ -33,13 +37,45 @@ class Sparse(NamedTuple):
         places = np.flatnonzero(array != 0)
         return cls(array.shape, places, array.ravel()[places])
 
-    def scaled(self, factors: Floats) -> "Sparse":
-        return Sparse(self.shape, self.places, self.values * (factors[self.places] if factors.ndim else factors))
-
     def dense(self) -> Floats:
         array = np.zeros(self.shape)
         array.flat[self.places] = self.values
         return array
+
+
+class SparseRows(NamedTuple):
+    """Arrays of one shape, as the rows of a CSR matrix."""
+
+    shape: tuple[int, ...]
+    pointers: Indices
+    places: Indices
+    values: Floats
+
+    @classmethod
+    def of(cls, rows: list[Sparse]) -> "SparseRows":
+        shapes, places, values = zip(*rows, strict=True)
+        return cls(shapes[0], np.cumsum([0, *map(len, places)]), np.concatenate(places), np.concatenate(values))
+
+    def rows(self) -> list[Sparse]:
+        shape, pointers, places, values = self
+        return [Sparse(shape, places[start:stop], values[start:stop]) for start, stop in pairwise(pointers.tolist())]
+
+    def scaled(self, factors: Floats) -> "SparseRows":
+        return self._replace(values=self.values * (factors[self.places] if factors.ndim else factors))
+
+    def summed(self) -> "SparseRows":
+        """With each row's places in order, and the values at a repeated place added up."""
+        from scipy import sparse
+
+        shape = len(self.pointers) - 1, *self.shape
+        matrix = sparse.csr_array((self.values, self.places, self.pointers), shape, copy=True)
+        matrix.sum_duplicates()
+        return SparseRows(self.shape, matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data)
+
+    def row_sums(self, terms: Floats) -> Floats:
+        """Of one term for each stored entry."""
+        count = len(self.pointers) - 1
+        return np.bincount(np.repeat(np.arange(count), np.diff(self.pointers)), terms, count)
 
 
 @dataclass(slots=True)
@@ -50,34 +86,74 @@ class Solution:
     gap: float  # relative to the objective of the intercept-only model
     shrink: float
     n_iter: int = 0
+    norms: Floats | None = None  # of the functions, for kernels
 
     @classmethod
     def of(cls, coef: Floats, latent: Floats, point: Point, gap: float, shrink: float, n_iter: int = 0) -> "Solution":
         return cls(Sparse.of(coef), Sparse.of(latent), point, gap, shrink, n_iter)
 
 
+@dataclass(slots=True)
+class Solutions:
+    """A stretch of a path, with a row or an entry for each alpha."""
+
+    coefs: SparseRows
+    latents: SparseRows
+    intercepts: Floats
+    losses: Floats
+    gaps: Floats
+    shrinks: Floats
+    n_iter: Indices
+    duals: Floats | None
+    norms: Floats | None = None
+
+    @classmethod
+    def of(cls, solutions: list[Solution], duals: bool) -> "Solutions":
+        return cls(
+            SparseRows.of([each.coef for each in solutions]),
+            SparseRows.of([each.latent for each in solutions]),
+            np.array([each.point.intercept for each in solutions]),
+            np.array([each.point.value for each in solutions]),
+            np.array([each.gap for each in solutions]),
+            np.array([each.shrink for each in solutions]),
+            np.array([each.n_iter for each in solutions]),
+            np.array([each.shrink * each.point.residual for each in solutions]) if duals else None,
+            None if solutions[0].norms is None else np.array([each.norms for each in solutions]),
+        )
+
+
 class Patience:
     """Says when neither the gap nor the objective still improves, which is where rounding stops a solver."""
 
     def __init__(self, rounds: int) -> None:
-        self.rounds, self.idle, self.gap, self.objective = rounds, 0, inf, inf
+        self.rounds = rounds
+        self.idle = 0
+        self.gap = self.objective = inf
 
     def exhausted(self, gap: float, objective: float) -> bool:
-        improved = gap < 0.9 * self.gap or objective < self.objective * (1 - 1e-14)
-        self.gap, self.objective = (gap if gap < 0.9 * self.gap else self.gap), min(objective, self.objective)
-        self.idle = 0 if improved else self.idle + 1
+        self.idle += 1
+        if gap < 0.9 * self.gap:
+            self.gap = gap
+            self.idle = 0
+        if objective < self.objective * (1 - 1e-14):
+            self.objective = objective
+            self.idle = 0
         return self.idle >= self.rounds
 
 
 class Solver(ABC):
     """Solves for one alpha after another, each from the solutions before it."""
 
-    separates = False  # the unpenalised columns separate the classes
+    unit: float  # the user's norm is this times the solver's
+    separating: frozenset[int] = frozenset()  # unpenalised columns whose best coefficients are infinite
     obstacle: str | None = None  # why rounding may stop this solver short, and the repair, where it knows
 
-    def __init__(self, loss: Loss, null: Point, ridge: float, q: float) -> None:
-        self.loss, self.null, self.ridge, self.q = loss, null, ridge, q
-        self.p = inf if q == 1 else q / (q - 1)
+    def __init__(self, loss: BoundLoss, null: Point, ridge: float, q: float) -> None:
+        self.loss = loss
+        self.null = null
+        self.ridge = ridge
+        self.q = q
+        self.p = conjugate(q)
 
     @property
     @abstractmethod
@@ -101,37 +177,47 @@ class Solver(ABC):
             return self.empty()
         return self.without_penalty() if alpha == 0 else self.iterate(alpha, tol, max_iter)
 
-    def dual_value(self, point: Point, shrink: float) -> float:
-        return self.loss.dual_value(point, shrink)
+    def path(self, alphas: Floats, tol: float, max_iter: int, duals: bool) -> Iterator[Solutions]:
+        """The solutions at decreasing alphas, in one or more stretches."""
+        for first in range(0, len(alphas), STRETCH):
+            chosen = alphas[first : first + STRETCH].tolist()
+            yield Solutions.of([self.solve(alpha, tol, max_iter) for alpha in chosen], duals)
 
     def gap(self, point: Point, alpha: float, norm: float, dual_norm: float, squares: float) -> tuple[float, float]:
         """The relative gap and the shrink s. `squares` is the squared l2 norm of the coefficients."""
         shrink = alpha / dual_norm if dual_norm > alpha else 1.0
         primal = point.value + alpha * norm + self.ridge * squares
-        dual = self.dual_value(point, shrink) - self.ridge * squares * shrink**2
+        dual = self.loss.dual_value(point, shrink) - self.ridge * squares * shrink**2
         if dual < 0:
             dual = shrink = 0.0
         return (max(primal - dual, 0) / self.null.value if self.null.value else 0.0), shrink
 
 
 class LinearSolver(Solver):
-    def __init__(self, design: Design, family: LinearFamily, loss: Loss, null: Point, ridge: float, q: float) -> None:
+    def __init__(
+        self, design: Design, family: LinearFamily, loss: BoundLoss, null: Point, ridge: float, q: float
+    ) -> None:
         super().__init__(loss, null, ridge, q)
-        self.design, self.family = design, family
+        self.design = design
+        self.family = family
+        self.unit = design.unit
         self.free = Unpenalized(design, loss, family.free, ridge)
-        self.first_coef, self.first_point, self.first_gradient = np.zeros(design.d), null, design.null_gradient
+        # The solution at alpha_max.
+        self.first_coef = np.zeros(design.d)
+        self.first_point = null
+        self.first_gradient = design.null_gradient
         self.settled = True
         if len(self.free.columns):
             self.first_point = self.settle(null, self.first_coef)
             self.first_gradient = design.correlate(self.first_point.residual)
-        self.first_gradient[family.free] = 0
+            self.first_gradient[family.free] = 0
         self.first_settled = self.settled
 
     def settle(self, point: Point, coef: Floats, free: Unpenalized | None = None) -> Point:
         """Minimises over the unpenalised entries of `coef`, in place."""
         free = free or self.free
         point, coef[free.columns], self.settled = free.settle(point, coef[free.columns])
-        self.separates |= free.separates
+        self.separating |= free.separating
         return point
 
     def gap(self, point: Point, alpha: float, norm: float, dual_norm: float, squares: float) -> tuple[float, float]:
@@ -146,16 +232,20 @@ class LinearSolver(Solver):
         gap, shrink = self.gap(point, 0.0, 0.0, 0.0, float(coef @ coef))
         return Solution.of(coef, latent, point, gap, shrink)
 
-    def empty(self) -> Solution:
+    @cached_property
+    def _empty(self) -> Solution:
         self.settled = self.first_settled
         latent = self.family.latent(np.zeros(self.family.count), np.zeros(self.design.d))
         return self._exact(self.first_coef, self.family.with_free(latent, self.first_coef), self.first_point)
+
+    def empty(self) -> Solution:
+        return replace(self._empty)
 
     def without_penalty(self) -> Solution:
         coef = np.zeros(self.design.d)
         point = self.settle(self.null, coef, Unpenalized(self.design, self.loss, self.family.reachable, self.ridge))
         return self._exact(coef, self.family.any_latent(coef), point)
 
-    def point_at(self, coef: Any) -> Point:
+    def point_at(self, coef: Floats, intercept: float = 0.0) -> Point:
         used = np.flatnonzero(coef)
-        return self.loss.at(self.design.times(used, coef[used]))
+        return self.loss.at(self.design.times(used, coef[used]), intercept)

@@ -3,16 +3,19 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import limits
 from .._base.checks import Floats, Indices, frozen
 from .._base.report import Report, Rows, listing
 from .._matrix.data import Data
+from ..losses import LOSSES
 from ..structures.base import Structure
-from .base import Sparse
+from .base import Solutions, Sparse, SparseRows
 
 NO_DUAL: Floats = frozen(np.empty(0))
 
@@ -108,15 +111,11 @@ class Fit(Report):
         return self._predictions(self.decision_function(X))
 
     def _predictions(self, scores: Floats) -> Any:
-        return scores if self.classes is None else self.classes[(scores > 0).astype(np.intp)]
+        return LOSSES[self.loss].predict(scores, self.classes)
 
     def predict_proba(self, X: Any) -> Floats:
         """The probability of each of `classes`."""
-        from scipy.special import expit
-
-        if self.classes is None:
-            raise ValueError("predict_proba needs a fit with loss='logistic'")
-        return expit(np.outer(self.decision_function(X), [-1, 1]))
+        return LOSSES[self.loss].probabilities(self.decision_function(X))
 
     def _table(self) -> tuple[str, Rows]:
         return f"Fit: {self.loss} loss, {self.structure!r}", [
@@ -125,6 +124,26 @@ class Fit(Report):
             ("intercept", self.intercept),
             ("duality gap", f"{self.gap:.1e} ({'converged' if self.converged else 'NOT converged'})"),
         ]
+
+
+def fits_from(alphas: Floats, solutions: Solutions, converged: NDArray[np.bool_], setting: Setting) -> list[Fit]:
+    """From solutions in the user's units. A small path would spend most of its time in `Fit.__init__`."""
+    columns = {
+        "alpha": alphas.tolist(),
+        "intercept": solutions.intercepts.tolist(),
+        "gap": solutions.gaps.tolist(),
+        "dual": repeat(NO_DUAL) if solutions.duals is None else frozen(solutions.duals),
+        "converged": converged.tolist(),
+        "n_iter": solutions.n_iter.tolist(),
+        "_coef": solutions.coefs.rows(),
+        "_latent": solutions.latents.rows(),
+        "_kernel_norms": repeat(None) if solutions.norms is None else frozen(solutions.norms),
+        "setting": repeat(setting),
+    }
+    fits = [object.__new__(Fit) for _ in range(len(alphas))]
+    for fit, values in zip(fits, zip(*columns.values(), strict=False), strict=True):  # type: ignore[call-overload]
+        vars(fit).update(zip(columns, values, strict=True))
+    return fits
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -177,10 +196,9 @@ class Path(Report):
         """`coefs` as a CSR array, with each fit flattened to a row."""
         from scipy import sparse
 
-        rows, width = [fit._coef for fit in self.fits], int(np.prod(self._first._coef.shape))
-        pointers = np.cumsum([0, *(len(row.places) for row in rows)])
-        entries = np.concatenate([row.values for row in rows]), np.concatenate([row.places for row in rows])
-        return sparse.csr_array((*entries, pointers), shape=(len(rows), width))
+        width = int(np.prod(self._first._coef.shape))
+        rows = SparseRows.of([fit._coef for fit in self.fits])
+        return sparse.csr_array((rows.values, rows.places, rows.pointers), shape=(len(self), width))
 
     @cached_property
     def coefs(self) -> Floats:

@@ -7,7 +7,7 @@ gives a `Family`: the operators themselves, with the operations that the layers 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -48,7 +48,6 @@ class Family(ABC):
     width: int
     unpenalized = False  # some direction has norm 0, so the unit ball is unbounded
     is_surrogate = False  # the operators only bound the dual norm from above
-    solver: ClassVar[str]  # which of the solvers' methods fits it at q = 1
 
     def check_exponent(self, p: float) -> None:  # noqa: B027
         """Raise if the norm is not defined for this dual exponent."""

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,19 @@ from .._matrix.data import Data, reciprocal_power_of_two
 from .base import Bracket, Family, Spectra, lp_norm
 from .reweighting import reweight
 
+if TYPE_CHECKING:
+    from .sets import SetFamily
+
 UNIT_ROUNDOFF = 2.0**-53
 NO_COLUMNS: Indices = np.zeros(0, np.int64)
+
+
+class BlockForm(NamedTuple):
+    """A norm as the block solver takes it: the least of sets.penalties(x).sum() + l1_weights @ abs(x) over the x
+    with sets.assemble(x) = beta. Free columns need not be in any set."""
+
+    sets: "SetFamily"
+    l1_weights: Floats | None = None  # one per member
 
 
 class LinearFamily(Family):
@@ -21,6 +32,16 @@ class LinearFamily(Family):
 
     free: Indices = NO_COLUMNS  # columns that cost nothing
     weight_floor = 1e-10  # of `reweight`: what the family's linear algebra can bear
+    mixes_columns = False  # some operator is not diagonal
+
+    @property
+    def block_form(self) -> BlockForm | None:
+        """The norm at q = 1, if it splits into blocks."""
+        return None
+
+    def largest_dual_norm(self, sizes: Floats, p: float) -> float:
+        """A bound on the dual norm of the penalised part of any z with abs(z) <= sizes."""
+        return self.penalized_only().vector_dual_norm(sizes, p)  # type: ignore[attr-defined]
 
     @abstractmethod
     def operator_norms(self, z: Floats) -> Floats:

@@ -115,8 +115,6 @@ def _stack(X: Any) -> list[Any]:
 
 
 class KernelFamily(Family):
-    solver = "kernels"
-
     def __init__(self, grams: list[Gram]) -> None:
         self.grams, self.count, self.width = grams, len(grams), grams[0].n
         self.computed_entries = sum(gram.n**2 for gram in grams if isinstance(gram, ComputedGram))

@@ -106,7 +106,7 @@ class Lifted(Data):
 class MatrixFamily(LinearFamily):
     """A latent vector is the v_M, one after another."""
 
-    solver = "lifted"
+    mixes_columns = True
 
     def __init__(self, stack: Any, starts: Indices) -> None:
         self.stack, self.count = stack, len(starts) - 1
@@ -145,6 +145,9 @@ class MatrixFamily(LinearFamily):
 
     def sample(self, data: Data, signs: Signs, p: float, workers: int) -> tuple[Floats, Floats]:
         return self.blocks.sample(Lifted(data, self.stack), signs, p, workers)
+
+    def largest_dual_norm(self, sizes: Floats, p: float) -> float:
+        return self.blocks.vector_dual_norm(abs(self.stack).T @ sizes, p)
 
     def operator_norms(self, z: Floats) -> Floats:
         return self.blocks.operator_norms(self.from_gradient(z))

@@ -16,7 +16,7 @@ from .._matrix.data import CHUNK, EVERY, Data
 from .._sampler.plans import Plan, plan_sets, sample_plans
 from .._sampler.signs import Signs
 from .base import Bracket, Spectra, lp_norm
-from .linear import UNIT_ROUNDOFF, LinearFamily
+from .linear import UNIT_ROUNDOFF, BlockForm, LinearFamily
 from .parts import SlicedParts
 
 
@@ -69,8 +69,6 @@ class SetFamily(DiagonalFamily):
     A latent vector has one entry x per member, with beta = sum(factors * x) and norm sum(weights * |x_g|).
     """
 
-    solver = "blocks"
-
     def __init__(
         self, width: int, starts: Indices, members: Indices, weights: Floats, factors: Floats | None = None
     ) -> None:
@@ -94,6 +92,11 @@ class SetFamily(DiagonalFamily):
     @cached_property
     def overlaps(self) -> bool:
         return bool(np.bincount(self.members, minlength=1).max() > 1)
+
+    @cached_property
+    def is_ordered(self) -> bool:
+        """Whether the members are distinct columns, in increasing order."""
+        return bool((self.members[1:] > self.members[:-1]).all())
 
     @cached_property
     def finite_scales(self) -> Floats:
@@ -122,6 +125,10 @@ class SetFamily(DiagonalFamily):
     @property
     def rounding(self) -> float:
         return (self.sizes.max() / 2 + 64 + (self.count if self.overlaps else 0)) * UNIT_ROUNDOFF
+
+    @property
+    def block_form(self) -> BlockForm | None:
+        return BlockForm(self)
 
     def penalized_only(self) -> "SetFamily":
         if not self.unpenalized:

@@ -14,6 +14,7 @@ from .._matrix.data import Data, reciprocal_power_of_two
 from .._sampler.signs import Signs
 from .base import Bracket
 from .grouping import Grouping
+from .linear import BlockForm
 from .parts import SlicedParts
 from .reweighting import reweight
 from .sets import SetFamily
@@ -63,7 +64,6 @@ class Splits(SetFamily):
 class SumFamily(SetFamily):
     """As a `SetFamily`, the split operators. Its latent vector is beta itself."""
 
-    solver = "proximal"
     is_surrogate = True
     factors: Floats
 
@@ -88,6 +88,17 @@ class SumFamily(SetFamily):
     def sparse_group_form(self) -> SparseGroupForm | None:
         """The same norm as a partition plus singletons, if it is one."""
         return sparse_group_form(self.width, self.owners[self.paying], self.members[self.paying], self.weights)
+
+    @cached_property
+    def block_form(self) -> BlockForm | None:
+        if (form := self.sparse_group_form) is None or not len(form.weights):
+            return None
+        # A group of one has a single weight.
+        alone = np.diff(form.starts) == 1
+        weights = form.weights + alone * form.l1_weights[form.starts[:-1]]
+        l1_weights = form.l1_weights * ~np.repeat(alone, np.diff(form.starts))
+        sets = SetFamily(self.width, form.starts, form.members, weights)
+        return BlockForm(sets, l1_weights if l1_weights.any() else None)
 
     def penalized_only(self) -> SetFamily:
         claims = np.where(self.paying, self.weights[self.owners], 0)

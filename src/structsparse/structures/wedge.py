@@ -45,8 +45,6 @@ def levels(beta: Floats) -> Floats:
 class WedgeFamily(DiagonalFamily):
     """A latent vector is d multiples and then a direction: part k is multiples[k] * direction[:k + 1]."""
 
-    solver = "proximal"
-
     def __init__(self, width: int) -> None:
         self.width = self.count = width
         self.lengths = np.arange(1.0, width + 1)

@@ -1,4 +1,4 @@
-"""Least squares on tall Dask arrays: one pass for the cross products, then a problem on d + 1 rows."""
+"""Least squares on tall Dask arrays: one pass for the cross products."""
 
 from dataclasses import replace
 from functools import reduce
@@ -7,41 +7,33 @@ from typing import Any
 import numpy as np
 
 from ... import limits
-from ..._base.checks import Floats, flag, is_dask, real_array, require_vector, vector
-from ..._base.threads import spans
+from ..._base.checks import Floats, is_dask, real_array, require_vector, vector
 from ..._matrix.chunks import chunk_of, require_matrix, row_chunks, tree
-from ..._matrix.data import CHUNK
 from ...structures import Kernels, Structure
-from ..problem import Problem, checked_weights
+from ..options import Options, checked_weights
+from ..problem import Problem
 from ..results import Fit
-from .root import CompressedProblem, CrossProducts
+from .products import CrossProducts, cross_products
+from .root import Source
+
+# Of a cross product, relative to its columns' spreads. With no rows to go back to, the worst case is too strict.
+TYPICAL_ROUNDING = 16 * np.finfo(float).eps
+SMALLEST_LENGTH = 1e-140
 
 
-def problem_for(X: Any, y: Any, structure: Structure, **options: Any) -> Problem:
-    return _distributed_problem(X, y, structure, **options) if is_dask(X) else Problem(X, y, structure, **options)
-
-
-def _distributed_problem(
-    X: Any,
-    y: Any,
-    structure: Structure,
-    *,
-    loss: str = "squared",
-    fit_intercept: bool = True,
-    sample_weight: Any = None,
-    **options: Any,
-) -> Problem:
+def dask_source(
+    X: Any, y: Any, structure: Structure, sample_weight: Any, options: Options
+) -> tuple[CrossProducts, Source]:
     import dask.array as da
     from dask import delayed
 
-    if loss != "squared" or isinstance(structure, Kernels):
+    if options.loss != "squared" or isinstance(structure, Kernels):
         raise ValueError("a Dask array can be fitted only with loss='squared', and not with Kernels")
     require_matrix(X)
     n, d = X.shape
     limits.require(d, limits.STREAMED_COLUMNS, "the number of columns of a Dask array to fit")
-    # A problem on one row of zeros checks the other arguments before the data is read.
-    setting = Problem(np.zeros((1, d)), [0.0], structure, **options).setting
-    setting = replace(setting, fit_intercept=flag(fit_intercept, "fit_intercept"), weighted=sample_weight is not None)
+    # A problem on one row of zeros checks the structure before the data is read.
+    setting = Problem(np.zeros((1, d)), [0.0], structure, None, options).setting
     chunks = list(row_chunks(X))
     sizes = tuple(rows.stop - rows.start for rows, _ in chunks)
 
@@ -51,20 +43,16 @@ def _distributed_problem(
             values.rechunk((sizes,), method="tasks") if is_dask(values) else da.from_array(values, (sizes,), name=False)
         )
 
-    y, weights = (
-        aligned(y, "y"),
-        da.ones(n, chunks=(sizes,)) if sample_weight is None else aligned(sample_weight, "sample_weight"),
-    )
+    y = aligned(y, "y")
+    weights = da.ones(n, chunks=(sizes,)) if sample_weight is None else aligned(sample_weight, "sample_weight")
     columns = zip(chunks, y.to_delayed(optimize_graph=False), weights.to_delayed(optimize_graph=False), strict=True)
     sums = tree(
         _merge, [delayed(_cross_products)(block, rows.start, *rest) for (rows, block), *rest in columns]
     ).compute()
     if not sums.weight:
         raise ValueError("sample_weight is all zero: at least one weight must be positive")
-    if not fit_intercept:  # about the origin
-        sums = CrossProducts(
-            sums.weight, np.zeros(d + 1), sums.products + sums.weight * np.outer(sums.means, sums.means)
-        )
+    if not options.fit_intercept:
+        sums.move_to_origin()
     if not np.isfinite(sums.products).all():
         raise ValueError("X, y or sample_weight is too large: their Gram matrix overflows float64; rescale them")
 
@@ -73,7 +61,8 @@ def _distributed_problem(
         fitted = (X.map_blocks(_fitted, fit.coef, fit.intercept, drop_axis=1, meta=np.empty(0)) for fit in fits)
         return [(y - values) * weights * (s * n / sums.weight) for values, s in zip(fitted, shrinks, strict=True)]
 
-    return CompressedProblem(sums, setting, duals)
+    source = Source(replace(setting, weighted=sample_weight is not None), options, duals)
+    return replace(sums, errors=TYPICAL_ROUNDING * sums.products.diagonal()), source
 
 
 def _fitted(block: Any, coef: Floats, intercept: float) -> Floats:
@@ -88,17 +77,15 @@ def _cross_products(block: Any, first_row: int, y: Any, weights: Any) -> CrossPr
     data, where = chunk_of(block, first_row, None), f" (in the chunk from row {first_row})"
     y, weights = vector(y, "y" + where), checked_weights(weights, data.n, "sample_weight" + where)
     lengths = np.r_[data.column_norms(), np.abs(y).max()]
-    if ((lengths > 0) & (lengths < 1e-140)).any():
+    if ((lengths > 0) & (lengths < SMALLEST_LENGTH)).any():
         raise ValueError("X or y is too small: their Gram matrix underflows float64; rescale them")
-
-    def of_rows(rows: slice) -> CrossProducts:
-        part, w = np.column_stack([data.raw(rows), y[rows]]), weights[rows]
-        origin = part[w.argmax()].copy()
-        with np.errstate(all="ignore"):
-            part -= origin
-            part -= (means := w @ part / (w.sum() or 1))
-            if (w != 1).any():
-                part *= np.sqrt(w)[:, None]
-            return CrossProducts(float(w.sum()), origin + means, part.T @ part)
-
-    return reduce(CrossProducts.merge, map(of_rows, spans(data.n, max(CHUNK // data.d, data.d))))
+    # Sums about a row, and then about their means, leave a constant column exactly constant.
+    row = int(weights.argmax())
+    shares = weights / (weights.sum() or 1)
+    with np.errstate(all="ignore"):
+        first = data.raw(slice(row, row + 1))[0]
+        origin = first + data.moments(first, np.ones(data.d), shares)[0]
+        y_origin = y[row] + shares @ (y - y[row])
+        sums = cross_products(data, y - y_origin, None if (weights == 1).all() else weights, origin)
+    sums.means[-1] += y_origin
+    return sums

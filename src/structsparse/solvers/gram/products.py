@@ -1,80 +1,118 @@
-"""The two passes over tall dense data that a whole least-squares path needs: covariances, then dual points."""
+"""The cross products of X and y, which are all that least squares needs of the rows."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from structsparse_ext._matrix import Matrix
+
 from ..._base.checks import Floats, Indices
-from ..._base.threads import spans
-from ..._matrix.data import CHUNK
-from ..base import LinearSolver, Sparse
-from ..design import Design
-from ..losses import Squared
+from ..._base.threads import ordered_map, spans
+from ..._matrix.data import CHUNK, Data
 
-MOST_COLUMNS = 1000
-COLUMNS_PER_FIT = 20  # the covariances cost about one pass over X for this many columns
-LEAST_FITS = 10
-ROUNDING = 4 * np.finfo(float).eps  # allowed in a covariance, relative to the two columns' root mean squares
-COPY_COST = 40  # of a column, in the multiplications of it that BLAS does in that time
+UNIT_ROUNDOFF = 2.0**-53
+BLOCK_ROWS = 4096  # a sum's worst rounding grows with its length
 PRODUCT_WORK = 2**31  # multiplications in one BLAS call; Ctrl-C is seen between calls
+CONSTANT = 1e-15  # a spread below this share of its mean is rounding
+BAND = 128  # rows of a square matrix that are updated at once, to keep temporaries small
 
 
-def suits_covariances(solver: LinearSolver, fits: int, tol: float) -> bool:
-    """Whether they are the faster way, and stay well inside the range and precision of float64."""
-    design, loss = solver.design, solver.loss
-    if fits < LEAST_FITS or tol < 1e-10 or not loss.is_quadratic or design.data.is_sparse or solver.family.unpenalized:
-        return False
-    units = np.r_[design.scale[design.scale > 0], loss.unit]
-    in_range = 1e-100 < units.min() <= units.max() < 1e100
-    return in_range and design.d <= min(design.n, MOST_COLUMNS, COLUMNS_PER_FIT * fits)
+@dataclass
+class CrossProducts:
+    """Of the columns of [X, y]: `products` sums weight * outer(row - means, row - means).
+
+    Rounding has changed entry (i, j) by at most sqrt(errors[i] * errors[j]).
+    """
+
+    weight: float
+    means: Floats
+    products: Floats
+    errors: Floats
+
+    def merge(self, other: "CrossProducts", sign: int = 1) -> "CrossProducts":
+        """Chan's update. With a sign of -1 it takes out rows that are counted here."""
+        if not (weight := self.weight + sign * other.weight):
+            return self
+        with np.errstate(all="ignore"):
+            difference = other.means - self.means
+            share = sign * other.weight / weight
+            products = self.products + other.products if sign > 0 else self.products - other.products
+            add_outer(products, difference * (self.weight * share), difference)
+            return CrossProducts(weight, self.means + share * difference, products, self.errors + other.errors)
+
+    def move_to_origin(self) -> None:
+        """Makes these the products about 0, for a model without an intercept."""
+        with np.errstate(all="ignore"):
+            add_outer(self.products, self.weight * self.means, self.means)
+        self.means = np.zeros(len(self.means))
+
+    def square_root(self) -> tuple[Floats, float]:
+        """Rows whose mean outer product is products / weight, by Cholesky's method with pivoting, which uses them up.
+
+        Also what those may miss of a true cross product, relative to its two columns' spreads.
+        """
+        from scipy.linalg.lapack import dpstrf
+
+        spreads = np.sqrt(np.maximum(self.products.diagonal(), 0))
+        spreads[spreads <= CONSTANT * np.abs(self.means) * np.sqrt(self.weight)] = 0
+        norming = np.divide(1, spreads, out=np.zeros(len(spreads)), where=spreads > 0)
+        self.products *= norming
+        self.products *= norming[:, None]
+        factor, order, rank, _ = dpstrf(self.products.T, overwrite_a=True)
+        del self.products
+        rows = np.zeros((max(rank, 1), len(spreads)), order="F")
+        for band in spans(len(order), BAND):
+            height = min(band.stop, rank)
+            rows[:height, order[band] - 1] = np.triu(factor[:height, band], -band.start)
+        lost = np.abs((spreads > 0) - np.einsum("ij,ij->j", rows, rows)).max()
+        rows *= spreads * np.sqrt(len(rows) / self.weight)
+        return rows, float(lost + (self.errors * norming**2).max())
 
 
-def covariances(design: Design, weights: Floats | None) -> Floats:
-    """Of the columns of X, in its own units, about `design.means`."""
-    X, direct = design.data.array, weights is None and _readable_in_place(design)
-    total = np.zeros((design.d, design.d))
-    for rows in spans(design.n, min(PRODUCT_WORK // design.d**2, (8 if direct else 2) * CHUNK // design.d)):
-        part = X[rows] if direct else X[rows] - design.means
-        if weights is not None:
-            part *= np.sqrt(weights[rows] * design.n)[:, None]
-        total += part.T @ part
-    total /= design.n
-    if direct:
-        total -= np.outer(design.means, design.means)
-    total[design.scale == 0] = total[:, design.scale == 0] = 0
-    return total
+def add_outer(matrix: Floats, left: Floats, right: Floats) -> None:
+    for band in spans(len(left), BAND):
+        matrix[band] += left[band, None] * right
 
 
-def dual_points(solver: LinearSolver, coefs: Sequence[Sparse], shrinks: Floats) -> Floats:
-    """Row k is shrinks[k] times the residuals of coefs[k] and the weights scaled to mean 1, in the user's units."""
-    design, loss, weights = solver.design, solver.loss, solver.loss.weights
-    assert isinstance(loss, Squared)
-    y = (loss.y - solver.null.intercept) / loss.unit
-    mix = np.array([coef.dense() for coef in coefs]) * -shrinks[:, None]
-    early, columns = _early_fits(mix)
-    narrow, X, out = mix[:early, columns], design.data.array, np.empty((len(mix), design.n))
-    direct = _readable_in_place(design)
-    for rows in spans(design.n, min(PRODUCT_WORK // mix.size, (4 if direct else 1) * CHUNK // design.d)):
-        block = design.data.raw(rows, columns)
-        np.matmul(narrow, (block if direct else block - design.means[columns]).T, out=out[:early, rows])
-        if early < len(mix):
-            np.matmul(mix[early:], (X[rows] if direct else X[rows] - design.means).T, out=out[early:, rows])
-    for dual, shrink, offset in zip(out, shrinks, mix @ design.means * direct, strict=True):
-        dual += shrink * y - offset
-        if loss.fit_intercept and not direct:  # large means are rounded, and would magnify what that leaves
-            dual -= loss.mean(dual)
-    return out if weights is None else np.multiply(out, weights * design.n, out=out)
+def cross_products(
+    data: Data, y: Floats, weights: Floats | None, origin: Floats | None, rows: Indices | None = None, workers: int = 1
+) -> CrossProducts:
+    """Over `rows`, or all of them. Sums are taken about `origin`, or about 0; the nearer the means, the less cancels.
 
+    y should be near 0. A sparse X stays sparse only without an origin.
+    """
+    d = data.d
+    count = data.n if rows is None else len(rows)
+    sparse = data.is_sparse and origin is None
+    height = count if sparse else max(min(BLOCK_ROWS, PRODUCT_WORK // d**2, 2 * CHUNK // d), 1)
 
-def _early_fits(coefs: Floats) -> tuple[int, Indices]:
-    """How many of the first fits are computed fastest from a copy of the columns that they use, and those."""
-    used = np.logical_or.accumulate(coefs != 0)
-    fits, (count, d) = np.arange(1, len(coefs) + 1), coefs.shape
-    cost = (fits + COPY_COST) * used.sum(1) + (count - fits + COPY_COST // 2) * d * (fits < count)
-    return int(cost.argmin()) + 1, np.flatnonzero(used[cost.argmin()])
+    def of_block(span: slice) -> tuple[Floats, Floats, Floats]:
+        chosen = span if rows is None else rows[span]
+        part = data.array if sparse and rows is None else data.array[chosen]
+        roots = np.ones(part.shape[0]) if weights is None else np.sqrt(weights[chosen])
+        others = np.array([y[chosen] * roots, roots])
+        with np.errstate(all="ignore"):
+            if sparse:
+                return Matrix(part.tocsr()).row_products(roots**2), (others * roots) @ part, others @ others.T
+            part = part.toarray() if data.is_sparse else part
+            part = part.astype(np.float64, copy=False) if origin is None else part - origin
+            part = part if weights is None else part * roots[:, None]
+            return part.T @ part, others @ part, others @ others.T
 
-
-def _readable_in_place(design: Design) -> bool:
-    """Subtracting the means after a product saves a copy, and cancels little if they are small."""
-    X = design.data.array
-    return X.dtype == np.float64 and X.flags.forc and not design.far_from_origin
+    products = np.zeros((d + 1, d + 1))
+    sums = np.zeros(d + 2)  # of X, y and 1
+    blocks = spans(count, height)
+    with np.errstate(all="ignore"):
+        for square, sides, corner in ordered_map(of_block, blocks, workers):
+            products[:d, :d] += square
+            products[d] += np.append(sides[0], corner[0, 0])
+            sums += np.append(sides[1], corner[1])
+            del square
+        products[:, d] = products[d]
+        # A sum of k terms errs by at most k roundings of their sizes. Centring triples that, and factoring adds d.
+        errors = products.diagonal() * (3 * (min(height, count) + len(blocks)) + 2 * d + 32) * UNIT_ROUNDOFF
+        means = sums[:-1] / (sums[-1] or 1)
+        add_outer(products, -sums[:-1], means)
+    if origin is not None:
+        means[:d] += origin
+    return CrossProducts(float(sums[-1]), means, products, errors)

@@ -1,137 +1,131 @@
-"""Least squares on tall data, through a square root of the Gram matrix: the same problem on d + 1 rows."""
+"""The Gram route: a square root of the cross products poses the same problem on d + 1 rows, to any solver."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..._base.checks import Floats
-from ..._matrix.data import Data
-from ...structures.base import lp_norm
-from ..base import LinearSolver, Solution
-from ..methods.lifted import LiftedSolver
-from ..methods.proximal import ProximalSolver
+from ..base import LinearSolver, Solutions, Solver, SparseRows
+from ..fitter import Fitter
+from ..options import Options
 from ..problem import Problem
-from ..results import NO_DUAL, Fit, Setting
-from .products import ROUNDING, covariances, dual_points, suits_covariances
+from ..results import Fit, Setting
+from .products import CrossProducts
+
+SOLVER_SHARE = 0.9  # of tol; the rest is for rounding
 
 
-@dataclass
-class CrossProducts:
-    """Of the columns of [X, y]: `products` sums weight * outer(row - means, row - means)."""
+@dataclass(frozen=True)
+class Source:
+    """What the cross products came from. `duals(fits, shrinks)` gives each fit's dual point on its rows."""
 
-    weight: float
-    means: Floats
-    products: Floats
-
-    def merge(self, other: "CrossProducts") -> "CrossProducts":
-        """Chan's update, which does not cancel."""
-        if not (weight := self.weight + other.weight):
-            return self
-        with np.errstate(all="ignore"):
-            difference, share = other.means - self.means, other.weight / weight
-            between = np.outer(difference * (self.weight * share), difference)
-            return CrossProducts(weight, self.means + share * difference, self.products + other.products + between)
-
-    def square_root(self) -> tuple[Floats, float]:
-        """Rows whose mean outer product is products / weight, by Cholesky's method with pivoting.
-
-        Also the largest share of a column's variance that they miss, where it stopped short of full rank.
-        """
-        from scipy.linalg.lapack import dpstrf
-
-        spreads = np.sqrt(np.maximum(self.products.diagonal(), 0))
-        spreads[spreads <= 1e-15 * np.abs(self.means) * np.sqrt(self.weight)] = 0  # constant, but for rounding
-        norming = np.divide(1, spreads, out=np.zeros(len(spreads)), where=spreads > 0)
-        factor, order, rank, _ = dpstrf((self.products * norming * norming[:, None]).T, overwrite_a=True)
-        rows = np.zeros((max(rank, 1), len(spreads)), order="F")
-        rows[:rank, order - 1] = np.triu(factor[:rank])
-        lost = np.abs((spreads > 0) - np.einsum("ij,ij->j", rows, rows)).max()
-        return rows * (spreads * np.sqrt(len(rows) / self.weight)), float(lost)
+    setting: Setting
+    options: Options
+    duals: Callable[[list[Fit], Floats], Sequence[Floats] | Floats] | None
+    alpha_max: float | None = None  # if the rows have told it
 
 
-class CompressedProblem(Problem):
-    """`duals(fits, shrinks)` gives each fit's dual point on the original rows.
+def root_problem(sums: CrossProducts, source: Source) -> tuple[Problem, float]:
+    """Also the rounding in its cross products, relative to the two columns' spreads."""
+    rows, rounding = sums.square_root()
+    options = replace(source.options, fit_intercept=False)
+    return Problem(rows[:, :-1], rows[:, -1], source.setting.structure, None, options), rounding
 
-    If those are at hand, as the problem `original`, they take the fits that need more than this one's precision.
+
+class GramFitter(Fitter):
+    """Covariances square the condition number, so its gaps allow for their rounding.
+
+    Where that keeps a gap above tol, the rest of the path goes to `rows()`, if there are rows to go back to.
     """
 
     solver: LinearSolver
 
     def __init__(
         self,
-        sums: CrossProducts,
-        setting: Setting,
-        duals: Callable[[list[Fit], Floats], Any],
-        original: Problem | None = None,
+        problem: Problem,
+        solver: Solver,
+        means: Floats,
+        rounding: float,
+        source: Source,
+        rows: Callable[[], Fitter] | None,
     ) -> None:
-        from scipy import sparse
+        super().__init__(problem, solver)
+        self.setting = source.setting
+        self.source = source
+        self.means = means
+        self.rounding = rounding
+        self.rows = rows
+        self.fallback: Fitter | None = None
+        self.start: Fit | ArrayLike | None = None
+        self.reach = self.solver.family.largest_dual_norm(self.solver.design.spreads, solver.p)
 
-        rows, lost = sums.square_root()
-        options: dict[str, Any] = {"ridge": setting.ridge, "standardize": setting.standardize, "q": setting.q}
-        super().__init__(rows[:, :-1], rows[:, -1], setting.structure, fit_intercept=False, **options)
-        self.means, self.setting, self.duals, self.original = sums.means, setting, duals, original
-        self.rounding = 4 * ROUNDING + lost  # in a cross product, relative to its two columns' spreads
-        reaches = self.family.hs_norms(Data.of(sparse.diags_array(self.solver.design.spreads, format="csr")))
-        self.reach = lp_norm(np.where(reaches < np.inf, reaches, 0), self.solver.p)
+    @property
+    def alpha_max(self) -> float:
+        return super().alpha_max if self.source.alpha_max is None else self.source.alpha_max
 
-    def _allowing_for_rounding(self, solution: Solution, alpha: float) -> Solution:
-        """The dual point shrinks by what rounding may hide of its dual norm, and the gap grows to match."""
-        solver, coef, shrink = self.solver, solution.coef, solution.shrink
-        if not solver.null.value or not len(coef.places):
-            return solution
-        size = solver.design.spreads[coef.places] @ np.abs(coef.values) + np.sqrt(2 * solver.null.value)
-        if alpha:
-            shrink /= 1 + shrink * self.rounding * size * self.reach / self._scaled(alpha)
-        before, after = (
-            solver.dual_value(solution.point, s) - solver.ridge * s * s * (coef.values @ coef.values)
-            for s in (solution.shrink, shrink)
-        )
-        hidden = max(before - after, 0) + self.rounding * size**2 / 2
-        return replace(solution, gap=solution.gap + hidden / solver.null.value, shrink=shrink)
+    def start_from(self, start: Fit | ArrayLike) -> None:
+        super().start_from(start)
+        self.start = start
 
-    def _one_fit(self, alpha: float, tol: float, max_iter: int) -> tuple[Fit, float]:
-        solution = self._allowing_for_rounding(self.solve(alpha, 0.9 * tol, max_iter), alpha)
-        fit = self.fit(alpha, solution, tol, NO_DUAL)
-        intercept = self.means[-1] - self.means[fit._coef.places] @ fit._coef.values
-        return replace(fit, intercept=float(intercept)), solution.shrink
+    def intercepts(self, centred: Floats, coefs: SparseRows) -> Floats:
+        return self.means[-1] - coefs.row_sums(self.means[coefs.places] * coefs.values)
 
-    def fits(self, alphas: list[float], tol: float, max_iter: int, watch: Any = iter, duals: bool = True) -> list[Fit]:
+    def fits(self, alphas: Floats) -> list[Fit]:
         fits: list[Fit] = []
-        shrinks, original = dict[int, float](), self.original
-        for alpha in watch(alphas):
-            if original is None or 0 < alpha < original.alpha_max:
-                fit, shrink = self._one_fit(alpha, tol, max_iter)
-                if original is None or fit.converged or fit.n_iter >= max_iter:
-                    shrinks[len(fits)] = shrink
-                    fits.append(fit)
-                    continue
-                original.start_from(fit)
-            fits += original.fits([alpha], tol, max_iter, duals=duals)
-        if duals and shrinks:
-            points = self.duals([fits[place] for place in shrinks], np.array(list(shrinks.values())))
-            for place, point in zip(shrinks, points, strict=True):
-                fits[place] = replace(fits[place], dual=point)
+        if self.fallback is None:
+            fits = self._on_covariances(alphas if self.rows is None else alphas[alphas > 0])
+        if len(fits) < len(alphas) and self.rows is not None:
+            if self.fallback is None:
+                self.fallback = self.rows()
+                if self.start is not None:
+                    self.fallback.start_from(self.start)
+            fits += self.fallback.fits(alphas[len(fits) :])
         return fits
 
+    def _on_covariances(self, alphas: Floats) -> list[Fit]:
+        """Up to the first fit that needs the rows."""
+        fits: list[Fit] = []
+        shrinks: list[float] = []
+        # The root's own alpha_max differs by rounding, and must not let a group in above the true one.
+        raised = np.where(alphas >= self.alpha_max, np.maximum(alphas, super().alpha_max * (1 + 1e-15)), alphas)
+        for stretch, solutions in self.stretches(raised, SOLVER_SHARE * self.options.tol, False):
+            stretch = alphas[len(fits) : len(fits) + len(stretch)]
+            self._allow_for_rounding(self.scaled(stretch), solutions)
+            fits += self.to_fits(stretch, solutions)
+            shrinks += solutions.shrinks.tolist()
+        if self.rows is not None:
+            short = [
+                place for place, fit in enumerate(fits) if not fit.converged and fit.n_iter < self.options.max_iter
+            ]
+            self.start = fits[short[0] if short else -1] if fits else self.start
+            del fits[short[0] if short else len(fits) :]
+        if fits and self.options.duals and self.source.duals:
+            for fit, dual in zip(fits, self.source.duals(fits, np.array(shrinks[: len(fits)])), strict=True):
+                vars(fit)["dual"] = dual
+        return fits
 
-def compressed_if_faster(problem: Problem, alphas: Floats, tol: float) -> Problem:
-    """For the solvers that cannot work on covariances."""
-    solver = problem.solver
-    if not isinstance(solver, ProximalSolver | LiftedSolver) or not suits_covariances(solver, len(alphas), tol):
-        return problem
-    design, loss, null = solver.design, solver.loss, solver.null
-    if design.n < max(8 * design.d, 2000):
-        return problem
-    products = np.pad(covariances(design, loss.weights), (0, 1))
-    products[-1, :-1] = products[:-1, -1] = (
-        design.null_gradient / np.where(design.scale > 0, design.scale, 1) / loss.unit
-    )
-    products[-1, -1] = 2 * null.value / loss.unit**2
-    sums = CrossProducts(1.0, np.r_[design.means, loss.origin + null.intercept / loss.unit], products)
+    def _allow_for_rounding(self, alphas: Floats, solutions: Solutions) -> None:
+        """The dual point shrinks by what rounding may hide of its dual norm, and the gap grows to match."""
+        solver, coefs = self.solver, solutions.coefs
+        if not (null := solver.null.value):
+            return
+        # A residual is a combination of the columns and y, whose absolute terms add up to this.
+        sizes = coefs.row_sums(solver.design.spreads[coefs.places] * np.abs(coefs.values)) + np.sqrt(2 * null)
+        dual_norms = np.where(alphas > solver.alpha_max, solver.alpha_max, alphas)
+        hidden = solutions.shrinks * self.rounding * sizes * self.reach
+        with np.errstate(invalid="ignore"):
+            kept = np.where(alphas > 0, np.minimum(alphas / (dual_norms + hidden), 1), 1)
+        # The dual objective is linear * s - quadratic * s**2.
+        linear = 2 * null - coefs.row_sums(solver.design.null_gradient[coefs.places] * coefs.values)
+        quadratic = solutions.losses + solver.ridge * coefs.row_sums(coefs.values**2)
+        before = solutions.shrinks
+        after = before * kept
+        lost = np.maximum((before - after) * (linear - quadratic * (before + after)), 0)
+        used = np.diff(coefs.pointers) > 0
+        solutions.gaps = solutions.gaps + (lost + used * self.rounding * sizes**2) / null
+        solutions.shrinks = after
 
-    def duals(fits: list[Fit], shrinks: Floats) -> Floats:
-        return dual_points(solver, [fit._coef for fit in fits], shrinks)
-
-    return CompressedProblem(sums, problem.setting, duals, problem)
+    def failure(self, fits: list[Fit]) -> str | None:
+        return self.fallback.failure(fits) if self.fallback else super().failure(fits)

@@ -1,259 +1,137 @@
-"""The group Lasso solver: working sets, compiled block descent, and a duality gap from the data itself."""
+"""The block solver's Python side: it hands a problem to the compiled loop, and does that loop's factorisations."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import cached_property
-from math import ceil, inf, log2
+from weakref import proxy
 
 import numpy as np
 
-from structsparse_ext._iterate import Iterate
-from structsparse_ext._sampler import row_hashes
+from structsparse_ext._solver.path import BlockDescent
+from structsparse_ext._solver.penalty import GroupPenalty, Penalty, SparseGroupPenalty
 
-from ..._base.checks import Floats, Indices
-from ..._matrix.data import EVERY
+from ..._base.checks import Floats
+from ...losses import BoundLoss, Point
+from ...structures.linear import LinearFamily
 from ...structures.sets import SetFamily
-from ..base import LinearSolver, Patience, Solution, Sparse
+from ..base import LinearSolver, Solution, Solutions, Sparse, SparseRows
 from ..design import Design
-from ..losses import Loss, Point
-from .newton import Inverse, Support, newton_seconds
-from .screening import Screen
-from .working_set import WorkingSet
+from ..options import TUNING
+from .newton import Newton
 
-FIRST_GROUPS = 8  # the room for new groups in a working set is this, or GROWTH times the nonzero ones
-GROWTH = 2.0
-FIRST_ENTRIES = 2**15  # or as many groups as hold this much of X: sweeping them costs less than one more round
-LONG_JUMP = 32  # a ratio of alphas
-MOST_STONES = 20
-ACCELERATE = EXTRAPOLATE = True  # the benchmarks turn these off, to show what they are worth
+CorePoint = tuple[Floats, Floats, Floats, Floats, float]
 
 
-def _lagrange(at: float, a: float, b: float, c: float) -> tuple[float, float, float]:
-    """The weights of the values at a, b and c in their parabola's value `at`."""
-    first, second = (at - b) / (a - b) * (at - c) / (a - c), (at - a) / (b - a) * (at - c) / (b - c)
-    return first, second, 1 - first - second
+def _point(scores: Floats, residual: Floats, curvature: Floats, intercepts: Floats, value: float) -> Point:
+    return Point(scores, float(intercepts[0]), value, residual, curvature)
 
 
 class BlockSolver(LinearSolver):
-    """Proximal Newton: minimise the loss's quadratic model on a working set, then search along the step.
+    """Its variables x have an entry for each member of `blocks`: the penalised sets, then all the free columns."""
 
-    `Iterate` describes the arrays, which it shares with this class.
-    """
-
-    resolution = 0.0  # a rise in the objective that rounding could explain, beyond its last digits
-
-    def __init__(self, design: Design, family: SetFamily, loss: Loss, null: Point, ridge: float, q: float) -> None:
+    def __init__(
+        self, design: Design, family: LinearFamily, loss: BoundLoss, null: Point, ridge: float, q: float
+    ) -> None:
         super().__init__(design, family, loss, null, ridge, q)
-        self.sets = self.blocks = family
-        if family.unpenalized:  # all unpenalised columns form one block, after the groups
+        assert family.block_form is not None
+        self.sets, self.l1_weights = family.block_form
+        self.blocks = sets = self.sets
+        self.penalized = slice(0, len(sets.members))
+        self.unpenalized = slice(len(sets.members), None)
+        self.given_start = False
+        free = self.free.columns
+        if len(free) or not sets.weights.all():
             self.blocks = SetFamily(
                 design.d,
-                np.r_[family.starts, family.starts[-1] + len(self.free.columns)],
-                np.r_[family.members, self.free.columns],
-                np.r_[np.where(family.weights > 0, family.weights, inf), 0],
+                np.append(sets.starts, sets.starts[-1] + len(free)),
+                np.append(sets.members, free),
+                np.append(np.where(sets.weights > 0, sets.weights, np.inf), 0 if len(free) else np.inf),
             )
-        blocks = self.blocks
-        group_entries = design.data.entries / design.d * len(blocks.members) / blocks.count
-        self.least_room = max(FIRST_GROUPS, int(FIRST_ENTRIES / (group_entries + 1000)))
-        self.working_set = WorkingSet(design, blocks, loss.fit_intercept, ridge)
-        self.screen = Screen(design, blocks, loss.weights)
-        self.x = np.concatenate([np.zeros(len(family.members)), self.first_coef[self.free.columns]])
-        self.coef, self.point, self.gradient = self.first_coef.copy(), self.first_point, self.first_gradient.copy()
-        self.exact, self.sizes = np.ones(design.d, bool), np.zeros(blocks.count)
-        # A fixed, scattered order decorrelates neighbouring groups, and keeps a sweep the same map.
-        turn = np.argsort(row_hashes(0, 0, blocks.count)[0], kind="stable")
-        arrays = self.x, self.coef, self.gradient, self.exact, np.zeros(blocks.count), self.sizes
-        self.state = Iterate(blocks.kernel, blocks.weights, turn, *arrays)
-        self.state.score(True)
-        self._anchor()
-        self.solved = [self.alpha_max]  # the last alphas, newest first
-        self.complete = True  # the gradient is exact on all columns
-        self.needed_newton = self.used_newton = False
-
-    def start_from(self, coef: Floats, latent: Floats | None) -> None:
-        latent = self.sets.any_latent(coef) if latent is None else latent
-        self.x[: len(latent)] = np.where(self.blocks.weights[self.sets.owners] < inf, latent, 0)
-        self.x[len(latent) :] = (coef - self.sets.assemble(self.x[: len(latent)]))[self.free.columns]
-        self.coef[:], self.sizes[:] = self.blocks.assemble(self.x), self.blocks.penalties(self.x)
-        self.point = self.point_at(self.coef)
-        self.gradient[:] = self._correlations(None) - 2 * self.ridge * self.coef
-        self.state.score(True)
-        self.solved, self.settled = [], not len(self.free.columns)
-
-    def _anchor(self) -> None:
-        if self.screen.active:
-            self.screen.anchor(self.point.residual, self.gradient + 2 * self.ridge * self.coef)
-
-    def _gap(self, alpha: float, dual_norm: float) -> tuple[float, float]:
-        return self.gap(self.point, alpha, self.state.norm, dual_norm, self.state.squares)
-
-    def _objective(self, alpha: float, point: Point) -> float:
-        return point.value + alpha * self.state.norm + self.ridge * self.state.squares
-
-    def iterate(self, alpha: float, tol: float, max_iter: int) -> Solution:
-        if not self.solved and self._objective(alpha, self.point) > self.null.value:  # a start worse than none
-            self.start_from(self.first_coef, None)
-            self.solved = [self.alpha_max]
-        spent = 0
-        for stone in self._stepping_stones(alpha):
-            if (allowed := (max_iter - spent) // 2) and not self.separates:
-                spent += self._descend_to(stone, max(tol, 0.05 * stone / self.alpha_max), allowed).n_iter
-        solution = self._descend_to(alpha, tol, max_iter - spent)
-        solution.n_iter += spent
-        return solution
-
-    def _stepping_stones(self, alpha: float) -> list[float]:
-        """A long jump in alpha lets in far too many groups, so it is made as a short, rough path."""
-        if not self.solved or self.solved[0] < LONG_JUMP * alpha:
-            return []
-        steps = min(ceil(log2(self.solved[0]) - log2(alpha)), MOST_STONES)
-        return np.geomspace(self.solved[0], max(alpha, self.solved[0] / 2**steps), steps + 1)[1:-1].tolist()
-
-    def _descend_to(self, alpha: float, tol: float, max_iter: int) -> Solution:
-        state, solved = self.state, self.solved
-        ahead = (solved[0] - alpha) / (solved[1] - solved[0]) if len(solved) > 1 and EXTRAPOLATE else 0.0
-        ahead = ahead if 0 < ahead < 4 else 0.0
-        violators, room = state.choose(alpha, 0.99 if ahead else 0.97, ahead, self.least_room, GROWTH)
-        guess: Floats | None = state.advance(ahead, _lagrange(alpha, *solved) if len(solved) == 3 else (0, 0, 0))
-        sweeps, patience, gap, shrink = 0, Patience(8), inf, 0.0
-        if not ahead:
-            guess = None
-            state.exchange(self.x[state.at])
-            if self.exact.all():
-                gap, shrink = self._gap(alpha, state.score(True))
-        self.needed_newton, self.used_newton = self.used_newton, False
-        while gap > tol:
-            # A set that will change again is not worth solving precisely.
-            lasting = guess is not None or not violators or state.group_count == self.blocks.count
-            goal = tol if lasting else max(tol, gap * (1e-3 if violators <= room else 0.05))
-            sweeps += self._solve_on_working_set(alpha, min(goal, 0.1), guess, max_iter - sweeps, gap)
-            gap, shrink = self._gap(alpha, self._check_the_rest(alpha))
-            if (
-                gap <= tol
-                or sweeps >= max_iter
-                or self.separates
-                or patience.exhausted(gap, self._objective(alpha, self.point))
-            ):
-                break
-            guess, (violators, room) = None, state.choose(alpha, 0.97, 0, self.least_room, GROWTH)
-        self.solved = [alpha, *(earlier for earlier in solved[:2] if earlier > alpha)]
-        coef, latent = Sparse(*state.nonzeros(False)), Sparse(*state.nonzeros(True))
-        if self.sets.unpenalized:
-            latent = Sparse.of(self.sets.with_free(self.x[: len(self.sets.members)].copy(), self.coef))
-        return Solution(coef, latent, self.point, gap, shrink, sweeps)
-
-    def _check_the_rest(self, alpha: float) -> float:
-        """Extends the gradient from the working set to all columns; returns the dual norm, if above alpha."""
-        columns = self.state.columns
-        if not self.complete:
-            self.gradient[:], exact = self.screen.complete(self.point.residual, columns, self.gradient[columns], alpha)
-            self.exact[:] = exact is None
-            if exact is None:
-                self._anchor()
-            else:
-                self.exact[exact] = True
-        return self.state.score(True)
-
-    def _correlations(self, columns: Indices | None) -> Floats:
-        return self.design.correlate(self.point.residual, columns, True)
-
-    def _refresh(self, columns: Indices | None) -> None:
-        values, at = self._correlations(columns), EVERY if columns is None else columns
-        self.gradient[at] = values - 2 * self.ridge * self.coef[at] if self.ridge else values
-        self.exact[at] = True
-
-    def _evaluate(self, alpha: float) -> float:
-        """The gap of the problem on the working set."""
-        if len(free := self.free.columns):
-            before = self.coef[free]
-            self.point = self.settle(self.point, self.coef)
-            self.x[len(self.sets.members) :] += self.coef[free] - before
-            self.state.exchange(self.x[self.state.at])
-        # The check of the other columns usually follows, and a sparse matrix is read fastest in one go.
-        everything = self.design.data.is_sparse and self.loss.is_quadratic
-        self._refresh(None if everything else self.state.columns)
-        self.complete = everything or self.state.column_count == self.design.d
-        return self._gap(alpha, self.state.score(False))[0]
-
-    def _solve_on_working_set(
-        self, alpha: float, goal: float, start: Floats | None, most_sweeps: int, gap: float
-    ) -> int:
-        """Brings the gap on the working set to `goal`, and leaves the gradient exact there."""
-        quadratic = self.loss.is_quadratic
-        if not self.state.group_count:
-            return 1
-        if start is not None and not quadratic:  # the model is best where it is made
-            self._move(start, alpha, 1)
-            gap, start = self._evaluate(alpha), None
-        elif stale := self.state.stale_columns():
-            self._refresh(np.array(stale, np.int64))
-        sweeps, caution, patience = 0, 0.7, Patience(4)
-        while sweeps < most_sweeps and gap > goal:
-            model = self.working_set.model(self.state, alpha, self.point, not quadratic)
-            target = goal * caution if quadratic else max(goal * caution, min(gap, 1) * min(0.1, 3 * gap))
-            allowed = min(self._sweeps_worth_a_newton_step(), most_sweeps - sweeps)
-            new, count, outcome = model.descend(start, target * self.null.value, allowed, ACCELERATE)
-            sweeps, start = sweeps + count, None
-            self._move(new, alpha, 30)
-            gap = self._evaluate(alpha)
-            if outcome == "diverged" or (outcome == "unfinished" and not quadratic):
-                self.working_set.forget_curvatures(exact_from_now=outcome == "diverged")
-            if outcome == "done" and target <= goal:
-                caution /= 2
-            while outcome != "done" and gap > goal and sweeps < most_sweeps and self._newton(alpha):
-                sweeps, previous, gap = sweeps + 1, gap, self._evaluate(alpha)
-                if gap > previous / 10:
-                    break
-            if gap <= goal or self.separates or patience.exhausted(gap, self._objective(alpha, self.point)):
-                break
-        return sweeps
-
-    def _newton_seconds(self, members: int, groups: int) -> float:
-        return newton_seconds(self.design.n, members, groups, not self.ridge and not len(self.free.columns))
+            if self.l1_weights is not None:
+                self.l1_weights = np.append(self.l1_weights, np.zeros(len(free)))
 
     @cached_property
-    def _column_seconds(self) -> float:
-        """What a column adds to a sweep."""
-        data = self.design.data
-        return (2e-9 if data.is_sparse else 5e-10) * data.entries / data.d
+    def core(self) -> BlockDescent:
+        blocks = self.blocks
+        penalty: Penalty = GroupPenalty(blocks.kernel, blocks.weights)
+        if self.l1_weights is not None:
+            penalty = SparseGroupPenalty(blocks.kernel, blocks.weights, self.l1_weights)
+        hooks = Hooks(proxy(self))  # a cycle would keep the cache alive until the next collection
+        core = BlockDescent(
+            self.design.compiled, self.loss.compiled, penalty, self.ridge, self.null.value, hooks, TUNING
+        )
+        self._start_empty(core)
+        return core
 
-    def _sweeps_worth_a_newton_step(self) -> int:
-        """Sweeping for as long as a step would take costs at most twice the better choice."""
-        state = self.state
-        sweep_seconds = 2e-6 + 3e-7 * state.group_count + self._column_seconds * state.member_count
-        worth = self._newton_seconds(state.member_count, state.group_count) / sweep_seconds
-        return int(min(max(worth / (4 if self.needed_newton or self.used_newton else 1), 5) + 5, 1000))
+    def _start_empty(self, core: BlockDescent) -> None:
+        x = np.zeros(len(self.blocks.members))
+        x[self.unpenalized] = self.first_coef[self.free.columns]
+        core.start(x, None if len(self.free.columns) else self.first_gradient, self.alpha_max)
 
-    def _newton(self, alpha: float) -> bool:
-        blocks, working = self.blocks, self.state.groups
-        moving = (self.sizes[working] > 0) | (blocks.weights[working] == 0)
-        groups = working[moving]
-        if not len(groups) or self._newton_seconds(int(blocks.sizes[groups].sum()), len(groups)) == inf:
-            return False
-        self.used_newton = True
-        new, support = np.zeros(self.state.member_count), Support(blocks, groups, self.x, alpha)
-        new[np.repeat(moving, blocks.sizes[working])] = support.step(self._newton_inverse(support), self.gradient)
-        return self._move(new, alpha, 8)
+    def start_from(self, coef: Floats, latent: Floats | None) -> None:
+        if self.sets is not self.family:
+            latent = coef[self.sets.members]
+        elif latent is None:
+            latent = self.sets.any_latent(coef)
+        x = np.zeros(len(self.blocks.members))
+        x[self.penalized] = np.where((self.blocks.weights < np.inf)[self.sets.owners], latent, 0)
+        x[self.unpenalized] = (coef - self.blocks.assemble(x))[self.free.columns]
+        self.core.start(x)
+        self.given_start = True
 
-    def _newton_inverse(self, support: Support) -> Inverse:
-        centered = self.loss.fit_intercept and not self.loss.is_quadratic
-        return support.inverse_on(self.design, self.point.curvature, centered, self.ridge)
+    def iterate(self, alpha: float, tol: float, max_iter: int) -> Solution:
+        found = self._descend(np.array([alpha]), tol, max_iter, False)
+        proof = float(found.gaps[0]), float(found.shrinks[0]), int(found.n_iter[0])
+        return Solution(found.coefs.rows()[0], found.latents.rows()[0], _point(*self.core.current()), *proof)
 
-    def _line(self, new: Floats) -> Callable[[float], Point]:
-        """Gives the point at a share of the way to `new`, once the state has moved there."""
-        change = self.design.times(*self.state.displacement(new))
-        return lambda share: self.loss.moved(self.point, change if share == 1 else share * change)
+    def path(self, alphas: Floats, tol: float, max_iter: int, duals: bool) -> Iterator[Solutions]:
+        first = np.count_nonzero(alphas >= self.alpha_max)
+        stop = max(np.count_nonzero(alphas), first)
+        yield from super().path(alphas[:first], tol, max_iter, duals)
+        if first < stop:
+            yield self._descend(alphas[first:stop], tol, max_iter, duals)
+        yield from super().path(alphas[stop:], tol, max_iter, duals)
 
-    def _move(self, new: Floats, alpha: float, tries: int) -> bool:
-        """Goes to `new`, or to the first of its halvings that does not raise the objective."""
-        if not np.abs(new).max() < 1e100:
-            return False
-        line, ceiling = self._line(new), self._objective(alpha, self.point) * (1 + 1e-14) + self.resolution
-        for halvings in range(tries):
-            self.state.exchange(new)
-            point = line(0.5**halvings)
-            if self._objective(alpha, point) <= ceiling:
-                self.point = point
-                return True
-            self.state.exchange(new)
-            new = (new + self.x[self.state.at]) / 2
-        return False
+    def _descend(self, alphas: Floats, tol: float, max_iter: int, duals: bool) -> Solutions:
+        core = self.core
+        empty_objective = self.first_point.value + self.ridge * self.first_coef @ self.first_coef
+        if self.given_start and not core.objective_at(alphas[0]) <= empty_objective:  # a start worse than none
+            self._start_empty(core)
+        self.given_start = False
+        points = np.empty((len(alphas), self.loss.n)) if duals else None
+        rows, intercepts, *rest = core.solve(alphas, tol, max_iter, points)
+        x = SparseRows(self.blocks.members.shape, *rows)
+        coefs = self._coefs(x)
+        return Solutions(coefs, self._latents(x, coefs), intercepts[:, 0], *rest, points)  # type: ignore[call-arg, arg-type]
+
+    def _coefs(self, x: SparseRows) -> SparseRows:
+        blocks = self.blocks
+        values = x.values if blocks.factors is None else x.values * blocks.factors[x.places]
+        coefs = SparseRows((blocks.width,), x.pointers, blocks.members[x.places], values)
+        return coefs if blocks.is_ordered else coefs.summed()
+
+    def _latents(self, x: SparseRows, coefs: SparseRows) -> SparseRows:
+        if self.sets is not self.family:  # a sum of groups has no parts but its coefficients
+            return coefs
+        if self.blocks is self.sets:
+            return x
+        pairs = zip(x.rows(), coefs.rows(), strict=True)
+        return SparseRows.of([Sparse.of(self.sets.with_free(a.dense()[self.penalized], b.dense())) for a, b in pairs])
+
+
+class Hooks:
+    """The two steps of the compiled loop that need LAPACK."""
+
+    def __init__(self, solver: BlockSolver) -> None:
+        self.solver = solver
+        self.newton = Newton(solver.design, solver.loss, solver.blocks, solver.l1_weights, solver.ridge)
+
+    def settle(self, x: Floats, coef: Floats, point: CorePoint) -> tuple[Floats, CorePoint, bool]:
+        solver = self.solver
+        before = coef[solver.free.columns]
+        best = solver.settle(_point(*point), coef)
+        x[solver.unpenalized] += coef[solver.free.columns] - before
+        found = best.scores, best.residual, best.curvature, np.array([best.intercept]), best.value
+        return x, found, solver.settled and best.balanced
+
+    def newton_step(self, x: Floats, gradient: Floats, point: CorePoint, alpha: float) -> Floats | None:
+        return self.newton.step(x, gradient, _point(*point), alpha)

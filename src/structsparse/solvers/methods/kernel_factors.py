@@ -7,12 +7,12 @@ import numpy as np
 from ... import limits
 from ..._base.checks import Floats
 from ..._matrix.data import Data
+from ...losses import BoundLoss, Point
 from ...structures.kernel_factors import FactoredKernels, factored
 from ...structures.kernel_spaces import FullKernels
 from ...structures.multiple_kernels import KernelFamily
 from ..base import Solution
 from ..design import Design
-from ..losses import Loss, Point
 from .blocks import BlockSolver
 from .kernel_weights import KernelSolver, WeightSolver
 
@@ -20,7 +20,7 @@ SHARP = 1e-5  # factors that blur alpha_max by the square of this have lost too 
 BLOCK_SHARE = 0.9  # of tol; the rest is for what the factors leave out
 
 
-def kernel_solver(family: KernelFamily, loss: Loss, null: Point, ridge: float, q: float) -> KernelSolver:
+def kernel_solver(family: KernelFamily, loss: BoundLoss, null: Point, ridge: float, q: float) -> KernelSolver:
     limits.require(family.width, limits.GRAM_SIDE, "the number of rows in a kernel fit")
     limits.require(family.computed_entries, limits.DENSE_ENTRIES, "the number of entries in the Gram matrices")
     if q == 1 and (factors := factored(family.grams, loss.fit_intercept, loss.weights)):
@@ -33,7 +33,7 @@ def kernel_solver(family: KernelFamily, loss: Loss, null: Point, ridge: float, q
 class FactorSolver(KernelSolver):
     kernels: FactoredKernels
 
-    def __init__(self, kernels: FactoredKernels, loss: Loss, null: Point, ridge: float) -> None:
+    def __init__(self, kernels: FactoredKernels, loss: BoundLoss, null: Point, ridge: float) -> None:
         super().__init__(kernels, loss, null, ridge, 1, np.linalg.norm(kernels.correlations(null.residual), axis=1))
         features, groups = kernels.as_groups()
         design = Design(Data(features), loss.weights, loss.fit_intercept, False, null.residual)

@@ -4,30 +4,27 @@ alpha * l_q(norms) is the least alpha / 2 * (sum(norms**2 / eta) + l_r(eta)) ove
 r = q / (2 - q). For fixed eta the model is c[j] * theta in kernel j, with c = eta / (alpha + 2 ridge eta).
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from ..._base.checks import Floats
+from ...losses import BoundLoss, Point
 from ...structures.base import lp_norm
 from ...structures.kernel_spaces import FullKernels, Functions, KernelSpaces
 from ..base import Patience, Solution, Solver, Sparse
-from ..losses import Loss, Point
 from .newton import Inverse, cholesky_inverse
 
 BLURRED = 1e-5  # relative to alpha; a kernel's rounding adds about its square to the gap
 
 
-@dataclass(slots=True)
-class KernelSolution(Solution):
-    norms: Floats = field(kw_only=True)  # of the functions
-
-
 class KernelSolver(Solver):
     """Proves its gaps for the coefficients that it returns, allowing for what `kernels` does not hold."""
 
-    def __init__(self, kernels: KernelSpaces, loss: Loss, null: Point, ridge: float, q: float, scores: Floats) -> None:
+    def __init__(
+        self, kernels: KernelSpaces, loss: BoundLoss, null: Point, ridge: float, q: float, scores: Floats
+    ) -> None:
         super().__init__(loss, null, ridge * kernels.unit**2, q)
         self.kernels, self.unit = kernels, kernels.unit
         self.first_scores = np.hypot(scores, kernels.doubts(null.residual))
@@ -48,7 +45,7 @@ class KernelSolver(Solver):
         if alpha:
             gap, shrink = self.gap(dual, alpha, lp_norm(norms, self.q), lp_norm(scores, self.p), float(norms @ norms))
         else:  # the ridge alone has a finite conjugate
-            bound = self.dual_value(dual, 1.0) - float(scores @ scores) / (4 * self.ridge)
+            bound = self.loss.dual_value(dual, 1.0) - float(scores @ scores) / (4 * self.ridge)
             gap, shrink = (dual.value + self.ridge * float(norms @ norms) - bound) / self.null.value, 1.0
         point = self.loss.at(f.values)
         # Neither loss has a second derivative above 1.
@@ -64,7 +61,7 @@ class KernelSolver(Solver):
 
 def _solution(coef: Floats, point: Point, gap: float, shrink: float, steps: int, norms: Floats) -> Solution:
     entries = Sparse.of(coef)
-    return KernelSolution(entries, entries._replace(shape=(coef.size,)), point, gap, shrink, steps, norms=norms)
+    return Solution(entries, entries._replace(shape=(coef.size,)), point, gap, shrink, steps, norms)
 
 
 @dataclass
@@ -82,7 +79,7 @@ class Inner:
 class WeightSolver(KernelSolver):
     kernels: FullKernels
 
-    def __init__(self, kernels: FullKernels, loss: Loss, null: Point, ridge: float, q: float) -> None:
+    def __init__(self, kernels: FullKernels, loss: BoundLoss, null: Point, ridge: float, q: float) -> None:
         super().__init__(kernels, loss, null, ridge, q, kernels.norms(null.residual))
         self.r = np.inf if q == 2 else q / (2 - q)
         self.eta: Floats | None = None
@@ -109,7 +106,7 @@ class WeightSolver(KernelSolver):
 
     def _factor(self, kernel: Floats, point: Point) -> Inverse:
         """v -> (kernel + 1 / curvature)^-1 v, on the vectors that sum to 0 if there is an intercept."""
-        roots = np.full(self.n, self.n**-0.5) if point.curvature is None else np.sqrt(point.curvature)
+        roots = np.sqrt(point.curvature)
         system = kernel * roots
         system *= roots[:, None]
         system.flat[:: self.n + 1] += 1
@@ -161,9 +158,9 @@ class WeightSolver(KernelSolver):
         while True:
             self.eta, self.theta, residual = inner.eta, inner.theta, inner.point.residual
             images = self.kernels.images(np.array([inner.theta, residual]))
-            own, crossed, pulled = images[:, 0] @ inner.theta, images[:, 0] @ residual, images[:, 1] @ residual
+            own, crossed, squares = images[:, 0] @ inner.theta, images[:, 0] @ residual, images[:, 1] @ residual
             norms, damped = inner.mix * np.sqrt(np.maximum(own, 0)), 2 * self.ridge * inner.mix
-            scores = np.sqrt(np.maximum(pulled - 2 * damped * crossed + damped**2 * own, 0))
+            scores = np.sqrt(np.maximum(squares - 2 * damped * crossed + damped**2 * own, 0))
             gap = self.gap(inner.point, alpha, lp_norm(norms, self.q), lp_norm(scores, self.p), float(norms @ norms))[0]
             last = steps >= max_iter or patience.exhausted(gap, inner.value)
             if gap <= tol or last:
@@ -171,23 +168,23 @@ class WeightSolver(KernelSolver):
                 if solution.gap <= tol or last:
                     return solution
             steps += 1
-            for eta in self._proposals(inner, images[:, 1], pulled, norms, alpha):
+            for eta in self._proposals(inner, images[:, 1], squares, norms, alpha):
                 if (trial := self._inner(eta, alpha)).value <= inner.value * (1 + 1e-14):
                     inner = trial
                     break
 
-    def _proposals(self, inner: Inner, images: Floats, pulled: Floats, norms: Floats, alpha: float) -> list[Floats]:
+    def _proposals(self, inner: Inner, images: Floats, squares: Floats, norms: Floats, alpha: float) -> list[Floats]:
         """Newton's step and its halvings, then the weights that suit the present model, which never do worse."""
         eta, r = inner.eta, self.r
         fallback = [self._best_eta(norms)] if norms.any() else []
         slopes = alpha / (alpha + 2 * self.ridge * eta) ** 2
-        descent = pulled * slopes / 2
-        bends = pulled * 2 * self.ridge * slopes / (alpha + 2 * self.ridge * eta)
+        descent = squares * slopes / 2
+        ridge_curvatures = squares * 2 * self.ridge * slopes / (alpha + 2 * self.ridge * eta)
         used = np.flatnonzero((eta > 0) | (descent > alpha / 2))
         if not len(used):
             return fallback
         moves = images[used] * slopes[used, None]
-        hessian = moves @ inner.inverse(moves.T) + np.diag(bends[used])
+        hessian = moves @ inner.inverse(moves.T) + np.diag(ridge_curvatures[used])
         if r > 1:
             return self._smooth_proposals(eta, hessian, descent, alpha) + fallback
         goal = np.zeros(len(eta))

@@ -7,31 +7,35 @@ import numpy as np
 from ..._base.checks import Floats, is_sparse
 from ..._base.threads import spans
 from ..._matrix.data import EVERY, Data
+from ...losses import BoundLoss, Point
 from ...structures.operators import MatrixFamily
 from ..base import LinearSolver, Solution, Sparse
 from ..design import Design
-from ..losses import Loss, Point
 from .blocks import BlockSolver
 
-LIFTED_ENTRIES = 2**23  # 64 MB; a larger lifted design is left implicit, to the proximal solver
+BLOCK_ENTRIES = 2**20  # of the matrices, multiplied at once
 
 
 class LiftedSolver(LinearSolver):
-    def __init__(self, design: Design, family: MatrixFamily, loss: Loss, null: Point, ridge: float, q: float) -> None:
+    def __init__(
+        self, design: Design, family: MatrixFamily, loss: BoundLoss, null: Point, ridge: float, q: float
+    ) -> None:
         super().__init__(design, family, loss, null, ridge, q)
         lifted = np.empty((design.n, family.size), order="F")
-        for span in spans(family.size, LIFTED_ENTRIES // 8 // design.d):
+        for span in spans(family.size, BLOCK_ENTRIES // design.d):
             stack = family.stack[:, span]
             stack = stack.multiply(design.scale[:, None]).tocsc() if is_sparse(stack) else stack * design.scale[:, None]
             lifted[:, span] = design.data.times(stack, EVERY) - design.means @ stack
         inner = Design(Data(lifted), loss.weights, False, False, null.residual)
-        self.unit, self.to_coef = inner.unit, family.to_coef
+        inner.team = design.team
+        self.inner_unit = inner.unit
+        self.to_coef = family.to_coef
         self.inner = BlockSolver(inner, family.blocks, loss, null, 0.0, q)
 
     def start_from(self, coef: Floats, latent: Floats | None) -> None:
-        self.inner.start_from((self.family.any_latent(coef) if latent is None else latent) / self.unit, None)
+        self.inner.start_from((self.family.any_latent(coef) if latent is None else latent) / self.inner_unit, None)
 
     def iterate(self, alpha: float, tol: float, max_iter: int) -> Solution:
-        solution = self.inner.solve(alpha * self.unit, tol, max_iter)
-        latent = solution.coef.dense() * self.unit
+        solution = self.inner.solve(alpha * self.inner_unit, tol, max_iter)
+        latent = solution.coef.dense() * self.inner_unit
         return replace(solution, coef=Sparse.of(self.to_coef(latent)), latent=Sparse.of(latent))

@@ -7,12 +7,24 @@ import numpy as np
 from ..._base.checks import Floats, Indices, sum_by
 from ..._base.threads import spans
 from ..._matrix.data import CHUNK, EVERY
+from ...losses import BoundLoss, Point
 from ...structures.membership import offsets
 from ...structures.sets import SetFamily
 from ..design import Design
 
-LARGEST_SYSTEM = 1400  # three such matrices take 47 MB
+LARGEST_SYSTEM = 1400  # three such matrices take 47 MB; a larger system is solved by conjugate gradients
+MOST_BOUNDS = 100  # that one step may reach
+MOST_ITERATIVE_BOUNDS = 2
 Inverse = Callable[[Floats], Floats]
+
+
+def conjugate_gradients(times: Inverse, diagonal: Floats | None, right: Floats, rtol: float, most: int) -> Floats:
+    from scipy.sparse.linalg import LinearOperator, cg
+
+    shape = len(right), len(right)
+    norming = np.ones(len(right)) if diagonal is None else diagonal**-0.5
+    operator = LinearOperator(shape, lambda v: norming * times(norming * v), dtype=float)
+    return norming * cg(operator, norming * right, rtol=rtol, atol=1e-16, maxiter=most)[0]
 
 
 def cholesky_inverse(matrix: Floats, damping: float = 1e-12) -> Inverse:
@@ -30,16 +42,17 @@ def cholesky_inverse(matrix: Floats, damping: float = 1e-12) -> Inverse:
 
 
 def bounded_step(
-    inverse: Inverse, gradient: Floats, starts: Indices, directions: Floats, room: Floats
+    inverse: Inverse, gradient: Floats, starts: Indices, directions: Floats, room: Floats, most: int
 ) -> tuple[Floats, list[int]]:
     """Towards inverse(gradient), subject to directions[g] @ step[g] >= -room[g] in each group g.
 
     A bound that is reached stays active, so the quadratic only falls. Returns the step and those groups.
     """
-    step, goal, room = np.zeros(len(gradient)), inverse(gradient), room.copy()
+    step = np.zeros(len(gradient))
+    goal = inverse(gradient)
     reached: list[int] = []
     responses: list[Floats] = []
-    for _ in range(100):
+    for _ in range(most):
         approach = -np.add.reduceat(directions * (goal - step), starts[:-1])
         approach[reached] = 0
         crossing = np.flatnonzero(approach > room)
@@ -62,92 +75,135 @@ def bounded_step(
     return step, reached
 
 
-def by_rows(n: int, size: int, count: int, plain: bool) -> bool:
-    """Whether the n x n form is the cheaper. It needs a `plain` problem: no ridge, every group penalised."""
-    return plain and size > 1.3 * n and size > count
-
-
-def newton_seconds(n: int, size: int, count: int, plain: bool) -> float:
-    """A rough cost, for deciding between a step and more sweeps; infinite past the memory limit."""
-    side = n if by_rows(n, size, count, plain) else size
-    if max(side, count) > LARGEST_SYSTEM:
-        return np.inf
-    return 1.2e-3 + 4e-9 * n * size + 4e-11 * (n * size * side + side**3 / 2) + 5e-9 * side**2
-
-
 class Support:
-    """The members of some nonzero or unpenalised groups, where the penalty is smooth."""
+    """The members where the penalty is smooth: those of the nonzero groups, less the zeros that an l1 term holds."""
 
-    def __init__(self, blocks: SetFamily, groups: Indices, x: Floats, alpha: float) -> None:
-        at, self.sizes = blocks.kernel.positions(groups), blocks.sizes[groups]
-        self.starts, self.columns, self.x = offsets(self.sizes), blocks.members[at], x[at]
-        self.factors = np.ones(len(at)) if blocks.factors is None else blocks.factors[at]
+    def __init__(self, blocks: SetFamily, l1_weights: Floats | None, x: Floats, alpha: float) -> None:
+        norms = blocks.part_norms(x)
+        moving = ((norms > 0) | (blocks.weights == 0))[blocks.owners]
+        self.at = np.flatnonzero(moving if l1_weights is None else moving & ((x != 0) | (l1_weights == 0)))
+        groups, self.owners, self.sizes = np.unique(blocks.owners[self.at], return_inverse=True, return_counts=True)
+        self.starts = offsets(self.sizes)
+        self.columns = blocks.members[self.at]
+        self.x = x[self.at]
+        self.factors = np.ones(len(self.at)) if blocks.factors is None else blocks.factors[self.at]
         self.thresholds = alpha * blocks.weights[groups]
-        self.lengths = np.where(self.thresholds > 0, np.sqrt(np.add.reduceat(self.x**2, self.starts[:-1])), np.inf)
-        self.directions = self.x / np.repeat(self.lengths, self.sizes)
-        self.bends = np.repeat(self.thresholds / self.lengths, self.sizes)  # the penalty's curvature across a direction
+        self.lengths = np.where(self.thresholds > 0, norms[groups], np.inf)
+        self.directions = self.x / self.lengths[self.owners]
+        self.penalty_curvature = (self.thresholds / self.lengths)[self.owners]  # across a group's direction
+        self.l1_slopes = None if l1_weights is None else alpha * l1_weights[self.at] * np.sign(self.x)
 
-    def step(self, inverse: Inverse, gradient: Floats) -> Floats:
-        """The members' new values."""
-        slope = gradient[self.columns] * self.factors - np.repeat(self.thresholds, self.sizes) * self.directions
-        step, reached = bounded_step(inverse, slope, self.starts, self.directions, self.lengths)
+    def across(self, v: Floats) -> Floats:
+        """The part of v that is orthogonal to each group's direction."""
+        return v - self.directions * np.add.reduceat(self.directions * v, self.starts[:-1])[self.owners]
+
+    def step(self, inverse: Inverse, gradient: Floats, most_bounds: int) -> Floats:
+        """The members' new values. A group, or a member under an l1 term, stops where it reaches zero."""
+        slope = gradient[self.columns] * self.factors - self.thresholds[self.owners] * self.directions
+        starts, directions, room = self.starts, self.directions, self.lengths
+        if self.l1_slopes is not None:
+            slope -= self.l1_slopes
+            bounded = (self.l1_slopes != 0) | ((self.sizes == 1) & (self.thresholds > 0))[self.owners]
+            starts = np.arange(len(slope) + 1)
+            directions = np.sign(self.x)
+            room = np.where(bounded, np.abs(self.x), np.inf)
+        step, reached = bounded_step(inverse, slope, starts, directions, room, most_bounds)
         new = self.x + step
         for g in reached:
-            new[self.starts[g] : self.starts[g + 1]] = 0
+            new[starts[g] : starts[g + 1]] = 0
         return new
 
-    def inverse_on(self, design: Design, weights: Floats | None, centered: bool, ridge: float) -> Inverse:
-        columns, means = self.columns, np.zeros(len(self.columns))
-        if centered and weights is not None:
-            means = design.correlate(weights, columns) / weights.sum()
-        if by_rows(design.n, len(columns), len(self.sizes), not ridge and bool(self.thresholds.all())):
-            roots = np.full(design.n, design.n**-0.5) if weights is None else np.sqrt(weights)
-            return _row_inverse(self, design, means, roots)
-        return self.inverse_from(design.grams(columns[None], self.factors[None], means[None], weights)[0], ridge)
 
-    def inverse_from(self, hessian: Floats, ridge: float) -> Inverse:
-        """Adds the penalties to the loss's `hessian`, in place."""
-        columns, factors, directions = self.columns, self.factors, self.directions
-        if ridge:
-            hessian += (columns[:, None] == columns) * (2 * ridge * factors[:, None] * factors)
-        for g in np.flatnonzero(self.sizes > 1).tolist():
-            block = slice(self.starts[g], self.starts[g + 1])
-            hessian[block, block] -= self.bends[block.start] * directions[block, None] * directions[block]
-        hessian.flat[:: len(columns) + 1] += self.bends * np.repeat(self.sizes > 1, self.sizes)
+class Newton:
+    def __init__(
+        self, design: Design, loss: BoundLoss, blocks: SetFamily, l1_weights: Floats | None, ridge: float
+    ) -> None:
+        self.design = design
+        self.loss = loss
+        self.blocks = blocks
+        self.l1_weights = l1_weights
+        self.ridge = ridge
+
+    def step(self, x: Floats, gradient: Floats, point: Point, alpha: float) -> Floats | None:
+        support = Support(self.blocks, self.l1_weights, x, alpha)
+        size = len(support.at)
+        count = len(support.sizes)
+        if not size:
+            return None
+        # The n x n form needs a penalty that curves across every group's direction, and no other.
+        by_rows = size > max(1.3 * self.design.n, count) and not self.ridge and support.thresholds.all()
+        if max(self.design.n if by_rows else size, count) > LARGEST_SYSTEM or not self.loss.has_diagonal_hessian:
+            x[support.at] = support.step(self._iterative_inverse(support, point), gradient, MOST_ITERATIVE_BOUNDS)
+            return x
+        means = np.zeros(size)
+        if self.loss.fit_intercept and not self.loss.is_quadratic:
+            distinct, which = np.unique(support.columns, return_inverse=True)
+            means = self.design.correlate(point.curvature, distinct)[which] / point.curvature.sum()
+        if by_rows:
+            inverse = _row_inverse(support, self.design, means, np.sqrt(point.curvature))
+        else:
+            inverse = self._column_inverse(support, self.design.gram(support.columns, means, point.curvature))
+        x[support.at] = support.step(inverse, gradient, MOST_BOUNDS)
+        return x
+
+    def _column_inverse(self, support: Support, hessian: Floats) -> Inverse:
+        """From the Gram matrix of the support's columns, which it overwrites."""
+        if self.ridge:
+            hessian += (support.columns[:, None] == support.columns) * (2 * self.ridge)
+        if self.blocks.factors is not None:
+            hessian *= support.factors[:, None] * support.factors
+        for g in np.flatnonzero(support.sizes > 1).tolist():
+            block = slice(support.starts[g], support.starts[g + 1])
+            direction = support.directions[block]
+            hessian[block, block] -= support.penalty_curvature[block.start] * direction[:, None] * direction
+        hessian.flat[:: len(hessian) + 1] += support.penalty_curvature * (support.sizes > 1)[support.owners]
         return cholesky_inverse(hessian)
+
+    def _iterative_inverse(self, support: Support, point: Point) -> Inverse:
+        design = self.design
+        distinct, which = np.unique(support.columns, return_inverse=True)
+        variances = point.curvature.sum() * design.spreads[support.columns] ** 2 + 2 * self.ridge
+        diagonal = variances * support.factors**2 + support.penalty_curvature * (1 - support.directions**2) + 1e-100
+
+        def hessian_times(v: Floats) -> Floats:
+            coefs = sum_by(which, v * support.factors)
+            curved = design.correlate(self.loss.hessian_times(point, design.times(distinct, coefs)), distinct)
+            curved += 2 * self.ridge * coefs
+            return (
+                curved[which] * support.factors + support.penalty_curvature * support.across(v) + 1e-10 * diagonal * v
+            )
+
+        return lambda right: conjugate_gradients(hessian_times, diagonal, right, 1e-4, 300)
 
 
 def _row_inverse(support: Support, design: Design, means: Floats, roots: Floats) -> Inverse:
     """Woodbury's identity across the groups' directions, and a Schur complement along them."""
-    columns, factors, starts, sizes = support.columns, support.factors, support.starts, support.sizes
-    directions, bends = support.directions, support.bends
-    owners = np.repeat(np.arange(len(sizes)), sizes)
+    columns, factors, starts, owners = support.columns, support.factors, support.starts, support.owners
+    directions, curvature = support.directions, support.penalty_curvature
     distinct, first, which = np.unique(columns, return_index=True, return_inverse=True)
-    inner, along = np.eye(design.n), np.zeros((design.n, len(sizes)))
+    inner = np.eye(design.n)
+    along = np.zeros((design.n, len(support.sizes)))
     for span in spans(len(columns), CHUNK // 2 // design.n):
         block = design.block(EVERY, columns[span])
         block -= means[span]
-        block *= factors[span] / np.sqrt(bends[span])
+        block *= factors[span] / np.sqrt(curvature[span])
         block *= roots[:, None]
         inner += block @ block.T
-        block *= directions[span] * np.sqrt(bends[span])
+        block *= directions[span] * np.sqrt(curvature[span])
         cuts = np.flatnonzero(np.diff(owners[span], prepend=-1))
         along[:, owners[span][cuts]] += np.add.reduceat(block, cuts, axis=1)
-    scaled = along / np.sqrt(bends[starts[:-1]])
+    scaled = along / np.sqrt(curvature[starts[:-1]])
     inner -= scaled @ scaled.T
     solve_inner = cholesky_inverse(inner, 1e-15)
     responses = solve_inner(along)
     solve_along = cholesky_inverse(along.T @ responses)
 
-    def across(v: Floats) -> Floats:
-        return (v - directions * np.add.reduceat(directions * v, starts[:-1])[owners]) / bends
-
     def inverse(right: Floats) -> Floats:
-        coefs = sum_by(which, across(right) * factors)
+        coefs = sum_by(which, support.across(right) / curvature * factors)
         image = solve_inner((design.times(distinct, coefs) - means[first] @ coefs) * roots)
         radial = solve_along(np.add.reduceat(directions * right, starts[:-1]) - along.T @ image)
         image = (image + responses @ radial) * roots
         back = (design.correlate(image, distinct)[which] - means * image.sum()) * factors
-        return across(right - back) + directions * radial[owners]
+        return support.across(right - back) / curvature + directions * radial[owners]
 
     return inverse

@@ -6,12 +6,12 @@ from typing import Protocol
 import numpy as np
 
 from ..._base.checks import Floats
+from ...losses import BoundLoss, Point
 from ...structures.base import lp_norm
 from ...structures.linear import LinearFamily
 from ...structures.reweighting import reweight
 from ..base import LinearSolver, Patience, Solution
 from ..design import Design
-from ..losses import Loss, Point
 
 STEPS_PER_CHECK = 10
 
@@ -84,7 +84,9 @@ class ProximalSolver(LinearSolver):
 
     given_start = False
 
-    def __init__(self, design: Design, family: LinearFamily, loss: Loss, null: Point, ridge: float, q: float) -> None:
+    def __init__(
+        self, design: Design, family: LinearFamily, loss: BoundLoss, null: Point, ridge: float, q: float
+    ) -> None:
         super().__init__(design, family, loss, null, ridge, q)
         self.norm: Proximal = family.proximal() if q == 1 else ReweightedProximal(family, q)
         self.x = family.variables(self.first_coef)
@@ -119,7 +121,7 @@ class ProximalSolver(LinearSolver):
                 new = norm.step(ahead + slope / self.lipschitz, alpha / self.lipschitz, distance / 100)
                 new_coef = norm.to_coef(new)
                 new_point, move, shift = self.point_at(new_coef), new - ahead, new_coef - ahead_coef
-                bend = (ahead_point.residual - new_point.residual) @ (new_point.fitted - ahead_point.fitted)
+                bend = (ahead_point.residual - new_point.residual) @ (new_point.scores - ahead_point.scores)
                 if bend + 2 * self.ridge * shift @ shift <= self.lipschitz * (move @ move) + 1e-28:
                     break
                 self.lipschitz *= 1.5
@@ -127,16 +129,11 @@ class ProximalSolver(LinearSolver):
             age = 0 if move @ (new - x) < 0 else age + 1
             momentum = age / (age + 3)
             ahead, ahead_coef = new + momentum * (new - x), new_coef + momentum * (new_coef - coef)
-            ahead_point = self.loss.moved(new_point, momentum * (new_point.fitted - point.fitted))
+            ahead_point = self.loss.moved(new_point, momentum * (new_point.scores - point.scores))
             x, coef, point = new, new_coef, new_point
             if steps % STEPS_PER_CHECK == 1 or steps >= max_iter:
                 solution, objective = self._certify(x, coef.copy(), point, alpha)
-                if (
-                    solution.gap <= tol
-                    or steps >= max_iter
-                    or self.separates
-                    or patience.exhausted(solution.gap, objective)
-                ):
+                if solution.gap <= tol or steps >= max_iter or patience.exhausted(solution.gap, objective):
                     self.x, solution.n_iter = x, steps
                     return solution
 

@@ -1,0 +1,122 @@
+"""The one place that chooses how a problem is solved, and the one driver of paths."""
+
+from collections.abc import Callable
+from typing import cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import limits
+from .._base.checks import ConvergenceWarning, Floats, is_dask, warn
+from ..structures import Structure
+from ..structures.linear import LinearFamily
+from ..structures.multiple_kernels import KernelFamily
+from ..structures.operators import MatrixFamily
+from .base import Solver
+from .fitter import Fitter
+from .gram.dask import dask_source
+from .gram.products import CrossProducts
+from .gram.root import GramFitter, Source, root_problem
+from .gram.rows import rows_source
+from .methods.blocks import BlockSolver
+from .methods.kernel_factors import kernel_solver
+from .methods.lifted import LiftedSolver
+from .methods.proximal import ProximalSolver
+from .options import TUNING, Options
+from .problem import Problem
+from .results import Fit, Path
+
+LIFTED_ENTRIES = 2**23  # 64 MB; a larger lifted design is left implicit, to the proximal solver
+
+# Covariances are used for at least so many fits, rows per column and entries, and at most so many columns per fit.
+LEAST_FITS = 10
+LEAST_ROWS_PER_COLUMN = 2.5
+LEAST_ENTRIES = 2**15
+MOST_COLUMNS_PER_FIT = 20
+LEAST_STORED_PER_COVARIANCE = 0.2  # in a sparse X
+LEAST_TOL = 1e-8
+GRAM_BYTES = 26  # at once, per covariance
+SPARE_BYTES = 60e6  # or as many as X has
+UNIT_RANGE = (1e-100, 1e100)
+
+
+def solver_for(problem: Problem) -> Solver:
+    family, design, options = problem.family, problem.design, problem.options
+    if design is None:
+        return kernel_solver(cast(KernelFamily, family), problem.loss, problem.null, options.ridge, options.q)
+    assert isinstance(family, LinearFamily)
+    parts = problem.loss, problem.null, options.ridge * design.unit * design.unit, options.q
+    if options.q == 1 and family.block_form is not None:
+        return BlockSolver(design, family, *parts)
+    liftable = isinstance(family, MatrixFamily) and design.n * family.size <= LIFTED_ENTRIES
+    if options.q == 1 and isinstance(family, MatrixFamily) and liftable and not options.ridge:
+        return LiftedSolver(design, family, *parts)
+    return ProximalSolver(design, family, *parts)
+
+
+def suits_covariances(problem: Problem, fits: int) -> bool:
+    """Whether they are the faster way to least squares, and stay well inside the range and precision of float64."""
+    design = problem.design
+    if design is None or not TUNING.covariances or not problem.loss.is_quadratic or problem.family.unpenalized:
+        return False
+    data = design.data
+    if fits < LEAST_FITS or problem.options.tol < LEAST_TOL or data.entries < LEAST_ENTRIES:
+        return False
+    if data.d > min(data.n / LEAST_ROWS_PER_COLUMN, MOST_COLUMNS_PER_FIT * fits, limits.GRAM_SIDE):
+        return False
+    if GRAM_BYTES * data.d**2 > max(SPARE_BYTES, data.entries * data.array.dtype.itemsize):
+        return False
+    if data.is_sparse and data.entries < LEAST_STORED_PER_COVARIANCE * data.d**2:
+        return False
+    units = np.append(design.scale[design.scale > 0], problem.loss.unit)
+    return bool(UNIT_RANGE[0] < units.min() and units.max() < UNIT_RANGE[1])
+
+
+def on_rows(problem: Problem) -> Fitter:
+    return Fitter(problem, solver_for(problem))
+
+
+def on_covariances(sums: CrossProducts, source: Source, rows: Callable[[], Fitter] | None) -> Fitter:
+    """`sums` is used up. The fits that need more than its precision go to `rows()`."""
+    problem, rounding = root_problem(sums, source)
+    return GramFitter(problem, solver_for(problem), sums.means, rounding, source, rows)
+
+
+def fitter_for(
+    X: object, y: ArrayLike, structure: Structure, sample_weight: ArrayLike | None, options: Options, fits: int = 1
+) -> Fitter:
+    """Checks the problem, and sets it up for so many fits."""
+    if is_dask(X):
+        return on_covariances(*dask_source(X, y, structure, sample_weight, options), None)
+    problem = Problem(X, y, structure, sample_weight, options)
+    if options.duals:
+        what = "the number of entries in the dual points"
+        limits.require(fits * problem.loss.n, max(limits.DENSE_ENTRIES, problem.loss.n), what, "use duals=False")
+    rows = on_rows(problem)
+    if not suits_covariances(problem, fits):
+        return rows
+    return on_covariances(*rows_source(problem, rows.alpha_max), lambda: rows)
+
+
+def fit_path(fitter: Fitter, alphas: Floats, warning: type[Warning] = ConvergenceWarning) -> Path:
+    """Fits from the largest alpha down, returned in the order given. Warns once of those that did not converge."""
+    order = np.argsort(-alphas, kind="stable")
+    fits = _with_progress(fitter, alphas[order]) if fitter.options.progress else fitter.fits(alphas[order])
+    if message := fitter.failure(fits):
+        warn(message, warning)
+    return Path(tuple(fits[place] for place in np.argsort(order).tolist()))
+
+
+def _with_progress(fitter: Fitter, alphas: Floats) -> list[Fit]:
+    try:
+        from tqdm.auto import tqdm
+    except ImportError as error:
+        raise ImportError("progress=True needs tqdm: install structsparse with its 'progress' extra") from error
+    fits: list[Fit] = []
+    # Each call on covariances reads X once more, for the dual points.
+    step = max(len(alphas) // (10 if isinstance(fitter, GramFitter) else 200), 1)
+    with tqdm(total=len(alphas), desc="path", unit="fit") as bar:
+        for first in range(0, len(alphas), step):
+            fits += fitter.fits(alphas[first : first + step])
+            bar.update(len(fits) - bar.n)
+    return fits
