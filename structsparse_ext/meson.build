@@ -36,7 +36,7 @@ directives = [
   'boundscheck=' + (get_option('boundscheck') ? 'True' : 'False'),
 ]
 modules = {
-  '.': ['_matrix', '_sets', '_sampler', 'cython_api', '_checked'],
+  '.': ['_matrix', '_sets', '_wedge', '_sampler', 'cython_api', '_checked'],
   '_solver': [
     'runtime', 'loss', 'design', 'sketch', 'dense', 'sparse', 'penalty',
     'iterate', 'screening', 'curvature', 'anderson', 'model', 'path',

@@ -11,6 +11,7 @@ from .._base.checks import Floats, Indices, finite_array
 from .._matrix.data import Data, reciprocal_power_of_two
 from .base import Bracket, Family, Spectra, lp_norm
 from .reweighting import reweight
+from .steps import Proximal, ReweightedProximal, metric_for
 
 if TYPE_CHECKING:
     from .sets import SetFamily
@@ -80,27 +81,12 @@ class LinearFamily(Family):
         """The columns that are not dropped."""
         return np.arange(self.width)
 
-    def proximal(self) -> Any:
-        """The norm at q = 1 as the solvers' `Proximal`, for families that are not solved by blocks."""
-        return self
+    def proximal(self, q: float = 1, curvatures: Floats | None = None) -> Proximal:
+        """The proximal step, in a metric that suits the loss's curvature along each coefficient.
 
-    # Proximal methods work on variables in which the operators are diagonal: by default, the coefficients.
-
-    @property
-    def diagonal_form(self) -> "LinearFamily":
-        return self
-
-    def to_coef(self, x: Floats) -> Floats:
-        return x
-
-    def from_gradient(self, z: Floats) -> Floats:
-        return z
-
-    def variables(self, beta: Floats) -> Floats:
-        return beta.copy()
-
-    def dual_bound(self, z: Floats, x: Floats, alpha: float) -> float:
-        return self.vector_dual_norm(z, np.inf)
+        Families that are solved by blocks have one only for q > 1.
+        """
+        return ReweightedProximal(self, q, metric_for(curvatures))
 
     def with_free(self, latent: Floats, beta: Floats) -> Floats:
         """`latent`, with the free columns of beta given to the parts that carry them at no cost."""

@@ -14,8 +14,12 @@ from .._sampler.signs import Signs
 from .base import Spectra, Structure, require_width
 from .linear import LinearFamily
 from .membership import offsets
+from .operator_steps import BlockProximal, CoefficientProximal, LatentProximal
 from .sets import SetFamily
+from .steps import EVEN, Proximal, metric_for
 
+EVEN_RANGE = (256, 1e6)  # of the ratio of curvatures past which steps take a metric
+DAMPING = 1e-15  # per row, of the diagonal: it keeps a weighted covariance definite despite rounding
 CONDITION_6 = (
     "matrices violate Condition 6 of Maurer and Pontil: some nonzero vector is sent to zero by all of "
     "them (the sum of M @ M.T is singular to working precision), so they define no norm"
@@ -162,30 +166,35 @@ class MatrixFamily(LinearFamily):
         weights = eta[self.blocks.owners]
         return (self.stack.multiply(weights) if is_sparse(self.stack) else self.stack * weights) @ self.stack.T
 
-    def _inverse(self, eta: Floats, damping: float) -> Callable[[Floats], Floats]:
+    def inverse(self, eta: Floats, shift: Floats | float = 0.0, damping: float = DAMPING) -> Callable[[Floats], Floats]:
+        """Solves with covariance(eta), its diagonal raised by `shift`, and by the fraction `damping` per row."""
         from scipy import linalg, sparse
         from scipy.sparse.linalg import splu
 
+        damping *= self.width
         covariance = self.covariance(eta)
         if is_sparse(covariance):
-            return splu(sparse.csc_matrix(covariance + sparse.diags(damping * covariance.diagonal()))).solve
-        covariance.flat[:: self.width + 1] *= 1 + damping
+            return splu(sparse.csc_matrix(covariance + sparse.diags(damping * covariance.diagonal() + shift))).solve
+        covariance.flat[:: self.width + 1] += damping * covariance.diagonal() + shift
         factor = linalg.cho_factor(covariance, overwrite_a=True)
         return lambda right: linalg.cho_solve(factor, right)
 
     @cached_property
     def unweighted(self) -> Callable[[Floats], Floats]:
-        return self._inverse(np.ones(self.count), 0)
+        return self.inverse(np.ones(self.count), damping=0)
 
     def latent(self, eta: Floats, z: Floats) -> Floats:
         return eta[self.blocks.owners] * self.from_gradient(z)
 
     def split(self, eta: Floats, beta: Floats) -> tuple[Floats, Floats]:
-        z = (self.unweighted if (eta == 1).all() else self._inverse(eta, 1e-15 * self.width))(beta)
-        latent = self.latent(eta, z)
-        for _ in range(3):  # whatever the solve missed, the parts must add up to beta
-            latent += self.from_gradient(self.unweighted(beta - self.to_coef(latent)))
-        return z, latent
+        z = (self.unweighted if (eta == 1).all() else self.inverse(eta))(beta)
+        return z, self.completed(self.latent(eta, z), beta)
+
+    def completed(self, latent: Floats, beta: Floats) -> Floats:
+        """Whatever a solve missed, the parts must add up to beta."""
+        for _ in range(3):
+            latent = latent + self.from_gradient(self.unweighted(beta - self.to_coef(latent)))
+        return latent
 
     def first_lower_bound(self, beta: Floats, latent: Floats, q: float) -> float:
         """Tight when the ranges are orthogonal, where the first parts are pinv(M) @ beta (Proposition 8)."""
@@ -203,24 +212,15 @@ class MatrixFamily(LinearFamily):
     def rescaled(self, latent: Floats, scale: Floats, unit: float) -> Floats:
         return latent * unit
 
-    @property
-    def diagonal_form(self) -> LinearFamily:
-        return self.blocks
-
-    def variables(self, beta: Floats) -> Floats:
-        return self.any_latent(beta)
-
-    def to_coef(self, x: Floats) -> Floats:
-        return self.stack @ x
+    def to_coef(self, latent: Floats) -> Floats:
+        return self.stack @ latent
 
     def from_gradient(self, z: Floats) -> Floats:
         return self.stack.T @ z
 
-    def to_latent(self, x: Floats) -> Floats:
-        return x
-
-    def value(self, x: Floats) -> float:
-        return float(self.part_norms(x).sum())
-
-    def step(self, point: Floats, radius: float, accuracy: float) -> Floats:
-        return point * (1 - radius / np.maximum(self.part_norms(point), radius))[self.blocks.owners]
+    def proximal(self, q: float = 1, curvatures: Floats | None = None) -> Proximal:
+        # A metric costs factorisations, which are dearer beside a plain step the wider the matrices are.
+        metric = metric_for(curvatures, float(np.clip(self.width**2 / EVEN, *EVEN_RANGE)))
+        if isinstance(metric, float):
+            return LatentProximal(self, self.blocks.proximal(q) if q > 1 else BlockProximal(self.blocks))
+        return CoefficientProximal(self, q, metric)

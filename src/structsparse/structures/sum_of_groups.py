@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
@@ -19,6 +18,8 @@ from .parts import SlicedParts
 from .reweighting import reweight
 from .sets import SetFamily
 from .sparse_group_form import SparseGroupForm, sparse_group_form
+from .steps import Proximal, metric_for
+from .sum_steps import DualAscent, GroupReweighting
 
 DUAL_TOL = 1e-9
 DUAL_STEPS = 10_000
@@ -189,43 +190,6 @@ class SumFamily(SetFamily):
             parent[columns] = g
         return True
 
-    def proximal(self) -> Any:
-        return SumProximal(self)
-
-
-class SumProximal:
-    def __init__(self, family: SumFamily) -> None:
-        self.family = family
-        self.shares = np.zeros(len(family.members))
-        self.radius = 1.0
-
-    def to_coef(self, x: Floats) -> Floats:
-        return x
-
-    from_gradient = to_latent = to_coef
-
-    def value(self, x: Floats) -> float:
-        return float(self.family.penalties(x).sum())
-
-    def step(self, point: Floats, radius: float, accuracy: float) -> Floats:
-        family = self.family
-        point = np.where(family.dropped, 0, point)
-        self.shares *= 0 if family.is_tree else radius / self.radius
-        self.radius = radius
-        radii = np.where(family.weights < np.inf, family.weights, 0) * radius
-        family.plain.shrink_in_turn(
-            family.leaves_first, radii, point, self.shares, 1 if family.is_tree else 200, accuracy
-        )
-        if not family.is_tree:
-            # A group whose share is inside its ball is zero in the limit; later groups leave dust on it.
-            inside = family.latent_kernel.norms(self.shares) < radii * (1 - 1e-9)
-            point[family.members[inside[family.owners]]] = 0
-        return point
-
-    def dual_bound(self, z: Floats, x: Floats, alpha: float) -> float:
-        """An upper bound that is tight at the optimum: a proximal step's shares split z among the groups."""
-        family = self.family
-        self.step(x + self.radius / alpha * z, self.radius, 0.0)
-        split = self.shares * (alpha / self.radius) * family.paying
-        split += (z - np.bincount(family.members, split, family.width))[family.members] * family.factors
-        return float((family.latent_kernel.norms(split) * family.finite_scales).max())
+    def proximal(self, q: float = 1, curvatures: Floats | None = None) -> Proximal:
+        metric = metric_for(curvatures, GroupReweighting.EVEN)
+        return DualAscent(self, metric) if isinstance(metric, float) else GroupReweighting(self, metric)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from structsparse_ext._sets import Sets
+from structsparse_ext._wedge import wedge_levels
 
 from .._base.checks import Floats, Indices
 from .._base.threads import spans
@@ -13,6 +14,7 @@ from .._sampler.plans import Plan
 from .base import Bracket, Spectra, Structure
 from .parts import PrefixParts
 from .sets import DiagonalFamily
+from .steps import Metric, Proximal, metric_for
 
 BAND = 64  # columns whose Gram matrix is formed together
 
@@ -106,7 +108,19 @@ class WedgeFamily(DiagonalFamily):
     def decompose(self, beta: Floats, q: float, tol: float, max_iter: int) -> Bracket:
         if q > 1:
             return super().decompose(beta, q, tol, max_iter)
-        return self.exactly(self.value(beta), self.to_latent(beta))
+        steps = self.proximal()
+        return self.exactly(steps.value(beta), steps.to_latent(beta))
+
+    def proximal(self, q: float = 1, curvatures: Floats | None = None) -> Proximal:
+        return WedgeProximal(self, metric_for(curvatures)) if q == 1 else super().proximal(q, curvatures)
+
+
+class WedgeProximal(Proximal):
+    """The step is exact in any metric."""
+
+    def __init__(self, family: WedgeFamily, metric: Metric) -> None:
+        super().__init__(metric)
+        self.family = family
 
     def to_latent(self, x: Floats) -> Floats:
         best = levels(x)
@@ -116,4 +130,10 @@ class WedgeFamily(DiagonalFamily):
         return float(levels(x).sum())
 
     def step(self, point: Floats, radius: float, accuracy: float) -> Floats:
-        return point * (1 - radius / np.maximum(levels(point), radius))
+        if isinstance(self.metric, float):
+            return point * (1 - radius / np.maximum(levels(point), radius))
+        kept = self.metric * wedge_levels(self.metric * point / radius, self.metric)
+        return point * (kept / (kept + 1))
+
+    def dual_bound(self, z: Floats, x: Floats, alpha: float) -> float:
+        return self.family.vector_dual_norm(z, np.inf)

@@ -1,0 +1,3 @@
+from ._types import Floats
+
+def wedge_levels(target: Floats, metric: Floats) -> Floats: ...
