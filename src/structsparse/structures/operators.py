@@ -16,6 +16,7 @@ from .linear import LinearFamily
 from .membership import offsets
 from .operator_steps import BlockProximal, CoefficientProximal, LatentProximal
 from .sets import SetFamily
+from .sparse_covariance import long_columns, sparse_inverse
 from .steps import EVEN, Proximal, metric_for
 
 EVEN_RANGE = (256, 1e6)  # of the ratio of curvatures past which steps take a metric
@@ -125,7 +126,7 @@ class MatrixFamily(LinearFamily):
         if not 1e-100 < peaks.min() <= peaks.max() < 1e100:
             raise ValueError("the largest entry of each row of matrices must lie between 1e-100 and 1e100")
         # Inverse iteration finds the direction that the matrices shrink most.
-        roots = np.sqrt(self.covariance(np.ones(self.count)).diagonal())
+        roots = np.sqrt((self.stack**2).sum(1))
         probe = np.random.default_rng(0).standard_normal(self.width)
         try:
             for _ in range(3):
@@ -163,18 +164,23 @@ class MatrixFamily(LinearFamily):
         return self.blocks.vector_dual_norm(self.from_gradient(z * unit), p) / unit
 
     def covariance(self, eta: Floats) -> Any:
-        weights = eta[self.blocks.owners]
-        return (self.stack.multiply(weights) if is_sparse(self.stack) else self.stack * weights) @ self.stack.T
+        """Of a dense stack. That of a sparse one may be dense too, and is never formed whole."""
+        return (self.stack * eta[self.blocks.owners]) @ self.stack.T
+
+    @cached_property
+    def long_columns(self) -> Any:
+        return long_columns(self.stack)
 
     def inverse(self, eta: Floats, shift: Floats | float = 0.0, damping: float = DAMPING) -> Callable[[Floats], Floats]:
         """Solves with covariance(eta), its diagonal raised by `shift`, and by the fraction `damping` per row."""
-        from scipy import linalg, sparse
-        from scipy.sparse.linalg import splu
+        from scipy import linalg
 
         damping *= self.width
+        if is_sparse(self.stack):
+            factor = self.stack.copy()
+            factor.data *= np.repeat(np.sqrt(eta)[self.blocks.owners], np.diff(factor.indptr))
+            return sparse_inverse(factor, self.long_columns, damping * (factor**2).sum(1) + shift)
         covariance = self.covariance(eta)
-        if is_sparse(covariance):
-            return splu(sparse.csc_matrix(covariance + sparse.diags(damping * covariance.diagonal() + shift))).solve
         covariance.flat[:: self.width + 1] += damping * covariance.diagonal() + shift
         factor = linalg.cho_factor(covariance, overwrite_a=True)
         return lambda right: linalg.cho_solve(factor, right)
