@@ -60,6 +60,7 @@ cdef class Curvatures:
     cdef int update(self, const Hessian* hessian, Curvature* curvatures, double* values) except -1 nogil
     cdef int compute_pending(self) except -1 nogil
     cdef Form form_of(self, int64_t size) noexcept nogil
+    cdef double correlation_worth_rotating(self, int64_t size) noexcept nogil
     cdef int complete_batch(self) except -1 nogil
     cdef void measure(self, int64_t b, int64_t piece) noexcept nogil
     cdef void fill_gram(self, int64_t first, int64_t size, float* vector, double* gram) noexcept nogil

@@ -32,12 +32,14 @@ cdef double RANK_CUT = 1e-7
 cdef double TINY = 1e-100
 # A step descends if its curvature is over half the true one; the rest is a margin for the power iteration.
 cdef double RELAXATION = 1.7
+cdef double ROTATION_COST = 10  # per entry of the eigenvectors, in entries of a column
+cdef double MOST_SLOWDOWN = 5
 cdef double WORTH_A_GRAM = 3  # the largest eigenvalue of a block's correlations, from which inner steps pay
 
 
 @cython.final
 cdef class Curvatures:
-    """A block is diagonal if its columns' summed squared correlations average below `weak_correlation`."""
+    """A block is diagonal if its columns' summed squared correlations average below about `weak_correlation`."""
 
     def __init__(self, Design design, Penalty penalty, Iterate iterate, double weak_correlation):
         self.design = design
@@ -141,11 +143,16 @@ cdef class Curvatures:
                 scratch[k] = 1 / gram[k * size + k]
                 for other in range(k):
                     correlation += 2 * (gram[k * size + other] * scratch[k]) * (gram[k * size + other] * scratch[other])
-            if self.penalty.rotates and correlation >= self.weak_correlation * size:
+            if self.penalty.rotates and correlation >= self.correlation_worth_rotating(size) * size:
                 record.rank = size
         if not record.rank:
             record.largest = self.power_iteration(first, size, gram, vector, scratch)
             record.has_gram = gram != NULL and not self.penalty.rotates and record.largest > WORTH_A_GRAM
+
+    cdef double correlation_worth_rotating(self, int64_t size) noexcept nogil:
+        # Rotations save sweeps, but on short columns they take as long as the rest of a step.
+        cdef double slowdown = 1 + ROTATION_COST * (size + ROTATION_COST) / (self.design.column_cost + 1)
+        return self.weak_correlation * min(slowdown, MOST_SLOWDOWN)
 
     cdef int complete_batch(self) except -1 nogil:
         cdef int64_t i, b, size, side

@@ -11,7 +11,7 @@ from libc.string cimport memcpy, memset
 
 from structsparse_ext._matrix cimport Matrix, View, entry, item_size
 from structsparse_ext._solver.design cimport Design
-from structsparse_ext._solver.kernels cimport Kernels, Runs, pieces_of, solver_kernels
+from structsparse_ext._solver.kernels cimport SS_FLOAT_PADDING, Kernels, Runs, pieces_of, solver_kernels
 from structsparse_ext._solver.runtime cimport Task, Team, address
 from structsparse_ext._solver.sketch cimport Sketch
 
@@ -26,6 +26,7 @@ cdef enum:
     TILE_ROWS = 256
     GATHER_COST = 8  # of one column of a row-major matrix, in columns of a pass over its rows
     SKETCH_COST = 6  # columns of the sketch that are read in the time of one of X
+    IDLE_PRODUCTS = 4
     LEAST_CHECKS = 3  # that repay building the sketch
 
 cdef double NEAR_ORIGIN = 2  # spreads; a column whose mean is nearer is cached without a shift
@@ -34,6 +35,7 @@ cdef struct Column:
     # The design's column is (values - shift) * factor, exactly.
     const char* values  # contiguous; NULL if only the matrix has it
     double shift, factor
+    int64_t last_use  # in the count of products
     bint single
     bint copied  # `values` is ours
     bint filled  # the cache has it,
@@ -50,6 +52,9 @@ cdef class DenseDesign(Design):
     cdef bint by_rows, by_columns, sketched
     cdef Column* columns
     cdef float** cached
+    cdef int64_t* heights  # a cached column is zero from there on, as in a triangular matrix
+    cdef bint ragged
+    cdef int64_t products, last_reclaimed
     cdef double* cache_shifts  # a cached column is (x - cache_shift) * cache_scale
     cdef double* cache_scales
     cdef int64_t copies_left
@@ -76,6 +81,7 @@ cdef class DenseDesign(Design):
         self.by_rows = self.X.column_stride == item_size(&self.X) and not self.by_columns
         self.sketched = sketched and (self.by_rows or self.by_columns)
         self.column_cost = self.padded
+        self.heights = self.arena.indices(self.d)
         self.copies_left = most_copies
         self.columns = <Column*>self.arena.zeros(self.d * sizeof(Column))
         self.cached = <float**>self.arena.zeros(self.d * sizeof(float*))
@@ -113,6 +119,9 @@ cdef class DenseDesign(Design):
 
     cdef int give_copy(self, int64_t j) except -1 nogil:
         # Room for a copy that `load` will fill, if any is left.
+        if not (self.spare_count or self.copies_left) and self.last_reclaimed + IDLE_PRODUCTS < self.products:
+            self.reclaim_copies()
+        self.columns[j].last_use = self.products
         if self.spare_count:
             self.spare_count -= 1
             self.columns[j].values = <char*>self.spare_copies[self.spare_count]
@@ -121,6 +130,20 @@ cdef class DenseDesign(Design):
             self.copies_left -= 1
         self.columns[j].copied = self.columns[j].values != NULL
         return 0
+
+    cdef void reclaim_copies(self) noexcept nogil:
+        # From the columns that have not been read for a while, most of which were only ever screened.
+        cdef int64_t j
+        self.last_reclaimed = self.products
+        for j in range(self.d):
+            if self.columns[j].copied and self.columns[j].last_use + IDLE_PRODUCTS < self.products:
+                self.release_copy(j)
+
+    cdef void release_copy(self, int64_t j) noexcept nogil:
+        self.spare_copies[self.spare_count] = <double*>self.columns[j].values
+        self.spare_count += 1
+        self.columns[j].values = NULL
+        self.columns[j].copied = False
 
     cdef int load_listed(self, Task task) except -1 nogil:
         return self.team.run(
@@ -153,10 +176,16 @@ cdef class DenseDesign(Design):
         column.exact = column.values != NULL and simd.narrow(
             column.values, column.single, self.n, self.cache_shifts[j], self.cache_scales[j], self.cached[j]
         )
+        cdef int64_t height = self.n
+        while height and self.cached[j][height - 1] == 0:
+            height -= 1
+        self.heights[j] = pieces_of(height, SS_FLOAT_PADDING) * SS_FLOAT_PADDING
 
     cdef int cache(self, const int64_t* columns, int64_t count) except -1 nogil:
         cdef int64_t k, j
         self.listed_count = 0
+        for k in range(count):
+            self.columns[columns[k]].last_use = self.products
         for k in range(count):
             j = columns[k]
             if self.cached[j] == NULL:
@@ -171,6 +200,7 @@ cdef class DenseDesign(Design):
                 self.list_column(columns[k])
         self.load_listed(fill_piece)
         for k in range(self.listed_count):
+            self.ragged |= 2 * self.heights[self.listed[k]] < self.n
             if self.columns[self.listed[k]].exact:
                 self.read_from_cache(self.listed[k])
         return 0
@@ -178,11 +208,9 @@ cdef class DenseDesign(Design):
     cdef void read_from_cache(self, int64_t j) noexcept nogil:
         cdef Column* column = &self.columns[j]
         if column.copied:
-            self.spare_copies[self.spare_count] = <double*>column.values
-            self.spare_count += 1
+            self.release_copy(j)
         column.values = <char*>self.cached[j]
         column.single = True
-        column.copied = False
         column.shift = (self.means[j] - self.cache_shifts[j]) * self.cache_scales[j]
         column.factor = self.multipliers[j]
 
@@ -193,7 +221,9 @@ cdef class DenseDesign(Design):
     cdef int prefers_rows(self, const int64_t* columns, int64_t count) except -1 nogil:
         # Whether a pass over all the rows beats reading these columns. If not, copies those that it can.
         cdef int64_t missing = 0, k
+        self.products += 1
         for k in range(count):
+            self.columns[columns[k]].last_use = self.products
             missing += self.columns[columns[k]].values == NULL
         if missing == 0:
             return False
@@ -308,13 +338,21 @@ cdef class DenseDesign(Design):
 
     # The cache
 
+    cdef inline int64_t height(self, const int64_t* columns, int64_t count) noexcept nogil:
+        cdef int64_t height = 0, k
+        if not self.ragged:
+            return self.padded
+        for k in range(count):
+            height = max(height, self.heights[columns[k]])
+        return height
+
     cdef void cached_dots(self, const int64_t* columns, const int64_t* ahead, int64_t count, const float* vector,
                           double* out) noexcept nogil:
-        simd.cached_dots(<const float**>self.cached, columns, ahead, count, vector, self.padded, out)
+        simd.cached_dots(<const float**>self.cached, columns, ahead, count, vector, self.height(columns, count), out)
 
     cdef void cached_add(self, const int64_t* columns, int64_t count, const double* coefs, const float* weights,
                          float* out) noexcept nogil:
-        simd.cached_add(<const float**>self.cached, columns, count, coefs, weights, self.padded, out)
+        simd.cached_add(<const float**>self.cached, columns, count, coefs, weights, self.height(columns, count), out)
 
     cdef void cached_moments(self, int64_t column, int64_t ahead, const float* weights, const float* vector,
                              double* out) noexcept nogil:

@@ -47,6 +47,18 @@ cdef class Design:
             self.add_product(chosen, count, values, by_row)
         return out
 
+    def transposed(self, columns):
+        """design[:, columns].T; here columns may repeat."""
+        cdef int64_t count = len(columns), length = self.n * self.outputs, k
+        out = np.zeros((count, length))
+        cdef const int64_t* chosen = <int64_t*>address(columns, np.int64, count)
+        cdef double one = 1
+        cdef double* rows = <double*>address(out, np.float64, count * length)
+        with nogil:
+            for k in range(count):
+                self.add_product(chosen + k, 1, &one, rows + k * length)
+        return out
+
     cdef int correlate(self, const int64_t* columns, int64_t count, const double* vector, double* out) except -1 nogil:
         # out[columns] = vector @ design[:, columns]. Returns whether it was cheaper to fill all of out.
         with gil:

@@ -1,5 +1,5 @@
 cimport cython
-from libc.stdint cimport int8_t, int64_t
+from libc.stdint cimport int8_t, int64_t, uint64_t
 
 from structsparse_ext._simd cimport ss_sets
 from structsparse_ext._solver.penalty cimport Penalty
@@ -21,10 +21,12 @@ cdef class Iterate:
     # The working set: its b-th group has the members starts[b]:starts[b + 1]. x is zero outside it.
     cdef int8_t* working  # per group
     cdef int64_t group_count, member_count, column_count
-    cdef int64_t* groups
+    cdef int64_t* groups  # in the order of a sweep
     cdef int64_t* starts
     cdef int64_t* positions  # of the members, in x
     cdef int64_t* columns  # that the members stand for, each once
+
+    cdef uint64_t shuffles
 
     # From `displace`: the columns whose coefficients would change, and by how much.
     cdef int64_t moved_count

@@ -4,6 +4,7 @@ from libc.math cimport fabs
 from libc.stdint cimport int8_t, int64_t
 from libc.string cimport memset
 
+from structsparse_ext._simd cimport ss_hash
 from structsparse_ext._solver.penalty cimport Penalty, size_of
 from structsparse_ext._solver.runtime cimport Arena
 
@@ -63,17 +64,19 @@ cdef class Iterate:
         return found
 
     cdef void list_working_set(self) noexcept nogil:
-        cdef int64_t groups = 0, members = 0, columns = 0, group, k, j
+        # Columns stay in the groups' own order, which reads X fastest. The groups are scattered, so that neighbours,
+        # which are often correlated, do not undo each other's steps.
+        cdef int64_t groups = 0, members = 0, columns = 0, group, b, k, j
         cdef const int8_t* working = self.working
         for group in range(self.sets.count):
             if not working[group] or size_of(&self.sets, group) == 0:
                 continue
+            self.shuffles += 1
+            b = ((ss_hash(0, self.shuffles) >> 32) * (groups + 1)) >> 32
             self.groups[groups] = group
-            self.starts[groups] = members
+            self.groups[groups], self.groups[b] = self.groups[b], group
             groups += 1
             for k in range(self.sets.starts[group], self.sets.starts[group + 1]):
-                self.positions[members] = k
-                members += 1
                 j = self.sets.members[k]
                 if not self.by_column[j]:
                     self.by_column[j] = 1
@@ -81,6 +84,11 @@ cdef class Iterate:
                     columns += 1
         for k in range(columns):
             self.by_column[self.columns[k]] = 0
+        for b in range(groups):
+            self.starts[b] = members
+            for k in range(self.sets.starts[self.groups[b]], self.sets.starts[self.groups[b] + 1]):
+                self.positions[members] = k
+                members += 1
         self.starts[groups] = members
         self.group_count = groups
         self.member_count = members

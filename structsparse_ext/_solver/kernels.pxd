@@ -23,6 +23,7 @@ cdef extern from "solver/table.h" nogil:
         void (*dots)(const Runs*, int64_t, int64_t, const double*, double*) noexcept nogil
         void (*combine)(const Runs*, int64_t, int64_t, const double*, int64_t, int64_t, double*) noexcept nogil
         double (*dot)(const double*, const double*, int64_t) noexcept nogil
+        double (*weighted_sizes)(const double*, const double*, int64_t) noexcept nogil
         void (*sums)(const double*, int64_t, double*) noexcept nogil
         int (*narrow)(const char*, int, int64_t, double, double, float*) noexcept nogil
         void (*cached_dots)(

@@ -1,12 +1,12 @@
 cimport cython
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t
 
 from structsparse_ext._solver.anderson cimport Anderson, State
 from structsparse_ext._solver.curvature cimport Curvatures, Hessian
 from structsparse_ext._solver.design cimport Design
 from structsparse_ext._solver.iterate cimport Iterate
 from structsparse_ext._solver.loss cimport Loss, Point
-from structsparse_ext._solver.penalty cimport Curvature, Penalty
+from structsparse_ext._solver.penalty cimport Curvature, Penalty, Tally
 from structsparse_ext._solver.runtime cimport Arena
 
 
@@ -38,11 +38,12 @@ cdef class Model:
     cdef double* x0
     cdef double* g0
     cdef double* block_values
+    cdef double* spreads
+    cdef double* changes  # scratch, with the next
+    cdef int64_t* changed
     # Per group.
     cdef Curvature* blocks
     cdef double* thresholds
-    cdef int64_t* order
-    cdef uint64_t shuffles
     # The descent.
     cdef State state, other
     cdef double* drifts  # per output: means @ (x - x0)
@@ -50,8 +51,6 @@ cdef class Model:
     cdef double* scratch
     cdef double estimate, noise
     cdef int64_t sweeps
-    cdef bint reshuffles
-    cdef double rates[2]
 
     cdef int reserve(self) except -1 nogil
     cdef int build(self, double alpha, const double* gradient, const Point* point) except -1 nogil
@@ -63,8 +62,14 @@ cdef class Model:
     cdef int finish(self, const Point* point) except -1 nogil
     cdef void rough_scores(self, const double* x, const double* scores, double* out) noexcept nogil
     cdef int descend(self, const double* start, double target, int64_t most_sweeps) except -1 nogil
-    cdef void shuffle(self) noexcept nogil
+    cdef double better_of(self, double value, double allowance) noexcept nogil
+    cdef void image_of(self, const double* x, float* image) noexcept nogil
     cdef void track(self, const double* x) noexcept nogil
     cdef double value(self, const State* state) noexcept nogil
-    cdef void move(self, State* state, int64_t b, const double* new, double* step) noexcept nogil
+    cdef inline void slopes(self, int64_t first, int64_t size, int64_t ahead, double* out) noexcept nogil
+    cdef inline void move(self, State* state, int64_t first, int64_t size, const double* new,
+                          double* step) noexcept nogil
+    cdef inline double step_one(self, int64_t b, int64_t i, Tally* tally, double* step) noexcept nogil
+    cdef inline double step_group(self, int64_t b, int64_t first, int64_t size, Tally* tally,
+                                  double* step) noexcept nogil
     cdef void sweep(self, double* step) noexcept nogil

@@ -8,9 +8,8 @@ from libc.math cimport INFINITY, copysign, fabs
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
-from structsparse_ext._simd cimport ss_hash
 from structsparse_ext._solver.anderson cimport Anderson, State
-from structsparse_ext._solver.curvature cimport Curvatures
+from structsparse_ext._solver.curvature cimport Curvatures, Hessian
 from structsparse_ext._solver.design cimport Design
 from structsparse_ext._solver.iterate cimport Iterate, factor_of
 from structsparse_ext._solver.kernels cimport Kernels, pieces_of, short_dot, solver_kernels, sums_of
@@ -32,10 +31,8 @@ cdef double LEAST_CURVATURE = 1e-6  # of a row, relative to the mean size of the
 cdef double LEAST_VARIANCE = 1e-6  # of a column, relative to its mean square and to its unweighted variance
 cdef double VALUE_NOISE = 2e-6  # of the quadratic term
 cdef double GREATEST_GAIN = 1e-6  # float32 cannot bring the estimated gap below this share of the first one
+cdef double OBJECTIVE_NOISE = 1e-14
 cdef double TINY = 1e-100
-
-import os
-cdef int MODE = int(os.environ.get("SS_MODE", "0"))
 
 
 @cython.final
@@ -89,12 +86,15 @@ cdef class Model:
             self.anderson = self.member_arena = None
             self.member_arena = Arena()
             self.anderson = Anderson(room, self.length)
-        self.hessian.columns = self.member_arena.indices(room + self.penalty.widest)
+        self.hessian.columns = self.member_arena.indices(room + self.penalty.widest + LOOKAHEAD)
         self.hessian.outputs = self.member_arena.indices(room)
         self.hessian.factors = self.member_arena.doubles(room)
         self.hessian.multipliers = self.member_arena.doubles(room)
         self.hessian.means = self.member_arena.doubles(room)
         self.hessian.variances = self.member_arena.doubles(room)
+        self.spreads = self.member_arena.doubles(room)
+        self.changes = self.member_arena.doubles(room)
+        self.changed = self.member_arena.indices(room)
         self.x0 = self.member_arena.doubles(room)
         self.g0 = self.member_arena.doubles(room)
         self.block_values = self.member_arena.doubles(room)
@@ -104,7 +104,6 @@ cdef class Model:
         room = min(room, self.penalty.sets.count)
         self.blocks = <Curvature*>self.member_arena.take(room * sizeof(Curvature))
         self.thresholds = self.member_arena.doubles(room)
-        self.order = self.member_arena.indices(room + LOOKAHEAD)
         return 0
 
     cdef int gather(self, double alpha, const double* gradient) except -1 nogil:
@@ -126,8 +125,9 @@ cdef class Model:
             self.hessian.means[i] = self.design.cached_means[j] * factor
             self.hessian.variances[i] = (spread * spread + 2 * self.hessian.ridge) * factor * factor + TINY
             self.g0[i] = gradient[j] * factor
-        for i in range(self.size, self.size + self.penalty.widest):  # fetching ahead may run past the end
-            self.hessian.columns[i] = self.hessian.columns[0]
+            self.spreads[i] = spread * factor
+        for i in range(self.penalty.widest + LOOKAHEAD):  # fetching ahead runs on into the next sweep
+            self.hessian.columns[self.size + i] = self.hessian.columns[i]
         for b in range(self.count):
             self.thresholds[b] = alpha * self.penalty.weights[self.iterate.groups[b]]
         return 0
@@ -230,25 +230,17 @@ cdef class Model:
     cdef int descend(self, const double* start, double target, int64_t most_sweeps) except -1 nogil:
         # From the better of x0 and `start`, which may be NULL, until the estimated gap is at most `target`.
         # Returns an `Outcome`, and leaves the result in `state` and `drifts`.
-        cdef int64_t work = <int64_t>(self.size * self.design.column_cost) + self.count * GROUP_WORK, b
+        cdef int64_t work = <int64_t>(self.size * self.design.column_cost) + self.count * GROUP_WORK
         cdef int64_t idle = 0
         cdef double best = INFINITY, value, trial
         memcpy(self.state.x, self.x0, self.size * sizeof(double))
         memset(self.state.image, 0, self.length * sizeof(float))
         value = self.value(&self.state)
         if start:
-            memcpy(self.other.x, self.x0, self.size * sizeof(double))
-            memset(self.other.image, 0, self.length * sizeof(float))
-            for b in range(self.count):
-                self.move(&self.other, b, start + self.iterate.starts[b], self.anderson.steps[0])
-            trial = self.value(&self.other)
-            if trial < value:
-                self.state, self.other = self.other, self.state
-                value = trial
+            memcpy(self.other.x, start, self.size * sizeof(double))
+            self.image_of(start, self.other.image)
+            value = self.better_of(value, 0)
         self.anderson.restart(self.size)
-        for b in range(self.count):
-            self.order[b] = b
-        self.shuffle()
         self.sweeps = 0
         while True:
             self.sweep(self.anderson.next_step())
@@ -266,135 +258,154 @@ cdef class Model:
             if self.sweeps >= most_sweeps or idle >= IDLE_SWEEPS:
                 return UNFINISHED
             value = trial
-            if MODE & 1:
-                self.shuffle()
-            if not MODE & 2 and self.accelerates and self.anderson.propose(&self.state, &self.other):
-                trial = self.value(&self.other)
-                if trial <= value + self.noise:
-                    self.state, self.other = self.other, self.state
-                    value = trial
+            if self.accelerates and self.anderson.propose(&self.state, &self.other):
+                value = self.better_of(value, self.noise)
 
-    cdef void shuffle(self) noexcept nogil:
-        # A scattered order keeps neighbouring groups, which are often correlated, from undoing each other's steps.
-        cdef int64_t b, other
-        for b in range(1, self.count):
-            self.shuffles += 1
-            other = ((ss_hash(0, self.shuffles) >> 32) * (b + 1)) >> 32
-            self.order[b], self.order[other] = self.order[other], self.order[b]
-        for b in range(LOOKAHEAD):
-            self.order[self.count + b] = self.order[b]
+    cdef double better_of(self, double value, double allowance) noexcept nogil:
+        # Keeps the state, which has this value, or takes the other. Returns the value of the one that it leaves.
+        cdef double trial = self.value(&self.other)
+        if trial <= value + allowance:
+            self.state, self.other = self.other, self.state
+            return trial
+        self.track(self.state.x)
+        return value
+
+    cdef void image_of(self, const double* x, float* image) noexcept nogil:
+        cdef int64_t count = 0, i
+        for i in range(self.size):
+            self.changed[count] = self.hessian.columns[i]
+            self.changes[count] = (x[i] - self.x0[i]) * self.hessian.multipliers[i]
+            count += x[i] != self.x0[i]
+        memset(image, 0, self.length * sizeof(float))
+        self.design.cached_add(self.changed, count, self.changes, self.weights, image)
 
     cdef void track(self, const double* x) noexcept nogil:
-        # The sums over x - x0 that the gradient needs beside the image.
+        # The sums over x - x0 that the gradient needs beside the image. Leaves x - x0 in `changes`.
         cdef const int64_t* columns = self.hessian.columns
-        cdef const double* means = self.hessian.means
-        cdef double drift = 0
-        cdef int64_t i
+        cdef const double* x0 = self.x0
+        cdef double* changes = self.changes
+        cdef int64_t size = self.size, i
+        for i in range(size):
+            changes[i] = x[i] - x0[i]
         if self.design.outputs == 1:
-            for i in range(self.size):
-                drift += means[i] * (x[i] - self.x0[i])
-            self.drifts[0] = drift
+            self.drifts[0] = simd.dot(self.hessian.means, changes, size)
         else:
             memset(self.drifts, 0, self.design.outputs * sizeof(double))
-            for i in range(self.size):
-                self.drifts[self.hessian.outputs[i]] += means[i] * (x[i] - self.x0[i])
+            for i in range(size):
+                self.drifts[self.hessian.outputs[i]] += self.hessian.means[i] * changes[i]
         if self.hessian.ridge:
-            for i in range(self.size):
+            for i in range(size):
                 self.moved[columns[i]] = 0
-            for i in range(self.size):
-                self.moved[columns[i]] += self.hessian.factors[i] * (x[i] - self.x0[i])
+            for i in range(size):
+                self.moved[columns[i]] += self.hessian.factors[i] * changes[i]
 
     cdef double value(self, const State* state) noexcept nogil:
-        # Also sets `noise`, to what rounding may have added.
+        # Also tracks the state, and sets `noise` to what rounding may have added.
         cdef const double* x = state.x
         cdef const int64_t* starts = self.iterate.starts
-        cdef double linear = 0, penalty = 0, ridge = 0, quadratic
+        cdef double penalty = 0, ridge = 0, quadratic
         cdef int64_t b, i
         self.track(x)
-        for i in range(self.size):
-            linear += self.g0[i] * (x[i] - self.x0[i])
         for i in range(self.size if self.hessian.ridge else 0):
-            ridge += self.hessian.factors[i] * (x[i] - self.x0[i]) * self.moved[self.hessian.columns[i]]
-        for b in range(self.count):
-            if starts[b + 1] == starts[b] + 1:
-                penalty += self.thresholds[b] * fabs(x[starts[b]])
-            else:
-                penalty += self.alpha * self.penalty.value(self.iterate.groups[b], x + starts[b])
+            ridge += self.hessian.factors[i] * self.changes[i] * self.moved[self.hessian.columns[i]]
+        if self.size == self.count:
+            penalty = simd.weighted_sizes(x, self.thresholds, self.size)
+        for b in range(0 if self.size == self.count else self.count):
+            penalty += self.alpha * self.penalty.value(self.iterate.groups[b], x + starts[b])
         quadratic = self.hessian.unit * simd.weighted_squares(state.image, self.inverse_weights, self.length)
-        self.noise = VALUE_NOISE * quadratic + 1e-14 * (penalty + self.loss_value)
+        self.noise = VALUE_NOISE * quadratic + OBJECTIVE_NOISE * (penalty + self.loss_value)
         for i in range(self.design.outputs):
             quadratic -= self.hessian.masses[i] * self.drifts[i] * self.drifts[i]
-        return quadratic / 2 + self.hessian.ridge * ridge - linear + penalty
+        return quadratic / 2 + self.hessian.ridge * ridge - simd.dot(self.g0, self.changes, self.size) + penalty
 
-    cdef void move(self, State* state, int64_t b, const double* new, double* step) noexcept nogil:
-        # Sets group b to `new`. `step` gets the changes, in units that make them comparable.
-        cdef int64_t first = self.iterate.starts[b], size = self.iterate.starts[b + 1] - first, i, k
+    cdef inline void slopes(self, int64_t first, int64_t size, int64_t ahead, double* out) noexcept nogil:
+        # Minus the model's gradient in some members, while the columns from the `ahead`-th on are fetched.
+        cdef const Hessian* hessian = &self.hessian
+        cdef const double* g0 = self.g0 + first
+        cdef const double* means = hessian.means + first
+        cdef const double* multipliers = hessian.multipliers + first
+        cdef double unit = hessian.unit, centring = hessian.masses[0] * self.drifts[0]
+        cdef bint one_output = self.design.outputs == 1
+        cdef int64_t k, output
+        self.design.cached_dots(hessian.columns + first, hessian.columns + ahead, size, self.state.image, out)
+        for k in range(size):
+            if not one_output:
+                output = hessian.outputs[first + k]
+                centring = hessian.masses[output] * self.drifts[output]
+            out[k] = g0[k] + centring * means[k] - unit * multipliers[k] * out[k]
+        for k in range(size if hessian.ridge else 0):
+            out[k] -= 2 * hessian.ridge * hessian.factors[first + k] * self.moved[hessian.columns[first + k]]
+
+    cdef inline void move(self, State* state, int64_t first, int64_t size, const double* new,
+                          double* step) noexcept nogil:
+        # Sets some members to `new`. `step` gets the changes, in units that make them comparable.
+        cdef const Hessian* hessian = &self.hessian
+        cdef const double* means = hessian.means + first
+        cdef const double* multipliers = hessian.multipliers + first
+        cdef const double* spreads = self.spreads + first
+        cdef double* x = state.x + first
         cdef double* coefs = self.scratch + 2 * self.penalty.widest
         cdef double change, drift = 0
-        cdef bint changed = False
+        cdef int64_t k
+        for k in range(size if hessian.ridge else 0):
+            self.moved[hessian.columns[first + k]] += hessian.factors[first + k] * (new[k] - x[k])
+        for k in range(size if self.design.outputs > 1 else 0):
+            self.drifts[hessian.outputs[first + k]] += means[k] * (new[k] - x[k])
         for k in range(size):
-            i = first + k
-            change = new[k] - state.x[i]
-            changed |= change != 0
-            state.x[i] = new[k]
-            coefs[k] = change * self.hessian.multipliers[i]
-            step[i] = change * self.design.spreads[self.hessian.columns[i]] * self.hessian.factors[i]
-            if self.design.outputs == 1:
-                drift += self.hessian.means[i] * change
-            else:
-                self.drifts[self.hessian.outputs[i]] += self.hessian.means[i] * change
-            if self.hessian.ridge:
-                self.moved[self.hessian.columns[i]] += self.hessian.factors[i] * change
-        self.drifts[0] += drift
-        if changed:
-            self.design.cached_add(self.hessian.columns + first, size, coefs, self.weights, state.image)
+            change = new[k] - x[k]
+            x[k] = new[k]
+            coefs[k] = change * multipliers[k]
+            step[first + k] = change * spreads[k]
+            drift += means[k] * change
+        if self.design.outputs == 1:
+            self.drifts[0] += drift
+        self.design.cached_add(hessian.columns + first, size, coefs, self.weights, state.image)
 
-    cdef void sweep(self, double* step) noexcept nogil:
-        cdef const int64_t* starts = self.iterate.starts
-        cdef const int64_t* columns = self.hessian.columns
-        cdef double* x = self.state.x
+    cdef inline double step_one(self, int64_t b, int64_t i, Tally* tally, double* step) noexcept nogil:
+        # A group of one member, where every penalty is a soft threshold. Returns its gain if it is unpenalised.
+        cdef double threshold = self.thresholds[b], x = self.state.x[i], inverse = 1 / self.hessian.variances[i]
+        cdef double gradient, new
+        self.slopes(i, 1, i + LOOKAHEAD, &gradient)
+        if x == 0 and fabs(gradient) <= threshold:
+            step[i] = 0
+            return 0
+        new = x + gradient * inverse
+        new = copysign(max(fabs(new) - threshold * inverse, 0), new)
+        self.move(&self.state, i, 1, &new, step)
+        if threshold == 0:
+            return gradient * (new - x)
+        if fabs(gradient) > tally.worst * threshold:
+            tally.worst = fabs(gradient) / threshold
+        tally.penalty += threshold * fabs(x)
+        tally.aligned += gradient * x
+        return 0
+
+    cdef inline double step_group(self, int64_t b, int64_t first, int64_t size, Tally* tally,
+                                  double* step) noexcept nogil:
+        cdef const double* x = self.state.x + first
         cdef double* gradient = self.scratch
         cdef double* new = self.scratch + self.penalty.widest
+        cdef double gain = 0
+        self.slopes(first, size, first + size, gradient)
+        if not self.penalty.step(self.iterate.groups[b], self.blocks + b, self.alpha, x, gradient, tally, new):
+            memset(step + first, 0, size * sizeof(double))
+            return 0
+        if self.thresholds[b] == 0:
+            gain = short_dot(gradient, new, size) - short_dot(gradient, x, size)
+        self.move(&self.state, first, size, new, step)
+        return gain
+
+    cdef void sweep(self, double* step) noexcept nogil:
+        # The state must be the one that was last tracked.
+        cdef const int64_t* starts = self.iterate.starts
         cdef Tally tally = Tally(1, 0, 0)
-        cdef double free_gain = 0, threshold, target, excess
-        cdef int64_t turn, b, first, size, ahead, i, k, output
-        cdef bint moves
-        self.track(x)
-        for turn in range(self.count):
-            b = self.order[turn]
-            first = starts[b]
-            size = starts[b + 1] - first
-            ahead = starts[self.order[turn + (LOOKAHEAD if size == 1 else 1)]]
-            self.design.cached_dots(columns + first, columns + ahead, size, self.state.image, gradient)
-            for k in range(size):
-                i = first + k
-                output = self.hessian.outputs[i]
-                gradient[k] = (
-                    self.g0[i] + self.hessian.masses[output] * self.hessian.means[i] * self.drifts[output]
-                    - self.hessian.unit * self.hessian.multipliers[i] * gradient[k]
-                )
-            for k in range(size if self.hessian.ridge else 0):
-                gradient[k] -= 2 * self.hessian.ridge * self.hessian.factors[first + k] * self.moved[columns[first + k]]
-            threshold = self.thresholds[b]
-            if size > 1:
-                moves = self.penalty.step(
-                    self.iterate.groups[b], self.blocks + b, self.alpha, x + first, gradient, &tally, new
-                )
-            else:  # every penalty is a soft threshold here
-                moves = x[first] != 0 or fabs(gradient[0]) > threshold
-                target = self.hessian.variances[first] * x[first] + gradient[0]
-                new[0] = copysign(max(fabs(target) - threshold, 0), target) * (1 / self.hessian.variances[first])
-                if threshold:
-                    tally.worst = max(tally.worst, fabs(gradient[0]) / threshold)
-                    tally.penalty += threshold * fabs(x[first])
-                    tally.aligned += gradient[0] * x[first]
-            if not moves:
-                for k in range(size):
-                    step[first + k] = 0
-                continue
-            if threshold == 0:
-                free_gain += short_dot(gradient, new, size) - short_dot(gradient, x + first, size)
-            self.move(&self.state, b, new, step)
+        cdef double free_gain = 0, excess
+        cdef int64_t b
+        for b in range(self.count):
+            if starts[b + 1] == starts[b] + 1:
+                free_gain += self.step_one(b, starts[b], &tally, step)
+            else:
+                free_gain += self.step_group(b, starts[b], starts[b + 1] - starts[b], &tally, step)
         # The gap of the rescaled residual, from each group's gradient as the sweep found it.
         excess = 1 - 1 / tally.worst
         self.estimate = tally.penalty - tally.aligned / tally.worst + excess * excess * self.loss_value + free_gain

@@ -1,5 +1,9 @@
 # The solutions of a path, gathered into arrays.
 
+cdef enum:
+    LEAST_RECORDED = 1024
+
+
 @cython.final
 cdef class SparseRows:
     """Grows the three arrays of a CSR matrix, a row at a time."""
@@ -13,36 +17,38 @@ cdef class SparseRows:
     def __init__(self, int64_t rows):
         self.pointers = np.zeros(rows + 1, np.int64)
         self.pointer = <int64_t*>address(self.pointers, np.int64, rows + 1)
+        self.places = np.empty(0, np.int64)
+        self.values = np.empty(0)
 
     cdef int grow(self, int64_t capacity) except -1:
-        places = np.empty(capacity, np.int64)
-        values = np.empty(capacity)
-        if self.count:
-            places[:self.count] = self.places[:self.count]
-            values[:self.count] = self.values[:self.count]
-        self.places = places
-        self.values = values
-        self.place = <int64_t*>address(places, np.int64, capacity)
-        self.value = <double*>address(values, np.float64, capacity)
+        # Nothing else refers to them yet.
+        self.places.resize(capacity, refcheck=False)
+        self.values.resize(capacity, refcheck=False)
+        self.place = <int64_t*>address(self.places, np.int64, capacity)
+        self.value = <double*>address(self.values, np.float64, capacity)
         self.capacity = capacity
         return 0
 
-    cdef int add(self, const double* dense, const int64_t* candidates, int64_t count) except -1 nogil:
-        # The next row is `dense`, which is zero but at the candidates.
-        cdef int64_t filled = self.count, i
-        if filled + count > self.capacity:
+    cdef int add(self, Iterate iterate) except -1 nogil:
+        # The next row is its x.
+        cdef int64_t filled = self.count, group, k
+        if filled + iterate.member_count > self.capacity:
             with gil:
-                self.grow(max(2 * self.capacity, filled + count, 1024))
-        for i in range(count):
-            self.place[filled] = candidates[i]
-            self.value[filled] = dense[candidates[i]]
-            filled += dense[candidates[i]] != 0
+                self.grow(max(self.capacity * 3 // 2, filled + iterate.member_count, LEAST_RECORDED))
+        for group in range(iterate.sets.count):
+            if iterate.nonzero[group]:
+                for k in range(iterate.sets.starts[group], iterate.sets.starts[group + 1]):
+                    self.place[filled] = k
+                    self.value[filled] = iterate.x[k]
+                    filled += iterate.x[k] != 0
         self.pointer += 1
         self.pointer[0] = self.count = filled
         return 0
 
     cdef tuple arrays(self):
-        return self.pointers, copy_of(self.place, self.count, np.int64), copy_of(self.value, self.count, np.float64)
+        self.places.resize(self.count, refcheck=False)
+        self.values.resize(self.count, refcheck=False)
+        return self.pointers, self.places, self.values
 
 
 @cython.final
@@ -65,7 +71,7 @@ cdef class Records:
         self.row[3] = point.value
         memcpy(self.row + 4, point.intercepts, self.outputs * sizeof(double))
         self.row += 4 + self.outputs
-        return self.latents.add(iterate.x, iterate.positions, iterate.member_count)
+        return self.latents.add(iterate)
 
     cdef tuple arrays(self):
         gaps, shrinks, n_iter, values = self.table.T[:4]

@@ -34,6 +34,7 @@ cdef class Gradient:
     cdef void set_exact(self, const double* correlations) noexcept nogil
     cdef double on_working_set(self) except -1 nogil
     cdef double everywhere(self, double alpha, int64_t checks_ahead) except -1 nogil
+    cdef inline int64_t list_column(self, int64_t j, int64_t count) noexcept nogil
     cdef int64_t list_group(self, int64_t group, int64_t count) noexcept nogil
     cdef int read_listed(self, int64_t count) except -1 nogil
     cdef int read_all(self) except -1 nogil

@@ -52,15 +52,18 @@ cdef class Gradient:
         memcpy(self.anchor, self.residual, self.design.n * self.design.outputs * sizeof(double))
         memset(self.slack, 0, self.penalty.sets.count * sizeof(double))
 
+    cdef inline int64_t list_column(self, int64_t j, int64_t count) noexcept nogil:
+        # Unless it is exact, appends it to the first `count` of `listed`. Returns the new count.
+        if self.stamps[j] == self.version:
+            return count
+        self.stamps[j] = self.version
+        self.listed[count] = j
+        return count + 1
+
     cdef int64_t list_group(self, int64_t group, int64_t count) noexcept nogil:
-        # Appends its columns that are not exact to the first `count` of `listed`, and returns the new count.
-        cdef int64_t k, j
+        cdef int64_t k
         for k in range(self.penalty.sets.starts[group], self.penalty.sets.starts[group + 1]):
-            j = self.penalty.sets.members[k]
-            if self.stamps[j] != self.version:
-                self.stamps[j] = self.version
-                self.listed[count] = j
-                count += 1
+            count = self.list_column(self.penalty.sets.members[k], count)
         return count
 
     cdef int read_listed(self, int64_t count) except -1 nogil:
@@ -103,10 +106,10 @@ cdef class Gradient:
 
     cdef double on_working_set(self) except -1 nogil:
         # Makes the gradient exact there, and returns the largest score there.
-        cdef int64_t count = 0, b
+        cdef int64_t count = 0, b, k
         cdef double largest = 0
-        for b in range(self.iterate.group_count):
-            count = self.list_group(self.iterate.groups[b], count)
+        for k in range(self.iterate.column_count):
+            count = self.list_column(self.iterate.columns[k], count)
         self.read_listed(count)
         self.subtract_ridge()
         for b in range(self.iterate.group_count):

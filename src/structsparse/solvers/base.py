@@ -10,7 +10,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
 from math import inf
 from typing import NamedTuple
 
@@ -58,7 +57,8 @@ class SparseRows(NamedTuple):
 
     def rows(self) -> list[Sparse]:
         shape, pointers, places, values = self
-        return [Sparse(shape, places[start:stop], values[start:stop]) for start, stop in pairwise(pointers.tolist())]
+        spans = list(map(slice, pointers[:-1].tolist(), pointers[1:].tolist()))
+        return list(map(Sparse._make, [(shape, places[span], values[span]) for span in spans]))
 
     def scaled(self, factors: Floats) -> "SparseRows":
         return self._replace(values=self.values * (factors[self.places] if factors.ndim else factors))

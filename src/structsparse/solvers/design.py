@@ -10,13 +10,14 @@ from structsparse_ext._solver.runtime import Team
 from structsparse_ext._solver.sparse import SparseDesign
 
 from .._base.checks import Floats, Indices
-from .._matrix.data import Data, reciprocal_power_of_two
+from .._matrix.data import CHUNK, Data, reciprocal_power_of_two
 
 SQUARES_RANGE = (1e-200, 1e200)  # sums of squares outside it are computed again, rescaled
 VARIANCE_NOISE = 1e-14  # of the mean square about a row
 SPREAD_NOISE = 1e-15  # of the mean
-SMALL_BYTES = 2**25  # of a matrix whose columns may all be copied, beside their cache and sketch
-COPIED_SHARE = 0.45  # of a larger one
+COPIED_SHARE = 0.45  # of a float64 matrix; with its cache and its sketch, that stays under 1.2 times its size
+SPARE_BYTES = 36e6  # for all three, if that allows more
+CACHE_AND_SKETCH_BYTES = 5  # an entry
 LEAST_SKETCHED = (2**17, 64)  # entries and columns; a smaller matrix is simply read
 
 
@@ -68,11 +69,11 @@ class Design:
         data = self.by_columns
         if data.is_sparse:
             return SparseDesign(data.matrix, self.means, self.scale, self.spreads, self.team)
-        small = data.array.nbytes <= SMALL_BYTES and not data.is_mapped
+        spare = 0 if data.is_mapped else int((SPARE_BYTES / self.n - CACHE_AND_SKETCH_BYTES * self.d) / 8)
         double = data.array.itemsize == 8  # otherwise the cache alone may be as large as X, and is the copy
-        copies = self.d if small else int(COPIED_SHARE * self.d) * double
+        copies = max(spare, int(COPIED_SHARE * self.d) * double)
         sketched = data.entries >= LEAST_SKETCHED[0] and self.d >= LEAST_SKETCHED[1]
-        sketched &= small or double or self.d > 2 * self.n
+        sketched &= spare > 0 or double or self.d > 2 * self.n
         return DenseDesign(data.matrix, self.means, self.scale, self.spreads, self.team, copies, sketched)
 
     def times(self, columns: Indices, coefs: Floats) -> Floats:
@@ -89,8 +90,19 @@ class Design:
         block *= self.scale[columns]
         return block
 
+    def weighted_columns(self, columns: Indices, offsets: Floats, weights: Floats) -> Floats:
+        """(design[:, columns] - offsets).T * sqrt(weights)"""
+        block = self.compiled.transposed(columns)
+        if offsets.any():
+            block -= offsets[:, None]
+        block *= np.sqrt(weights)
+        return block
+
     def gram(self, columns: Indices, offsets: Floats, weights: Floats) -> Floats:
         """The weighted Gram matrix of design[:, columns] - offsets."""
+        if not self.data.is_sparse and self.n * len(columns) <= CHUNK:
+            block = self.weighted_columns(columns, offsets, weights)
+            return block @ block.T
         scale = self.scale[columns]
         shift = self.means[columns] + offsets / np.where(scale > 0, scale, 1)
         return self.by_columns.grams(columns[None], shift[None], scale[None], weights)[0]

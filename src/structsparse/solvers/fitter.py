@@ -111,8 +111,9 @@ class Fitter:
     def to_fits(self, alphas: Floats, solutions: Solutions) -> list[Fit]:
         """Takes `solutions` over."""
         loss = self.problem.loss
+        shared = solutions.latents is solutions.coefs
         solutions.coefs = coefs = solutions.coefs.scaled(self.scale)
-        solutions.latents = solutions.latents.scaled(self.latent_scale)
+        solutions.latents = coefs if shared else solutions.latents.scaled(self.latent_scale)
         solutions.intercepts = self.intercepts(solutions.intercepts, coefs)
         if solutions.duals is not None:
             solutions.duals *= loss.n / loss.unit

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -128,21 +127,27 @@ class Fit(Report):
 
 def fits_from(alphas: Floats, solutions: Solutions, converged: NDArray[np.bool_], setting: Setting) -> list[Fit]:
     """From solutions in the user's units. A small path would spend most of its time in `Fit.__init__`."""
-    columns = {
-        "alpha": alphas.tolist(),
-        "intercept": solutions.intercepts.tolist(),
-        "gap": solutions.gaps.tolist(),
-        "dual": repeat(NO_DUAL) if solutions.duals is None else frozen(solutions.duals),
-        "converged": converged.tolist(),
-        "n_iter": solutions.n_iter.tolist(),
-        "_coef": solutions.coefs.rows(),
-        "_latent": solutions.latents.rows(),
-        "_kernel_norms": repeat(None) if solutions.norms is None else frozen(solutions.norms),
-        "setting": repeat(setting),
-    }
-    fits = [object.__new__(Fit) for _ in range(len(alphas))]
-    for fit, values in zip(fits, zip(*columns.values(), strict=False), strict=True):  # type: ignore[call-overload]
-        vars(fit).update(zip(columns, values, strict=True))
+    coefs = solutions.coefs.rows()
+    latents = coefs if solutions.latents is solutions.coefs else solutions.latents.rows()
+    duals = [NO_DUAL] * len(coefs) if solutions.duals is None else list(frozen(solutions.duals))
+    norms = [None] * len(coefs) if solutions.norms is None else list(frozen(solutions.norms))
+    numbers = (column.tolist() for column in (alphas, solutions.intercepts, solutions.gaps, converged, solutions.n_iter))
+    fits = []
+    for place, (alpha, intercept, gap, done, n_iter) in enumerate(zip(*numbers, strict=True)):
+        fit = object.__new__(Fit)
+        vars(fit).update(
+            alpha=alpha,
+            intercept=intercept,
+            gap=gap,
+            dual=duals[place],
+            converged=done,
+            n_iter=n_iter,
+            _coef=coefs[place],
+            _latent=latents[place],
+            _kernel_norms=norms[place],
+            setting=setting,
+        )
+        fits.append(fit)
     return fits
 
 
@@ -213,7 +218,7 @@ class Path(Report):
             return np.column_stack([fit.decision_function(X) for fit in self.fits])
         first.decision_function(X)  # checks X
         coefs = self.sparse_coefs
-        used = np.unique(coefs.indices).astype(np.int64)
+        used = np.flatnonzero(np.bincount(coefs.indices))
         dense = coefs[:, used].toarray().T
         return np.vstack([block @ dense for _, block in Data.of(X).row_blocks(used)]) + self.intercepts
 

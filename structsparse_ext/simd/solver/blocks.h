@@ -7,15 +7,24 @@
 /* images_a = matrix @ a and images_b = matrix @ b, for a contiguous matrix of shape (rows, n). */
 static void project(const double *matrix, int64_t rows, int64_t n, const double *a, const double *b, double *images_a,
                     double *images_b) {
-    for (int64_t r = 0; r < rows; r++) {
-        doubles sum_a = dfill(0), sum_b = dfill(0);
+    for (int64_t r = 0; r < rows; r += DOUBLES) {
+        const int height = rows - r < DOUBLES ? (int)(rows - r) : DOUBLES;
+        const double *row[DOUBLES];
+        doubles sums_a[DOUBLES], sums_b[DOUBLES];
+        UNROLL for (int k = 0; k < DOUBLES; k++) {
+            row[k] = matrix + (r + (k < height ? k : 0)) * n;
+            sums_a[k] = sums_b[k] = dfill(0);
+        }
         EACH_VECTOR(0, n,
-            doubles entries = dread(matrix + r * n + i, count);
-            sum_a += entries * dread(a + i, count);
-            sum_b += entries * dread(b + i, count);
+            doubles of_a = dread(a + i, count), of_b = dread(b + i, count);
+            UNROLL for (int k = 0; k < DOUBLES; k++) {
+                doubles entries = dread(row[k] + i, count);
+                sums_a[k] += entries * of_a;
+                sums_b[k] += entries * of_b;
+            }
         );
-        images_a[r] = dsum(sum_a);
-        images_b[r] = dsum(sum_b);
+        dwrite(images_a + r, dsums(sums_a), height);
+        dwrite(images_b + r, dsums(sums_b), height);
     }
 }
 

@@ -96,6 +96,13 @@ static double dot(const double *a, const double *b, int64_t n) {
     return dsum(even + odd);
 }
 
+/* weights @ abs(a) */
+static double weighted_sizes(const double *a, const double *weights, int64_t n) {
+    doubles total = dfill(0);
+    EACH_VECTOR(0, n, total += dabs(dread(a + i, count)) * dread(weights + i, count););
+    return dsum(total);
+}
+
 /* out = sum(a), sum(abs(a)), max(abs(a)) */
 static void sums(const double *a, int64_t n, double *out) {
     doubles total = dfill(0), sizes = dfill(0), peak = dfill(0);

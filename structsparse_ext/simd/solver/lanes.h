@@ -44,7 +44,8 @@ INLINE doubles dselect(words where, doubles a, doubles b) {
     return as_doubles((where & as_words(a)) | (~where & as_words(b)));
 }
 
-/* The functions that end in _first touch only the first `count` lanes, and read zeros into the others. */
+/* The functions that end in _first touch only the first `count` lanes, and read zeros into the others.
+   `dsums` takes as many vectors as there are lanes, and gives each one's sum in its lane. */
 #if VECTOR_BYTES == 64
 #include <immintrin.h>
 
@@ -59,6 +60,15 @@ INLINE doubles dmax(doubles a, doubles b) { return _mm512_max_pd(a, b); }
 INLINE doubles dmin(doubles a, doubles b) { return _mm512_min_pd(a, b); }
 INLINE double dsum(doubles v) { return _mm512_reduce_add_pd(v); }
 INLINE float fsum(floats v) { return _mm512_reduce_add_ps(v); }
+INLINE doubles dsums(const doubles *v) {
+    doubles pairs[4], fours[2];
+    UNROLL for (int k = 0; k < 4; k++)
+        pairs[k] = _mm512_unpacklo_pd(v[2 * k], v[2 * k + 1]) + _mm512_unpackhi_pd(v[2 * k], v[2 * k + 1]);
+    UNROLL for (int k = 0; k < 2; k++)
+        fours[k] = _mm512_shuffle_f64x2(pairs[2 * k], pairs[2 * k + 1], 0x88) +
+                   _mm512_shuffle_f64x2(pairs[2 * k], pairs[2 * k + 1], 0xdd);
+    return _mm512_shuffle_f64x2(fours[0], fours[1], 0x88) + _mm512_shuffle_f64x2(fours[0], fours[1], 0xdd);
+}
 
 #elif VECTOR_BYTES == 32
 #include <immintrin.h>
@@ -84,6 +94,10 @@ INLINE float fsum(floats v) {
     __m128 four = _mm256_castps256_ps128(v) + _mm256_extractf128_ps(v, 1);
     four += _mm_movehl_ps(four, four);
     return four[0] + four[1];
+}
+INLINE doubles dsums(const doubles *v) {
+    doubles low = _mm256_hadd_pd(v[0], v[1]), high = _mm256_hadd_pd(v[2], v[3]);
+    return _mm256_permute2f128_pd(low, high, 0x20) + _mm256_permute2f128_pd(low, high, 0x31);
 }
 
 #else
@@ -120,6 +134,11 @@ INLINE float fsum(floats v) {
     fstore(lanes, v);
     for (int k = 0; k < FLOATS; k++) total += lanes[k];
     return total;
+}
+INLINE doubles dsums(const doubles *v) {
+    double lanes[DOUBLES];
+    for (int k = 0; k < DOUBLES; k++) lanes[k] = dsum(v[k]);
+    return dload(lanes);
 }
 #endif
 

@@ -11,6 +11,7 @@ const ss_solver_kernels SS_NAMED(ss_solver_, SS_BUILD) = {
     .dots = dots,
     .combine = combine,
     .dot = dot,
+    .weighted_sizes = weighted_sizes,
     .sums = sums,
     .narrow = narrow,
     .cached_dots = cached_dots,

@@ -24,6 +24,7 @@ typedef struct {
     void (*dots)(const ss_runs *, int64_t, int64_t, const double *, double *);
     void (*combine)(const ss_runs *, int64_t, int64_t, const double *, int64_t, int64_t, double *);
     double (*dot)(const double *, const double *, int64_t);
+    double (*weighted_sizes)(const double *, const double *, int64_t);
     void (*sums)(const double *, int64_t, double *);
     /* cached.h */
     int (*narrow)(const char *, int, int64_t, double, double, float *);

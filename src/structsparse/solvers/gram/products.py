@@ -12,8 +12,9 @@ from ..._matrix.data import CHUNK, Data
 
 UNIT_ROUNDOFF = 2.0**-53
 BLOCK_ROWS = 4096  # a sum's worst rounding grows with its length
-PRODUCT_WORK = 2**31  # multiplications in one BLAS call; Ctrl-C is seen between calls
+PRODUCT_WORK = 2**32  # multiplications in one BLAS call; Ctrl-C is seen between calls
 CONSTANT = 1e-15  # a spread below this share of its mean is rounding
+LEAST_PIVOT = 1e-3
 BAND = 128  # rows of a square matrix that are updated at once, to keep temporaries small
 
 
@@ -47,26 +48,36 @@ class CrossProducts:
         self.means = np.zeros(len(self.means))
 
     def square_root(self) -> tuple[Floats, float]:
-        """Rows whose mean outer product is products / weight, by Cholesky's method with pivoting, which uses them up.
+        """Rows whose mean outer product is products / weight, by Cholesky's method, which uses them up.
 
         Also what those may miss of a true cross product, relative to its two columns' spreads.
         """
-        from scipy.linalg.lapack import dpstrf
-
         spreads = np.sqrt(np.maximum(self.products.diagonal(), 0))
         spreads[spreads <= CONSTANT * np.abs(self.means) * np.sqrt(self.weight)] = 0
         norming = np.divide(1, spreads, out=np.zeros(len(spreads)), where=spreads > 0)
         self.products *= norming
         self.products *= norming[:, None]
-        factor, order, rank, _ = dpstrf(self.products.T, overwrite_a=True)
+        rows = _cholesky(self.products.T)
         del self.products
-        rows = np.zeros((max(rank, 1), len(spreads)), order="F")
-        for band in spans(len(order), BAND):
-            height = min(band.stop, rank)
-            rows[:height, order[band] - 1] = np.triu(factor[:height, band], -band.start)
         lost = np.abs((spreads > 0) - np.einsum("ij,ij->j", rows, rows)).max()
         rows *= spreads * np.sqrt(len(rows) / self.weight)
         return rows, float(lost + (self.errors * norming**2).max())
+
+
+def _cholesky(correlations: Floats) -> Floats:
+    """Rows with these column products, which it may overwrite. Pivoting is slower, and needed only near singularity."""
+    from scipy.linalg.lapack import dpotrf, dpstrf
+
+    rows, failed = dpotrf(correlations)
+    if not failed and rows.diagonal().min() > LEAST_PIVOT:
+        return rows
+    del rows
+    factor, order, rank, _ = dpstrf(correlations, overwrite_a=True)
+    rows = np.zeros((max(rank, 1), len(order)), order="F")
+    for band in spans(len(order), BAND):
+        height = min(band.stop, rank)
+        rows[:height, order[band] - 1] = np.triu(factor[:height, band], -band.start)
+    return rows
 
 
 def add_outer(matrix: Floats, left: Floats, right: Floats) -> None:

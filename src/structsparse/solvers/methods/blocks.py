@@ -105,6 +105,8 @@ class BlockSolver(LinearSolver):
 
     def _coefs(self, x: SparseRows) -> SparseRows:
         blocks = self.blocks
+        if blocks.is_ordered and blocks.factors is None and x.shape == (blocks.width,):
+            return x
         values = x.values if blocks.factors is None else x.values * blocks.factors[x.places]
         coefs = SparseRows((blocks.width,), x.pointers, blocks.members[x.places], values)
         return coefs if blocks.is_ordered else coefs.summed()

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._base.checks import Floats, Indices, sum_by
 from ..._base.threads import spans
-from ..._matrix.data import CHUNK, EVERY
+from ..._matrix.data import CHUNK
 from ...losses import BoundLoss, Point
 from ...structures.membership import offsets
 from ...structures.sets import SetFamily
@@ -82,7 +82,10 @@ class Support:
         norms = blocks.part_norms(x)
         moving = ((norms > 0) | (blocks.weights == 0))[blocks.owners]
         self.at = np.flatnonzero(moving if l1_weights is None else moving & ((x != 0) | (l1_weights == 0)))
-        groups, self.owners, self.sizes = np.unique(blocks.owners[self.at], return_inverse=True, return_counts=True)
+        sizes = np.bincount(blocks.owners[self.at])
+        groups = np.flatnonzero(sizes)
+        self.sizes = sizes[groups]
+        self.owners = np.repeat(np.arange(len(groups)), self.sizes)
         self.starts = offsets(self.sizes)
         self.columns = blocks.members[self.at]
         self.x = x[self.at]
@@ -140,7 +143,7 @@ class Newton:
             distinct, which = np.unique(support.columns, return_inverse=True)
             means = self.design.correlate(point.curvature, distinct)[which] / point.curvature.sum()
         if by_rows:
-            inverse = _row_inverse(support, self.design, means, np.sqrt(point.curvature))
+            inverse = _row_inverse(support, self.design, means, point.curvature)
         else:
             inverse = self._column_inverse(support, self.design.gram(support.columns, means, point.curvature))
         x[support.at] = support.step(inverse, gradient, MOST_BOUNDS)
@@ -176,24 +179,25 @@ class Newton:
         return lambda right: conjugate_gradients(hessian_times, diagonal, right, 1e-4, 300)
 
 
-def _row_inverse(support: Support, design: Design, means: Floats, roots: Floats) -> Inverse:
+def _row_inverse(support: Support, design: Design, means: Floats, weights: Floats) -> Inverse:
     """Woodbury's identity across the groups' directions, and a Schur complement along them."""
+    from scipy import sparse
+
     columns, factors, starts, owners = support.columns, support.factors, support.starts, support.owners
     directions, curvature = support.directions, support.penalty_curvature
     distinct, first, which = np.unique(columns, return_index=True, return_inverse=True)
     inner = np.eye(design.n)
-    along = np.zeros((design.n, len(support.sizes)))
+    along = np.zeros((len(support.sizes), design.n))
     for span in spans(len(columns), CHUNK // 2 // design.n):
-        block = design.block(EVERY, columns[span])
-        block -= means[span]
-        block *= factors[span] / np.sqrt(curvature[span])
-        block *= roots[:, None]
-        inner += block @ block.T
-        block *= directions[span] * np.sqrt(curvature[span])
-        cuts = np.flatnonzero(np.diff(owners[span], prepend=-1))
-        along[:, owners[span][cuts]] += np.add.reduceat(block, cuts, axis=1)
-    scaled = along / np.sqrt(curvature[starts[:-1]])
-    inner -= scaled @ scaled.T
+        block = design.weighted_columns(columns[span], means[span], weights)
+        block *= (factors[span] / np.sqrt(curvature[span]))[:, None]
+        inner += block.T @ block
+        mix = directions[span] * np.sqrt(curvature[span])
+        along += sparse.csc_array((mix, owners[span], np.arange(len(mix) + 1)), (len(along), len(mix))) @ block
+    scaled = along / np.sqrt(curvature[starts[:-1], None])
+    inner -= scaled.T @ scaled
+    along = along.T
+    roots = np.sqrt(weights)
     solve_inner = cholesky_inverse(inner, 1e-15)
     responses = solve_inner(along)
     solve_along = cholesky_inverse(along.T @ responses)
