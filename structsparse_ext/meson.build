@@ -39,7 +39,7 @@ modules = {
   '.': ['_matrix', '_sets', '_wedge', '_sampler', 'cython_api', '_checked'],
   '_solver': [
     'runtime', 'loss', 'design', 'sketch', 'dense', 'sparse', 'penalty',
-    'iterate', 'screening', 'curvature', 'anderson', 'model', 'path',
+    'iterate', 'screening', 'curvature', 'anderson', 'model', 'records', 'path',
   ],
 }
 foreach folder, names : modules

@@ -27,7 +27,7 @@ cdef enum:
     GATHER_COST = 8  # of one column of a row-major matrix, in columns of a pass over its rows
     SKETCH_COST = 6  # columns of the sketch that are read in the time of one of X
     IDLE_PRODUCTS = 4
-    LEAST_CHECKS = 3  # that repay building the sketch
+    LEAST_CHECKS = 4  # that repay building the sketch
 
 cdef double NEAR_ORIGIN = 2  # spreads; a column whose mean is nearer is cached without a shift
 

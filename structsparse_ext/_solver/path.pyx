@@ -17,17 +17,17 @@ from structsparse_ext._solver.iterate cimport Iterate
 from structsparse_ext._solver.loss cimport Loss, Point
 from structsparse_ext._solver.model cimport DIVERGED, DONE, Model
 from structsparse_ext._solver.penalty cimport Penalty
+from structsparse_ext._solver.records cimport Records
 from structsparse_ext._solver.runtime cimport Arena, address, copy_of
 from structsparse_ext._solver.screening cimport Gradient
 
 import numpy as np
 
-include "records.pxi"
-
 cdef enum:
     LEAST_ROOM = 8  # for new groups in a working set; or GROWTH times the nonzero ones,
     GROWTH = 2
     FIRST_ENTRIES = 1 << 15  # or as many as hold this much of X, whose sweeps cost less than one more round
+    ROUNDS_TO_GROW = 3  # that are expected while more groups want in than there is room for
     MOST_INTERMEDIATE_ALPHAS = 20
     STEP_HALVINGS = 30
     NEWTON_HALVINGS = 8
@@ -214,7 +214,7 @@ cdef class BlockDescent:
         cdef Patience patience = Patience(INFINITY, INFINITY, 0)
         cdef double ahead = self.steps_ahead(alpha), goal
         cdef double parabola[3]
-        cdef int64_t spent = 0, room = self.room(), candidates = self.choose(alpha, ahead, room)
+        cdef int64_t spent = 0, room = self.room(), candidates = self.choose(alpha, ahead, room), checks_ahead
         cdef bint guessed = ahead > 0
         self.iterate.extrapolate(ahead, parabola if self.fit_parabola(alpha, parabola) else NULL, self.guess)
         self.needed_newton = self.used_newton
@@ -231,7 +231,8 @@ cdef class BlockDescent:
             else:
                 goal = max(tol, self.gap * (1e-3 if candidates <= room else 0.05))
             spent += self.solve_on_working_set(alpha, min(goal, 0.1), guessed, max_iter - spent)
-            self.measure_gap(alpha, self.gradient.everywhere(alpha, self.alphas_left))
+            checks_ahead = self.alphas_left + (ROUNDS_TO_GROW if candidates > room else 0)
+            self.measure_gap(alpha, self.gradient.everywhere(alpha, checks_ahead))
             if self.gap <= tol or spent >= max_iter:
                 break
             if idle_rounds(&patience, self.gap, self.objective(alpha, &self.point)) >= IDLE_ROUNDS:

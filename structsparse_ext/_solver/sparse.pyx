@@ -3,7 +3,7 @@ cimport cython
 from libc.math cimport fabs
 from libc.stdint cimport int32_t, int64_t
 
-from structsparse_ext._matrix cimport CSC, Matrix, View, index_at, start_of, value_at
+from structsparse_ext._matrix cimport CSC, Matrix, View, index_at, item_size, start_of, value_at
 from structsparse_ext._solver.design cimport Design
 from structsparse_ext._solver.kernels cimport Kernels, Sums, pieces_of, solver_kernels, sums_of
 from structsparse_ext._solver.runtime cimport Team, address
@@ -12,7 +12,11 @@ import numpy as np
 
 cdef const Kernels* simd = solver_kernels()
 
+cdef extern from "compiler.h" nogil:
+    void PREFETCH(const void* address)
+
 cdef enum:
+    CACHE_LINE = 64
     PIECE_ENTRIES = 1 << 14
     ENTRY_COST = 10  # of a stored entry, in entries of a dense column
 
@@ -60,6 +64,14 @@ cdef inline void column_add(const View* matrix, int64_t j, double shift, double 
         for at in range(start_of(&X, j), start_of(&X, j + 1)):
             i = index_at(&X, at)
             out[i] += <Number>((value_at(&X, at) - shift) * coef) * weights[i]
+
+
+cdef inline void fetch(const View* X, int64_t j) noexcept nogil:
+    # The start of a column; the hardware follows a long one by itself.
+    cdef int64_t at = start_of(X, j)
+    PREFETCH(X.values + at * item_size(X))
+    PREFETCH(X.values + at * item_size(X) + CACHE_LINE)
+    PREFETCH(X.indices + at * (8 if X.wide else 4))
 
 
 cdef void correlate_piece(void* job, int64_t piece) noexcept nogil:
@@ -140,6 +152,7 @@ cdef class SparseDesign(Design):
                           double* out) noexcept nogil:
         cdef int64_t k
         for k in range(count):
+            fetch(&self.X, ahead[k])
             out[k] = column_dot(&self.X, columns[k], self.shifts[columns[k]], vector)
 
     cdef void cached_add(self, const int64_t* columns, int64_t count, const double* coefs, const float* weights,

@@ -15,6 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from structsparse_ext._solver.records import row_dots, scale_entries
+
 from .._base.checks import Floats, Indices, conjugate
 from ..losses import BoundLoss, Point
 from ..structures.linear import LinearFamily
@@ -60,8 +62,12 @@ class SparseRows(NamedTuple):
         spans = list(map(slice, pointers[:-1].tolist(), pointers[1:].tolist()))
         return list(map(Sparse._make, [(shape, places[span], values[span]) for span in spans]))
 
-    def scaled(self, factors: Floats) -> "SparseRows":
-        return self._replace(values=self.values * (factors[self.places] if factors.ndim else factors))
+    def scale(self, factors: Floats) -> None:
+        """In place, by one factor or by one for each place."""
+        if factors.ndim:
+            scale_entries(self.places, self.values, factors)
+        else:
+            self.values[:] *= factors
 
     def summed(self) -> "SparseRows":
         """With each row's places in order, and the values at a repeated place added up."""
@@ -72,10 +78,8 @@ class SparseRows(NamedTuple):
         matrix.sum_duplicates()
         return SparseRows(self.shape, matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data)
 
-    def row_sums(self, terms: Floats) -> Floats:
-        """Of one term for each stored entry."""
-        count = len(self.pointers) - 1
-        return np.bincount(np.repeat(np.arange(count), np.diff(self.pointers)), terms, count)
+    def times(self, vector: Floats) -> Floats:
+        return row_dots(self.pointers, self.places, self.values, vector)
 
 
 @dataclass(slots=True)

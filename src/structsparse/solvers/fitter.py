@@ -111,10 +111,10 @@ class Fitter:
     def to_fits(self, alphas: Floats, solutions: Solutions) -> list[Fit]:
         """Takes `solutions` over."""
         loss = self.problem.loss
-        shared = solutions.latents is solutions.coefs
-        solutions.coefs = coefs = solutions.coefs.scaled(self.scale)
-        solutions.latents = coefs if shared else solutions.latents.scaled(self.latent_scale)
-        solutions.intercepts = self.intercepts(solutions.intercepts, coefs)
+        solutions.coefs.scale(self.scale)
+        if solutions.latents is not solutions.coefs:
+            solutions.latents.scale(self.latent_scale)
+        solutions.intercepts = self.intercepts(solutions.intercepts, solutions.coefs)
         if solutions.duals is not None:
             solutions.duals *= loss.n / loss.unit
         if solutions.norms is not None:
@@ -125,7 +125,7 @@ class Fitter:
     def intercepts(self, centred: Floats, coefs: SparseRows) -> Floats:
         loss, design = self.problem.loss, self.problem.design
         intercepts = loss.origin + centred / loss.unit
-        return intercepts - coefs.row_sums(design.means[coefs.places] * coefs.values) if design else intercepts
+        return intercepts - coefs.times(design.means) if design else intercepts
 
     def failure(self, fits: list[Fit]) -> str | None:
         """One message for all the fits that did not converge."""

@@ -70,7 +70,7 @@ class GramFitter(Fitter):
         self.start = start
 
     def intercepts(self, centred: Floats, coefs: SparseRows) -> Floats:
-        return self.means[-1] - coefs.row_sums(self.means[coefs.places] * coefs.values)
+        return self.means[-1] - coefs.times(self.means)
 
     def fits(self, alphas: Floats) -> list[Fit]:
         fits: list[Fit] = []
@@ -112,14 +112,15 @@ class GramFitter(Fitter):
         if not (null := solver.null.value):
             return
         # A residual is a combination of the columns and y, whose absolute terms add up to this.
-        sizes = coefs.row_sums(solver.design.spreads[coefs.places] * np.abs(coefs.values)) + np.sqrt(2 * null)
+        sizes = coefs._replace(values=np.abs(coefs.values)).times(solver.design.spreads) + np.sqrt(2 * null)
         dual_norms = np.where(alphas > solver.alpha_max, solver.alpha_max, alphas)
         hidden = solutions.shrinks * self.rounding * sizes * self.reach
         with np.errstate(invalid="ignore"):
             kept = np.where(alphas > 0, np.minimum(alphas / (dual_norms + hidden), 1), 1)
         # The dual objective is linear * s - quadratic * s**2.
-        linear = 2 * null - coefs.row_sums(solver.design.null_gradient[coefs.places] * coefs.values)
-        quadratic = solutions.losses + solver.ridge * coefs.row_sums(coefs.values**2)
+        linear = 2 * null - coefs.times(solver.design.null_gradient)
+        squares = coefs._replace(values=coefs.values**2).times(np.ones(solver.design.d))
+        quadratic = solutions.losses + solver.ridge * squares
         before = solutions.shrinks
         after = before * kept
         lost = np.maximum((before - after) * (linear - quadratic * (before + after)), 0)

@@ -107,7 +107,7 @@ class BlockSolver(LinearSolver):
         blocks = self.blocks
         if blocks.is_ordered and blocks.factors is None and x.shape == (blocks.width,):
             return x
-        values = x.values if blocks.factors is None else x.values * blocks.factors[x.places]
+        values = x.values * (1 if blocks.factors is None else blocks.factors[x.places])
         coefs = SparseRows((blocks.width,), x.pointers, blocks.members[x.places], values)
         return coefs if blocks.is_ordered else coefs.summed()
 

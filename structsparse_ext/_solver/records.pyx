@@ -1,4 +1,13 @@
-# The solutions of a path, gathered into arrays.
+"""The solutions of a path, gathered into arrays; and two passes over those that need no temporaries."""
+cimport cython
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy
+
+from structsparse_ext._solver.iterate cimport Iterate
+from structsparse_ext._solver.loss cimport Point
+from structsparse_ext._solver.runtime cimport address
+
+import numpy as np
 
 cdef enum:
     LEAST_RECORDED = 1024
@@ -7,12 +16,6 @@ cdef enum:
 @cython.final
 cdef class SparseRows:
     """Grows the three arrays of a CSR matrix, a row at a time."""
-
-    cdef object pointers, places, values
-    cdef int64_t* pointer
-    cdef int64_t* place
-    cdef double* value
-    cdef int64_t count, capacity
 
     def __init__(self, int64_t rows):
         self.pointers = np.zeros(rows + 1, np.int64)
@@ -53,11 +56,6 @@ cdef class SparseRows:
 
 @cython.final
 cdef class Records:
-    cdef SparseRows latents
-    cdef object table
-    cdef double* row
-    cdef int64_t outputs
-
     def __init__(self, int64_t count, int64_t outputs):
         self.latents = SparseRows(count)
         self.outputs = outputs
@@ -76,3 +74,22 @@ cdef class Records:
     cdef tuple arrays(self):
         gaps, shrinks, n_iter, values = self.table.T[:4]
         return self.latents.arrays(), self.table[:, 4:], values, gaps, shrinks, n_iter.astype(np.int64)
+
+
+def scale_entries(const int64_t[::1] places, double[::1] values, const double[::1] factors):
+    """values *= factors[places]"""
+    cdef int64_t k
+    for k in range(places.shape[0]):
+        values[k] *= factors[places[k]]
+
+
+def row_dots(const int64_t[::1] pointers, const int64_t[::1] places, const double[::1] values,
+             const double[::1] vector):
+    """The product of a CSR matrix and a vector."""
+    result = np.zeros(pointers.shape[0] - 1)
+    cdef double[::1] out = result
+    cdef int64_t row, k
+    for row in range(out.shape[0]):
+        for k in range(pointers[row], pointers[row + 1]):
+            out[row] += values[k] * vector[places[k]]
+    return result
