@@ -55,6 +55,7 @@ cdef class Curvatures:
     cdef double* numbers
     cdef double* grams
     cdef int64_t factorisations
+    cdef double slowdown  # about how many times more sweeps the blocks that are too large to factor need
 
     cdef void forget(self, bint diverged) noexcept nogil
     cdef int update(self, const Hessian* hessian, Curvature* curvatures, double* values) except -1 nogil

@@ -48,6 +48,7 @@ cdef class Curvatures:
         self.weak_correlation = weak_correlation
         self.relaxation = RELAXATION
         self.epoch = 1
+        self.slowdown = 1
         self.arena = Arena()
         if penalty.widest > 1:
             self.records = <Record*>self.arena.zeros(penalty.sets.count * sizeof(Record))
@@ -70,6 +71,7 @@ cdef class Curvatures:
             return 0
         self.hessian = hessian
         self.pending_count = 0
+        self.slowdown = 1
         for b in range(self.iterate.group_count):
             if starts[b + 1] - starts[b] > 1 and self.records[self.iterate.groups[b]].epoch != self.epoch:
                 self.pending[self.pending_count] = b
@@ -93,6 +95,8 @@ cdef class Curvatures:
         else:
             for k in range(size):
                 values[k] = inflation * variances[k]
+            if self.form_of(size) == LARGE:
+                self.slowdown = max(self.slowdown, sqrt(inflation))
         curvature[0] = Curvature(record.rank, values, record.matrix, NULL, growth)
         if record.has_gram:
             curvature.gram = record.matrix

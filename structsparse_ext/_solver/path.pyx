@@ -421,7 +421,7 @@ cdef class BlockDescent:
         cdef double sweep = 300 + 50 * self.iterate.group_count + 0.1 * (members * self.design.column_cost + self.rows)
         cdef double entries = members * self.design.column_cost
         cdef double newton = 5e5 + 3 * entries + 0.025 * side * (entries + side * side / 2) + 3 * side * side
-        cdef double worth = newton / sweep / (4 if self.needed_newton or self.used_newton else 1)
+        cdef double worth = newton / (sweep * self.curvatures.slowdown) / (4 if self.needed_newton or self.used_newton else 1)
         return <int64_t>min(max(worth, LEAST_SWEEPS), MOST_SWEEPS)
 
     cdef int newton_step(self, double alpha) except -1 nogil:

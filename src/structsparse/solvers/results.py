@@ -131,7 +131,9 @@ def fits_from(alphas: Floats, solutions: Solutions, converged: NDArray[np.bool_]
     latents = coefs if solutions.latents is solutions.coefs else solutions.latents.rows()
     duals = [NO_DUAL] * len(coefs) if solutions.duals is None else list(frozen(solutions.duals))
     norms = [None] * len(coefs) if solutions.norms is None else list(frozen(solutions.norms))
-    numbers = (column.tolist() for column in (alphas, solutions.intercepts, solutions.gaps, converged, solutions.n_iter))
+    numbers = (
+        column.tolist() for column in (alphas, solutions.intercepts, solutions.gaps, converged, solutions.n_iter)
+    )
     fits = []
     for place, (alpha, intercept, gap, done, n_iter) in enumerate(zip(*numbers, strict=True)):
         fit = object.__new__(Fit)

@@ -91,7 +91,7 @@ class Unpenalized:
         triangle = np.zeros((0, count))
         for rows in spans(design.n, max(CHUNK // count, count)):
             block = (design.block(rows, self.columns) - offsets) * self.norming * np.sqrt(weights[rows, None])
-            triangle = np.linalg.qr(np.vstack([triangle, block]), mode="r")
+            triangle = np.asarray(np.linalg.qr(np.vstack([triangle, block]), mode="r"))
         _, singular, vectors = np.linalg.svd(triangle, full_matrices=False)
         # Separated rows weigh nothing, so a column that has no others drops out, even if it is the only one.
         kept = singular > COLLINEAR * max(singular[0], 0 if self.ridge else np.sqrt(weights.sum()))
