@@ -1,0 +1,82 @@
+"""Fits whose minimiser is at infinity or involves a constant column, and starts that are worse than none."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import structsparse as ss
+import twins
+
+
+def separated(kind, rng, n=300):
+    """Three unpenalised columns, then six others; and which rows the unpenalised ones separate."""
+    X = np.c_[np.zeros((n, 2)), rng.standard_normal((n, 7))]
+    y = 2 * X[:, 3] - X[:, 4] + X[:, 2] + rng.logistic(size=n) > 0
+    rows = np.arange(n) < 5
+    y[rows] = False
+    if kind == "a rare level":
+        X[rows, 0] = 1
+    elif kind == "the reference level":
+        X[~rows, 0] = 1
+    elif kind == "two levels":
+        X[:2, 0] = X[2:5, 1] = 1
+        y[:2] = True
+    else:  # neither column separates alone
+        X[:, 0] = X[:, 1] = rng.standard_normal(n)
+        X[rows, 0] += rng.uniform(1, 3, 5)
+    return X, y, rows
+
+
+@pytest.mark.parametrize("kind", ["a rare level", "the reference level", "two levels", "a difference"])
+@pytest.mark.parametrize("layout", ["C", "CSR"])
+@pytest.mark.parametrize("q", [1, 1.5])
+def test_separated_rows_leave_the_other_coefficients_right(q, layout, kind, rng):
+    X, y, rows = separated(kind, rng)
+    structure, alphas = ss.L1([0] * 3 + [1] * 6), np.geomspace(0.1, 0.005, 8)
+    options = {"loss": "logistic", "q": q, "tol": 1e-9}
+    with pytest.warns(ss.ConvergenceWarning, match="separable") as caught:
+        path = ss.path(twins.LAYOUTS[layout](X), y, structure, alphas=alphas, **options)
+    rest = ss.path(X[~rows], y[~rows], structure, alphas=alphas * 300 / 295, **options)
+    assert len(caught) == 1 and max(fit.n_iter for fit in path) < 500
+    assert_allclose(path.decision_function(X[~rows]), rest.decision_function(X[~rows]), atol=1e-3)
+    assert (path[-1].predict(X[rows]) == y[rows]).all()
+
+
+def test_the_warning_names_the_column_and_repairs_that_work(rng):
+    X, y, _ = separated("a rare level", rng)
+    X = pd.DataFrame(X, columns=["small_site", "empty", "age", *"uvwxyz"])
+    with pytest.warns(ss.ConvergenceWarning, match="positive penalty weight.*ridge > 0") as caught:
+        ss.solve(X, y, ss.L1([0] * 3 + [1] * 6), 0.01, loss="logistic")
+    message = str(caught[0].message)
+    assert "small_site" in message and "'age'" not in message and "alpha > 0" not in message
+    assert ss.solve(X, y, ss.L1([0] * 3 + [1] * 6), 0.01, loss="logistic", ridge=1e-4).converged
+    assert ss.solve(X, y, ss.L1([0.1, 0, 0] + [1] * 6), 0.01, loss="logistic").converged
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+@pytest.mark.parametrize("value", [0, 4])
+@pytest.mark.parametrize(("n", "options"), [(60, {}), (60, {"ridge": 0.01}), (60, {"q": 1.5}), (4200, {})])
+def test_operators_tie_a_constant_column_to_the_others(n, options, value, loss, rng):
+    X = rng.standard_normal((n, 8))
+    X[:, 3] = value
+    y = X[:, 2:].sum(1) + rng.standard_normal(n)
+    y = y if loss == "squared" else (y > np.median(y)) * 1
+    steps = [np.tril(np.ones((8, 8)))[:, [j]] for j in range(8)]  # the fused Lasso
+    fit = ss.path(X, y, ss.Operators(steps), alphas=np.geomspace(0.3, 0.03, 10), loss=loss, **options)[-1]
+    primal = twins.mean_loss(loss, y, fit.decision_function(X)) + options.get("ridge", 0) * fit.coef @ fit.coef
+    primal += 0.03 * np.linalg.norm(np.diff(fit.coef, prepend=0), options.get("q", 1))
+    if n > 60:
+        best = twins.dual_objective(loss, y, fit.dual)
+    else:
+        best = twins.cvxpy_optimum(X, y, 0.03, loss, operators=steps, **options)
+    assert fit.coef[3] > 0.1 and primal - best <= fit.gap * twins.null_objective(loss, y) + 1e-7
+
+
+def test_a_start_with_a_low_loss_and_a_high_penalty_is_ignored(rng):
+    X = rng.standard_normal((40, 120))
+    y = twins.response(X, rng, "squared")
+    start = np.linalg.lstsq(X - X.mean(0), y - y.mean(), rcond=None)[0] + 10 * np.linalg.svd(X)[2][40:].sum(0)
+    cold, warm = (ss.solve(X, y, ss.L1(), 0.1, warm_start=each) for each in (None, start))
+    assert warm.n_iter <= cold.n_iter
+    assert_allclose(warm.coef, cold.coef, atol=1e-4)

@@ -1,0 +1,181 @@
+"""Each fast route runs where it should, and gives what the plain one gives."""
+
+import threading
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+import structsparse as ss
+import twins
+from structsparse.solvers.folds import Folds
+from structsparse.solvers.gram.root import GramFitter
+from structsparse.solvers.methods.blocks import BlockSolver
+from structsparse.solvers.methods.newton import Newton
+from structsparse.solvers.options import TUNING, Options
+from structsparse.solvers.route import fit_path, fitter_for
+
+
+def run(X, y, structure, count=20, eps=0.05, sample_weight=None, **options):
+    fitter = fitter_for(X, y, structure, sample_weight, Options(**options), count)
+    return fitter, fit_path(fitter, fitter.alpha_max * np.geomspace(1, eps, count))
+
+
+def objectives(path, X, y):
+    """Relative to the null objective, as gaps are."""
+    loss = path[0].loss
+    values = [twins.mean_loss(loss, y, X @ f.coef + f.intercept) + f.alpha * ss.norm(f.coef, f.structure) for f in path]
+    return np.array(values) / twins.null_objective(loss, y)
+
+
+def peak_megabytes(call):
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1] / 1e6
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("n", "d", "count", "density", "structure"),
+    [
+        (3000, 40, 20, 1, ss.L1()),
+        (3000, 12, 10, 1, ss.Wedge()),
+        (2700, 1050, 60, 1, ss.L1()),
+        (20_000, 60, 20, 0.1, ss.Groups(np.arange(60) // 4)),
+    ],
+)
+def test_covariances(n, d, count, density, structure, rng, monkeypatch):
+    X = rng.standard_normal((n, d)) if density == 1 else sparse.random(n, d, density, "csr", random_state=rng)
+    y = X @ (np.arange(d) < 5) + rng.standard_normal(n)
+    fitter, path = run(X, y, structure, count, 0.1)
+    assert isinstance(fitter, GramFitter) and fitter.fallback is None
+    monkeypatch.setattr(TUNING, "covariances", False)
+    fitter, plain = run(X, y, structure, count, 0.1, tol=1e-10)
+    assert not isinstance(fitter, GramFitter)
+    assert (objectives(path, X, y) - objectives(plain, X, y) <= path.gaps + 1e-14).all()
+    for fit in path[::5]:
+        assert ss.dual_norm(X.T @ fit.dual / n, structure) <= fit.alpha * (1 + 1e-12)
+        assert objectives([fit], X, y)[0] - twins.dual_objective("squared", y, fit.dual) / (y.var() / 2) <= 1e-6
+
+
+def test_covariances_give_way_to_the_rows_where_they_lose_the_digits(rng):
+    X = rng.standard_normal((6000, 6))
+    X[:, 1] = X[:, 0] + 1e-6 * X[:, 1]
+    y = (X[:, 1] - X[:, 0]) * 1e6 + X[:, 2] + rng.standard_normal(6000)
+    fitter, path = run(X, y, ss.Groups(np.arange(6) // 2), 15, 1e-8)
+    assert fitter.fallback is not None and path.converged and path[-1].coef[1] > 9e5
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("options", [{}, {"standardize": True}, {"fit_intercept": False}])
+@pytest.mark.parametrize("layout", ["C", "CSR"])
+def test_a_fold_downdates_the_covariances(layout, options, weighted, rng):
+    X = twins.exact_in_float32(rng, 3000, 20) * np.arange(1, 21) + 2
+    y, weights = twins.response(X, rng, "squared"), rng.uniform(0, 2, 3000) if weighted else None
+    train, options = rng.permutation(3000)[:2400], Options(**options, tol=1e-8, duals=False)
+    folds = Folds(twins.LAYOUTS[layout](X), y, ss.L1(), weights, options, 10)
+    assert folds._downdated(train, 1) is not None
+    alphas = folds.alpha_max * np.geomspace(1, 0.01, 10)
+    alone = fitter_for(X[train], y[train], ss.L1(), weights[train] if weighted else None, options)
+    ours, theirs = fit_path(folds.fitter_on(train, 1), alphas), fit_path(alone, alphas)
+    assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=1e-5)
+
+
+def test_a_fold_that_leaves_out_most_of_a_column_is_not_downdated(rng):
+    X = rng.standard_normal((3000, 20))
+    X[-1, 0] = 1e9
+    folds = Folds(X, twins.response(X[:, 1:], rng, "squared"), ss.L1(), None, Options(duals=False), 10)
+    assert folds._downdated(np.arange(2400), 1) is None and folds._downdated(np.arange(600, 3000), 1) is not None
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+@pytest.mark.parametrize("layout", ["C", "F", "float32 C", "CSR"])
+def test_screening_reads_fewer_columns(layout, loss, rng, monkeypatch):
+    X = twins.exact_in_float32(rng, 100, 3000) * rng.integers(1, 4, 3000)
+    y, given, groups = twins.response(X, rng, loss), twins.LAYOUTS[layout](X), ss.Groups(np.arange(3000) // 3)
+    fitter, path = run(given, y, groups, 40, 0.2, loss=loss)
+    assert layout == "CSR" or fitter.problem.design.compiled.sketch_passes > 0
+    for fit in path:
+        assert ss.dual_norm(X.T @ fit.dual / 100, groups) <= fit.alpha * (1 + 1e-12)
+    monkeypatch.setattr(TUNING, "screening", False)
+    plain, _ = run(given, y, groups, 40, 0.2, loss=loss)
+    assert fitter.solver.core.counts["columns_read"] < plain.solver.core.counts["columns_read"]
+
+
+@pytest.mark.parametrize("switch", ["anderson", "extrapolation", "newton"])
+def test_accelerations_save_sweeps(switch, rng, monkeypatch):
+    X = rng.standard_normal((80, 200)) + 3 * rng.standard_normal((80, 1))
+    y, groups = twins.response(X, rng, "squared"), ss.Groups(np.arange(200) // 4)
+    monkeypatch.setattr(TUNING, "newton", switch == "newton")
+    fitter, path = run(X, y, groups, 50, 0.01)
+    monkeypatch.setattr(TUNING, switch, False)
+    plain, slow = run(X, y, groups, 50, 0.01)
+    assert fitter.solver.core.counts["sweeps"] < 0.9 * plain.solver.core.counts["sweeps"]
+    assert_allclose(objectives(path, X, y), objectives(slow, X, y), atol=1e-6)
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+def test_one_large_group_of_unscaled_columns_takes_newton_steps(loss, rng, monkeypatch):
+    """It is too large to factor, and here too large for a direct Newton system."""
+    X = (rng.standard_normal((600, 530)) + 2 * rng.standard_normal((600, 1))) * rng.lognormal(0, 1.5, 530)
+    y, iterative, original = twins.response(X / X.std(0), rng, loss), [], Newton._iterative_inverse
+    monkeypatch.setattr("structsparse.solvers.methods.newton.LARGEST_SYSTEM", 500)
+    monkeypatch.setattr(Newton, "_iterative_inverse", lambda *given: iterative.append(None) or original(*given))
+    fit = ss.solve(X, y, ss.Euclidean(), 0.02, loss=loss, max_iter=1000)
+    assert iterative and np.linalg.norm(X.T @ fit.dual / 600) <= 0.02 * (1 + 1e-9)
+    assert objectives([fit], X, y)[0] - twins.dual_objective(loss, y, fit.dual) / twins.null_objective(loss, y) <= 1e-6
+
+
+def test_a_partition_with_singletons_takes_the_block_solver(rng):
+    X, blocks = rng.standard_normal((30, 6)), [[0, 1, 2], [3, 4, 5]]
+    for structure in ss.SparseGroups(blocks, 0.3), ss.SumOfGroups([*blocks, *([j] for j in range(6))]):
+        assert isinstance(run(X, X[:, 0], structure)[0].solver, BlockSolver)
+
+
+@pytest.mark.parametrize(
+    ("n", "d", "loss", "layout"),
+    [
+        (300, 3000, "squared", "C"),
+        (300, 3000, "logistic", "F"),
+        (9000, 60, "logistic", "C"),
+        (9000, 60, "squared", "C"),
+        (600, 3000, "logistic", "CSR"),
+    ],
+)
+def test_workers_give_the_same_bits(n, d, loss, layout, rng):
+    X = twins.exact_in_float32(rng, n, d, 0.8) + (layout != "CSR") * rng.standard_normal((n, d))
+    y, X, groups = twins.response(X, rng, loss), twins.LAYOUTS[layout](X), ss.Groups(np.arange(d) // 5)
+    threads = threading.active_count()
+    one, three = (run(X, y, groups, 12, 0.2, loss=loss, workers=workers)[1] for workers in (1, 3))
+    for ours, theirs in zip(one, three, strict=True):
+        assert_array_equal(np.r_[ours.coef, ours.dual, ours.gap], np.r_[theirs.coef, theirs.dual, theirs.gap])
+    assert threading.active_count() == threads
+
+
+def test_a_second_worker_takes_a_share(rng):
+    X = rng.standard_normal((300, 3000))
+    y = twins.response(X, rng, "squared")
+    # A busy machine may keep the helper waiting for one short path, but not for all.
+    assert any(run(X, y, ss.L1(), 100, 0.01, workers=2)[0].problem.design.team.helped for _ in range(50))
+
+
+@pytest.mark.plain_build
+@pytest.mark.parametrize(("shape", "order"), [((600, 8000), "C"), ((600, 8000), "F"), ((16_000, 300), "C")])
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+def test_a_memory_map_is_not_copied(loss, shape, order, rng, tmp_path):
+    np.save(tmp_path / "X.npy", np.asarray(rng.standard_normal(shape), order=order))
+    X = np.load(tmp_path / "X.npy", mmap_mode="r")
+    y = twins.response(X, rng, loss)
+    assert peak_megabytes(lambda: ss.path(X, y, ss.L1(), n_alphas=12, eps=0.3, loss=loss, duals=False)) < 0.4 * 38.4
+
+
+@pytest.mark.plain_build
+def test_the_noise_rule_standardizes_without_a_copy(rng):
+    X = rng.standard_normal((4000, 2000), np.float32)
+    y = twins.response(X, rng, "squared")
+    assert peak_megabytes(lambda: ss.noise_alpha(X, y, ss.L1(), 0.2, standardize=True, n_alphas=3, rng=0)) < 2 * 32
