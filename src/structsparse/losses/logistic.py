@@ -17,7 +17,9 @@ class Logistic(Loss):
     def bind(self, y: ArrayLike, n: int, weights: Floats | None, fit_intercept: bool) -> BoundLoss:
         classes, codes = labels(y, "y", n)
         if len(classes) != 2:
-            raise ValueError(f"y must hold two classes for the logistic loss, got {len(classes)}: {some(classes.tolist())}")
+            raise ValueError(
+                f"y must hold two classes for the logistic loss, got {len(classes)}: {some(classes.tolist())}"
+            )
         if weights is not None and not np.bincount(codes, weights).all():
             raise ValueError("sample_weight leaves only one class in y; the logistic loss needs two classes")
         signs = 2.0 * codes - 1

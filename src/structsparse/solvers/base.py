@@ -181,11 +181,13 @@ class Solver(ABC):
             return self.empty()
         return self.without_penalty() if alpha == 0 else self.iterate(alpha, tol, max_iter)
 
+    def solve_each(self, alphas: Floats, tol: float, max_iter: int) -> list[Solution]:
+        return [self.solve(alpha, tol, max_iter) for alpha in alphas.tolist()]
+
     def path(self, alphas: Floats, tol: float, max_iter: int, duals: bool) -> Iterator[Solutions]:
         """The solutions at decreasing alphas, in one or more stretches."""
         for first in range(0, len(alphas), STRETCH):
-            chosen = alphas[first : first + STRETCH].tolist()
-            yield Solutions.of([self.solve(alpha, tol, max_iter) for alpha in chosen], duals)
+            yield Solutions.of(self.solve_each(alphas[first : first + STRETCH], tol, max_iter), duals)
 
     def gap(self, point: Point, alpha: float, norm: float, dual_norm: float, squares: float) -> tuple[float, float]:
         """The relative gap and the shrink s. `squares` is the squared l2 norm of the coefficients."""

@@ -66,28 +66,35 @@ class FactoredKernels(KernelSpaces):
         width = int(starts[-1])
         return self.factors[self.used].T, SetFamily(width, starts, np.arange(width), np.ones(len(self.used)))
 
-    def correlations(self, residual: Floats) -> Floats:
-        """With each kernel's features. With an intercept, `residual` sums to 0."""
-        return self.factors @ residual
+    # These take several fits at once, so that the factors are read once for all: the axes are kernel, fit, entry.
 
-    def slopes(self, coef: Floats) -> Floats:
+    def correlations(self, vectors: Floats) -> Floats:
+        """With each kernel's features; `vectors` may be the same for all kernels. With an intercept they sum to 0."""
+        return vectors @ self.factors.transpose(0, 2, 1)
+
+    def slopes(self, coefs: Floats) -> Floats:
         """The features' coefficients that dual coefficients stand for."""
-        slopes = (self.factors @ coef[:, :, None])[:, :, 0] + self.means * coef.sum(1)[:, None]
+        slopes = self.correlations(coefs) + self.means[:, None] * coefs.sum(2, keepdims=True)
         for j, features in self.linear.items():
-            slopes[j, : len(features.shift)] = features.slopes(coef[j]) * (features.root * self.unit)
+            for coef, row in zip(coefs[j], slopes[j], strict=True):
+                row[: len(features.shift)] = features.slopes(coef) * (features.root * self.unit)
         return slopes
 
-    def dual_coefficients(self, guess: Floats, missing: Floats) -> Floats:
-        """`guess`, plus the least coefficients that add `missing` to its slopes."""
-        coef = (missing[:, None, :] @ self.inverses @ self.factors)[:, 0]
-        coef *= self.weights
-        coef += guess
-        self.balance(coef)
-        return coef
+    def dual_coefficients(self, mix: Floats, residuals: Floats, missing: Floats) -> Floats:
+        """mix * residuals, plus the least coefficients that add `missing` to its slopes."""
+        coefs = missing @ self.inverses @ self.factors
+        for j in np.flatnonzero(mix.any((1, 2))).tolist():
+            coefs[j] *= self.weights
+            coefs[j] += mix[j] * residuals
+        for coef in coefs.transpose(1, 0, 2):
+            self.balance(coef)
+        return coefs
 
-    def functions(self, coef: Floats, slopes: Floats) -> Functions:
-        values = slopes.ravel() @ self.factors.reshape(slopes.size, -1)
-        return self._with_doubts(coef, values, float(np.vdot(self.means, slopes)), np.linalg.norm(slopes, axis=1))
+    def functions(self, coefs: Floats, slopes: Floats) -> list[Functions]:
+        by_fit = slopes.transpose(1, 0, 2).reshape(-1, self.means.size)
+        values = by_fit @ self.factors.reshape(self.means.size, -1)
+        offsets = (by_fit @ self.means.ravel()).tolist()
+        return list(map(self._with_doubts, coefs.transpose(1, 0, 2), values, offsets, np.linalg.norm(slopes, axis=2).T))
 
 
 def factored(grams: list[Gram], fit_intercept: bool, weights: Floats | None) -> FactoredKernels | None:

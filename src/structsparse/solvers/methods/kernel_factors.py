@@ -46,7 +46,7 @@ class FactorSolver(KernelSolver):
         return WeightSolver(whole, self.loss, self.null, self.ridge / self.unit / self.unit, 1)
 
     def start_from(self, coef: Floats, latent: Floats | None) -> None:
-        self.blocks.start_from(self.kernels.slopes(coef)[self.kernels.used] / self.block_unit, None)
+        self.blocks.start_from(self.kernels.slopes(coef[:, None])[:, 0][self.kernels.used] / self.block_unit, None)
 
     def without_penalty(self) -> Solution:
         solution = self.fallback.without_penalty()
@@ -54,7 +54,20 @@ class FactorSolver(KernelSolver):
         return solution
 
     def iterate(self, alpha: float, tol: float, max_iter: int) -> Solution:
-        solution = self._in_dual_form(self.blocks.solve(alpha * self.block_unit, BLOCK_SHARE * tol, max_iter), alpha)
+        return self.solve_each(np.array([alpha]), tol, max_iter)[0]
+
+    def solve_each(self, alphas: Floats, tol: float, max_iter: int) -> list[Solution]:
+        inner = alphas[(alphas > 0) & (alphas < self.alpha_max)]
+        found = self.blocks.solve_each(inner * self.block_unit, BLOCK_SHARE * tol, max_iter)
+        proved = dict(zip(inner.tolist(), self._in_dual_form(found, inner), strict=True)) if found else {}
+        return [
+            self._or_fallback(proved[alpha], alpha, tol, max_iter)
+            if alpha in proved
+            else self.solve(alpha, tol, max_iter)
+            for alpha in alphas.tolist()
+        ]
+
+    def _or_fallback(self, solution: Solution, alpha: float, tol: float, max_iter: int) -> Solution:
         if solution.gap <= tol or solution.n_iter >= max_iter:
             return solution
         other = self.fallback.solve(alpha, tol, max_iter - solution.n_iter)
@@ -62,15 +75,20 @@ class FactorSolver(KernelSolver):
         self.obstacle = self.fallback.obstacle
         return other if other.gap < solution.gap else solution
 
-    def _in_dual_form(self, found: Solution, alpha: float) -> Solution:
+    def _in_dual_form(self, found: list[Solution], alphas: Floats) -> list[Solution]:
         """At the optimum each kernel's coefficients are a multiple of the residual; near it, they nearly are."""
-        kernels, residual = self.kernels, found.point.residual
-        wanted = np.zeros(kernels.used.shape)
-        wanted[kernels.used] = found.coef.dense() * self.block_unit
-        norms = np.linalg.norm(wanted, axis=1, keepdims=True)
-        mix = norms / (alpha + 2 * self.ridge * norms)
-        correlations = kernels.correlations(residual)
-        coef = kernels.dual_coefficients(mix * residual, wanted - mix * correlations)
-        slopes = kernels.slopes(coef)
-        scores = np.linalg.norm(correlations - 2 * self.ridge * slopes, axis=1)
-        return self.proved(coef, kernels.functions(coef, slopes), found.point, scores, alpha, found.n_iter)
+        kernels = self.kernels
+        residuals = np.array([each.point.residual for each in found])
+        wanted = np.zeros((len(found), *kernels.used.shape))
+        wanted[:, kernels.used] = [each.coef.dense() * self.block_unit for each in found]
+        wanted = wanted.transpose(1, 0, 2)
+        norms = np.linalg.norm(wanted, axis=2, keepdims=True)
+        mix = norms / (alphas[:, None] + 2 * self.ridge * norms)
+        correlations = kernels.correlations(residuals)
+        coefs = kernels.dual_coefficients(mix, residuals, wanted - mix * correlations)
+        slopes = kernels.slopes(coefs)
+        scores = np.linalg.norm(correlations - 2 * self.ridge * slopes, axis=2)
+        return [
+            self.proved(coefs[:, k], f, found[k].point, scores[:, k], float(alphas[k]), found[k].n_iter)
+            for k, f in enumerate(kernels.functions(coefs, slopes))
+        ]
