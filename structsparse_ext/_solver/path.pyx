@@ -16,6 +16,7 @@ from structsparse_ext._solver.design cimport Design
 from structsparse_ext._solver.iterate cimport Iterate
 from structsparse_ext._solver.loss cimport Loss, Point
 from structsparse_ext._solver.model cimport DIVERGED, DONE, Model
+from structsparse_ext._solver.patience cimport Patience, idle_rounds
 from structsparse_ext._solver.penalty cimport Penalty
 from structsparse_ext._solver.records cimport Records
 from structsparse_ext._solver.runtime cimport Arena, address, copy_of
@@ -41,22 +42,7 @@ cdef double MARGIN_AHEAD = 0.99  # or are expected to score this much
 cdef double FURTHEST_AHEAD = 4  # in lengths of the last step of alpha
 cdef double LARGEST_STEP = 1e100
 cdef double OBJECTIVE_NOISE = 1e-14
-
-cdef struct Patience:
-    # The best gap and objective so far, and for how long neither has improved: rounding then stops the solver.
-    double gap, objective
-    int idle
-
-
-cdef inline int idle_rounds(Patience* patience, double gap, double objective) noexcept nogil:
-    patience.idle += 1
-    if gap < 0.9 * patience.gap:
-        patience.gap = gap
-        patience.idle = 0
-    if objective < patience.objective * (1 - OBJECTIVE_NOISE):
-        patience.objective = objective
-        patience.idle = 0
-    return patience.idle
+cdef double FINE_GAP = 1e-10  # who asks for less wants more digits than one float32 step has, so there are two
 
 
 @cython.final
@@ -83,6 +69,7 @@ cdef class BlockDescent:
     cdef double gap, shrink
     cdef double solved[3]  # the last alphas, newest first
     cdef int solved_count
+    cdef int least_steps  # on a working set
     cdef double first_alpha
     cdef bint needed_newton, used_newton
     cdef double dual_shrink, dual_value  # the loss's last dual value at the present point
@@ -216,6 +203,7 @@ cdef class BlockDescent:
         cdef double parabola[3]
         cdef int64_t spent = 0, room = self.room(), candidates = self.choose(alpha, ahead, room), checks_ahead
         cdef bint guessed = ahead > 0
+        self.least_steps = 2 if tol < FINE_GAP else 0
         self.iterate.extrapolate(ahead, parabola if self.fit_parabola(alpha, parabola) else NULL, self.guess)
         self.needed_newton = self.used_newton
         self.used_newton = False
@@ -306,13 +294,14 @@ cdef class BlockDescent:
         cdef Patience patience = Patience(INFINITY, INFINITY, 0)
         cdef double caution = 0.7, target, previous, gap = self.gap
         cdef int64_t spent = 0
-        cdef int outcome
+        cdef int outcome, steps_owed = self.least_steps
         if self.iterate.group_count == 0:
             return 1
         self.design.cache(self.iterate.columns, self.iterate.column_count)
         self.gradient.on_working_set()
-        while spent < most and gap > goal:
+        while spent < most and (gap > goal or steps_owed > 0):
             self.models += 1
+            steps_owed -= 1
             target = goal * caution
             if not self.loss.is_quadratic and gap < INFINITY:  # the model is only as good as it is near
                 target = max(target, min(gap, 1) * min(0.1, 3 * gap))
