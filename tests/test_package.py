@@ -203,6 +203,7 @@ def test_docs_examples_run(page, tmp_path, monkeypatch):
 
 def test_the_docs_name_all_that_is_public():
     reference, theory = ((ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("api.md", "theory.md"))
+    reference, theory = (set(re.findall(r"\w+", page)) for page in (reference, theory))
     assert [name for name in dir(ss) if name not in reference] == []
     assert [name for name in (*ss.formulas.__all__, *ss.bounds.__all__[2:]) if name not in theory] == []
     assert [name for name in vars(ss.limits) if name.isupper() and name not in reference] == []
