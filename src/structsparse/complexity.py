@@ -1,7 +1,7 @@
 """The empirical Rademacher complexity of a structure's unit ball, by sampling or enumeration."""
 
 from dataclasses import dataclass, field
-from math import expm1, inf, log, sqrt
+from math import inf, log, sqrt
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from ._base.report import Report, Rows
 from ._base.threads import worker_count
 from ._matrix.data import reciprocal_power_of_two
 from ._sampler.signs import AllSigns, HadamardSigns, IndependentSigns, Signs, draw_key
+from ._statistics.confidence import Blocks, ReleasedBlocks
 from ._statistics.moments import ROUND_UP, moment_bound
 from ._statistics.sample import Sample
 from ._statistics.sources import sample_of
@@ -36,37 +37,42 @@ class Complexity(Report):
     q: float
     is_surrogate: bool
     _block_means: Floats = field(kw_only=True)  # independent of one another
-    _sensitivity: float = field(kw_only=True)  # a draw's variance is at most twice its square
+    _block_deviations: Floats | None = field(default=None, kw_only=True)  # None in pickles of version 0.1
+    _sensitivity: float = field(kw_only=True)  # a draw is a maximum of linear forms no longer than this
     _ceiling: float = field(kw_only=True)  # a deterministic bound
 
     @property
     def draws(self) -> int:
         return len(self.samples)
 
-    def _cantelli(self, delta: float) -> float:
-        """A shortfall that all the block means have, together, with probability at most delta."""
-        blocks = len(self._block_means)
-        return self._sensitivity * sqrt(2 * expm1(-log(delta) / blocks) * blocks / self.draws)
+    def _limits(self, delta: float) -> tuple[float, float]:
+        """The lower and the upper limit on the draws' expectation. Every reported limit is formed here."""
+        if self.method == "exact" or self.estimate == inf:
+            return self.estimate / ROUND_UP, self.estimate * ROUND_UP
+        blocks = self._blocks()
+        nats = -log(delta)
+        lower = max(blocks.lower(nats) / ROUND_UP, 0.0)
+        upper = max(min(blocks.upper(nats) * ROUND_UP, self._ceiling), self.estimate)
+        return lower, upper
+
+    def _blocks(self) -> Blocks | ReleasedBlocks:
+        means = self._block_means.tolist()
+        size = self.draws // len(means)
+        independent = self.method == "iid"
+        if self._block_deviations is None:
+            return ReleasedBlocks(means, size, self._sensitivity, independent)
+        return Blocks(means, self._block_deviations.tolist(), size, self._sensitivity, independent)
 
     def upper(self, delta: float) -> float:
         """The complexity is at most this, with probability at least 1 - delta."""
-        delta = probability(delta, "delta")
-        if self.method == "exact" or self.estimate == inf:
-            return self.estimate * ROUND_UP
-        limit = float(self._block_means.max()) + self._cantelli(delta)
-        rate = -log(delta) / self.draws
-        if self.method == "iid":  # Bernstein's inequality, which needs full independence
-            limit = (self.estimate + 2 * self._sensitivity * sqrt(rate)) / (1 - rate / 3) if rate < 3 else inf
-        return max(min(limit * ROUND_UP, self._ceiling), self.estimate)
+        return self._limits(probability(delta, "delta"))[1]
 
     def lower(self, delta: float) -> float:
         """The complexity is at least this, with probability at least 1 - delta."""
         delta = probability(delta, "delta")
         if self.is_surrogate:
             raise ValueError("there is no lower limit: this result is a surrogate, an upper bound on the complexity")
-        if self.method == "exact" or self.estimate == inf:
-            return self.estimate / ROUND_UP
-        return max(float(self._block_means.min()) / ROUND_UP - self._cantelli(delta), 0.0)
+        return self._limits(delta)[0]
 
     def quantile(self, p: ArrayLike) -> Any:
         """An estimate of the draws' quantile at p, a level or an array of levels in [0, 1]."""
@@ -123,8 +129,12 @@ def measure(sample: Sample, signs: Signs, q: float, sharp: bool, unit: float = 1
     if not float(samples.max()) * (factor / norming) < inf:
         raise ValueError("X is too large: the complexity would overflow float64; rescale it")
     exact = signs.method == "exact"
-    mean, stderr = float(samples.mean()), 0.0 if exact else float(samples.std(ddof=1)) / sqrt(len(samples))
-    block_means = np.array([mean]) if exact else signs.blocks(samples).mean(1)
+    blocks = samples[None] if exact else signs.blocks(samples)
+    block_means = blocks.mean(1)
+    block_variances = blocks.var(1)
+    mean = float(samples.mean())
+    variance = float(block_variances.sum() + np.square(block_means - mean).sum()) / len(blocks)
+    stderr = 0.0 if exact else sqrt(variance / (len(samples) - 1))
     samples *= factor / norming
     return Complexity(
         mean * (factor / norming),
@@ -132,6 +142,7 @@ def measure(sample: Sample, signs: Signs, q: float, sharp: bool, unit: float = 1
         samples,
         *labels,
         _block_means=block_means * (factor / norming),
+        _block_deviations=np.sqrt(block_variances) * (factor / norming),
         _sensitivity=lp_norm(spectra.op, p) * factor * ROUND_UP,
         _ceiling=moment_bound(spectra, p) * factor,
     )
