@@ -1,7 +1,8 @@
 """The empirical Rademacher complexity of a structure's unit ball, by sampling or enumeration."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from math import inf, log, sqrt
+from math import hypot, inf, log, sqrt
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from ._base.threads import worker_count
 from ._matrix.data import reciprocal_power_of_two
 from ._sampler.signs import AllSigns, HadamardSigns, IndependentSigns, Signs, draw_key
 from ._statistics.confidence import Blocks, ReleasedBlocks
-from ._statistics.moments import ROUND_UP, moment_bound
+from ._statistics.moments import ROUND_UP, checked_tail, moment_bound
 from ._statistics.sample import Sample
 from ._statistics.sources import sample_of
 from .structures.base import Spectra, Structure, lp_norm
@@ -27,6 +28,7 @@ class Complexity(Report):
     `estimate` and `stderr` are estimates. `upper` and `lower` are bounds that hold with the stated
     probability over the draws, provided that the draws were not chosen by their outcome.
     If `is_surrogate`, the quantity sampled is an upper bound on the complexity, not the complexity.
+    With a `tail`, the draws are those of the listed operators, and the limits hold for the whole family.
     """
 
     estimate: float
@@ -36,6 +38,7 @@ class Complexity(Report):
     n: int
     q: float
     is_surrogate: bool
+    tail: float = field(default=0.0, kw_only=True)
     _block_means: Floats = field(kw_only=True)  # independent of one another
     _block_deviations: Floats | None = field(default=None, kw_only=True)  # None in pickles of version 0.1
     _sensitivity: float = field(kw_only=True)  # a draw is a maximum of linear forms no longer than this
@@ -46,14 +49,21 @@ class Complexity(Report):
         return len(self.samples)
 
     def _limits(self, delta: float) -> tuple[float, float]:
-        """The lower and the upper limit on the draws' expectation. Every reported limit is formed here."""
+        """The lower and the upper limit. Every reported limit is formed here."""
         if self.method == "exact" or self.estimate == inf:
-            return self.estimate / ROUND_UP, self.estimate * ROUND_UP
-        blocks = self._blocks()
-        nats = -log(delta)
-        lower = max(blocks.lower(nats) / ROUND_UP, 0.0)
-        upper = max(min(blocks.upper(nats) * ROUND_UP, self._ceiling), self.estimate)
-        return lower, upper
+            lower = upper = self.estimate
+        else:
+            blocks = self._blocks()
+            nats = -log(delta)
+            lower = blocks.lower(nats)
+            upper = blocks.upper(nats)
+        upper = min(self._with_tail(upper) * ROUND_UP, self._ceiling)
+        return max(lower / ROUND_UP, 0.0), max(upper, self.estimate * ROUND_UP)
+
+    def _with_tail(self, listed: float) -> float:
+        """A bound on the whole family's complexity, from one on that of the listed operators."""
+        rest = 2 / self.n * sqrt(self.tail)
+        return min(listed + rest, hypot(listed, self._sensitivity, rest))
 
     def _blocks(self) -> Blocks | ReleasedBlocks:
         means = self._block_means.tolist()
@@ -91,6 +101,10 @@ class Complexity(Report):
             ("draws", f"{self.draws} ({self.method})"),
         ]
 
+    def _notes(self) -> Sequence[str]:
+        note = f"The estimate is for the listed operators. The bounds also cover a tail of {self.tail:.4g}."
+        return [note] if self.tail else []
+
 
 def choose_signs(method: str, draws: int, n: int, rng: Any) -> Signs:
     method = choice(method, "method", ("auto", "hadamard", "iid", "exact"))
@@ -105,7 +119,7 @@ def choose_signs(method: str, draws: int, n: int, rng: Any) -> Signs:
     return sampled
 
 
-def measure(sample: Sample, signs: Signs, q: float, sharp: bool, unit: float = 1.0) -> Complexity:
+def measure(sample: Sample, signs: Signs, q: float, sharp: bool, unit: float = 1.0, tail: float = 0.0) -> Complexity:
     p = conjugate(q)
     sample.family.check_exponent(p)
     labels = signs.method, sample.n, float(q), sample.family.is_surrogate
@@ -116,6 +130,7 @@ def measure(sample: Sample, signs: Signs, q: float, sharp: bool, unit: float = 1
             0.0,
             np.full(signs.draws, inf),
             *labels,
+            tail=tail,
             _block_means=np.zeros(1),
             _sensitivity=inf,
             _ceiling=inf,
@@ -141,10 +156,11 @@ def measure(sample: Sample, signs: Signs, q: float, sharp: bool, unit: float = 1
         stderr * (factor / norming),
         samples,
         *labels,
+        tail=tail,
         _block_means=block_means * (factor / norming),
         _block_deviations=np.sqrt(block_variances) * (factor / norming),
         _sensitivity=lp_norm(spectra.op, p) * factor * ROUND_UP,
-        _ceiling=moment_bound(spectra, p) * factor,
+        _ceiling=moment_bound(spectra, p, sqrt(tail) / unit) * factor,
     )
 
 
@@ -158,6 +174,7 @@ def rademacher_complexity(
     center: bool = False,
     multipliers: ArrayLike | None = None,
     sharp: bool = False,
+    tail: float = 0.0,
     rng: Any = None,
     workers: int = 1,
 ) -> Complexity:
@@ -174,10 +191,13 @@ def rademacher_complexity(
     multipliers : one per row, applied after centring; residuals give a wild bootstrap.
     sharp : also compute each operator's eigenvalues, which narrows `upper` and `lower` and costs as much
         as `bounds.moments`.
+    tail : for a countable family whose first operators are `structure`, a bound on the sum of the others'
+        squared Hilbert-Schmidt norms, on the rows as centred and multiplied. It needs q <= 2.
     rng : a seed or a `numpy.random.Generator`.
     workers : threads, or -1 for all cores. The result does not depend on it.
     """
     p, center, sharp = conjugate(q), flag(center, "center"), flag(sharp, "sharp")
+    tail = checked_tail(tail, p)
     sample = sample_of(X, structure, worker_count(workers))
     sample.family.check_exponent(p)
     signs = choose_signs(method, draws, sample.n, rng)
@@ -188,4 +208,4 @@ def rademacher_complexity(
         multipliers = multipliers * unit
     sample.view_as(center, multipliers)
     sample.expect(spectra=sharp, signs=signs)
-    return measure(sample, signs, q, sharp, 1 / unit)
+    return measure(sample, signs, q, sharp, 1 / unit, tail)

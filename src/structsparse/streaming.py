@@ -7,6 +7,7 @@ from . import limits
 from ._base.checks import Floats, conjugate, flag, integer
 from ._matrix.data import Data
 from ._sampler.signs import ROUND_SHIFT, HadamardSigns, Signs, draw_key
+from ._statistics.moments import checked_tail
 from ._statistics.streams import Stream
 from ._statistics.summary import Needs, Summary, all_signed_sums, ones_sums, sampled_norms
 from .bounds.comparison import Comparison, comparison
@@ -106,12 +107,14 @@ class Accumulator:
         self._ranges, self._held = ranges, (structure, names, summary, sums, ones)
         return self
 
-    def complexity(self, *, sharp: bool = False) -> Complexity:
-        return measure(_Held(self), self._signs, self.q, flag(sharp, "sharp"))
+    def complexity(self, *, sharp: bool = False, tail: float = 0.0) -> Complexity:
+        """As `rademacher_complexity`; `tail` is over all the rows."""
+        tail = checked_tail(tail, conjugate(self.q))
+        return measure(_Held(self), self._signs, self.q, flag(sharp, "sharp"), tail=tail)
 
-    def compare(self, *, delta: float = 0.05) -> Comparison:
+    def compare(self, *, delta: float = 0.05, tail: float = 0.0) -> Comparison:
         """As `bounds.compare`."""
-        return comparison(self._as_sample(self.structure), self._signs, self.q, delta)
+        return comparison(self._as_sample(self.structure), self._signs, self.q, delta, tail)
 
     def _as_sample(self, structure: Structure) -> "_Held":
         if structure != self.structure:

@@ -4,7 +4,7 @@ from math import inf, log, sqrt
 
 import numpy as np
 
-from .._base.checks import Floats
+from .._base.checks import Floats, nonnegative
 from .._base.threads import spans
 from ..structures.base import Spectra, lp_norm
 
@@ -20,8 +20,21 @@ def _gaussian_moments(power_sums: Floats) -> Floats:
     return series * np.r_[1, np.cumprod(2.0 * np.arange(1, len(series)))][:, None]
 
 
-def moment_bound(spectra: Spectra, p: float) -> float:
-    """A bound on E l_p(norm(A e)) over the operators, for independent signs e."""
+def checked_tail(tail: float, p: float) -> float:
+    """A bound on the sum of the squared Hilbert-Schmidt norms of a countable family's unlisted operators."""
+    tail = nonnegative(tail, "tail")
+    if tail and p < 2:
+        raise ValueError("tail needs q <= 2 (p >= 2): beyond that, a sum of squares does not bound the dual norm")
+    return tail
+
+
+def moment_bound(spectra: Spectra, p: float, rest: float = 0.0) -> float:
+    """A bound on E l_p(norm(A e)) over the operators, for independent signs e.
+
+    `rest` is the root of a `checked_tail`.
+    """
+    if rest:  # every moment of the unlisted operators is at most that of one operator of rank one
+        spectra = Spectra(np.r_[spectra.hs, rest], np.r_[spectra.op, rest], spectra.shares)
     hs = spectra.hs
     largest = float(hs.max())
     if largest in (0, inf) or p <= 2:
@@ -43,9 +56,9 @@ def moment_bound(spectra: Spectra, p: float) -> float:
         unknown[operators] = False
         term, eigenvalues = np.ones_like(shares), shares * traces[operators, None]
         add(_gaussian_moments(np.array([(term := term * eigenvalues).sum(1) for _ in powers])))
-    rest = np.flatnonzero(unknown)
-    for span in spans(len(rest), 8192):
-        trace, top = traces[rest[span]], (spectra.op[rest[span]] / largest) ** 2
+    others = np.flatnonzero(unknown)
+    for span in spans(len(others), 8192):
+        trace, top = traces[others[span]], (spectra.op[others[span]] / largest) ** 2
         if (trace == top).all():  # rank one: (2k - 1)!! * trace**k
             add(np.vstack([np.ones(len(trace)), np.cumprod((2 * powers - 1)[:, None] * trace, axis=0)]))
         else:

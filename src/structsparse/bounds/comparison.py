@@ -9,6 +9,7 @@ from .._base.checks import conjugate, probability
 from .._base.report import Report, Rows
 from .._base.threads import worker_count
 from .._sampler.signs import Signs
+from .._statistics.moments import checked_tail
 from .._statistics.sample import Sample
 from .._statistics.sources import sample_of
 from ..complexity import Complexity, choose_signs, measure
@@ -27,6 +28,7 @@ SOURCES = {
     "subgaussian": "closed form",
     "moments": "eigenvalues",
 }
+FINITE_ONLY = ("finite_family", "lq_finite_family", "lq_finite_family_sharp")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -49,6 +51,8 @@ class Comparison(Report):
         sampled = self.complexity
         entries = [(name, value, SOURCES[name]) for name, value in sorted(self.bounds.items(), key=lambda b: -b[1])]
         if sampled.method == "exact":
+            if sampled.tail:
+                entries.append(("exact upper", sampled.upper(self.delta), "with the tail"))
             entries.append(("exact", sampled.estimate, f"all {sampled.draws} sign patterns"))
         else:
             entries.append(("sampled upper", sampled.upper(self.delta), f"{100 * (1 - self.delta):g}% confidence"))
@@ -62,7 +66,7 @@ class Comparison(Report):
 
     def _notes(self) -> Sequence[str]:
         note = "The sampled value is a surrogate: it bounds this structure's complexity from above."
-        return [note] if self.complexity.is_surrogate else []
+        return [*([note] if self.complexity.is_surrogate else []), *self.complexity._notes()]
 
 
 def compare(
@@ -72,30 +76,38 @@ def compare(
     q: float = 1,
     draws: int = 4096,
     delta: float = 0.05,
+    tail: float = 0.0,
     rng: Any = None,
     workers: int = 1,
 ) -> Comparison:
-    """All the bounds that hold at this q, each as a multiple of the sampled complexity."""
+    """All the bounds that hold at this q, each as a multiple of the sampled complexity.
+
+    With a `tail`, as in `dimension_free`, those that hold for a countable family.
+    """
     p, delta = conjugate(q), probability(delta, "delta")
     sample = sample_of(X, structure, worker_count(workers))
     signs = choose_signs("auto", draws, sample.n, rng)
     sample.expect(spectra=True, row_norms=p, signs=signs)
-    return comparison(sample, signs, q, delta)
+    return comparison(sample, signs, q, delta, tail)
 
 
-def comparison(sample: Sample, signs: Signs, q: float, delta: float) -> Comparison:
+def comparison(sample: Sample, signs: Signs, q: float, delta: float, tail: float) -> Comparison:
     p, delta = conjugate(q), probability(delta, "delta")
-    complexity = measure(sample, signs, q, sharp=True)
-    calls: dict[str, tuple[Any, ...]] = {"moments": (theorems._moments, p)}
+    tail = checked_tail(tail, p)
+    complexity = measure(sample, signs, q, sharp=True, tail=tail)
+    calls: dict[str, tuple[Any, ...]] = {"moments": (theorems._moments, p, tail)}
     if p == inf:
         calls["finite_family"] = (theorems._finite_family,)
-        calls["second_moment"] = (theorems._second_moment,)
-        calls["dimension_free"] = (theorems._supremum,)
-        calls["subgaussian"] = (theorems._supremum, 0.0, True)
+        calls["second_moment"] = (theorems._second_moment, tail)
+        calls["dimension_free"] = (theorems._supremum, tail)
+        calls["subgaussian"] = (theorems._supremum, tail, True)
     else:
         calls["lq_finite_family_sharp"] = (theorems._lq_finite_family, p, True)
     if 2 <= p < inf:
-        calls["lq"], calls["lq_sharp"] = (theorems._lq, p, False), (theorems._lq, p, True)
+        calls["lq"] = (theorems._lq, p, tail, False)
+        calls["lq_sharp"] = (theorems._lq, p, tail, True)
     calls["lq_finite_family"] = (theorems._lq_finite_family, p, False)
+    if tail:
+        calls = {name: call for name, call in calls.items() if name not in FINITE_ONLY}
     bounds = {name: theorems.evaluate(bound, sample, *arguments) for name, (bound, *arguments) in calls.items()}
-    return Comparison(bounds, complexity, sample.family.count, largest_and_count(sample.hs)[1], delta)
+    return Comparison(bounds, complexity, sample.family.count, largest_and_count(sample.hs, tail)[1], delta)

@@ -1,11 +1,11 @@
 """Each bound twice: on a `Sample`, whose statistics several bounds share, and as the public function."""
 
 from collections.abc import Callable
-from math import inf, log, sqrt
+from math import hypot, inf, log, sqrt
 from typing import Any
 
 from .._base.checks import conjugate, flag, nonnegative
-from .._statistics.moments import ROUND_UP, moment_bound
+from .._statistics.moments import ROUND_UP, checked_tail, moment_bound
 from .._statistics.sample import Sample
 from .._statistics.sources import sample_of
 from ..formulas import suprema
@@ -20,23 +20,24 @@ def _finite_family(sample: Sample) -> float:
     return 2**1.5 / sample.n * sample.row_norm(inf) * (2 + sqrt(log(sample.family.count)))
 
 
-def _second_moment(sample: Sample) -> float:
-    largest, count = suprema.largest_and_count(sample.hs)
+def _second_moment(sample: Sample, tail: float) -> float:
+    largest, count = suprema.largest_and_count(sample.hs, tail)
     log_moment = 2 * log(largest) + log(count / sample.n) if largest else 0
     log_moment *= log_moment > 1e-14  # the root would magnify rounding at S = n; the last term has room to spare
     return 2**1.5 / sample.n * largest * (2 + sqrt(log_moment)) + 2 / sqrt(sample.n)
 
 
-def _lq(sample: Sample, p: float, sharp: bool) -> float:
-    return 2 / sample.n * (sqrt(p - 1) * ROUND_UP if sharp else suprema.lp_constant(p)) * sample.row_norm(p)
+def _lq(sample: Sample, p: float, tail: float, sharp: bool) -> float:
+    constant = sqrt(p - 1) * ROUND_UP if sharp else suprema.lp_constant(p)
+    return 2 / sample.n * constant * hypot(sample.row_norm(p), sqrt(tail))
 
 
 def _lq_finite_family(sample: Sample, p: float, sharp: bool) -> float:
     return 2 / sample.n * suprema.expected_lp_finite_family(hs=sample.hs, p=p, sharp=sharp)
 
 
-def _moments(sample: Sample, p: float) -> float:
-    return 2 / sample.n * moment_bound(sample.spectra if p > 2 else Spectra.of_traces(sample.hs), p)
+def _moments(sample: Sample, p: float, tail: float) -> float:
+    return 2 / sample.n * moment_bound(sample.spectra if p > 2 else Spectra.of_traces(sample.hs), p, sqrt(tail))
 
 
 def evaluate(bound: Callable[..., float], sample: Sample, *arguments: Any) -> float:
@@ -65,23 +66,24 @@ def finite_family(X: Any, structure: Structure) -> float:
     return evaluate(_finite_family, _sample(X, structure, row_norms=inf))
 
 
-def second_moment(X: Any, structure: Structure) -> float:
+def second_moment(X: Any, structure: Structure, *, tail: float = 0.0) -> float:
     """Corollary 3: (2**1.5 / n) H (2 + sqrt(ln+(S / n))) + 2 / sqrt(n).
 
-    The paper prints ln for ln+, which is undefined for S < n. It is never below `dimension_free`.
+    The paper prints ln for ln+, which is undefined for S < n. It is never below `dimension_free`,
+    and takes the same `tail`.
     """
-    return evaluate(_second_moment, _sample(X, structure))
+    return evaluate(_second_moment, _sample(X, structure), nonnegative(tail, "tail"))
 
 
-def lq(X: Any, structure: Structure, *, q: float, sharp: bool = False) -> float:
+def lq(X: Any, structure: Structure, *, q: float, tail: float = 0.0, sharp: bool = False) -> float:
     """Theorem 11, for 1 < q <= 2: (2 / n) (1 + (pi / 2)**(1 / 2p) sqrt(p)) sqrt(V).
 
-    `sharp` has sqrt(p - 1) for the constant.
+    `sharp` has sqrt(p - 1) for the constant. `tail`, as in `dimension_free`, is added to V.
     """
     p = conjugate(q)
     if not 1 < q <= 2:
         raise ValueError(f"Theorem 11 needs 1 < q <= 2, got q = {q!r}")
-    return evaluate(_lq, _sample(X, structure, p, row_norms=p), p, flag(sharp, "sharp"))
+    return evaluate(_lq, _sample(X, structure, p, row_norms=p), p, checked_tail(tail, p), flag(sharp, "sharp"))
 
 
 def lq_finite_family(X: Any, structure: Structure, *, q: float, sharp: bool = False) -> float:
@@ -98,11 +100,12 @@ def subgaussian(X: Any, structure: Structure, *, tail: float = 0.0) -> float:
     return evaluate(_supremum, _sample(X, structure), nonnegative(tail, "tail"), True)
 
 
-def moments(X: Any, structure: Structure, *, q: float = 1) -> float:
+def moments(X: Any, structure: Structure, *, q: float = 1, tail: float = 0.0) -> float:
     """The tightest deterministic bound here, from each operator's eigenvalues on the sample.
 
     At q = 1 it is (2 / n) times the least (sum_M E norm(M X.T g)**2k)**(1 / 2k), k = 1 to 32, for Gaussian
     g; see docs/theory.md. An operator whose Gram matrix would pass `limits.SPECTRUM_SIDE` enters by its trace.
+    `tail` is as in `dimension_free`, and needs q <= 2.
     """
     p = conjugate(q)
-    return evaluate(_moments, _sample(X, structure, p, spectra=p > 2), p)
+    return evaluate(_moments, _sample(X, structure, p, spectra=p > 2), p, checked_tail(tail, p))

@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 from functools import cached_property
+from math import sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._base.checks import Floats, choice, conjugate, flag, number, probability
+from .._base.checks import Floats, choice, conjugate, flag, nonnegative, number, probability
 from .._base.threads import worker_count
-from .._statistics.moments import moment_bound
+from .._statistics.moments import checked_tail, moment_bound
 from .._statistics.sample import Sample
 from ..complexity import choose_signs, measure
 from ..solvers import Path
@@ -29,7 +30,7 @@ from .models import (
     rounded_scores,
     without_pipeline,
 )
-from .result import FIXED, IID, Certificate
+from .result import FIXED, IID, TAIL, Certificate
 from .scorecard import Scorecard
 
 SAMPLER_SHARE = 0.1  # of the norm-based certificate's delta
@@ -49,6 +50,7 @@ def certify(
     y_range: tuple[float, float] | None = None,
     unit: float = 1.0,
     q: float | None = None,
+    tail: float = 0.0,
     sampled: bool = True,
     sample_weight: None = None,
     rng: Any = None,
@@ -69,6 +71,8 @@ def certify(
     y_range : where y surely lies. Predictions are clipped to it.
     unit : a typical size of y, for regression.
     q : of the norm; by default the model's own, or 1.
+    tail : for a countable family whose first operators are the structure, a bound on the sum of the others'
+        squared Hilbert-Schmidt norms on these rows. How many are listed may then depend on the rows.
     sampled : use the sampler's upper limit for the complexity, at a tenth of delta; else `bounds.moments`.
 
     Every argument but the model must be chosen without looking at the rows. So must the seed: do not keep
@@ -78,6 +82,7 @@ def certify(
         probability(delta, "delta"),
         choice(method, "method", ("auto", "rademacher", "sparse", "holdout")),
     )
+    tail = nonnegative(tail, "tail")
     if sample_weight is not None:
         raise ValueError(WEIGHTED)
     if loss is not None and choice(loss, "loss", ("zero_one", "squared", "absolute", "logistic", "hinge")) in (
@@ -99,7 +104,7 @@ def certify(
         shared = delta / len(models)
         predictions = [_predictions(each, X, y, classes, regression) for each in models]
         results = [replace(holdout(each, classes, y, regression, shared), delta=delta) for each in predictions]
-    elif isinstance(model, Scorecard) and method == "auto" and structure is None and regression is None:
+    elif isinstance(model, Scorecard) and method == "auto" and structure is None and regression is None and not tail:
         require_same_columns(describe(model), X)
         _, family, data = model.structure._with_sample(X)
         require_width(data.d, len(model.coef), "the model")
@@ -110,7 +115,7 @@ def certify(
         described = [_declared(describe(each), structure, q) for each in models]
         sampler = Sampler(rng, worker_count(workers)) if flag(sampled, "sampled") else None
         unit = number(unit, "unit", 1e-150, 1e150)
-        certifier = Certifier(described[0], X, y, method, regression, delta, unit, sampler)
+        certifier = Certifier(described[0], X, y, method, regression, delta, unit, sampler, tail)
         results = [certifier.certify(each) for each in described]
     return results if isinstance(model, Path) else results[0]
 
@@ -156,6 +161,7 @@ class Certifier:
         delta: float,
         unit: float,
         sampler: Sampler | None,
+        tail: float,
     ) -> None:
         self.unit, self.sampler, workers = unit, sampler, sampler.workers if sampler else 1
         assert model.structure is not None
@@ -169,6 +175,7 @@ class Certifier:
         )
         family, n = self.sample.family, self.sample.n
         family.check_exponent(conjugate(model.q))
+        self.tail = checked_tail(tail, conjugate(model.q))
         _ = self.sample.hs  # checks X
         self.on_kernels = isinstance(family, KernelFamily)
         if self.on_kernels != (model.coef.ndim == 2):
@@ -184,6 +191,8 @@ class Certifier:
             "sparse": (loss is not None or self.on_kernels)
             and "method='sparse' is for linear classifiers; use method='rademacher' or 'holdout'",
         }
+        if self.tail:
+            obstacles["sparse"] = "method='sparse' counts the groups, so it takes no tail; use method='rademacher'"
         wanted = list(obstacles) if method == "auto" else [method]
         self.methods = [name for name in wanted if not obstacles[name]]
         if not self.methods:
@@ -194,9 +203,10 @@ class Certifier:
     def complexity(self) -> float:
         sample = self.sample
         if self.sampler is None:
-            return 2 / sample.n * moment_bound(sample.spectra, conjugate(self.q))
+            return 2 / sample.n * moment_bound(sample.spectra, conjugate(self.q), sqrt(self.tail))
         signs = choose_signs("auto", 4096, sample.n, self.sampler.rng)
-        return measure(sample, signs, self.q, sharp=not self.on_kernels).upper(self.share * SAMPLER_SHARE)
+        sampled = measure(sample, signs, self.q, sharp=not self.on_kernels, tail=self.tail)
+        return sampled.upper(self.share * SAMPLER_SHARE)
 
     def _evaluate(self, model: Model) -> tuple[Floats, Floats, Any]:
         """The model's values, a bound on their rounding, and the family in which its norm is taken."""
@@ -239,5 +249,5 @@ class Certifier:
             facts = "error rate", float(np.mean(y * scores <= 0)), self.constant_error, 1.0
         else:
             facts = loss.name, loss.mean(y, scores), self.constant_error, loss.worst
-        assumptions = (IID, FIXED, *([loss.assumption] if loss else []))
+        assumptions = (IID, FIXED, *([TAIL] if self.tail else []), *([loss.assumption] if loss else []))
         return Certificate(float(bound), method, self.delta, n, *facts, terms, assumptions)

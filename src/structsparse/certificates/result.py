@@ -8,6 +8,7 @@ from .._base.report import Report, Rows
 
 IID = "the rows are independent, and come from the same distribution as the new data"
 FIXED = "features, their scaling, the groups and their weights were fixed before these rows were seen"
+TAIL = "the whole family of operators was fixed beforehand, and `tail` bounds the unlisted ones on these rows"
 UNSEEN = "these rows played no part in fitting or choosing the model, or its preprocessing"
 
 
