@@ -1,4 +1,4 @@
-"""Each bound as a multiple of the sampled complexity, and with --data, the published birthwt fit."""
+"""Each limit and bound as a multiple of the complexity, and with --data, the published birthwt fit."""
 
 from harness import data_folder, table  # isort: skip
 
@@ -10,6 +10,34 @@ from typing import Any
 import numpy as np
 
 import structsparse as ss
+
+DELTA = 0.05
+SEEDS = 30
+TRUTH_DRAWS = 2**20
+
+
+def designs() -> Iterator[tuple[str, np.ndarray, ss.Structure, float]]:
+    """Each with the most that upper(DELTA) may be, as a multiple of the complexity."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((2000, 200))
+    kernels = [ss.kernels.Gaussian(gamma=gamma) for gamma in np.geomspace(0.01, 10, 8)]
+    grams = np.array([kernel(X[:500, :5], X[:500, :5]) for kernel in kernels])
+    yield "Lasso", X, ss.L1(), 1.01
+    yield "Groups of 10", X, ss.Groups.from_sizes([10] * 20), 1.01
+    yield "Wedge", X[:, :100], ss.Wedge(), 1.02
+    yield "8 kernels", grams, ss.Kernels("precomputed"), 1.02
+    yield "Correlation 0.9", 0.1**0.5 * X + 0.9**0.5 * rng.standard_normal((2000, 1)), ss.L1(), 1.02
+    yield "Decaying columns", X / np.sqrt(np.arange(1, 201)), ss.L1(), 1.02
+
+
+def limit_row(name: str, X: np.ndarray, structure: ss.Structure, target: float) -> list[Any]:
+    truth = ss.rademacher_complexity(X, structure, draws=TRUTH_DRAWS, rng=SEEDS).estimate
+    runs = [ss.rademacher_complexity(X, structure, rng=seed) for seed in range(SEEDS)]
+    uppers = np.array([run.upper(DELTA) for run in runs]) / truth
+    lowers = np.array([run.lower(DELTA) for run in runs]) / truth
+    verdict = f"{target:g}" + ", MISSED" * bool(uppers.mean() > target)
+    ratios = (f"{ratio:.4f}" for ratio in (uppers.mean(), uppers.max(), lowers.mean()))
+    return [name, verdict, *ratios, ss.rademacher_complexity(X, structure, rtol=0.01, rng=0).draws]
 
 
 def row(name: str, X: np.ndarray, structure: ss.Structure, targets: bool = False) -> list[Any]:
@@ -61,6 +89,10 @@ def birthwt(folder: Path) -> list[list[Any]]:
 
 if __name__ == "__main__":
     folder = data_folder()
+    table(
+        ["Design", "Target", f"upper({DELTA}), mean", "largest", f"lower({DELTA}), mean", "draws for rtol=0.01"],
+        (limit_row(*design) for design in designs()),
+    )
     table(
         ["Data", "Theorem 2", "subgaussian", "moments (target 1.2)", "upper (target 1.07)", "upper, sharp"],
         rows(folder),

@@ -1,15 +1,15 @@
 """The empirical Rademacher complexity of a structure's unit ball, by sampling or enumeration."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from math import hypot, inf, log, sqrt
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from math import ceil, hypot, inf, log, sqrt
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from . import limits
-from ._base.checks import Floats, choice, conjugate, finite_array, flag, integer, probability, vector
+from ._base.checks import Floats, choice, conjugate, finite_array, flag, integer, positive, probability, vector
 from ._base.report import Report, Rows
 from ._base.threads import worker_count
 from ._matrix.data import reciprocal_power_of_two
@@ -20,13 +20,19 @@ from ._statistics.sample import Sample
 from ._statistics.sources import sample_of
 from .structures.base import Spectra, Structure, lp_norm
 
+PILOT_DRAWS = 4096
+FORECAST_SLACK = 4  # how far the pilot may overstate the draws that are needed
+# With rtol, attempt j = 1, 2, ... gives each limit 3/8 * (1/4)**(j - 1) of delta. All these shares add up to 1.
+FIRST_SHARE = 3 / 8
+SHARE_DECAY = 1 / 4
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Complexity(Report):
     """Draws of (2/n) * dual_norm(signs @ X), whose expectation is the complexity.
 
     `estimate` and `stderr` are estimates. `upper` and `lower` are bounds that hold with the stated
-    probability over the draws, provided that the draws were not chosen by their outcome.
+    probability over the draws, provided that the seed was not chosen by its outcome.
     If `is_surrogate`, the quantity sampled is an upper bound on the complexity, not the complexity.
     With a `tail`, the draws are those of the listed operators, and the limits hold for the whole family.
     """
@@ -43,6 +49,7 @@ class Complexity(Report):
     _block_deviations: Floats | None = field(default=None, kw_only=True)  # None in pickles of version 0.1
     _sensitivity: float = field(kw_only=True)  # a draw is a maximum of linear forms no longer than this
     _ceiling: float = field(kw_only=True)  # a deterministic bound
+    _share: float = field(default=1.0, kw_only=True)  # of delta, if the number of draws was chosen by their outcome
 
     @property
     def draws(self) -> int:
@@ -54,7 +61,7 @@ class Complexity(Report):
             lower = upper = self.estimate
         else:
             blocks = self._blocks()
-            nats = -log(delta)
+            nats = -log(delta) - log(self._share)
             lower = blocks.lower(nats)
             upper = blocks.upper(nats)
         upper = min(self._with_tail(upper) * ROUND_UP, self._ceiling)
@@ -164,12 +171,60 @@ def measure(sample: Sample, signs: Signs, q: float, sharp: bool, unit: float = 1
     )
 
 
+def _measure_to(
+    rtol: float, delta: float, least_draws: int, attempt: Callable[[int, np.random.Generator], Complexity], rng: Any
+) -> Complexity:
+    """The first attempt whose limits at delta are within a factor 1 + rtol.
+
+    Each attempt's size is fixed before its key is drawn. The pilot is never reported, so it costs no delta.
+    """
+    keys = np.random.default_rng(draw_key(rng))
+    result = attempt(PILOT_DRAWS, keys)
+    share = FIRST_SHARE
+    while result.method != "exact" and result.estimate < inf:
+        draws = max(_draws_for(replace(result, _share=share), rtol, delta), least_draws)
+        result = replace(attempt(draws, keys), _share=share)
+        lower, upper = result._limits(delta)
+        if upper <= (1 + rtol) * lower:
+            return result
+        share *= SHARE_DECAY
+        least_draws = result.draws + 1
+        limits.require(least_draws, limits.DRAWS, "the number of draws that rtol needs", "raise rtol or delta")
+    _room_for_sampling(result, rtol)
+    return result
+
+
+def _room_for_sampling(result: Complexity, rtol: float) -> float:
+    """The width that rtol allows between the limits, less what the tail takes however many draws there are."""
+    if result.estimate == inf:
+        return inf
+    taken = max(min(result._with_tail(result.estimate), result._ceiling) - result.estimate, 0.0)
+    room = rtol * result.estimate - taken
+    if taken and room <= 0:
+        raise ValueError(f"tail alone keeps the limits further apart than rtol = {rtol:g}; list more operators")
+    return room / (1 + rtol / 2)  # rtol is relative to the lower limit
+
+
+def _draws_for(result: Complexity, rtol: float, delta: float) -> int:
+    """A forecast: the width falls with the root of the number of draws, or faster."""
+    room = _room_for_sampling(result, rtol)
+    lower, upper = replace(result, tail=0.0)._limits(delta)
+    excess = (upper - lower) / room if room else float(upper > lower) * limits.DRAWS
+    forecast = result.draws * excess * excess
+    # The forecast errs on the high side, so one a little past the limit is still worth an attempt.
+    if forecast > FORECAST_SLACK * limits.DRAWS:
+        raise ValueError(f"rtol = {rtol:g} needs draws past the limit of {limits.DRAWS:,}; raise rtol or delta")
+    return min(ceil(forecast), limits.DRAWS)
+
+
 def rademacher_complexity(
     X: Any,
     structure: Structure,
     *,
     q: float = 1,
     draws: int = 4096,
+    rtol: float | None = None,
+    delta: float = 0.05,
     method: str = "auto",
     center: bool = False,
     multipliers: ArrayLike | None = None,
@@ -185,6 +240,8 @@ def rademacher_complexity(
     X : dense, sparse, memory-mapped or Dask array, with samples as rows.
     q : the norm takes the l_q norm over its parts; q in [1, inf].
     draws : rounded up to what the method needs (from 256 for "hadamard"); see `Complexity.draws`.
+    rtol, delta : take as many draws, and at least `draws`, as make upper(delta) <= (1 + rtol) * lower(delta).
+        The limits allow for that stopping rule, and the two hold together with probability 1 - delta.
     method : "hadamard" gets pairwise independent draws from one pass over X; "iid" draws independently;
         "exact" enumerates, for up to 24 rows; "auto" enumerates if that takes no more draws.
     center : subtract the column means first.
@@ -198,14 +255,27 @@ def rademacher_complexity(
     """
     p, center, sharp = conjugate(q), flag(center, "center"), flag(sharp, "sharp")
     tail = checked_tail(tail, p)
+    delta = probability(delta, "delta")
+    rtol = None if rtol is None else positive(rtol, "rtol")
+    limits.require(draws := integer(draws, "draws"), limits.DRAWS, "draws")
     sample = sample_of(X, structure, worker_count(workers))
     sample.family.check_exponent(p)
-    signs = choose_signs(method, draws, sample.n, rng)
-    unit = 1.0
-    if multipliers is not None:
-        multipliers = vector(multipliers, "multipliers", sample.n)
-        unit = float(reciprocal_power_of_two(np.abs(multipliers).max()))
-        multipliers = multipliers * unit
-    sample.view_as(center, multipliers)
-    sample.expect(spectra=sharp, signs=signs)
-    return measure(sample, signs, q, sharp, 1 / unit, tail)
+    unit = _view(sample, center, multipliers)
+
+    def attempt(draws: int, rng: Any) -> Complexity:
+        signs = choose_signs(method, draws, sample.n, rng)
+        sample.expect(spectra=sharp, signs=signs)
+        return measure(sample, signs, q, sharp, unit, tail)
+
+    return attempt(draws, rng) if rtol is None else _measure_to(rtol, delta, draws, attempt, rng)
+
+
+def _view(sample: Sample, center: bool, multipliers: ArrayLike | None) -> float:
+    """Centre the sample and multiply its rows, by multipliers brought near 1. Returns what they were divided by."""
+    if multipliers is None:
+        sample.view_as(center, None)
+        return 1.0
+    values = vector(multipliers, "multipliers", sample.n)
+    scale = float(reciprocal_power_of_two(np.abs(values).max()))
+    sample.view_as(center, values * scale)
+    return 1 / scale
