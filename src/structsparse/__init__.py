@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from ._base.checks import ConvergenceWarning
     from ._base.config import show_config
     from .certificates import Certificate, Scorecard, certify, fit_certified
-    from .complexity import Complexity, rademacher_complexity
+    from .complexity import Complexity, rademacher_complexity, signed_sums
     from .estimators import (
         GroupLasso,
         GroupLassoClassifier,
@@ -44,7 +44,7 @@ _NAMES = {
     "_base.checks": "ConvergenceWarning",
     "_base.config": "show_config __version__",
     "certificates": "Certificate Scorecard certify fit_certified",
-    "complexity": "Complexity rademacher_complexity",
+    "complexity": "Complexity rademacher_complexity signed_sums",
     "estimators": "GroupLasso GroupLassoCV GroupLassoClassifier GroupLassoClassifierCV "
     "MultipleKernelClassifier MultipleKernelRegressor",
     "norms": "Decomposition decompose dual_norm hs_norms norm",

@@ -18,6 +18,7 @@ from ._statistics.confidence import Blocks, ReleasedBlocks
 from ._statistics.moments import ROUND_UP, checked_tail, moment_bound
 from ._statistics.sample import Sample
 from ._statistics.sources import sample_of
+from .structures import Euclidean
 from .structures.base import Spectra, Structure, lp_norm
 
 PILOT_DRAWS = 4096
@@ -268,6 +269,32 @@ def rademacher_complexity(
         return measure(sample, signs, q, sharp, unit, tail)
 
     return attempt(draws, rng) if rtol is None else _measure_to(rtol, delta, draws, attempt, rng)
+
+
+def signed_sums(
+    X: Any,
+    *,
+    draws: int = 4096,
+    method: str = "auto",
+    center: bool = False,
+    multipliers: ArrayLike | None = None,
+    rng: Any = None,
+    workers: int = 1,
+) -> Floats:
+    """The (draws, columns) matrix signs @ X, for a dual norm of your own.
+
+    The arguments are those of `rademacher_complexity`, and so are the signs: its `samples` are 2/n times
+    the dual norms of these rows. So `draws` is rounded up, and few rows are enumerated, in the same way.
+    Enumeration gives one of each pair of opposite sign vectors.
+    """
+    if hasattr(X, "_as_sample"):
+        raise ValueError("X is an Accumulator, which holds its own draws: call its signed_sums()")
+    sample = sample_of(X, Euclidean(), worker_count(workers))
+    unit = _view(sample, flag(center, "center"), multipliers)
+    signs = choose_signs(method, draws, sample.n, rng)
+    limits.require(signs.draws * sample.family.width, limits.DENSE_ENTRIES, "draws times columns")
+    sample.expect(signs=signs)
+    return sample.signed_sums(signs, unit)
 
 
 def _view(sample: Sample, center: bool, multipliers: ArrayLike | None) -> float:

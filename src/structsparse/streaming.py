@@ -9,7 +9,7 @@ from ._matrix.data import Data
 from ._sampler.signs import ROUND_SHIFT, HadamardSigns, Signs, draw_key
 from ._statistics.moments import checked_tail
 from ._statistics.streams import Stream
-from ._statistics.summary import Needs, Summary, all_signed_sums, ones_sums, sampled_norms
+from ._statistics.summary import Needs, Summary, all_signed_sums, centred, ones_sums, sampled_norms
 from .bounds.comparison import Comparison, comparison
 from .complexity import Complexity, measure
 from .structures import Kernels, Structure
@@ -116,6 +116,10 @@ class Accumulator:
         """As `bounds.compare`."""
         return comparison(self._as_sample(self.structure), self._signs, self.q, delta, tail)
 
+    def signed_sums(self) -> Floats:
+        """As `signed_sums(X, ..., method="hadamard")` on all the rows."""
+        return _Held(self).signed_sums(self._signs)
+
     def _as_sample(self, structure: Structure) -> "_Held":
         if structure != self.structure:
             raise ValueError("structure must be the one that the Accumulator was made with")
@@ -156,6 +160,9 @@ class _Held(Stream):
             raise ValueError("an Accumulator holds its own draws: call its complexity() or compare()")
         if row_norms not in (None, self.gathered.row_norms):
             raise ValueError("this bound needs an Accumulator that was made with the same q")
+
+    def _column_sums(self, signs: Signs) -> Floats:
+        return centred(self.sums.copy(), self.held.means, self.ones)
 
     def _gather(self, signs: Signs | None, p: float) -> tuple[Summary, Floats | None]:
         return self.held, None if signs is None else sampled_norms(

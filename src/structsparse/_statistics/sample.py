@@ -3,9 +3,12 @@
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from .._base.checks import Floats
 from .._sampler.signs import Signs
 from ..structures.base import Spectra, Structure, checked, lp_norm
+from .summary import all_signed_sums
 
 
 class Sample:
@@ -40,3 +43,17 @@ class Sample:
         samples, hs = self.family.sample(self.data, signs, p, self.workers)
         vars(self).setdefault("hs", hs)
         return samples
+
+    def signed_sums(self, signs: Signs, unit: float = 1.0) -> Floats:
+        """unit * signs @ X, as (draws, columns)."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            sums = self._column_sums(signs)
+            sums *= unit
+        if not (np.isfinite(sums.max()) and np.isfinite(sums.min())):
+            raise ValueError("X is too large: its signed sums would overflow float64; rescale it")
+        return sums.T
+
+    def _column_sums(self, signs: Signs) -> Floats:
+        """(columns, draws), in an array of its own."""
+        self.data.require_finite()
+        return all_signed_sums(self.data, signs, self.workers)

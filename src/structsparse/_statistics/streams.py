@@ -9,11 +9,11 @@ from .. import limits
 from .._base.checks import Floats
 from .._base.threads import ordered_map, spans
 from .._matrix.chunks import FAN_IN, chunk_of, require_matrix, row_chunks, tree, trees_in_step
-from .._matrix.data import CHUNK
+from .._matrix.data import CHUNK, Data
 from .._sampler.signs import Signs
 from ..structures.base import Spectra, Structure, checked
 from .sample import Sample
-from .summary import Needs, Summary, all_signed_sums, merged, ones_sums, sampled_norms
+from .summary import Needs, Summary, all_signed_sums, centred, merged, ones_sums, sampled_norms
 
 TILE = 2 * CHUNK  # signed sums in one task
 
@@ -68,6 +68,15 @@ class MappedStream(Stream):
     """Reading a row-major file by tiles of columns would read it from disk once per tile."""
 
     def _gather(self, signs: Signs | None, p: float) -> tuple[Summary, Floats | None]:
+        summary, sums = self._read(signs)
+        return summary, None if sums is None else self.family.row_norms(Data(sums.T), p)
+
+    def _column_sums(self, signs: Signs) -> Floats:
+        sums = self._read(signs)[1]
+        assert sums is not None
+        return sums
+
+    def _read(self, signs: Signs | None) -> tuple[Summary, Floats | None]:
         limits.require(self.d * signs.draws if signs else 0, limits.DENSE_ENTRIES, "draws times columns")
 
         def read(rows: slice) -> list[Any]:
@@ -86,9 +95,7 @@ class MappedStream(Stream):
             ]
 
         summary, *sums = reduce(merge, ordered_map(read, spans(self.n, 3 * CHUNK // self.d), self.workers))
-        return summary, sampled_norms(
-            self.family, p, sums[0], summary.means, sums[1] if self.center else None
-        ) if sums else None
+        return summary, centred(sums[0], summary.means, sums[1] if self.center else None) if sums else None
 
 
 class DaskStream(Stream):
@@ -99,6 +106,26 @@ class DaskStream(Stream):
     def _gather(self, signs: Signs | None, p: float) -> tuple[Summary, Floats | None]:
         from dask import compute, delayed
 
+        summary, sums, ones = self._graph(signs)
+        if signs is None:
+            return compute(summary)[0][1], None
+        pieces = [
+            delayed(_norms)(p, summary, draws, ones, *(delayed(_draws)(tile, draws) for tile in sums))
+            for draws in spans(signs.draws, max(2 * TILE // self.d, 16))
+        ]
+        (_, result), *samples = compute(summary, *pieces)
+        return result, np.concatenate(samples)
+
+    def _column_sums(self, signs: Signs) -> Floats:
+        from dask import compute
+
+        (_, summary), tiles, ones = compute(*self._graph(signs))
+        return centred(np.vstack(tiles), summary.means, ones)
+
+    def _graph(self, signs: Signs | None) -> tuple[Any, list[Any], Any]:
+        """Delayed: the summary, the signed sums by tiles of columns, and with centring those of the ones."""
+        from dask import delayed
+
         # Families hold compiled objects, so each worker rebuilds its own from the structure.
         structure, needs, shared_signs = (
             delayed([value], traverse=False) for value in (self.structure, self.needs, signs)
@@ -106,7 +133,7 @@ class DaskStream(Stream):
         chunks = [(block, rows.start, self._multipliers(rows)) for rows, block in row_chunks(self.X)]
         reductions: list[Any] = [(_merge, [delayed(_summarise)(structure, needs, *chunk) for chunk in chunks])]
         if signs is None:
-            return compute(tree(*reductions[0]))[0][1], None
+            return tree(*reductions[0]), [], None
         for tile in spans(self.d, TILE // signs.draws):
             reductions.append((_add, [delayed(_tile_sums)(shared_signs, tile, *chunk) for chunk in chunks]))
         if self.center:
@@ -115,12 +142,7 @@ class DaskStream(Stream):
         tall = self.n > FAN_IN * signs.draws
         summary, *sums = trees_in_step(*reductions) if tall else [tree(*reduction) for reduction in reductions]
         ones = sums.pop() if self.center else None
-        pieces = [
-            delayed(_norms)(p, summary, draws, ones, *(delayed(_draws)(tile, draws) for tile in sums))
-            for draws in spans(signs.draws, max(2 * TILE // self.d, 16))
-        ]
-        (_, result), *samples = compute(summary, *pieces)
-        return result, np.concatenate(samples)
+        return summary, sums, ones
 
 
 Summarised = tuple[Structure, Summary]

@@ -82,10 +82,15 @@ def merged(family: LinearFamily, *summaries: Summary) -> Summary:
     return reduce(lambda left, right: left.merge(right, family), summaries)
 
 
-def all_signed_sums(data: Data, signs: Signs) -> Floats:
+def all_signed_sums(data: Data, signs: Signs, workers: int = 1) -> Floats:
     """(columns, draws), which add up over chunks of rows."""
-    rounds = [signed_sums(data, signs, round, np.ones(data.d)) for round in range(signs.rounds)]
-    return (rounds[0] if len(rounds) == 1 else np.hstack(rounds))[:, : signs.draws]
+    scale = np.ones(data.d)
+    if signs.rounds == 1:
+        return signed_sums(data, signs, 0, scale, workers)[:, : signs.draws]
+    sums = np.empty((data.d, signs.draws))
+    for round, draws in enumerate(spans(signs.draws, signs.per_round)):
+        sums[:, draws] = signed_sums(data, signs, round, scale, workers)[:, : draws.stop - draws.start]
+    return sums
 
 
 def ones_sums(rows: slice, multipliers: Floats | None, signs: Signs) -> Floats:
@@ -93,5 +98,10 @@ def ones_sums(rows: slice, multipliers: Floats | None, signs: Signs) -> Floats:
     return all_signed_sums(chunk_of(np.ones((rows.stop - rows.start, 1)), rows.start, multipliers), signs)[0]
 
 
+def centred(sums: Floats, means: Floats, ones: Floats | None) -> Floats:
+    """The signed sums about the means; `ones` is None without centring."""
+    return sums if ones is None else sums - np.outer(means, ones)
+
+
 def sampled_norms(family: LinearFamily, p: float, sums: Floats, means: Floats, ones: Floats | None) -> Floats:
-    return family.row_norms(Data((sums if ones is None else sums - np.outer(means, ones)).T), p)
+    return family.row_norms(Data(centred(sums, means, ones).T), p)
