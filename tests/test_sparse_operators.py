@@ -61,11 +61,12 @@ def test_singular_operators_with_a_long_column_are_refused(rng):
     centred = rng.standard_normal((400, 1))
     for short, long in (eye[:, 2:], np.ones((400, 1))), (eye[:, 1:] - eye[:, :-1], centred - centred.mean()):
         with pytest.raises(ValueError, match="Condition 6"):
-            ss.Operators([short, long])
+            ss.norm(np.ones(400), ss.Operators([short, long]))
 
 
 def test_a_dense_product_is_refused_by_its_true_size(rng, monkeypatch):
     monkeypatch.setattr(ss.limits, "DENSE_ENTRIES", 100_000)
+    scattered = ss.Operators([sparse.eye_array(1000), sparse.csc_array(1.0 * (rng.random((1000, 1000)) < 0.03))])
     with pytest.raises(ValueError, match=r"M @ M\.T .* past the limit"):
-        ss.Operators([sparse.eye_array(1000), sparse.csc_array(1.0 * (rng.random((1000, 1000)) < 0.03))])
-    ss.Operators([sparse.block_diag([rng.standard_normal((40, 40)) for _ in range(25)])])
+        ss.norm(np.ones(1000), scattered)
+    ss.norm(np.ones(1000), ss.Operators([sparse.block_diag([rng.standard_normal((40, 40)) for _ in range(25)])]))

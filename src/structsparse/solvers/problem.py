@@ -23,6 +23,7 @@ class Problem:
         self.options = options
         structure, self.family, self.data = checked(structure)._with_sample(X)
         self.family.check_exponent(conjugate(options.q))
+        self.family.require_norm()
         weights = normalized_weights(sample_weight, self.data.n)
         self.loss = LOSSES[options.loss].bind(y, self.data.n, weights, options.fit_intercept)
         self.null = self.loss.at(np.zeros(self.data.n))

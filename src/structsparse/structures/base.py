@@ -52,6 +52,9 @@ class Family(ABC):
     def check_exponent(self, p: float) -> None:  # noqa: B027
         """Raise if the norm is not defined for this dual exponent."""
 
+    def require_norm(self) -> None:  # noqa: B027
+        """Raise if only the dual norm is available. Norms and fits call it; the sampler and the bounds do not."""
+
     def penalized_only(self) -> "Family":
         """The family without the operators of weight 0."""
         return self

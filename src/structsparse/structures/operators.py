@@ -10,8 +10,9 @@ from .. import limits
 from .._base.checks import Floats, Indices, is_sparse
 from .._base.threads import spans
 from .._matrix.data import CHUNK, EVERY, Data, reciprocal_power_of_two
+from .._matrix.linear_operators import ImplicitStack, Products, is_linear_operator
 from .._sampler.signs import Signs
-from .base import Spectra, Structure, require_width
+from .base import Bracket, Spectra, Structure, require_width
 from .linear import LinearFamily
 from .membership import offsets
 from .operator_steps import BlockProximal, CoefficientProximal, LatentProximal
@@ -23,15 +24,21 @@ EVEN_RANGE = (256, 1e6)  # of the ratio of curvatures past which steps take a me
 DAMPING = 1e-15  # per row, of the diagonal: it keeps a weighted covariance definite despite rounding
 CONDITION_6 = (
     "matrices violate Condition 6 of Maurer and Pontil: some nonzero vector is sent to zero by all of "
-    "them (the sum of M @ M.T is singular to working precision), so they define no norm"
+    "them (the sum of M @ M.T is singular to working precision), so they define no norm; "
+    "only dual_norm, the sampler and the bounds take them"
 )
+WRITTEN_OUT = 4 * CHUNK  # entries up to which LinearOperators become matrices
+SLAB = 4 * CHUNK  # entries of X @ M held at once for an implicit M, or as many as X has
 
 
 class Operators(Structure):
     """The least sum(norm(v_M)) over all ways to write beta = sum(M @ v_M); the dual is max norm(M.T @ z).
 
-    `matrices` are dense or sparse, each with one row per column of the data; they need not be square or
-    symmetric. Their ranges must span the space. The parts are the v_M.
+    `matrices` are dense, sparse or `LinearOperator`s, each with one row per column of the data; they need not
+    be square or symmetric. The parts are the v_M.
+
+    Norms and fits need the ranges to span the space (Condition 6). `dual_norm`, the sampler and the bounds
+    do not, and they alone take `LinearOperator`s of more than 2**22 entries in all, which are never formed.
     """
 
     _stack: Any
@@ -40,36 +47,70 @@ class Operators(Structure):
     def __init__(self, matrices: Iterable[Any]) -> None:
         if is_sparse(matrices) or not isinstance(matrices, Iterable):
             raise TypeError("matrices must be a list of matrices")
-        blocks = [Data.of(matrix, f"matrices[{index}]") for index, matrix in enumerate(matrices)]
+        blocks = [_block(matrix, f"matrices[{index}]") for index, matrix in enumerate(matrices)]
         if not blocks:
             raise ValueError("matrices is empty")
         for block in blocks:
             if block.n != blocks[0].n:
                 raise ValueError(f"{block.name} has {block.n} rows, but matrices[0] has {blocks[0].n}")
         starts = offsets([block.d for block in blocks])
-        dense = not any(block.is_sparse for block in blocks)
-        if dense:
-            limits.require(blocks[0].n, limits.GRAM_SIDE, "the number of rows of dense matrices", "pass sparse ones")
-            limits.require(blocks[0].n * int(starts[-1]), limits.DENSE_ENTRIES, "the number of entries in matrices")
-        for block in blocks:
-            block.require_finite()
         stack: Any
-        if dense:
-            stack = np.hstack([block.array for block in blocks], dtype=np.float64)
+        if sum(block.n * block.d for block in blocks if isinstance(block, Products)) > WRITTEN_OUT:
+            stack = ImplicitStack([_implicit(block) for block in blocks], starts)
         else:
-            from scipy import sparse
-
-            stack = sparse.hstack([sparse.csc_array(block.array) for block in blocks], "csc", np.float64)
+            stack = _stacked([_explicit(block) for block in blocks])
         self._set(_stack=stack, _starts=starts)
-        self._cache["family"] = family = self._build(blocks[0].n)
-        family.require_condition_6()
 
     def __repr__(self) -> str:
         return f"Operators({len(self._starts) - 1} matrices over {self._stack.shape[0]} columns)"
 
     def _build(self, width: int) -> "MatrixFamily":
         require_width(width, self._stack.shape[0], "matrices")
-        return MatrixFamily(self._stack, self._starts)
+        return (ImplicitFamily if isinstance(self._stack, ImplicitStack) else MatrixFamily)(self._stack, self._starts)
+
+
+def _block(matrix: Any, name: str) -> Data | Products:
+    return Products(matrix, name) if is_linear_operator(matrix) else Data.of(matrix, name)
+
+
+def _explicit(block: Data | Products) -> Data:
+    return block if isinstance(block, Data) else Data(block.entries(), block.name)
+
+
+def _implicit(block: Data | Products) -> Products:
+    if isinstance(block, Products):
+        return block
+    block.require_finite()
+    return Products(block.array.astype(np.float64), block.name)
+
+
+def _stacked(blocks: list[Data]) -> Any:
+    """The matrices side by side: dense if all of them are, and else CSC."""
+    width = blocks[0].n
+    size = sum(block.d for block in blocks)
+    dense = not any(block.is_sparse for block in blocks)
+    if dense:
+        if size >= width:  # fewer columns cannot span, and are never factored
+            limits.require(width, limits.GRAM_SIDE, "the number of rows of dense matrices", "pass sparse ones")
+        limits.require(width * size, limits.DENSE_ENTRIES, "the number of entries in matrices")
+    for block in blocks:
+        block.require_finite()
+    stack: Any
+    if dense:
+        stack = np.hstack([block.array for block in blocks], dtype=np.float64)
+    else:
+        from scipy import sparse
+
+        stack = sparse.hstack([sparse.csc_array(block.array) for block in blocks], "csc", np.float64)
+    peaks = _row_peaks(stack)
+    if not ((peaks == 0) | ((peaks > 1e-100) & (peaks < 1e100))).all():
+        raise ValueError("the largest entry of each nonzero row of matrices must lie between 1e-100 and 1e100")
+    return stack
+
+
+def _row_peaks(stack: Any) -> Floats:
+    peaks = abs(stack).max(axis=1)
+    return peaks.toarray().ravel() if is_sparse(peaks) else peaks
 
 
 class Lifted(Data):
@@ -108,23 +149,45 @@ class Lifted(Data):
         return ((rows, self.raw(rows)) for rows in spans(self.n, CHUNK // self.d))
 
 
+class ImplicitLifted(Lifted):
+    """source @ stack, for an `ImplicitStack`."""
+
+    def raw(self, rows: slice, columns: Indices | slice = EVERY) -> Floats:
+        start, stop, _ = rows.indices(self.n)
+        chosen = np.arange(self.d)[columns]
+        block = np.empty((stop - start, len(chosen)))
+        for span in spans(stop - start, CHUNK // self.source.d):
+            block[span] = self.stack.images(self.source.raw(slice(start + span.start, start + span.stop)), chosen)
+        return block
+
+    def column_pieces(self, columns: Indices, step: int) -> Iterator[tuple[slice, Data, Indices]]:
+        # An operator gives all its columns at the price of one, so slabs are wide.
+        for slab in spans(len(columns), max(SLAB, self.source.entries) // self.n):
+            chosen = columns[slab]
+            piece = self.like(self.raw(EVERY, chosen), self.shift[chosen])
+            for span in spans(len(chosen), step):
+                yield slice(slab.start + span.start, slab.start + span.stop), piece, np.arange(span.start, span.stop)
+
+
 class MatrixFamily(LinearFamily):
     """A latent vector is the v_M, one after another."""
 
     mixes_columns = True
+    lifted = Lifted
 
     def __init__(self, stack: Any, starts: Indices) -> None:
         self.stack, self.count = stack, len(starts) - 1
         self.width, self.size = stack.shape
         self.blocks = SetFamily(self.size, starts, np.arange(self.size), np.ones(self.count))
 
-    def require_condition_6(self) -> None:
-        peaks = abs(self.stack).max(axis=1)
-        peaks = peaks.toarray().ravel() if is_sparse(peaks) else peaks
-        if not peaks.all():
+    def require_norm(self) -> None:
+        if not self.spans_the_space:
             raise ValueError(CONDITION_6)
-        if not 1e-100 < peaks.min() <= peaks.max() < 1e100:
-            raise ValueError("the largest entry of each row of matrices must lie between 1e-100 and 1e100")
+
+    @cached_property
+    def spans_the_space(self) -> bool:
+        if self.size < self.width or not _row_peaks(self.stack).all():
+            return False
         # Inverse iteration finds the direction that the matrices shrink most.
         roots = np.sqrt((self.stack**2).sum(1))
         probe = np.random.default_rng(0).standard_normal(self.width)
@@ -132,24 +195,27 @@ class MatrixFamily(LinearFamily):
             for _ in range(3):
                 probe = roots * self.unweighted(roots * probe / np.linalg.norm(probe))
         except (np.linalg.LinAlgError, RuntimeError):
-            raise ValueError(CONDITION_6) from None
-        if not np.linalg.norm(probe) < 1e13:
-            raise ValueError(CONDITION_6)
+            return False
+        return bool(np.linalg.norm(probe) < 1e13)
+
+    def decompose(self, beta: Floats, q: float, tol: float, max_iter: int) -> Bracket:
+        self.require_norm()
+        return super().decompose(beta, q, tol, max_iter)
 
     def hs_norms(self, data: Data, workers: int = 1) -> Floats:
-        return self.blocks.hs_norms(Lifted(data, self.stack))
+        return self.blocks.hs_norms(self.lifted(data, self.stack))
 
     def spectra(self, data: Data, hs: Floats) -> Spectra:
-        return self.blocks.spectra(Lifted(data, self.stack), hs)
+        return self.blocks.spectra(self.lifted(data, self.stack), hs)
 
     def gram_blocks(self, data: Data, hs: Floats, largest: int) -> list[tuple[Indices, Floats]]:
-        return self.blocks.gram_blocks(Lifted(data, self.stack), hs, largest)
+        return self.blocks.gram_blocks(self.lifted(data, self.stack), hs, largest)
 
     def row_norms(self, data: Data, p: float, workers: int = 1) -> Floats:
-        return self.blocks.row_norms(Lifted(data, self.stack), p, workers)
+        return self.blocks.row_norms(self.lifted(data, self.stack), p, workers)
 
     def sample(self, data: Data, signs: Signs, p: float, workers: int) -> tuple[Floats, Floats]:
-        return self.blocks.sample(Lifted(data, self.stack), signs, p, workers)
+        return self.blocks.sample(self.lifted(data, self.stack), signs, p, workers)
 
     def largest_dual_norm(self, sizes: Floats, p: float) -> float:
         return self.blocks.vector_dual_norm(abs(self.stack).T @ sizes, p)
@@ -225,8 +291,24 @@ class MatrixFamily(LinearFamily):
         return self.stack.T @ z
 
     def proximal(self, q: float = 1, curvatures: Floats | None = None) -> Proximal:
+        self.require_norm()
         # A metric costs factorisations, which are dearer beside a plain step the wider the matrices are.
         metric = metric_for(curvatures, float(np.clip(self.width**2 / EVEN, *EVEN_RANGE)))
         if isinstance(metric, float):
             return LatentProximal(self, self.blocks.proximal(q) if q > 1 else BlockProximal(self.blocks))
         return CoefficientProximal(self, q, metric)
+
+
+class ImplicitFamily(MatrixFamily):
+    """Operators that are known only by their transposes' products, which is all that the dual norm needs."""
+
+    lifted = ImplicitLifted
+
+    def require_norm(self) -> None:
+        raise ValueError(
+            f"matrices has LinearOperators of more than {WRITTEN_OUT:,} entries, so Condition 6 cannot be checked; "
+            "norms and fits need them as dense or sparse matrices"
+        )
+
+    def from_gradient(self, z: Floats) -> Floats:
+        return z @ self.stack
