@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from .._base.checks import is_dask
+from .._matrix.converted import needs_converting
 from .._matrix.linear_operators import Products, is_linear_operator
 from ..structures import Kernels, Structure
 from .sample import Sample
-from .streams import DaskStream, MappedStream
+from .streams import WIDEST_MAP, DaskStream, MappedStream
 
 LARGE_MAP = 2**28  # bytes
-WIDEST_MAP = 4096  # columns; the signed sums of that many take 134 MB
 
 
 def sample_of(X: Any, structure: Structure, workers: int = 1) -> Sample:
@@ -24,7 +24,7 @@ def sample_of(X: Any, structure: Structure, workers: int = 1) -> Sample:
             raise ValueError("Kernels needs the whole sample in memory, and cannot take a Dask array")
         return DaskStream(X, structure)
     if isinstance(X, np.memmap) and X.ndim == 2 and X.size and not isinstance(structure, Kernels):
-        needs_converting = X.dtype.char not in "fd" or not X.dtype.isnative or not X.flags.aligned
-        if needs_converting or (X.nbytes > LARGE_MAP and X.flags.c_contiguous and X.shape[1] <= WIDEST_MAP):
+        best_read_by_rows = X.nbytes > LARGE_MAP and X.flags.c_contiguous and X.shape[1] <= WIDEST_MAP
+        if needs_converting(X) or best_read_by_rows:
             return MappedStream(X, X.shape, structure, workers)
     return Sample(X, structure, workers)

@@ -9,6 +9,7 @@ from .. import limits
 from .._base.checks import Floats
 from .._base.threads import ordered_map, spans
 from .._matrix.chunks import FAN_IN, chunk_of, require_matrix, row_chunks, tree, trees_in_step
+from .._matrix.converted import Converted, needs_converting
 from .._matrix.data import CHUNK, Data
 from .._sampler.signs import Signs
 from ..structures.base import Spectra, Structure, checked
@@ -16,6 +17,7 @@ from .sample import Sample
 from .summary import Needs, Summary, all_signed_sums, centred, merged, ones_sums, sampled_norms
 
 TILE = 2 * CHUNK  # signed sums in one task
+WIDEST_MAP = 4096  # columns; the signed sums of that many take 134 MB
 
 
 class Stream(Sample):
@@ -66,6 +68,16 @@ class Stream(Sample):
 
 class MappedStream(Stream):
     """Reading a row-major file by tiles of columns would read it from disk once per tile."""
+
+    def draw(self, signs: Signs, p: float) -> Floats:
+        if self.d <= WIDEST_MAP and self.d * signs.draws <= limits.DENSE_ENTRIES:
+            return super().draw(signs, p)
+        # One pass would hold too many signed sums, so it is tiles of columns after all.
+        array = np.asarray(self.X)
+        data = Converted(array) if needs_converting(array) else Data(array)
+        data.center, data.multipliers = self.center, self.multipliers
+        samples, self.hs = self.family.sample(data, signs, p, self.workers)
+        return samples
 
     def _gather(self, signs: Signs | None, p: float) -> tuple[Summary, Floats | None]:
         summary, sums = self._read(signs)
