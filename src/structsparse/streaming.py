@@ -1,6 +1,8 @@
 """The complexity and the bounds of rows that arrive in chunks."""
 
 from bisect import bisect
+from contextlib import nullcontext
+from threading import RLock
 from typing import Any, Self
 
 from . import limits
@@ -22,6 +24,7 @@ class Accumulator:
     With the same `rng`, `complexity()` equals `rademacher_complexity(X, ..., method="hadamard")` on all the
     rows, to rounding. It can also stand for X in `hs_norms` and in the functions of `bounds`, unless it
     centres. Accumulators pickle, and merge if they were made with the same arguments and seed.
+    Threads may share one: chunks that are given an `offset` are summed in parallel, and the others in turn.
     `spectra=False` skips the groups' Gram matrices; `bounds.moments` then uses their traces.
     """
 
@@ -43,6 +46,14 @@ class Accumulator:
         self._signs = HadamardSigns(draws, draw_key(rng))
         self._ranges: list[tuple[int, int]] = []
         self._held: tuple[Structure, Any, Summary, Floats, Floats] | None = None
+        self._lock = RLock()  # over _ranges and _held, which are replaced together and never changed in place
+
+    def __getstate__(self) -> dict[str, object]:
+        with self._lock:
+            return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state, _lock=RLock())
 
     @property
     def n(self) -> int:
@@ -51,14 +62,19 @@ class Accumulator:
     def add(self, X: Any, offset: int | None = None) -> Self:
         """Add the rows X, the first of which is row `offset` of the whole; by default they come last."""
         data = Data.of(X)
-        data.first_row = (
-            (self._ranges[-1][1] if self._ranges else 0) if offset is None else integer(offset, "offset", 0)
-        )
+        # A row's signs depend on its place, so no other chunk may come last while this one is summed.
+        with self._lock if offset is None else nullcontext():
+            end = self._ranges[-1][1] if self._ranges else 0
+            data.first_row = end if offset is None else integer(offset, "offset", 0)
+            return self._add(data)
+
+    def _add(self, data: Data) -> Self:
         rows = slice(data.first_row, data.first_row + data.n)
         limits.require(rows.stop, 2**ROUND_SHIFT, "the last row's offset")
         limits.require(data.d * self._signs.draws, limits.DENSE_ENTRIES, "draws times columns")
         self._require_same_columns(data.d, data.names)
-        ranges = _joined(self._ranges, [(rows.start, rows.stop)])
+        ranges = [(rows.start, rows.stop)]
+        _joined(self._ranges, ranges)  # refuses an overlap before the work
         structure = self._held[0] if self._held else self.structure._resolve(data.d, data.names)
         family: Any = structure._family(data.d)
         family.check_exponent(self._needs.row_norms)
@@ -79,11 +95,12 @@ class Accumulator:
         mine, theirs = ((a.structure, a._needs, a._signs.draws, a._signs.key) for a in (self, other))
         if mine != theirs:
             raise ValueError("other must have the same structure, q, draws, center, spectra and rng seed")
-        if other._held is None:
+        with other._lock:
+            ranges, held = other._ranges, other._held
+        if held is None:
             return self
-        structure, names, summary, sums, ones = other._held
-        self._require_same_columns(len(sums), names)
-        return self._take(_joined(self._ranges, other._ranges), structure, names, summary, sums.copy(), ones)
+        structure, names, summary, sums, ones = held
+        return self._take(ranges, structure, names, summary, sums.copy(), ones)
 
     def _require_same_columns(self, width: int, names: Any) -> None:
         if self._held:
@@ -100,11 +117,15 @@ class Accumulator:
         sums: Floats,
         ones: Floats,
     ) -> Self:
-        if self._held:
-            structure, names, held, held_sums, held_ones = self._held
-            summary, ones = held.merge(summary, structure._family(len(sums))), held_ones + ones  # type: ignore[arg-type]
-            sums += held_sums
-        self._ranges, self._held = ranges, (structure, names, summary, sums, ones)
+        with self._lock:
+            self._require_same_columns(len(sums), names)
+            ranges = _joined(self._ranges, ranges)
+            if self._held:
+                structure, names, held, held_sums, held_ones = self._held
+                summary = held.merge(summary, structure._family(len(sums)))  # type: ignore[arg-type]
+                ones = held_ones + ones
+                sums += held_sums
+            self._ranges, self._held = ranges, (structure, names, summary, sums, ones)
         return self
 
     def complexity(self, *, sharp: bool = False, tail: float = 0.0) -> Complexity:
@@ -149,11 +170,13 @@ def _joined(ranges: list[tuple[int, int]], others: list[tuple[int, int]]) -> lis
 
 class _Held(Stream):
     def __init__(self, accumulator: Accumulator) -> None:
-        if accumulator._held is None:
+        with accumulator._lock:
+            n, held = accumulator.n, accumulator._held
+        if held is None:
             raise ValueError("the Accumulator is empty: add rows first")
-        structure, _, self.held, self.sums, ones = accumulator._held
+        structure, _, self.held, self.sums, ones = held
         self.gathered, self.ones = accumulator._needs, ones if accumulator._needs.center else None
-        super().__init__(None, (accumulator.n, len(self.sums)), structure)
+        super().__init__(None, (n, len(self.sums)), structure)
 
     def expect(self, *, spectra: bool = False, row_norms: float | None = None, signs: Signs | None = None) -> None:
         if signs is not None:
