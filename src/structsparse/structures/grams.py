@@ -15,6 +15,7 @@ from ..kernels import Gaussian, Linear, Polynomial
 SLACK = 1e-5  # relative to the diagonal; passes matrices that were computed in float32
 PROBED_ROWS = 192
 TILE = 512
+LEAST_CENTRED = 1e-10  # of the trace: what centring leaves must keep about six digits
 
 
 def indefinite(name: str) -> ValueError:
@@ -192,14 +193,32 @@ class ComputedGram(Gram):
         return np.maximum(diagonal, 0)
 
 
+def _centring_offsets(gram: Gram) -> Floats:
+    """The centred Gram matrix is K[i, k] - offsets[i] - offsets[k]. Raises if that is mostly rounding error."""
+    shares = np.full(gram.n, 1 / gram.n)
+    diagonal = gram.diagonal()
+    means = gram.times(shares)
+    grand_mean = shares @ means
+    mean_diagonal = shares @ diagonal
+    if grand_mean <= (1 - LEAST_CENTRED) * mean_diagonal:
+        return means - grand_mean / 2
+    if grand_mean > (1 + SLACK) * mean_diagonal:
+        raise indefinite(gram.name)
+    if all((tile == diagonal[0]).all() for _, _, tile in gram.upper_tiles()):  # a constant centres exactly
+        return diagonal / 2
+    raise ValueError(
+        f"{gram.name} is too nearly constant to centre: less than {LEAST_CENTRED:g} of its trace is left, which "
+        "rounding would swamp; centre or rescale the columns before the kernel is applied, or leave it out"
+    )
+
+
 class AdjustedGram(Gram):
     """The Gram matrix of features that are centred, then multiplied row by row."""
 
     def __init__(self, source: Gram, center: bool, multipliers: Floats | None) -> None:
         self.source, self.n, self.name = source, source.n, source.name
         self.multipliers = np.ones(self.n) if multipliers is None else multipliers
-        means = source.times(np.full(self.n, 1 / self.n)) if center else np.zeros(self.n)
-        self.offsets = means - means.mean() / 2
+        self.offsets = _centring_offsets(source) if center else np.zeros(self.n)
 
     def block(self, rows: slice, columns: slice) -> Floats:
         tile = self.source.block(rows, columns) - self.offsets[rows, None]

@@ -64,7 +64,7 @@ class WedgeFamily(DiagonalFamily):
         blocks = []
         for band in spans(self.width, BAND):
             columns, size = self.columns[None, band], hs[band.stop - 1] * np.sqrt(band.stop)
-            scale = np.full(columns.shape, 1 / size if size > 1e-300 else 0)
+            scale = np.full(columns.shape, 1 / size if size > 1e-300 else 0.0)
             blocks.append((np.array([band.stop - 1]), data.grams(columns, data.shift[columns], scale, weights)))
         return blocks
 
