@@ -1,10 +1,10 @@
 """Matrices that are known only by their products: SciPy's LinearOperator, and whatever looks like one."""
 
 from collections.abc import Sequence
-from typing import Any
 from uuid import uuid4
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .. import limits
 from .._base.checks import Floats, Indices, real_array
@@ -19,7 +19,7 @@ def is_linear_operator(value: object) -> bool:
 class Products:
     """A LinearOperator whose products are checked, and are float64."""
 
-    def __init__(self, operator: Any, name: str) -> None:
+    def __init__(self, operator: object, name: str) -> None:
         from scipy.sparse.linalg import aslinearoperator
 
         self.operator = aslinearoperator(operator)
@@ -43,7 +43,7 @@ class Products:
     def transpose_times(self, right: Floats) -> Floats:
         return self._checked(self.operator.rmatmat(right), (self.d, right.shape[1]))
 
-    def _checked(self, product: Any, shape: tuple[int, int]) -> Floats:
+    def _checked(self, product: ArrayLike, shape: tuple[int, int]) -> Floats:
         values = real_array(product, self.name)
         if values.shape != shape:
             raise ValueError(f"{self.name} gave a product of shape {values.shape}, where {shape} was due")

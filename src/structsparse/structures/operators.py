@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,13 +12,16 @@ from .._base.threads import spans
 from .._matrix.data import CHUNK, EVERY, Data, reciprocal_power_of_two
 from .._matrix.linear_operators import ImplicitStack, Products, is_linear_operator
 from .._sampler.signs import Signs
-from .base import Bracket, Spectra, Structure, require_width
-from .linear import LinearFamily
+from .base import Bracket, Spectra, Structure, lp_norm, require_width
+from .linear import UNIT_ROUNDOFF, LinearFamily
 from .membership import offsets
 from .operator_steps import BlockProximal, CoefficientProximal, LatentProximal
 from .sets import SetFamily
 from .sparse_covariance import long_columns, sparse_inverse
 from .steps import EVEN, Proximal, metric_for
+
+if TYPE_CHECKING:
+    from scipy.sparse import csc_array
 
 EVEN_RANGE = (256, 1e6)  # of the ratio of curvatures past which steps take a metric
 DAMPING = 1e-15  # per row, of the diagonal: it keeps a weighted covariance definite despite rounding
@@ -27,6 +30,9 @@ CONDITION_6 = (
     "them (the sum of M @ M.T is singular to working precision), so they define no norm; "
     "only dual_norm, the sampler and the bounds take them"
 )
+SINGULAR = 1e13  # the norm of the inverse of sum(M @ M.T), scaled to a unit diagonal, that counts as infinite
+INVERSE_STEPS = 3
+INVERSE_SAFETY = 16  # inverse iteration approaches that norm from below
 WRITTEN_OUT = 4 * CHUNK  # entries up to which LinearOperators become matrices
 SLAB = 4 * CHUNK  # entries of X @ M held at once for an implicit M, or as many as X has
 
@@ -54,7 +60,7 @@ class Operators(Structure):
             if block.n != blocks[0].n:
                 raise ValueError(f"{block.name} has {block.n} rows, but matrices[0] has {blocks[0].n}")
         starts = offsets([block.d for block in blocks])
-        stack: Any
+        stack: Floats | csc_array | ImplicitStack
         if sum(block.n * block.d for block in blocks if isinstance(block, Products)) > WRITTEN_OUT:
             stack = ImplicitStack([_implicit(block) for block in blocks], starts)
         else:
@@ -69,7 +75,7 @@ class Operators(Structure):
         return (ImplicitFamily if isinstance(self._stack, ImplicitStack) else MatrixFamily)(self._stack, self._starts)
 
 
-def _block(matrix: Any, name: str) -> Data | Products:
+def _block(matrix: object, name: str) -> Data | Products:
     return Products(matrix, name) if is_linear_operator(matrix) else Data.of(matrix, name)
 
 
@@ -84,7 +90,7 @@ def _implicit(block: Data | Products) -> Products:
     return Products(block.array.astype(np.float64), block.name)
 
 
-def _stacked(blocks: list[Data]) -> Any:
+def _stacked(blocks: list[Data]) -> "Floats | csc_array":
     """The matrices side by side: dense if all of them are, and else CSC."""
     width = blocks[0].n
     size = sum(block.d for block in blocks)
@@ -95,22 +101,18 @@ def _stacked(blocks: list[Data]) -> Any:
         limits.require(width * size, limits.DENSE_ENTRIES, "the number of entries in matrices")
     for block in blocks:
         block.require_finite()
-    stack: Any
+    stack: Floats | csc_array
     if dense:
         stack = np.hstack([block.array for block in blocks], dtype=np.float64)
     else:
         from scipy import sparse
 
         stack = sparse.hstack([sparse.csc_array(block.array) for block in blocks], "csc", np.float64)
-    peaks = _row_peaks(stack)
+    peaks = abs(stack).max(axis=1)
+    peaks = peaks.toarray() if is_sparse(peaks) else peaks
     if not ((peaks == 0) | ((peaks > 1e-100) & (peaks < 1e100))).all():
         raise ValueError("the largest entry of each nonzero row of matrices must lie between 1e-100 and 1e100")
     return stack
-
-
-def _row_peaks(stack: Any) -> Floats:
-    peaks = abs(stack).max(axis=1)
-    return peaks.toarray().ravel() if is_sparse(peaks) else peaks
 
 
 class Lifted(Data):
@@ -181,26 +183,51 @@ class MatrixFamily(LinearFamily):
         self.blocks = SetFamily(self.size, starts, np.arange(self.size), np.ones(self.count))
 
     def require_norm(self) -> None:
-        if not self.spans_the_space:
+        if not self.inverse_norm < SINGULAR:
             raise ValueError(CONDITION_6)
 
     @cached_property
-    def spans_the_space(self) -> bool:
-        if self.size < self.width or not _row_peaks(self.stack).all():
-            return False
+    def row_lengths(self) -> Floats:
+        return np.sqrt((self.stack**2).sum(1))
+
+    @cached_property
+    def inverse_norm(self) -> float:
+        """An estimate of the norm of the inverse of sum(M @ M.T), with the rows scaled to length 1."""
+        if self.size < self.width or not self.row_lengths.all():
+            return np.inf
         # Inverse iteration finds the direction that the matrices shrink most.
-        roots = np.sqrt((self.stack**2).sum(1))
+        roots = self.row_lengths
         probe = np.random.default_rng(0).standard_normal(self.width)
         try:
-            for _ in range(3):
+            for _ in range(INVERSE_STEPS):
                 probe = roots * self.unweighted(roots * probe / np.linalg.norm(probe))
         except (np.linalg.LinAlgError, RuntimeError):
-            return False
-        return bool(np.linalg.norm(probe) < 1e13)
+            return np.inf
+        return float(np.linalg.norm(probe))
+
+    @cached_property
+    def product_rounding(self) -> float:
+        """A bound on the length of the rounding error in stack @ v / row_lengths, for v of length 1.
+
+        It also bounds that in stack.T @ z and z @ beta, for z * row_lengths of length 1.
+        """
+        magnitudes = abs(self.stack)
+        # Schur's test, or the Frobenius norm, bounds the norm of the scaled magnitudes.
+        by_sums = (magnitudes.sum(1) / self.row_lengths).max() * (magnitudes.T @ (1 / self.row_lengths)).max()
+        terms = max((magnitudes != 0).sum(1).max(), self.width) + 2
+        return float(terms * UNIT_ROUNDOFF * np.sqrt(min(by_sums, self.width)))
 
     def decompose(self, beta: Floats, q: float, tol: float, max_iter: int) -> Bracket:
         self.require_norm()
-        return super().decompose(beta, q, tol, max_iter)
+        # The norm of any r is at most this, times the length of r / row_lengths.
+        magnification = np.sqrt(INVERSE_SAFETY * self.inverse_norm) * self.count ** max(1 / q - 0.5, 0)
+        allowance = magnification * self.product_rounding
+        lower, upper, parts, steps = super().decompose(beta, q, max(tol - 4 * allowance, tol / 10), max_iter)
+        # The parts add up to beta only nearly, and what they miss has a norm too.
+        unit = float(reciprocal_power_of_two(np.abs(beta).max()))
+        missed = beta * unit - self.to_coef(np.concatenate(list(parts)) * unit)
+        upper = upper * (1 + allowance) + magnification * lp_norm(np.abs(missed) / self.row_lengths, 2) / unit
+        return Bracket(lower / (1 + allowance) ** 2, upper, parts, steps)
 
     def hs_norms(self, data: Data, workers: int = 1) -> Floats:
         return self.blocks.hs_norms(self.lifted(data, self.stack))
