@@ -8,6 +8,7 @@ import numpy as np
 
 from .. import limits
 from .._base.checks import Floats, Indices
+from .._base.threads import spans
 from .._matrix.chunks import chunk_of
 from .._matrix.data import Data
 from .._sampler.plans import signed_sums
