@@ -93,7 +93,10 @@ class Complexity(Report):
         return self._limits(delta)[0]
 
     def quantile(self, p: ArrayLike) -> Any:
-        """An estimate of the draws' quantile at p, a level or an array of levels in [0, 1]."""
+        """An estimate of the draws' quantile at p, a level or an array of levels in [0, 1].
+
+        A test or a simultaneous band that is read off it has its level only as the number of rows grows.
+        """
         levels = finite_array(p, "p")
         if ((levels < 0) | (levels > 1)).any():
             raise ValueError(f"p must lie in [0, 1], got {p!r}")
@@ -173,7 +176,12 @@ def measure(sample: Sample, signs: Signs, q: float, sharp: bool, unit: float = 1
 
 
 def _measure_to(
-    rtol: float, delta: float, least_draws: int, attempt: Callable[[int, np.random.Generator], Complexity], rng: Any
+    rtol: float,
+    delta: float,
+    least_draws: int,
+    may_enumerate: bool,
+    attempt: Callable[[int, np.random.Generator], Complexity],
+    rng: object,
 ) -> Complexity:
     """The first attempt whose limits at delta are within a factor 1 + rtol.
 
@@ -183,7 +191,13 @@ def _measure_to(
     result = attempt(PILOT_DRAWS, keys)
     share = FIRST_SHARE
     while result.method != "exact" and result.estimate < inf:
-        draws = max(_draws_for(replace(result, _share=share), rtol, delta), least_draws)
+        forecast = _draws_for(replace(result, _share=share), rtol, delta)
+        if may_enumerate:
+            forecast = min(forecast, 2 ** (result.n - 1))
+        # The forecast errs on the high side, so one a little past the limit is still worth an attempt.
+        if forecast > FORECAST_SLACK * limits.DRAWS:
+            raise ValueError(f"rtol = {rtol:g} needs draws past the limit of {limits.DRAWS:,}; raise rtol or delta")
+        draws = min(max(ceil(forecast), least_draws), limits.DRAWS)
         result = replace(attempt(draws, keys), _share=share)
         lower, upper = result._limits(delta)
         if upper <= (1 + rtol) * lower:
@@ -206,16 +220,12 @@ def _room_for_sampling(result: Complexity, rtol: float) -> float:
     return room / (1 + rtol / 2)  # rtol is relative to the lower limit
 
 
-def _draws_for(result: Complexity, rtol: float, delta: float) -> int:
+def _draws_for(result: Complexity, rtol: float, delta: float) -> float:
     """A forecast: the width falls with the root of the number of draws, or faster."""
     room = _room_for_sampling(result, rtol)
     lower, upper = replace(result, tail=0.0)._limits(delta)
     excess = (upper - lower) / room if room else float(upper > lower) * limits.DRAWS
-    forecast = result.draws * excess * excess
-    # The forecast errs on the high side, so one a little past the limit is still worth an attempt.
-    if forecast > FORECAST_SLACK * limits.DRAWS:
-        raise ValueError(f"rtol = {rtol:g} needs draws past the limit of {limits.DRAWS:,}; raise rtol or delta")
-    return min(ceil(forecast), limits.DRAWS)
+    return result.draws * excess * excess
 
 
 def rademacher_complexity(
@@ -238,7 +248,7 @@ def rademacher_complexity(
 
     Parameters
     ----------
-    X : dense, sparse, memory-mapped or Dask array, with samples as rows.
+    X : dense, sparse, memory-mapped or Dask array, with samples as rows. A `LinearOperator` is written out.
     q : the norm takes the l_q norm over its parts; q in [1, inf].
     draws : rounded up to what the method needs (from 256 for "hadamard"); see `Complexity.draws`.
     rtol, delta : take as many draws, and at least `draws`, as make upper(delta) <= (1 + rtol) * lower(delta).
@@ -263,22 +273,25 @@ def rademacher_complexity(
     sample.family.check_exponent(p)
     unit = _view(sample, center, multipliers)
 
-    def attempt(draws: int, rng: Any) -> Complexity:
+    def attempt(draws: int, rng: object) -> Complexity:
         signs = choose_signs(method, draws, sample.n, rng)
         sample.expect(spectra=sharp, signs=signs)
         return measure(sample, signs, q, sharp, unit, tail)
 
-    return attempt(draws, rng) if rtol is None else _measure_to(rtol, delta, draws, attempt, rng)
+    if rtol is None:
+        return attempt(draws, rng)
+    may_enumerate = method == "auto" and sample.n <= limits.ENUMERATION_ROWS
+    return _measure_to(rtol, delta, draws, may_enumerate, attempt, rng)
 
 
 def signed_sums(
-    X: Any,
+    X: object,
     *,
     draws: int = 4096,
     method: str = "auto",
     center: bool = False,
     multipliers: ArrayLike | None = None,
-    rng: Any = None,
+    rng: object = None,
     workers: int = 1,
 ) -> Floats:
     """The (draws, columns) matrix signs @ X, for a dual norm of your own.
