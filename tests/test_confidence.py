@@ -62,7 +62,7 @@ def plain_limit(blocks, sigma, delta):
     return limit(t)
 
 
-@pytest.mark.parametrize("delta", [0.5, 0.01])
+@pytest.mark.parametrize("delta", [0.5, 0.01, 1e-6])
 @pytest.mark.parametrize("columns", [1, 3, 300])
 def test_the_limits_are_those_of_the_theory_page(columns, delta, rng):
     X = rng.standard_normal((60, columns))
