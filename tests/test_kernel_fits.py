@@ -94,6 +94,12 @@ def test_factors_that_are_too_coarse_give_way(rng, whole_matrices, monkeypatch):
     assert ss.solve(grams, y, PRECOMPUTED, 1e-4, tol=1e-9).converged and whole_matrices
 
 
+def test_sweeps_leave_part_of_max_iter_to_whole_matrices(rng, whole_matrices):
+    """A limit that was set for Newton steps on the weights still suffices."""
+    _, y, grams = smooth_problem(rng, "logistic")
+    assert ss.solve(grams, y, PRECOMPUTED, 1e-3, loss="logistic", max_iter=40).converged and whole_matrices
+
+
 def test_full_rank_is_noticed_early(rng, whole_matrices, monkeypatch):
     X, y, grams = smooth_problem(rng, "squared", 400)
     grams[3] = Gaussian()(X, X)

@@ -17,6 +17,7 @@ from .blocks import BlockSolver
 from .kernel_weights import KernelSolver, WeightSolver
 
 SHARP = 1e-5  # factors that blur alpha_max by the square of this have lost too much
+SPARE_STEPS = 200  # of max_iter, kept for whole matrices, which need far fewer steps than there are sweeps
 BLOCK_SHARE = 0.9  # of tol; the rest is for what the factors leave out
 
 
@@ -58,7 +59,8 @@ class FactorSolver(KernelSolver):
 
     def solve_each(self, alphas: Floats, tol: float, max_iter: int) -> list[Solution]:
         inner = alphas[(alphas > 0) & (alphas < self.alpha_max)]
-        found = self.blocks.solve_each(inner * self.block_unit, BLOCK_SHARE * tol, max_iter)
+        sweeps = max_iter - min(max_iter // 2, SPARE_STEPS)
+        found = self.blocks.solve_each(inner * self.block_unit, BLOCK_SHARE * tol, sweeps)
         proved = dict(zip(inner.tolist(), self._in_dual_form(found, inner), strict=True)) if found else {}
         return [
             self._or_fallback(proved[alpha], alpha, tol, max_iter)
