@@ -1,0 +1,65 @@
+"""Arrays kept as their nonzero entries, without SciPy's import or its cost per object."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from structsparse_ext._solver.records import row_dots, scale_entries
+
+from .._base.checks import Floats, Indices
+
+
+class Sparse(NamedTuple):
+    """One array. Released pickles hold it by position, so its fields keep their order."""
+
+    shape: tuple[int, ...]
+    places: Indices
+    values: Floats
+
+    @classmethod
+    def of(cls, array: Floats) -> "Sparse":
+        places = np.flatnonzero(array != 0)
+        return cls(array.shape, places, array.ravel()[places])
+
+    def dense(self) -> Floats:
+        array = np.zeros(self.shape)
+        array.flat[self.places] = self.values
+        return array
+
+
+class SparseRows(NamedTuple):
+    """Arrays of one shape, as the rows of a CSR matrix."""
+
+    shape: tuple[int, ...]
+    pointers: Indices
+    places: Indices
+    values: Floats
+
+    @classmethod
+    def of(cls, rows: list[Sparse]) -> "SparseRows":
+        shapes, places, values = zip(*rows, strict=True)
+        return cls(shapes[0], np.cumsum([0, *map(len, places)]), np.concatenate(places), np.concatenate(values))
+
+    def rows(self) -> list[Sparse]:
+        shape, pointers, places, values = self
+        spans = list(map(slice, pointers[:-1].tolist(), pointers[1:].tolist()))
+        return list(map(Sparse._make, [(shape, places[span], values[span]) for span in spans]))
+
+    def scale(self, factors: Floats) -> None:
+        """In place, by one factor or by one for each place."""
+        if factors.ndim:
+            scale_entries(self.places, self.values, factors)
+        else:
+            self.values[:] *= factors
+
+    def summed(self) -> "SparseRows":
+        """With each row's places in order, and the values at a repeated place added up."""
+        from scipy import sparse
+
+        shape = len(self.pointers) - 1, *self.shape
+        matrix = sparse.csr_array((self.values, self.places, self.pointers), shape, copy=True)
+        matrix.sum_duplicates()
+        return SparseRows(self.shape, matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data)
+
+    def times(self, vector: Floats) -> Floats:
+        return row_dots(self.pointers, self.places, self.values, vector)
