@@ -9,7 +9,7 @@ from libc.math cimport fabs, frexp, ldexp, rint
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
-from structsparse_ext._matrix cimport Matrix, View, entry, item_size
+from structsparse_ext._matrix cimport Matrix, View, entry, item_size, read
 from structsparse_ext._solver.design cimport Design
 from structsparse_ext._solver.kernels cimport SS_FLOAT_PADDING, Kernels, Runs, pieces_of, solver_kernels
 from structsparse_ext._solver.runtime cimport Task, Team, address
@@ -19,11 +19,15 @@ import numpy as np
 
 cdef const Kernels* simd = solver_kernels()
 
+cdef extern from "compiler.h" nogil:
+    void PREFETCH_FAR(const void* address)
+
 include "products.pxi"
 
 cdef enum:
     TILE_COLUMNS = 8  # gathered together, since neighbours share cache lines
     TILE_ROWS = 256
+    ROWS_AHEAD = 16  # no processor foresees a stride of a whole row
     GATHER_COST = 8  # of one column of a row-major matrix, in columns of a pass over its rows
     SKETCH_COST = 6  # columns of the sketch that are read in the time of one of X
     IDLE_PRODUCTS = 4
@@ -58,6 +62,7 @@ cdef class DenseDesign(Design):
     cdef double* cache_shifts  # a cached column is (x - cache_shift) * cache_scale
     cdef double* cache_scales
     cdef int64_t copies_left
+    cdef int64_t gathered  # columns, since the last pass over the rows
     cdef double** spare_copies
     cdef int64_t spare_count
     cdef Sketch sketch
@@ -153,13 +158,20 @@ cdef class DenseDesign(Design):
     cdef void gather(self, const int64_t* chosen, int64_t count) noexcept nogil:
         # From the matrix into each column's copy, or else into its cache.
         cdef double tile[TILE_COLUMNS][TILE_ROWS]
-        cdef int64_t band, top, height, i, k, j
+        cdef int64_t places[TILE_COLUMNS]
+        cdef int64_t ahead = ROWS_AHEAD * self.X.row_stride, band, top, height, i, k, j
+        cdef const char* row = self.X.values
+        cdef bint single = self.X.single
+        for k in range(count):
+            places[k] = chosen[k] * self.X.column_stride
         for band in range(pieces_of(self.n, TILE_ROWS)):
             top = band * TILE_ROWS
             height = min(TILE_ROWS, self.n - top)
             for i in range(height):
                 for k in range(count):
-                    tile[k][i] = entry(&self.X, top + i, chosen[k])
+                    PREFETCH_FAR(row + places[k] + ahead)
+                    tile[k][i] = read(row + places[k], 0, single)
+                row += self.X.row_stride
             for k in range(count):
                 j = chosen[k]
                 if self.columns[j].copied:
@@ -218,8 +230,8 @@ cdef class DenseDesign(Design):
         self.listed[self.listed_count] = j
         self.listed_count += 1
 
-    cdef int prefers_rows(self, const int64_t* columns, int64_t count) except -1 nogil:
-        # Whether a pass over all the rows beats reading these columns. If not, copies those that it can.
+    cdef int prefers_rows(self, const int64_t* columns, int64_t count, int64_t spent) except -1 nogil:
+        # Whether a pass over all the rows beats gathering these columns and `spent` more. If not, copies what it can.
         cdef int64_t missing = 0, k
         self.products += 1
         for k in range(count):
@@ -227,8 +239,9 @@ cdef class DenseDesign(Design):
             missing += self.columns[columns[k]].values == NULL
         if missing == 0:
             return False
-        if self.by_rows and count - missing + GATHER_COST * missing > self.d:
+        if self.by_rows and count - missing + GATHER_COST * (missing + spent) > self.d:
             return True
+        self.gathered += missing
         self.listed_count = 0
         for k in range(count):
             if self.columns[columns[k]].values == NULL:
@@ -263,8 +276,11 @@ cdef class DenseDesign(Design):
         cdef Runs runs
         cdef int64_t single, i, j, k
         cdef double total
-        if self.prefers_rows(columns, count):
+        # A pass also clears the sketch's slack, which makes ever more columns doubtful. So one is made whenever
+        # gathering has cost as much since the last.
+        if self.prefers_rows(columns, count, 0 if self.sketch is None else self.gathered):
             self.row_passes += 1
+            self.gathered = 0
             runs = self.rows()
             memset(out, 0, self.d * sizeof(double))
             combine(self.team, &runs, vector, self.partials, out)
@@ -290,7 +306,7 @@ cdef class DenseDesign(Design):
     cdef int add_product(self, const int64_t* columns, int64_t count, const double* coefs, double* out) except -1 nogil:
         cdef Runs runs
         cdef int64_t single, i, j, k
-        if self.prefers_rows(columns, count):
+        if self.prefers_rows(columns, count, 0):
             return self.add_product_by_rows(columns, count, coefs, out)
         for single in range(2):
             runs = self.runs_among(columns, count, single)
