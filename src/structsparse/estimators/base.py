@@ -1,21 +1,24 @@
 """What the estimators share: one solver problem per target, and the two kinds of target."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
 from scipy.special import log_expit, log_softmax
 from sklearn import exceptions
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from .._base import checks
-from .._base.checks import Floats, choice, nonnegative
+from .._base.checks import Floats, choice, nonnegative, number, some, warn
 from ..solvers import Fit, noise_alpha
 from ..solvers.options import Options, normalized_weights
-from ..solvers.route import fit_path, fitter_for
+from ..solvers.route import fitter_for
 from ..structures import Structure
+from . import precomputed
 
 ARRAYS = {"accept_sparse": ("csr", "csc"), "dtype": (np.float64, np.float32)}
 
@@ -30,11 +33,27 @@ class Penalized(BaseEstimator):
 
     _loss: str
     workers = 1  # for estimators that were pickled without it
+    _kernels_last = False  # whether precomputed kernels were fitted as (n, n, m)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.three_d_array = tags.input_tags.pairwise = self._precomputed
+        tags.input_tags.two_d_array = tags.input_tags.sparse = not self._precomputed
         return tags
+
+    @property
+    def _precomputed(self) -> bool:
+        raise NotImplementedError
+
+    @contextmanager
+    def _refitting(self) -> Iterator[None]:
+        """A fit that fails, for whatever reason, leaves the estimator as it was."""
+        before = dict(vars(self))
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
 
     def _structure(self) -> Structure:
         raise NotImplementedError
@@ -43,9 +62,17 @@ class Penalized(BaseEstimator):
         raise NotImplementedError
 
     def _validated(self, X: Any, y: Any) -> tuple[Any, Any]:
+        if self._precomputed:
+            for name in ("n_features_in_", "feature_names_in_"):  # of an earlier fit
+                self.__dict__.pop(name, None)
+            self._kernels_last = precomputed.has_kernels_last(X)
+            return precomputed.kernels_first(X, self._kernels_last), column_or_1d(y, warn=True)
         return validate_data(self, X, y, y_numeric=self._loss == "squared", **ARRAYS)
 
     def _new_rows(self, X: Any) -> Any:
+        if precomputed.is_precomputed(self.structure_):
+            kernels, n = self.fits_[0].coef.shape
+            return precomputed.new_rows(X, kernels, n, self._kernels_last)
         return validate_data(self, X, reset=False, **ARRAYS)
 
     @property
@@ -76,8 +103,14 @@ class Penalized(BaseEstimator):
             fitter.column_names = self._names
             if len(starts) == len(targets) and starts[index].coef.shape == fitter.coef_shape:
                 fitter.start_from(starts[index])
-            fits += fit_path(fitter, np.array([alpha]), ConvergenceWarning).fits
+            fits += fitter.fits(np.array([alpha]))
+            if message := fitter.failure(fits[-1:]):
+                warn(self._about(index, len(targets)) + message, ConvergenceWarning)
         return self._adopt(fits)
+
+    def _about(self, target: int, targets: int) -> str:
+        """The start of a message on one of the targets."""
+        return f"for class {some(self.classes_[[target]])} against the rest, " if targets > 1 else ""
 
     def _adopt(self, fits: list[Fit]) -> Self:
         self.fits_, self.alpha_ = fits, fits[0].alpha
@@ -102,20 +135,29 @@ class Penalized(BaseEstimator):
 class FixedPenalty(Penalized):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Minimise the mean loss plus `alpha` times the norm."""
+        if self.warm_start not in (False, True, None):
+            raise TypeError(f"warm_start must be True or False, got {self.warm_start!r}")
+        if from_noise := isinstance(self.alpha, str):
+            choice(self.alpha, "alpha, if it is not a number,", ["noise"])
+            number(self.noise_level, "noise_level", 1e-4, 1)
+        else:
+            alpha = nonnegative(self.alpha, "alpha")
         starts = getattr(self, "fits_", ()) if self.warm_start else ()
-        X, y, sample_weight, targets = self._prepare(X, y, sample_weight)
-        if not isinstance(self.alpha, str):
-            return self._solve(X, targets, sample_weight, nonnegative(self.alpha, "alpha"), starts)
-        choice(self.alpha, "alpha, if it is not a number,", ["noise"])
+        with self._refitting():
+            X, y, sample_weight, targets = self._prepare(X, y, sample_weight)
+            if from_noise:
+                alpha = self._noise_alpha(X, targets, sample_weight)
+            return self._solve(X, targets, sample_weight, alpha, starts)
+
+    def _noise_alpha(self, X: Any, targets: list[Any], sample_weight: Floats | None) -> float:
         # With several targets, each takes its share of the level, and the largest penalty serves all.
         options = {
             "level": self.noise_level / len(targets),
-            "rng": self.random_state,
+            "rng": check_random_state(None) if self.random_state is None else self.random_state,
             "sample_weight": sample_weight,
             **self._model_options(),
         }
-        alpha = max(noise_alpha(X, target, self.structure_, **options) for target in targets)
-        return self._solve(X, targets, sample_weight, alpha, starts)
+        return max(noise_alpha(X, target, self.structure_, **options) for target in targets)
 
 
 class Regression(RegressorMixin):
@@ -143,7 +185,7 @@ class Classification(ClassifierMixin):
             self.classes_ = np.unique(y if sample_weight is None else y[sample_weight > 0])
             if len(self.classes_) < 2:
                 raise ValueError(
-                    f"y must hold at least two classes of positive weight, got one class: {self.classes_[0]!r}"
+                    f"y must hold at least two classes of positive weight, got one class: {some(self.classes_.tolist())}"
                 )
         return [y == label for label in self.classes_[int(len(self.classes_) == 2) :]]
 

@@ -7,15 +7,20 @@ import numpy as np
 
 from .._base.checks import integer
 from ..solvers.options import MAX_ITER
-from ..structures import L1, Groups, Structure
+from ..structures import L1, Groups, Kernels, Structure
 from .base import Classification, FixedPenalty, Penalized, Regression
+from .precomputed import is_precomputed
 
 TOL = 1e-9
 
 
 class OnGroups(Penalized):
+    @property
+    def _precomputed(self) -> bool:
+        return isinstance(self.groups, Kernels) and is_precomputed(self.groups)
+
     def _structure(self) -> Structure:
-        groups, width, names = self.groups, self.n_features_in_, self._names
+        groups, width, names = self.groups, getattr(self, "n_features_in_", 0), self._names
         if callable(groups):
             if names is None:
                 raise ValueError(
@@ -69,7 +74,8 @@ class GroupLasso(Regression, _GroupLasso):
     ----------
     groups : None for the Lasso; a group size; anything that `Groups` takes; any structure; or a function
         from the column names to one of these, such as `Groups.from_prefixes`.
-    alpha : the penalty, or "noise" for `noise_alpha` at `noise_level`, seeded by `random_state`.
+    alpha : the penalty, or "noise" for `noise_alpha` at `noise_level`, seeded by `random_state`;
+        None is NumPy's global state.
     weights, uncovered : as in `Groups`.
     ridge, q, fit_intercept, standardize, tol, max_iter, workers : as in `solve`.
     warm_start : start from the previous fit.

@@ -3,13 +3,14 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.validation import column_or_1d
 
+from .._base.checks import Floats
 from ..kernels import Gaussian, Linear
 from ..solvers import Fit
 from ..structures import Kernels, Structure
 from .base import Classification, FixedPenalty, Regression
 from .linear import TOL
+from .precomputed import is_precomputed
 
 
 class _MultipleKernel(FixedPenalty):
@@ -39,13 +40,12 @@ class _MultipleKernel(FixedPenalty):
 
     @property
     def _precomputed(self) -> bool:
-        return isinstance(getattr(self.kernels, "kernels", self.kernels), str)
+        return is_precomputed(self.kernels)
 
-    def _validated(self, X: Any, y: Any) -> tuple[Any, Any]:
-        return (X, column_or_1d(y, warn=True)) if self._precomputed else super()._validated(X, y)
-
-    def _new_rows(self, X: Any) -> Any:
-        return X if self._precomputed else super()._new_rows(X)
+    @property
+    def dual_coef_(self) -> Floats:
+        """The score is `intercept_` plus the sum over j of K_j @ dual_coef_[..., j, :]."""
+        return self.coef_
 
     def _structure(self) -> Structure:
         if self.kernels is not None:
@@ -71,13 +71,13 @@ class MultipleKernelRegressor(Regression, _MultipleKernel):
     Parameters
     ----------
     kernels : anything that `Kernels` takes. The default, a linear and three Gaussian kernels, suits
-        standardised columns. With "precomputed", X is (m, n, n), which scikit-learn's splitters cannot cut.
+        standardised columns. With "precomputed", X is (m, n, n) or (n, n, m); splitters can cut only the second.
     q : 1 selects kernels, and 2 weighs them all alike. The other parameters are those of `GroupLasso`.
 
     Attributes
     ----------
     kernel_weights_ : the mixture of kernels that the model uses. They sum to 1, unless it is empty.
-    coef_ : dual coefficients, (m, n). The other attributes are those of `GroupLasso`.
+    dual_coef_, coef_ : the dual coefficients, (m, n). The other attributes are those of `GroupLasso`.
     """
 
 
