@@ -134,7 +134,8 @@ def test_kernel_weights_find_the_useful_kernel(X):
         ss.MultipleKernelRegressor([ss.kernels.Linear()]).fit(X + shift, y).predict(X + shift) for shift in (100, 0)
     )
     assert_allclose(far, near, atol=1e-6)
-    assert ss.GroupLassoCV(ss.Kernels(kernels), n_alphas=4).fit(X, y).score(X, y) > 0.9
+    with pytest.warns(UserWarning, match="still improves"):  # y has no noise
+        assert ss.GroupLassoCV(ss.Kernels(kernels), n_alphas=4).fit(X, y).score(X, y) > 0.9
 
 
 def test_built_in_kernels_match_scikit_learn(X):

@@ -1,30 +1,27 @@
 """Estimators that choose alpha by cross-validation over warm-started paths."""
 
 import copy
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from joblib import effective_n_jobs
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
+from sklearn import get_config
 from sklearn.metrics import check_scoring
-from sklearn.model_selection import check_cv
-from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
-from .._base.checks import Floats, Indices, choice, is_sparse, positive, warn
-from .._base.threads import ordered_map, spans
-from ..solvers import Fit, Path
+from .._base.checks import Floats, choice, positive, real_array, some, warn
 from ..solvers.api import checked_alphas, grid
 from ..solvers.folds import Folds
 from ..solvers.options import MAX_ITER
+from .alpha_grid import EPS, MATERIAL, MOST_STRETCHES, N_ALPHAS, WORTH_KEEPING, Judge, mean_scores, next_stretch, scored
 from .base import Classification, ConvergenceWarning, Regression
+from .fold_runner import FoldRunner, Stretch
 from .linear import TOL, OnGroups
+from .scoring import Scorer, takes_weights
+from .splits import draw_splits
 
-SCORED_AT_ONCE = 2**18  # rows times alphas times targets
-Split = tuple[Indices, Indices]
-# Each alpha's score and whether it converged, and the message if one did not.
-Outcome = tuple[Floats, NDArray[np.bool_], str | None]
+Metadata = dict[str, object]
 
 
 class _CrossValidated(OnGroups):
@@ -33,8 +30,8 @@ class _CrossValidated(OnGroups):
         groups: Any = None,
         *,
         alphas: Any = None,
-        n_alphas: int = 100,
-        eps: float = 1e-2,
+        n_alphas: int = N_ALPHAS,
+        eps: float = EPS,
         cv: Any = None,
         scoring: Any = None,
         rule: str = "best",
@@ -57,109 +54,154 @@ class _CrossValidated(OnGroups):
         self.tol, self.cv_tol, self.max_iter = tol, cv_tol, max_iter
         self.workers = workers
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, row_groups: Any = None) -> Self:
-        """Choose alpha, then fit on all rows. `row_groups` goes to a splitter such as GroupKFold."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, row_groups: Any = None, **params: object) -> Self:
+        """Choose alpha, then fit on all rows.
+
+        `row_groups` goes to a splitter such as GroupKFold. With metadata routing enabled, `params` go to
+        the splitter and the scorer that request them.
+        """
         choice(self.rule, "rule", ("best", "1se"))
-        positive(self.cv_tol, "cv_tol")
-        X, y, sample_weight, targets = self._prepare(X, y, sample_weight)
-        options = replace(self._options(), tol=self.cv_tol, duals=False)
-        steps = (
-            grid(1.0, self.n_alphas, self.eps) if self.alphas is None else np.sort(checked_alphas(self.alphas))[::-1]
-        )
-        problems = [Folds(X, target, self.structure_, sample_weight, options, len(steps)) for target in targets]
-        largest = max(problem.alpha_max for problem in problems) if self.alphas is None else 1.0
-        self.alphas_ = steps * (largest or 1.0)
-        folds = self._run_folds(problems, y, self._splits(X, y, row_groups), options.workers)
-        if not folds:
-            raise ValueError("cv gave no splits")
-        self.cv_scores_, self.cv_converged_ = (np.array([fold[k] for fold in folds]) for k in (0, 1))
-        for number, (_, _, message) in enumerate(folds):
-            if message:
-                warn(f"in fold {number}, {message}", ConvergenceWarning)
-        return self._solve(X, targets, sample_weight, float(self.alphas_[self._chosen()]))
+        options = replace(self._options(), tol=positive(self.cv_tol, "cv_tol"), duals=False)
+        given = self.alphas is not None
+        steps = np.sort(checked_alphas(self.alphas))[::-1] if given else grid(1.0, self.n_alphas, self.eps)
+        scorer = self._scorer()
+        for_splitter, for_scorer = self._routed(sample_weight, row_groups, params)
+        with self._refitting():
+            X, y, weights, targets = self._prepare(X, y, sample_weight)
+            if row_groups is not None and len(row_groups) != len(y):
+                raise ValueError(f"row_groups must have one entry per row of X ({len(y)}), got {len(row_groups)}")
+            for_scorer |= self._unrouted_weights(scorer, weights)
+            if self._precomputed:
+                X = real_array(X, "X")  # a list of matrices cannot be cut
+            problems = [Folds(X, target, self.structure_, weights, options, len(steps)) for target in targets]
+            largest = 1.0 if given else max(problem.alpha_max for problem in problems)
+            splits = draw_splits(self.cv, X[0] if self._precomputed else X, y, self._loss == "logistic", for_splitter)
+            model = copy.copy(self)
+            model.cv = None  # it may be a generator, which cannot be sent to a process
+            model._kernels_last = False
+            runner = FoldRunner(model, problems, y, splits, scorer, for_scorer)
+            runner.warn_of_missing_classes()
+            self._record(self._search(runner, steps * (largest or 1.0)))
+            return self._solve(X, targets, weights, float(self.alphas_[self._chosen()]))
 
-    def _splits(self, X: Any, y: Any, row_groups: Any) -> Any:
-        classifies, cv = self._loss == "logistic", self.cv
-        if cv is None and classifies:
-            cv = int(np.clip(np.unique(y, return_counts=True)[1].min(), 2, 5))
-        splitter = check_cv(cv, y, classifier=classifies)
-        if row_groups is None and "Group" in type(splitter).__name__:
-            raise ValueError(f"{type(splitter).__name__} needs fit(X, y, row_groups=...); groups= is for the columns")
-        if row_groups is not None and len(row_groups) != len(y):
-            raise ValueError(f"row_groups must have one entry per row of X ({len(y)}), got {len(row_groups)}")
-        return splitter.split(X, y, row_groups)
-
-    def _run_folds(self, problems: list[Folds], y: Any, splits: Iterable[Split], workers: int) -> list[Outcome]:
-        worker = copy.copy(self)
-        worker.cv = None  # it may be a generator, which cannot be sent to a process
-        if workers == 1 or effective_n_jobs(self.n_jobs) > 1:
-            return Parallel(self.n_jobs)(
-                delayed(worker._fold)(problems, y, *task, workers) for task in enumerate(splits)
-            )
-        # Threads take a fold each, and share the folds that are left over.
-        tasks = list(enumerate(splits))
-        spare = len(tasks) % workers
-        whole = ordered_map(lambda task: worker._fold(problems, y, *task, 1), tasks[: len(tasks) - spare], workers)
-        shared = ordered_map(
-            lambda task: worker._fold(problems, y, *task, workers // spare), tasks[len(tasks) - spare :], max(spare, 1)
-        )
-        return [*whole, *shared]
-
-    def _fold(self, problems: list[Folds], y: Any, number: int, split: Split, workers: int) -> Outcome:
-        train, test = (np.arange(len(y))[rows] for rows in split)
-        paths = []
-        message = None
-        for problem in problems:
-            try:
-                fitter = problem.fitter_on(train, workers)
-            except ValueError as error:
-                raise ValueError(f"the training rows of fold {number} cannot be fitted: {error}") from error
-            fitter.column_names = self._names
-            paths.append(fitter.fits(self.alphas_))
-            message = message or fitter.failure(paths[-1])
-            del fitter  # and its cache, before the next one's
-        converged = np.all([[fit.converged for fit in fits] for fits in paths], axis=0)
-        X, weights = problems[0].X, problems[0].weights
-        if weights is not None and not weights[test].any():
-            return np.full(len(self.alphas_), np.nan), converged, message
+    def _scorer(self) -> Scorer | None:
         if self.scoring is None:
-            return self._default_score(paths, X, y, weights, test), converged, message
-        return self._score(paths, X[test], y[test], None if weights is None else weights[test]), converged, message
+            return None
+        if not (isinstance(self.scoring, str) or callable(self.scoring)):
+            raise TypeError(f"scoring must be one scorer, or the name of one, got {self.scoring!r}")
+        return check_scoring(self, self.scoring)
 
-    def _default_score(self, paths: list[list[Fit]], X: Any, y: Any, weights: Any, test: Indices) -> Floats:
-        """A few rows at a time, since their scores for every alpha and target may be far larger than X."""
-        models = [Path(tuple(fits)) for fits in paths]
-        width = X.nnz // X.shape[0] if is_sparse(X) else X.shape[1]
-        shares = np.ones(len(test)) if weights is None else weights[test]
-        total = np.zeros(len(self.alphas_))
-        for span in spans(len(test), SCORED_AT_ONCE // max(len(paths) * len(total), width // 8)):
-            rows = X[test[span]]
-            scores = np.stack([model.decision_function(rows) for model in models], -1)
-            total += shares[span] @ self._default_scores(scores, y[test[span]])
-        return total / shares.sum()
+    def _unrouted_weights(self, scorer: Scorer | None, weights: Floats | None) -> Metadata:
+        """A scorer gets the weights if it takes them, unless routing decides. A name or a function has no requests."""
+        routed = get_config()["enable_metadata_routing"] and hasattr(self.scoring, "get_metadata_routing")
+        if scorer is None or weights is None or routed:
+            return {}
+        if takes_weights(scorer):
+            return {"sample_weight": weights}
+        warn(f"scoring={self.scoring!r} takes no sample_weight: the fits are weighted, but the scores are not")
+        return {}
 
-    def _score(self, paths: list[list[Fit]], X: Any, y: Any, weights: Any) -> Floats:
-        model, scorer = copy.copy(self), check_scoring(self, self.scoring)
-        if self._names is not None:
-            del model.feature_names_in_  # the scorer gets arrays
-        extra = {} if weights is None else {"sample_weight": weights}
-        return np.array([scorer(model._adopt(list(fits)), X, y, **extra) for fits in zip(*paths, strict=True)])
+    def get_metadata_routing(self) -> MetadataRouter:
+        """`fit` routes to the splitter's `split` and to the scorer."""
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        if hasattr(self.cv, "get_metadata_routing"):
+            router.add(splitter=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split"))
+        if hasattr(self.scoring, "get_metadata_routing"):
+            router.add(scorer=self.scoring, method_mapping=MethodMapping().add(caller="fit", callee="score"))
+        return router
+
+    def _routed(
+        self, sample_weight: ArrayLike | None, row_groups: ArrayLike | None, params: Metadata
+    ) -> tuple[Metadata, Metadata]:
+        """What the splitter gets, and what the scorer gets."""
+        for_splitter: Metadata = {}
+        for_scorer: Metadata = {}
+        if get_config()["enable_metadata_routing"]:
+            weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+            if weights or params:
+                routed = process_routing(self, "fit", **weights, **params)
+                for_splitter |= routed.get("splitter", {}).get("split", {})
+                for_scorer |= routed.get("scorer", {}).get("score", {})
+        elif params:
+            raise ValueError(
+                f"fit takes {some(sorted(params))} only with sklearn.set_config(enable_metadata_routing=True); "
+                "without it, a splitter's groups go in row_groups"
+            )
+        if row_groups is not None:
+            if for_splitter.get("groups") is not None:
+                raise ValueError("give the splitter row_groups or routed groups, not both")
+            for_splitter["groups"] = row_groups
+        return for_splitter, for_scorer
+
+    def _search(self, runner: FoldRunner, alphas: Floats) -> Stretch:
+        """The scores on this grid, or on a longer one if the user chose none."""
+        judge = Judge(self._loss, smooth=self.scoring is None)
+        first = runner.run(alphas)
+        if alphas[-1] in (0, alphas[0]):
+            return first
+        held_back = runner.held_back(first) > MATERIAL
+        improves = judge.still_improves(first.alphas, first.scores)
+        if not (improves or held_back):
+            return first
+        cause = self._unscaled(runner.problems[0], held_back)
+        if self.alphas is not None or (self.n_alphas, self.eps) != (N_ALPHAS, EPS):
+            # On a coarse grid the last alpha can win and yet be past the best, so one more is tried.
+            if held_back or judge.gains(runner.extend(first, alphas[-1:] / 2).scores, len(alphas)):
+                repair = "lower eps" if self.alphas is None else "add smaller alphas"
+                finding = "the score still improves" if improves else "some columns have yet to enter"
+                warn(f"{finding} at the smallest alpha of the grid, {alphas[-1]:.3g}; {repair}.{cause}")
+            return first
+        kept = latest = first
+        for _ in range(MOST_STRETCHES):
+            latest = runner.extend(latest, next_stretch(latest.alphas))
+            if judge.gains(latest.scores, len(kept.alphas), WORTH_KEEPING):
+                kept = latest
+            improves = judge.still_improves(latest.alphas, latest.scores)
+            if not latest.converged[:, -1].all() or not (improves or runner.held_back(latest) > MATERIAL):
+                break
+        if improves:
+            warn(f"the score still improves at alpha = {latest.alphas[-1]:.3g}, where the search stopped.{cause}")
+        elif cause and kept is not first:
+            warn(f"the grid of alphas was extended from {alphas[-1]:.3g} down to {kept.alphas[-1]:.3g}.{cause}")
+        return kept
+
+    def _unscaled(self, problem: Folds, held_back: bool) -> str:
+        """A sentence on the columns' scales, if they are why alpha must be so small."""
+        spreads = problem.spreads
+        live = np.flatnonzero(spreads)
+        if not (held_back or 2 * len(problem.small_columns) > len(live)):
+            return ""
+        ends = live[[spreads[live].argmax(), spreads[live].argmin()]]
+        largest, least = (some([j if self._names is None else self._names[j]]) for j in ends)
+        return (
+            f" The columns are unscaled: the spread of column {largest} is {spreads[ends[0]] / spreads[ends[1]]:.3g} "
+            f"times that of column {least}, and the penalty holds the small ones back. Use standardize=True."
+        )
+
+    def _record(self, found: Stretch) -> None:
+        self.alphas_ = found.alphas
+        self.cv_scores_ = found.scores
+        self.cv_converged_ = found.converged
+        for number, fold in enumerate(found.folds):
+            if fold.failure:
+                warn(f"in fold {number}, {fold.failure}", ConvergenceWarning)
+        reasons = [f" In fold {number}, {fold.unscored}." for number, fold in enumerate(found.folds) if fold.unscored]
+        reason = "".join(reasons[:1])
+        if mean_scores(found.scores).max() == -np.inf:
+            raise ValueError(f"scoring gave no finite score across the folds, at any alpha.{reason}")
+        scores = scored(found.scores)
+        if len(scores) < len(found.scores):
+            warn(f"{len(found.scores) - len(scores)} of the folds could not be scored, and are left out.{reason}")
+        with np.errstate(invalid="ignore"):  # an infinite score has no spread
+            self.cv_mean_ = scores.mean(0)
+            self.cv_stderr_ = scores.std(0) / np.sqrt(max(len(scores) - 1, 1))
 
     def _chosen(self) -> int:
-        scores = self.cv_scores_[~np.isnan(self.cv_scores_).all(1)]
-        if not len(scores) or not np.isfinite(scores).all(0).any():
-            raise ValueError("scoring gave no finite score across the folds, at any alpha")
-        if len(scores) < len(self.cv_scores_):
-            warn(f"{len(self.cv_scores_) - len(scores)} of the folds could not be scored, and are left out")
-        self.cv_mean_ = scores.mean(0)
-        self.cv_stderr_ = scores.std(0) / np.sqrt(max(len(scores) - 1, 1))
         best = int(np.nanargmax(self.cv_mean_))
         self.best_alpha_ = float(self.alphas_[best])
-        return (
-            best
-            if self.rule == "best"
-            else int(np.argmax(self.cv_mean_ >= self.cv_mean_[best] - self.cv_stderr_[best]))
-        )
+        if self.rule == "best":
+            return best
+        return int(np.argmax(self.cv_mean_ >= self.cv_mean_[best] - self.cv_stderr_[best]))
 
 
 class GroupLassoCV(Regression, _CrossValidated):
@@ -167,7 +209,8 @@ class GroupLassoCV(Regression, _CrossValidated):
 
     Parameters
     ----------
-    alphas, n_alphas, eps : as in `path`.
+    alphas, n_alphas, eps : as in `path`. If all three are at their defaults, the grid goes on while the score
+        improves materially. Any other grid is kept, with a warning if it ends too soon.
     cv : a number of folds (5), a splitter, or a list of splits. Row groups go to `fit`, as `row_groups`.
     scoring : a scikit-learn scorer or its name. The default is minus the mean squared error.
     rule : "best", or "1se" for the largest alpha within one standard error of the best score.
@@ -185,6 +228,6 @@ class GroupLassoCV(Regression, _CrossValidated):
 class GroupLassoClassifierCV(Classification, _CrossValidated):
     """`GroupLassoClassifier` with alpha chosen as in `GroupLassoCV`; the default score is minus the log loss.
 
-    The default folds are stratified, and fewer than 5 if a class has fewer rows. More than two classes
+    The default folds are stratified, and fewer than 5 if a class has 2 to 4 rows. More than two classes
     are fitted **one against the rest**, with one alpha for all.
     """

@@ -1,0 +1,194 @@
+"""Fits and scores every fold along a stretch of alphas, and goes on from where it stopped."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from joblib import effective_n_jobs
+from numpy.typing import NDArray
+from sklearn import config_context, get_config
+from sklearn.utils.parallel import Parallel, delayed
+
+from .._base.checks import Floats, Indices, is_sparse, some, warn
+from .._base.threads import ordered_map, spans
+from ..solvers import Fit, Path
+from ..solvers.folds import Folds, cut
+from .base import Penalized
+from .scoring import Scorer, on_rows, ranks_classes, told_classes
+from .splits import Split
+
+SCORED_AT_ONCE = 2**18  # rows times alphas times targets
+Paths = list[list[Fit]]  # one per target
+
+
+class Outcome(NamedTuple):
+    """Of one fold. `ends` holds each target's last fit; the messages say what did not converge, or has no score."""
+
+    scores: Floats
+    converged: NDArray[np.bool_]
+    ends: Sequence[Fit]
+    failure: str | None
+    unscored: str | None
+
+
+class Stretch(NamedTuple):
+    alphas: Floats
+    folds: list[Outcome]
+
+    @property
+    def scores(self) -> Floats:
+        return np.array([fold.scores for fold in self.folds])
+
+    @property
+    def converged(self) -> NDArray[np.bool_]:
+        return np.array([fold.converged for fold in self.folds])
+
+
+@dataclass(frozen=True)
+class FoldRunner:
+    """It pickles, for joblib. `model` is a copy of the estimator, and `metadata` is for the scorer."""
+
+    model: Penalized
+    problems: list[Folds]
+    y: NDArray[np.generic]
+    splits: list[Split]
+    scorer: Scorer | None
+    metadata: Mapping[str, object]
+
+    def run(self, alphas: Floats, earlier: Stretch | None = None) -> Stretch:
+        workers = self.problems[0].options.workers
+        tasks = [(k, alphas, earlier.folds[k].ends if earlier else ()) for k in range(len(self.splits))]
+        if workers == 1 or effective_n_jobs(self.model.n_jobs) > 1:
+            return Stretch(alphas, Parallel(self.model.n_jobs)(delayed(self._fold)(*task, workers) for task in tasks))
+        config = get_config()
+
+        def on_thread(task: tuple[int, Floats, Sequence[Fit]], threads: int) -> Outcome:
+            with config_context(**config):  # each thread has its own
+                return self._fold(*task, threads)
+
+        # Threads take a fold each, and share the folds that are left over.
+        spare = len(tasks) % workers
+        whole = ordered_map(lambda task: on_thread(task, 1), tasks[: len(tasks) - spare], workers)
+        shared = ordered_map(lambda task: on_thread(task, workers // spare), tasks[len(tasks) - spare :], max(spare, 1))
+        return Stretch(alphas, [*whole, *shared])
+
+    def extend(self, earlier: Stretch, alphas: Floats) -> Stretch:
+        folds = [
+            Outcome(
+                np.r_[old.scores, new.scores],
+                np.r_[old.converged, new.converged],
+                new.ends,
+                old.failure or new.failure,
+                old.unscored,
+            )
+            for old, new in zip(earlier.folds, self.run(alphas, earlier).folds, strict=True)
+        ]
+        return Stretch(np.r_[earlier.alphas, alphas], folds)
+
+    def held_back(self, found: Stretch) -> float:
+        """`Folds.held_back` at the last alpha, in the fold with the most training rows."""
+        number = int(np.argmax([split.size for split in self.splits]))
+        train = self.splits[number].train
+        pairs = zip(self.problems, found.folds[number].ends, strict=True)
+        shares = [problem.held_back(fit, train) for problem, fit in pairs if not problem.lacks_a_class(train)]
+        return max(shares, default=0.0)
+
+    def warn_of_missing_classes(self) -> None:
+        if not hasattr(self.model, "classes_"):
+            return
+        missing = np.array([~self._present(split.train) for split in self.splits])
+        if missing.any():
+            warn(
+                f"the training rows of {missing.any(1).sum()} of the {len(missing)} folds lack a class "
+                f"({some(self.model.classes_[missing.any(0)])}); there it gets a small constant probability"
+            )
+
+    def _present(self, rows: Indices) -> NDArray[np.bool_]:
+        """Which classes have weight among these rows."""
+        weights = self.problems[0].weights
+        rows = rows if weights is None else rows[weights[rows] > 0]
+        found = np.array([problem.y[rows].any() for problem in self.problems])
+        return found if len(found) > 1 else np.r_[not self.problems[0].y[rows].all(), found]
+
+    def _fold(self, number: int, alphas: Floats, starts: Sequence[Fit], workers: int) -> Outcome:
+        train, test = self.splits[number].train, self.splits[number].test
+        paths = []
+        failure = None
+        for index, problem in enumerate(self.problems):
+            if problem.lacks_a_class(train):
+                paths.append(problem.constant_fits(train, alphas))
+                continue
+            try:
+                fitter = problem.fitter_on(train, workers)
+            except ValueError as error:
+                raise ValueError(f"the training rows of fold {number} cannot be fitted: {error}") from error
+            fitter.column_names = self.model._names
+            if starts:
+                fitter.start_from(starts[index])
+            paths.append(fitter.fits(alphas))
+            if not failure and (message := fitter.failure(paths[-1])):
+                failure = self.model._about(index, len(self.problems)) + message
+            del fitter  # and its cache, before the next one's
+        converged = np.all([[fit.converged for fit in fits] for fits in paths], axis=0)
+        scores, unscored = self._scores(paths, train, test)
+        return Outcome(scores, converged, [_light(fits[-1]) for fits in paths], failure, unscored)
+
+    def _scores(self, paths: Paths, train: Indices, test: Indices) -> tuple[Floats, str | None]:
+        """They are NaN, with the reason, if these test rows have no score."""
+        none = np.full(len(paths[0]), np.nan)
+        weights = self.problems[0].weights
+        if not len(test) or (weights is not None and not weights[test].any()):
+            return none, "no test row has any weight"
+        scorer = self.scorer
+        if scorer is None:
+            return self._default_scores(paths, train, test), None
+        model = copy.copy(self.model)
+        model.__dict__.pop("feature_names_in_", None)  # the scorer gets arrays
+        if not hasattr(model, "classes_"):
+            return self._by_scorer(scorer, model, paths, train, test), None
+        test = test[np.isin(self.y[test], model.classes_)]  # other labels have no weight
+        if (present := self._present(test)).all():
+            return self._by_scorer(scorer, model, paths, train, test), None
+        reason = f"the test rows lack a class ({some(model.classes_[~present])})"
+        if not ranks_classes(scorer):
+            scorer = told_classes(scorer, model.classes_)
+        elif present.sum() < 2:
+            return none, reason
+        else:
+            model.classes_ = model.classes_[present]
+            paths = [paths[index] for index in np.flatnonzero(present)]
+            test = test[np.isin(self.y[test], model.classes_)]
+        try:
+            scores = self._by_scorer(scorer, model, paths, train, test)
+        except ValueError as error:
+            return none, f"{reason}, and the scorer said: {error}"
+        return scores, reason if np.isnan(scores).all() else None
+
+    def _default_scores(self, paths: Paths, train: Indices, test: Indices) -> Floats:
+        """A few rows at a time, since their scores for every alpha and target may be far larger than X."""
+        X, weights = self.problems[0].X, self.problems[0].weights
+        models = [Path(tuple(fits)) for fits in paths]
+        width = (X.nnz if is_sparse(X) else X.size) // len(self.y)
+        shares = np.ones(len(test)) if weights is None else weights[test]
+        total = np.zeros(len(paths[0]))
+        for span in spans(len(test), SCORED_AT_ONCE // max(len(paths) * len(total), width // 8)):
+            rows = cut(X, test[span], train)
+            scores = np.stack([model.decision_function(rows) for model in models], -1)
+            total += shares[span] @ self.model._default_scores(scores, self.y[test[span]])
+        return total / shares.sum()
+
+    def _by_scorer(self, scorer: Scorer, model: Penalized, paths: Paths, train: Indices, test: Indices) -> Floats:
+        X, y = cut(self.problems[0].X, test, train), self.y[test]
+        metadata = on_rows(self.metadata, len(self.y), test)
+        scores = [scorer(model._adopt(list(fits)), X, y, **metadata) for fits in zip(*paths, strict=True)]
+        if np.ndim(scores[0]) or isinstance(scores[0], Mapping | str | None):
+            raise TypeError(f"scoring must return one number, got {scores[0]!r}")
+        return np.array(scores, float)
+
+
+def _light(fit: Fit) -> Fit:
+    """Only to start from: without its copy of the training rows, or a share in its path's arrays."""
+    setting = replace(fit.setting, training_rows=None)
+    return replace(fit, setting=setting, _coef=copy.deepcopy(fit._coef), _latent=copy.deepcopy(fit._latent))
