@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ._base.checks import integer
-from ._base.report import cell
+from ._base.report import cell, confidence
 from .bounds import Comparison
 from .certificates import certify
 from .solvers import Path
@@ -141,7 +141,7 @@ def certificates(fits: Path, X: Any, y: Any, ax: "Axes | None" = None, **options
         ax.axhline(results[0].constant_error, color="0.5", linestyle=":"),
     ]
     measured = "hold-out error" if results[0].method == "holdout" else "training error"
-    _legend(ax, handles, [f"{100 * (1 - results[0].delta):g}% certificate", measured, "best constant"])
+    _legend(ax, handles, [f"{confidence(results[0].delta)} certificate", measured, "best constant"])
     _alpha_axis(ax, ordered.alphas)
     ax.set(ylabel=results[0].loss, ylim=(0, None))
     return ax

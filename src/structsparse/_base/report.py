@@ -1,6 +1,7 @@
 """Results that print as a short table, in a terminal or a notebook."""
 
 from collections.abc import Sequence
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,27 @@ Rows = Sequence[Sequence[Any]]
 def cell(value: Any) -> str:
     text = f"{value:.4g}" if isinstance(value, float) else str(value)
     return text if text.isprintable() else repr(text)[1:-1]
+
+
+def _rounded(value: float, digits: int, rounding: str) -> float:
+    # From the shortest decimal that reads back as this float, so that 0.1 stays 0.1.
+    return float(Context(digits, rounding).create_decimal(repr(float(value))))
+
+
+def at_most(value: float, digits: int = 4, style: str = "g") -> str:
+    """An upper limit as text, rounded up to so many significant digits, so that it is still a limit."""
+    return f"{_rounded(value, digits, ROUND_CEILING):.{digits - (style == 'e')}{style}}"
+
+
+def at_least(value: float, digits: int = 4) -> str:
+    """A lower limit as text, rounded down."""
+    return f"{_rounded(value, digits, ROUND_FLOOR):.{digits}g}"
+
+
+def confidence(delta: float) -> str:
+    """1 - delta as a percentage, rounded down."""
+    context = Context(10, ROUND_FLOOR)
+    return f"{float(context.subtract(1, Decimal(repr(float(delta)))).scaleb(2, context)):.10g}%"
 
 
 def listing(names: Sequence[Any], most: int = 8) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from .._base.report import Report, Rows
+from .._base.report import Report, Rows, at_most, confidence
 
 IID = "the rows are independent, and come from the same distribution as the new data"
 FIXED = "features, their scaling, the groups and their weights were fixed before these rows were seen"
@@ -42,14 +42,9 @@ class Certificate(Report):
     @property
     def verdict(self) -> str:
         if self.is_vacuous:
-            return f"The bound is vacuous: the {self.loss} of any model is at most {self.worst:g}."
-        # Rounded up, so that the sentence is a bound too.
-        shown = min(
-            float(f"{value:.3g}")
-            for value in (self.bound, self.bound * 1.003, self.bound * 1.0051)
-            if float(f"{value:.3g}") >= self.bound
-        )
-        claim = f"With {100 * (1 - self.delta):.10g}% confidence, the {self.loss} on new data is at most {shown:g}."
+            return f"The bound is vacuous: the {self.loss} of any model is at most {at_most(self.worst, 6)}."
+        limit = at_most(self.bound, 3)
+        claim = f"With {confidence(self.delta)} confidence, the {self.loss} on new data is at most {limit}."
         return claim if self.beats_constant else f"{claim} That is no better than the best constant prediction."
 
     def to_dict(self) -> dict[str, Any]:
@@ -59,10 +54,13 @@ class Certificate(Report):
 
     def _table(self) -> tuple[str, Rows]:
         return f"Certificate: {self.method}, {self.n} rows", [
-            ("bound", self.bound),
+            ("bound", at_most(self.bound)),
             ("hold-out error" if self.method == "holdout" else "training error", self.training_error),
             ("best constant's error", self.constant_error),
-            *((f"  {name.replace('_', ' ')}", value) for name, value in self.terms.items()),
+            *(
+                (f"  {name.replace('_', ' ')}", at_most(value) if name.endswith("_bound") else value)
+                for name, value in self.terms.items()
+            ),
         ]
 
     def _notes(self) -> Sequence[str]:
