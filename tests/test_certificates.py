@@ -280,7 +280,7 @@ def test_refusals(fit, X, y):
         "unbounded.*zero_one": (fit, y, {"loss": "logistic"}),
         "outside y_range": (fit, y, {"loss": "squared", "y_range": (0, 1)}),
         "sample weights": (fit, y, {"sample_weight": np.ones(2000)}),
-        "Fit without sample_weight": (ss.GroupLassoClassifier().fit(X, y, 1 + (y > 0)), y, {}),
+        "predicts labels, not the scores": (fit, y, {"loss": "squared", "y_range": (-1, 1)}),
         "more than two classes": (ss.GroupLassoClassifier().fit(X, three), three, {}),
         "'standardscaler'.*separate rows": (
             make_pipeline(StandardScaler(), ss.GroupLassoClassifier()).fit(X, y),

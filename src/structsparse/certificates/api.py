@@ -6,35 +6,34 @@ from math import sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from .._base.checks import Floats, choice, conjugate, flag, nonnegative, number, probability
+from .._base.checks import choice, conjugate, flag, nonnegative, number, probability
 from .._base.threads import worker_count
+from .._matrix.data import Data
 from .._statistics.moments import checked_tail, moment_bound
 from .._statistics.sample import Sample
 from ..complexity import choose_signs, measure
 from ..solvers import Path
-from ..structures import Euclidean, Structure
+from ..structures import Structure
 from ..structures.base import checked, require_width
 from ..structures.multiple_kernels import KernelFamily
 from . import norm_based
+from .agreement import departures, require_centred
 from .cells import cell_bound
 from .code import scorecard_certificate
 from .holdout import holdout
-from .losses import RegressionLoss, class_signs, minority_share
-from .models import (
-    WEIGHTED,
-    Model,
-    describe,
-    require_same_columns,
-    require_same_predictions,
-    rounded_scores,
-    without_pipeline,
-)
-from .result import FIXED, IID, TAIL, Certificate
+from .losses import NO_VALUES, RegressionLoss, class_signs, minority_share
+from .models import Model, Scores, classes_of, describe, is_ours, require_same_columns, rounded_scores, without_pipeline
+from .result import CUT, FIXED, IID, TAIL, Certificate
 from .scorecard import Scorecard
 
 SAMPLER_SHARE = 0.1  # of the norm-based certificate's delta
 NORM_STEPS = 2000  # the norm is bounded from above after any number
+WEIGHTED = (
+    "sample weights cannot be certified: the bound is for independent rows that count equally. "
+    "The model may have been fitted with weights, but certify it without sample_weight"
+)
 
 
 def certify(
@@ -62,6 +61,7 @@ def certify(
     ----------
     model : a `Fit`, a `Scorecard`, one of the estimators, or any fitted model with `coef_` and `intercept_`,
         which needs `structure`. A `Path` gives a list of certificates that all hold at once.
+        The certificate is about what `predict` returns; a model that departs from its coefficients is refused.
     X, y : the rows, which may be those that the model was fitted and tuned on (except for "holdout").
     method : "rademacher", from the model's norm; "sparse", from the size of a classifier's support;
         "auto", the smaller of those that apply, with delta shared; or "holdout", for rows the model never
@@ -92,8 +92,12 @@ def certify(
         raise ValueError(f"the {loss} loss is unbounded and cannot be certified; use loss='zero_one'")
     if method != "holdout":
         model, X = without_pipeline(model, X)
+    if isinstance(model, Path) and not is_ours(model):
+        raise ValueError("the Path has a predict of its own, which its fits' certificates would not be about")
     models = list(model) if isinstance(model, Path) else [model]
-    classes = getattr(models[0], "classes", getattr(models[0], "classes_", None))
+    if not models:
+        raise ValueError("model is an empty path: it holds no fits")
+    classes = classes_of(models[0])
     regression = None
     if not (loss == "zero_one" or (loss is None and classes is not None)):
         regression = RegressionLoss.declared(loss, clip, y_range)
@@ -102,35 +106,34 @@ def certify(
     if method == "holdout":
         # One limit per model, so a path's models share delta.
         shared = delta / len(models)
-        predictions = [_predictions(each, X, y, classes, regression) for each in models]
-        results = [replace(holdout(each, classes, y, regression, shared), delta=delta) for each in predictions]
+        results = [replace(holdout(each, X, y, regression, shared), delta=delta) for each in models]
     elif isinstance(model, Scorecard) and method == "auto" and structure is None and regression is None and not tail:
-        require_same_columns(describe(model), X)
-        _, family, data = model.structure._with_sample(X)
-        require_width(data.d, len(model.coef), "the model")
-        data.require_finite()
-        signs = class_signs(y, data.n, classes)[0]
-        results = [scorecard_certificate(model.coef, model.intercept, family, data, signs, delta)]
+        results = [_certify_scorecard(describe(model), X, y, delta)]
     else:
         described = [_declared(describe(each), structure, q) for each in models]
         sampler = Sampler(rng, worker_count(workers)) if flag(sampled, "sampled") else None
         unit = number(unit, "unit", 1e-150, 1e150)
+        if described[0].coef.ndim > 1 and described[0].training_rows is None and hasattr(model, "_new_rows"):
+            X = list(model._new_rows(X))  # an estimator also takes precomputed kernels along the last axis
         certifier = Certifier(described[0], X, y, method, regression, delta, unit, sampler, tail)
         results = [certifier.certify(each) for each in described]
     return results if isinstance(model, Path) else results[0]
 
 
-def _predictions(model: Any, X: Any, y: Any, classes: Any, regression: RegressionLoss | None) -> Any:
-    if hasattr(model, "predict") and (regression is None) == (classes is not None):
-        return model.predict(X)
-    if hasattr(model, "predict") and classes is None:
-        scores = np.asarray(model.predict(X))
-    else:
-        linear = describe(model)
-        require_same_columns(linear, X)
-        structure = linear.structure or Euclidean()
-        scores = structure._scores(X, linear.coef, linear.training_rows, None) + linear.intercept
-    return scores if regression else class_signs(y, len(scores), classes)[1][(scores > 0).astype(np.intp)]
+def _certify_scorecard(model: Model, X: Any, y: Any, delta: float) -> Certificate:
+    assert model.structure is not None
+    require_same_columns(model, X)
+    _, family, data = model.structure._with_sample(X)
+    require_width(data.d, len(model.coef), "the model")
+    data.require_finite()
+    signs, classes = class_signs(y, data.n, model.classes)
+    astray = departures(model, X, data, _linear_scores(model, data), classes)[0] > 0
+    return scorecard_certificate(model.coef, model.intercept, family, data, signs, delta, astray)
+
+
+def _linear_scores(model: Model, data: Data) -> Scores:
+    used = np.flatnonzero(model.coef)
+    return rounded_scores(data, used, model.coef[used], model.intercept)[0]
 
 
 def _declared(model: Model, structure: Structure | None, q: float | None) -> Model:
@@ -182,7 +185,10 @@ class Certifier:
             raise ValueError("structure must be Kernels for a kernel model, and only for one")
         if not self.on_kernels:
             require_width(family.width, len(model.coef), "the model")
-        self.y = class_signs(y, n, model.classes)[0] if loss is None else loss.targets(y, n)
+        self.labels: NDArray[np.generic] | None
+        self.y, self.labels = class_signs(y, n, model.classes) if loss is None else (loss.targets(y, n), None)
+        if loss is not None and model.classes is not None:
+            raise ValueError(NO_VALUES)
         self.constant_error = minority_share(self.y) if loss is None else loss.best_constant(self.y)
         obstacles = {
             "rademacher": family.unpenalized
@@ -208,11 +214,10 @@ class Certifier:
         sampled = measure(sample, signs, self.q, sharp=not self.on_kernels, tail=self.tail)
         return sampled.upper(self.share * SAMPLER_SHARE)
 
-    def _evaluate(self, model: Model) -> tuple[Floats, Floats, Any]:
-        """The model's values, a bound on their rounding, and the family in which its norm is taken."""
+    def _evaluate(self, model: Model) -> tuple[Scores, Any]:
+        """The model's values, and the family in which its norm is taken."""
         if not self.on_kernels:
-            used = np.flatnonzero(model.coef)
-            return *rounded_scores(self.sample.data, used, model.coef[used], model.intercept)[:2], self.sample.family
+            return _linear_scores(model, self.sample.data), self.sample.family
         assert model.structure is not None
         scores = model.structure._scores(self.X, model.coef, model.training_rows, None) + model.intercept
         here: Any = self.sample.family
@@ -221,12 +226,19 @@ class Certifier:
             np.sqrt(new.diagonal()) * (np.abs(c) @ np.sqrt(old.diagonal()))
             for new, old, c in zip(here.grams, home.grams, model.coef, strict=True)  # type: ignore[union-attr]
         )
-        return scores, sizes * (model.coef.size * np.finfo(float).eps + 1e-10), home
+        return Scores(scores, sizes * (model.coef.size * np.finfo(float).eps + 1e-10), sizes), home
 
     def certify(self, model: Model) -> Certificate:
-        scores, slack, family = self._evaluate(model)
-        require_same_predictions(model, self.X, scores, slack)
+        evaluated, family = self._evaluate(model)
         loss, y, n, found = self.loss, self.y, self.sample.n, {}
+        scores = evaluated.values
+        distances, gave_labels = departures(model, self.X, self.sample.data, evaluated, self.labels)
+        # A row on which `predict` may be on the other side of 0 counts as an error.
+        astray = (distances > 0) & (distances >= np.abs(scores))
+        slack = np.maximum(evaluated.slack, distances)
+        is_cut = loss is None and model.classes is None and not gave_labels
+        if is_cut and model.has_predict and self.labels is not None:
+            require_centred(scores, y, self.labels)
         if "rademacher" in self.methods:
             norm = family.decompose(model.coef, float(self.q), 1e-6, NORM_STEPS).upper
             intercept = abs(model.intercept) if model.fit_intercept else None
@@ -241,13 +253,13 @@ class Certifier:
                     mean, loss, norm, intercept, self.complexity, n, delta, self.unit
                 )
         if "sparse" in self.methods:
-            found["sparse"] = cell_bound(model, family, self.sample.data, y, self.share)
+            found["sparse"] = cell_bound(model, family, self.sample.data, y, self.share, astray)
         method = min(found, key=lambda name: found[name][0])
         bound, terms = found[method]
         terms = terms | {f"{name}_bound": other for name, (other, _) in found.items() if name != method}
         if loss is None:
-            facts = "error rate", float(np.mean(y * scores <= 0)), self.constant_error, 1.0
+            facts = "error rate", float(np.mean((y * scores <= 0) | astray)), self.constant_error, 1.0
         else:
             facts = loss.name, loss.mean(y, scores), self.constant_error, loss.worst
-        assumptions = (IID, FIXED, *([TAIL] if self.tail else []), *([loss.assumption] if loss else []))
+        assumptions = (IID, FIXED, *([TAIL] if self.tail else []), *([loss.assumption] if loss else [CUT] * is_cut))
         return Certificate(float(bound), method, self.delta, n, *facts, terms, assumptions)

@@ -9,7 +9,7 @@ from .._matrix.data import Data
 from ..structures.base import Family
 from ..structures.sets import SetFamily
 from .binomial import binomial_limit, log_choose
-from .models import Model, rounded_scores
+from .models import Mask, Model, rounded_scores
 
 RESOLUTIONS = 2 ** np.arange(13)
 CELL = 0.5 + 1e-9  # the excess covers the rounding of K * theta, and of the classifier's own sums
@@ -55,7 +55,10 @@ def _union(groups: SetFamily, chosen: Indices) -> Indices:
     return np.unique(groups.members[groups.kernel.positions(chosen)])
 
 
-def cell_bound(model: Model, family: Family, data: Data, signs: Floats, delta: float) -> tuple[float, dict[str, float]]:
+def cell_bound(
+    model: Model, family: Family, data: Data, signs: Floats, delta: float, astray: Mask
+) -> tuple[float, dict[str, float]]:
+    """Rows that are `astray` count as errors."""
     groups = coding_groups(family)
     chosen = cover(groups, model.coef, model.selected)
     largest = max(np.abs(model.coef).max(), abs(model.intercept))
@@ -63,8 +66,9 @@ def cell_bound(model: Model, family: Family, data: Data, signs: Floats, delta: f
         return 1.0, {}
     columns = _union(groups, chosen)
     rounded = np.round(np.outer(np.r_[model.coef[columns], model.intercept] / largest, RESOLUTIONS))
-    scores, slack, lengths = rounded_scores(data, columns, rounded[:-1], rounded[-1])
-    inside = (signs[:, None] * scores - slack <= (lengths[:, None] + model.fit_intercept) * (CELL + 1e-9)).sum(0)
+    (scores, slack, _), lengths = rounded_scores(data, columns, rounded[:-1], rounded[-1])
+    near = signs[:, None] * scores - slack <= (lengths[:, None] + model.fit_intercept) * (CELL + 1e-9)
+    inside = (near | astray[:, None]).sum(0)
     options = []
     for resolution, count in zip(RESOLUTIONS.tolist(), inside.tolist(), strict=True):
         nats = cell_nats(groups.count, len(chosen), len(columns) + model.fit_intercept, resolution)

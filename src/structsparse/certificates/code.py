@@ -15,7 +15,7 @@ from ..structures.base import Family
 from .binomial import binomial_limit, log_choose
 from .cells import coding_groups, subset_nats
 from .losses import minority_share
-from .models import rounded_scores
+from .models import Mask, rounded_scores
 from .result import FIXED, IID, Certificate
 
 SCALES = 2.0 ** np.arange(-1, 9)[:, None]
@@ -55,16 +55,16 @@ class Code:
 
 
 def scorecard_certificate(
-    coef: Floats, intercept: float, family: Family, data: Data, signs: Floats, delta: float
+    coef: Floats, intercept: float, family: Family, data: Data, signs: Floats, delta: float, astray: Mask | bool = False
 ) -> Certificate:
-    """Rows that tie, or that rounding could make tie, count as errors."""
+    """Rows that tie, or that rounding could make tie, and those that are `astray`, count as errors."""
     used = np.flatnonzero(coef)
     if (coef % 2).any() or intercept % 2 != 1:
         raise ValueError("model is no scorecard: its coefficients must be even and its intercept odd")
     nats = Code(family).nats(used, (coef[used] // 2).astype(np.int64), int(intercept // 2))
-    scores, slack, _ = rounded_scores(data, used, coef[used], intercept)
-    errors = int((signs * scores <= 2 * slack).sum())
-    facts = "error rate", float(np.mean(signs * scores <= 0)), minority_share(signs), 1.0
+    (scores, slack, _), _ = rounded_scores(data, used, coef[used], intercept)
+    errors = int(((signs * scores <= 2 * slack) | astray).sum())
+    facts = "error rate", float(np.mean((signs * scores <= 0) | astray)), minority_share(signs), 1.0
     terms = {"errors": errors, "code_nats": nats, "columns": len(used)}
     return Certificate(
         binomial_limit(errors, data.n, nats - log(delta)),

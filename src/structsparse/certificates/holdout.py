@@ -1,29 +1,78 @@
 """The certificate from rows that the model never saw."""
 
 from math import log
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
-from .._base.checks import labels, vector
+from .._base.checks import Floats, labels, some, vector
+from ..solvers import Fit
+from ..structures import Euclidean
+from .agreement import ROOM, are_among, predicted, require_centred
 from .binomial import binomial_limit, bounded_limit
-from .losses import RegressionLoss, require_known
-from .result import IID, UNSEEN, Certificate
+from .losses import NO_VALUES, RegressionLoss, class_signs, require_known
+from .models import classes_of, describe, require_same_columns
+from .result import CUT, IID, UNSEEN, Certificate
 
 
-def holdout(predictions: Any, classes: Any, y: Any, loss: RegressionLoss | None, delta: float) -> Certificate:
-    n = len(predictions)
+def holdout(model: object, X: object, y: ArrayLike, loss: RegressionLoss | None, delta: float) -> Certificate:
+    classes = classes_of(model)
     if loss is not None:
+        if not hasattr(model, "predict") and classes is not None:
+            raise ValueError(NO_VALUES)
+        values = vector(predicted(model, X) if hasattr(model, "predict") else _scores(model, X), "the predictions")
+        n = len(values)
         y = loss.targets(y, n)
-        mean = loss.mean(y, vector(np.ravel(predictions), "the predictions", n))
+        mean = loss.mean(y, values)
         bound = bounded_limit(min(mean / loss.worst, 1), n, -log(delta)) * loss.worst
         facts = loss.name, mean, loss.best_constant(y), loss.worst
         return Certificate(bound, "holdout", delta, n, *facts, {}, (IID, UNSEEN, loss.assumption))
+    predictions, is_cut = _labels(model, X, y)
+    n = len(predictions)
     found, codes = labels(y, "y", n)
     if classes is not None:
         require_known(found, np.asarray(classes))
-    errors = int((np.asarray(predictions) != found[codes]).sum())
+    errors = int((predictions != found[codes]).sum())
     facts = "error rate", errors / n, float(1 - np.bincount(codes).max() / n), 1.0
-    return Certificate(
-        binomial_limit(errors, n, -log(delta)), "holdout", delta, n, *facts, {"errors": errors}, (IID, UNSEEN)
+    assumptions = (IID, UNSEEN, CUT) if is_cut else (IID, UNSEEN)
+    bound = binomial_limit(errors, n, -log(delta))
+    return Certificate(bound, "holdout", delta, n, *facts, {"errors": errors}, assumptions)
+
+
+def _scores(model: object, X: object) -> Floats:
+    linear = describe(model)
+    require_same_columns(linear, X)
+    return (linear.structure or Euclidean())._scores(X, linear.coef, linear.training_rows, None) + linear.intercept
+
+
+def _labels(model: object, X: object, y: ArrayLike) -> tuple[NDArray[np.generic], bool]:
+    """The labels that the model predicts, and whether they come from cutting a regression at 0."""
+    classes = classes_of(model)
+    if not hasattr(model, "predict"):
+        scores = _scores(model, X)
+        return class_signs(y, len(scores), classes)[1][(scores > 0).astype(np.intp)], classes is None
+    predictions = predicted(model, X)
+    found = labels(y, "y", len(predictions))[0]
+    if classes is not None or are_among(predictions, found):
+        return predictions, False
+    if (values := _linear_values(model, X, predictions)) is not None:
+        signs, classes = class_signs(y, len(values), None)
+        require_centred(values, signs, classes)
+        return classes[(values > 0).astype(np.intp)], True
+    # These rows may lack a class that the model predicts.
+    whole = predictions.dtype.kind != "f" or not (predictions.astype(np.float64) % 1).any()
+    if whole and set(found.tolist()) & set(predictions.tolist()):
+        return predictions, False
+    raise ValueError(
+        f"model.predict returns values ({some(predictions.tolist(), 3)}) that are not the labels of y "
+        f"({some(found.tolist())}). For loss='zero_one', give it a predict that returns labels"
     )
+
+
+def _linear_values(model: object, X: object, predictions: NDArray[np.generic]) -> Floats | None:
+    """The predictions, if they are a linear model's scores, with no link function."""
+    is_linear = isinstance(model, Fit) or (hasattr(model, "coef_") and hasattr(model, "intercept_"))
+    if not is_linear or predictions.dtype.kind not in "iuf" or np.size(getattr(model, "intercept_", 0)) > 1:
+        return None
+    values, scores = predictions.astype(np.float64), _scores(model, X)
+    return values if np.abs(values - scores).max() <= ROOM * np.abs(scores).max() else None

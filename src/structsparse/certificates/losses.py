@@ -11,6 +11,10 @@ UNBOUNDED = (
     "an unbounded loss cannot be certified. Choose loss='absolute' or 'squared', and bound it before you "
     "look at the data: clip=t caps each error at t, and y_range=(low, high) states where y surely lies"
 )
+NO_VALUES = (
+    "the model is a classifier: it predicts labels, not the scores that a regression loss would be about. "
+    "Use loss='zero_one'"
+)
 
 
 @dataclass(frozen=True)

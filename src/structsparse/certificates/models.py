@@ -1,20 +1,21 @@
 """From the kinds of model that people have to the few facts that a certificate uses."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from inspect import getattr_static
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from .._base.checks import Floats, Indices, finite_array, is_sparse
+from .._matrix.data import EVERY, Data
 from .._matrix.inputs import column_names
 from ..solvers import Fit
 from ..structures import Structure
 from .scorecard import Scorecard
 
-WEIGHTED = (
-    "sample weights cannot be certified: the bound is for independent rows that count equally. "
-    "Fit without sample_weight, or use method='holdout' on unweighted rows"
-)
+Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -28,18 +29,30 @@ class Model:
     selected: Indices | None = None
     feature_names: tuple[Any, ...] | None = None
     training_rows: Any = None
-    predict: Any = None  # of a model from another library
+    predict: Callable[..., ArrayLike] | None = None  # None if it is known to follow `coef` and `intercept`
+    has_predict: bool = True
+    is_ours: bool = True  # whether `predict` is all this library's code
+    is_single: bool = False  # whether the coefficients came as float32
 
 
 def without_pipeline(model: Any, X: Any) -> tuple[Any, Any]:
     """The last step of a Pipeline whose other steps learned nothing from these rows, and its input."""
     while hasattr(model, "steps"):
+        from sklearn.frozen import FrozenEstimator
+        from sklearn.pipeline import Pipeline
         from sklearn.utils import get_tags
 
+        if type(model) is FrozenEstimator:
+            model = model.estimator
+            continue
+        if getattr_static(model, "predict", None) is not getattr_static(Pipeline, "predict"):
+            raise ValueError(
+                "the Pipeline has a predict of its own, which the bound does not cover; use method='holdout'"
+            )
         for name, step in model.steps[:-1]:
             if step is None or isinstance(step, str):
                 continue
-            frozen = type(step).__name__ == "FrozenEstimator"
+            frozen = isinstance(step, FrozenEstimator)
             if not frozen and (hasattr(step, "transformers") or hasattr(step, "steps") or get_tags(step).requires_fit):
                 raise ValueError(
                     f"the Pipeline's step {name!r} is preprocessing fitted on data, which the bound does not cover. "
@@ -51,11 +64,31 @@ def without_pipeline(model: Any, X: Any) -> tuple[Any, Any]:
     return model, X
 
 
+def classes_of(model: object) -> ArrayLike | None:
+    return getattr(model, "classes_", getattr(model, "classes", None))
+
+
+def is_ours(model: object) -> bool:
+    """Whether no subclass, wrapper or assignment has replaced a method that its predictions go through."""
+    names = "predict", "decision_function", "_scores", "_predictions"
+    methods = [getattr(model, name) for name in names if hasattr(model, name)]
+    return all(
+        getattr(method, "__self__", None) is not None and str(method.__module__).startswith("structsparse.")
+        for method in methods
+    )
+
+
 def describe(model: Any) -> Model:
+    described = _coefficients(model)
+    ours = is_ours(model)
+    known = ours and isinstance(model, Fit | Scorecard)  # they are frozen; an estimator's attributes may be edited
+    predict = getattr(model, "predict", None)
+    return replace(described, predict=None if known else predict, has_predict=predict is not None, is_ours=ours)
+
+
+def _coefficients(model: Any) -> Model:
     if isinstance(model, Fit):
         setting = model.setting
-        if setting.weighted:
-            raise ValueError(WEIGHTED)
         declared = setting.fit_intercept, model.classes, model.structure, setting.q
         return Model(
             model.coef,
@@ -78,17 +111,17 @@ def describe(model: Any) -> Model:
         raise TypeError(
             f"model must be a Fit or a fitted linear model with coef_ and intercept_, got {type(model).__name__}"
         )
-    classes = getattr(model, "classes_", None)
+    classes = classes_of(model)
     names = tuple(model.feature_names_in_) if hasattr(model, "feature_names_in_") else None
     coef = finite_array(model.coef_.toarray() if is_sparse(model.coef_) else model.coef_, "coef_")
     intercept = finite_array(model.intercept_, "intercept_")
-    if intercept.size > 1 or (classes is not None and len(classes) > 2):
+    if intercept.size > 1 or (classes is not None and np.size(classes) > 2):
         raise ValueError(
             "the model has more than two classes, or several outputs. Certify each against the rest "
             "with a share of delta, or use method='holdout'"
         )
-    if hasattr(model, "fits_"):
-        fitted = describe(model.fits_[0])
+    if isinstance(fits := getattr(model, "fits_", None), list) and fits and isinstance(fits[0], Fit):
+        fitted = _coefficients(fits[0])
         return replace(
             fitted,
             coef=coef.reshape(fitted.coef.shape),
@@ -106,7 +139,7 @@ def describe(model: Any) -> Model:
         bool(getattr(model, "fit_intercept", True)),
         classes,
         feature_names=names,
-        predict=getattr(model, "predict", None),
+        is_single=getattr(model.coef_, "dtype", None) == np.float32,
     )
 
 
@@ -116,28 +149,26 @@ def require_same_columns(model: Model, X: Any) -> None:
         raise ValueError("X must have the columns that the model was fitted on, in the same order")
 
 
-def require_same_predictions(model: Model, X: Any, scores: Floats, slack: Floats) -> None:
-    """A link function or a moved threshold would make the certificate one for another model."""
-    if model.predict is None:
-        return
-    predictions, room = np.ravel(model.predict(X)), 1e10 * slack  # it may compute in float32
-    if model.classes is None:
-        differs = np.abs(predictions - scores) > room
-    else:
-        differs = (predictions != np.asarray(model.classes)[(scores > 0).astype(np.intp)]) & (np.abs(scores) > room)
-    if differs.any():
-        raise ValueError("model does not predict X @ coef_ + intercept_, or its sign; use method='holdout'")
+class Scores(NamedTuple):
+    """A model's values, a bound on their rounding error, and the sums of their terms' absolute values."""
+
+    values: Floats
+    slack: Floats
+    sizes: Floats
 
 
-def rounded_scores(data: Any, columns: Indices, coefs: Floats, intercepts: Any) -> tuple[Floats, Floats, Floats]:
-    """X[:, columns] @ coefs + intercepts, a bound on its rounding error, and the rows' l1 norms there."""
-    scores, sizes = np.empty((2, data.n, *coefs.shape[1:]))
+def rounded_scores(data: Data, columns: Indices, coefs: Floats, intercepts: Floats | float) -> tuple[Scores, Floats]:
+    """X[:, columns] @ coefs + intercepts, and the rows' l1 norms there."""
+    values, sizes = np.empty((2, data.n, *coefs.shape[1:]))
     lengths = np.empty(data.n)
+    blocks = [(EVERY, data.array[:, columns].astype(np.float64))] if data.is_sparse else data.row_blocks(columns)
     with np.errstate(all="ignore"):
-        for rows, block in data.row_blocks(columns):
-            scores[rows] = block @ coefs + intercepts
-            block = np.abs(block)
-            sizes[rows], lengths[rows] = block @ np.abs(coefs) + np.abs(intercepts), block.sum(1)
+        for rows, block in blocks:
+            values[rows] = block @ coefs + intercepts
+            block = abs(block)
+            sizes[rows] = block @ np.abs(coefs) + np.abs(intercepts)
+            lengths[rows] = block.sum(1)
     if not np.isfinite(sizes).all():
         raise data.too_large()
-    return scores, sizes * ((len(columns) + 4) * np.finfo(float).eps) + 1e-300 * (sizes > 0), lengths
+    slack = sizes * ((len(columns) + 4) * np.finfo(float).eps) + 1e-300 * (sizes > 0)
+    return Scores(values, slack, sizes), lengths

@@ -9,6 +9,7 @@ from .._base.report import Report, Rows, at_most, confidence
 IID = "the rows are independent, and come from the same distribution as the new data"
 FIXED = "features, their scaling, the groups and their weights were fixed before these rows were seen"
 TAIL = "the whole family of operators was fixed beforehand, and `tail` bounds the unlisted ones on these rows"
+CUT = "the model is used as a classifier that predicts the larger label where its value is above 0"
 UNSEEN = "these rows played no part in fitting or choosing the model, or its preprocessing"
 
 

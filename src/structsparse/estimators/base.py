@@ -184,9 +184,8 @@ class Classification(ClassifierMixin):
             check_classification_targets(y)
             self.classes_ = np.unique(y if sample_weight is None else y[sample_weight > 0])
             if len(self.classes_) < 2:
-                raise ValueError(
-                    f"y must hold at least two classes of positive weight, got one class: {some(self.classes_.tolist())}"
-                )
+                label = some(self.classes_.tolist())
+                raise ValueError(f"y must hold at least two classes of positive weight, got one class: {label}")
         return [y == label for label in self.classes_[int(len(self.classes_) == 2) :]]
 
     @staticmethod
