@@ -100,6 +100,20 @@ def test_a_large_idle_column_does_not_hide_the_others(kind, form, X, rng):
     assert "unscaled" not in said(lambda: kind(cv=3, standardize=True).fit(raw, y))[1]
 
 
+@pytest.mark.parametrize(("n", "d"), [(50, 3), (150, 40)])
+def test_small_columns_that_share_the_signal(n, d, rng):
+    X = rng.standard_normal((n, d + 1))
+    y = X[:, 1:].sum(1) + 0.3 * rng.standard_normal(n)
+    X[:, 0] *= 1e4
+    with pytest.warns(UserWarning, match="unscaled"):
+        assert ss.GroupLassoCV().fit(X, y).score(X, y) > 0.9
+
+
+def test_a_search_that_gives_up_says_so(X, y):
+    with pytest.warns(UserWarning, match="search stopped.*unscaled"):
+        ss.GroupLassoCV().fit(X * [1, 1, 1, 1, 1, 1e15], y)
+
+
 def test_small_columns_that_cannot_help_change_nothing(X, y):
     for raw, weights in [(X * [1, 1, 1, 1, 1, 1e-6], None), (X * [1e-6, 1, 1, 1, 1, 1], [np.inf, 1, 1, 1, 1, 1])]:
         assert len(ss.GroupLassoCV(weights=weights).fit(raw, y).alphas_) == 100

@@ -22,6 +22,7 @@ from .scoring import Scorer, takes_weights
 from .splits import draw_splits
 
 Metadata = dict[str, object]
+FINDINGS = {True: "the score still improves", False: "some columns are still held back"}
 
 
 class _CrossValidated(OnGroups):
@@ -148,8 +149,7 @@ class _CrossValidated(OnGroups):
             # On a coarse grid the last alpha can win and yet be past the best, so one more is tried.
             if held_back or judge.gains(runner.extend(first, alphas[-1:] / 2).scores, len(alphas)):
                 repair = "lower eps" if self.alphas is None else "add smaller alphas"
-                finding = "the score still improves" if improves else "some columns have yet to enter"
-                warn(f"{finding} at the smallest alpha of the grid, {alphas[-1]:.3g}; {repair}.{cause}")
+                warn(f"{FINDINGS[improves]} at the smallest alpha of the grid, {alphas[-1]:.3g}; {repair}.{cause}")
             return first
         kept = latest = first
         for _ in range(MOST_STRETCHES):
@@ -157,10 +157,12 @@ class _CrossValidated(OnGroups):
             if judge.gains(latest.scores, len(kept.alphas), WORTH_KEEPING):
                 kept = latest
             improves = judge.still_improves(latest.alphas, latest.scores)
-            if not latest.converged[:, -1].all() or not (improves or runner.held_back(latest) > MATERIAL):
+            held_back = runner.held_back(latest) > MATERIAL
+            if not latest.converged[:, -1].all() or not (improves or held_back):
                 break
-        if improves:
-            warn(f"the score still improves at alpha = {latest.alphas[-1]:.3g}, where the search stopped.{cause}")
+        if improves or held_back:
+            cause = cause or self._unscaled(runner.problems[0], held_back)
+            warn(f"{FINDINGS[improves]} at alpha = {latest.alphas[-1]:.3g}, where the search stopped.{cause}")
         elif cause and kept is not first:
             warn(f"the grid of alphas was extended from {alphas[-1]:.3g} down to {kept.alphas[-1]:.3g}.{cause}")
         return kept

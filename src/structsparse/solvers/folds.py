@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import chdtri
 
 from .._base.checks import Floats, Indices
 from .._matrix.data import Data
@@ -24,7 +25,7 @@ from .route import fitter_for, on_covariances, on_rows, suits_covariances
 
 LEAST_LEFT = 1e-3  # of the weight, and of each sum of squares; with less the subtraction loses too many digits
 UNSCALED = 10  # a ratio of spreads, from which one penalty treats two columns very differently
-EVIDENCE = 2  # standard errors, beyond the largest that chance gives among the columns
+CHANCE = 0.005  # the level of each test for a correlation; a false alarm costs only time, or a warning
 
 
 def cut(X: Any, rows: Indices, train: Indices) -> Any:
@@ -91,7 +92,7 @@ class Folds:
         return np.flatnonzero((self.spreads > 0) & (self.spreads * UNSCALED < self.spreads.max(initial=0)))
 
     def held_back(self, fit: Fit, train: Indices) -> float:
-        """The summed squared correlations of the fit's residuals with small columns, where they are beyond chance.
+        """An estimate of the share of the fit's error that small columns could remove, beyond chance.
 
         The score can stay flat for many alphas before such columns enter, so it does not show them.
         """
@@ -106,9 +107,19 @@ class Folds:
         terms = weights * residuals / unit
         _, variances, gradient = Data.of(self.X).moments(self.means, self.scale, terms**2, terms)[:, small]
         gradient -= 2 * self.options.ridge * fit.coef[small] * self.scale[small] / unit
-        clear = gradient**2 > (np.sqrt(2 * np.log(len(small))) + EVIDENCE) ** 2 * variances
-        explained = ((gradient / self.spreads[small])[clear] ** 2).sum()
-        return float(explained and explained / (terms @ residuals / unit))
+        # Each column's own terms give its variance, so one row alone is no evidence.
+        variances -= gradient**2 * (weights @ weights)
+        squares = np.divide(gradient**2, variances, out=np.zeros(len(small)), where=variances > 0)
+        clear = squares > chdtri(1, CHANCE / len(small))
+        if squares.sum() > chdtri(len(small), CHANCE):  # many weak ones
+            clear = squares > 1
+        excess = (gradient[clear] / self.spreads[small[clear]]) ** 2 * (1 - 1 / squares[clear])
+        # Residuals that vanish, as when a fit interpolates or separates its rows, leave nothing to gain.
+        removable = min(excess.sum(), terms @ residuals / unit)
+        error = np.average((residuals / unit) ** 2, weights=self.weights)
+        if fit.classes is not None:
+            return float(removable * unit**2 / np.var(self.y.astype(np.float64)))
+        return float(removable and removable / error)
 
     def _downdated(self, train: Indices, workers: int) -> CrossProducts | None:
         """The cross products of these rows; None unless subtracting the others is the cheaper way, and accurate."""
