@@ -46,6 +46,7 @@ def test_stored_fits_are_warm_starts(stored):
         assert_allclose(ss.solve(X, y, structure, old.alpha, warm_start=old).predict(X), old.predict(X), atol=5e-3)
 
 
+@pytest.mark.filterwarnings("ignore:the score still improves")  # the stored grids are short
 def test_stored_estimators_fit_again(stored):
     X, y = record.sample()
     estimators = [thing for thing in stored.values() if isinstance(thing, BaseEstimator)]

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from . import limits
 from ._base.checks import Floats, choice, conjugate, finite_array, flag, integer, positive, probability, vector
-from ._base.report import Report, Rows
+from ._base.report import Report, Rows, at_least, at_most
 from ._base.threads import worker_count
 from ._matrix.data import reciprocal_power_of_two
 from ._sampler.signs import AllSigns, HadamardSigns, IndependentSigns, Signs, draw_key
@@ -108,12 +108,12 @@ class Complexity(Report):
         return title, [
             ("estimate", self.estimate),
             ("standard error", self.stderr),
-            ("95% upper limit", self.upper(0.05)),
+            ("95% upper limit", at_most(self.upper(0.05))),
             ("draws", f"{self.draws} ({self.method})"),
         ]
 
     def _notes(self) -> Sequence[str]:
-        note = f"The estimate is for the listed operators. The bounds also cover a tail of {self.tail:.4g}."
+        note = f"The estimate is for the listed operators. The bounds also cover a tail of {at_least(self.tail)}."
         return [note] if self.tail else []
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._base.checks import ConvergenceWarning, Floats, conjugate, integer, is_sparse, probability, real_array, warn
-from ._base.report import Report, Rows
+from ._base.report import Report, Rows, at_least, at_most, interval
 from ._base.threads import worker_count
 from ._matrix.inputs import column_names
 from ._statistics.sources import sample_of
@@ -69,8 +69,8 @@ class Decomposition(Report):
 
     def _table(self) -> tuple[str, Rows]:
         return "Norm", [
-            ("lower", f"{self.lower:.9g}"),
-            ("upper", f"{self.upper:.9g}"),
+            ("lower", at_least(self.lower, 9)),
+            ("upper", at_most(self.upper, 9)),
             ("steps", self.n_iter),
         ]
 
@@ -97,7 +97,7 @@ def decompose(
     converged = steps == 0 or upper == lower or upper - lower <= tol * upper
     if not converged:
         warn(
-            f"after {steps} steps the norm is only known to lie in [{lower:.9g}, {upper:.9g}]; raise max_iter or tol",
+            f"after {steps} steps the norm is only known to lie in {interval(lower, upper)}; raise max_iter or tol",
             ConvergenceWarning,
         )
     return Decomposition(float(lower), float(upper), parts, steps, bool(converged))

@@ -29,6 +29,10 @@ def at_least(value: float, digits: int = 4) -> str:
     return f"{_rounded(value, digits, ROUND_FLOOR):.{digits}g}"
 
 
+def interval(lower: float, upper: float) -> str:
+    return f"[{at_least(lower, 9)}, {at_most(upper, 9)}]"
+
+
 def confidence(delta: float) -> str:
     """1 - delta as a percentage, rounded down."""
     context = Context(10, ROUND_FLOOR)

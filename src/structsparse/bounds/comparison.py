@@ -6,7 +6,7 @@ from math import inf
 from typing import Any
 
 from .._base.checks import conjugate, probability
-from .._base.report import Report, Rows
+from .._base.report import Report, Rows, at_most, confidence
 from .._base.threads import worker_count
 from .._sampler.signs import Signs
 from .._statistics.moments import checked_tail
@@ -55,13 +55,17 @@ class Comparison(Report):
                 entries.append(("exact upper", sampled.upper(self.delta), "with the tail"))
             entries.append(("exact", sampled.estimate, f"all {sampled.draws} sign patterns"))
         else:
-            entries.append(("sampled upper", sampled.upper(self.delta), f"{100 * (1 - self.delta):g}% confidence"))
+            entries.append(("sampled upper", sampled.upper(self.delta), f"{confidence(self.delta)} confidence"))
             entries.append(("sampled estimate", sampled.estimate, f"{sampled.draws} draws, +- {sampled.stderr:.1g}"))
         title = (
             f"Rademacher complexity: n = {sampled.n}, q = {sampled.q:g}, "
             f"{self.operators} operators ({self.effective_operators:.3g} effective)"
         )
-        rows = [(name, value, self._multiple(value), source) for name, value, source in entries]
+        estimates = "exact", "sampled estimate"
+        rows = [
+            (name, value if name in estimates else at_most(value), self._multiple(value), source)
+            for name, value, source in entries
+        ]
         return title, [("", "value", "ratio", "source"), *rows]
 
     def _notes(self) -> Sequence[str]:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._base.checks import Floats, finite_array, some
+from .._base.report import at_most
 from .._base.threads import helped
 from .base import LinearSolver, Solutions, Solver, SparseRows
 from .problem import Problem
@@ -134,7 +135,7 @@ class Fitter:
             return None
         worst = max(failed, key=lambda fit: fit.gap)
         which = "the fit" if len(fits) == 1 else f"{len(failed)} of {len(fits)} fits"
-        gap = f"duality gap {worst.gap:.2e} at alpha = {worst.alpha:.3g}, for tol = {self.options.tol:g}"
+        gap = f"duality gap {at_most(worst.gap, 3, 'e')} at alpha = {worst.alpha:.3g}, for tol = {self.options.tol:g}"
         return f"{which} did not converge ({gap}): {self._cause(worst)}"
 
     def _cause(self, worst: Fit) -> str:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from .. import limits
 from .._base.checks import Floats, Indices, frozen
-from .._base.report import Report, Rows, listing
+from .._base.report import Report, Rows, at_most, listing
 from .._matrix.data import Data
 from ..losses import LOSSES
 from ..structures.base import Structure
@@ -121,7 +121,7 @@ class Fit(Report):
             ("alpha", self.alpha),
             ("selected", f"{len(self.selected)} of {len(self.group_norms)}: {listing(self.selected_names)}"),
             ("intercept", self.intercept),
-            ("duality gap", f"{self.gap:.1e} ({'converged' if self.converged else 'NOT converged'})"),
+            ("duality gap", f"{at_most(self.gap, 2, 'e')} ({'converged' if self.converged else 'NOT converged'})"),
         ]
 
 
@@ -230,5 +230,5 @@ class Path(Report):
 
     def _table(self) -> tuple[str, Rows]:
         shown = sorted({round(i * (len(self) - 1) / 5) for i in range(6)}) if self.fits else []
-        rows = [(i, self[i].alpha, len(self[i].selected), f"{self[i].gap:.1e}") for i in shown]
+        rows = [(i, self[i].alpha, len(self[i].selected), at_most(self[i].gap, 2, "e")) for i in shown]
         return f"Path of {len(self)} fits", [("", "alpha", "selected", "gap"), *rows]

@@ -9,6 +9,7 @@ import numpy as np
 from structsparse_ext._sets import Sets
 
 from .._base.checks import ConvergenceWarning, Floats, Indices, sum_by, warn
+from .._base.report import interval
 from .._matrix.data import Data, reciprocal_power_of_two
 from .._sampler.signs import Signs
 from .base import Bracket
@@ -143,7 +144,7 @@ class SumFamily(SetFamily):
             return np.inf if z[self.free].any() else self.sparse_group_form.dual_norm(z) * (1 + self.rounding)
         lower, upper = self.dual_bracket(z, DUAL_TOL)
         if upper - lower > 1e-6 * upper:
-            warn(f"the dual norm is only known to lie in [{lower:.9g}, {upper:.9g}]", ConvergenceWarning)
+            warn(f"the dual norm is only known to lie in {interval(lower, upper)}", ConvergenceWarning)
         return upper
 
     def dual_norms(self, rows: Data, p: float, workers: int) -> Floats:
