@@ -50,8 +50,9 @@ def peak_megabytes(call):
 )
 def test_covariances(n, d, count, density, structure, rng, monkeypatch):
     X = rng.standard_normal((n, d)) if density == 1 else sparse.random(n, d, density, "csr", random_state=rng)
-    y = X @ (np.arange(d) < 5) + rng.standard_normal(n)
+    y = X @ (np.arange(d) < d // 4) + rng.standard_normal(n)
     fitter, path = run(X, y, structure, count, 0.1)
+    fitter = fitter.successor if d > 1000 else fitter
     assert isinstance(fitter, GramFitter) and fitter.fallback is None
     monkeypatch.setattr(TUNING, "covariances", False)
     fitter, plain = run(X, y, structure, count, 0.1, tol=1e-10)
@@ -60,6 +61,12 @@ def test_covariances(n, d, count, density, structure, rng, monkeypatch):
     for fit in path[::5]:
         assert ss.dual_norm(X.T @ fit.dual / n, structure) <= fit.alpha * (1 + 1e-12)
         assert objectives([fit], X, y)[0] - twins.dual_objective("squared", y, fit.dual) / (y.var() / 2) <= 1e-6
+
+
+def test_few_columns_in_use_among_many_stay_on_the_rows(rng):
+    X = rng.standard_normal((2700, 1050))
+    fitter, path = run(X, X[:, :5].sum(1), ss.L1(), 60, 0.1)
+    assert fitter.successor is None and list(path[-1].selected) == [0, 1, 2, 3, 4]
 
 
 def test_covariances_give_way_to_the_rows_where_they_lose_the_digits(rng):

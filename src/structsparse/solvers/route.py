@@ -15,6 +15,7 @@ from ..structures.operators import MatrixFamily
 from .base import Solver
 from .fitter import Fitter
 from .gram.dask import dask_source
+from .gram.deferred import DeferredFitter
 from .gram.products import CrossProducts
 from .gram.root import GramFitter, Source, root_problem
 from .gram.rows import rows_source
@@ -34,6 +35,7 @@ LEAST_ROWS_PER_COLUMN = 2.5
 LEAST_ENTRIES = 2**15
 MOST_COLUMNS_PER_FIT = 20
 LEAST_STORED_PER_COVARIANCE = 0.2  # in a sparse X
+MOST_COLUMNS_AT_ONCE = 1000  # with more, a path starts on the rows
 LEAST_TOL = 1e-8
 GRAM_BYTES = 26  # at once, per covariance
 SPARE_BYTES = 60e6  # or as many as X has
@@ -95,7 +97,13 @@ def fitter_for(
     rows = on_rows(problem)
     if not suits_covariances(problem, fits):
         return rows
-    return on_covariances(*rows_source(problem, rows.alpha_max), lambda: rows)
+
+    def covariances() -> Fitter:
+        source = rows_source(problem, rows.alpha_max)
+        return rows if source is None else on_covariances(*source, lambda: rows)
+
+    wait = problem.data.d > MOST_COLUMNS_AT_ONCE and isinstance(rows.solver, BlockSolver)
+    return DeferredFitter(rows, covariances, fits) if wait else covariances()
 
 
 def fit_path(fitter: Fitter, alphas: Floats, warning: type[Warning] = ConvergenceWarning) -> Path:

@@ -41,17 +41,21 @@ class RowProducts:
     def over(self, X: object, rows: Indices | None, workers: int) -> CrossProducts:
         return cross_products(Data.of(X), self.y, self.weights, self.origin, rows, workers)
 
-    def finished(self, sums: CrossProducts) -> CrossProducts:
+    def finished(self, sums: CrossProducts) -> CrossProducts | None:
+        """None if rounding may be all that is left of some column's variance, as in a sparse one far from zero."""
         if not self.fit_intercept:
             sums.move_to_origin()
         sums.means[-1] += self.y_origin
         sums.products[self.constant] = sums.products[:, self.constant] = 0
-        return sums
+        sums.errors[self.constant] = 0
+        return None if (sums.products.diagonal() < sums.errors).any() else sums
 
 
-def rows_source(problem: Problem, alpha_max: float) -> tuple[CrossProducts, Source]:
+def rows_source(problem: Problem, alpha_max: float) -> tuple[CrossProducts, Source] | None:
     products = RowProducts.of(problem)
     sums = products.finished(products.over(problem.data.array, None, problem.options.workers))
+    if sums is None:
+        return None
     return sums, Source(problem.setting, problem.options, partial(_dual_points, problem, products), alpha_max)
 
 
