@@ -27,8 +27,11 @@ cdef enum:
     GROUP_WORK = 256  # of a group's step, in entries read
 
 cdef double STALE = 0.2  # the relative change in the row weights at which the blocks are computed again
-cdef double LEAST_CURVATURE = 1e-6  # of a row, relative to the mean size of the residuals
-cdef double LEAST_VARIANCE = 1e-6  # of a column, relative to its mean square and to its unweighted variance
+# The least curvature of a row, relative to its own residual and to the mean one. The first bounds a step; the second
+# only keeps float32 in range, since an outlying row multiplies it by the square of its size.
+cdef double LEAST_CURVATURE = 1e-6
+cdef double LEAST_WEIGHT = 1e-18
+cdef double LEAST_VARIANCE = 1e-6  # of a column, relative to its mean square: float32 leaves less in doubt
 cdef double VALUE_NOISE = 2e-6  # of the quadratic term
 cdef double GREATEST_GAIN = 1e-6  # float32 cannot bring the estimated gap below this share of the first one
 cdef double OBJECTIVE_NOISE = 1e-14
@@ -157,7 +160,7 @@ cdef class Model:
 
     cdef int reweigh(self, const Point* point, const Point* there) except -1 nogil:
         cdef int64_t n = self.design.n, outputs = self.design.outputs, output, i
-        cdef double floor = LEAST_CURVATURE * sums_of(simd, there.residual, n * outputs).absolute + TINY
+        cdef double floor = LEAST_WEIGHT * sums_of(simd, there.residual, n * outputs).absolute + TINY
         cdef double mass = 0, norming
         cdef const double* row_weights = self.loss.weights
         cdef const double* curvature
@@ -167,6 +170,7 @@ cdef class Model:
         cdef float* change
         for output in range(outputs):
             self.hessian.masses[output] = sums_of(simd, there.curvature + output * n, n).total + floor
+            self.hessian.masses[output] += LEAST_CURVATURE * sums_of(simd, there.residual + output * n, n).absolute
             mass += self.hessian.masses[output]
         self.hessian.unit = mass / (n * outputs)
         norming = 1 / self.hessian.unit
@@ -177,7 +181,7 @@ cdef class Model:
             weights = self.weights + output * self.design.padded
             change = self.residual_change + output * self.design.padded
             for i in range(n):
-                weights[i] = <float>((curvature[i] + floor * row_weights[i]) * norming)
+                weights[i] = <float>((curvature[i] + LEAST_CURVATURE * fabs(after[i]) + floor * row_weights[i]) * norming)
             for i in range(n):
                 change[i] = <float>((after[i] - before[i]) * norming)
         invert(self.weights, self.length, self.inverse_weights)
@@ -192,7 +196,7 @@ cdef class Model:
     cdef void measure_members(self, int64_t first) noexcept nogil:
         # Their means and variances under the present weights, and what the residual's change adds to their gradient.
         cdef double moments[3]
-        cdef double factor, mass, mean, squares, spread, variance
+        cdef double factor, mass, mean, squares, variance
         cdef int64_t i, j
         for i in range(first, min(first + MEMBERS_PER_PIECE, self.size)):
             j = self.hessian.columns[i]
@@ -201,8 +205,7 @@ cdef class Model:
             mass = self.hessian.masses[self.hessian.outputs[i]]
             mean = moments[0] * self.hessian.unit / mass if self.loss.fit_intercept else 0
             squares = moments[1] * self.hessian.unit
-            spread = self.design.spreads[j]
-            variance = max(squares - mass * mean * mean, LEAST_VARIANCE * (squares + mass * spread * spread))
+            variance = max(squares - mass * mean * mean, LEAST_VARIANCE * squares)
             self.hessian.means[i] = mean * factor
             self.hessian.variances[i] = (variance + 2 * self.hessian.ridge) * factor * factor + TINY
             self.g0[i] += moments[2] * self.hessian.unit * factor
