@@ -80,3 +80,48 @@ def test_a_start_with_a_low_loss_and_a_high_penalty_is_ignored(rng):
     cold, warm = (ss.solve(X, y, ss.L1(), 0.1, warm_start=each) for each in (None, start))
     assert warm.n_iter <= cold.n_iter
     assert_allclose(warm.coef, cold.coef, atol=1e-4)
+
+
+@pytest.mark.parametrize("offset", [1e6, 1e8, 1.7e9])
+@pytest.mark.parametrize("seed", range(4))
+def test_sparse_covariances_do_not_lose_a_column_far_from_zero(seed, offset):
+    rng = np.random.default_rng(seed)
+    X = twins.exact_in_float32(rng, 5000, 40, 0.7)
+    X[:, 0] = np.round(rng.standard_normal(5000) * 64) / 64
+    y, far = X[:, :2].sum(1) + 0.1 * rng.standard_normal(5000), twins.LAYOUTS["CSR"](X + offset * (np.arange(40) == 0))
+    assert_allclose(*(ss.path(A, y, ss.L1(), n_alphas=10).coefs for A in (far, X)), atol=1e-4)
+    assert_allclose(*(ss.GroupLassoCV(n_alphas=10, eps=1e-4).fit(A, y).coef_ for A in (far, X)), atol=1e-4)
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+@pytest.mark.parametrize("offset", [1e4, 1e9])
+@pytest.mark.parametrize("layout", ["CSR", "CSC"])
+def test_a_far_sparse_column_whose_zeros_have_no_weight(layout, offset, loss, rng):
+    X = twins.exact_in_float32(rng, 200, 20)
+    y, groups, far = twins.response(X, rng, loss), ss.Groups(np.arange(20) // 5), X.copy()
+    far[:, :2] += offset
+    far[0] = 0
+    fit = ss.solve(twins.LAYOUTS[layout](far), y, groups, 0.05, loss=loss, sample_weight=np.arange(200) > 0)
+    assert_allclose(fit.coef, ss.solve(X[1:], y[1:], groups, 0.05, loss=loss).coef, atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_far_sparse_columns_with_a_missing_entry_converge_as_dense_ones(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((200, 100))
+    y, groups = X[:, :5].sum(1) + rng.standard_normal(200) > 0, ss.Groups(np.arange(100) // 5)
+    X *= abs(X) > 1
+    X[:, :2] += 1e5
+    X[0, :2] = 0
+    fits = [ss.solve(A, y, groups, 0.05, loss="logistic", max_iter=600) for A in (X, twins.LAYOUTS["CSC"](X))]
+    assert_allclose(fits[0].coef, fits[1].coef, atol=1e-3)
+
+
+@pytest.mark.parametrize("size", [1e4, 1e6])
+@pytest.mark.parametrize("seed", range(3))
+def test_one_outlying_row_does_not_slow_a_logistic_fit(seed, size):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((200, 100))
+    y = X[:, :5].sum(1) + rng.standard_normal(200) > 0
+    X[0] *= size
+    assert ss.solve(X, y, ss.Groups(np.arange(100) // 5), 0.02, loss="logistic", max_iter=3000).converged

@@ -11,10 +11,12 @@ from structsparse_ext._solver.sparse import SparseDesign
 
 from .._base.checks import Floats, Indices
 from .._matrix.data import CHUNK, Data, reciprocal_power_of_two
+from .._matrix.filled import far_but_for_zeros, filled
 
 SQUARES_RANGE = (1e-200, 1e200)  # sums of squares outside it are computed again, rescaled
 VARIANCE_NOISE = 1e-14  # of the mean square about a row
 SPREAD_NOISE = 1e-15  # of the mean
+FAR = 100  # spreads; a sparse column with such a mean loses too many digits to implicit centring
 COPIED_SHARE = 0.45  # of a float64 matrix; with its cache and its sketch, that stays under 1.2 times its size
 SPARE_BYTES = 36e6  # for all three, if that allows more
 CACHE_AND_SKETCH_BYTES = 5  # an entry
@@ -31,11 +33,20 @@ class Design:
     def __init__(
         self, data: Data, weights: Floats | None, center: bool, standardize: bool, null_residual: Floats
     ) -> None:
-        self.data = data
         self.n = data.n
         self.d = data.d
         self.every = np.arange(self.d)
         self.team = Team()
+        self._measure(data, weights, center, standardize, null_residual)
+        if center and data.is_sparse:
+            far = np.flatnonzero(np.abs(self.means) * np.where(self.scale, self.scale, 1) > FAR * self.spreads)
+            if len(far) and (full := filled(data, far)) is not data:
+                self._measure(full, weights, center, standardize, null_residual)
+
+    def _measure(
+        self, data: Data, weights: Floats | None, center: bool, standardize: bool, null_residual: Floats
+    ) -> None:
+        self.data = data
         shift = np.zeros(self.d)
         if center:  # any row is near enough to the means to keep the variances from cancelling
             row = 0 if weights is None else int(weights.argmax())
@@ -68,6 +79,8 @@ class Design:
         """All its extra memory stays under the larger of 64 MB and 1.2 times X."""
         data = self.by_columns
         if data.is_sparse:
+            # A logistic fit may come to give no weight to the rows that a far column lacks.
+            data = filled(data, far_but_for_zeros(data))
             return SparseDesign(data.matrix, self.means, self.scale, self.spreads, self.team)
         spare = 0 if data.is_mapped else int((SPARE_BYTES / self.n - CACHE_AND_SKETCH_BYTES * self.d) / 8)
         double = data.array.itemsize == 8  # otherwise the cache alone may be as large as X, and is the copy
