@@ -220,9 +220,11 @@ class Path(Report):
             return np.column_stack([fit.decision_function(X) for fit in self.fits])
         first.decision_function(X)  # checks X
         coefs = self.sparse_coefs
+        if (data := Data.of(X)).is_sparse:
+            return data.times(coefs.T) + self.intercepts
         used = np.flatnonzero(np.bincount(coefs.indices))
         dense = coefs[:, used].toarray().T
-        return np.vstack([block @ dense for _, block in Data.of(X).row_blocks(used)]) + self.intercepts
+        return np.vstack([block @ dense for _, block in data.row_blocks(used)]) + self.intercepts
 
     def predict(self, X: Any) -> Any:
         """One column per fit: values for the squared loss, and labels for the logistic loss."""
