@@ -54,7 +54,8 @@ class KernelSolver(Solver):
         if doubts.max() > BLURRED * (alpha or (self.ridge * self.null.value) ** 0.5):
             self.obstacle = (
                 f"rounding in the Gram matrix of {self.kernels.grams[doubts.argmax()].name} hides the digits needed; "
-                "centre the columns that it is made from and put them on like scales, or raise tol or alpha"
+                "centre the columns that it is made from and put them on like scales, narrow it if it is nearly "
+                "constant, or raise tol or alpha"
             )
         return _solution(coef, replace(dual, intercept=point.intercept - f.offset), gap, shrink, steps, f.norms)
 
