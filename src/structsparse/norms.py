@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ._base.alignment import order_for
 from ._base.checks import ConvergenceWarning, Floats, conjugate, integer, is_sparse, probability, real_array, warn
 from ._base.report import Report, Rows, at_least, at_most, interval
+from ._base.tables import Names, column_names, entry_names, in_memory
 from ._base.threads import worker_count
-from ._matrix.inputs import column_names
+from ._matrix.data import Data
 from ._statistics.sources import sample_of
+from .structures import Kernels
 from .structures.base import Structure, checked
 
 FLOAT = np.dtype(np.float64)
@@ -22,11 +25,12 @@ def hs_norms(X: Any, structure: Structure, *, workers: int = 1) -> Floats:
     return sample_of(X, structure, worker_count(workers)).hs
 
 
-def _names(vectors: Any) -> tuple[Any, ...] | None:
-    """A DataFrame's columns, or a Series' index."""
-    if getattr(vectors, "ndim", None) == 1 and hasattr(vectors, "index"):
-        return tuple(vectors.index)
-    return column_names(vectors)
+def _in_column_order(vectors: Any, names: Names | None, structure: Structure, X: Any, what: str) -> Any:
+    """Labelled vectors, in the order of the columns of X. Those of kernels belong to its rows."""
+    if X is None or isinstance(structure, Kernels):
+        return vectors
+    order = order_for(names, column_names(X), what)
+    return vectors if order is None else vectors[..., order]
 
 
 def dual_norm(z: Any, structure: Structure, *, q: float = 1, X: Any = None, workers: int = 1) -> Any:
@@ -41,11 +45,17 @@ def dual_norm(z: Any, structure: Structure, *, q: float = 1, X: Any = None, work
         if last_use == (len(z), p) and z.flags.carray and (value := kernel(z, p)) == value:
             return value
     if type(z) is not np.ndarray:
-        names = _names(z)
-    if type(z) is np.ndarray or not is_sparse(z):
+        z = in_memory(z, "z")
+        names = entry_names(z)
+        if column_names(z, "z") is not None:
+            table = Data.of(z, "z")
+            table.require_finite()  # while the columns have their names
+            z = table.array
+    if type(z) is np.ndarray or not is_sparse(z) or z.ndim == 1:
         z = real_array(z, "z")
     if not z.ndim or 0 in z.shape:
         raise ValueError(f"z must be a vector or a matrix, and not empty, got shape {z.shape}")
+    z = _in_column_order(z, names, structure, X, "z")
     family = checked(structure)._for_vectors(z.shape[-1], names, X)
     family.check_exponent(p)
     if X is None and names is None and z.ndim == 1:
@@ -90,8 +100,10 @@ def decompose(
     relative width below `tol`, and warn if it stays wider.
     """
     p, tol, max_iter = conjugate(q), probability(tol, "tol"), integer(max_iter, "max_iter")
-    coefs = checked(structure)._coefficients(beta, "beta")
-    family = structure._for_vectors(coefs.shape[-1] if coefs.ndim else 1, _names(beta), X)
+    beta = in_memory(beta, "beta")
+    names = entry_names(beta)
+    coefs = _in_column_order(checked(structure)._coefficients(beta, "beta"), names, structure, X, "beta")
+    family = structure._for_vectors(coefs.shape[-1] if coefs.ndim else 1, names, X)
     family.check_exponent(p)
     lower, upper, parts, steps = family.decompose(coefs, float(q), tol, max_iter)
     converged = steps == 0 or upper == lower or upper - lower <= tol * upper

@@ -12,9 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import limits
+from .tables import entry_names, in_memory, is_tabular, numbers_of, values_of
+from .tables import is_dask as is_dask
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
+MISSING = ("NAType", "NaTType")  # of pandas
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
@@ -96,23 +99,41 @@ def conjugate(q: Any) -> float:
     return float(round(p)) if math.isclose(p, round(p), rel_tol=1e-14) else p
 
 
+def _as_array(value: Any, name: str, dtype: type | None = None) -> NDArray[Any]:
+    """Of anything in memory but a table. A sparse vector is filled in."""
+    if "numpy.ma" in sys.modules and np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked entries; fill or drop them")
+    if is_sparse(value):
+        return _filled(value, name)
+    try:
+        return np.asarray(value, dtype)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a rectangular array: {error}") from None
+    except (TypeError, RuntimeError) as error:  # such as a tensor on a GPU, or one that records its gradient
+        raise TypeError(f"{name} cannot be read as an array: {error}") from None
+
+
+def _filled(vector: Any, name: str) -> NDArray[Any]:
+    if vector.ndim != 1:
+        raise TypeError(f"{name} must be dense, got a sparse matrix")
+    limits.require(vector.shape[0], limits.DENSE_ENTRIES, f"the length of {name}, a sparse vector,")
+    try:
+        vector = vector.copy()  # the constructors check what `toarray` trusts
+        if vector.format == "csr":
+            vector.check_format()
+    except ValueError as error:
+        raise ValueError(f"{name} is a malformed sparse vector: its indices do not fit its shape") from error
+    return vector.toarray()
+
+
 def real_array(value: Any, name: str) -> NDArray[Any]:
     """An aligned, native float32 or float64 array: `value` itself where it already is one."""
     if type(value) is not np.ndarray:
-        if "numpy.ma" in sys.modules and np.ma.is_masked(value):
-            raise ValueError(f"{name} has masked entries; fill or drop them")
-        if is_sparse(value):
-            raise TypeError(f"{name} must be dense, got a sparse matrix")
-        if is_dask(value):
-            limits.require(
-                value.size,
-                limits.DENSE_ENTRIES,
-                f"the size of {name}, a Dask array that is needed in memory,",
-            )
-        try:
-            value = np.asarray(value)
-        except ValueError as error:
-            raise ValueError(f"{name} is not a rectangular array: {error}") from None
+        value = in_memory(value, name)
+        if is_tabular(value) and is_sparse(value := numbers_of(value, name)):
+            limits.require(math.prod(value.shape), limits.DENSE_ENTRIES, f"the size of {name}, which is needed dense,")
+            value = value.toarray()
+        value = _as_array(value, name)
     if value.dtype.char in "fd" and value.dtype.isnative and value.flags.aligned:
         return value
     if value.dtype.kind not in "biufO":
@@ -132,7 +153,10 @@ def finite_array(value: Any, name: str) -> Floats:
     array = real_array(value, name).astype(np.float64, order="C", copy=False)
     if not np.isfinite(array).all():
         place = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
-        raise not_finite(name, array[place], f"index {place[0] if len(place) == 1 else place}")
+        where = f"index {place[0] if len(place) == 1 else place}"
+        if (names := entry_names(value)) is not None and names[place[-1]] != place[-1]:
+            where += f", {'labelled' if len(place) == 1 else 'in column'} {names[place[-1]]!r}"
+        raise not_finite(name, array[place], where)
     return array
 
 
@@ -151,19 +175,25 @@ def require_vector(array: NDArray[Any], name: str, length: int | None, per: str 
         raise ValueError(f"{name} is empty")
 
 
-def labels(value: Any, name: str, length: int | None = None) -> tuple[NDArray[Any], Indices]:
-    """The sorted distinct labels, and each entry's place among them."""
-    if "numpy.ma" in sys.modules and np.ma.is_masked(value):
-        raise ValueError(f"{name} has masked entries; fill or drop them")
+def plain_array(value: Any, name: str) -> NDArray[Any]:
+    """Labels of any type as an array, without the labels of their rows."""
+    value = in_memory(value, name)
+    if is_tabular(value):
+        return values_of(value, name)
     # NumPy would turn a list of numbers and strings into strings.
     mixed = isinstance(value, list | tuple) and len({isinstance(item, str) for item in value}) > 1
-    array = np.asarray(value, dtype=object if mixed else None)
+    return _as_array(value, name, object if mixed else None)
+
+
+def labels(value: Any, name: str, length: int | None = None) -> tuple[NDArray[Any], Indices]:
+    """The sorted distinct labels, and each entry's place among them."""
+    array = value if type(value) is np.ndarray else plain_array(value, name)
     require_vector(array, name, length)
     if array.dtype.kind in "fc":
         finite_array(array, name)
     elif array.dtype.kind == "O":
         for index, item in enumerate(array):
-            if item is None or (isinstance(item, float) and item != item) or type(item).__name__ == "NAType":
+            if item is None or (isinstance(item, float) and item != item) or type(item).__name__ in MISSING:
                 raise ValueError(f"{name} has a missing label (NaN or None) at index {index}")
     try:
         distinct, codes = np.unique(array, return_inverse=True)
@@ -178,10 +208,6 @@ def sum_by(places: Indices, values: Any, length: int = 0) -> Floats:
 
 def is_sparse(value: Any) -> bool:
     return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value)
-
-
-def is_dask(X: Any) -> bool:
-    return "dask.array" in sys.modules and isinstance(X, sys.modules["dask.array"].Array)
 
 
 def some(items: Sequence[Any], most: int = 5) -> str:

@@ -4,15 +4,19 @@ from collections.abc import Iterator
 from functools import cached_property
 from math import frexp, ldexp
 from mmap import mmap
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from structsparse_ext._matrix import Matrix
 
 from .._base.checks import Floats, Indices, is_sparse, not_finite
+from .._base.tables import column_names, in_memory, row_labels
 from .._base.threads import ordered_map, spans
-from .inputs import checked_matrix, column_names
+from .inputs import checked_matrix
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 CHUNK = 2**20  # entries in a temporary block
 EVERY = slice(None)
@@ -20,6 +24,8 @@ EVERY = slice(None)
 
 class Data:
     """The matrix (array - shift) * multipliers[:, None], never formed."""
+
+    row_labels: "pd.Index | None" = None
 
     def __init__(self, array: Any, name: str = "X", names: tuple[Any, ...] | None = None) -> None:
         self.array, self.name, self.names = array, name, names
@@ -31,7 +37,12 @@ class Data:
 
     @classmethod
     def of(cls, X: Any, name: str = "X") -> "Data":
-        return cls(checked_matrix(X, name), name, column_names(X))
+        if type(X) is np.ndarray:
+            return cls(checked_matrix(X, name), name)
+        X = in_memory(X, name)
+        data = cls(checked_matrix(X, name), name, column_names(X, name))
+        data.row_labels = row_labels(X)
+        return data
 
     @cached_property
     def matrix(self) -> Matrix:

@@ -7,15 +7,13 @@ import numpy as np
 from structsparse_ext._matrix import Matrix
 
 from .._base.checks import is_sparse, real_array
-
-
-def column_names(X: Any) -> tuple[Any, ...] | None:
-    columns = None if isinstance(X, np.ndarray) else getattr(X, "columns", None)
-    return None if columns is None else tuple(columns)
+from .._base.tables import is_tabular, numbers_of
 
 
 def checked_matrix(X: Any, name: str) -> Any:
     """A dense, CSR or CSC matrix that the kernels can read. Its values are checked as they are read."""
+    if type(X) is not np.ndarray and is_tabular(X):
+        X = numbers_of(X, name)
     if not is_sparse(X):
         X = real_array(X, name)
     if X.ndim != 2:
@@ -52,5 +50,8 @@ def _checked_sparse(X: Any, name: str) -> Any:
         raise malformed
     if verdict == "duplicates":
         own = own.copy()
+        if X.dtype.kind in "biu":  # summed in their own type, as SciPy does: True + True is True
+            own.data = X.data[: len(own.data)].astype(X.dtype.newbyteorder("="))
         own.sum_duplicates()
+        own.data = real_array(own.data, name)
     return own

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._base.checks import Floats, is_sparse, vector
+from .._base.tables import column_names
 from .._matrix.data import Data
-from .._matrix.inputs import column_names
 from .models import Model, Scores
 
 ROOM = 1e-4  # of a score's terms, since a model may add them up in float32

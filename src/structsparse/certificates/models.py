@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._base.checks import Floats, Indices, finite_array, is_sparse
+from .._base.tables import column_names
 from .._matrix.data import EVERY, Data
-from .._matrix.inputs import column_names
 from ..solvers import Fit
 from ..structures import Structure
 from .scorecard import Scorecard

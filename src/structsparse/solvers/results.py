@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from .. import limits
 from .._base.checks import Floats, Indices, frozen
 from .._base.report import Report, Rows, at_most, listing
+from .._base.tables import in_memory
 from .._matrix.data import Data
 from ..losses import LOSSES
 from ..structures.base import Structure
@@ -218,6 +219,7 @@ class Path(Report):
         first = self._first
         if first.coef.ndim > 1:
             return np.column_stack([fit.decision_function(X) for fit in self.fits])
+        X = in_memory(X, "X")
         first.decision_function(X)  # checks X
         coefs = self.sparse_coefs
         if (data := Data.of(X)).is_sparse:

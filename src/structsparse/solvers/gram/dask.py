@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from ... import limits
-from ..._base.checks import Floats, is_dask, real_array, require_vector, vector
+from ..._base.alignment import warn_of_row_order
+from ..._base.checks import Floats, real_array, require_vector, vector
+from ..._base.tables import is_dask, with_known_sizes
 from ..._matrix.chunks import chunk_of, require_matrix, row_chunks, tree
 from ...structures import Kernels, Structure
 from ..options import Options, checked_weights
@@ -38,11 +40,13 @@ def dask_source(
     sizes = tuple(rows.stop - rows.start for rows, _ in chunks)
 
     def aligned(values: Any, name: str) -> Any:
-        require_vector(values if is_dask(values) else (values := real_array(values, name)), name, n)
+        values = with_known_sizes(values) if is_dask(values) else real_array(values, name)
+        require_vector(values, name, n)
         return (
             values.rechunk((sizes,), method="tasks") if is_dask(values) else da.from_array(values, (sizes,), name=False)
         )
 
+    warn_of_row_order(None, y=y, sample_weight=sample_weight)
     y = aligned(y, "y")
     weights = da.ones(n, chunks=(sizes,)) if sample_weight is None else aligned(sample_weight, "sample_weight")
     columns = zip(chunks, y.to_delayed(optimize_graph=False), weights.to_delayed(optimize_graph=False), strict=True)

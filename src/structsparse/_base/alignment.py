@@ -1,0 +1,133 @@
+"""Labelled input is matched by label. Where labels and positions could both be meant, a warning says which is used.
+
+The labels 0, 1, 2, ... in order are what pandas gives to anything without labels, so they are positions.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .checks import Indices, some, warn
+from .tables import Names, row_labels
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+ABSENT = -1
+
+
+def is_integer(label: Hashable) -> bool:
+    return isinstance(label, int | np.integer) and not isinstance(label, bool)
+
+
+def are_positions(labels: Names) -> bool:
+    return labels == tuple(range(len(labels))) and all(map(is_integer, labels[:2]))
+
+
+def is_shuffled(labels: Names | None, others: Names | None) -> bool:
+    """Whether they are the same labels in another order."""
+    return labels is not None and others is not None and labels != others and Counter(labels) == Counter(others)
+
+
+def repeated(labels: Iterable[Hashable]) -> list[Hashable]:
+    return [label for label, count in Counter(labels).items() if count > 1]
+
+
+def places_among(labels: Names, names: Names | None, what: str, among: str = "the columns of X") -> Indices | None:
+    """Each label's place among `names`, or ABSENT; None if `what`, which has the labels, is read by position."""
+    if labels == names:
+        return None
+    if all(map(is_integer, labels)):
+        if names is not None and not are_positions(labels) and not set(names).isdisjoint(map(str, labels)):
+            labels = tuple(map(str, labels))  # numeric IDs, which are text in a header
+        elif _are_row_numbers(labels, names, what, among):
+            return None
+    elif names is None or are_positions(names):
+        warn(
+            f"{what} is labelled ({some(labels, 3)}), but {among} have no names to match, so it is read by position; "
+            "name them, or pass the values alone"
+        )
+        return None
+    assert names is not None
+    wanted = set(labels)
+    if twice := [name for name in repeated(names) if name in wanted]:
+        raise ValueError(f"{what} cannot be matched by label: {some(twice)} occur more than once among {among}")
+    place = {name: index for index, name in enumerate(names)}
+    return np.array([place.get(label, ABSENT) for label in labels], np.int64)
+
+
+def _are_row_numbers(labels: Names, names: Names | None, what: str, among: str) -> bool:
+    """Whether integer labels are only left from the table that `what` was cut from. Warns if that is in doubt."""
+    given = set(labels)
+    if are_positions(labels):
+        doubtful = names is not None and given == set(names)
+    elif names is None or (given.isdisjoint(names) and not any(map(is_integer, names))):
+        doubtful = given == set(range(len(labels)))
+    elif are_positions(names) and len(labels) == len(names) and not given <= set(names):
+        doubtful = any(label != place and label in range(len(names)) for place, label in enumerate(labels))
+    else:
+        return False
+    if doubtful:
+        warn(
+            f"the integer index of {what} ({some(labels, 3)}) could label {among} in another order, but it is "
+            "read by position; reindex it if the labels are meant, or pass the values alone"
+        )
+    return True
+
+
+def order_for(labels: Names | None, names: Names | None, what: str, among: str = "the columns of X") -> Indices | None:
+    """The order that puts one entry per label into that of `names`; None if they stay as they are."""
+    places = None if labels is None else places_among(labels, names, what, among)
+    if places is None:
+        return None
+    assert labels is not None and names is not None
+    if twice := repeated(labels):
+        raise ValueError(f"{what} has repeated labels: {some(twice)}")
+    spare = [labels[index] for index in np.flatnonzero(places == ABSENT)]
+    missing = [names[index] for index in np.setdiff1d(np.arange(len(names)), places)]
+    if spare or missing:
+        faults = [f"it lacks {some(missing)}"] * bool(missing) + [f"{some(spare)} are not among them"] * bool(spare)
+        raise ValueError(f"the labels of {what} must be {among}, but {', and '.join(faults)}")
+    return np.argsort(places)
+
+
+def integer_columns(integers: Indices, names: Names | None, what: str) -> Indices:
+    """Integers that pick columns are positions, unless they can only be the table's own integer labels."""
+    if names is None or are_positions(names):
+        return integers
+    place = {name: index for index, name in enumerate(names) if is_integer(name)}
+    if not place or not place.keys() >= set(integers.tolist()):
+        return integers
+    labelled = np.array([place[label] for label in integers.tolist()], np.int64)
+    if integers.max() >= len(names):
+        if twice := [name for name in repeated(names) if name in integers.tolist()]:
+            raise ValueError(f"{what} names columns that occur more than once in X: {some(twice)}")
+        return labelled
+    if (labelled != integers).any():
+        warn(
+            f"the integers in {what} could be positions or labels of the columns of X ({some(names, 3)}), and are "
+            "read as positions; to match by label, make both the labels and the integers text"
+        )
+    return integers
+
+
+def warn_of_row_order(rows: "pd.Index | None", **vectors: object) -> None:
+    """Rows are paired by position. `rows` labels those of X; without it, the first labelled vector stands in."""
+    owner = "X"
+    for name, vector in vectors.items():
+        if (index := row_labels(vector)) is None:
+            continue
+        if rows is None:
+            rows, owner = index, name
+        elif is_reordered(index, rows):
+            warn(
+                f"{name} has the index of {owner} in another order, but rows are paired by position; "
+                f"pass {name}.loc[{owner}.index] to pair them by label, or {name}.to_numpy() to keep this order"
+            )
+
+
+def is_reordered(left: "pd.Index", right: "pd.Index") -> bool:
+    """Whether they hold the same labels, in another order."""
+    return len(left) == len(right) and not left.equals(right) and is_shuffled(left.tolist(), right.tolist())

@@ -1,0 +1,300 @@
+"""The one way in for tables and their columns: pandas, polars, Arrow, and Dask's lazy collections.
+
+narwhals tells them apart, and is imported only when one is passed. A missing number becomes NaN, which
+the caller reports with its place.
+"""
+
+import sys
+from collections.abc import Hashable
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import limits
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from narwhals.stable.v2 import DataFrame, Series
+    from narwhals.stable.v2.dtypes import DType
+    from scipy.sparse import csc_array
+
+Names = tuple[Hashable, ...]
+Reals = NDArray[np.float32 | np.float64]
+LIBRARIES = frozenset({"pandas", "polars", "pyarrow", "modin", "narwhals"})
+NUMBERS = "biuf"  # the kinds of dtype
+ENCODE = "encode it as indicator columns (pandas.get_dummies, OneHotEncoder), or cast it if it holds measurements"
+
+
+@lru_cache(maxsize=256)
+def _libraries(kind: type) -> frozenset[str]:
+    return frozenset(base.__module__.partition(".")[0] for base in kind.__mro__)
+
+
+def is_tabular(value: object) -> bool:
+    """Whether it comes from a library of tables. This imports nothing."""
+    return not LIBRARIES.isdisjoint(_libraries(type(value)))  # type: ignore[arg-type]
+
+
+def is_dask(X: object) -> bool:
+    return "dask.array" in sys.modules and isinstance(X, sys.modules["dask.array"].Array)
+
+
+def _is_dask_table(value: object) -> bool:
+    frames = sys.modules.get("dask.dataframe")
+    return frames is not None and isinstance(value, frames.DataFrame | frames.Series)
+
+
+def with_known_sizes(array: Any) -> Any:
+    """A Dask array whose chunks are counted, if they need to be. That is a pass which keeps nothing."""
+    return array.copy().compute_chunk_sizes() if np.isnan(array.size) else array
+
+
+def in_memory(value: Any, name: str) -> Any:
+    """A Dask collection as what it stands for, with its mask or its labels; anything else as it is."""
+    if is_dask(value):
+        size, repair = with_known_sizes(value).size, ""
+    elif _is_dask_table(value):
+        size = len(value) * (value.shape[1] if value.ndim == 2 else 1)
+        repair = "to_dask_array(lengths=True) gives an array, which fits, bounds and the sampler read in chunks"
+    else:
+        return value
+    limits.require(
+        size, limits.DENSE_ENTRIES, f"the size of {name}, a Dask collection that is needed in memory,", repair
+    )
+    return value.compute()
+
+
+def _is_pandas_table(value: object) -> bool:
+    from narwhals.dependencies import is_pandas_like_dataframe
+
+    return is_pandas_like_dataframe(value)
+
+
+def _native(value: Any) -> Any:
+    import narwhals.stable.v2 as nw
+
+    return nw.to_native(value, pass_through=True)
+
+
+def _wrapped(value: Any, name: str) -> Any:
+    """A narwhals frame or series, or `value` itself if it is neither."""
+    import narwhals.stable.v2 as nw
+
+    arrow = nw.dependencies.get_pyarrow()
+    if arrow and isinstance(value, arrow.RecordBatch | arrow.Array):
+        value = arrow.table(value) if isinstance(value, arrow.RecordBatch) else arrow.chunked_array([value])
+    try:
+        return nw.from_native(value, allow_series=True, pass_through=True)
+    except nw.exceptions.DuplicateError as error:
+        raise ValueError(f"{name} has repeated column names: {error}") from None
+
+
+def column_names(table: object, name: str = "X") -> Names | None:
+    """None if it is not a table."""
+    if _is_dask_table(table):
+        table = table._meta  # type: ignore[attr-defined]
+    if not is_tabular(table):
+        return None
+    import narwhals.stable.v2 as nw
+
+    native = _native(table)
+    if _is_pandas_table(native):  # whose names may repeat, which narwhals refuses
+        return tuple(native.columns.tolist())
+    frame = _wrapped(native, name)
+    return tuple(frame.columns) if isinstance(frame, nw.DataFrame | nw.LazyFrame) else None
+
+
+def row_labels(value: object) -> "pd.Index | None":
+    """The index of a pandas frame or series."""
+    if not is_tabular(value):
+        return None
+    from narwhals.dependencies import is_pandas_like_series
+
+    native = _native(value)
+    return native.index if _is_pandas_table(native) or is_pandas_like_series(native) else None
+
+
+def index_of(value: object) -> Names | None:
+    index = row_labels(value)
+    return None if index is None else tuple(index.tolist())
+
+
+def entry_names(value: object) -> Names | None:
+    """The labels along the last axis: a table's columns, or the index of a series."""
+    names = column_names(value)
+    return index_of(value) if names is None else names
+
+
+def listed_names(columns: Any) -> Names:
+    """The names of a table's columns, or the items of anything else."""
+    if (names := column_names(columns)) is not None:
+        return names
+    return tuple(values_of(columns, "columns").tolist() if is_tabular(columns) else columns)
+
+
+def values_of(value: Any, name: str) -> NDArray[Any]:
+    """Labels or lists as a NumPy array, in which what is missing stays missing."""
+    import narwhals.stable.v2 as nw
+
+    native = _native(value)
+    column = None if _is_pandas_table(native) else _wrapped(native, name)
+    if isinstance(column, nw.Series) and column.null_count():  # Arrow would give it some other row's category
+        return np.fromiter(column.to_list(), object, len(column))
+    return np.asarray(native)
+
+
+def numbers_of(value: Any, name: str) -> Any:
+    """A table or a column as numbers: an array, or a CSC matrix if the table has sparse columns."""
+    import narwhals.stable.v2 as nw
+
+    native = _native(value)
+    if _is_pandas_table(native):
+        return _pandas_matrix(native, name)
+    wrapped = _wrapped(native, name)
+    if isinstance(wrapped, nw.LazyFrame):
+        raise TypeError(f"{name} is a lazy frame; collect it first")
+    if isinstance(wrapped, nw.DataFrame):
+        return _matrix(wrapped, name)
+    if isinstance(wrapped, nw.Series) and wrapped.dtype != nw.Array:  # which is a matrix, with a row per entry
+        return _column(wrapped, name)
+    return np.asarray(native)
+
+
+def _is_number(dtype: "DType") -> bool:
+    import narwhals.stable.v2 as nw
+
+    return dtype.is_numeric() or dtype == nw.Boolean
+
+
+def _refuse_factor(dtype: "DType", where: str) -> None:
+    import narwhals.stable.v2 as nw
+
+    if dtype in (nw.Categorical, nw.Enum):
+        raise ValueError(f"{where} is categorical, and its codes are no slope; {ENCODE}")
+    if dtype == nw.String:
+        raise ValueError(f"{where} must hold real numbers, but holds text; {ENCODE}")
+
+
+def _column(column: "Series[Any]", where: str) -> NDArray[Any]:
+    """A vector's categories may be numbers: mapping a factor to weights gives such a one."""
+    import narwhals.stable.v2 as nw
+
+    native = column.to_native()
+    if nw.dependencies.is_pandas_like_series(native):
+        if native.dtype.kind in NUMBERS:
+            return native.to_numpy(_float_for({native.dtype}), na_value=np.nan)
+    elif column.dtype in (nw.Float32, nw.Float64, nw.Int64, nw.UInt64):  # Arrow will not round large integers
+        return column.to_numpy()
+    elif _is_number(column.dtype):
+        return column.cast(nw.Float64).to_numpy()
+    if column.dtype not in (nw.Object, nw.Decimal, nw.Categorical, nw.Enum, nw.String, nw.Unknown):
+        raise ValueError(f"{where} must hold real numbers, but has the type {column.dtype}")
+    return _from_objects(column, where)
+
+
+def _from_objects(column: "Series[Any]", where: str) -> Reals:
+    """Python numbers, such as the decimals of a database."""
+    present = np.flatnonzero(~column.is_null().to_numpy().astype(bool))
+    items = np.fromiter(column.to_list(), object, len(column))[present]
+    values = np.full(len(column), np.nan)
+    for kind, item in {type(item): item for item in items}.items():
+        if not hasattr(kind, "__float__") or (issubclass(kind, np.generic) and item.dtype.kind not in NUMBERS):
+            raise ValueError(f"{where} must hold real numbers, but holds {item!r}")
+    try:
+        values[present] = items
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"{where} must hold real numbers: {error}") from None
+    return values
+
+
+def _matrix(frame: "DataFrame[Any]", name: str) -> Reals:
+    import narwhals.stable.v2 as nw
+
+    schema = frame.schema
+    types = set(schema.values())
+    if not types or (len(types) == 1 and types <= {nw.Float32(), nw.Float64()}):
+        return frame.to_numpy() if types else np.empty((0, 0))
+    out = np.empty(frame.shape, order="F")
+    for place, column in enumerate(frame.iter_columns()):
+        where = f"{name}: column {column.name!r}"
+        _refuse_factor(column.dtype, where)
+        out[:, place] = _column(column, where)
+    return out
+
+
+def _float_for(dtypes: set[Any]) -> type[np.float32] | type[np.float64]:
+    """Single precision stays so, whether it is plain, nullable or sparse."""
+    plain = {getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype)) for dtype in dtypes}
+    return np.float32 if all(dtype == np.float32 for dtype in plain) else np.float64
+
+
+def _pandas_column(table: "pd.DataFrame", place: int, name: str) -> Reals:
+    column, where = _wrapped(table.iloc[:, place], name), f"{name}: column {_label(table, place)}"
+    _refuse_factor(column.dtype, where)
+    return _column(column, where)
+
+
+def _label(table: "pd.DataFrame", place: int) -> str:
+    return repr(table.columns[place : place + 1].tolist()[0])
+
+
+def _pandas_matrix(table: "pd.DataFrame", name: str) -> "Reals | csc_array":
+    """By pandas' blocks of one type: on a wide table, a schema from narwhals costs more than a fit."""
+    from pandas import SparseDtype
+
+    types = set(table.dtypes.tolist())
+    dtype = _float_for(types)
+    if any(isinstance(each, SparseDtype) for each in types):
+        return _sparse_matrix(table, dtype, name)
+    if all(each.kind in NUMBERS for each in types):
+        # Asking for NaN would copy a table that is one block of floats, and that can be borrowed.
+        missing = {} if all(isinstance(each, np.dtype) for each in types) else {"na_value": np.nan}
+        with np.errstate(over="ignore"):
+            return table.to_numpy(dtype, **missing)
+    typed = np.array([each.kind in NUMBERS for each in table.dtypes])
+    others = {place: _pandas_column(table, place, name) for place in np.flatnonzero(~typed).tolist()}
+    out = np.empty(table.shape, order="F")
+    out[:, typed] = _pandas_matrix(table.iloc[:, typed], name)
+    for place, values in others.items():
+        out[:, place] = values
+    return out
+
+
+def _sparse_matrix(table: "pd.DataFrame", dtype: type[np.floating[Any]], name: str) -> "csc_array":
+    """Dense columns join the sparse ones. So do those whose gaps stand for something other than 0."""
+    from pandas import isna
+    from pandas.arrays import SparseArray
+    from scipy import sparse
+
+    n, d = table.shape
+    columns = [column.array for _, column in table.items()]
+    stored = [isinstance(column, SparseArray) and column.dtype.kind in NUMBERS for column in columns]
+    filled = 0
+    for place, column in enumerate(columns):
+        if not stored[place] or column.sp_index.npoints == n:
+            continue
+        if isna(column.fill_value):
+            raise ValueError(
+                f"{name}: column {_label(table, place)} is sparse with gaps that stand for NaN; "
+                "if they are zeros, call fillna(0)"
+            )
+        if column.fill_value != 0:
+            stored[place] = False
+            filled += n
+    what = f"the number of entries in the sparse columns of {name} whose fill value is not 0"
+    limits.require(filled, limits.DENSE_ENTRIES, what)
+    rows, values = [], []
+    for place, column in enumerate(columns):
+        if stored[place]:
+            rows.append(column.sp_index.to_int_index().indices)
+            values.append(column.sp_values)
+        else:
+            full = _pandas_column(table, place, name)
+            rows.append(np.flatnonzero(full))
+            values.append(full[rows[-1]])
+    pointers = np.cumsum([0, *map(len, rows)])
+    index_type = np.int32 if max(n, pointers[-1]) < 2**31 else np.int64
+    parts = np.concatenate(values, dtype=dtype), np.concatenate(rows, dtype=index_type), pointers.astype(index_type)
+    return sparse.csc_array(parts, shape=(n, d))
