@@ -107,6 +107,11 @@ VARIANTS = {
     "stray quote": CLEAN.replace("about", '"about').encode(),
     "no description": CLEAN.replace("about it", "").encode(),
     "repeated member": CLEAN.replace("D", "D\tB").encode(),
+    "Windows-1252": CLEAN.encode("cp1252"),
+    "UTF-16, big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "two files joined": b"".join(line.encode("utf-8-sig") for line in CLEAN.splitlines(True)),
+    "comments": ('#name\tabout\tgenes\n # no tabs\n"# saved, by a spreadsheet"\t\t\n' + CLEAN + "#").encode(),
+    "weights": CLEAN.replace("\tB", "\tB,0.87").replace("C", "C, -1e-3\tC,1").replace("D", "D,.5\t,1.0").encode(),
     "gzip": gzip.compress(CLEAN.encode("utf-16")),
 }
 
@@ -123,11 +128,11 @@ def test_gmt_variants(variant, tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"a\t\tA\n\na\t\tB\n", "line 3: duplicate set name 'a', first on line 1"),
+        (b"a\t\tA\n\n\t\tB\n", "line 3 has no set name"),
         (b"a\t\tA\nb,na,B\n", "line 2 has no tabs"),
         (b"a\tA\n", "line 1.*no members"),
         (b"\n", "empty"),
-        (b"a\t\tA\nb\t\t\xe9\n", "line 2 is not UTF-8"),
+        (b"a\t\tA\nb\t\t\x81\n", "is not UTF-8.*encoding="),
         (gzip.compress(b"a\t\tA\n" * 9)[:-9], "damaged"),
         (gzip.compress(bytes(10**6)), "limit"),
     ],
