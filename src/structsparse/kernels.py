@@ -1,14 +1,17 @@
 """The usual kernel functions, for `Kernels`. Each maps two sets of rows to their Gram matrix."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from ._base.checks import Floats, integer, is_sparse, nonnegative, positive
+from ._base.alignment import integer_columns, order_for, repeated
+from ._base.checks import Floats, integer, is_sparse, nonnegative, plain_array, positive, real_array, some
+from ._base.tables import Names, column_names
 from ._base.threads import spans
-from ._matrix.data import CHUNK
+from ._matrix.data import CHUNK, Data
 
 _FAR = 1e4  # a Gaussian's exponent from inner products of this size has lost four digits
 _SMALL = 2**16  # entries of sparse rows that are faster dense
@@ -26,24 +29,63 @@ def _products(A: Any, B: Any) -> Floats:
 @dataclass(frozen=True)
 class _Kernel:
     _: KW_ONLY
-    columns: Sequence[int] | None = None  # the kernel sees only these
+    columns: Sequence[int | str] | None = None  # the kernel sees only these: positions, or names in a table
     scale: float = 1.0  # multiplies its values
 
     def __post_init__(self) -> None:
         nonnegative(self.scale, "scale")
         if self.columns is not None:
-            columns = tuple(integer(column, "each of columns", 0) for column in np.atleast_1d(self.columns).tolist())
+            given = np.atleast_1d(plain_array(self.columns, "columns")).tolist()
+            columns = tuple(each if isinstance(each, str) else integer(each, "each of columns", 0) for each in given)
             if not columns:
                 raise ValueError("columns is empty")
             object.__setattr__(self, "columns", columns)
 
+    def _for_columns(self, names: Names | None) -> Self:
+        """The same kernel, with its columns as positions among these."""
+        if self.columns is None:
+            return self
+        wanted = [column for column in self.columns if isinstance(column, str)]
+        if not wanted and names is None:
+            return self
+        if wanted:
+            if names is None:
+                raise ValueError(f"columns lists {some(wanted)} by name, but X has no column names: pass a table")
+            if unknown := [column for column in wanted if column not in names]:
+                raise ValueError(f"columns lists {some(unknown)}, which are not among those of X: {some(names)}")
+            if twice := [name for name in repeated(names) if name in wanted]:
+                raise ValueError(f"columns names columns that occur more than once in X: {some(twice)}")
+            places = tuple(names.index(column) if isinstance(column, str) else column for column in self.columns)
+        else:
+            places = tuple(integer_columns(np.array(self.columns), names, "a kernel's columns").tolist())
+        if places == self.columns:
+            return self
+        kernel = copy(self)
+        object.__setattr__(kernel, "columns", places)
+        return kernel
+
+    def _pair(self, A: Any, B: Any) -> tuple[Any, Any]:
+        """`_rows` of both. The columns of a second table are matched to those of the first."""
+        names, others = column_names(A, "A"), column_names(B, "B")
+        if names is None and others is None:
+            return self._rows(A), self._rows(B)
+        order = None if names is None else order_for(others, names, "B", "the columns of A")
+        kernel = self._for_columns(names or others)
+        A, B = Data.of(A, "A").array, Data.of(B, "B").array
+        return kernel._rows(A), kernel._rows(B if order is None else B[:, order])
+
     def _rows(self, X: Any) -> Any:
         """The columns that the kernel sees, in float64: dense, or a CSR array."""
-        X = X if is_sparse(X) else np.asarray(X)
+        names = column_names(X)
+        if names is not None or (is_sparse(X) and X.format not in ("csr", "csc")):
+            X = Data.of(X).array
+        elif not is_sparse(X):
+            X = real_array(X, "X")
         if self.columns is not None:
-            if max(self.columns) >= X.shape[1]:
-                raise ValueError(f"columns holds {max(self.columns)}, but X has only {X.shape[1]} columns")
-            X = X[:, list(self.columns)]
+            places = [int(place) for place in self._for_columns(names).columns or ()]
+            if max(places) >= X.shape[1]:
+                raise ValueError(f"columns holds {max(places)}, but X has only {X.shape[1]} columns")
+            X = X[:, places]
         if is_sparse(X) and X.shape[0] * X.shape[1] > _SMALL:
             from scipy import sparse
 
@@ -54,7 +96,7 @@ class _Kernel:
         return products
 
     def __call__(self, A: Any, B: Any) -> Floats:
-        return self.scale * self._of_products(_products(self._rows(A), self._rows(B)))
+        return self.scale * self._of_products(_products(*self._pair(A, B)))
 
     def diag(self, X: Any) -> Floats:
         return self.scale * self._of_products(_squared_norms(self._rows(X)))
@@ -94,7 +136,7 @@ class Gaussian(_Kernel):
         positive(self.gamma, "gamma")
 
     def __call__(self, A: Any, B: Any) -> Floats:
-        A, B = self._rows(A), self._rows(B)
+        A, B = self._pair(A, B)
         exponent = self._sparse_exponent(A, B) if is_sparse(A) or is_sparse(B) else self._dense_exponent(A, B)
         np.exp(np.minimum(exponent, 0, out=exponent), out=exponent)
         exponent *= self.scale

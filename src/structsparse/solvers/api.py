@@ -6,7 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import limits
-from .._base.checks import Floats, choice, integer, is_dask, nonnegative, number, vector
+from .._base.alignment import order_for
+from .._base.checks import Floats, choice, finite_array, integer, is_dask, nonnegative, number, vector
+from .._base.tables import Names, entry_names
 from ..structures.base import Structure
 from .noise import choose_alpha
 from .options import MAX_ITER, Options
@@ -116,6 +118,20 @@ def checked_alphas(alphas: ArrayLike) -> Floats:
     return alphas
 
 
+def _in_column_order(start: Fit | ArrayLike, names: Names | None, shape: tuple[int, ...]) -> Fit | ArrayLike:
+    """A start follows the labels of its columns. A fit on other columns is still a start, by position."""
+    if len(shape) > 1:  # the coefficients of kernels belong to rows
+        return start
+    if not isinstance(start, Fit):
+        order = order_for(entry_names(start), names, "warm_start")
+        return start if order is None else finite_array(start, "warm_start")[..., order]
+    known = start.setting.feature_names
+    if known is None or names is None or known == names or start.coef.shape != shape:
+        return start
+    place = {name: index for index, name in enumerate(known)}
+    return start.coef[[place[name] for name in names]] if place.keys() == set(names) else start
+
+
 def path(
     X: Any,
     y: ArrayLike,
@@ -146,5 +162,5 @@ def path(
     values = grid(1.0, n_alphas, eps) if alphas is None else checked_alphas(alphas)
     fitter = fitter_for(X, y, structure, sample_weight, options, len(values))
     if warm_start is not None:
-        fitter.start_from(warm_start)
+        fitter.start_from(_in_column_order(warm_start, fitter.column_names, fitter.coef_shape))
     return fit_path(fitter, values * fitter.alpha_max if alphas is None else values)

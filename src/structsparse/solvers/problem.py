@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._base.alignment import warn_of_row_order
 from .._base.checks import conjugate
 from ..losses import LOSSES
 from ..structures.base import Structure, checked
@@ -24,6 +25,7 @@ class Problem:
         structure, self.family, self.data = checked(structure)._with_sample(X)
         self.family.check_exponent(conjugate(options.q))
         self.family.require_norm()
+        warn_of_row_order(self.data.row_labels, y=y, sample_weight=sample_weight)
         weights = normalized_weights(sample_weight, self.data.n)
         self.loss = LOSSES[options.loss].bind(y, self.data.n, weights, options.fit_intercept)
         self.null = self.loss.at(np.zeros(self.data.n))

@@ -3,7 +3,14 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._base.checks import finite_array, vector
+from .._base.alignment import order_for
+from .._base.checks import Floats, finite_array, vector
+from .._base.tables import Names, entry_names
+
+
+def _in_order(end: ArrayLike, names: Names | None, name: str) -> Floats:
+    order = order_for(entry_names(end), names, name, "the labels of beta")
+    return finite_array(end, name) if order is None else finite_array(end, name)[..., order]
 
 
 def box_penalty(beta: ArrayLike, lower: ArrayLike, upper: ArrayLike) -> float:
@@ -12,8 +19,9 @@ def box_penalty(beta: ArrayLike, lower: ArrayLike, upper: ArrayLike) -> float:
     This is **not a norm**: it is sum(lower) / 2 at beta = 0, and it gives no exact zeros. No bound here
     applies to it; certify a model fitted with it in the l1 norm, which is never larger.
     """
+    names = entry_names(beta) or entry_names(lower) or entry_names(upper)
+    low, high = _in_order(lower, names, "lower"), _in_order(upper, names, "upper")
     beta = vector(beta, "beta")
-    low, high = finite_array(lower, "lower"), finite_array(upper, "upper")
     for name, end in (("lower", low), ("upper", high)):
         if end.shape not in ((), beta.shape):
             raise ValueError(f"{name} must be a number or have one entry per entry of beta, got shape {end.shape}")

@@ -5,22 +5,26 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._base.checks import Floats, finite_array, some
-from .base import Structure, require_width
+from .._base.checks import Floats, Indices, finite_array, some
+from .._base.tables import column_names
+from .base import require_width
+from .labelled import Labelled
 from .membership import offsets
 from .parts import ScatteredParts
 from .sets import SetFamily
 
 
-class Cone(Structure):
+class Cone(Labelled):
     """The norm inf over lambda in the cone of sum(beta**2 / lambda + lambda) / 2.
 
     Each row of `extreme_points` is a nonnegative ray of the cone, and is scaled to a point mu that sums
     to 1. The operators are diag(sqrt(mu)); section 2.6 of Maurer and Pontil prints diag(mu), which is
-    too small. Parts have one entry per column, and beta = sum(sqrt(mu) * part).
+    too small. Parts have one entry per column, and beta = sum(sqrt(mu) * part). The columns of a table
+    of points are matched to those of the data by name.
     """
 
     extreme_points: Floats
+    _what = "extreme_points"
 
     def __init__(self, extreme_points: ArrayLike) -> None:
         points = finite_array(extreme_points, "extreme_points")
@@ -32,10 +36,13 @@ class Cone(Structure):
             if len(zero := np.flatnonzero(~points.any(axis))):
                 raise ValueError(f"extreme_points has {kind} that are all zero: {some(zero.tolist())}")
         points = points / points.max(1, keepdims=True)
-        self._set(extreme_points=points / points.sum(1, keepdims=True))
+        self._set(extreme_points=points / points.sum(1, keepdims=True), _labels=column_names(extreme_points))
 
     def __repr__(self) -> str:
         return "Cone({} points over {} columns)".format(*self.extreme_points.shape)
+
+    def _reordered(self, order: Indices) -> dict[str, object]:
+        return {"extreme_points": self.extreme_points[:, order]}
 
     def _build(self, width: int) -> SetFamily:
         points = self.extreme_points

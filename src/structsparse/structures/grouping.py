@@ -8,23 +8,29 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import limits
-from .._base.checks import Floats, Indices, choice, integer, some
-from .base import Family, Structure, require_width
+from .._base.alignment import integer_columns, places_among
+from .._base.checks import Floats, Indices, choice, integer, plain_array, some
+from .._base.tables import Names, index_of, is_tabular, listed_names
+from .base import Family, require_width
 from .gmt import read_gmt
-from .membership import Membership, match_names, offsets, parse_groups, penalty_weights
+from .labelled import Labelled
+from .matching import match_labels, match_names
+from .membership import Membership, group_names, offsets, parse_groups, penalty_weights
 
 Weights = ArrayLike | Mapping[Any, float] | str | None
 POLICIES = ("error", "singletons", "unpenalized", "drop")
 
 
-class Grouping(Structure):
+class Grouping(Labelled):
     names: tuple[Any, ...]
     uncovered: str
     _starts: Indices
     _members: Indices | tuple[Any, ...]
     _width: int | None
     _weights: Floats | None  # None: the root of each size, once the members are matched
-    _columns: tuple[Any, ...] | None
+    _columns: tuple[Any, ...] | None  # that members by name were matched to
+    _any_case: bool = False  # members may differ from their columns in case
+    _what = "groups"
 
     def __init__(self, groups: Any, weights: Weights = None, *, uncovered: str = "error") -> None:
         found = groups if isinstance(groups, Membership) else parse_groups(groups)
@@ -39,23 +45,25 @@ class Grouping(Structure):
             _width=found.width,
             _weights=given,
             _columns=None,
+            _labels=found.labels,
         )
 
     @classmethod
     def from_sizes(cls, sizes: Iterable[int], weights: Weights = None) -> Self:
-        """Consecutive groups of the given sizes."""
+        """Consecutive groups of the given sizes. The keys of a dict or the index of a Series name them."""
         if not isinstance(sizes, Iterable):
             raise TypeError(f"sizes must be a sequence with one size per group, got {sizes!r}")
+        index = tuple(sizes) if isinstance(sizes, Mapping) else index_of(sizes)
+        if isinstance(sizes, Mapping) or is_tabular(sizes):
+            sizes = sizes.values() if isinstance(sizes, Mapping) else plain_array(sizes, "sizes")
         counts = sizes.tolist() if isinstance(sizes, np.ndarray) else list(sizes)
         if set(map(type, counts)) != {int} or min(counts) < 1:
             counts = [integer(size, "each of sizes") for size in counts]
         if not counts:
             raise ValueError("sizes is empty")
         limits.require(sum(counts), limits.DENSE_ENTRIES, "the sum of sizes")
-        return cls(
-            Membership(tuple(range(len(counts))), offsets(counts), np.arange(sum(counts)), sum(counts)),
-            weights,
-        )
+        names = group_names(index, len(counts), "sizes")
+        return cls(Membership(names, offsets(counts), np.arange(sum(counts)), sum(counts)), weights)
 
     @classmethod
     def from_prefixes(
@@ -70,18 +78,19 @@ class Grouping(Structure):
 
         A column's group is its name up to the first `sep`. A ColumnTransformer's "step__" is skipped.
         Where the original names contain `sep` too, list them as `prefixes`: the longest that fits is used,
-        and a column that none fits is a group of its own.
+        and a column that none fits is a group of its own. The groups remember the names, and match a table
+        that has them in another order.
         """
         if isinstance(columns, str) or isinstance(prefixes, str):
             raise TypeError("columns and prefixes must be lists of names, not single strings")
         if not isinstance(sep, str) or not sep:
             raise ValueError(f"sep must be a non-empty string, got {sep!r}")
-        names = [str(column) for column in getattr(columns, "columns", columns)]
-        known = None if prefixes is None else {str(prefix) for prefix in getattr(prefixes, "columns", prefixes)}
+        names = listed_names(columns)
+        known = None if prefixes is None else set(map(str, listed_names(prefixes)))
         groups: dict[str, list[int]] = {}
         for index, name in enumerate(names):
-            groups.setdefault(_prefix(name, sep, known), []).append(index)
-        return cls(parse_groups(groups)._replace(width=len(names)), weights)
+            groups.setdefault(_prefix(str(name), sep, known), []).append(index)
+        return cls(parse_groups(groups)._replace(width=len(names), labels=names), weights)._changed(_in_order=True)
 
     @classmethod
     def from_gmt(
@@ -91,19 +100,26 @@ class Grouping(Structure):
         *,
         uncovered: str = "error",
         columns: Iterable[str] | None = None,
+        encoding: str | None = None,
     ) -> Self:
-        """The sets of a .gmt file. They are matched to `columns` if given, else to a DataFrame when used."""
-        groups = cls(read_gmt(path), weights, uncovered=uncovered)
+        """The sets of a .gmt file. They are matched to `columns` if given, else to a table when used.
+
+        The file is UTF-8, UTF-16 or Windows-1252, unless `encoding` names another. A member that differs
+        from one column only in case is matched to it, with a warning.
+        """
+        groups = cls(read_gmt(path, encoding), weights, uncovered=uncovered)._changed(_any_case=True)
         return groups if columns is None else groups.for_columns(columns)
 
     def for_columns(self, columns: Iterable[Any] | int) -> Self:
         """These groups over the named columns (or that many), as indices and with `uncovered` applied."""
         if isinstance(columns, str):
             raise TypeError("columns must be a list of names or their number, not a single string")
-        if not isinstance(columns, Iterable):
+        if not isinstance(columns, Iterable) and not is_tabular(columns):
             return self._resolve(integer(columns, "columns"), None)
-        names = tuple(getattr(columns, "columns", columns))
-        return self._resolve(len(names), names)
+        names = listed_names(columns)
+        resolved = self._resolve(len(names), names)
+        remembers = resolved._columns is not None or resolved._labels is not None
+        return resolved if remembers else resolved._changed(_labels=names, _in_order=True)
 
     @property
     def weights(self) -> Floats:
@@ -122,23 +138,45 @@ class Grouping(Structure):
         over = "" if self._width is None else f" over {self._width} columns"
         return f"{type(self).__name__}({len(self.names)} groups{over})"
 
-    def _resolve(self, width: int, names: tuple[Any, ...] | None) -> Self:
-        if self._width is not None:
-            require_width(width, self._width, "groups")
-            if self._columns is not None and names is not None and names != self._columns:
-                raise ValueError("X must have the columns that groups was matched to, in the same order")
-            return self
-        key, resolved = self._cache.get("resolved", (None, None))
-        if key != (width, names):
-            resolved = self._spelled_out(width, names)
-            self._cache["resolved"] = (width, names), resolved
-        return resolved
+    def _fits(self, width: int, names: Names | None) -> bool:
+        if self._width is None or not super()._fits(width, names):
+            return False
+        require_width(width, self._width, "groups")
+        if self._columns is not None and names is not None and names != self._columns:
+            raise ValueError("X must have the columns that groups was matched to, in the same order")
+        return True
 
-    def _spelled_out(self, width: int, columns: tuple[Any, ...] | None) -> Self:
+    def _matched(self, width: int, names: Names | None) -> Self:
+        if self._in_order:
+            resolved = super()._matched(width, names)
+            assert resolved._width is not None
+            require_width(width, resolved._width, "groups")
+            return resolved
         starts, members = self._starts, self._members
-        if by_name := isinstance(members, tuple):
-            starts, members = match_names(starts, members, columns)
-        assert isinstance(members, np.ndarray)
+        if isinstance(members, tuple):
+            found = match_names(starts, members, names, self._any_case)
+            return self._spelled_out(*found, width, names)._changed(_columns=names)
+        if self._labels is None:
+            places = integer_columns(members, names, "groups")
+            return self._spelled_out(starts, places, width, names)._changed(
+                _columns=None if places is members else names
+            )
+        if (matches := places_among(self._labels, names, "groups")) is None:
+            require_width(width, len(self._labels), "groups")
+            resolved = self
+        else:
+            assert names is not None
+            resolved = self._spelled_out(*match_labels(starts, members, self._labels, matches, names), width, names)
+        return resolved._changed(_labels=self._labels_after(names, matches is not None), _in_order=True)
+
+    def _known_names(self) -> Names | None:
+        return self._columns or self._labels
+
+    def _reordered(self, order: Indices) -> dict[str, object]:
+        return {"_members": np.argsort(order)[self._members]}
+
+    def _spelled_out(self, starts: Indices, members: Indices, width: int, columns: Names | None) -> Self:
+        """With members as indices, and `uncovered` applied."""
         if members.max() >= width:
             raise ValueError(f"groups holds column index {members.max()}, but the width is only {width} columns")
         sizes, names = np.diff(starts), self.names
@@ -155,17 +193,7 @@ class Grouping(Structure):
             names += tuple(f"column {n}" if n in taken else n for n in left_names) if alone else ("unpenalized",)
             sizes = np.r_[sizes, np.ones(len(left), np.int64) if alone else len(left)]
             weights, members = np.r_[weights, np.ones(len(left)) if alone else 0.0], np.r_[members, left]
-        resolved = object.__new__(type(self))
-        resolved._set(
-            names=names,
-            uncovered=self.uncovered,
-            _starts=offsets(sizes),
-            _members=members,
-            _width=width,
-            _weights=weights,
-            _columns=columns if by_name else None,
-        )
-        return resolved
+        return self._changed(names=names, _starts=offsets(sizes), _members=members, _width=width, _weights=weights)
 
     def _build(self, width: int) -> Family:
         assert isinstance(self._members, np.ndarray)

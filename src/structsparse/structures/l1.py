@@ -6,25 +6,33 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._base.checks import Floats, Indices
-from .base import Structure, require_width
+from .._base.tables import entry_names
+from .base import require_width
+from .labelled import Labelled
 from .membership import penalty_weights
 from .sets import SetFamily
 
 
-class L1(Structure):
+class L1(Labelled):
     """The norm sum(weights * abs(beta)).
 
     `weights` has one entry in [0, inf] per column: 0 leaves the column unpenalised, and inf drops it.
+    A Series is matched to the columns of a table by its index.
     """
 
     weights: Floats | None
+    _what = "weights"
 
     def __init__(self, weights: ArrayLike | None = None) -> None:
         unit = weights is None or (isinstance(weights, str) and weights == "sqrt_size")
-        self._set(weights=None if unit else penalty_weights(weights, None))
+        self._set(weights=None if unit else penalty_weights(weights, None), _labels=entry_names(weights))
 
     def __repr__(self) -> str:
         return "L1()" if self.weights is None else f"L1({len(self.weights)} weights)"
+
+    def _reordered(self, order: Indices) -> dict[str, object]:
+        assert self.weights is not None
+        return {"weights": self.weights[order]}
 
     def _build(self, width: int) -> SetFamily:
         weights = np.ones(width) if self.weights is None else self.weights

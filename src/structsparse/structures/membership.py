@@ -1,13 +1,14 @@
 """From the forms in which people write groups and weights to flat arrays."""
 
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence, Set
+from collections.abc import Collection, Mapping, Set
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._base.checks import Floats, Indices, labels, real_array, require_vector, some, warn
+from .._base.alignment import ABSENT, is_integer, places_among, repeated
+from .._base.checks import Floats, Indices, is_sparse, labels, plain_array, real_array, require_vector, some
+from .._base.tables import Names, in_memory, index_of, is_tabular
 
 WEIGHT_RANGE = (1e-100, 1e100)
 
@@ -19,6 +20,7 @@ class Membership(NamedTuple):
     starts: Indices
     members: Indices | tuple[Any, ...]
     width: int | None  # known only if there is a label per column
+    labels: Names | None = None  # of the columns, if that was a Series
 
 
 def offsets(sizes: Any) -> Indices:
@@ -31,11 +33,21 @@ def _is_collection(value: Any) -> bool:
     return isinstance(value, Collection) and not isinstance(value, str | bytes) and getattr(value, "ndim", 1) > 0
 
 
+def group_names(index: Names | None, count: int, what: str) -> Names:
+    """Groups that come one to a row are named by the index. Row numbers that repeat are no names."""
+    twice = repeated(index or ())
+    if twice and not all(map(is_integer, twice)):
+        raise ValueError(f"{what} has repeated group names in its index: {some(twice)}")
+    return tuple(range(count)) if index is None or twice else index
+
+
 def parse_groups(groups: Any) -> Membership:
     if isinstance(groups, Mapping):
         return _from_lists(tuple(groups), list(groups.values()))
-    if hasattr(groups, "__array__"):
-        groups = np.asanyarray(groups)
+    groups = in_memory(groups, "groups")
+    index = index_of(groups)
+    if hasattr(groups, "__array__") or is_tabular(groups) or is_sparse(groups):
+        groups = plain_array(groups, "groups")
     if not _is_collection(groups) or isinstance(groups, Set):
         raise TypeError(f"groups must be a label per column, a list of index lists or a dict, got {groups!r}")
     if isinstance(groups, np.ndarray) and groups.dtype != object:
@@ -44,9 +56,10 @@ def parse_groups(groups: Any) -> Membership:
         kinds = {type(item): item for item in groups}
         nested = any(map(_is_collection, kinds.values()))
     if nested:
-        return _from_lists(tuple(range(len(groups))), list(groups))
+        return _from_lists(group_names(index, len(groups), "groups"), list(groups))
     names, codes = labels(groups, "groups")
-    return Membership(tuple(names.tolist()), offsets(np.bincount(codes)), np.argsort(codes, kind="stable"), len(codes))
+    members = np.argsort(codes, kind="stable")
+    return Membership(tuple(names.tolist()), offsets(np.bincount(codes)), members, len(codes), index)
 
 
 def _from_index_arrays(names: tuple[Any, ...], lists: list[Any]) -> Membership | None:
@@ -67,6 +80,8 @@ def _from_lists(names: tuple[Any, ...], lists: list[Any]) -> Membership:
         return plain
     named = False
     for index, (name, group) in enumerate(zip(names, lists, strict=True)):
+        if is_tabular(group):
+            group = plain_array(group, "groups")
         if not _is_collection(group):
             raise ValueError(f"groups: group {name!r} must be a list of columns, got {group!r}")
         group = group.tolist() if hasattr(group, "tolist") else list(group)
@@ -78,8 +93,7 @@ def _from_lists(names: tuple[Any, ...], lists: list[Any]) -> Membership:
                 raise ValueError(f"groups: group {name!r} holds {wrong!r}, which is no column index or name")
             named |= issubclass(kind, str)
         if len(set(group)) < len(group):
-            twice = [member for member, count in Counter(group).items() if count > 1]
-            raise ValueError(f"groups: group {name!r} lists a column more than once: {some(twice)}")
+            raise ValueError(f"groups: group {name!r} lists a column more than once: {some(repeated(group))}")
         indices = [member for member in group if not isinstance(member, str)] if named else group
         if indices and not 0 <= min(indices) <= max(indices) < 2**62:
             outside = [member for member in indices if not 0 <= member < 2**62]
@@ -91,40 +105,35 @@ def _from_lists(names: tuple[Any, ...], lists: list[Any]) -> Membership:
     )
 
 
-def match_names(starts: Indices, members: tuple[Any, ...], columns: tuple[Any, ...] | None) -> tuple[Indices, Indices]:
-    """Column names as indices. Members that are not columns are left out, with one warning."""
-    if columns is None:
-        raise ValueError(
-            "groups lists columns by name, but the data has no column names: "
-            "pass a DataFrame, or give the names to Groups.for_columns"
-        )
-    place = {name: index for index, name in enumerate(columns)}
-    wanted = dict.fromkeys(member for member in members if isinstance(member, str))
-    repeated = [name for name, count in Counter(columns).items() if count > 1 and name in wanted]
-    if repeated:
-        raise ValueError(f"groups names columns that occur more than once in X: {some(repeated)}")
-    unknown = [name for name in wanted if name not in place]
-    if len(unknown) == len(wanted):
-        raise ValueError(f"no member of groups is a column of X. Members: {some(unknown)}. Columns: {some(columns)}")
-    indices = np.array([place.get(m, -1) if isinstance(m, str) else m for m in members], np.int64)
-    starts, indices = offsets(indices >= 0)[starts], indices[indices >= 0]
-    owners = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
-    if len(np.unique(np.column_stack([owners, indices]), axis=0)) < len(indices):
-        raise ValueError("groups: a group lists one column both by index and by name")
-    if unknown:
-        emptied = int((np.diff(starts) == 0).sum())
-        also = f"; that leaves {emptied} of the groups empty" if emptied else ""
-        counted = f"{len(unknown)} of the {len(wanted)} members of groups"
-        warn(f"{counted} are not columns of X (such as {some(unknown[:3])}){also}")
-    return starts, indices
+def _by_name(weights: Any, names: Names) -> Any:
+    """A Series of weights as a dict, unless it is read by position."""
+    index = index_of(weights)
+    if index is None:
+        return weights
+    if set(index) == set(names):
+        keys = index
+    elif (places := places_among(index, _as_text(names, index), "weights", "the groups")) is not None:
+        keys = tuple(label if place == ABSENT else names[place] for label, place in zip(index, places, strict=True))
+    else:
+        return weights
+    if twice := repeated(keys):
+        raise ValueError(f"weights names groups more than once: {some(twice)}")
+    values = real_array(weights, "weights")
+    require_vector(values, "weights", None)
+    return dict(zip(keys, values.tolist(), strict=True))
 
 
-def penalty_weights(weights: Any, names: Sequence[Any] | None) -> Floats:
-    """One weight per name, from a sequence or from a dict, in which a missing name means 1."""
+def _as_text(names: Names, index: Names) -> Names:
+    """Groups that are only numbered have names all the same, which text in the index must then be."""
+    return names if all(map(is_integer, index)) else tuple(str(name) if is_integer(name) else name for name in names)
+
+
+def penalty_weights(weights: Any, names: Names | None) -> Floats:
+    """One weight per name, from a sequence, or from a dict or a Series, in which a missing name means 1."""
     if isinstance(weights, str):
         raise ValueError(f"weights must be numbers or 'sqrt_size', got {weights!r}")
-    if names is not None and hasattr(weights, "to_dict") and set(weights.index) == set(names):
-        weights = weights.to_dict()  # a Series indexed by group
+    if names is not None:
+        weights = _by_name(in_memory(weights, "weights"), names)
     if isinstance(weights, Mapping) and names is not None:
         known = set(names)
         if unknown := [name for name in weights if name not in known]:

@@ -1,26 +1,30 @@
 """Multiple kernels: the group Lasso with one reproducing kernel Hilbert space per group."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from structsparse_ext._sampler import BLOCKS, Pool, bucket_pairs, transform_rows
 
 from .. import limits
-from .._base.checks import Floats, Indices, finite_array, real_array
+from .._base.alignment import is_reordered, is_shuffled
+from .._base.checks import Floats, Indices, finite_array, real_array, warn
+from .._base.tables import Names, column_names, index_of, row_labels
 from .._base.threads import ordered_map, spans
 from .._matrix.data import CHUNK, Data, reciprocal_power_of_two
 from .._sampler.signs import ExplicitSigns, HadamardSigns, Signs
-from ..kernels import Linear
+from ..kernels import Linear, _Kernel
 from .base import Bracket, Family, Spectra, Structure, lp_norm, require_width
 from .grams import SLACK, TILE, AdjustedGram, ComputedGram, Gram, StoredGram, evaluate, indefinite
+from .labelled import Labelled
 from .linear_gram import Features, LinearGram
+from .membership import group_names
 
 Kernel = Callable[[Any, Any], Any]
 
 
-class Kernels(Structure):
+class Kernels(Labelled):
     """The sum of the norms of f_1, ..., f_m, each in its kernel's Hilbert space.
 
     `kernels` is a list or a dict of callables `k(A, B)` that return the Gram matrix of two sets of rows;
@@ -39,7 +43,10 @@ class Kernels(Structure):
             self._set(kernels=kernels, names=None)
             return
         listed: Any = kernels if isinstance(kernels, Iterable) else [kernels]
-        named = dict(listed if isinstance(listed, Mapping) else enumerate(listed))
+        if not isinstance(listed, Mapping):
+            listed = list(listed)
+            listed = zip(group_names(index_of(kernels), len(listed), "kernels"), listed, strict=True)
+        named = dict(listed)
         if not named or not all(map(callable, named.values())):
             raise ValueError("kernels must be 'precomputed' or a non-empty list or dict of callables")
         self._set(kernels=tuple(named.values()), names=tuple(named))
@@ -50,23 +57,42 @@ class Kernels(Structure):
     def _build(self, width: int) -> Family:
         raise ValueError("Kernels needs the whole sample in memory: pass X=, as one array and not in chunks")
 
+    def _fits(self, width: int, names: Names | None) -> bool:
+        if self._labels is not None and names is not None and names != self._labels:
+            raise ValueError("X must have the columns that kernels was matched to, in the same order")
+        return self._in_order or not any(isinstance(k, _Kernel) and k.columns for k in self.kernels)
+
+    def _matched(self, width: int, names: Names | None) -> Self:
+        kernels = tuple(k._for_columns(names) if isinstance(k, _Kernel) else k for k in self.kernels)
+        return self._changed(kernels=kernels, _labels=None if kernels == self.kernels else names, _in_order=True)
+
     def _with_sample(self, X: Any) -> tuple[Structure, Family, Data]:
         if isinstance(self.kernels, str):
             stack = _stack(X)
             if stack[0].shape[0] != stack[0].shape[1]:
                 raise ValueError(f"precomputed X must have shape (m, n, n), got {(len(stack), *stack[0].shape)}")
-            return self, KernelFamily([StoredGram(K, f"X[{j}]") for j, K in enumerate(stack)]), Data(stack[0])
+            data = Data(stack[0])
+            data.row_labels, data.names = _sample_labels(X)
+            if is_shuffled(data.names, index_of(X[0]) if data.names else None):
+                raise ValueError("precomputed X must have its columns in the order of its rows")
+            return self, KernelFamily([StoredGram(K, f"X[{j}]") for j, K in enumerate(stack)]), data
         data = Data.of(X)
         data.require_finite()
         rows = data.array.tocsr() if data.is_sparse else data.array
+        resolved = self._resolve(data.d, data.names)
         grams = [
             (LinearGram if type(k) is Linear else ComputedGram)(k, rows, f"kernels[{name!r}]")
-            for name, k in zip(self.names or (), self.kernels, strict=True)
+            for name, k in zip(self.names or (), resolved.kernels, strict=True)
         ]
-        return self, KernelFamily(list(grams)), data
+        return resolved, KernelFamily(list(grams)), data
 
     def _for_vectors(self, width: int, names: tuple[Any, ...] | None, X: Any) -> Family:
-        return self._build(width) if X is None else self._with_sample(X)[1]
+        if X is None:
+            return self._build(width)
+        _, family, data = self._with_sample(X)
+        if data.row_labels is not None and is_shuffled(names, tuple(data.row_labels.tolist())):
+            warn("the coefficients have the index of X in another order, but are paired with its rows by position")
+        return family
 
     def _coefficients(self, beta: Any, name: str) -> Floats:
         return finite_array(beta, name)
@@ -86,6 +112,8 @@ class Kernels(Structure):
             if (len(stack), stack[0].shape[1]) != coef.shape:
                 expected = f"({len(coef)}, new rows, {coef.shape[1]})"
                 raise ValueError(f"precomputed X must have shape {expected}, got {(len(stack), *stack[0].shape)}")
+            if is_shuffled(_sample_labels(X)[1], columns):
+                raise ValueError("precomputed X must have its columns in the order of the rows that were fitted")
             return np.sum([Structure._scores(self, K, c, None, None) for K, c in zip(stack, coef, strict=True)], 0)
         scores = super()._scores(X, np.zeros(training_rows.shape[1]), None, columns)
         new = Data.of(X).array
@@ -103,6 +131,19 @@ def _linear_scores(kernel: Linear, new: Any, slopes: Floats) -> Floats:
     with np.errstate(over="ignore", invalid="ignore"):
         pieces = [kernel._rows(rows) @ (kernel.scale * slopes) for _, rows in Data(new).row_pieces()]
     return finite_array(np.concatenate(pieces), "the function of a Linear kernel")
+
+
+def _sample_labels(X: Any) -> tuple[Any, Names | None]:
+    """The labels of the rows and of the columns, if precomputed matrices are tables."""
+    if not isinstance(X, list | tuple):
+        return None, None
+    rows, columns = row_labels(X[0]), column_names(X[0])
+    for j, K in enumerate(X[1:], 1):
+        other_rows = row_labels(K)
+        moved = rows is not None and other_rows is not None and is_reordered(rows, other_rows)
+        if moved or is_shuffled(column_names(K), columns):
+            raise ValueError(f"precomputed X[{j}] has the labels of X[0] in another order; reindex it")
+    return rows, columns
 
 
 def _stack(X: Any) -> list[Any]:

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._base.checks import Floats, Indices, number
+from .._base.tables import Names
 from .grouping import Grouping, Weights
 from .groups import Groups
 from .membership import WEIGHT_RANGE
@@ -69,19 +70,19 @@ class SparseGroups(Grouping):
         *,
         uncovered: str = "error",
         columns: Iterable[str] | None = None,
+        encoding: str | None = None,
     ) -> Self:
         """The groups of `Groups.from_gmt`."""
-        structure = cls._from_groups(Groups.from_gmt(path, weights, uncovered=uncovered), l1_ratio)
+        structure = cls._from_groups(Groups.from_gmt(path, weights, uncovered=uncovered, encoding=encoding), l1_ratio)
         return structure if columns is None else structure.for_columns(columns)
 
     def __repr__(self) -> str:
         return f"{super().__repr__().removesuffix(')')}, l1_ratio={self.l1_ratio:g})"
 
-    def _spelled_out(self, width: int, columns: tuple[Any, ...] | None) -> Self:
-        resolved = super()._spelled_out(width, columns)
+    def _spelled_out(self, starts: Indices, members: Indices, width: int, columns: Names | None) -> Self:
+        resolved = super()._spelled_out(starts, members, width, columns)
         added = len(resolved.names) > len(self.names)
-        resolved._set(l1_ratio=self.l1_ratio, _last_is_free=added and self.uncovered == "unpenalized")
-        return resolved
+        return resolved._changed(_last_is_free=added and self.uncovered == "unpenalized")
 
     def _family_of(self, width: int, starts: Indices, members: Indices, weights: Floats) -> SumFamily:
         group_weights = weights * np.where(weights < np.inf, 1 - self.l1_ratio, 1)
