@@ -16,13 +16,14 @@ from .. import limits
 
 if TYPE_CHECKING:
     import pandas as pd
-    from narwhals.stable.v2 import DataFrame, Series
-    from narwhals.stable.v2.dtypes import DType
+    from narwhals import DataFrame, Series
+    from narwhals.dtypes import DType
     from scipy.sparse import csc_array
 
 Names = tuple[Hashable, ...]
 Reals = NDArray[np.float32 | np.float64]
 LIBRARIES = frozenset({"pandas", "polars", "pyarrow", "modin", "narwhals"})
+PLAIN = frozenset({np.ndarray, list, tuple, type(None)})  # tested first, since a tiny call takes a microsecond
 NUMBERS = "biuf"  # the kinds of dtype
 ENCODE = "encode it as indicator columns (pandas.get_dummies, OneHotEncoder), or cast it if it holds measurements"
 
@@ -34,7 +35,7 @@ def _libraries(kind: type) -> frozenset[str]:
 
 def is_tabular(value: object) -> bool:
     """Whether it comes from a library of tables. This imports nothing."""
-    return not LIBRARIES.isdisjoint(_libraries(type(value)))  # type: ignore[arg-type]
+    return type(value) not in PLAIN and not LIBRARIES.isdisjoint(_libraries(type(value)))  # type: ignore[arg-type]
 
 
 def is_dask(X: object) -> bool:
@@ -53,6 +54,8 @@ def with_known_sizes(array: Any) -> Any:
 
 def in_memory(value: Any, name: str) -> Any:
     """A Dask collection as what it stands for, with its mask or its labels; anything else as it is."""
+    if type(value) in PLAIN:
+        return value
     if is_dask(value):
         size, repair = with_known_sizes(value).size, ""
     elif _is_dask_table(value):
@@ -93,6 +96,8 @@ def _wrapped(value: Any, name: str) -> Any:
 
 def column_names(table: object, name: str = "X") -> Names | None:
     """None if it is not a table."""
+    if type(table) in PLAIN:
+        return None
     if _is_dask_table(table):
         table = table._meta  # type: ignore[attr-defined]
     if not is_tabular(table):
@@ -123,6 +128,8 @@ def index_of(value: object) -> Names | None:
 
 def entry_names(value: object) -> Names | None:
     """The labels along the last axis: a table's columns, or the index of a series."""
+    if type(value) in PLAIN:
+        return None
     names = column_names(value)
     return index_of(value) if names is None else names
 

@@ -80,6 +80,7 @@ class Kernels(Labelled):
         data.require_finite()
         rows = data.array.tocsr() if data.is_sparse else data.array
         resolved = self._resolve(data.d, data.names)
+        assert not isinstance(resolved.kernels, str)
         grams = [
             (LinearGram if type(k) is Linear else ComputedGram)(k, rows, f"kernels[{name!r}]")
             for name, k in zip(self.names or (), resolved.kernels, strict=True)
