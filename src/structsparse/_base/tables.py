@@ -52,12 +52,29 @@ def with_known_sizes(array: Any) -> Any:
     return array.copy().compute_chunk_sizes() if np.isnan(array.size) else array
 
 
+def with_sliceable_chunks(array: Any) -> Any:
+    return array.map_blocks(_sliceable, meta=array._meta) if array.ndim == 2 else array
+
+
+def _sliceable(chunk: Any) -> Any:
+    """SciPy cuts only its compressed formats, and older versions of Dask join only its matrix classes."""
+    sparse = sys.modules.get("scipy.sparse")
+    if sparse is None or not sparse.issparse(chunk):
+        return chunk
+    if chunk.format not in ("csr", "csc"):
+        chunk = chunk.copy()  # the constructors check what the conversion trusts
+        if chunk.format == "bsr":
+            chunk.check_format()
+    return sparse.csc_matrix(chunk) if chunk.format == "csc" else sparse.csr_matrix(chunk)
+
+
 def in_memory(value: Any, name: str) -> Any:
     """A Dask collection as what it stands for, with its mask or its labels; anything else as it is."""
     if type(value) in PLAIN:
         return value
     if is_dask(value):
         size, repair = with_known_sizes(value).size, ""
+        value = with_sliceable_chunks(value)
     elif _is_dask_table(value):
         size = len(value) * (value.shape[1] if value.ndim == 2 else 1)
         repair = "to_dask_array(lengths=True) gives an array, which fits, bounds and the sampler read in chunks"

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 from itertools import accumulate
 from typing import Any
 
-from .._base.checks import Floats, is_sparse
+from .._base.checks import Floats
+from .._base.tables import with_sliceable_chunks
 from .data import Data
 
 FAN_IN = 4
@@ -25,16 +26,9 @@ def require_matrix(X: Any) -> None:
         raise ValueError(f"X is empty: its shape is {X.shape}")
 
 
-def _sliceable(block: Any) -> Any:
-    """SciPy's other sparse formats cannot be cut into tiles."""
-    return (
-        Data.of(block).array if is_sparse(block) and block.format not in ("csr", "csc") and all(block.shape) else block
-    )
-
-
 def row_chunks(X: Any) -> Iterator[tuple[slice, Any]]:
     """Each range of rows that has any, and its block with all the columns, as a Delayed."""
-    X = X.map_blocks(_sliceable, meta=X._meta)
+    X = with_sliceable_chunks(X)
     if len(X.chunks[1]) > 1:
         largest = max(X.chunks[0]) * X.shape[1] * X.dtype.itemsize
         X = X.rechunk({0: "auto", 1: -1} if largest > 2**27 else {1: -1}, method="tasks")

@@ -9,7 +9,7 @@ import numpy as np
 from ... import limits
 from ..._base.alignment import warn_of_row_order
 from ..._base.checks import Floats, real_array, require_vector, vector
-from ..._base.tables import is_dask, with_known_sizes
+from ..._base.tables import is_dask, with_known_sizes, with_sliceable_chunks
 from ..._matrix.chunks import chunk_of, require_matrix, row_chunks, tree
 from ...structures import Kernels, Structure
 from ..options import Options, checked_weights
@@ -62,7 +62,8 @@ def dask_source(
 
     def duals(fits: list[Fit], shrinks: Floats) -> list[Any]:
         """Lazy, since computing them would be a second pass."""
-        fitted = (X.map_blocks(_fitted, fit.coef, fit.intercept, drop_axis=1, meta=np.empty(0)) for fit in fits)
+        joinable = with_sliceable_chunks(X)
+        fitted = (joinable.map_blocks(_fitted, fit.coef, fit.intercept, drop_axis=1, meta=np.empty(0)) for fit in fits)
         return [(y - values) * weights * (s * n / sums.weight) for values, s in zip(fitted, shrinks, strict=True)]
 
     source = Source(replace(setting, weighted=sample_weight is not None), options, duals)
