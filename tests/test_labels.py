@@ -19,6 +19,7 @@ Y = X["a_1"] - X["b_2"] + 0.1 * RNG.standard_normal(40)
 LABELS = pd.Series(list("aabbc"), NAMES)
 WEIGHTS = pd.Series([1.0, 2, 3, 4, 5], NAMES)
 POINTS = pd.DataFrame(RNG.random((3, 5)), columns=NAMES)
+MIXING = pd.DataFrame(np.triu(np.ones((5, 5))), NAMES)
 LINEAR = ss.kernels.Linear
 
 # Each structure with labels, and its twin by position.
@@ -30,6 +31,7 @@ TWINS = {
     "sparse prefixes": (ss.SparseGroups.from_prefixes(NAMES, 0.3), ss.SparseGroups(list("aabbc"), 0.3)),
     "for_columns": (ss.Groups.from_sizes([2, 3]).for_columns(X), ss.Groups.from_sizes([2, 3])),
     "L1": (ss.L1(WEIGHTS), ss.L1([1, 2, 3, 4, 5])),
+    "Operators": (ss.Operators([POINTS.T, MIXING[::-1]]), ss.Operators([POINTS.to_numpy().T, MIXING.to_numpy()])),
     "Cone": (ss.Cone(POINTS), ss.Cone(POINTS.to_numpy())),
 }
 
@@ -144,6 +146,8 @@ ON_ROWS = {
     "solve y": lambda X, v: ss.solve(X, v, ss.L1(), 0.1).coef,
     "solve sample_weight": lambda X, v: ss.solve(X, Y.to_numpy(), ss.L1(), 0.1, sample_weight=v).coef,
     "alpha_max y": lambda X, v: ss.alpha_max(X, v > 1, ss.L1(), loss="logistic"),
+    "sampler multipliers": lambda X, v: ss.rademacher_complexity(X, ss.L1(), multipliers=v, draws=1, rng=0).estimate,
+    "signed_sums multipliers": lambda X, v: ss.signed_sums(X, multipliers=v, draws=1, rng=0),
     "kernels y": lambda X, v: ss.alpha_max([X @ X.T], v, ss.Kernels("precomputed")),
     "kernels coefficients": lambda X, v: ss.norm(v, ss.Kernels([LINEAR()]), X=X),
 }
@@ -189,6 +193,15 @@ def test_a_model_fitted_on_an_array_has_the_names_of_its_groups(groups):
     assert_allclose(fits.predict(X), fits.predict(X.to_numpy()))
     with pytest.raises(ValueError, match="same order"):
         fits.predict(X[NAMES[::-1]])
+
+
+@pytest.mark.parametrize(("structure", "chunks"), [(TWINS["prefixes"][0], []), (ss.L1(), [X])])
+def test_an_accumulator_keeps_names_that_its_first_chunk_lacked(structure, chunks):
+    total = ss.Accumulator(structure, draws=1, rng=0).add(X.to_numpy())
+    for chunk in chunks:
+        total.add(chunk)
+    with pytest.raises(ValueError, match="same order"):
+        total.add(X[NAMES[::-1]])
 
 
 def test_kernels_take_columns_by_name():

@@ -82,7 +82,7 @@ class Accumulator:
         return self._take(
             ranges,
             structure,
-            data.names,
+            data.names or structure._known_names(),
             summary,
             all_signed_sums(data, self._signs),
             ones_sums(rows, None, self._signs),
@@ -121,7 +121,8 @@ class Accumulator:
             self._require_same_columns(len(sums), names)
             ranges = _joined(self._ranges, ranges)
             if self._held:
-                structure, names, held, held_sums, held_ones = self._held
+                structure, held_names, held, held_sums, held_ones = self._held
+                names = held_names or names
                 summary = held.merge(summary, structure._family(len(sums)))  # type: ignore[arg-type]
                 ones = held_ones + ones
                 sums += held_sums

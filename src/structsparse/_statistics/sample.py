@@ -1,7 +1,7 @@
 """A sample seen through a structure: the statistics that bounds and samplers need, each computed once."""
 
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,13 +10,19 @@ from .._sampler.signs import Signs
 from ..structures.base import Spectra, Structure, checked, lp_norm
 from .summary import all_signed_sums
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 class Sample:
     """Rows in memory. `streams` has the version for rows in chunks."""
 
+    row_labels: "pd.Index | None" = None
+
     def __init__(self, X: Any, structure: Structure, workers: int = 1) -> None:
         _, self.family, self.data = checked(structure)._with_sample(X)
         self.n, self.workers = self.data.n, workers
+        self.row_labels = self.data.row_labels
         self._row_norms: dict[float, float] = {}
 
     def view_as(self, center: bool, multipliers: Floats | None) -> None:

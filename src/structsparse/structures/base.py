@@ -118,6 +118,10 @@ class Structure(ABC):
         """The same structure, with whatever depends on the columns spelled out."""
         return self
 
+    def _known_names(self) -> tuple[Any, ...] | None:
+        """Those of the columns, where a resolved structure has them."""
+        return None
+
     def _family(self, width: int) -> Family:
         cached = self._cache.get("family")
         if cached is None or cached.width != width:

@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import limits
+from .._base.alignment import are_positions, order_for
 from .._base.checks import Floats, Indices, is_sparse
+from .._base.tables import Names
 from .._base.threads import spans
 from .._matrix.data import CHUNK, EVERY, Data, reciprocal_power_of_two
 from .._matrix.linear_operators import ImplicitStack, Products, is_linear_operator
 from .._sampler.signs import Signs
-from .base import Bracket, Spectra, Structure, lp_norm, require_width
+from .base import Bracket, Spectra, lp_norm, require_width
+from .labelled import Labelled
 from .linear import UNIT_ROUNDOFF, LinearFamily
 from .membership import offsets
 from .operator_steps import BlockProximal, CoefficientProximal, LatentProximal
@@ -37,11 +40,11 @@ WRITTEN_OUT = 4 * CHUNK  # entries up to which LinearOperators become matrices
 SLAB = 4 * CHUNK  # entries of X @ M held at once for an implicit M, or as many as X has
 
 
-class Operators(Structure):
+class Operators(Labelled):
     """The least sum(norm(v_M)) over all ways to write beta = sum(M @ v_M); the dual is max norm(M.T @ z).
 
     `matrices` are dense, sparse or `LinearOperator`s, each with one row per column of the data; they need not
-    be square or symmetric. The parts are the v_M.
+    be square or symmetric. The parts are the v_M. The index of a DataFrame is matched to the data's columns.
 
     Norms and fits need the ranges to span the space (Condition 6). `dual_norm`, the sampler and the bounds
     do not, and they alone take `LinearOperator`s of more than 2**22 entries in all, which are never formed.
@@ -49,6 +52,7 @@ class Operators(Structure):
 
     _stack: Any
     _starts: Indices
+    _what = "matrices"
 
     def __init__(self, matrices: Iterable[Any]) -> None:
         if is_sparse(matrices) or not isinstance(matrices, Iterable):
@@ -59,16 +63,24 @@ class Operators(Structure):
         for block in blocks:
             if block.n != blocks[0].n:
                 raise ValueError(f"{block.name} has {block.n} rows, but matrices[0] has {blocks[0].n}")
+        labels = _align_rows(blocks)
         starts = offsets([block.d for block in blocks])
         stack: Floats | csc_array | ImplicitStack
         if sum(block.n * block.d for block in blocks if isinstance(block, Products)) > WRITTEN_OUT:
             stack = ImplicitStack([_implicit(block) for block in blocks], starts)
         else:
             stack = _stacked([_explicit(block) for block in blocks])
-        self._set(_stack=stack, _starts=starts)
+        self._set(_stack=stack, _starts=starts, _labels=labels)
 
     def __repr__(self) -> str:
         return f"Operators({len(self._starts) - 1} matrices over {self._stack.shape[0]} columns)"
+
+    def _reordered(self, order: Indices) -> dict[str, object]:
+        if isinstance(self._stack, ImplicitStack):
+            raise ValueError(
+                "beside large LinearOperators, X must have its columns in the order of the rows of matrices"
+            )
+        return {"_stack": self._stack[order]}
 
     def _build(self, width: int) -> "MatrixFamily":
         require_width(width, self._stack.shape[0], "matrices")
@@ -77,6 +89,20 @@ class Operators(Structure):
 
 def _block(matrix: object, name: str) -> Data | Products:
     return Products(matrix, name) if is_linear_operator(matrix) else Data.of(matrix, name)
+
+
+def _align_rows(blocks: list[Data | Products]) -> Names | None:
+    """Puts the rows of every labelled block in the order of the first, whose labels it returns."""
+    first = None
+    for place, block in enumerate(blocks):
+        if not isinstance(block, Data) or block.row_labels is None:
+            continue
+        labels = tuple(block.row_labels.tolist())
+        if first is None or are_positions(first):
+            first = labels
+        elif (order := order_for(labels, first, block.name, "the rows of the other matrices")) is not None:
+            blocks[place] = Data(block.array[order], block.name, block.names)
+    return first
 
 
 def _explicit(block: Data | Products) -> Data:
