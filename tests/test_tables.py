@@ -38,7 +38,7 @@ TABLES = {
     "polars floats": lambda: pl.DataFrame(COLUMNS).cast(pl.Float32),
     "polars decimals": lambda: pl.DataFrame(COLUMNS).cast({"size": pl.Decimal(9, 2), "count": pl.UInt8}),
     "Arrow": lambda: pa.table(COLUMNS),
-    "Arrow batch": lambda: pa.record_batch(COLUMNS),
+    "Arrow batch": lambda: pa.RecordBatch.from_pydict(COLUMNS),
     "Dask": lambda: dd.from_pandas(FRAME, npartitions=2),
 }
 
@@ -218,6 +218,11 @@ def test_dask_masks_are_refused():
     ):
         with pytest.raises(ValueError, match="masked"):
             call()
+
+
+def test_a_dask_frame_streams_as_an_array():
+    chunked = TABLES["Dask"]().astype(float).to_dask_array(lengths=True)
+    assert_allclose(ss.solve(chunked.map_blocks(np.asfortranarray), Y, L1, 0.3).coef, FIT.coef, atol=1e-6)
 
 
 def test_nothing_is_gathered_past_the_limit(monkeypatch):

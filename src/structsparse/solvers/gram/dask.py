@@ -88,7 +88,7 @@ def _cross_products(block: Any, first_row: int, y: Any, weights: Any) -> CrossPr
     row = int(weights.argmax())
     shares = weights / (weights.sum() or 1)
     with np.errstate(all="ignore"):
-        first = data.raw(slice(row, row + 1))[0]
+        first = np.ascontiguousarray(data.raw(slice(row, row + 1))[0])
         origin = first + data.moments(first, np.ones(data.d), shares)[0]
         y_origin = y[row] + shares @ (y - y[row])
         sums = cross_products(data, y - y_origin, None if (weights == 1).all() else weights, origin)
