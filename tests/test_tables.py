@@ -103,11 +103,15 @@ BAD_COLUMNS = [
 ]
 
 
+def beside_age(column):
+    make = {pd.Series: pd.DataFrame, pl.Series: pl.DataFrame}.get(type(column), pa.table)
+    return make({"age": [1.0, 2.0, 4.0], "income": column})
+
+
 @pytest.mark.parametrize(("cause", "column"), BAD_COLUMNS)
 def test_errors_name_the_column(cause, column):
-    make = {pd.Series: pd.DataFrame, pl.Series: pl.DataFrame}.get(type(column), pa.table)
-    tables = [make({"age": [1.0, 2.0, 4.0], "income": column})]
-    if make is pd.DataFrame:
+    tables = [beside_age(column)]
+    if isinstance(column, pd.Series):
         tables.append(tables[0].astype({"age": pd.SparseDtype(float, 0)}))
     for table in tables:
         for call in ss.hs_norms, ss.dual_norm, lambda table, structure: ss.solve(table, [1, 2, 3], structure, 1):

@@ -99,10 +99,14 @@ def conjugate(q: Any) -> float:
     return float(round(p)) if math.isclose(p, round(p), rel_tol=1e-14) else p
 
 
+def require_unmasked(value: object, name: str) -> None:
+    if "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked entries; fill or drop them")
+
+
 def _as_array(value: Any, name: str, dtype: type | None = None) -> NDArray[Any]:
     """Of anything in memory but a table. A sparse vector is filled in."""
-    if "numpy.ma" in sys.modules and np.ma.is_masked(value):
-        raise ValueError(f"{name} has masked entries; fill or drop them")
+    require_unmasked(value, name)
     if is_sparse(value):
         return _filled(value, name)
     try:

@@ -107,4 +107,4 @@ def _rows_like(X: object, data: Data, column: int, values: Floats) -> ArrayLike:
     import narwhals
 
     backend = narwhals.get_native_namespace(X)  # type: ignore[arg-type]
-    return narwhals.from_dict(dict(zip(names, rows.T, strict=True)), backend=backend).to_native()
+    return narwhals.from_dict(dict(zip(names, rows.T, strict=True)), backend=backend).to_native()  # type: ignore[arg-type]

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .._base.alignment import warn_of_row_order
 from .._base.checks import choice, conjugate, flag, nonnegative, number, probability
+from .._base.tables import in_memory, row_labels
 from .._base.threads import worker_count
 from .._matrix.data import Data
 from .._statistics.moments import checked_tail, moment_bound
@@ -90,6 +92,8 @@ def certify(
         "hinge",
     ):
         raise ValueError(f"the {loss} loss is unbounded and cannot be certified; use loss='zero_one'")
+    X, y = in_memory(X, "X"), in_memory(y, "y")
+    warn_of_row_order(row_labels(X), y=y)
     if method != "holdout":
         model, X = without_pipeline(model, X)
     if isinstance(model, Path) and not is_ours(model):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .._base.alignment import warn_of_row_order
 from .._base.checks import Floats, Indices, probability
 from .._matrix.data import CHUNK, EVERY, Data
 from ..solvers.options import Options
@@ -170,6 +171,7 @@ def fit_certified(X: Any, y: Any, structure: Structure, *, delta: float = 0.05) 
     structure, family, data = checked(structure)._with_sample(X)
     if isinstance(structure, Kernels):
         raise ValueError("fit_certified needs a structure over columns; for Kernels, use solve and then certify")
+    warn_of_row_order(data.row_labels, y=y)
     signs, classes = class_signs(y, data.n, None)
     if data.column_norms().max() > 1e100:
         raise data.too_large()

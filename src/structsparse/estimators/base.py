@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import log_expit, log_softmax
 from sklearn import exceptions
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -13,14 +14,15 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from .._base import checks
+from .._base.alignment import warn_of_row_order
 from .._base.checks import Floats, choice, nonnegative, number, some, warn
+from .._base.tables import Names, column_names, row_labels
 from ..solvers import Fit, noise_alpha
 from ..solvers.options import Options, normalized_weights
 from ..solvers.route import fitter_for
 from ..structures import Structure
 from . import precomputed
-
-ARRAYS = {"accept_sparse": ("csr", "csc"), "dtype": (np.float64, np.float32)}
+from .inputs import ARRAYS, are_text, as_matrix, as_targets, gathered, new_matrix
 
 
 class ConvergenceWarning(checks.ConvergenceWarning, exceptions.ConvergenceWarning):
@@ -34,6 +36,7 @@ class Penalized(BaseEstimator):
     _loss: str
     workers = 1  # for estimators that were pickled without it
     _kernels_last = False  # whether precomputed kernels were fitted as (n, n, m)
+    _table_labels: Names | None = None  # of the columns that were fitted, which need not be text
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -62,22 +65,31 @@ class Penalized(BaseEstimator):
         raise NotImplementedError
 
     def _validated(self, X: Any, y: Any) -> tuple[Any, Any]:
+        y = as_targets(y)
         if self._precomputed:
-            for name in ("n_features_in_", "feature_names_in_"):  # of an earlier fit
+            for name in ("n_features_in_", "feature_names_in_", "_table_labels"):  # of an earlier fit
                 self.__dict__.pop(name, None)
             self._kernels_last = precomputed.has_kernels_last(X)
             return precomputed.kernels_first(X, self._kernels_last), column_or_1d(y, warn=True)
-        return validate_data(self, X, y, y_numeric=self._loss == "squared", **ARRAYS)
+        self._table_labels = column_names(X)
+        X, y = validate_data(self, as_matrix(X), y, y_numeric=self._loss == "squared", **ARRAYS)
+        if are_text(self._table_labels):
+            self.feature_names_in_ = np.array(self._table_labels, object)
+        return X, y
 
     def _new_rows(self, X: Any) -> Any:
         if precomputed.is_precomputed(self.structure_):
             kernels, n = self.fits_[0].coef.shape
             return precomputed.new_rows(X, kernels, n, self._kernels_last)
-        return validate_data(self, X, reset=False, **ARRAYS)
+        return new_matrix(self, X, self._column_labels)
 
     @property
     def _names(self) -> tuple[str, ...] | None:
         return tuple(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
+
+    @property
+    def _column_labels(self) -> Names | None:
+        return self._names or self._table_labels
 
     def _model_options(self) -> dict[str, Any]:
         """Those of `alpha_max`."""
@@ -87,8 +99,10 @@ class Penalized(BaseEstimator):
     def _options(self) -> Options:
         return Options(**self._model_options(), tol=self.tol, max_iter=self.max_iter)
 
-    def _prepare(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any, list[Any]]:
+    def _prepare(self, X: Any, y: Any, sample_weight: Any, **per_row: object) -> tuple[Any, Any, Any, list[Any]]:
         self._options()
+        X, y = gathered(X, "X"), gathered(y, "y")
+        warn_of_row_order(row_labels(X), y=y, sample_weight=sample_weight, **per_row)
         X, y = self._validated(X, y)
         if isinstance(sample_weight, int | float):
             sample_weight = np.full(len(y), sample_weight)
@@ -160,6 +174,11 @@ class FixedPenalty(Penalized):
         return max(noise_alpha(X, target, self.structure_, **options) for target in targets)
 
 
+def _scored(X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None) -> tuple[ArrayLike, ArrayLike | None]:
+    warn_of_row_order(row_labels(X), y=y, sample_weight=sample_weight)
+    return as_targets(gathered(y, "y")), None if sample_weight is None else gathered(sample_weight, "sample_weight")
+
+
 class Regression(RegressorMixin):
     _loss = "squared"
 
@@ -172,6 +191,10 @@ class Regression(RegressorMixin):
 
     def predict(self, X: Any) -> Floats:
         return self._scores(X)[:, 0]
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The coefficient of determination."""
+        return super().score(X, *_scored(X, y, sample_weight))
 
 
 class Classification(ClassifierMixin):
@@ -203,6 +226,10 @@ class Classification(ClassifierMixin):
     def predict(self, X: Any) -> Any:
         scores = self.decision_function(X)
         return self.classes_[(scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(1)]
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The share of correct predictions."""
+        return super().score(X, *_scored(X, y, sample_weight))
 
     def predict_log_proba(self, X: Any) -> Floats:
         return self._log_probabilities(self._scores(X))

@@ -68,7 +68,7 @@ class _CrossValidated(OnGroups):
         scorer = self._scorer()
         for_splitter, for_scorer = self._routed(sample_weight, row_groups, params)
         with self._refitting():
-            X, y, weights, targets = self._prepare(X, y, sample_weight)
+            X, y, weights, targets = self._prepare(X, y, sample_weight, row_groups=row_groups, **params)
             if row_groups is not None and len(row_groups) != len(y):
                 raise ValueError(f"row_groups must have one entry per row of X ({len(y)}), got {len(row_groups)}")
             for_scorer |= self._unrouted_weights(scorer, weights)

@@ -20,20 +20,20 @@ class OnGroups(Penalized):
         return isinstance(self.groups, Kernels) and is_precomputed(self.groups)
 
     def _structure(self) -> Structure:
-        groups, width, names = self.groups, getattr(self, "n_features_in_", 0), self._names
+        groups, width, names = self.groups, getattr(self, "n_features_in_", 0), self._column_labels
         if callable(groups):
-            if names is None:
+            if self._names is None:
                 raise ValueError(
                     "groups is a function of the column names, but X has none: "
                     "pass a DataFrame, or call set_output(transform='pandas') on the Pipeline"
                 )
-            groups = groups(list(names))
+            groups = groups(list(self._names))
         if isinstance(groups, Structure):
             if self.weights is not None or self.uncovered != "error":
                 raise ValueError("groups is already a structure: give it the weights and uncovered itself")
             return groups._resolve(width, names)
         if groups is None:
-            return L1(self.weights)
+            return L1(self.weights)._resolve(width, names)
         if isinstance(groups, Integral):
             if width % integer(groups, "groups"):
                 raise ValueError(f"groups = {groups} is a group size, but does not divide n_features = {width}")

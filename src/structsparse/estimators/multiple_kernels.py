@@ -49,7 +49,8 @@ class _MultipleKernel(FixedPenalty):
 
     def _structure(self) -> Structure:
         if self.kernels is not None:
-            return self.kernels if isinstance(self.kernels, Kernels) else Kernels(self.kernels)
+            kernels = self.kernels if isinstance(self.kernels, Kernels) else Kernels(self.kernels)
+            return kernels._resolve(getattr(self, "n_features_in_", 0), self._column_labels)
         per_column = 1 / self.n_features_in_
         widths = {"wide": 0.1, "medium": 1, "narrow": 10}
         gaussians = {f"{name} Gaussian": Gaussian(gamma * per_column) for name, gamma in widths.items()}

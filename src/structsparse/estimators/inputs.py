@@ -1,0 +1,64 @@
+"""Tables are read as the functions read them. scikit-learn checks the arrays, and words the errors about names."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_array, validate_data
+
+from .._base.alignment import is_shuffled
+from .._base.checks import labels, plain_array, require_unmasked, some
+from .._base.tables import Names, column_names, in_memory, is_tabular, row_labels
+from .._matrix.data import Data
+
+ARRAYS = {"accept_sparse": ("csr", "csc"), "dtype": (np.float64, np.float32)}
+
+
+def gathered(value: ArrayLike, name: str) -> ArrayLike:
+    """scikit-learn would gather a Dask collection of any size, and would drop a mask."""
+    value = in_memory(value, name)
+    require_unmasked(value, name)
+    return value
+
+
+def as_matrix(X: ArrayLike) -> ArrayLike:
+    if column_names(X) is None:
+        return X
+    data = Data.of(X)
+    data.require_finite()  # while the columns have their names
+    return data.array
+
+
+def as_targets(y: ArrayLike) -> ArrayLike:
+    if not (is_tabular(y) or getattr(y, "ndim", None) == 1):
+        return y
+    values = plain_array(y, "y")
+    if is_tabular(y) and values.dtype == object:
+        labels(values.ravel(), "y")  # locates a missing one
+    return values
+
+
+def are_text(names: Names | None) -> bool:
+    """Only such names are scikit-learn's `feature_names_in_`."""
+    return names is not None and all(isinstance(name, str) for name in names)
+
+
+def new_matrix(model: BaseEstimator, X: ArrayLike, fitted: Names | None) -> ArrayLike:
+    """Rows to predict on, for a model that was fitted on columns with these labels."""
+    X = gathered(X, "X")
+    names = column_names(X)
+    if names is None:
+        return validate_data(model, X, reset=False, **ARRAYS)
+    if names != fitted:
+        # scikit-learn passes over labels that are not text, and its older versions see only those of pandas.
+        if are_text(names) != are_text(fitted) or (are_text(names) and row_labels(X) is not None):
+            validate_data(model, X, reset=False, skip_check_array=True)
+        if is_shuffled(names, fitted) or (are_text(names) and are_text(fitted)):
+            raise ValueError(
+                "The feature names should match those that were passed during fit: "
+                f"X must have the columns {some(fitted or ())}, in the same order"
+            )
+    if len(names) != model.n_features_in_:
+        raise ValueError(
+            f"X has {len(names)} features, but {type(model).__name__} is expecting {model.n_features_in_} as input"
+        )
+    return check_array(as_matrix(X), estimator=model, input_name="X", **ARRAYS)
