@@ -120,6 +120,20 @@ def test_errors_name_the_column(cause, column):
             assert cause in str(error.value)
 
 
+def test_a_list_of_rows_hides_no_mask_or_order():
+    with pytest.raises(ValueError, match="masked"):
+        ss.hs_norms(list(np.ma.masked_less(X, 0)), L1)
+    row = pd.Series({"a": 3, "b": 0})
+    assert_allclose(ss.hs_norms([row, row * 4 / 3], L1), [5, 0])
+    with pytest.raises(ValueError, match="different orders"):
+        ss.hs_norms([row, row[::-1]], L1)
+
+
+def test_nan_may_label_a_column():
+    table = pd.get_dummies(pd.Series(GAPS), dummy_na=True)
+    assert_allclose(ss.hs_norms(table.iloc[:, ::-1], ss.L1(pd.Series([1, 2, 4], table.columns))), [0.25, 0.5, 1])
+
+
 def test_a_lazy_frame_is_refused():
     with pytest.raises(TypeError, match="X is a lazy frame"):
         ss.hs_norms(pl.LazyFrame(COLUMNS), L1)

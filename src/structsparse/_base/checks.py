@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import limits
-from .tables import entry_names, in_memory, is_tabular, numbers_of, values_of
+from .tables import entry_names, in_memory, index_of, is_tabular, numbers_of, values_of
 from .tables import is_dask as is_dask
 
 Floats = NDArray[np.float64]
@@ -109,12 +109,23 @@ def _as_array(value: Any, name: str, dtype: type | None = None) -> NDArray[Any]:
     require_unmasked(value, name)
     if is_sparse(value):
         return _filled(value, name)
+    if type(value) in (list, tuple) and value and getattr(value[0], "ndim", 0):
+        _require_plain_rows(value, name)
     try:
         return np.asarray(value, dtype)
     except ValueError as error:
         raise ValueError(f"{name} is not a rectangular array: {error}") from None
     except (TypeError, RuntimeError) as error:  # such as a tensor on a GPU, or one that records its gradient
         raise TypeError(f"{name} cannot be read as an array: {error}") from None
+
+
+def _require_plain_rows(rows: Sequence[object], name: str) -> None:
+    """Stacking them drops their masks and their labels."""
+    first = index_of(rows[0])
+    for row in rows:
+        require_unmasked(row, name)
+        if first is not None and (index := index_of(row)) not in (None, first) and set(index or ()) == set(first):
+            raise ValueError(f"the rows of {name} have their labels in different orders; put them in a DataFrame")
 
 
 def _filled(vector: Any, name: str) -> NDArray[Any]:

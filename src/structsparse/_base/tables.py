@@ -5,7 +5,7 @@ the caller reports with its place.
 """
 
 import sys
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -111,6 +111,11 @@ def _wrapped(value: Any, name: str) -> Any:
         raise ValueError(f"{name} has repeated column names: {error}") from None
 
 
+def _as_names(labels: Iterable[Hashable]) -> Names:
+    """NaN, which labels the indicator of missing values, matches only as the same object."""
+    return tuple(np.nan if isinstance(label, float) and label != label else label for label in labels)
+
+
 def column_names(table: object, name: str = "X") -> Names | None:
     """None if it is not a table."""
     if type(table) in PLAIN:
@@ -123,7 +128,7 @@ def column_names(table: object, name: str = "X") -> Names | None:
 
     native = _native(table)
     if _is_pandas_table(native):  # whose names may repeat, which narwhals refuses
-        return tuple(native.columns.tolist())
+        return _as_names(native.columns.tolist())
     frame = _wrapped(native, name)
     return tuple(frame.columns) if isinstance(frame, nw.DataFrame | nw.LazyFrame) else None
 
@@ -140,7 +145,7 @@ def row_labels(value: object) -> "pd.Index | None":
 
 def index_of(value: object) -> Names | None:
     index = row_labels(value)
-    return None if index is None else tuple(index.tolist())
+    return None if index is None else _as_names(index.tolist())
 
 
 def entry_names(value: object) -> Names | None:
@@ -155,7 +160,7 @@ def listed_names(columns: Any) -> Names:
     """The names of a table's columns, or the items of anything else."""
     if (names := column_names(columns)) is not None:
         return names
-    return tuple(values_of(columns, "columns").tolist() if is_tabular(columns) else columns)
+    return _as_names(values_of(columns, "columns").tolist() if is_tabular(columns) else columns)
 
 
 def values_of(value: Any, name: str) -> NDArray[Any]:
