@@ -3,13 +3,17 @@
 With several outputs, a vector holds n entries for each in turn, and each column belongs to one of them.
 """
 cimport cython
-from libc.stdint cimport int64_t
+from libc.stdint cimport int8_t, int64_t
 from libc.string cimport memcpy, memset
 
 from structsparse_ext._solver.kernels cimport SS_FLOAT_PADDING, pieces_of
 from structsparse_ext._solver.runtime cimport Arena, Team, address
 
 import numpy as np
+
+cdef enum:
+    CACHED_ENTRIES = 1 << 16
+    LEAST_PIECE = 4
 
 
 cdef class Design:
@@ -107,37 +111,89 @@ cdef class RepeatedDesign(Design):
     """One design for each of several outputs: column k * d + j is its column j, in output k."""
 
     cdef Design one
+    cdef int64_t piece  # columns that stay in the processor's cache while all the outputs use them
+    cdef int64_t* listed  # scratch, with the rest
+    cdef int8_t* is_listed
+    cdef double* by_column
+    cdef double* numbers
 
     def __init__(self, Design one, spreads, int64_t outputs):
         super().__init__(one.n, np.tile(spreads, outputs), one.team, outputs)
         self.one = one
         self.column_cost = one.column_cost
+        self.only_bounds = one.only_bounds
+        self.piece = max(<int64_t>(CACHED_ENTRIES / (one.column_cost + 1)) // LEAST_PIECE, 1) * LEAST_PIECE
+        self.listed = self.arena.indices(one.d)
+        self.is_listed = <int8_t*>self.arena.zeros(one.d)
+        self.by_column = self.arena.doubles(self.d)
+        self.numbers = self.arena.doubles(self.piece)
         cdef int64_t output
         for output in range(outputs):
             memcpy(self.multipliers + output * one.d, one.multipliers, one.d * sizeof(double))
             memcpy(self.cached_means + output * one.d, one.cached_means, one.d * sizeof(double))
 
-    cdef int correlate(self, const int64_t* columns, int64_t count, const double* vector, double* out) except -1 nogil:
-        cdef int64_t k, output, column
+    cdef int64_t list_columns(self, const int64_t* columns, int64_t count) noexcept nogil:
+        # Those of `one` that they stand for, each once. Returns their number.
+        cdef int64_t found = 0, k, j
         for k in range(count):
-            output = columns[k] // self.one.d
-            column = columns[k] % self.one.d
-            self.one.correlate(&column, 1, vector + output * self.n, out + output * self.one.d)
+            j = columns[k] % self.one.d
+            if not self.is_listed[j]:
+                self.is_listed[j] = True
+                self.listed[found] = j
+                found += 1
+        for k in range(found):
+            self.is_listed[self.listed[k]] = False
+        return found
+
+    cdef int correlate(self, const int64_t* columns, int64_t count, const double* vector, double* out) except -1 nogil:
+        cdef int64_t found = self.list_columns(columns, count), first = 0, output, k
+        while first < found:
+            for output in range(self.outputs):
+                self.one.correlate(
+                    self.listed + first, min(self.piece, found - first),
+                    vector + output * self.n, self.by_column + output * self.one.d,
+                )
+            first += self.piece
+        for k in range(count):
+            out[columns[k]] = self.by_column[columns[k]]
         return False
 
     cdef int add_product(self, const int64_t* columns, int64_t count, const double* coefs, double* out) except -1 nogil:
-        cdef int64_t k, column
+        cdef int64_t found = self.list_columns(columns, count), first = 0, size, output, k
+        for output in range(self.outputs):
+            for k in range(found):
+                self.by_column[output * self.one.d + self.listed[k]] = 0
         for k in range(count):
-            column = columns[k] % self.one.d
-            self.one.add_product(&column, 1, coefs + k, out + columns[k] // self.one.d * self.n)
+            self.by_column[columns[k]] = coefs[k]
+        while first < found:
+            size = min(self.piece, found - first)
+            for output in range(self.outputs):
+                for k in range(size):
+                    self.numbers[k] = self.by_column[output * self.one.d + self.listed[first + k]]
+                self.one.add_product(self.listed + first, size, self.numbers, out + output * self.n)
+            first += size
         return 0
 
+    cdef int prepare_estimates(self, int64_t unknown, int64_t checks) except -1 nogil:
+        cdef int64_t output
+        if not self.one.prepare_estimates(unknown // self.outputs, checks):
+            return False
+        if self.uncertainty == NULL:
+            self.uncertainty = self.arena.doubles(self.d)
+            for output in range(self.outputs):
+                memcpy(self.uncertainty + output * self.one.d, self.one.uncertainty, self.one.d * sizeof(double))
+        return True
+
+    cdef double estimate(self, const double* vector, double* out) except -1 nogil:
+        cdef double largest = 0, size
+        cdef int64_t output
+        for output in range(self.outputs):
+            size = self.one.estimate(vector + output * self.n, out + output * self.one.d)
+            largest = max(largest, size)
+        return largest
+
     cdef int cache(self, const int64_t* columns, int64_t count) except -1 nogil:
-        cdef int64_t k, column
-        for k in range(count):
-            column = columns[k] % self.one.d
-            self.one.cache(&column, 1)
-        return 0
+        return self.one.cache(self.listed, self.list_columns(columns, count))
 
     cdef int64_t first_row(self, int64_t column) noexcept nogil:
         return column // self.one.d * self.padded

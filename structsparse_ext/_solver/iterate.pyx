@@ -152,6 +152,8 @@ cdef class Iterate:
                     values[i] = parabola[0] * x + parabola[1] * self.earlier[0][k] + parabola[2] * self.earlier[1][k]
                 else:
                     values[i] = x + ahead * (x - self.earlier[0][k])
+                if values[i] < 0 and self.penalty.positive and self.penalty.positive[k]:
+                    values[i] = 0
                 aligned += values[i] * x
                 self.earlier[1][k] = self.earlier[0][k]
                 self.earlier[0][k] = x

@@ -40,6 +40,8 @@ cdef extern from "solver/table.h" nogil:
         void (*project)(const double*, int64_t, int64_t, const double*, const double*, double*, double*) noexcept nogil
         void (*expand)(const double*, int64_t, int64_t, const double*, double*) noexcept nogil
         double (*shrink)(double*, const double*, int64_t, double, double) noexcept nogil
+        void (*exponentials)(const double*, double, int64_t, double*) noexcept nogil
+        double (*weighted_logs)(const double*, double, const double*, int64_t) noexcept nogil
         void (*logistic_derivatives)(
             const double*, double, const double*, const double*, int64_t, double*, double*
         ) noexcept nogil

@@ -1,5 +1,7 @@
 from libc.stdint cimport int64_t
 
+from structsparse_ext._solver.runtime cimport Arena
+
 
 cdef struct Point:
     # A loss at some scores. The first three have n entries for each output in turn.
@@ -14,9 +16,13 @@ cdef struct Point:
 cdef class Loss:
     cdef readonly int64_t n, outputs
     cdef readonly bint is_quadratic, fit_intercept
+    cdef bint has_conjugate  # `dual_value` is exact, and not only right to first order
+    cdef bint has_exact_curvature  # a row's is the derivative of its residual, for any short step
     cdef const double* weights
+    cdef Arena arena
     cdef object owner
 
+    cdef const double* hold(self, array, int64_t length) except NULL
     cdef int derivatives(self, Point* point) except -1 nogil
     cdef double value(self, const Point* point) except? -1 nogil
     cdef double dual_value(self, const Point* point, double shrink) except? -1 nogil

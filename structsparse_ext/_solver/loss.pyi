@@ -1,6 +1,9 @@
 from collections.abc import Callable
 
-from .._types import Floats
+import numpy as np
+from numpy.typing import NDArray
+
+from .._types import Floats, Indices
 
 class Loss:
     n: int
@@ -25,3 +28,31 @@ class PythonLoss(Loss):
         outputs: int,
         fit_intercept: bool,
     ) -> None: ...
+
+class OffsetLoss(Loss):
+    def __init__(self, inner: Loss, offset: Floats) -> None: ...
+
+class HuberLoss(Loss):
+    def __init__(self, y: Floats, delta: float, weights: Floats, fit_intercept: bool) -> None: ...
+
+class SmoothHingeLoss(Loss):
+    def __init__(self, signs: Floats, width: float, weights: Floats, fit_intercept: bool) -> None: ...
+
+class PoissonLoss(Loss):
+    def __init__(self, y: Floats, logs: Floats, weights: Floats, fit_intercept: bool) -> None: ...
+
+class MultinomialLoss(Loss):
+    def __init__(self, codes: Indices, classes: int, weights: Floats, fit_intercept: bool) -> None: ...
+
+class CoxLoss(Loss):
+    def __init__(
+        self,
+        rows: Indices,
+        starts: Indices,
+        opens: NDArray[np.bool_],
+        events: Floats,
+        efron: bool,
+        saturated: float,
+        weights: Floats,
+    ) -> None: ...
+    def log_hazards(self, scores: Floats) -> Floats: ...

@@ -1,14 +1,14 @@
-"""The loss interface, and the built-in losses.
+"""The loss interface. The built-in losses have a file each, in losses/.
 
 A loss supplies `derivatives` and `value`. The intercepts and a dual value come from those, unless it knows better.
 """
 cimport cython
-from libc.math cimport INFINITY, copysign, fabs
-from libc.stdint cimport int64_t
-from libc.string cimport memcpy
+from libc.math cimport INFINITY, copysign, exp, fabs, log, log1p
+from libc.stdint cimport int8_t, int64_t
+from libc.string cimport memcpy, memset
 
-from structsparse_ext._solver.kernels cimport Kernels, solver_kernels, sums_of
-from structsparse_ext._solver.runtime cimport address, copy_of
+from structsparse_ext._solver.kernels cimport Kernels, Sums, solver_kernels, sums_of
+from structsparse_ext._solver.runtime cimport Arena, address, copy_of
 
 import numpy as np
 
@@ -16,6 +16,10 @@ cdef const Kernels* simd = solver_kernels()
 
 cdef int MOST_INTERCEPT_STEPS = 300
 cdef double LINEAR_STEP = 1e-8  # its square is below rounding
+cdef double ROUNDING = 4e-15
+# Where a loss is linear, it is given this share of the curvature that would make every step descend. With none,
+# a step could be endless; with all, the steps would be short.
+cdef double DAMPING = 0.03
 cdef double FIRST_REACH = 2  # the longest step of an intercept; it doubles while the root stays beyond it
 
 
@@ -27,8 +31,14 @@ cdef class Loss:
         self.outputs = outputs
         self.fit_intercept = fit_intercept
         self.is_quadratic = is_quadratic
+        self.has_exact_curvature = True
+        self.arena = Arena()
         self.owner = [weights]
         self.weights = <double*>address(weights, np.float64, self.n)
+
+    cdef const double* hold(self, array, int64_t length) except NULL:
+        self.owner.append(array)
+        return <double*>address(array, np.float64, length)
 
     cdef int derivatives(self, Point* point) except -1 nogil:
         # Fills the residual and the curvature, at the scores plus the intercepts.
@@ -60,14 +70,17 @@ cdef class Loss:
         cdef double* residual = point.residual + output * self.n
         cdef double* curvature = point.curvature + output * self.n
         cdef double* intercept = point.intercepts + output
-        cdef double low = -INFINITY, high = INFINITY, reach = FIRST_REACH, previous = 0, excess, step
+        cdef double low = -INFINITY, high = INFINITY, reach = FIRST_REACH, previous = 0, excess, step, linear
         cdef int64_t i, _steps
+        cdef Sums sums
         for _steps in range(MOST_INTERCEPT_STEPS):
-            excess = sums_of(simd, residual, self.n).total
-            if excess == 0:
+            sums = sums_of(simd, residual, self.n)
+            excess = sums.total
+            if excess == 0 or (not self.has_exact_curvature and fabs(excess) <= ROUNDING * sums.absolute):
                 return True
             step = excess / sums_of(simd, curvature, self.n).total
-            if self.is_quadratic or fabs(step) < LINEAR_STEP:
+            linear = LINEAR_STEP if self.has_exact_curvature else ROUNDING * (1 + fabs(intercept[0]))
+            if self.is_quadratic or fabs(step) < linear:
                 intercept[0] += step
                 for i in range(self.n):
                     residual[i] -= step * curvature[i]
@@ -112,91 +125,12 @@ cdef class Loss:
         return self.dual_value(&point, shrink)
 
 
-@cython.final
-cdef class SquaredLoss(Loss):
-    """(y - f)**2 / 2, summed over the outputs; y holds one output after another."""
-
-    cdef const double* y
-
-    def __init__(self, y, weights, bint fit_intercept):
-        super().__init__(weights, len(y) // len(weights), fit_intercept, True)
-        self.owner.append(y)
-        self.y = <double*>address(y, np.float64, self.n * self.outputs)
-
-    cdef int derivatives(self, Point* point) except -1 nogil:
-        cdef int64_t n = self.n, output, first, i
-        cdef double intercept
-        for output in range(self.outputs):
-            first = output * n
-            intercept = point.intercepts[output]
-            for i in range(n):
-                point.residual[first + i] = self.weights[i] * (self.y[first + i] - point.scores[first + i] - intercept)
-            memcpy(point.curvature + first, self.weights, n * sizeof(double))
-        return 0
-
-    cdef double value(self, const Point* point) except? -1 nogil:
-        cdef int64_t n = self.n, output, i
-        cdef double total = 0, intercept
-        for output in range(self.outputs):
-            intercept = point.intercepts[output]
-            for i in range(output * n, (output + 1) * n):
-                total += point.residual[i] * (self.y[i] - point.scores[i] - intercept)
-        return total / 2
-
-    cdef double dual_value(self, const Point* point, double shrink) except? -1 nogil:
-        return shrink * simd.dot(point.residual, self.y, self.n * self.outputs) - shrink * shrink * point.value
-
-
-@cython.final
-cdef class LogisticLoss(Loss):
-    """log(1 + exp(-sign * f))"""
-
-    cdef const double* signs
-
-    def __init__(self, signs, weights, bint fit_intercept):
-        super().__init__(weights, 1, fit_intercept, False)
-        self.owner.append(signs)
-        self.signs = <double*>address(signs, np.float64, self.n)
-
-    cdef int derivatives(self, Point* point) except -1 nogil:
-        simd.logistic_derivatives(
-            point.scores, point.intercepts[0], self.signs, self.weights, self.n, point.residual, point.curvature
-        )
-        return 0
-
-    cdef double value(self, const Point* point) except? -1 nogil:
-        return simd.logistic_value(point.scores, point.intercepts[0], self.signs, self.weights, self.n)
-
-    cdef double dual_value(self, const Point* point, double shrink) except? -1 nogil:
-        return simd.entropy(point.residual, shrink, self.weights, self.n)
-
-
-@cython.final
-cdef class PythonLoss(Loss):
-    """A loss from two functions of the scores: its value, and its residual and curvature. Each call takes the GIL.
-
-    The Hessian need not be diagonal. The curvature only shapes the steps, and a line search guards them.
-    """
-
-    cdef object value_of, derivatives_of
-
-    def __init__(self, value_of, derivatives_of, weights, int64_t outputs, bint fit_intercept):
-        super().__init__(weights, outputs, fit_intercept, False)
-        self.value_of = value_of
-        self.derivatives_of = derivatives_of
-
-    cdef object full_scores(self, const Point* point):
-        intercepts = copy_of(point.intercepts, self.outputs, np.float64)
-        return copy_of(point.scores, self.n * self.outputs, np.float64) + intercepts.repeat(self.n)
-
-    cdef int derivatives(self, Point* point) except -1 nogil:
-        cdef int64_t length = self.n * self.outputs
-        with gil:
-            residual, curvature = self.derivatives_of(self.full_scores(point))
-            memcpy(point.residual, address(residual, np.float64, length), length * sizeof(double))
-            memcpy(point.curvature, address(curvature, np.float64, length), length * sizeof(double))
-        return 0
-
-    cdef double value(self, const Point* point) except? -1 nogil:
-        with gil:
-            return self.value_of(self.full_scores(point))
+include "losses/callbacks.pxi"
+include "losses/cox.pxi"
+include "losses/hinge.pxi"
+include "losses/huber.pxi"
+include "losses/logistic.pxi"
+include "losses/multinomial.pxi"
+include "losses/offset.pxi"
+include "losses/poisson.pxi"
+include "losses/squared.pxi"

@@ -14,7 +14,7 @@ from structsparse_ext._solver.design cimport Design
 from structsparse_ext._solver.iterate cimport Iterate, factor_of
 from structsparse_ext._solver.kernels cimport Kernels, pieces_of, short_dot, solver_kernels, sums_of
 from structsparse_ext._solver.loss cimport Loss, Point
-from structsparse_ext._solver.penalty cimport Curvature, Penalty, Tally
+from structsparse_ext._solver.penalty cimport Curvature, Penalty, Tally, feasible_size
 from structsparse_ext._solver.runtime cimport Arena
 
 cdef const Kernels* simd = solver_kernels()
@@ -313,6 +313,9 @@ cdef class Model:
             ridge += self.hessian.factors[i] * self.changes[i] * self.moved[self.hessian.columns[i]]
         if self.size == self.count:
             penalty = simd.weighted_sizes(x, self.thresholds, self.size)
+        for i in range(self.size if self.penalty.positive else 0):
+            if x[i] < 0 and self.penalty.positive[self.iterate.positions[i]]:
+                return INFINITY
         for b in range(0 if self.size == self.count else self.count):
             penalty += self.alpha * self.penalty.value(self.iterate.groups[b], x + starts[b])
         quadratic = self.hessian.unit * simd.weighted_squares(state.image, self.inverse_weights, self.length)
@@ -367,18 +370,20 @@ cdef class Model:
     cdef inline double step_one(self, int64_t b, int64_t i, Tally* tally, double* step) noexcept nogil:
         # A group of one member, where every penalty is a soft threshold. Returns its gain if it is unpenalised.
         cdef double threshold = self.thresholds[b], x = self.state.x[i], inverse = 1 / self.hessian.variances[i]
-        cdef double gradient, new
+        cdef int64_t position = self.iterate.positions[i]
+        cdef double gradient, score, new
         self.slopes(i, 1, i + LOOKAHEAD, &gradient)
-        if x == 0 and fabs(gradient) <= threshold:
+        score = feasible_size(self.penalty.positive, position, gradient)
+        if x == 0 and score <= threshold:
             step[i] = 0
             return 0
         new = x + gradient * inverse
-        new = copysign(max(fabs(new) - threshold * inverse, 0), new)
+        new = copysign(max(feasible_size(self.penalty.positive, position, new) - threshold * inverse, 0), new)
         self.move(&self.state, i, 1, &new, step)
         if threshold == 0:
             return gradient * (new - x)
-        if fabs(gradient) > tally.worst * threshold:
-            tally.worst = fabs(gradient) / threshold
+        if score > tally.worst * threshold:
+            tally.worst = score / threshold
         tally.penalty += threshold * fabs(x)
         tally.aligned += gradient * x
         return 0
@@ -411,7 +416,9 @@ cdef class Model:
                 free_gain += self.step_group(b, starts[b], starts[b + 1] - starts[b], &tally, step)
         # The gap of the rescaled residual, from each group's gradient as the sweep found it.
         excess = 1 - 1 / tally.worst
-        self.estimate = tally.penalty - tally.aligned / tally.worst + excess * excess * self.loss_value + free_gain
+        if self.loss.has_conjugate:
+            excess *= excess
+        self.estimate = tally.penalty - tally.aligned / tally.worst + excess * self.loss_value + free_gain
 
 
 cdef void measure_piece(void* job, int64_t piece) noexcept nogil:

@@ -49,6 +49,7 @@ cdef double FINE_GAP = 1e-10  # who asks for less wants more digits than one flo
 cdef class BlockDescent:
     """Minimises loss(design @ coef) + alpha * penalty(x) + ridge * coef @ coef, for one alpha after another.
 
+    The ridge grows by `ridge_per_alpha` times alpha.
     Two factorisations stay in Python, as methods of `hooks`; path.pyi describes them and `tuning`.
     """
 
@@ -61,7 +62,7 @@ cdef class BlockDescent:
     cdef Model model
     cdef Arena arena
     cdef object hooks
-    cdef double ridge, null_value, long_jump
+    cdef double ridge, least_ridge, ridge_per_alpha, null_value, long_jump
     cdef bint extrapolates, takes_newton_steps, has_free_columns
     cdef int64_t rows, members, least_room, alphas_left
     cdef Point point, trial
@@ -80,13 +81,16 @@ cdef class BlockDescent:
     cdef double* expected_scores
     cdef int64_t rounds, models, sweeps, newton_steps
 
-    def __init__(self, Design design, Loss loss, Penalty penalty, double ridge, double null_value, hooks, tuning):
+    def __init__(self, Design design, Loss loss, Penalty penalty, double ridge, double null_value, hooks, tuning,
+                 double ridge_per_alpha=0):
         if (design.n, design.outputs, design.d) != (loss.n, loss.outputs, penalty.width):
             raise ValueError("the design, the loss and the penalty differ in shape")
         self.design = design
         self.loss = loss
         self.penalty = penalty
-        self.ridge = ridge
+        self.least_ridge = ridge
+        self.ridge_per_alpha = ridge_per_alpha
+        self.ridge = ridge = ridge + ridge_per_alpha  # the parts need to know only that there is one
         self.null_value = null_value
         self.hooks = hooks
         self.extrapolates = tuning.extrapolation
@@ -141,6 +145,7 @@ cdef class BlockDescent:
             self.gradient.rescore_all()
 
     def objective_at(self, double alpha):
+        self.set_ridge(alpha)
         return self.objective(alpha, &self.point)
 
     def current(self):
@@ -203,6 +208,7 @@ cdef class BlockDescent:
         cdef double parabola[3]
         cdef int64_t spent = 0, room = self.room(), candidates = self.choose(alpha, ahead, room), checks_ahead
         cdef bint guessed = ahead > 0
+        self.set_ridge(alpha)
         self.least_steps = 2 if tol < FINE_GAP else 0
         self.iterate.extrapolate(ahead, parabola if self.fit_parabola(alpha, parabola) else NULL, self.guess)
         self.needed_newton = self.used_newton
@@ -236,6 +242,9 @@ cdef class BlockDescent:
             self.solved_count = 1
         self.solved[0] = alpha
         return spent
+
+    cdef void set_ridge(self, double alpha) noexcept nogil:
+        self.ridge = self.gradient.ridge = self.model.hessian.ridge = self.least_ridge + self.ridge_per_alpha * alpha
 
     cdef double steps_ahead(self, double alpha) noexcept nogil:
         # How far alpha lies beyond the last, in lengths of the step to that; 0 if extrapolation is no use.

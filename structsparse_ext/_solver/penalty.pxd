@@ -1,4 +1,5 @@
-from libc.stdint cimport int64_t
+from libc.math cimport fabs
+from libc.stdint cimport int8_t, int64_t
 
 from structsparse_ext._simd cimport ss_sets
 
@@ -21,6 +22,7 @@ cdef struct Tally:
 cdef class Penalty:
     cdef ss_sets sets
     cdef const double* weights
+    cdef const int8_t* positive  # per member: it may not be negative. NULL if all may.
     cdef int64_t width, widest
     cdef bint rotates  # the norm is the same in any orthonormal basis of a group
     cdef double* scratch
@@ -34,3 +36,8 @@ cdef class Penalty:
 
 cdef inline int64_t size_of(const ss_sets* sets, int64_t group) noexcept nogil:
     return sets.starts[group + 1] - sets.starts[group]
+
+
+cdef inline double feasible_size(const int8_t* positive, int64_t position, double value) noexcept nogil:
+    # Of a value or a slope, in the directions that its member may take.
+    return 0 if value < 0 and positive and positive[position] else fabs(value)

@@ -5,7 +5,7 @@ group of one member costs its weight times the member's size, and a weight of 0 
 """
 cimport cython
 from libc.math cimport INFINITY, copysign, fabs, sqrt
-from libc.stdint cimport int64_t
+from libc.stdint cimport int8_t, int64_t
 from libc.string cimport memcpy, memset
 
 from structsparse_ext._sets cimport Sets, member, set_length, times
@@ -121,7 +121,7 @@ cdef struct Excess:
 
 @cython.final
 cdef class SparseGroupPenalty(Penalty):
-    """sum(l2_weights[g] * norm(x_g)) + l1_weights @ abs(x), for disjoint groups without factors.
+    """sum(l2_weights[g] * norm(x_g)) + l1_weights @ abs(x), where the members that `positive` marks are not negative.
 
     `weights` are the l2 weights, but for a group of one, whose l1 weight is 0 and counted there. A larger group
     with a positive l1 weight has a positive l2 weight.
@@ -129,9 +129,11 @@ cdef class SparseGroupPenalty(Penalty):
 
     cdef const double* l1_weights
 
-    def __init__(self, Sets sets, weights, l1_weights):
+    def __init__(self, Sets sets, weights, l1_weights, positive=None):
         super().__init__(sets, weights)
-        self.owner.append(l1_weights)
+        self.owner += [l1_weights, positive]
+        if positive is not None:
+            self.positive = <int8_t*>address(positive, np.bool_, self.sets.starts[self.sets.count])
         self.l1_weights = <double*>address(l1_weights, np.float64, self.sets.starts[self.sets.count])
 
     cdef double value(self, int64_t group, const double* x) noexcept nogil:
@@ -148,7 +150,7 @@ cdef class SparseGroupPenalty(Penalty):
         cdef double squares = 0, slope = 0, left
         cdef int64_t k
         for k in range(size_of(&self.sets, group)):
-            left = max(fabs(z[k]) - score * l1[k], 0)
+            left = max(feasible_size(self.positive, self.sets.starts[group] + k, z[k]) - score * l1[k], 0)
             squares += left * left
             slope += left * l1[k]
         left = sqrt(squares)
@@ -159,6 +161,8 @@ cdef class SparseGroupPenalty(Penalty):
         cdef int64_t first = self.sets.starts[group], size = size_of(&self.sets, group), k, _steps
         cdef double length = set_length(&self.sets, by_column, group), score = 0
         cdef Excess excess = Excess(0, 0)
+        if self.weights[group] == INFINITY:
+            return 0
         if not 0 < length < INFINITY:
             return length
         for k in range(size):
@@ -203,10 +207,11 @@ cdef class SparseGroupPenalty(Penalty):
         # Exact: a soft threshold, then the group's shrinkage. Returns the step's squared length.
         cdef const double* l1 = self.l1_weights + self.sets.starts[group]
         cdef int64_t size = size_of(&self.sets, group), k
-        cdef double target, change = 0
+        cdef double change = 0, target, excess
         for k in range(size):
             target = diagonal[k] * x[k] + gradient[k]
-            new[k] = copysign(max(fabs(target) - alpha * l1[k], 0), target)
+            excess = feasible_size(self.positive, self.sets.starts[group] + k, target) - alpha * l1[k]
+            new[k] = copysign(max(excess, 0), target)
         length[0] = simd.shrink(new, diagonal, size, alpha * self.weights[group], length[0])
         for k in range(size):
             change += diagonal[k] * (new[k] - x[k]) * (new[k] - x[k])

@@ -5,7 +5,6 @@ carries a slack that covers the estimates' errors since it was last read. A grou
 score plus its slack could pass alpha, so the dual norm is always proved.
 """
 cimport cython
-from libc.math cimport fabs
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
@@ -13,7 +12,7 @@ from structsparse_ext._sets cimport member, times
 from structsparse_ext._simd cimport ss_sets
 from structsparse_ext._solver.design cimport Design
 from structsparse_ext._solver.iterate cimport Iterate
-from structsparse_ext._solver.penalty cimport Penalty, size_of
+from structsparse_ext._solver.penalty cimport Penalty, feasible_size, size_of
 from structsparse_ext._solver.runtime cimport Arena
 
 # Of alpha. Where scores are not estimated, those that are near are read too, for the next working set's sake.
@@ -92,7 +91,8 @@ cdef class Gradient:
         if self.penalty.weights[group] == 0:
             score = 0
         elif size_of(sets, group) == 1:
-            score = times(sets.scales[group], fabs(member(sets, self.values, sets.starts[group])))
+            score = member(sets, self.values, sets.starts[group])
+            score = times(sets.scales[group], feasible_size(self.penalty.positive, sets.starts[group], score))
         else:
             score = self.penalty.score(group, self.values)
         self.scores[group] = score

@@ -41,6 +41,9 @@ typedef struct {
     void (*project)(const double *, int64_t, int64_t, const double *, const double *, double *, double *);
     void (*expand)(const double *, int64_t, int64_t, const double *, double *);
     double (*shrink)(double *, const double *, int64_t, double, double);
+    /* elementary.h */
+    void (*exponentials)(const double *, double, int64_t, double *);
+    double (*weighted_logs)(const double *, double, const double *, int64_t);
     /* logistic.h */
     void (*logistic_derivatives)(const double *, double, const double *, const double *, int64_t, double *, double *);
     double (*logistic_value)(const double *, double, const double *, const double *, int64_t);

@@ -1,0 +1,120 @@
+@cython.final
+cdef class MultinomialLoss(Loss):
+    """logsumexp(f) - f[code], with an output for each class. Every class must have some weight."""
+
+    cdef const int64_t* codes
+    cdef double* shares  # each class's weight
+    cdef double* probabilities
+    cdef double* by_row  # scratch, with the rest
+    cdef double* totals
+    cdef double* hessian
+    cdef double* steps
+
+    def __init__(self, codes, int64_t classes, weights, bint fit_intercept):
+        super().__init__(weights, classes, fit_intercept, False)
+        self.has_conjugate = True
+        self.owner.append(codes)
+        self.codes = <int64_t*>address(codes, np.int64, self.n)
+        self.shares = self.arena.doubles(classes)
+        self.probabilities = self.arena.doubles(self.n * classes)
+        self.by_row = self.arena.doubles(self.n)
+        self.totals = self.arena.doubles(self.n)
+        self.hessian = self.arena.doubles(classes * classes)
+        self.steps = self.arena.doubles(classes)
+        cdef int64_t i
+        for i in range(self.n):
+            self.shares[self.codes[i]] += self.weights[i]
+
+    cdef double softmax(self, Point* point) noexcept nogil:
+        # Fills the probabilities, and the curvature with the weights times those. Returns the loss.
+        cdef int64_t n = self.n, i, k
+        cdef double* peaks = self.by_row
+        cdef double* p = self.probabilities
+        cdef double total = 0, intercept
+        for k in range(self.outputs):
+            intercept = point.intercepts[k]
+            for i in range(n):
+                p[k * n + i] = point.scores[k * n + i] + intercept
+                peaks[i] = max(peaks[i], p[k * n + i]) if k else p[i]
+        for i in range(n):
+            total += self.weights[i] * (peaks[i] - p[self.codes[i] * n + i])
+        memset(self.totals, 0, n * sizeof(double))
+        for k in range(self.outputs):
+            for i in range(n):
+                p[k * n + i] -= peaks[i]
+            simd.exponentials(p + k * n, 0, n, p + k * n)
+            for i in range(n):
+                self.totals[i] += p[k * n + i]
+        total += simd.weighted_logs(self.weights, 0, self.totals, n)
+        for i in range(n):
+            self.totals[i] = 1 / self.totals[i]
+        for k in range(self.outputs):
+            for i in range(n):
+                p[k * n + i] *= self.totals[i]
+                point.curvature[k * n + i] = self.weights[i] * p[k * n + i]
+        return total
+
+    cdef double newton_step(self, const double* weighted) noexcept nogil:
+        # For the intercepts, with the last held still. Returns the steps' range, or 0 if there is only rounding left.
+        # The Hessian is a graph's Laplacian, and is eliminated as one: no subtraction can cancel.
+        cdef int64_t n = self.n, classes = self.outputs, j, k, other
+        cdef double* links = self.hessian
+        cdef double* steps = self.steps
+        cdef double low = 0, high = 0, degree
+        cdef bint balanced = True
+        for k in range(classes):
+            steps[k] = self.shares[k] - sums_of(simd, weighted + k * n, n).total
+            balanced &= fabs(steps[k]) <= ROUNDING * self.shares[k]
+            for j in range(k + 1, classes):
+                links[k * classes + j] = simd.dot(weighted + k * n, self.probabilities + j * n, n)
+        for k in range(classes - 1):
+            degree = sums_of(simd, links + k * classes + k + 1, classes - k - 1).total
+            links[k * classes + k] = degree
+            for j in range(k + 1, classes):
+                steps[j] += links[k * classes + j] / degree * steps[k]
+                for other in range(j + 1, classes):
+                    links[j * classes + other] += links[k * classes + j] / degree * links[k * classes + other]
+        steps[classes - 1] = 0
+        for k in range(classes - 2, -1, -1):
+            steps[k] += simd.dot(links + k * classes + k + 1, steps + k + 1, classes - k - 1)
+            steps[k] /= links[k * classes + k]
+            low = min(low, steps[k])
+            high = max(high, steps[k])
+        return 0 if balanced else high - low
+
+    cdef int evaluate(self, Point* point) except -1 nogil:
+        cdef int64_t n = self.n, i, k, _steps
+        cdef double* p = self.probabilities
+        cdef double spread = 0
+        for _steps in range(MOST_INTERCEPT_STEPS):
+            point.value = self.softmax(point)
+            spread = self.newton_step(point.curvature) if self.fit_intercept else 0
+            for k in range(self.outputs if spread else 0):  # this length is sure to descend
+                point.intercepts[k] += self.steps[k] * (log1p(spread) / spread)
+            if not spread >= LINEAR_STEP:
+                break
+        point.balanced = spread < LINEAR_STEP
+        if spread and point.balanced:  # the last step is short enough to be taken to first order
+            memset(self.by_row, 0, n * sizeof(double))
+            for k in range(self.outputs):
+                for i in range(n):
+                    self.by_row[i] += p[k * n + i] * self.steps[k]
+            for k in range(self.outputs):
+                for i in range(n):
+                    p[k * n + i] *= 1 + self.steps[k] - self.by_row[i]
+        for k in range(self.outputs):
+            for i in range(n):
+                point.residual[k * n + i] = self.weights[i] * ((self.codes[i] == k) - p[k * n + i])
+                point.curvature[k * n + i] = self.weights[i] * p[k * n + i] * max(1 - p[k * n + i], 0)
+        return 0
+
+    cdef double dual_value(self, const Point* point, double shrink) except? -1 nogil:
+        # The entropy of the probabilities, moved part of the way to the labels.
+        cdef int64_t n = self.n, i, k
+        cdef double total = 0
+        for k in range(self.outputs):
+            for i in range(n):
+                self.by_row[i] = self.weights[i] * (self.codes[i] == k) - shrink * point.residual[k * n + i]
+                self.totals[i] = self.by_row[i] / max(self.weights[i], 1e-300)
+            total -= simd.weighted_logs(self.by_row, 0, self.totals, n)
+        return total

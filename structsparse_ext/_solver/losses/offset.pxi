@@ -1,0 +1,34 @@
+@cython.final
+cdef class OffsetLoss(Loss):
+    """Another loss, at the scores plus an offset."""
+
+    cdef Loss inner
+    cdef const double* offset
+    cdef double* shifted
+
+    def __init__(self, Loss inner, offset):
+        super().__init__(inner.owner[0], inner.outputs, inner.fit_intercept, inner.is_quadratic)
+        self.has_conjugate = inner.has_conjugate
+        self.inner = inner
+        self.offset = self.hold(offset, self.n * self.outputs)
+        self.shifted = self.arena.doubles(self.n * self.outputs)
+
+    cdef Point shift(self, const Point* point) noexcept nogil:
+        cdef Point there = point[0]
+        cdef int64_t i
+        for i in range(self.n * self.outputs):
+            self.shifted[i] = point.scores[i] + self.offset[i]
+        there.scores = self.shifted
+        return there
+
+    cdef int evaluate(self, Point* point) except -1 nogil:
+        cdef Point there = self.shift(point)
+        self.inner.evaluate(&there)
+        point.value = there.value
+        point.balanced = there.balanced
+        return 0
+
+    cdef double dual_value(self, const Point* point, double shrink) except? -1 nogil:
+        cdef Point there = self.shift(point)
+        cdef double tilt = simd.dot(point.residual, self.offset, self.n * self.outputs)
+        return self.inner.dual_value(&there, shrink) - shrink * tilt

@@ -1,0 +1,33 @@
+@cython.final
+cdef class SquaredLoss(Loss):
+    """(y - f)**2 / 2, summed over the outputs; y holds one output after another."""
+
+    cdef const double* y
+
+    def __init__(self, y, weights, bint fit_intercept):
+        super().__init__(weights, len(y) // len(weights), fit_intercept, True)
+        self.has_conjugate = True
+        self.y = self.hold(y, self.n * self.outputs)
+
+    cdef int derivatives(self, Point* point) except -1 nogil:
+        cdef int64_t n = self.n, output, first, i
+        cdef double intercept
+        for output in range(self.outputs):
+            first = output * n
+            intercept = point.intercepts[output]
+            for i in range(n):
+                point.residual[first + i] = self.weights[i] * (self.y[first + i] - point.scores[first + i] - intercept)
+            memcpy(point.curvature + first, self.weights, n * sizeof(double))
+        return 0
+
+    cdef double value(self, const Point* point) except? -1 nogil:
+        cdef int64_t n = self.n, output, i
+        cdef double total = 0, intercept
+        for output in range(self.outputs):
+            intercept = point.intercepts[output]
+            for i in range(output * n, (output + 1) * n):
+                total += point.residual[i] * (self.y[i] - point.scores[i] - intercept)
+        return total / 2
+
+    cdef double dual_value(self, const Point* point, double shrink) except? -1 nogil:
+        return shrink * simd.dot(point.residual, self.y, self.n * self.outputs) - shrink * shrink * point.value

@@ -1,0 +1,61 @@
+/* exp and log on vectors: libm's take one number at a time. Both are good to a few ulps. */
+#ifndef SS_ELEMENTARY_H
+#define SS_ELEMENTARY_H
+
+#include "lanes.h"
+#include "table.h"
+
+#define LOG_2_HIGH 0x1.62e42fee00000p-1 /* its products with exponents are exact */
+#define LOG_2_LOW 0x1.a39ef35793c76p-33
+#define LOG2_E 0x1.71547652b82fep+0
+#define ROOT_HALF_BITS UINT64_C(0x3fe6a09e667f3bcd)
+#define ONE_BITS UINT64_C(0x3ff0000000000000)
+#define ROUNDER 0x1.8p52    /* adding it leaves the nearest whole number in the low bits */
+#define LARGEST_POWER 300.  /* past it, either way, exp is taken as constant; its square is still a normal number */
+
+INLINE doubles exponential(doubles power) {
+    static const double reciprocal_factorials[] = {
+        1., 1., 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, 1. / 40320, 1. / 362880, 1. / 3628800,
+        1. / 39916800, 1. / 479001600, 1. / 6227020800,
+    };
+    doubles x = dmax(dmin(power, dfill(LARGEST_POWER)), dfill(-LARGEST_POWER));
+    doubles shifted = x * LOG2_E + ROUNDER;
+    doubles exponent = shifted - ROUNDER;
+    doubles rest = x - exponent * LOG_2_HIGH - exponent * LOG_2_LOW;
+    doubles series = dfill(0);
+    UNROLL for (int k = 13; k >= 0; k--) series = series * rest + reciprocal_factorials[k];
+    return as_doubles(as_words(series) + (as_words(shifted) << 52));
+}
+
+/* log(x), for a positive normal x that lost `lost` to rounding */
+INLINE doubles logarithm(doubles x, doubles lost) {
+    /* x = 2**exponent * m, with m between sqrt(1 / 2) and sqrt(2); then log(m) = 2 * atanh((m - 1) / (m + 1)) */
+    words biased = (as_words(x) + (ONE_BITS - ROOT_HALF_BITS)) >> 52;
+    doubles m = as_doubles(as_words(x) - (biased << 52) + ONE_BITS);
+    doubles exponent = as_doubles(biased + as_words(dfill(ROUNDER))) - (ROUNDER + 1023);
+    doubles ratio = (m - 1 + dselect(WHERE(m == x), lost, dfill(0))) / (m + 1);
+    doubles series = dfill(0);
+    UNROLL for (int k = 19; k > 0; k -= 2) series = series * (ratio * ratio) + 2. / k;
+    return exponent * LOG_2_HIGH + (series * ratio + exponent * LOG_2_LOW);
+}
+
+/* log(1 + x), for -1 < x <= 1 */
+INLINE doubles log_one_plus(doubles x) { return logarithm(1 + x, x - ((1 + x) - 1)); }
+
+/* out = exp(values + shift), which may be in place */
+static void exponentials(const double *values, double shift, int64_t n, double *out) {
+    EACH_VECTOR(0, n, dwrite(out + i, exponential(dread(values + i, count) + shift), count););
+}
+
+/* weights @ log(base + values), for a base of 0 or 1. Where the weight is 0, so may the sum be. */
+static double weighted_logs(const double *weights, double base, const double *values, int64_t n) {
+    doubles total = dfill(0);
+    EACH_VECTOR(0, n,
+        doubles value = dread(values + i, count);
+        doubles sum = base + value;
+        total += dread(weights + i, count) * logarithm(dmax(sum, dfill(1e-300)), value - (sum - base));
+    );
+    return dsum(total);
+}
+
+#endif
