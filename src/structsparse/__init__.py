@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from . import _released  # registers the old homes of pickled names
 
 if TYPE_CHECKING:
-    from . import bounds, formulas, kernels, limits, plots
+    from . import bounds, formulas, kernels, limits, losses, plots
     from ._base.checks import ConvergenceWarning
     from ._base.config import show_config
     from .certificates import Certificate, Scorecard, certify, fit_certified
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
         box_penalty,
     )
 
-_MODULES = ("bounds", "formulas", "kernels", "limits", "plots")
+_MODULES = ("bounds", "formulas", "kernels", "limits", "losses", "plots")
 _NAMES = {
     "_base.checks": "ConvergenceWarning",
     "_base.config": "show_config __version__",

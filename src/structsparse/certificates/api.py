@@ -26,7 +26,17 @@ from .cells import cell_bound
 from .code import scorecard_certificate
 from .holdout import holdout
 from .losses import NO_VALUES, RegressionLoss, class_signs, minority_share
-from .models import Model, Scores, classes_of, describe, is_ours, require_same_columns, rounded_scores, without_pipeline
+from .models import (
+    Model,
+    Scores,
+    classes_of,
+    describe,
+    is_ours,
+    require_covered_loss,
+    require_same_columns,
+    rounded_scores,
+    without_pipeline,
+)
 from .result import CUT, FIXED, IID, TAIL, Certificate
 from .scorecard import Scorecard
 
@@ -102,6 +112,7 @@ def certify(
     if not models:
         raise ValueError("model is an empty path: it holds no fits")
     classes = classes_of(models[0])
+    require_covered_loss(models[0], method, loss)
     regression = None
     if not (loss == "zero_one" or (loss is None and classes is not None)):
         regression = RegressionLoss.declared(loss, clip, y_range)

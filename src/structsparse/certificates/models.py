@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from .._base.checks import Floats, Indices, finite_array, is_sparse
 from .._base.tables import column_names
 from .._matrix.data import EVERY, Data
+from ..losses import Huber, Logistic, SmoothHinge, Squared
 from ..solvers import Fit
 from ..structures import Structure
 from .scorecard import Scorecard
@@ -76,6 +77,24 @@ def is_ours(model: object) -> bool:
         getattr(method, "__self__", None) is not None and str(method.__module__).startswith("structsparse.")
         for method in methods
     )
+
+
+def require_covered_loss(model: object, method: str, loss: str | None) -> None:
+    """Of this library's fits. The bounds are about one score, X @ coef + intercept, that is predicted or cut at 0."""
+    fits = getattr(model, "fits_", None)
+    fit = fits[0] if isinstance(fits, list) and fits else model
+    if not isinstance(fit, Fit):
+        return
+    setting = fit.setting
+    if setting.has_offset:
+        raise ValueError("certify does not cover a fit with an offset")
+    if setting.loss == "cox" or (setting.outputs and setting.classes is None):
+        raise ValueError(f"certify does not cover {'the cox loss' if setting.loss == 'cox' else 'several responses'}")
+    if isinstance(setting.loss_function, Squared | Logistic | Huber | SmoothHinge):
+        return
+    if method != "holdout" or (setting.classes is None and loss not in ("squared", "absolute")):
+        errors = "" if setting.classes is not None else " and loss='squared' or 'absolute'"
+        raise ValueError(f"certify covers the {setting.loss} loss only with method='holdout'{errors}")
 
 
 def describe(model: Any) -> Model:

@@ -1,9 +1,30 @@
-"""The losses. A new one is a file here, and a class in `structsparse_ext._solver.loss`."""
+"""The losses. `solve` takes one by its name, or as an object from here; or a subclass of `Loss` of the user's own."""
 
-from .base import BoundLoss, Loss, Point
+from .base import BaseLoss, BoundLoss, Point
+from .cox import BaselineHazard, Cox
+from .custom import Loss
+from .hinge import SmoothHinge
+from .huber import Huber
 from .logistic import Logistic
+from .multinomial import Multinomial
+from .poisson import Poisson
 from .squared import Squared
 
-LOSSES: dict[str, Loss] = {loss.name: loss for loss in (Squared(), Logistic())}
+_DEFAULTS = Squared(), Logistic(), Poisson(), Multinomial(), Cox(), Huber(), SmoothHinge()
+LOSSES: dict[str, BaseLoss] = {loss.name: loss for loss in _DEFAULTS}
 
-__all__ = ["LOSSES", "BoundLoss", "Loss", "Point"]
+__all__ = [
+    "LOSSES",
+    "BaseLoss",
+    "BaselineHazard",
+    "BoundLoss",
+    "Cox",
+    "Huber",
+    "Logistic",
+    "Loss",
+    "Multinomial",
+    "Point",
+    "Poisson",
+    "SmoothHinge",
+    "Squared",
+]

@@ -1,28 +1,30 @@
-"""A `Loss` is a description that holds no data. Bound to a sample's y, it is what the solvers evaluate."""
+"""A loss is a description that holds no data. Bound to a sample's y, it is what the solvers evaluate."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from structsparse_ext._solver import loss as compiled
 
-from .._base.checks import Floats
+from .._base.checks import Floats, finite_array, labels, some
 
 Labels = NDArray[np.generic]
+Intercept = float | Floats  # an array for several outputs
+DIFFERENCE_STEP = 1e-5  # in the scores, whose scale is near 1
 
 
 @dataclass(slots=True)
 class Point:
-    """A loss at some scores, with the intercept that is best for them."""
+    """A loss at some scores, with the intercept that is best for them. Vectors hold one output after another."""
 
     scores: Floats  # without the intercept
-    intercept: float
+    intercept: Intercept
     value: float
     residual: Floats  # minus the gradient in the scores
-    curvature: Floats  # the Hessian's diagonal
+    curvature: Floats  # the Hessian's diagonal, or a stand-in for it
     balanced: bool = True  # the intercept was found, so the residual may be part of a dual point
 
 
@@ -30,22 +32,73 @@ def row_weights(weights: Floats | None, n: int) -> Floats:
     return np.full(n, 1 / n) if weights is None else weights
 
 
+def checked_offset(offset: ArrayLike, shape: tuple[int, ...]) -> Floats:
+    values = finite_array(offset, "offset")
+    if values.shape != shape:
+        per = "row of X" if len(shape) == 1 else "row of X and output"
+        raise ValueError(f"offset must have one entry per {per}, the shape {shape}; got {values.shape}")
+    return values
+
+
+class Rows(NamedTuple):
+    """What every loss is told of the sample, beside y. `weights` sum to 1, and are None if they are equal."""
+
+    n: int
+    weights: Floats | None
+    fit_intercept: bool
+    offset: ArrayLike | None = None
+
+    @property
+    def each(self) -> Floats:
+        return row_weights(self.weights, self.n)
+
+    def offsets(self, *outputs: int) -> Floats:
+        """Checked, as (n, *outputs). Zeros stand for none, and for those of rows without weight."""
+        if self.offset is None:
+            return np.zeros((self.n, *outputs))
+        return np.where(self.each > 0, checked_offset(self.offset, (self.n, *outputs)).T, 0).T
+
+    def with_offset(self, loss: compiled.Loss, *outputs: int) -> compiled.Loss:
+        return loss if self.offset is None else compiled.OffsetLoss(loss, self.offsets(*outputs).T.ravel())
+
+    def signs(self, y: ArrayLike, loss: str) -> tuple[Labels, Floats]:
+        """The two labels, and 1 or -1 for each row; the larger label is positive."""
+        classes, codes = labels(y, "y", self.n)
+        if len(classes) != 2:
+            found = f"{len(classes)}: {some(classes.tolist())}"
+            raise ValueError(f"y must hold two classes for the {loss} loss, got {found}")
+        if self.weights is not None and not np.bincount(codes, self.weights).all():
+            raise ValueError(f"sample_weight leaves only one class in y; the {loss} loss needs two classes")
+        return classes, 2.0 * codes - 1
+
+
 @dataclass(frozen=True)
 class BoundLoss:
-    """The mean loss of (y - origin) * unit. `weights` sum to 1, and are None if they are equal."""
+    """The mean loss in the solver's units, where it is at least 0 and near 1.
+
+    A score there is (the user's - origin) * unit, and a residual is the user's times `slope_unit`.
+    """
 
     compiled: compiled.Loss
     weights: Floats | None
-    origin: float = 0.0
+    origin: Intercept = 0.0
     unit: float = 1.0
+    slope_unit: float = 1.0
     classes: Labels | None = None
     targets: Floats | None = None  # (y - origin) * unit, for least squares
-
-    has_diagonal_hessian: ClassVar[bool] = True
+    outputs: int = 0  # 0 where the user's scores are a vector, and not a matrix
+    has_diagonal_hessian: bool = True
+    may_diverge: bool = False  # the loss can fall for ever along some direction
+    smoothness: float = 1.0  # see `rise`
 
     @property
     def n(self) -> int:
         return self.compiled.n
+
+    @property
+    def size(self) -> int:
+        """Of a vector of scores."""
+        return self.compiled.n * self.compiled.outputs
 
     @property
     def fit_intercept(self) -> bool:
@@ -55,11 +108,11 @@ class BoundLoss:
     def is_quadratic(self) -> bool:
         return self.compiled.is_quadratic
 
-    def at(self, scores: Floats, intercept: float = 0.0) -> Point:
+    def at(self, scores: Floats, intercept: Intercept = 0.0) -> Point:
         """`intercept` is a guess."""
-        intercepts = np.array([intercept])
+        intercepts = np.full(self.compiled.outputs, intercept, float)
         value, residual, curvature, balanced = self.compiled.at(np.ascontiguousarray(scores), intercepts)
-        return Point(scores, float(intercepts[0]), value, residual, curvature, balanced)
+        return Point(scores, intercepts if self.outputs else float(intercepts[0]), value, residual, curvature, balanced)
 
     def moved(self, point: Point, change: Floats) -> Point:
         return self.at(point.scores + change, point.intercept)
@@ -72,23 +125,39 @@ class BoundLoss:
 
     def hessian_times(self, point: Point, change: Floats) -> Floats:
         """How fast the residual falls as the scores move by `change`, with the intercept kept at its best."""
-        if self.fit_intercept:
-            change = change - point.curvature @ change / point.curvature.sum()
+        if not self.has_diagonal_hessian:
+            step = (1 if self.is_quadratic else DIFFERENCE_STEP) / (np.abs(change).max() or 1)
+            return (self.moved(point, -step * change).residual - self.moved(point, step * change).residual) / (2 * step)
+        if self.fit_intercept and (mass := point.curvature.sum()):
+            change = change - point.curvature @ change / mass
         return point.curvature * change
 
-    def mean(self, values: Floats) -> float:
-        return float(values.sum() / self.n if self.weights is None else self.weights @ values)
+    def rise(self, point: Point, errors: Floats) -> float:
+        """The most that the loss can rise if each score moves by its rounding error.
+
+        Near a point, a loss's second derivative is below `smoothness`, or below twice what it is there.
+        """
+        second_order = self.smoothness * float(errors.max()) ** 2 / 2 + float(point.curvature @ errors**2)
+        return float(np.abs(point.residual) @ errors) + second_order
+
+    def intercepts(self, found: Floats) -> Floats:
+        """From those of the scores, in the user's units and a row for each fit, to the ones that fits report."""
+        return found
 
 
-class Loss(ABC):
+class BaseLoss(ABC):
     name: ClassVar[str]
+    has_intercept: ClassVar[bool] = True
+    # What has happened when unpenalised columns let the loss fall for ever.
+    divergence: ClassVar[str] = "the classes are separable"
 
     @abstractmethod
-    def bind(self, y: ArrayLike, n: int, weights: Floats | None, fit_intercept: bool) -> BoundLoss:
-        """Checks y, which must have n rows."""
+    def bind(self, y: ArrayLike, rows: Rows) -> BoundLoss:
+        """Checks y."""
 
-    @abstractmethod
-    def predict(self, scores: Floats, classes: Labels | None) -> Labels: ...
+    def predict(self, scores: Floats, classes: Labels | None) -> Labels:
+        """With several outputs, those are the last axis."""
+        return scores if classes is None else classes[(scores > 0).astype(np.intp)]
 
     def probabilities(self, scores: Floats) -> Floats:
-        raise ValueError("predict_proba needs a fit with loss='logistic'")
+        raise ValueError(f"predict_proba needs a fit with loss='logistic' or 'multinomial', not {self.name!r}")

@@ -1,36 +1,56 @@
-"""Least squares."""
+"""Least squares, for one response or several."""
+
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from structsparse_ext._solver.loss import SquaredLoss
 
-from .._base.checks import Floats, vector
+from .._base.checks import Floats, finite_array, require_vector
 from .._matrix.data import reciprocal_power_of_two
-from .base import BoundLoss, Labels, Loss, row_weights
+from .base import BaseLoss, BoundLoss, Rows
 
 LARGEST_UNIT = 2.0**1022
 
 
-class Squared(Loss):
-    """(y - f)**2 / 2"""
+def less_offset(y: Floats, rows: Rows) -> Floats:
+    """What the model must fit. Rows of no weight get another row's value, so that they do not set the scale."""
+    if rows.offset is not None:
+        with np.errstate(over="ignore"):
+            y = finite_array(y - rows.offsets(*y.shape[1:]), "y - offset")
+    if rows.weights is not None:
+        y = y[np.where(rows.weights > 0, np.arange(rows.n), rows.weights.argmax())]
+    return y
+
+
+@dataclass(frozen=True)
+class Squared(BaseLoss):
+    """(y - f)**2 / 2, summed over the columns of a two-dimensional y."""
 
     name = "squared"
 
-    def bind(self, y: ArrayLike, n: int, weights: Floats | None, fit_intercept: bool) -> BoundLoss:
+    def bind(self, y: ArrayLike, rows: Rows) -> BoundLoss:
         """y is centred and brought to a size near 1, by powers of two."""
-        values = vector(y, "y", n)
-        if weights is not None:  # rows of no weight must not set the scale
-            values = np.where(weights > 0, values, values[weights.argmax()])
-        each = row_weights(weights, n)
+        values = finite_array(y, "y")
+        outputs = values.shape[1] if values.ndim == 2 else 0
+        require_vector(values[:, 0] if outputs else values, "y", rows.n)
+        values = less_offset(values, rows)
+        each = rows.each
         norming = float(reciprocal_power_of_two(np.abs(values).max()))
         values = values * norming
-        origin = values[0] + each @ (values - values[0]) if fit_intercept else 0.0
+        origin = values[0] + each @ (values - values[0]) if rows.fit_intercept else 0.0
         values -= origin
         spread = float(reciprocal_power_of_two(np.abs(values).max()))
         unit = min(norming * spread, LARGEST_UNIT)
         values *= unit / norming
-        return BoundLoss(SquaredLoss(values, each, fit_intercept), weights, origin / norming, unit, targets=values)
-
-    def predict(self, scores: Floats, classes: Labels | None) -> Labels:
-        return scores
+        return BoundLoss(
+            SquaredLoss(values.T.ravel(), each, rows.fit_intercept),
+            rows.weights,
+            origin / norming,
+            unit,
+            unit,
+            targets=values,
+            outputs=outputs,
+            has_diagonal_hessian=not outputs,  # each output has an intercept of its own
+        )

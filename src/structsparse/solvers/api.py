@@ -9,6 +9,7 @@ from .. import limits
 from .._base.alignment import order_for
 from .._base.checks import Floats, choice, finite_array, integer, is_dask, nonnegative, number, vector
 from .._base.tables import Names, entry_names
+from ..losses import BaseLoss
 from ..structures.base import Structure
 from .noise import choose_alpha
 from .options import MAX_ITER, Options
@@ -21,17 +22,19 @@ def alpha_max(
     y: ArrayLike,
     structure: Structure,
     *,
-    loss: str = "squared",
+    loss: str | BaseLoss = "squared",
     fit_intercept: bool = True,
     sample_weight: ArrayLike | None = None,
     ridge: float = 0.0,
     standardize: bool = False,
     q: float = 1,
     workers: int = 1,
+    offset: ArrayLike | None = None,
+    positive: bool | ArrayLike = False,
 ) -> float:
     """The smallest alpha at which all penalised coefficients are zero. The options are those of `solve`."""
-    options = Options(loss, fit_intercept, standardize, ridge, q, duals=False, workers=workers)
-    return fitter_for(X, y, structure, sample_weight, options).alpha_max
+    options = Options(loss, fit_intercept, standardize, ridge, q, duals=False, workers=workers, positive=positive)
+    return fitter_for(X, y, structure, sample_weight, options, offset=offset).alpha_max
 
 
 def solve(
@@ -40,7 +43,7 @@ def solve(
     structure: Structure,
     alpha: float | str,
     *,
-    loss: str = "squared",
+    loss: str | BaseLoss = "squared",
     fit_intercept: bool = True,
     sample_weight: ArrayLike | None = None,
     ridge: float = 0.0,
@@ -50,6 +53,8 @@ def solve(
     max_iter: int = MAX_ITER,
     warm_start: Fit | ArrayLike | None = None,
     workers: int = 1,
+    offset: ArrayLike | None = None,
+    positive: bool | ArrayLike = False,
 ) -> Fit:
     """Minimise mean loss + alpha * norm(coef) + ridge * sum(coef**2), with a free intercept.
 
@@ -57,7 +62,8 @@ def solve(
     ----------
     X : dense, CSR or CSC, with samples as rows; or a tall Dask array, for the squared loss.
     alpha : the penalty, or "noise" for `noise_alpha` with its defaults and rng=0.
-    loss : "squared", (y - f)**2 / 2; or "logistic", for any two labels, of which the larger is positive.
+    loss : "squared", (y - f)**2 / 2, where a 2-D y is several responses; "logistic" or "smooth_hinge", for any two
+        labels, of which the larger is positive; "multinomial", "poisson", "huber", "cox"; or an object from `losses`.
     sample_weight : nonnegative; the loss is their weighted mean, so integers act as repeated rows.
     standardize : penalise the coefficients of columns scaled to variance 1 (to mean square 1 without an
         intercept). X is not copied, and the result is in the original units.
@@ -66,9 +72,12 @@ def solve(
     max_iter : sweeps or steps. Reaching it gives a `ConvergenceWarning` and `converged=False`.
     warm_start : an earlier `Fit`, or coefficients.
     workers : threads, with -1 for all cores. The result has the same bits for any number.
+    offset : added to the scores; one number for each row, and output.
+    positive : True, or a mask of the columns whose coefficients may not be negative.
     """
     options: dict[str, Any] = {"loss": loss, "fit_intercept": fit_intercept, "sample_weight": sample_weight}
     options |= {"ridge": ridge, "standardize": standardize, "q": q, "workers": workers}
+    options |= {"offset": offset, "positive": positive}
     if isinstance(alpha, str):
         choice(alpha, "alpha, if it is not a number,", ["noise"])
         alpha = noise_alpha(X, y, structure, rng=0, **options)
@@ -100,7 +109,11 @@ def noise_alpha(
     if unknown := options.keys() - (alpha_max.__kwdefaults__ or {}).keys():
         raise TypeError(f"noise_alpha takes the options of alpha_max, and {min(unknown)!r} is not one of them")
     sample_weight = options.pop("sample_weight", None)
-    fitter = fitter_for(X, y, structure, sample_weight, Options(**options, duals=False))
+    offset = options.pop("offset", None)
+    fitter = fitter_for(X, y, structure, sample_weight, Options(**options, duals=False), offset=offset)
+    if (loss := fitter.setting.loss) not in ("squared", "logistic") or fitter.setting.outputs:
+        which = "several responses" if loss == "squared" else f"the {loss} loss"
+        raise ValueError(f"alpha='noise' covers the squared and logistic losses, and not {which}")
     return choose_alpha(fitter, fitter.alpha_max * steps, level, rng)
 
 
@@ -120,8 +133,6 @@ def checked_alphas(alphas: ArrayLike) -> Floats:
 
 def _in_column_order(start: Fit | ArrayLike, names: Names | None, shape: tuple[int, ...]) -> Fit | ArrayLike:
     """A start follows the labels of its columns. A fit on other columns is still a start, by position."""
-    if len(shape) > 1:  # the coefficients of kernels belong to rows
-        return start
     if not isinstance(start, Fit):
         order = order_for(entry_names(start), names, "warm_start")
         return start if order is None else finite_array(start, "warm_start")[..., order]
@@ -129,7 +140,7 @@ def _in_column_order(start: Fit | ArrayLike, names: Names | None, shape: tuple[i
     if known is None or names is None or known == names or start.coef.shape != shape:
         return start
     place = {name: index for index, name in enumerate(known)}
-    return start.coef[[place[name] for name in names]] if place.keys() == set(names) else start
+    return start.coef[..., [place[name] for name in names]] if place.keys() == set(names) else start
 
 
 def path(
@@ -140,7 +151,7 @@ def path(
     alphas: ArrayLike | None = None,
     n_alphas: int = 100,
     eps: float = 1e-2,
-    loss: str = "squared",
+    loss: str | BaseLoss = "squared",
     fit_intercept: bool = True,
     sample_weight: ArrayLike | None = None,
     ridge: float = 0.0,
@@ -152,15 +163,19 @@ def path(
     progress: bool = False,
     duals: bool = True,
     workers: int = 1,
+    offset: ArrayLike | None = None,
+    positive: bool | ArrayLike = False,
 ) -> Path:
     """`solve` at each of `alphas`, or at `n_alphas` values from `alpha_max` down to eps * alpha_max.
 
     The fits are computed from the largest alpha down and returned in the order given. `progress` shows a bar.
     With `duals=False` the gaps are computed as usual, but their dual points, n numbers a fit, are not kept.
     """
-    options = Options(loss, fit_intercept, standardize, ridge, q, tol, max_iter, progress, duals, workers)
+    options = Options(loss, fit_intercept, standardize, ridge, q, tol, max_iter, progress, duals, workers, positive)
     values = grid(1.0, n_alphas, eps) if alphas is None else checked_alphas(alphas)
-    fitter = fitter_for(X, y, structure, sample_weight, options, len(values))
+    fitter = fitter_for(X, y, structure, sample_weight, options, len(values), offset)
     if warm_start is not None:
-        fitter.start_from(_in_column_order(warm_start, fitter.column_names, fitter.coef_shape))
+        if fitter.problem.design:  # the coefficients of kernels belong to rows
+            warm_start = _in_column_order(warm_start, fitter.column_names, fitter.coef_shape)
+        fitter.start_from(warm_start)
     return fit_path(fitter, values * fitter.alpha_max if alphas is None else values)

@@ -17,8 +17,10 @@ import numpy as np
 from .._base.checks import Floats, Indices, conjugate
 from .._matrix.nonzeros import Sparse, SparseRows  # released pickles look for Sparse in this module
 from ..losses import BoundLoss, Point
+from ..losses.base import Intercept
 from ..structures.linear import LinearFamily
 from .design import Design
+from .methods.nonnegative import minimizer_over
 from .methods.unpenalized import Unpenalized
 
 STRETCH = 10  # solutions that are held at once, each with its rows
@@ -149,7 +151,7 @@ class LinearSolver(Solver):
         self.design = design
         self.family = family
         self.unit = design.unit
-        self.free = Unpenalized(design, loss, family.free, ridge)
+        self.free = minimizer_over(design, loss, family.free, ridge)
         # The solution at alpha_max.
         self.first_coef = np.zeros(design.d)
         self.first_point = null
@@ -174,7 +176,7 @@ class LinearSolver(Solver):
 
     @cached_property
     def alpha_max(self) -> float:
-        return self.family.vector_dual_norm(self.first_gradient, self.p)
+        return self.family.vector_dual_norm(self.design.feasible(self.first_gradient), self.p)
 
     def _exact(self, coef: Floats, latent: Floats, point: Point) -> Solution:
         gap, shrink = self.gap(point, 0.0, 0.0, 0.0, float(coef @ coef))
@@ -191,9 +193,9 @@ class LinearSolver(Solver):
 
     def without_penalty(self) -> Solution:
         coef = np.zeros(self.design.d)
-        point = self.settle(self.null, coef, Unpenalized(self.design, self.loss, self.family.reachable, self.ridge))
+        point = self.settle(self.null, coef, minimizer_over(self.design, self.loss, self.family.reachable, self.ridge))
         return self._exact(coef, self.family.any_latent(coef), point)
 
-    def point_at(self, coef: Floats, intercept: float = 0.0) -> Point:
+    def point_at(self, coef: Floats, intercept: Intercept = 0.0) -> Point:
         used = np.flatnonzero(coef)
         return self.loss.at(self.design.times(used, coef[used]), intercept)

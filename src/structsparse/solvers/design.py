@@ -3,6 +3,7 @@
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from structsparse_ext._solver import design as compiled
 from structsparse_ext._solver.dense import DenseDesign
@@ -29,6 +30,8 @@ class Design:
     `unit` is the one scale of all columns; under `standardize` each has its own, and `unit` is 1.
     `weights` sum to 1, with None for equal ones. The first pass also yields `null_residual @ design`.
     """
+
+    positive: NDArray[np.bool_] | None = None  # the columns whose coefficients may not be negative
 
     def __init__(
         self, data: Data, weights: Floats | None, center: bool, standardize: bool, null_residual: Floats
@@ -88,6 +91,10 @@ class Design:
         sketched = data.entries >= LEAST_SKETCHED[0] and self.d >= LEAST_SKETCHED[1]
         sketched &= spare > 0 or double or self.d > 2 * self.n
         return DenseDesign(data.matrix, self.means, self.scale, self.spreads, self.team, copies, sketched)
+
+    def feasible(self, vector: Floats) -> Floats:
+        """Coefficients or slopes, with zeros where they are negative and may not be."""
+        return vector if self.positive is None else np.where(self.positive & (vector < 0), 0, vector)
 
     def times(self, columns: Indices, coefs: Floats) -> Floats:
         """design[:, columns] @ coefs, for distinct columns."""

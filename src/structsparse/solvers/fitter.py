@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from .._base.checks import Floats, finite_array, some
 from .._base.report import at_most
 from .._base.threads import helped
+from ..losses.cox import BoundCox
 from .base import LinearSolver, Solutions, Solver, SparseRows
 from .problem import Problem
 from .results import Fit, Path, fits_from
@@ -30,14 +31,16 @@ class Fitter:
 
     @property
     def alpha_max(self) -> float:
-        if (value := self.solver.alpha_max / self.solver.unit / self.problem.loss.unit) == np.inf:
+        if (value := self.solver.alpha_max / self.solver.unit / self.problem.loss.slope_unit) == np.inf:
             raise ValueError("X and y are too large: alpha_max would overflow float64; rescale them")
         return value
 
     @property
     def coef_shape(self) -> tuple[int, ...]:
         problem = self.problem
-        return (problem.data.d,) if problem.design else (problem.family.count, problem.data.n)
+        if problem.design is None:
+            return problem.family.count, problem.data.n
+        return (problem.loss.outputs, problem.data.d) if problem.loss.outputs else (problem.data.d,)
 
     @cached_property
     def scale(self) -> Floats:
@@ -80,14 +83,16 @@ class Fitter:
                     latent = solver.family.rescaled(
                         start._latent.dense(), inverse, self.problem.loss.unit / solver.unit
                     )
-            coef = coef * inverse
+            coef = (
+                solver.design.feasible(coef.ravel() * inverse) if isinstance(solver, LinearSolver) else coef * inverse
+            )
         if np.abs(coef).max() < LARGEST_START:
             solver.start_from(coef, latent)
 
     def scaled(self, alphas: Floats) -> Floats:
         """Alphas in the solver's units."""
         with np.errstate(over="ignore"):
-            scaled = alphas * self.solver.unit * self.problem.loss.unit
+            scaled = alphas * self.solver.unit * self.problem.loss.slope_unit
         if (tiny := (alphas > 0) & (scaled < min(SMALLEST_ALPHA, self.solver.alpha_max))).any():
             raise ValueError(
                 f"alpha = {alphas[tiny][0]:g} is below 1e-150 in the units of X and y; use 0, or rescale them"
@@ -117,16 +122,25 @@ class Fitter:
             solutions.latents.scale(self.latent_scale)
         solutions.intercepts = self.intercepts(solutions.intercepts, solutions.coefs)
         if solutions.duals is not None:
-            solutions.duals *= loss.n / loss.unit
+            solutions.duals *= loss.n / loss.slope_unit
         if solutions.norms is not None:
             solutions.norms *= self.solver.unit / loss.unit
         converged = (solutions.gaps <= self.options.tol) & (not self.solver.separating)
-        return fits_from(alphas, solutions, converged, self.setting)
+        fits = fits_from(alphas, solutions, converged, self.setting)
+        if isinstance(loss, BoundCox) and self.options.duals:
+            for fit, scores in zip(fits, Path(tuple(fits)).decision_function(self.problem.X).T, strict=True):
+                vars(fit)["_baseline"] = loss.baseline(scores)
+        return fits
 
     def intercepts(self, centred: Floats, coefs: SparseRows) -> Floats:
         loss, design = self.problem.loss, self.problem.design
         intercepts = loss.origin + centred / loss.unit
-        return intercepts - coefs.times(design.means) if design else intercepts
+        if design and loss.outputs:
+            outputs = design.every // design.data.d
+            intercepts -= np.transpose([coefs.times(design.means * (outputs == k)) for k in range(loss.outputs)])
+        elif design:
+            intercepts -= coefs.times(design.means)
+        return loss.intercepts(intercepts)
 
     def failure(self, fits: list[Fit]) -> str | None:
         """One message for all the fits that did not converge."""
@@ -142,12 +156,14 @@ class Fitter:
         solver = self.solver
         if solver.separating:
             names = self.column_names
-            columns = [j if names is None else names[j] for j in sorted(solver.separating)]
+            places = sorted({j % self.problem.data.d for j in solver.separating})
+            columns = [j if names is None else names[j] for j in places]
             free = isinstance(solver, LinearSolver) and solver.free.separating
             repair = "give them a positive penalty weight, drop or merge them" if free else "use alpha > 0"
             return (
-                f"the classes are separable, on some rows or all, by the unpenalised columns {some(columns)}, so those "
-                f"have no finite best coefficients; the gap holds, and covers the others; {repair}, or use ridge > 0"
+                f"{self.setting.loss_function.divergence}, on some rows or all, by the unpenalised columns "
+                f"{some(columns)}, so those have no finite best coefficients; the gap holds, and covers the others; "
+                f"{repair}, or use ridge > 0"
             )
         if worst.n_iter >= self.options.max_iter:
             return f"max_iter = {self.options.max_iter} was reached; raise it or tol"

@@ -55,7 +55,7 @@ class Noise:
         size = np.abs(multipliers).max()
         self.data.multipliers = multipliers / size
         samples = self.family.sample(self.data, signs, self.p, self.problem.options.workers)[0]
-        return np.sort(samples) * (size / self.problem.loss.unit)
+        return np.sort(samples) * (size / self.problem.loss.slope_unit)
 
     def _quantile(self, draws: Floats) -> float:
         rank = ceil((1 - self.level) * (len(draws) + 1) - 1e-9)

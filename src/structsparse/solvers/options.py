@@ -2,11 +2,25 @@
 
 from dataclasses import dataclass
 
-from numpy.typing import ArrayLike
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
-from .._base.checks import Floats, choice, flag, integer, nonnegative, number, positive, vector
+from .._base.alignment import order_for
+from .._base.checks import (
+    Floats,
+    choice,
+    flag,
+    integer,
+    nonnegative,
+    number,
+    plain_array,
+    positive,
+    require_vector,
+    vector,
+)
+from .._base.tables import Names, entry_names
 from .._base.threads import worker_count
-from ..losses import LOSSES
+from ..losses import LOSSES, BaseLoss
 
 MAX_ITER = 100_000
 
@@ -15,7 +29,7 @@ MAX_ITER = 100_000
 class Options:
     """The arguments of `path` that do not depend on the sample."""
 
-    loss: str = "squared"
+    loss: str | BaseLoss = "squared"
     fit_intercept: bool = True
     standardize: bool = False
     ridge: float = 0.0
@@ -25,9 +39,13 @@ class Options:
     progress: bool = False
     duals: bool = True
     workers: int = 1
+    positive: bool | ArrayLike = False
 
     def __post_init__(self) -> None:
-        choice(self.loss, "loss", LOSSES)
+        if isinstance(self.loss, type) and issubclass(self.loss, BaseLoss):
+            raise TypeError(f"loss must be an instance, such as {self.loss.__name__}(), and not the class")
+        if not isinstance(self.loss, BaseLoss):
+            choice(self.loss, "loss", LOSSES)
         vars(self).update(
             fit_intercept=flag(self.fit_intercept, "fit_intercept"),
             standardize=flag(self.standardize, "standardize"),
@@ -39,6 +57,10 @@ class Options:
             duals=flag(self.duals, "duals"),
             workers=worker_count(self.workers),
         )
+
+    @property
+    def loss_function(self) -> BaseLoss:
+        return self.loss if isinstance(self.loss, BaseLoss) else LOSSES[self.loss]
 
 
 @dataclass
@@ -73,3 +95,15 @@ def normalized_weights(sample_weight: ArrayLike | None, n: int) -> Floats | None
         raise ValueError("sample_weight is all zero: at least one weight must be positive")
     weights = weights / weights.max()
     return None if weights.min() == 1 else weights / weights.sum()
+
+
+def positive_columns(given: bool | ArrayLike, d: int, names: Names | None) -> NDArray[np.bool_] | None:
+    """The mask of the columns whose coefficients may not be negative; None if there are none."""
+    if isinstance(given, bool | np.bool_):
+        return np.ones(d, bool) if given else None
+    mask = plain_array(given, "positive")
+    if mask.dtype != bool or mask.ndim != 1:
+        raise TypeError(f"positive must be True, False or a boolean mask of the columns, got {mask.dtype} {mask.shape}")
+    order = order_for(entry_names(given), names, "positive")
+    require_vector(mask, "positive", d, "column of X")
+    return None if not mask.any() else mask.copy() if order is None else mask[order]

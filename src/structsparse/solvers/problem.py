@@ -5,11 +5,13 @@ from numpy.typing import ArrayLike
 
 from .._base.alignment import warn_of_row_order
 from .._base.checks import conjugate
-from ..losses import LOSSES
+from ..losses.base import Rows
 from ..structures.base import Structure, checked
 from ..structures.linear import LinearFamily
+from ..structures.sets import SetFamily
 from .design import Design
-from .options import Options, normalized_weights
+from .options import Options, normalized_weights, positive_columns
+from .outputs import RepeatedDesign, spanning
 from .results import Setting
 
 LARGEST_RIDGE = 1e100  # times the largest variance
@@ -19,32 +21,56 @@ class Problem:
     """`design` is None for kernels, and `null` is the loss of the model without features."""
 
     def __init__(
-        self, X: object, y: ArrayLike, structure: Structure, sample_weight: ArrayLike | None, options: Options
+        self,
+        X: object,
+        y: ArrayLike,
+        structure: Structure,
+        sample_weight: ArrayLike | None,
+        options: Options,
+        offset: ArrayLike | None = None,
     ) -> None:
+        self.X = X
         self.options = options
         structure, self.family, self.data = checked(structure)._with_sample(X)
         self.family.check_exponent(conjugate(options.q))
         self.family.require_norm()
-        warn_of_row_order(self.data.row_labels, y=y, sample_weight=sample_weight)
+        warn_of_row_order(self.data.row_labels, y=y, sample_weight=sample_weight, offset=offset)
         weights = normalized_weights(sample_weight, self.data.n)
-        self.loss = LOSSES[options.loss].bind(y, self.data.n, weights, options.fit_intercept)
-        self.null = self.loss.at(np.zeros(self.data.n))
+        function = options.loss_function
+        self.loss = loss = function.bind(y, Rows(self.data.n, weights, options.fit_intercept, offset))
+        self.null = loss.at(np.zeros(loss.size))
+        if not self.null.balanced:
+            raise ValueError(f"the {function.name} loss has no best intercept on this y")
+        self.ridge = options.ridge * (loss.slope_unit / loss.unit)  # in the loss's units, but the user's columns
         self.design: Design | None = None
+        if loss.outputs and not isinstance(self.family, SetFamily):
+            raise ValueError(f"several outputs need L1, Groups, Euclidean or Cone, not {type(structure).__name__}")
+        positive = positive_columns(options.positive, self.data.d, self.data.names)
+        if positive is not None and (not isinstance(self.family, LinearFamily) or self.family.mixes_columns):
+            raise ValueError(f"positive does not apply to {type(structure).__name__}")
         if isinstance(self.family, LinearFamily):
-            self.design = Design(self.data, weights, options.fit_intercept, options.standardize, self.null.residual)
-            if options.ridge * self.design.unit * self.design.unit > LARGEST_RIDGE:
+            first_output = self.null.residual[: loss.n]
+            self.design = Design(self.data, weights, loss.fit_intercept, options.standardize, first_output)
+            self.design.positive = positive
+            if self.ridge * self.design.unit * self.design.unit > LARGEST_RIDGE:
                 raise ValueError("ridge is more than 1e100 times the variance of X; rescale one of them")
+            if loss.outputs and isinstance(self.family, SetFamily):
+                self.design = RepeatedDesign(self.design, loss.outputs, self.null.residual)
+                self.family = spanning(self.family, loss.outputs)
         elif options.standardize:
             raise ValueError("standardize does not apply to Kernels; scale the kernels themselves")
         self.setting = Setting(
             structure=structure,
-            loss=options.loss,
+            loss=function.name,
             q=options.q,
             ridge=options.ridge,
-            fit_intercept=options.fit_intercept,
+            fit_intercept=options.fit_intercept and function.has_intercept,
             standardize=options.standardize,
             weighted=weights is not None,
             classes=self.loss.classes,
             feature_names=self.data.names,
             training_rows=structure._training_rows(self.data),
+            given_loss=function,
+            outputs=loss.outputs,
+            has_offset=offset is not None,
         )

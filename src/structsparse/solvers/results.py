@@ -6,14 +6,16 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from .. import limits
+from .._base.alignment import warn_of_row_order
 from .._base.checks import Floats, Indices, frozen
 from .._base.report import Report, Rows, at_most, listing
-from .._base.tables import in_memory
+from .._base.tables import row_labels
 from .._matrix.data import Data
-from ..losses import LOSSES
+from ..losses import LOSSES, BaselineHazard, BaseLoss
+from ..losses.base import checked_offset
 from ..structures.base import Structure
 from .base import Solutions, Sparse, SparseRows
 
@@ -34,6 +36,14 @@ class Setting:
     classes: Any
     feature_names: tuple[Any, ...] | None
     training_rows: Any  # a copy, kept only by kernels given as functions
+    # Released pickles lack these, and get the defaults.
+    given_loss: BaseLoss | None = None
+    outputs: int = 0  # 0 where the scores are a vector, and not a matrix
+    has_offset: bool = False
+
+    @property
+    def loss_function(self) -> BaseLoss:
+        return self.given_loss or LOSSES[self.loss]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -43,6 +53,7 @@ class Fit(Report):
     Attributes
     ----------
     coef, intercept : in the original units. For `Kernels`, `coef` holds dual coefficients, (m, n).
+        With several outputs they are (outputs, d) and (outputs,), and `dual` is (n, outputs).
     gap : the objective is within gap * (the intercept-only model's objective) of the optimum.
     dual : the dual point behind `gap`, one entry per row; dual_norm(X.T @ dual / n) <= alpha.
         Under `standardize` that holds for the scaled X, and a ridge adds a term. It is empty with duals=False.
@@ -62,6 +73,7 @@ class Fit(Report):
     _latent: Sparse = field(kw_only=True)
     _kernel_norms: Floats | None = field(kw_only=True)  # they need the sample
     setting: Setting = field(kw_only=True)
+    _baseline: BaselineHazard | None = field(default=None, kw_only=True)
 
     @cached_property
     def coef(self) -> Floats:
@@ -69,14 +81,22 @@ class Fit(Report):
 
     @property
     def parts(self) -> Sequence[Floats]:
-        return self.structure._parts(self._latent.dense(), self._coef.shape)
+        if not self.setting.outputs:
+            return self.structure._parts(self._latent.dense(), self._coef.shape)
+        by_output = (self.structure._parts(latent, self._coef.shape[1:]) for latent in self._latents)
+        return [np.array(part) for part in zip(*by_output, strict=True)]
+
+    @property
+    def _latents(self) -> Floats:
+        """A row for each output."""
+        return np.ascontiguousarray(self._latent.dense().reshape(-1, self.setting.outputs or 1).T)
 
     @property
     def group_norms(self) -> Floats:
         if self._kernel_norms is not None:
             return self._kernel_norms.copy()
-        family: Any = self.structure._family(self._coef.shape[0])
-        return family.part_norms(self._latent.dense())
+        family: Any = self.structure._family(self._coef.shape[-1])
+        return np.hypot.reduce([family.part_norms(latent) for latent in self._latents])
 
     @property
     def selected(self) -> Indices:
@@ -96,51 +116,89 @@ class Fit(Report):
 
     @property
     def classes(self) -> Any:
-        """The two labels, with the positive one last; None for the squared loss."""
+        """The labels in order, so that the positive one of two is last; None for a regression."""
         return self.setting.classes
 
-    def decision_function(self, X: Any) -> Floats:
-        """X @ coef + intercept"""
+    def decision_function(self, X: Any, offset: ArrayLike | None = None) -> Floats:
+        """X @ coef.T + intercept + offset"""
         setting = self.setting
-        return (
-            self.structure._scores(X, self._coef.dense(), setting.training_rows, setting.feature_names) + self.intercept
-        )
+        if setting.outputs:
+            return Path((self,)).decision_function(X, offset)[:, 0]
+        scores = self.structure._scores(X, self._coef.dense(), setting.training_rows, setting.feature_names)
+        return scores + self.intercept + _offset_for(X, offset, scores.shape)
 
-    def predict(self, X: Any) -> Any:
-        """Values for the squared loss, and labels for the logistic loss."""
-        return self._predictions(self.decision_function(X))
+    def predict(self, X: Any, offset: ArrayLike | None = None) -> Any:
+        """Values for a regression, means for "poisson", labels for a classification, and log risks for "cox"."""
+        return self._predictions(self._scores_with(X, offset))
+
+    def _scores_with(self, X: Any, offset: ArrayLike | None) -> Floats:
+        """A subclass may override `decision_function` without an offset."""
+        return self.decision_function(X) if offset is None else self.decision_function(X, offset)
 
     def _predictions(self, scores: Floats) -> Any:
-        return LOSSES[self.loss].predict(scores, self.classes)
+        return self.setting.loss_function.predict(scores, self.classes)
 
-    def predict_proba(self, X: Any) -> Floats:
+    def predict_proba(self, X: Any, offset: ArrayLike | None = None) -> Floats:
         """The probability of each of `classes`."""
-        return LOSSES[self.loss].probabilities(self.decision_function(X))
+        return self.setting.loss_function.probabilities(self._scores_with(X, offset))
+
+    @property
+    def baseline_hazard(self) -> BaselineHazard:
+        if self._baseline is None:
+            raise ValueError("a baseline hazard needs a fit with loss='cox' and duals=True")
+        return self._baseline
+
+    def predict_survival_function(
+        self,
+        X: Any,
+        times: ArrayLike | None = None,
+        *,
+        strata: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+    ) -> Floats:
+        """Each row's chance of surviving past each of `times`, by default `baseline_hazard.times`."""
+        warn_of_row_order(row_labels(X), strata=strata)
+        return self.baseline_hazard.survival(self._scores_with(X, offset), times, strata)
 
     def _table(self) -> tuple[str, Rows]:
         return f"Fit: {self.loss} loss, {self.structure!r}", [
             ("alpha", self.alpha),
             ("selected", f"{len(self.selected)} of {len(self.group_norms)}: {listing(self.selected_names)}"),
-            ("intercept", self.intercept),
+            (
+                "intercept",
+                listing([f"{b:.4g}" for b in np.ravel(self.intercept)]) if self.setting.outputs else self.intercept,
+            ),
             ("duality gap", f"{at_most(self.gap, 2, 'e')} ({'converged' if self.converged else 'NOT converged'})"),
         ]
 
 
+def _offset_for(X: object, offset: ArrayLike | None, shape: tuple[int, ...]) -> Floats | float:
+    if offset is None:
+        return 0.0
+    warn_of_row_order(row_labels(X), offset=offset)
+    return checked_offset(offset, shape)
+
+
 def fits_from(alphas: Floats, solutions: Solutions, converged: NDArray[np.bool_], setting: Setting) -> list[Fit]:
     """From solutions in the user's units. A small path would spend most of its time in `Fit.__init__`."""
-    coefs = solutions.coefs.rows()
-    latents = coefs if solutions.latents is solutions.coefs else solutions.latents.rows()
+    coefs = latents = solutions.coefs.rows()
+    if solutions.latents is not solutions.coefs:
+        latents = solutions.latents.rows()
+    intercepts = solutions.intercepts.tolist()
+    if outputs := setting.outputs:
+        coefs = [coef._replace(shape=(outputs, coef.shape[0] // outputs)) for coef in coefs]
+        intercepts = list(frozen(solutions.intercepts))
+        if solutions.duals is not None:
+            solutions.duals = solutions.duals.reshape(len(coefs), outputs, -1).transpose(0, 2, 1)
     duals = [NO_DUAL] * len(coefs) if solutions.duals is None else list(frozen(solutions.duals))
     norms = [None] * len(coefs) if solutions.norms is None else list(frozen(solutions.norms))
-    numbers = (
-        column.tolist() for column in (alphas, solutions.intercepts, solutions.gaps, converged, solutions.n_iter)
-    )
+    numbers = (column.tolist() for column in (alphas, solutions.gaps, converged, solutions.n_iter))
     fits = []
-    for place, (alpha, intercept, gap, done, n_iter) in enumerate(zip(*numbers, strict=True)):
+    for place, (alpha, gap, done, n_iter) in enumerate(zip(*numbers, strict=True)):
         fit = object.__new__(Fit)
         vars(fit).update(
             alpha=alpha,
-            intercept=intercept,
+            intercept=intercepts[place],
             gap=gap,
             dual=duals[place],
             converged=done,
@@ -214,23 +272,32 @@ class Path(Report):
         limits.require(int(np.prod(shape)), limits.DENSE_ENTRIES, "the number of entries in coefs", "use sparse_coefs")
         return frozen(self.sparse_coefs.toarray().reshape(shape))
 
-    def decision_function(self, X: Any) -> Floats:
-        """One column per fit."""
+    def decision_function(self, X: Any, offset: ArrayLike | None = None) -> Floats:
+        """One column per fit; with several outputs, (rows, fits, outputs)."""
         first = self._first
-        if first.coef.ndim > 1:
-            return np.column_stack([fit.decision_function(X) for fit in self.fits])
-        X = in_memory(X, "X")
-        first.decision_function(X)  # checks X
+        if first._kernel_norms is not None:
+            return np.column_stack([fit._scores_with(X, offset) for fit in self.fits])
+        width = first._coef.shape[-1]
+        first.structure._scores(X, np.zeros(width), None, first.setting.feature_names)  # checks X
         coefs = self.sparse_coefs
+        if first.setting.outputs:
+            coefs = coefs.reshape(-1, width).tocsr()
         if (data := Data.of(X)).is_sparse:
-            return data.times(coefs.T) + self.intercepts
-        used = np.flatnonzero(np.bincount(coefs.indices))
-        dense = coefs[:, used].toarray().T
-        return np.vstack([block @ dense for _, block in data.row_blocks(used)]) + self.intercepts
+            scores = data.times(coefs.T)
+        else:
+            used = np.flatnonzero(np.bincount(coefs.indices))
+            dense = coefs[:, used].toarray().T
+            scores = np.vstack([block @ dense for _, block in data.row_blocks(used)])
+        scores = scores.reshape(data.n, len(self), *np.shape(first.intercept))
+        scores += self.intercepts
+        if offset is not None:
+            scores += np.expand_dims(_offset_for(X, offset, scores[:, 0].shape), 1)
+        return scores
 
-    def predict(self, X: Any) -> Any:
-        """One column per fit: values for the squared loss, and labels for the logistic loss."""
-        return self._first._predictions(self.decision_function(X))
+    def predict(self, X: Any, offset: ArrayLike | None = None) -> Any:
+        """One column per fit, as `Fit.predict` gives it."""
+        scores = self.decision_function(X) if offset is None else self.decision_function(X, offset)
+        return self._first._predictions(scores)
 
     def _table(self) -> tuple[str, Rows]:
         shown = sorted({round(i * (len(self) - 1) / 5) for i in range(6)}) if self.fits else []

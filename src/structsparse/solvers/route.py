@@ -45,9 +45,9 @@ UNIT_RANGE = (1e-100, 1e100)
 def solver_for(problem: Problem) -> Solver:
     family, design, options = problem.family, problem.design, problem.options
     if design is None:
-        return kernel_solver(cast(KernelFamily, family), problem.loss, problem.null, options.ridge, options.q)
+        return kernel_solver(cast(KernelFamily, family), problem.loss, problem.null, problem.ridge, options.q)
     assert isinstance(family, LinearFamily)
-    parts = problem.loss, problem.null, options.ridge * design.unit * design.unit, options.q
+    parts = problem.loss, problem.null, problem.ridge * design.unit * design.unit, options.q
     if options.q == 1 and family.block_form is not None:
         return BlockSolver(design, family, *parts)
     liftable = isinstance(family, MatrixFamily) and design.n * family.size <= LIFTED_ENTRIES
@@ -59,7 +59,9 @@ def solver_for(problem: Problem) -> Solver:
 def suits_covariances(problem: Problem, fits: int) -> bool:
     """Whether they are the faster way to least squares, and stay well inside the range and precision of float64."""
     design = problem.design
-    if design is None or not TUNING.covariances or not problem.loss.is_quadratic or problem.family.unpenalized:
+    if design is None or not TUNING.covariances or problem.family.unpenalized:
+        return False
+    if problem.loss.targets is None or problem.loss.outputs:
         return False
     data = design.data
     if fits < LEAST_FITS or problem.options.tol < LEAST_TOL or data.entries < LEAST_ENTRIES:
@@ -85,15 +87,23 @@ def on_covariances(sums: CrossProducts, source: Source, rows: Callable[[], Fitte
 
 
 def fitter_for(
-    X: object, y: ArrayLike, structure: Structure, sample_weight: ArrayLike | None, options: Options, fits: int = 1
+    X: object,
+    y: ArrayLike,
+    structure: Structure,
+    sample_weight: ArrayLike | None,
+    options: Options,
+    fits: int = 1,
+    offset: ArrayLike | None = None,
 ) -> Fitter:
     """Checks the problem, and sets it up for so many fits."""
     if is_dask(X):
+        if offset is not None:
+            raise ValueError("offset is not supported with a Dask array; subtract it from y")
         return on_covariances(*dask_source(X, y, structure, sample_weight, options), None)
-    problem = Problem(X, y, structure, sample_weight, options)
+    problem = Problem(X, y, structure, sample_weight, options, offset)
     if options.duals:
         what = "the number of entries in the dual points"
-        limits.require(fits * problem.loss.n, max(limits.DENSE_ENTRIES, problem.loss.n), what, "use duals=False")
+        limits.require(fits * problem.loss.size, max(limits.DENSE_ENTRIES, problem.loss.size), what, "use duals=False")
     rows = on_rows(problem)
     if not suits_covariances(problem, fits):
         return rows

@@ -29,7 +29,7 @@ def dask_source(
     import dask.array as da
     from dask import delayed
 
-    if options.loss != "squared" or isinstance(structure, Kernels):
+    if options.loss_function.name != "squared" or isinstance(structure, Kernels):
         raise ValueError("a Dask array can be fitted only with loss='squared', and not with Kernels")
     require_matrix(X)
     n, d = X.shape

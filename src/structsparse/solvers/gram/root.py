@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from ..._base.checks import Floats
 from ..base import LinearSolver, Solutions, Solver, SparseRows
 from ..fitter import Fitter
-from ..options import Options
+from ..options import Options, positive_columns
 from ..problem import Problem
 from ..results import Fit, Setting
 from .products import CrossProducts
@@ -30,7 +30,8 @@ class Source:
 def root_problem(sums: CrossProducts, source: Source) -> tuple[Problem, float]:
     """Also the rounding in its cross products, relative to the two columns' spreads."""
     rows, rounding = sums.square_root()
-    options = replace(source.options, fit_intercept=False)
+    positive = positive_columns(source.options.positive, rows.shape[1] - 1, source.setting.feature_names)
+    options = replace(source.options, fit_intercept=False, positive=False if positive is None else positive)
     return Problem(rows[:, :-1], rows[:, -1], source.setting.structure, None, options), rounding
 
 

@@ -36,7 +36,7 @@ class RowProducts:
         constant = np.flatnonzero(design.scale == 0)
         far = (np.abs(design.means) * design.scale > NEAR_ORIGIN * design.spreads).any()
         origin = design.means if far and not design.data.is_sparse else None
-        return cls(loss.targets / loss.unit, loss.origin, loss.weights, origin, constant, loss.fit_intercept)
+        return cls(loss.targets / loss.unit, float(loss.origin), loss.weights, origin, constant, loss.fit_intercept)
 
     def over(self, X: object, rows: Indices | None, workers: int) -> CrossProducts:
         return cross_products(Data.of(X), self.y, self.weights, self.origin, rows, workers)

@@ -21,12 +21,15 @@ from .newton import Newton
 CorePoint = tuple[Floats, Floats, Floats, Floats, float]
 
 
-def _point(scores: Floats, residual: Floats, curvature: Floats, intercepts: Floats, value: float) -> Point:
-    return Point(scores, float(intercepts[0]), value, residual, curvature)
+def _point(core: CorePoint, loss: BoundLoss) -> Point:
+    scores, residual, curvature, intercepts, value = core
+    return Point(scores, intercepts if loss.outputs else float(intercepts[0]), value, residual, curvature)
 
 
 class BlockSolver(LinearSolver):
     """Its variables x have an entry for each member of `blocks`: the penalised sets, then all the free columns."""
+
+    ridge_per_alpha = 0.0  # may be set before the first fit, if no column is free; the ridge then grows with alpha
 
     def __init__(
         self, design: Design, family: LinearFamily, loss: BoundLoss, null: Point, ridge: float, q: float
@@ -34,6 +37,8 @@ class BlockSolver(LinearSolver):
         super().__init__(design, family, loss, null, ridge, q)
         assert family.block_form is not None
         self.sets, self.l1_weights = family.block_form
+        if self.l1_weights is None and design.positive is not None:  # like an l1 term, signs forbid rotating a block
+            self.l1_weights = np.zeros(len(self.sets.members))
         self.blocks = sets = self.sets
         self.penalized = slice(0, len(sets.members))
         self.unpenalized = slice(len(sets.members), None)
@@ -54,10 +59,18 @@ class BlockSolver(LinearSolver):
         blocks = self.blocks
         penalty: Penalty = GroupPenalty(blocks.kernel, blocks.weights)
         if self.l1_weights is not None:
-            penalty = SparseGroupPenalty(blocks.kernel, blocks.weights, self.l1_weights)
+            positive = None if self.design.positive is None else self.design.positive[blocks.members]
+            penalty = SparseGroupPenalty(blocks.kernel, blocks.weights, self.l1_weights, positive)
         hooks = Hooks(proxy(self))  # a cycle would keep the cache alive until the next collection
         core = BlockDescent(
-            self.design.compiled, self.loss.compiled, penalty, self.ridge, self.null.value, hooks, TUNING
+            self.design.compiled,
+            self.loss.compiled,
+            penalty,
+            self.ridge,
+            self.null.value,
+            hooks,
+            TUNING,
+            self.ridge_per_alpha,
         )
         self._start_empty(core)
         return core
@@ -75,13 +88,15 @@ class BlockSolver(LinearSolver):
         x = np.zeros(len(self.blocks.members))
         x[self.penalized] = np.where((self.blocks.weights < np.inf)[self.sets.owners], latent, 0)
         x[self.unpenalized] = (coef - self.blocks.assemble(x))[self.free.columns]
+        if self.design.positive is not None:
+            x[self.design.positive[self.blocks.members] & (x < 0)] = 0
         self.core.start(x)
         self.given_start = True
 
     def iterate(self, alpha: float, tol: float, max_iter: int) -> Solution:
         found = self._descend(np.array([alpha]), tol, max_iter, False)
         proof = float(found.gaps[0]), float(found.shrinks[0]), int(found.n_iter[0])
-        return Solution(found.coefs.rows()[0], found.latents.rows()[0], _point(*self.core.current()), *proof)
+        return Solution(found.coefs.rows()[0], found.latents.rows()[0], _point(self.core.current(), self.loss), *proof)
 
     def path(self, alphas: Floats, tol: float, max_iter: int, duals: bool) -> Iterator[Solutions]:
         first = np.count_nonzero(alphas >= self.alpha_max)
@@ -97,11 +112,12 @@ class BlockSolver(LinearSolver):
         if self.given_start and not core.objective_at(alphas[0]) <= empty_objective:  # a start worse than none
             self._start_empty(core)
         self.given_start = False
-        points = np.empty((len(alphas), self.loss.n)) if duals else None
+        points = np.empty((len(alphas), self.loss.size)) if duals else None
         rows, intercepts, *rest = core.solve(alphas, tol, max_iter, points)
         x = SparseRows(self.blocks.members.shape, *rows)
         coefs = self._coefs(x)
-        return Solutions(coefs, self._latents(x, coefs), intercepts[:, 0], *rest, points)  # type: ignore[call-arg, arg-type]
+        intercepts = intercepts if self.loss.outputs else intercepts[:, 0]
+        return Solutions(coefs, self._latents(x, coefs), intercepts, *rest, points)  # type: ignore[call-arg, arg-type]
 
     def _coefs(self, x: SparseRows) -> SparseRows:
         blocks = self.blocks
@@ -130,10 +146,11 @@ class Hooks:
     def settle(self, x: Floats, coef: Floats, point: CorePoint) -> tuple[Floats, CorePoint, bool]:
         solver = self.solver
         before = coef[solver.free.columns]
-        best = solver.settle(_point(*point), coef)
+        best = solver.settle(_point(point, solver.loss), coef)
         x[solver.unpenalized] += coef[solver.free.columns] - before
-        found = best.scores, best.residual, best.curvature, np.array([best.intercept]), best.value
+        found = best.scores, best.residual, best.curvature, np.atleast_1d(best.intercept), best.value
         return x, found, solver.settled and best.balanced
 
     def newton_step(self, x: Floats, gradient: Floats, point: CorePoint, alpha: float) -> Floats | None:
-        return self.newton.step(x, gradient, _point(*point), alpha)
+        self.newton.ridge = self.solver.ridge + self.solver.ridge_per_alpha * alpha
+        return self.newton.step(x, gradient, _point(point, self.solver.loss), alpha)

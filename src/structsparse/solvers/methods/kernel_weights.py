@@ -48,8 +48,7 @@ class KernelSolver(Solver):
             bound = self.loss.dual_value(dual, 1.0) - float(scores @ scores) / (4 * self.ridge)
             gap, shrink = (dual.value + self.ridge * float(norms @ norms) - bound) / self.null.value, 1.0
         point = self.loss.at(f.values)
-        # Neither loss has a second derivative above 1.
-        highest = point.value + float(np.abs(point.residual) @ f.errors) + self.loss.mean(f.errors**2) / 2
+        highest = point.value + self.loss.rise(point, f.errors)
         gap = max(gap + (highest - dual.value) / self.null.value, 0)
         if doubts.max() > BLURRED * (alpha or (self.ridge * self.null.value) ** 0.5):
             self.obstacle = (

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..._base.checks import Floats, Indices, sum_by
 from ..._base.threads import spans
@@ -15,6 +16,7 @@ from ..design import Design
 LARGEST_SYSTEM = 1400  # three such matrices take 47 MB; a larger system is solved by conjugate gradients
 MOST_BOUNDS = 100  # that one step may reach
 MOST_ITERATIVE_BOUNDS = 2
+Mask = NDArray[np.bool_]
 Inverse = Callable[[Floats], Floats]
 
 
@@ -76,12 +78,21 @@ def bounded_step(
 
 
 class Support:
-    """The members where the penalty is smooth: those of the nonzero groups, less the zeros that an l1 term holds."""
+    """The members where the penalty is smooth: those of the nonzero groups, less the zeros at a corner.
 
-    def __init__(self, blocks: SetFamily, l1_weights: Floats | None, x: Floats, alpha: float) -> None:
+    An l1 term makes a corner, and so does a sign constraint.
+    """
+
+    def __init__(
+        self, blocks: SetFamily, l1_weights: Floats | None, positive: Mask | None, x: Floats, alpha: float
+    ) -> None:
+        corners = np.zeros(len(x), bool) if l1_weights is None else l1_weights > 0
+        if positive is not None:
+            corners |= positive[blocks.members]
         norms = blocks.part_norms(x)
         moving = ((norms > 0) | (blocks.weights == 0))[blocks.owners]
-        self.at = np.flatnonzero(moving if l1_weights is None else moving & ((x != 0) | (l1_weights == 0)))
+        self.at = np.flatnonzero(moving & ((x != 0) | ~corners))
+        self.corners = corners[self.at]
         sizes = np.bincount(blocks.owners[self.at])
         groups = np.flatnonzero(sizes)
         self.sizes = sizes[groups]
@@ -106,7 +117,7 @@ class Support:
         starts, directions, room = self.starts, self.directions, self.lengths
         if self.l1_slopes is not None:
             slope -= self.l1_slopes
-            bounded = (self.l1_slopes != 0) | ((self.sizes == 1) & (self.thresholds > 0))[self.owners]
+            bounded = self.corners | ((self.sizes == 1) & (self.thresholds > 0))[self.owners]
             starts = np.arange(len(slope) + 1)
             directions = np.sign(self.x)
             room = np.where(bounded, np.abs(self.x), np.inf)
@@ -114,6 +125,7 @@ class Support:
         new = self.x + step
         for g in reached:
             new[starts[g] : starts[g + 1]] = 0
+        new[self.corners & (new * self.x < 0)] = 0  # by rounding
         return new
 
 
@@ -128,10 +140,10 @@ class Newton:
         self.ridge = ridge
 
     def step(self, x: Floats, gradient: Floats, point: Point, alpha: float) -> Floats | None:
-        support = Support(self.blocks, self.l1_weights, x, alpha)
+        support = Support(self.blocks, self.l1_weights, self.design.positive, x, alpha)
         size = len(support.at)
         count = len(support.sizes)
-        if not size:
+        if not size or not point.curvature.any():
             return None
         # The n x n form needs a penalty that curves across every group's direction, and no other.
         by_rows = size > max(1.3 * self.design.n, count) and not self.ridge and support.thresholds.all()

@@ -1,5 +1,7 @@
 """Accelerated proximal gradients, for the norms that do not split into blocks."""
 
+import numpy as np
+
 from ..._base.checks import Floats
 from ...losses import BoundLoss, Point
 from ...structures.linear import LinearFamily
@@ -23,6 +25,10 @@ class ProximalSolver(LinearSolver):
         super().__init__(design, family, loss, null, ridge, q)
         self.norm = family.proximal(q, null.curvature.sum() * design.spreads**2 + 2 * ridge)
         self.x = self.norm.variables(self.first_coef)
+        # These norms grow with each entry's size, so a step under the sign constraints is one from the clipped point.
+        self.floor = np.full(len(self.x), -np.inf)
+        if design.positive is not None:
+            self.floor[self.norm.from_gradient(design.positive.astype(np.float64)) > 0] = 0
         self.lipschitz = max(float((self.norm.from_gradient(design.spreads) ** 2 / self.norm.metric).max()), 1e-100)
 
     def start_from(self, coef: Floats, latent: Floats | None) -> None:
@@ -51,7 +57,9 @@ class ProximalSolver(LinearSolver):
             slope = norm.from_gradient(self._gradient(ahead_point, ahead_coef)) / norm.metric
             self.lipschitz *= 0.95
             for _ in range(1000):
-                new = norm.step(ahead + slope / self.lipschitz, alpha / self.lipschitz, distance / 100)
+                target = np.maximum(ahead + slope / self.lipschitz, self.floor)
+                new = norm.step(target, alpha / self.lipschitz, distance / 100)
+                new = np.maximum(new, self.floor)  # an inexact step may stray
                 new_coef = norm.to_coef(new)
                 new_point, move, shift = self.point_at(new_coef, point.intercept), new - ahead, new_coef - ahead_coef
                 length = norm.length(move)
@@ -79,5 +87,5 @@ class ProximalSolver(LinearSolver):
         latent = self.family.with_free(self.norm.to_latent(x).copy(), coef)
         z, squares = self._gradient(point, coef), float(coef @ coef)
         z[self.family.free] = 0
-        gap, shrink = self.gap(point, alpha, size, self.norm.dual_bound(z, x, alpha), squares)
+        gap, shrink = self.gap(point, alpha, size, self.norm.dual_bound(self.design.feasible(z), x, alpha), squares)
         return Solution.of(coef, latent, point, gap, shrink), point.value + alpha * size + self.ridge * squares

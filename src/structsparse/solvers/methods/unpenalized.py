@@ -13,7 +13,7 @@ from .newton import conjugate_gradients
 
 MOST_FACTORED = 2048  # columns, or rows if they are fewer; past it the steps are iterative
 COLLINEAR = 1e-9  # singular values below this share of the largest count as 0
-NEWTON_STEPS = 100
+NEWTON_STEPS = 300
 # Newton decrements, at which the method is done, stalls on rounding, counts as converged, and is nearly there.
 DONE, STALLING, SETTLED, NEARLY = 1e-28, 1e-18, 1e-17, 1e-11
 FAR = 50  # Newton steps towards an infimum at infinity; each moves the separated rows' margins by about 1
@@ -65,7 +65,7 @@ class Unpenalized:
 
     def _far_along(self, point: Point, step: Floats, change: Floats) -> Point | None:
         """The point FAR steps on, if the loss falls for ever that way: a long step that gains next to nothing."""
-        if self.loss.is_quadratic or self.ridge or np.ptp(np.append(change[point.curvature > 0], 0)) < 0.5:
+        if not self.loss.may_diverge or self.ridge or np.ptp(np.append(change[point.curvature > 0], 0)) < 0.5:
             return None
         far = self.loss.moved(point, FAR * change)
         if far.value > point.value * (1 + 1e-15):
@@ -87,7 +87,7 @@ class Unpenalized:
             or side * count > 32 * CHUNK
         ):
             return lambda gradient: self._iterative_step(point, gradient)
-        offsets = design.correlate(weights, self.columns) / weights.sum() if self.loss.fit_intercept else 0
+        offsets = design.correlate(weights, self.columns) / (weights.sum() or 1) if self.loss.fit_intercept else 0
         triangle = np.zeros((0, count))
         for rows in spans(design.n, max(CHUNK // count, count)):
             block = (design.block(rows, self.columns) - offsets) * self.norming * np.sqrt(weights[rows, None])

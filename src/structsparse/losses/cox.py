@@ -1,0 +1,144 @@
+"""Cox's proportional hazards."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from structsparse_ext._solver.loss import CoxLoss
+
+from .. import limits
+from .._base.checks import Floats, Indices, choice, frozen, labels, some, vector
+from .base import BaseLoss, BoundLoss, Labels, Rows
+from .survival import survival
+
+LEAST_WEIGHT = 1e-100  # a lighter row is left out, since a risk set's squared weight must stay in range
+
+
+@dataclass(frozen=True, eq=False)
+class BaselineHazard:
+    """The hazard of a row whose score is 0, by Breslow's estimator, or Efron's under his ties.
+
+    It jumps by exp(log_jumps[k]) at jump_times[k], in the stratum strata[codes[k]].
+    """
+
+    strata: Labels | None
+    codes: Indices
+    jump_times: Floats
+    log_jumps: Floats
+
+    @property
+    def times(self) -> Floats:
+        """The distinct times of the events."""
+        return np.unique(self.jump_times)
+
+    def cumulative(self, times: ArrayLike | None = None) -> Floats:
+        """At `times`, by default those of the events; with strata, a row for each."""
+        hazards = np.exp(self._log_cumulative(times))
+        return hazards[0] if self.strata is None else hazards
+
+    def survival(self, scores: Floats, times: ArrayLike | None, strata: ArrayLike | None) -> Floats:
+        """The chance of no event up to and including each time, with a row for each score."""
+        logs = self._log_cumulative(times)
+        what = "the number of rows times the number of times"
+        limits.require(len(scores) * logs.shape[1], limits.DENSE_ENTRIES, what, "pass fewer times")
+        # In logarithms, so that columns far from zero cancel.
+        with np.errstate(over="ignore"):
+            return np.exp(-np.exp(scores[:, None] + logs[self._codes_of(strata, len(scores))]))
+
+    def _log_cumulative(self, times: ArrayLike | None) -> Floats:
+        times = self.times if times is None else vector(np.atleast_1d(times), "times")
+        if times.min() < 0:
+            raise ValueError(f"times must not be negative, got {times.min()}")
+        count = 1 if self.strata is None else len(self.strata)
+        limits.require(count * len(times), limits.DENSE_ENTRIES, "the number of strata times the number of times")
+        logs = np.empty((count, len(times)))
+        ends = np.searchsorted(self.codes, np.arange(count + 1))
+        for code in range(count):
+            own = slice(ends[code], ends[code + 1])
+            totals = np.append(-np.inf, np.logaddexp.accumulate(self.log_jumps[own]))
+            logs[code] = totals[np.searchsorted(self.jump_times[own], times, "right")]
+        return logs
+
+    def _codes_of(self, strata: ArrayLike | None, n: int) -> Indices:
+        if (strata is None) != (self.strata is None):
+            raise ValueError("strata must be given, one for each row, if and only if y had them in the fit")
+        if strata is None or self.strata is None:
+            return np.zeros(n, np.int64)
+        distinct, codes = labels(strata, "strata", n)
+        known = {label: code for code, label in enumerate(self.strata.tolist())}
+        if unseen := [label for label in distinct.tolist() if label not in known]:
+            raise ValueError(f"strata has labels that the fit has not seen: {some(unseen)}")
+        return np.array([known[label] for label in distinct.tolist()])[codes]
+
+
+@dataclass(frozen=True)
+class BoundCox(BoundLoss):
+    likelihood: CoxLoss = field(kw_only=True)
+    offsets: Floats = field(kw_only=True)
+    strata: Labels | None = field(kw_only=True)
+    jumps: Indices = field(kw_only=True)  # the times with events, among all; the next two describe those
+    jump_codes: Indices = field(kw_only=True)
+    jump_times: Floats = field(kw_only=True)
+
+    def intercepts(self, found: Floats) -> Floats:
+        return np.zeros(found.shape)
+
+    def baseline(self, scores: Floats) -> BaselineHazard:
+        log_jumps = self.likelihood.log_hazards(scores + self.offsets)[self.jumps]
+        return BaselineHazard(self.strata, self.jump_codes, self.jump_times, frozen(log_jumps))
+
+
+@dataclass(frozen=True)
+class Cox(BaseLoss):
+    """Minus the log partial likelihood, over the number of rows. `ties` is "efron" or "breslow".
+
+    y has the columns time, event and optionally stratum, or is scikit-survival's record array. Under Efron's rule,
+    tied events share their mean sample weight.
+    """
+
+    ties: str = "efron"
+    name = "cox"
+    has_intercept = False
+    divergence = "the events are ordered perfectly"
+
+    def __post_init__(self) -> None:
+        choice(self.ties, "ties", ["efron", "breslow"])
+
+    def bind(self, y: ArrayLike, rows: Rows) -> BoundLoss:
+        times, events, strata, codes = survival(y, rows.n)
+        each = rows.each
+        order = np.lexsort((times, codes))
+        order = order[each[order] > LEAST_WEIGHT]
+        times, events, codes = times[order], events[order], codes[order]
+        if not events.any():
+            weighted = "" if rows.weights is None else " of positive sample_weight"
+            raise ValueError(f"y has no events{weighted}: every time is censored, so the cox loss is constant")
+        opens = np.append(True, codes[1:] != codes[:-1])
+        firsts = np.flatnonzero(opens | np.append(True, times[1:] != times[:-1]))
+        deaths = np.add.reduceat(events, firsts)
+        jumps = np.flatnonzero(deaths)
+        saturated = self._saturated(deaths[jumps], np.add.reduceat(events * each[order], firsts)[jumps])
+        starts = np.append(firsts, len(order))
+        likelihood = CoxLoss(order, starts, opens[firsts], events, self.ties == "efron", saturated, each)
+        return BoundCox(
+            rows.with_offset(likelihood),
+            rows.weights,
+            has_diagonal_hessian=False,
+            may_diverge=True,
+            likelihood=likelihood,
+            offsets=rows.offsets(),
+            strata=strata,
+            jumps=jumps,
+            jump_codes=frozen(codes[firsts[jumps]]),
+            jump_times=frozen(times[firsts[jumps]]),
+        )
+
+    def _saturated(self, deaths: Floats, weights: Floats) -> float:
+        """The loss if those who die at each time had all of the risk, in equal scores. No model does better."""
+        from scipy.special import gammaln
+
+        logs = np.log(weights)
+        if self.ties == "efron":  # the mean of log(1 - l / deaths) over l
+            logs += gammaln(deaths + 1) / deaths - np.log(deaths)
+        return float(weights @ logs)

@@ -1,0 +1,29 @@
+"""The support vector loss, with its corner rounded."""
+
+from dataclasses import dataclass
+
+from numpy.typing import ArrayLike
+
+from structsparse_ext._solver.loss import SmoothHingeLoss
+
+from .._base.checks import number
+from .base import BaseLoss, BoundLoss, Rows
+
+WIDTHS = (1e-6, 1e6)
+
+
+@dataclass(frozen=True)
+class SmoothHinge(BaseLoss):
+    """With s = 1 - f for the larger of two labels and 1 + f for the smaller: 0 up to s = 0, then s**2 / (2 * width),
+    and s - width / 2 from s = width on. It is within width / 2 of the hinge, max(s, 0)."""
+
+    width: float = 1.0
+    name = "smooth_hinge"
+
+    def __post_init__(self) -> None:
+        vars(self)["width"] = number(self.width, "width", *WIDTHS, "[]")
+
+    def bind(self, y: ArrayLike, rows: Rows) -> BoundLoss:
+        classes, signs = rows.signs(y, self.name)
+        loss = rows.with_offset(SmoothHingeLoss(signs, self.width, rows.each, rows.fit_intercept))
+        return BoundLoss(loss, rows.weights, classes=classes, smoothness=1 / self.width)

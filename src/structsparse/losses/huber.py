@@ -1,0 +1,38 @@
+"""Huber's loss, for a response with outliers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from structsparse_ext._solver.loss import HuberLoss
+
+from .._base.checks import positive, vector
+from .._matrix.data import reciprocal_power_of_two
+from .base import BaseLoss, BoundLoss, Rows
+from .squared import less_offset
+
+LEAST_DELTA = 1e-100  # of the largest residual
+
+
+@dataclass(frozen=True)
+class Huber(BaseLoss):
+    """r**2 / 2 for residuals r up to `delta`, which is in the units of y; beyond that, delta * (abs(r) - delta / 2)."""
+
+    delta: float = 1.35
+    name = "huber"
+
+    def __post_init__(self) -> None:
+        vars(self)["delta"] = positive(self.delta, "delta")
+
+    def bind(self, y: ArrayLike, rows: Rows) -> BoundLoss:
+        values = less_offset(vector(y, "y", rows.n), rows)
+        origin = float(np.partition(values, rows.n // 2)[rows.n // 2]) if rows.fit_intercept else 0.0
+        halves = values / 2 - origin / 2  # which cannot overflow
+        largest = float(np.abs(halves).max())
+        if self.delta < LEAST_DELTA * largest:
+            raise ValueError("the delta of the Huber loss is below 1e-100 of the range of y; rescale one of them")
+        # The unit makes the loss near 1, whether most residuals are inside delta or outside.
+        unit = float(reciprocal_power_of_two(largest**0.5 * min(largest, self.delta) ** 0.5))
+        loss = HuberLoss(halves * unit * 2, self.delta * unit, rows.each, rows.fit_intercept)
+        return BoundLoss(loss, rows.weights, origin, unit, unit)

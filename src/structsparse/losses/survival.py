@@ -1,0 +1,53 @@
+"""Survival times as people hold them."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._base.checks import Floats, Indices, labels, plain_array, some, vector
+from .._base.tables import column_names
+from .base import Labels
+
+EVENT_WORDS = {"event", "status", "died", "dead", "death"}
+
+
+class Survival(NamedTuple):
+    times: Floats
+    events: Floats  # 1, or 0 if the row is censored
+    strata: Labels | None  # their labels, sorted
+    codes: Indices  # each row's place among those
+
+
+def survival(y: ArrayLike, n: int | None = None) -> Survival:
+    """From the columns time, event and optionally stratum; or from a record array of event and time."""
+    columns = _columns(y)
+    times = vector(columns[0], "the times in y", n)
+    events = vector(columns[1], "the events in y", n)
+    if times.min() < 0:
+        raise ValueError(f"the times in y must not be negative, got {times.min()} at row {times.argmin()}")
+    if (wrong := (events != 0) & (events != 1)).any():
+        raise ValueError(
+            "the events in y, its second column, must be 1 for an event and 0 for a censored time; "
+            f"got {some(np.unique(events[wrong]).tolist())}"
+        )
+    if len(columns) == 2:
+        return Survival(times, events, None, np.zeros(len(times), np.int64))
+    return Survival(times, events, *labels(columns[2], "the strata in y", n))
+
+
+def _columns(y: ArrayLike) -> list[Labels]:
+    if isinstance(y, np.ndarray) and y.dtype.names:
+        columns, names = [y[name] for name in y.dtype.names], y.dtype.names
+        swapped = columns[0].dtype == bool  # scikit-survival's order
+    else:
+        array = plain_array(y, "y")
+        columns, names = (list(array.T) if array.ndim == 2 else [array]), column_names(y) or ("",)
+        swapped = False
+    if len(columns) not in (2, 3):
+        raise ValueError(
+            f"y must have the columns time, event and optionally stratum for the cox loss, got {len(columns)} column(s)"
+        )
+    if swapped or str(names[0]).lower() in EVENT_WORDS:
+        columns[:2] = columns[1::-1]
+    return columns

@@ -1,0 +1,41 @@
+"""Several outputs as one problem: column k * d + j is column j of X in output k, and each group spans the outputs."""
+
+from functools import cached_property
+
+import numpy as np
+
+from structsparse_ext._solver import design as compiled
+
+from .._base.checks import Floats
+from ..structures.sets import SetFamily
+from .design import Design
+
+
+def spanning(family: SetFamily, outputs: int) -> SetFamily:
+    """A member's outputs are neighbours, so that a sweep reads its column once for all of them."""
+    members = (family.members[:, None] + family.width * np.arange(outputs)).ravel()
+    factors = None if family.factors is None else family.factors.repeat(outputs)
+    return SetFamily(family.width * outputs, family.starts * outputs, members, family.weights, factors)
+
+
+class RepeatedDesign(Design):
+    """It has the products of a design, but no blocks or Gram matrices."""
+
+    def __init__(self, one: Design, outputs: int, null_residual: Floats) -> None:
+        self.one = one
+        self.outputs = outputs
+        self.data = one.data
+        self.n = one.n
+        self.d = one.d * outputs
+        self.every = np.arange(self.d)
+        self.team = one.team
+        self.unit = one.unit
+        self.means = np.tile(one.means, outputs)
+        self.scale = np.tile(one.scale, outputs)
+        self.spreads = np.tile(one.spreads, outputs)
+        self.positive = None if one.positive is None else np.tile(one.positive, outputs)
+        self.null_gradient = self.correlate(null_residual)
+
+    @cached_property
+    def compiled(self) -> compiled.Design:
+        return compiled.RepeatedDesign(self.one.compiled, self.one.spreads, self.outputs)
