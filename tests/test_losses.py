@@ -145,6 +145,8 @@ def test_shifting_the_columns_moves_only_the_intercept(layout, name, rng):
         assert_allclose(
             *(f.predict_survival_function(A, strata=y[:, 2]) for f, A in ((near, X), (far, X + 1e6))), atol=1e-5
         )
+    elif name == "multinomial":
+        assert_allclose(far.predict_proba(X + 1e6), near.predict_proba(X), atol=1e-5)
     else:
         assert_allclose(far.decision_function(X + 1e6), near.decision_function(X), atol=1e-5)
 

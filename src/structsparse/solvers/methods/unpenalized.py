@@ -59,6 +59,8 @@ class Unpenalized:
                 moved = coefs + length * step
                 if trial.value + self.ridge * moved @ moved <= value * (1 + 1e-13):
                     break
+            else:
+                break
             point = trial
             coefs = moved
         return point, coefs, decrement < SETTLED
