@@ -153,7 +153,7 @@ def test_a_loss_that_can_be_negative_must_say_how_far():
         def least(self, y):
             return y - y * np.log(np.maximum(y, 1e-300))
 
-    with pytest.raises(ValueError, match="OwnPoisson.value is below.*override `least`"):
+    with pytest.raises(ValueError, match=r"OwnPoisson\.value is below.*override `least`"):
         ss.solve(X, COUNTS, PAIRS, 0.5, loss=OwnPoisson())
     assert_allclose(ss.solve(X, COUNTS, PAIRS, 0.5, loss=Bounded()).coef, [0.8832, 1.5578, 0.0642, 0.0121], atol=1e-3)
 

@@ -11,6 +11,7 @@ cdef struct State:
     # A point of the quadratic model.
     double* x  # per member of the working set
     float* image  # per row: weights * (cached columns @ (x - x0))
+    float* coupling  # per row: what the rest of a Hessian that is not diagonal adds to the image
 
 
 @cython.final

@@ -16,6 +16,7 @@ cdef struct Point:
 cdef class Loss:
     cdef readonly int64_t n, outputs
     cdef readonly bint is_quadratic, fit_intercept
+    cdef readonly bint is_coupled  # the Hessian is not diagonal, and `curve` multiplies by it
     cdef bint has_conjugate  # `dual_value` is exact, and not only right to first order
     cdef bint has_exact_curvature  # a row's is the derivative of its residual, for any short step
     cdef const double* weights
@@ -27,5 +28,7 @@ cdef class Loss:
     cdef double value(self, const Point* point) except? -1 nogil
     cdef double dual_value(self, const Point* point, double shrink) except? -1 nogil
     cdef int evaluate(self, Point* point) except -1 nogil
+    cdef int prepare(self, const Point* point) except -1 nogil
+    cdef void curve(self, const double* change, double* out) noexcept nogil
     cdef int balance(self, Point* point, int64_t output) except -1 nogil
     cdef Point point_on(self, scores, residual, curvature, intercepts) except *

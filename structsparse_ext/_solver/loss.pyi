@@ -9,8 +9,10 @@ class Loss:
     n: int
     outputs: int
     is_quadratic: bool
+    is_coupled: bool
     fit_intercept: bool
     def at(self, scores: Floats, intercepts: Floats) -> tuple[float, Floats, Floats, bool]: ...
+    def hessian_times(self, scores: Floats, intercepts: Floats, change: Floats) -> Floats: ...
     def dual_at(self, scores: Floats, residual: Floats, value: float, shrink: float) -> float: ...
 
 class SquaredLoss(Loss):

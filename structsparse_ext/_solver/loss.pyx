@@ -64,6 +64,14 @@ cdef class Loss:
         point.value = self.value(point)
         return 0
 
+    cdef int prepare(self, const Point* point) except -1 nogil:
+        # Of a coupled loss: `curve` is at this evaluated point, until the loss is next used in another way.
+        return 0
+
+    cdef void curve(self, const double* change, double* out) noexcept nogil:
+        # out = hessian @ change, with the intercepts kept at their best
+        pass
+
     cdef int balance(self, Point* point, int64_t output) except -1 nogil:
         # Newton's method for one intercept, kept inside a bracket; returns whether it converged.
         # A loss that couples its outputs must solve for all of them at once, in its own `evaluate`.
@@ -116,6 +124,14 @@ cdef class Loss:
         with nogil:
             self.evaluate(&point)
         return point.value, residual, curvature, point.balanced
+
+    def hessian_times(self, scores, intercepts, change):
+        """Of a coupled loss, at a point from `at`."""
+        out = np.empty(len(scores))
+        cdef Point point = self.point_on(scores, out, out, intercepts)
+        self.prepare(&point)
+        self.curve(<double*>address(change, np.float64, len(out)), <double*>address(out, np.float64, len(out)))
+        return out
 
     def dual_at(self, scores, residual, double value, double shrink):
         """A lower bound on minus the conjugate at shrink * residual, for a point from `at`."""

@@ -34,6 +34,8 @@ cdef class Model:
     cdef float* inverse_weights
     cdef float* residual_change
     cdef double* reference  # the curvature that the blocks were computed for
+    cdef double* score_change  # scratch for a coupled loss, with the next
+    cdef double* curved
     # Per member.
     cdef double* x0
     cdef double* g0
@@ -65,7 +67,7 @@ cdef class Model:
     cdef double better_of(self, double value, double allowance) noexcept nogil
     cdef void image_of(self, const double* x, float* image) noexcept nogil
     cdef void track(self, const double* x) noexcept nogil
-    cdef double value(self, const State* state) noexcept nogil
+    cdef double value(self, State* state) noexcept nogil
     cdef inline void slopes(self, int64_t first, int64_t size, int64_t ahead, double* out) noexcept nogil
     cdef inline void move(self, State* state, int64_t first, int64_t size, const double* new,
                           double* step) noexcept nogil

@@ -37,6 +37,9 @@ cdef double GREATEST_GAIN = 1e-6  # float32 cannot bring the estimated gap below
 cdef double OBJECTIVE_NOISE = 1e-14
 cdef double TINY = 1e-100
 
+include "coupling.pxi"
+include "weights.pxi"
+
 
 @cython.final
 cdef class Model:
@@ -68,6 +71,11 @@ cdef class Model:
         if not loss.is_quadratic:
             self.residual_change = self.arena.floats(self.length)
             self.reference = self.arena.doubles(design.n * design.outputs)
+        if loss.is_coupled:
+            self.state.coupling = self.arena.floats(self.length)
+            self.other.coupling = self.arena.floats(self.length)
+            self.score_change = self.arena.doubles(design.n * design.outputs)
+            self.curved = self.arena.doubles(design.n * design.outputs)
         for output in range(design.outputs):
             self.hessian.masses[output] = 1
             for i in range(design.n if weighted else 0):
@@ -156,12 +164,13 @@ cdef class Model:
 
     cdef int finish(self, const Point* point) except -1 nogil:
         self.loss_value = point.value
+        self.loss.prepare(point)
         return self.curvatures.update(&self.hessian, self.blocks, self.block_values)
 
     cdef int reweigh(self, const Point* point, const Point* there) except -1 nogil:
         cdef int64_t n = self.design.n, outputs = self.design.outputs, output, i
         cdef double floor = LEAST_WEIGHT * sums_of(simd, there.residual, n * outputs).absolute + TINY
-        cdef double mass = 0, norming
+        cdef double stiffness = STIFFNESS if self.loss.is_coupled else 1, mass = 0, norming, least
         cdef const double* row_weights = self.loss.weights
         cdef const double* curvature
         cdef const double* before
@@ -169,7 +178,7 @@ cdef class Model:
         cdef float* weights
         cdef float* change
         for output in range(outputs):
-            self.hessian.masses[output] = sums_of(simd, there.curvature + output * n, n).total + floor
+            self.hessian.masses[output] = stiffness * sums_of(simd, there.curvature + output * n, n).total + floor
             self.hessian.masses[output] += LEAST_CURVATURE * sums_of(simd, there.residual + output * n, n).absolute
             mass += self.hessian.masses[output]
         self.hessian.unit = mass / (n * outputs)
@@ -181,7 +190,8 @@ cdef class Model:
             weights = self.weights + output * self.design.padded
             change = self.residual_change + output * self.design.padded
             for i in range(n):
-                weights[i] = <float>((curvature[i] + LEAST_CURVATURE * fabs(after[i]) + floor * row_weights[i]) * norming)
+                least = LEAST_CURVATURE * fabs(after[i]) + floor * row_weights[i]
+                weights[i] = <float>((stiffness * curvature[i] + least) * norming)
             for i in range(n):
                 change[i] = <float>((after[i] - before[i]) * norming)
         invert(self.weights, self.length, self.inverse_weights)
@@ -302,7 +312,7 @@ cdef class Model:
             for i in range(size):
                 self.moved[columns[i]] += self.hessian.factors[i] * changes[i]
 
-    cdef double value(self, const State* state) noexcept nogil:
+    cdef double value(self, State* state) noexcept nogil:
         # Also tracks the state, and sets `noise` to what rounding may have added.
         cdef const double* x = state.x
         cdef const int64_t* starts = self.iterate.starts
@@ -322,6 +332,8 @@ cdef class Model:
         self.noise = VALUE_NOISE * quadratic + OBJECTIVE_NOISE * (penalty + self.loss_value)
         for i in range(self.design.outputs):
             quadratic -= self.hessian.masses[i] * self.drifts[i] * self.drifts[i]
+        if self.loss.is_coupled:
+            quadratic += couple(self, state)
         return quadratic / 2 + self.hessian.ridge * ridge - simd.dot(self.g0, self.changes, self.size) + penalty
 
     cdef inline void slopes(self, int64_t first, int64_t size, int64_t ahead, double* out) noexcept nogil:
@@ -409,11 +421,13 @@ cdef class Model:
         cdef Tally tally = Tally(1, 0, 0)
         cdef double free_gain = 0, excess
         cdef int64_t b
+        add_coupling(&self.state, 1, self.length * self.loss.is_coupled)
         for b in range(self.count):
             if starts[b + 1] == starts[b] + 1:
                 free_gain += self.step_one(b, starts[b], &tally, step)
             else:
                 free_gain += self.step_group(b, starts[b], starts[b + 1] - starts[b], &tally, step)
+        add_coupling(&self.state, -1, self.length * self.loss.is_coupled)
         # The gap of the rescaled residual, from each group's gradient as the sweep found it.
         excess = 1 - 1 / tally.worst
         if self.loss.has_conjugate:
@@ -423,20 +437,3 @@ cdef class Model:
 
 cdef void measure_piece(void* job, int64_t piece) noexcept nogil:
     (<Model>job).measure_members(piece * MEMBERS_PER_PIECE)
-
-
-cdef void invert(const float* values, int64_t count, float* out) noexcept nogil:
-    # Rows of no weight have no image either, so any finite number will do for them.
-    cdef float least = 1e-30, one = 1
-    cdef int64_t i
-    for i in range(count):
-        out[i] = one / (values[i] + least)
-
-
-cdef double distance(const double* a, const double* b, int64_t count) noexcept nogil:
-    cdef double even = 0, odd = 0
-    cdef int64_t i
-    for i in range(0, count - 1, 2):
-        even += fabs(a[i] - b[i])
-        odd += fabs(a[i + 1] - b[i + 1])
-    return even + odd

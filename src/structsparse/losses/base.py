@@ -13,7 +13,6 @@ from .._base.checks import Floats, finite_array, labels, some
 
 Labels = NDArray[np.generic]
 Intercept = float | Floats  # an array for several outputs
-DIFFERENCE_STEP = 1e-5  # in the scores, whose scale is near 1
 
 
 @dataclass(slots=True)
@@ -87,7 +86,6 @@ class BoundLoss:
     classes: Labels | None = None
     targets: Floats | None = None  # (y - origin) * unit, for least squares
     outputs: int = 0  # 0 where the user's scores are a vector, and not a matrix
-    has_diagonal_hessian: bool = True
     may_diverge: bool = False  # the loss can fall for ever along some direction
     smoothness: float = 1.0  # see `rise`
 
@@ -108,6 +106,11 @@ class BoundLoss:
     def is_quadratic(self) -> bool:
         return self.compiled.is_quadratic
 
+    @property
+    def has_diagonal_hessian(self) -> bool:
+        """And one output, so that a Newton system is a weighted Gram matrix of X."""
+        return not (self.compiled.is_coupled or self.outputs)
+
     def at(self, scores: Floats, intercept: Intercept = 0.0) -> Point:
         """`intercept` is a guess."""
         intercepts = np.full(self.compiled.outputs, intercept, float)
@@ -125,12 +128,14 @@ class BoundLoss:
 
     def hessian_times(self, point: Point, change: Floats) -> Floats:
         """How fast the residual falls as the scores move by `change`, with the intercept kept at its best."""
-        if not self.has_diagonal_hessian:
-            step = (1 if self.is_quadratic else DIFFERENCE_STEP) / (np.abs(change).max() or 1)
-            return (self.moved(point, -step * change).residual - self.moved(point, step * change).residual) / (2 * step)
-        if self.fit_intercept and (mass := point.curvature.sum()):
-            change = change - point.curvature @ change / mass
-        return point.curvature * change
+        if self.compiled.is_coupled:
+            intercepts = np.full(self.compiled.outputs, point.intercept, float)
+            return self.compiled.hessian_times(np.ascontiguousarray(point.scores), intercepts, change)
+        curvature = point.curvature.reshape(-1, self.n)
+        product = curvature * change.reshape(-1, self.n)
+        if self.fit_intercept and curvature.any():
+            product -= curvature * (product.sum(1) / curvature.sum(1))[:, None]
+        return product.ravel()
 
     def rise(self, point: Point, errors: Floats) -> float:
         """The most that the loss can rise if each score moves by its rounding error.

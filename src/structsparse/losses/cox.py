@@ -124,7 +124,6 @@ class Cox(BaseLoss):
         return BoundCox(
             rows.with_offset(likelihood),
             rows.weights,
-            has_diagonal_hessian=False,
             may_diverge=True,
             likelihood=likelihood,
             offsets=rows.offsets(),

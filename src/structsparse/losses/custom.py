@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike
 from structsparse_ext._solver.loss import PythonLoss
 
 from .._base.checks import Floats, frozen, real_array, vector
-from .base import DIFFERENCE_STEP, BaseLoss, BoundLoss, Rows
+from .base import BaseLoss, BoundLoss, Rows
 
 DAMPING = 0.03  # see the built-in losses that are linear in places
 ROUNDING = 1e-9  # of a row's loss at the model without features
+DIFFERENCE_STEP = 1e-5  # of a score
 TRIAL_STEP = 0.5  # in the scores, for the check of `gradient`
 HUGE = 1e150
 

@@ -1,6 +1,6 @@
 """Logistic regression for any number of classes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,35 +8,13 @@ from numpy.typing import ArrayLike
 from structsparse_ext._solver.loss import MultinomialLoss
 
 from .. import limits
-from .._base.checks import Floats, Indices, labels, some
-from .base import BaseLoss, BoundLoss, Labels, Point, Rows, row_weights
+from .._base.checks import Floats, labels, some
+from .base import BaseLoss, BoundLoss, Labels, Rows
 
 MOST_CLASSES = 1000
-SINGULAR = 1e-13  # of the largest eigenvalue
 
 
-@dataclass(frozen=True)
 class BoundMultinomial(BoundLoss):
-    codes: Indices = field(kw_only=True)
-
-    def hessian_times(self, point: Point, change: Floats) -> Floats:
-        """Differences of residuals would do, but for their noise along the shift of all classes, where it is 0."""
-        each = row_weights(self.weights, self.n)
-        weighted = -point.residual.reshape(self.outputs, self.n)
-        weighted[self.codes, np.arange(self.n)] += each
-        probabilities = weighted / np.where(each > 0, each, 1)
-
-        def times(change: Floats) -> Floats:
-            return weighted * (change - (probabilities * change).sum(0))
-
-        product = times(change.reshape(weighted.shape))
-        if self.fit_intercept:
-            links = weighted @ probabilities.T
-            np.fill_diagonal(links, 0)
-            shifts = np.linalg.lstsq(np.diag(links.sum(1)) - links, product.sum(1), rcond=SINGULAR)[0]
-            product -= times(shifts[:, None])
-        return product.ravel()
-
     def intercepts(self, found: Floats) -> Floats:
         """Only their differences matter, so they are made to sum to 0."""
         return found - found.mean(1, keepdims=True)
@@ -63,9 +41,7 @@ class Multinomial(BaseLoss):
             rows.weights,
             classes=classes,
             outputs=count,
-            has_diagonal_hessian=False,
             may_diverge=True,
-            codes=codes,
         )
 
     def predict(self, scores: Floats, classes: Labels | None) -> Labels:

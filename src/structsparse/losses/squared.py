@@ -52,5 +52,4 @@ class Squared(BaseLoss):
             unit,
             targets=values,
             outputs=outputs,
-            has_diagonal_hessian=not outputs,  # each output has an intercept of its own
         )

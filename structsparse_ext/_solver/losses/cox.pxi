@@ -3,9 +3,12 @@ cdef struct Time:
     int64_t first, stop, deaths
     bint opens_stratum
     double peak  # the highest score at risk
+    double fade  # exp(peak - the peak of the time before), or 0 if it opens its stratum
     double death_weight
-    double hazard, squares  # sums of mass / risk and mass / risk**2 over its terms of the likelihood,
-    double own_hazard, own_squares  # and those that its own deaths see under Efron's rule
+    # Sums over its terms of the likelihood, where under Efron's rule only a share of its own deaths is staying:
+    double hazards[2]  # of mass / risk, times that share to the power 0 and 1
+    double squares[3]  # of mass / risk**2, likewise
+    double change_at_risk, change_dying  # scratch for `curve`
 
 
 @cython.final
@@ -29,6 +32,7 @@ cdef class CoxLoss(Loss):
 
     def __init__(self, rows, starts, opens, events, bint efron, double saturated, weights):
         super().__init__(weights, 1, True, False)
+        self.is_coupled = True
         self.row_count = len(rows)
         self.time_count = len(opens)
         self.owner.append(rows)
@@ -75,14 +79,15 @@ cdef class CoxLoss(Loss):
         cdef Time* time
         for t in range(self.time_count - 1, -1, -1):
             time = &self.times[t]
-            if at_risk and time.peak != time[1].peak:
-                at_risk *= exp(time[1].peak - time.peak)
+            time.fade = 0 if time.opens_stratum else 1
+            if time.fade and time.peak != self.times[t - 1].peak:
+                time.fade = exp(time.peak - self.times[t - 1].peak)
             dying = 0
             for i in range(time.first, time.stop):
                 self.risks[i] *= self.weights[self.rows[i]]
                 dying += self.events[i] * self.risks[i]
                 at_risk += (1 - self.events[i]) * self.risks[i]
-            time.hazard = time.squares = time.own_hazard = time.own_squares = 0
+            time.hazards[0] = time.hazards[1] = time.squares[0] = time.squares[1] = time.squares[2] = 0
             count = time.deaths if self.efron else time.deaths > 0
             for i in range(count):
                 staying = 1 - <double>i / count
@@ -90,17 +95,18 @@ cdef class CoxLoss(Loss):
                 self.risk_sums[terms] = at_risk + staying * dying
                 inverse = 1 / self.risk_sums[terms]
                 hazard = mass * inverse
-                time.hazard += hazard
-                time.squares += hazard * inverse
-                time.own_hazard += hazard * staying
-                time.own_squares += hazard * inverse * staying * staying
+                time.hazards[0] += hazard
+                time.hazards[1] += hazard * staying
+                time.squares[0] += hazard * inverse
+                time.squares[1] += hazard * inverse * staying
+                time.squares[2] += hazard * inverse * staying * staying
                 terms += 1
-            at_risk = 0 if time.opens_stratum else at_risk + dying
+            at_risk = (at_risk + dying) * time.fade
         return total + simd.weighted_logs(self.masses, 0, self.risk_sums, terms)
 
     cdef int evaluate(self, Point* point) except -1 nogil:
-        cdef double hazard = 0, squares = 0, factor, risk, expected
-        cdef int64_t t, i, row
+        cdef double hazard = 0, squares = 0, risk, expected
+        cdef int64_t t, i, row, died
         cdef const Time* time
         point.value = max(self.fill_hazards(point.scores) - self.saturated, 0)
         point.intercepts[0] = 0
@@ -109,22 +115,51 @@ cdef class CoxLoss(Loss):
         memset(point.curvature, 0, self.n * sizeof(double))
         for t in range(self.time_count):
             time = &self.times[t]
-            if time.opens_stratum:
-                hazard = squares = 0
-            elif time.peak != self.times[t - 1].peak:
-                factor = exp(time.peak - self.times[t - 1].peak)
-                hazard *= factor
-                squares *= factor * factor
+            hazard *= time.fade
+            squares *= time.fade * time.fade
             for i in range(time.first, time.stop):
                 row = self.rows[i]
                 risk = self.risks[i]
-                expected = risk * (hazard + (time.own_hazard if self.events[i] else time.hazard))
+                died = <int64_t>self.events[i]
+                expected = risk * (hazard + time.hazards[died])
                 point.residual[row] = self.events[i] * self.weights[row] - expected
-                expected -= risk * risk * (squares + (time.own_squares if self.events[i] else time.squares))
-                point.curvature[row] = max(expected, 0)
-            hazard += time.hazard
-            squares += time.squares
+                point.curvature[row] = max(expected - risk * risk * (squares + time.squares[2 * died]), 0)
+            hazard += time.hazards[0]
+            squares += time.squares[0]
         return 0
+
+    cdef int prepare(self, const Point* point) except -1 nogil:
+        self.fill_hazards(point.scores)
+        return 0
+
+    cdef void curve(self, const double* change, double* out) noexcept nogil:
+        # Each term adds mass * share * (change - the risk set's mean change) to each row of its risk set.
+        cdef double at_risk = 0, hazard = 0, mean = 0, dying, weighted
+        cdef double means[2]
+        cdef int64_t t, i, died
+        cdef Time* time
+        for t in range(self.time_count - 1, -1, -1):
+            time = &self.times[t]
+            dying = 0
+            for i in range(time.first, time.stop):
+                weighted = self.risks[i] * change[self.rows[i]]
+                dying += self.events[i] * weighted
+                at_risk += (1 - self.events[i]) * weighted
+            time.change_at_risk = at_risk
+            time.change_dying = dying
+            at_risk = (at_risk + dying) * time.fade
+        memset(out, 0, self.n * sizeof(double))
+        for t in range(self.time_count):
+            time = &self.times[t]
+            hazard *= time.fade
+            mean *= time.fade
+            for died in range(2):
+                means[died] = mean + time.change_at_risk * time.squares[died] + time.change_dying * time.squares[died + 1]
+            for i in range(time.first, time.stop):
+                died = <int64_t>self.events[i]
+                out[self.rows[i]] = self.risks[i] * ((hazard + time.hazards[died]) * change[self.rows[i]] - means[died])
+            hazard += time.hazards[0]
+            mean = means[0]
 
     def log_hazards(self, scores):
         """For each time, the logarithm of the baseline hazard's jump; minus infinity where no one died."""
@@ -133,5 +168,5 @@ cdef class CoxLoss(Loss):
         cdef int64_t t
         self.fill_hazards(<double*>address(scores, np.float64, self.n))
         for t in range(self.time_count):
-            values[t] = log(self.times[t].hazard) - self.times[t].peak
+            values[t] = log(self.times[t].hazards[0]) - self.times[t].peak
         return out

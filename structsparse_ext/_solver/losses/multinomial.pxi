@@ -5,28 +5,31 @@ cdef class MultinomialLoss(Loss):
     cdef const int64_t* codes
     cdef double* shares  # each class's weight
     cdef double* probabilities
+    cdef double* weighted  # those, times the rows' weights
     cdef double* by_row  # scratch, with the rest
     cdef double* totals
-    cdef double* hessian
+    cdef double* links
     cdef double* steps
 
     def __init__(self, codes, int64_t classes, weights, bint fit_intercept):
         super().__init__(weights, classes, fit_intercept, False)
         self.has_conjugate = True
+        self.is_coupled = True
         self.owner.append(codes)
         self.codes = <int64_t*>address(codes, np.int64, self.n)
         self.shares = self.arena.doubles(classes)
         self.probabilities = self.arena.doubles(self.n * classes)
+        self.weighted = self.arena.doubles(self.n * classes)
         self.by_row = self.arena.doubles(self.n)
         self.totals = self.arena.doubles(self.n)
-        self.hessian = self.arena.doubles(classes * classes)
+        self.links = self.arena.doubles(classes * classes)
         self.steps = self.arena.doubles(classes)
         cdef int64_t i
         for i in range(self.n):
             self.shares[self.codes[i]] += self.weights[i]
 
-    cdef double softmax(self, Point* point) noexcept nogil:
-        # Fills the probabilities, and the curvature with the weights times those. Returns the loss.
+    cdef double softmax(self, const Point* point) noexcept nogil:
+        # Fills the probabilities, and returns the loss.
         cdef int64_t n = self.n, i, k
         cdef double* peaks = self.by_row
         cdef double* p = self.probabilities
@@ -51,36 +54,53 @@ cdef class MultinomialLoss(Loss):
         for k in range(self.outputs):
             for i in range(n):
                 p[k * n + i] *= self.totals[i]
-                point.curvature[k * n + i] = self.weights[i] * p[k * n + i]
+                self.weighted[k * n + i] = self.weights[i] * p[k * n + i]
         return total
 
-    cdef double newton_step(self, const double* weighted) noexcept nogil:
-        # For the intercepts, with the last held still. Returns the steps' range, or 0 if there is only rounding left.
-        # The Hessian is a graph's Laplacian, and is eliminated as one: no subtraction can cancel.
+    cdef void factor(self) noexcept nogil:
+        # The intercepts' Hessian is a graph's Laplacian, and is eliminated as one: no subtraction can cancel.
         cdef int64_t n = self.n, classes = self.outputs, j, k, other
-        cdef double* links = self.hessian
-        cdef double* steps = self.steps
-        cdef double low = 0, high = 0, degree
-        cdef bint balanced = True
+        cdef double* links = self.links
+        cdef double degree
         for k in range(classes):
-            steps[k] = self.shares[k] - sums_of(simd, weighted + k * n, n).total
-            balanced &= fabs(steps[k]) <= ROUNDING * self.shares[k]
             for j in range(k + 1, classes):
-                links[k * classes + j] = simd.dot(weighted + k * n, self.probabilities + j * n, n)
+                links[k * classes + j] = simd.dot(self.weighted + k * n, self.probabilities + j * n, n)
         for k in range(classes - 1):
-            degree = sums_of(simd, links + k * classes + k + 1, classes - k - 1).total
+            degree = sums_of(simd, links + k * classes + k + 1, classes - k - 1).total + 1e-300
             links[k * classes + k] = degree
             for j in range(k + 1, classes):
-                steps[j] += links[k * classes + j] / degree * steps[k]
                 for other in range(j + 1, classes):
                     links[j * classes + other] += links[k * classes + j] / degree * links[k * classes + other]
+
+    cdef void solve_for_steps(self) noexcept nogil:
+        # In place, with the last intercept held still.
+        cdef int64_t classes = self.outputs, j, k
+        cdef const double* links = self.links
+        cdef double* steps = self.steps
+        for k in range(classes - 1):
+            for j in range(k + 1, classes):
+                steps[j] += links[k * classes + j] / links[k * classes + k] * steps[k]
         steps[classes - 1] = 0
         for k in range(classes - 2, -1, -1):
             steps[k] += simd.dot(links + k * classes + k + 1, steps + k + 1, classes - k - 1)
             steps[k] /= links[k * classes + k]
-            low = min(low, steps[k])
-            high = max(high, steps[k])
-        return 0 if balanced else high - low
+
+    cdef double newton_step(self) noexcept nogil:
+        # For the intercepts. Returns the range of the steps, or 0 if only rounding is left.
+        cdef double low = 0, high = 0
+        cdef bint balanced = True
+        cdef int64_t k
+        for k in range(self.outputs):
+            self.steps[k] = self.shares[k] - sums_of(simd, self.weighted + k * self.n, self.n).total
+            balanced &= fabs(self.steps[k]) <= ROUNDING * self.shares[k]
+        if balanced:
+            return 0
+        self.factor()
+        self.solve_for_steps()
+        for k in range(self.outputs):
+            low = min(low, self.steps[k])
+            high = max(high, self.steps[k])
+        return high - low
 
     cdef int evaluate(self, Point* point) except -1 nogil:
         cdef int64_t n = self.n, i, k, _steps
@@ -88,7 +108,7 @@ cdef class MultinomialLoss(Loss):
         cdef double spread = 0
         for _steps in range(MOST_INTERCEPT_STEPS):
             point.value = self.softmax(point)
-            spread = self.newton_step(point.curvature) if self.fit_intercept else 0
+            spread = self.newton_step() if self.fit_intercept else 0
             for k in range(self.outputs if spread else 0):  # this length is sure to descend
                 point.intercepts[k] += self.steps[k] * (log1p(spread) / spread)
             if not spread >= LINEAR_STEP:
@@ -107,6 +127,33 @@ cdef class MultinomialLoss(Loss):
                 point.residual[k * n + i] = self.weights[i] * ((self.codes[i] == k) - p[k * n + i])
                 point.curvature[k * n + i] = self.weights[i] * p[k * n + i] * max(1 - p[k * n + i], 0)
         return 0
+
+    cdef int prepare(self, const Point* point) except -1 nogil:
+        self.softmax(point)
+        if self.fit_intercept:
+            self.factor()
+        return 0
+
+    cdef void curve(self, const double* change, double* out) noexcept nogil:
+        cdef int64_t n = self.n, i, k
+        cdef const double* p = self.probabilities
+        cdef double* means = self.by_row
+        cdef double* shifts = self.steps
+        memset(means, 0, n * sizeof(double))
+        memset(shifts, 0, self.outputs * sizeof(double))
+        for k in range(self.outputs):
+            for i in range(n):
+                means[i] += p[k * n + i] * change[k * n + i]
+        if self.fit_intercept:
+            for k in range(self.outputs):
+                shifts[k] = simd.dot(self.weighted + k * n, change + k * n, n) - simd.dot(self.weighted + k * n, means, n)
+            self.solve_for_steps()
+            for k in range(self.outputs):
+                for i in range(n):
+                    means[i] -= p[k * n + i] * shifts[k]
+        for k in range(self.outputs):
+            for i in range(n):
+                out[k * n + i] = self.weighted[k * n + i] * (change[k * n + i] - shifts[k] - means[i])
 
     cdef double dual_value(self, const Point* point, double shrink) except? -1 nogil:
         # The entropy of the probabilities, moved part of the way to the labels.

@@ -9,6 +9,7 @@ cdef class OffsetLoss(Loss):
     def __init__(self, Loss inner, offset):
         super().__init__(inner.owner[0], inner.outputs, inner.fit_intercept, inner.is_quadratic)
         self.has_conjugate = inner.has_conjugate
+        self.is_coupled = inner.is_coupled
         self.inner = inner
         self.offset = self.hold(offset, self.n * self.outputs)
         self.shifted = self.arena.doubles(self.n * self.outputs)
@@ -27,6 +28,13 @@ cdef class OffsetLoss(Loss):
         point.value = there.value
         point.balanced = there.balanced
         return 0
+
+    cdef int prepare(self, const Point* point) except -1 nogil:
+        cdef Point there = self.shift(point)
+        return self.inner.prepare(&there)
+
+    cdef void curve(self, const double* change, double* out) noexcept nogil:
+        self.inner.curve(change, out)
 
     cdef double dual_value(self, const Point* point, double shrink) except? -1 nogil:
         cdef Point there = self.shift(point)

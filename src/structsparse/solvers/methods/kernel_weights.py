@@ -115,7 +115,11 @@ class WeightSolver(KernelSolver):
 
         def inverse(right: Floats) -> Floats:
             out = (roots * solve((roots * right.T).T).T).T
-            return out - np.multiply.outer(ones, out.sum(0)) / ones.sum() if self.loss.fit_intercept else out
+            return (
+                out - np.multiply.outer(ones, out.sum(0)) / ones.sum()
+                if self.loss.fit_intercept and ones.any()
+                else out
+            )
 
         return inverse
 
