@@ -243,9 +243,10 @@ def test_the_binomial_limit_holds_for_many_rows(n):
     with localcontext(prec=50):
         for errors in (0, 1, 2, 3, 5, 9, 17, 30):
             for delta in (0.5, 0.05, 1e-9):
-                p = Decimal(binomial_limit(errors, n, -log(delta)))
-                tail = sum(comb(n, k) * p**k * (1 - p) ** (n - k) for k in range(errors + 1))
-                assert 0.999 * delta < tail <= delta
+                public = ss.formulas.binomial_upper(errors=errors, n=n, delta=delta)
+                for p in map(Decimal, (public, binomial_limit(errors, n, -log(delta)))):
+                    tail = sum(comb(n, k) * p**k * (1 - p) ** (n - k) for k in range(errors + 1))
+                    assert 0.999 * delta < tail <= delta
 
 
 @settings(max_examples=200, derandomize=True, deadline=None)

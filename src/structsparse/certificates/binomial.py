@@ -6,9 +6,6 @@ from math import exp, lgamma, log, log1p
 from ..formulas import binomial_upper
 
 TRUSTED_NATS = 150  # up to which SciPy's inverse has been checked
-# That inverse loses digits as n grows: against 40-digit sums, up to a fifth of n units in the last place.
-INVERSE_ERROR = 1e-12
-INVERSE_ERROR_PER_ROW = 2.0**-50
 
 
 def log_choose(total: int, chosen: int) -> float:
@@ -26,8 +23,7 @@ def _first_above(mean: float, is_excluded: Callable[[float], bool]) -> float:
 def binomial_limit(errors: int, n: int, nats: float) -> float:
     """The Clopper-Pearson limit, rounded up."""
     if nats <= TRUSTED_NATS:
-        limit = binomial_upper(errors=errors, n=n, delta=exp(-nats))
-        return min(limit * (1 + INVERSE_ERROR + INVERSE_ERROR_PER_ROW * n), 1.0)
+        return binomial_upper(errors=errors, n=n, delta=exp(-nats))
     allowance = 1e-15 * lgamma(n + 1) + 1e-12 * nats
 
     def is_excluded(p: float) -> bool:

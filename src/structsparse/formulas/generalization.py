@@ -10,6 +10,10 @@ from .._base.checks import finite_array, flag, nonnegative, number, positive, pr
 from ._arguments import count, product
 from .complexity import contraction, rademacher_lp
 
+# SciPy's inverse loses digits as n grows: against 40-digit sums, up to a fifth of n units in the last place.
+INVERSE_ERROR = 1e-12
+INVERSE_ERROR_PER_ROW = 2.0**-50
+
 
 def risk(
     *,
@@ -93,10 +97,11 @@ def stability(*, gradient_bound: float, ridge: float, n: int, delta: float, shar
 
 
 def binomial_upper(*, errors: int, n: int, delta: float) -> float:
-    """The exact (Clopper-Pearson) upper limit on an error rate, after `errors` in n untouched rows."""
+    """The exact (Clopper-Pearson) upper limit on an error rate, after `errors` in n untouched rows, rounded up."""
     from scipy.special import betainccinv
 
     errors, n, delta = count(errors, "errors", 0), count(n, "n"), probability(delta, "delta")
     if errors > n:
         raise ValueError(f"errors must be at most n, got {errors} > {n}")
-    return 1.0 if errors == n else float(betainccinv(errors + 1.0, float(n - errors), delta))
+    limit = 1.0 if errors == n else float(betainccinv(errors + 1.0, float(n - errors), delta))
+    return min(limit * (1 + INVERSE_ERROR + INVERSE_ERROR_PER_ROW * n), 1.0)
