@@ -123,9 +123,9 @@ def certify(
         shared = delta / len(models)
         results = [replace(holdout(each, X, y, regression, shared), delta=delta) for each in models]
     elif isinstance(model, Scorecard) and method == "auto" and structure is None and regression is None and not tail:
-        results = [_certify_scorecard(describe(model), X, y, delta)]
+        results = [_certify_scorecard(describe(model, X), X, y, delta)]
     else:
-        described = [_declared(describe(each), structure, q) for each in models]
+        described = [_declared(describe(each, X), structure, q) for each in models]
         sampler = Sampler(rng, worker_count(workers)) if flag(sampled, "sampled") else None
         unit = number(unit, "unit", 1e-150, 1e150)
         if described[0].coef.ndim > 1 and described[0].training_rows is None and hasattr(model, "_new_rows"):

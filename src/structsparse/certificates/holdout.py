@@ -40,7 +40,7 @@ def holdout(model: object, X: object, y: ArrayLike, loss: RegressionLoss | None,
 
 
 def _scores(model: object, X: object) -> Floats:
-    linear = describe(model)
+    linear = describe(model, X)
     require_same_columns(linear, X)
     return (linear.structure or Euclidean())._scores(X, linear.coef, linear.training_rows, None) + linear.intercept
 

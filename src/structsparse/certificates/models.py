@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._base.alignment import is_shuffled, order_for
 from .._base.checks import Floats, Indices, finite_array, is_sparse
-from .._base.tables import column_names
+from .._base.tables import column_names, entry_names
 from .._matrix.data import EVERY, Data
 from ..losses import Huber, Logistic, SmoothHinge, Squared
 from ..solvers import Fit
@@ -97,12 +98,25 @@ def require_covered_loss(model: object, method: str, loss: str | None) -> None:
         raise ValueError(f"certify covers the {setting.loss} loss only with method='holdout'{errors}")
 
 
-def describe(model: Any) -> Model:
-    described = _coefficients(model)
+def describe(model: Any, X: object) -> Model:
+    """The model as it acts on the columns of X."""
+    described = _on_columns(_coefficients(model), model, X)
     ours = is_ours(model)
     known = ours and isinstance(model, Fit | Scorecard)  # they are frozen; an estimator's attributes may be edited
     predict = getattr(model, "predict", None)
     return replace(described, predict=None if known else predict, has_predict=predict is not None, is_ours=ours)
+
+
+def _on_columns(described: Model, model: object, X: object) -> Model:
+    names = column_names(X)
+    known = None if described.structure is None else described.structure._known_names()
+    if described.feature_names is None and is_shuffled(names, known):  # fitted on an array, by a structure with names
+        return replace(described, feature_names=known)
+    labels = entry_names(getattr(model, "coef_", None))
+    if hasattr(model, "predict") and not is_shuffled(labels, names):
+        return described  # the comparison with `predict` shows whether positions are meant
+    order = order_for(labels, names, "coef_")
+    return described if order is None else replace(described, coef=described.coef[order])
 
 
 def _coefficients(model: Any) -> Model:

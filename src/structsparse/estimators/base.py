@@ -14,9 +14,9 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from .._base import checks
-from .._base.alignment import warn_of_row_order
+from .._base.alignment import is_shuffled, warn_of_row_order
 from .._base.checks import Floats, choice, nonnegative, number, some, warn
-from .._base.tables import Names, column_names, row_labels
+from .._base.tables import Names, column_names, column_names, row_labels
 from ..solvers import Fit, noise_alpha
 from ..solvers.options import Options, normalized_weights
 from ..solvers.route import fitter_for
@@ -81,7 +81,10 @@ class Penalized(BaseEstimator):
         if precomputed.is_precomputed(self.structure_):
             kernels, n = self.fits_[0].coef.shape
             return precomputed.new_rows(X, kernels, n, self._kernels_last)
-        return new_matrix(self, X, self._column_labels)
+        fitted = self._column_labels
+        if fitted is None and is_shuffled(column_names(X), known := self.structure_._known_names()):
+            fitted = known  # a model that was fitted on an array has the columns that its structure names
+        return new_matrix(self, X, fitted)
 
     @property
     def _names(self) -> tuple[str, ...] | None:

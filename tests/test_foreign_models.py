@@ -1,0 +1,59 @@
+"""Models and pipelines that people write themselves, whose labels or rows do not line up as they seem to."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, Normalizer, scale
+
+import structsparse as ss
+
+X = np.random.default_rng(0).uniform(-1, 1, (400, 3))
+TABLE = pd.DataFrame(X, columns=list("abc"))
+Y = (X[:, 0] > 0).astype(int)
+
+
+def linear(coef, **more):
+    return SimpleNamespace(coef_=coef, intercept_=0.0, classes_=np.array([0, 1]), **more)
+
+
+def held_out(predictions, y=Y, **more):
+    model = SimpleNamespace(predict=lambda _: predictions, **more)
+    return ss.certify(model, X, y, method="holdout", loss="zero_one")
+
+
+@pytest.mark.parametrize("method", ["auto", "holdout"])
+@pytest.mark.parametrize("form", [lambda coef: coef, lambda coef: coef.to_frame().T])
+def test_labelled_coefficients_follow_their_columns(form, method):
+    coef = pd.Series({"b": 1.0, "c": 0.0, "a": 0.0})
+    found = ss.certify(linear(form(coef)), TABLE, Y, structure=ss.L1(), method=method, rng=0)
+    assert found.bound > found.training_error == np.mean((TABLE @ coef > 0) != Y) > 0.4
+    with pytest.raises(ValueError, match=r"labels of coef_ .* lacks 'b'"):
+        ss.certify(linear(form(coef.rename({"b": "B"}))), TABLE, Y, structure=ss.L1(), method=method)
+
+
+@pytest.mark.parametrize(
+    ("coef", "scores"),
+    [
+        (pd.Series({"b": 0.0, "c": 0.0, "a": 1.0}), lambda rows, coef: rows @ coef),
+        (pd.Series({"x0": 1.0, "x1": 0.0, "x2": 0.0}), lambda rows, coef: rows.to_numpy() @ coef.to_numpy()),
+    ],
+)
+def test_labelled_coefficients_beside_a_predict(coef, scores):
+    model = linear(coef, predict=lambda rows: (scores(rows, coef) > 0).astype(int))
+    assert ss.certify(model, TABLE, Y, structure=ss.L1(), rng=0).training_error == 0
+
+
+def test_columns_that_only_the_structure_names_keep_their_order():
+    groups = ss.Groups.from_prefixes(TABLE.columns)
+    fit = ss.solve(X, Y, groups, 0.01, loss="logistic")
+    estimator = ss.GroupLassoClassifier(groups, alpha=0.01).fit(X, Y)
+    assert ss.certify(fit, TABLE, Y, rng=0).bound == ss.certify(fit, X, Y, rng=0).bound
+    for model in (fit, estimator):
+        with pytest.raises(ValueError, match="in the same order"):
+            ss.certify(model, TABLE[list("cba")], Y)
+    with pytest.warns(UserWarning, match="without feature names"), pytest.raises(ValueError, match="same order"):
+        estimator.predict(TABLE[list("cba")])
