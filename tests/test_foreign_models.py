@@ -57,3 +57,28 @@ def test_columns_that_only_the_structure_names_keep_their_order():
             ss.certify(model, TABLE[list("cba")], Y)
     with pytest.warns(UserWarning, match="without feature names"), pytest.raises(ValueError, match="same order"):
         estimator.predict(TABLE[list("cba")])
+
+
+def test_made_up_rows_keep_repeated_column_names():
+    model = linear(np.array([1.0, 0, 0]), predict=lambda rows: (rows.to_numpy() @ [1, 0, 0] > 0).astype(int))
+    assert ss.certify(model, TABLE.set_axis(list("aab"), axis=1), Y, structure=ss.L1(), rng=0).training_error == 0
+
+
+def test_a_prediction_that_is_withheld_is_not_counted_as_right():
+    withheld = np.arange(len(Y)) == 7
+    with pytest.raises(ValueError, match=r"predict\(X\) has masked entries"):
+        held_out(np.ma.array(Y, mask=withheld))
+    with pytest.raises(ValueError, match=r"predict\(X\) has a missing label .* at index 7"):
+        held_out(pd.Series(Y > 0, dtype="boolean").mask(withheld))
+    assert held_out(sparse.coo_array(Y)).training_error == 0
+
+
+@pytest.mark.parametrize("predictions", [2 * Y - 1, Y + 1])
+def test_two_classes_under_other_labels_are_refused(predictions):
+    with pytest.raises(ValueError, match="not the labels of y"):
+        held_out(predictions)
+
+
+def test_a_classifier_without_classes_is_told_which_loss_to_name():
+    with pytest.raises(ValueError, match="loss='zero_one'"):
+        ss.certify(SimpleNamespace(predict=lambda _: Y), X, Y, method="holdout")

@@ -200,6 +200,12 @@ def plain_array(value: Any, name: str) -> NDArray[Any]:
     return _as_array(value, name, object if mixed else None)
 
 
+def require_present(objects: NDArray[np.generic], name: str) -> None:
+    for index, item in enumerate(objects):
+        if item is None or (isinstance(item, float) and item != item) or type(item).__name__ in MISSING:
+            raise ValueError(f"{name} has a missing label (NaN or None) at index {index}")
+
+
 def labels(value: Any, name: str, length: int | None = None) -> tuple[NDArray[Any], Indices]:
     """The sorted distinct labels, and each entry's place among them."""
     array = value if type(value) is np.ndarray else plain_array(value, name)
@@ -207,9 +213,7 @@ def labels(value: Any, name: str, length: int | None = None) -> tuple[NDArray[An
     if array.dtype.kind in "fc":
         finite_array(array, name)
     elif array.dtype.kind == "O":
-        for index, item in enumerate(array):
-            if item is None or (isinstance(item, float) and item != item) or type(item).__name__ in MISSING:
-                raise ValueError(f"{name} has a missing label (NaN or None) at index {index}")
+        require_present(array, name)
     try:
         distinct, codes = np.unique(array, return_inverse=True)
     except TypeError:

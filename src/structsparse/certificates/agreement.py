@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._base.checks import Floats, is_sparse, vector
-from .._base.tables import column_names
+from .._base.checks import Floats, is_sparse, plain_array, require_present, vector
+from .._base.tables import column_names, row_labels
 from .._matrix.data import Data
 from .models import Model, Scores
 
@@ -14,15 +14,18 @@ FARTHEST_PROBE = 16  # times the largest score
 PROBES = 8  # on each side of 0
 DIFFERS = "model does not predict X @ coef_ + intercept_, or its sign"
 REPAIR = "use method='holdout'"
+PREDICTIONS = "model.predict(X)"
 
 
 def predicted(model: object, X: object, n: int | None = None) -> NDArray[np.generic]:
     """`model.predict(X)` as a vector. A column would be broadcast against y."""
-    predictions = np.asarray(model.predict(X))  # type: ignore[attr-defined]
+    predictions = plain_array(model.predict(X), PREDICTIONS)  # type: ignore[attr-defined]
     if predictions.shape[1:] == (1,):
         predictions = predictions[:, 0]
     if predictions.ndim != 1 or (n is not None and len(predictions) != n):
         raise ValueError(f"model.predict must return one value per row of X, got shape {predictions.shape}")
+    if predictions.dtype == object:
+        require_present(predictions, PREDICTIONS)
     return predictions
 
 
@@ -70,7 +73,7 @@ def _distances(predictions: NDArray[np.generic], scores: Floats, labels: NDArray
         return np.where(predictions == labels[(scores > 0).astype(np.intp)], 0, np.abs(scores))
     if predictions.dtype.kind not in "biufO":
         raise ValueError(f"{DIFFERS}; {REPAIR}")
-    return np.abs(vector(predictions, "model.predict(X)") - scores)
+    return np.abs(vector(predictions, PREDICTIONS) - scores)
 
 
 def _probe(model: Model, X: object, data: Data, scores: Floats, labels: NDArray[np.generic] | None) -> None:
@@ -104,6 +107,10 @@ def _rows_like(X: object, data: Data, column: int, values: Floats) -> ArrayLike:
     rows[:, column] = values
     if (names := column_names(X)) is None:
         return rows
+    if row_labels(X) is not None:  # pandas, whose names may repeat
+        import pandas as pd
+
+        return pd.DataFrame(rows, columns=X.columns)  # type: ignore[attr-defined]
     import narwhals
 
     backend = narwhals.get_native_namespace(X)  # type: ignore[arg-type]

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from .._base.checks import Floats, labels, some, vector
 from ..solvers import Fit
 from ..structures import Euclidean
-from .agreement import ROOM, are_among, predicted, require_centred
+from .agreement import PREDICTIONS, ROOM, are_among, predicted, require_centred
 from .binomial import binomial_limit, bounded_limit
 from .losses import NO_VALUES, RegressionLoss, class_signs, require_known
 from .models import classes_of, describe, require_same_columns
@@ -20,7 +20,7 @@ def holdout(model: object, X: object, y: ArrayLike, loss: RegressionLoss | None,
     if loss is not None:
         if not hasattr(model, "predict") and classes is not None:
             raise ValueError(NO_VALUES)
-        values = vector(predicted(model, X) if hasattr(model, "predict") else _scores(model, X), "the predictions")
+        values = vector(predicted(model, X) if hasattr(model, "predict") else _scores(model, X), PREDICTIONS)
         n = len(values)
         y = loss.targets(y, n)
         mean = loss.mean(y, values)
@@ -61,10 +61,12 @@ def _labels(model: object, X: object, y: ArrayLike) -> tuple[NDArray[np.generic]
         return classes[(values > 0).astype(np.intp)], True
     # These rows may lack a class that the model predicts.
     whole = predictions.dtype.kind != "f" or not (predictions.astype(np.float64) % 1).any()
-    if whole and set(found.tolist()) & set(predictions.tolist()):
+    given = set(predictions.tolist())
+    recoded = len(given) == len(found) == 2  # such as -1 and 1 for 0 and 1
+    if whole and not recoded and given & set(found.tolist()):
         return predictions, False
     raise ValueError(
-        f"model.predict returns values ({some(predictions.tolist(), 3)}) that are not the labels of y "
+        f"model.predict returns values ({some(list(dict.fromkeys(predictions.tolist())), 3)}) that are not the labels of y "
         f"({some(found.tolist())}). For loss='zero_one', give it a predict that returns labels"
     )
 

@@ -9,7 +9,8 @@ from .._base.checks import Floats, choice, labels, number, some, vector
 
 UNBOUNDED = (
     "an unbounded loss cannot be certified. Choose loss='absolute' or 'squared', and bound it before you "
-    "look at the data: clip=t caps each error at t, and y_range=(low, high) states where y surely lies"
+    "look at the data: clip=t caps each error at t, and y_range=(low, high) states where y surely lies. "
+    "For a classifier without classes_, give loss='zero_one'"
 )
 NO_VALUES = (
     "the model is a classifier: it predicts labels, not the scores that a regression loss would be about. "
