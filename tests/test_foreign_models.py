@@ -82,3 +82,18 @@ def test_two_classes_under_other_labels_are_refused(predictions):
 def test_a_classifier_without_classes_is_told_which_loss_to_name():
     with pytest.raises(ValueError, match="loss='zero_one'"):
         ss.certify(SimpleNamespace(predict=lambda _: Y), X, Y, method="holdout")
+
+
+@pytest.mark.parametrize("rows", [X, TABLE])
+@pytest.mark.parametrize("function", [scale, lambda rows: rows / np.abs(rows).max(axis=0)])
+def test_a_step_without_a_fit_may_still_learn_from_the_rows(function, rows):
+    pipeline = make_pipeline(FunctionTransformer(function), ss.GroupLassoClassifier(alpha=0.01)).fit(rows, Y)
+    with pytest.raises(ValueError, match=r"'functiontransformer' .* depends on the other rows"):
+        ss.certify(pipeline, rows, Y)
+
+
+@pytest.mark.parametrize("rows", [X.astype(np.float32), X.tolist(), TABLE, sparse.coo_matrix(X)])
+def test_a_step_that_takes_each_row_alone_is_certified(rows):
+    pipeline = make_pipeline(Normalizer(), ss.GroupLassoClassifier(alpha=0.01)).fit(rows, Y)
+    direct = ss.certify(pipeline[-1], pipeline[0].transform(rows), Y, rng=0)
+    assert ss.certify(pipeline, rows, Y, rng=0).bound == direct.bound < 0.2

@@ -35,8 +35,8 @@ from .models import (
     require_covered_loss,
     require_same_columns,
     rounded_scores,
-    without_pipeline,
 )
+from .pipelines import without_pipeline
 from .result import CUT, FIXED, IID, TAIL, Certificate
 from .scorecard import Scorecard
 

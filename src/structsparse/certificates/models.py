@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from inspect import getattr_static
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,35 +34,6 @@ class Model:
     has_predict: bool = True
     is_ours: bool = True  # whether `predict` is all this library's code
     is_single: bool = False  # whether the coefficients came as float32
-
-
-def without_pipeline(model: Any, X: Any) -> tuple[Any, Any]:
-    """The last step of a Pipeline whose other steps learned nothing from these rows, and its input."""
-    while hasattr(model, "steps"):
-        from sklearn.frozen import FrozenEstimator
-        from sklearn.pipeline import Pipeline
-        from sklearn.utils import get_tags
-
-        if type(model) is FrozenEstimator:
-            model = model.estimator
-            continue
-        if getattr_static(model, "predict", None) is not getattr_static(Pipeline, "predict"):
-            raise ValueError(
-                "the Pipeline has a predict of its own, which the bound does not cover; use method='holdout'"
-            )
-        for name, step in model.steps[:-1]:
-            if step is None or isinstance(step, str):
-                continue
-            frozen = isinstance(step, FrozenEstimator)
-            if not frozen and (hasattr(step, "transformers") or hasattr(step, "steps") or get_tags(step).requires_fit):
-                raise ValueError(
-                    f"the Pipeline's step {name!r} is preprocessing fitted on data, which the bound does not cover. "
-                    "Fit it on separate rows and wrap it in FrozenEstimator, use standardize=True in place of a "
-                    "scaler, or use method='holdout'"
-                )
-            X = step.transform(X)
-        model = model.steps[-1][1]
-    return model, X
 
 
 def classes_of(model: object) -> ArrayLike | None:

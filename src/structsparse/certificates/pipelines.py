@@ -1,0 +1,68 @@
+"""A Pipeline is certified as its last step, if the steps before it are a fixed function of each row."""
+
+from collections.abc import Callable
+from inspect import getattr_static
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._base.checks import is_sparse, plain_array
+from .agreement import ROOM
+
+TRIED_ROWS = 8
+
+
+def without_pipeline(model: Any, X: Any) -> tuple[Any, Any]:
+    """The last step of a Pipeline whose other steps learned nothing from these rows, and its input."""
+    while hasattr(model, "steps"):
+        from sklearn.frozen import FrozenEstimator
+        from sklearn.pipeline import Pipeline
+        from sklearn.utils import get_tags
+
+        if type(model) is FrozenEstimator:
+            model = model.estimator
+            continue
+        if getattr_static(model, "predict", None) is not getattr_static(Pipeline, "predict"):
+            raise ValueError(
+                "the Pipeline has a predict of its own, which the bound does not cover; use method='holdout'"
+            )
+        for name, step in model.steps[:-1]:
+            if step is None or isinstance(step, str):
+                continue
+            frozen = isinstance(step, FrozenEstimator)
+            if not frozen and (hasattr(step, "transformers") or hasattr(step, "steps") or get_tags(step).requires_fit):
+                raise ValueError(
+                    f"the Pipeline's step {name!r} is preprocessing fitted on data, which the bound does not cover. "
+                    "Fit it on separate rows and wrap it in FrozenEstimator, use standardize=True in place of a "
+                    "scaler, or use method='holdout'"
+                )
+            before, X = X, step.transform(X)
+            if not (frozen or _takes_rows_alone(step.transform, before, X)):
+                raise ValueError(
+                    f"what the Pipeline's step {name!r} makes of a row depends on the other rows, which the bound "
+                    "does not cover. Fit a transformer on separate rows and wrap it in FrozenEstimator"
+                )
+        model = model.steps[-1][1]
+    return model, X
+
+
+def _takes_rows_alone(transform: Callable[[object], object], before: object, after: object) -> bool:
+    """Whether the first rows come out the same without the rest, as they do not from `scale`, which has no fit."""
+    if len(getattr(after, "shape", ())) != 2 or len(getattr(before, "shape", ())) > 2:
+        return True  # a stack of kernels need not start with its rows
+    alone, together = _dense(transform(_first_rows(before))), _dense(_first_rows(after))
+    if alone.shape != together.shape:
+        return False
+    if together.dtype.kind != "f":
+        return together.dtype == object or np.array_equal(alone, together)  # objects may be NaN, which equals nothing
+    room = ROOM * np.abs(together).max(axis=0)
+    return not (np.abs(alone - together) > room).any()
+
+
+def _first_rows(X: Any) -> object:
+    return (X.tocsr() if is_sparse(X) else getattr(X, "iloc", X))[:TRIED_ROWS]
+
+
+def _dense(X: Any) -> NDArray[Any]:
+    return X.toarray() if is_sparse(X) else plain_array(X, "X")
