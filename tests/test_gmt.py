@@ -91,3 +91,11 @@ def test_an_ambiguous_case_is_not_matched(members, columns, saved):
 def test_names_written_in_code_keep_their_case():
     with pytest.raises(ValueError, match="'A' would match but for case"):
         ss.hs_norms(pd.DataFrame(np.eye(2), columns=["a", "b"]), ss.Groups({"g": ["A"]}))
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_quoted_description_may_hold_line_breaks(end, saved):
+    text = 'a\t"one\n\n""two""\n# three"\tA\tB\nb\t"open\tC\nc\tshut"\tD\n'.replace("\n", end)
+    assert lists(ss.Groups.from_gmt(saved(text))) == {"a": ["A", "B"], "b": ["C"], "c": ["D"]}
+    with pytest.raises(ValueError, match="line 7 has no tabs"):
+        ss.Groups.from_gmt(saved(text + "stray"))

@@ -15,6 +15,7 @@ from .._base.checks import some, warn
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 BYTE_ORDER_MARK = "\ufeff"
 WEIGHT = re.compile(r",\s*[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?$")  # as in GENE,0.87
+QUOTED_DESCRIPTION = re.compile(r'^[^\t\n]*\t"(?:[^"\t]|"")*"(?=\t)', re.MULTILINE)
 
 
 def read_gmt(path: str | os.PathLike[str], encoding: str | None = None) -> dict[str, list[str]]:
@@ -23,7 +24,7 @@ def read_gmt(path: str | os.PathLike[str], encoding: str | None = None) -> dict[
     file = os.fspath(path)
     sets: list[tuple[str, list[str]]] = []
     empty: list[tuple[str, int]] = []
-    for number, line in enumerate(re.split("\r\n?|\n", _decoded(_read_bytes(path), encoding, file)), 1):
+    for number, line in _lines(_decoded(_read_bytes(path), encoding, file)):
         line = line.lstrip(BYTE_ORDER_MARK)  # files that were joined have one each
         if line.lstrip().startswith("#"):
             continue
@@ -49,6 +50,15 @@ def read_gmt(path: str | os.PathLike[str], encoding: str | None = None) -> dict[
     if empty:
         warn(f"{file}: empty sets are skipped, {len(empty)} in all: {some([name for name, _ in empty], 3)}")
     return dict(zip(_distinct([name for name, _ in sets], file), (members for _, members in sets), strict=True))
+
+
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    """Each line and its number. A spreadsheet quotes a description that holds line breaks, and those end no line."""
+    text = re.sub("\r\n?", "\n", text)
+    number = 1
+    for line in QUOTED_DESCRIPTION.sub(lambda found: found[0].replace("\n", "\r"), text).split("\n"):
+        yield number, line.replace("\r", " ")
+        number += 1 + line.count("\r")
 
 
 def _cells(line: str) -> list[str]:
@@ -134,6 +144,7 @@ def _decoded(raw: bytes, encoding: str | None, file: str) -> str:
             raise ValueError(f"{file}, line {line} is not in the encoding {encoding!r}") from None
     if "\0" in text:
         raise ValueError(
-            f"{file} is not text, or is UTF-16 without a byte order mark; for that, pass encoding='utf-16-le'"
+            f"{file} is not text, or is UTF-16 without a byte order mark; for that, pass encoding='utf-16-le' "
+            "or 'utf-16-be'. Unpack any archive but gzip first"
         )
     return text
