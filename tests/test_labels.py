@@ -232,3 +232,10 @@ def test_precomputed_tables_must_agree_in_order():
     ):
         with pytest.raises(ValueError, match=r"precomputed X.* order"):
             call()
+
+
+def test_a_dict_is_refused_where_its_keys_would_not_be_matched():
+    with pytest.raises(ValueError, match=r"weights cannot be a dict; .* Series"):
+        ss.L1({"a": 1.0, "b": 2.0})
+    with pytest.raises(ValueError, match="X cannot be a dict"):
+        ss.hs_norms({"a": [1.0, 2.0]}, ss.L1())

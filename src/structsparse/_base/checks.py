@@ -107,6 +107,8 @@ def require_unmasked(value: object, name: str) -> None:
 def _as_array(value: Any, name: str, dtype: type | None = None) -> NDArray[Any]:
     """Of anything in memory but a table. A sparse vector is filled in."""
     require_unmasked(value, name)
+    if isinstance(value, dict):
+        raise ValueError(f"{name} cannot be a dict; pass an array, or a pandas Series or DataFrame to keep the labels")
     if is_sparse(value):
         return _filled(value, name)
     if type(value) in (list, tuple) and value and getattr(value[0], "ndim", 0):
