@@ -66,8 +66,8 @@ def _labels(model: object, X: object, y: ArrayLike) -> tuple[NDArray[np.generic]
     if whole and not recoded and given & set(found.tolist()):
         return predictions, False
     raise ValueError(
-        f"model.predict returns values ({some(list(dict.fromkeys(predictions.tolist())), 3)}) that are not the labels of y "
-        f"({some(found.tolist())}). For loss='zero_one', give it a predict that returns labels"
+        f"model.predict returns values ({some(list(dict.fromkeys(predictions.tolist())), 3)}) that are not the labels "
+        f"of y ({some(found.tolist())}). For loss='zero_one', give it a predict that returns labels"
     )
 
 

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from .._base import checks
 from .._base.alignment import is_shuffled, warn_of_row_order
 from .._base.checks import Floats, choice, nonnegative, number, some, warn
-from .._base.tables import Names, column_names, column_names, row_labels
+from .._base.tables import Names, column_names, row_labels
 from ..solvers import Fit, noise_alpha
 from ..solvers.options import Options, normalized_weights
 from ..solvers.route import fitter_for
