@@ -97,3 +97,9 @@ def test_a_step_that_takes_each_row_alone_is_certified(rows):
     pipeline = make_pipeline(Normalizer(), ss.GroupLassoClassifier(alpha=0.01)).fit(rows, Y)
     direct = ss.certify(pipeline[-1], pipeline[0].transform(rows), Y, rng=0)
     assert ss.certify(pipeline, rows, Y, rng=0).bound == direct.bound < 0.2
+
+
+def test_trying_a_step_that_works_in_place_changes_no_row():
+    negate = FunctionTransformer(lambda rows: np.negative(rows, out=rows))
+    pipeline = make_pipeline(negate, ss.GroupLassoClassifier(alpha=0.01)).fit(X.copy(), Y)
+    assert ss.certify(pipeline, X.copy(), Y, rng=0).bound == ss.certify(pipeline[-1], -X, Y, rng=0).bound

@@ -1,6 +1,7 @@
 """A Pipeline is certified as its last step, if the steps before it are a fixed function of each row."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from inspect import getattr_static
 from typing import Any
 
@@ -37,8 +38,9 @@ def without_pipeline(model: Any, X: Any) -> tuple[Any, Any]:
                     "Fit it on separate rows and wrap it in FrozenEstimator, use standardize=True in place of a "
                     "scaler, or use method='holdout'"
                 )
-            before, X = X, step.transform(X)
-            if not (frozen or _takes_rows_alone(step.transform, before, X)):
+            first = None if frozen else deepcopy(_first_rows(X))  # a step may work in place
+            X = step.transform(X)
+            if first is not None and not _takes_rows_alone(step.transform, first, X):
                 raise ValueError(
                     f"what the Pipeline's step {name!r} makes of a row depends on the other rows, which the bound "
                     "does not cover. Fit a transformer on separate rows and wrap it in FrozenEstimator"
@@ -47,11 +49,11 @@ def without_pipeline(model: Any, X: Any) -> tuple[Any, Any]:
     return model, X
 
 
-def _takes_rows_alone(transform: Callable[[object], object], before: object, after: object) -> bool:
+def _takes_rows_alone(transform: Callable[[object], object], first: object, after: object) -> bool:
     """Whether the first rows come out the same without the rest, as they do not from `scale`, which has no fit."""
-    if len(getattr(after, "shape", ())) != 2 or len(getattr(before, "shape", ())) > 2:
-        return True  # a stack of kernels need not start with its rows
-    alone, together = _dense(transform(_first_rows(before))), _dense(_first_rows(after))
+    if (rows := _first_rows(after)) is None:
+        return True
+    alone, together = _dense(transform(first)), _dense(rows)
     if alone.shape != together.shape:
         return False
     if together.dtype.kind != "f":
@@ -61,6 +63,10 @@ def _takes_rows_alone(transform: Callable[[object], object], before: object, aft
 
 
 def _first_rows(X: Any) -> object:
+    """None where the first axis need not be the rows, as in a stack of kernels or a dict of columns."""
+    entry = X[0] if isinstance(X, list | tuple) and X else None
+    if not (len(getattr(X, "shape", ())) in (1, 2) or (entry is not None and np.ndim(entry) < 2)):
+        return None
     return (X.tocsr() if is_sparse(X) else getattr(X, "iloc", X))[:TRIED_ROWS]
 
 
