@@ -11,7 +11,7 @@ from ._arguments import count, product
 from .complexity import contraction, rademacher_lp
 
 # SciPy's inverse loses digits as n grows: against 40-digit sums, up to a fifth of n units in the last place.
-INVERSE_ERROR = 1e-12
+INVERSE_ERROR = 4e-13  # on few rows it was low by at most 1e-13
 INVERSE_ERROR_PER_ROW = 2.0**-50
 
 
