@@ -14,6 +14,7 @@ from .._base.checks import Floats, choice, positive, real_array, some, warn
 from ..solvers.api import checked_alphas, grid
 from ..solvers.folds import Folds
 from ..solvers.options import MAX_ITER
+from ..solvers.route import fitter_for
 from .alpha_grid import EPS, MATERIAL, MOST_STRETCHES, N_ALPHAS, WORTH_KEEPING, Judge, mean_scores, next_stretch, scored
 from .base import Classification, ConvergenceWarning, Regression
 from .fold_runner import FoldRunner, Stretch
@@ -21,6 +22,7 @@ from .linear import TOL, OnGroups
 from .scoring import Scorer, takes_weights
 from .splits import draw_splits
 
+POLISH = 1e-2  # of tol
 Metadata = dict[str, object]
 FINDINGS = {True: "the score still improves", False: "some columns are still held back"}
 
@@ -83,7 +85,24 @@ class _CrossValidated(OnGroups):
             runner = FoldRunner(model, problems, y, splits, scorer, for_scorer)
             runner.warn_of_missing_classes()
             self._record(self._search(runner, steps * (largest or 1.0)))
-            return self._solve(X, targets, weights, float(self.alphas_[self._chosen()]))
+            chosen = self._chosen()
+            self._solve(X, targets, weights, float(self.alphas_[chosen]))
+            return self._polished(X, targets, weights) if chosen >= len(steps) and self._loss == "logistic" else self
+
+    def _polished(self, X: ArrayLike, targets: list[Floats], weights: Floats | None) -> Self:
+        """On an extended grid the classes are often separable. The loss is flat there, so `tol` fixes fewer digits.
+
+        The fits go on to a smaller gap, if that at most doubles their work.
+        """
+        options = replace(self._options(), tol=self.tol * POLISH, max_iter=self.n_iter_)
+        fits = []
+        for target, fit in zip(targets, self.fits_, strict=True):
+            fitter = fitter_for(X, target, self.structure_, weights, options)
+            fitter.column_names = self._names
+            fitter.start_from(fit)
+            (closer,) = fitter.fits(np.array([fit.alpha]))
+            fits.append(replace(closer, n_iter=fit.n_iter + closer.n_iter) if closer.converged else fit)
+        return self._adopt(fits)
 
     def _scorer(self) -> Scorer | None:
         if self.scoring is None:
