@@ -16,8 +16,10 @@ from .._matrix.data import CHUNK, EVERY, Data
 from .._sampler.plans import Plan, plan_sets, sample_plans
 from .._sampler.signs import Signs
 from .base import Bracket, Spectra, lp_norm
+from .disjoint_steps import DisjointProximal
 from .linear import UNIT_ROUNDOFF, BlockForm, LinearFamily
 from .parts import SlicedParts
+from .steps import Proximal, metric_for
 
 
 class DiagonalFamily(LinearFamily):
@@ -129,6 +131,9 @@ class SetFamily(DiagonalFamily):
     @property
     def block_form(self) -> BlockForm | None:
         return BlockForm(self)
+
+    def proximal(self, q: float = 1, curvatures: Floats | None = None) -> Proximal:
+        return DisjointProximal(self, q, metric_for(curvatures)) if q > 2 else super().proximal(q, curvatures)
 
     def penalized_only(self) -> "SetFamily":
         if not self.unpenalized:
