@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from .structures import (
         L1,
         Cone,
+        Entropy,
         Euclidean,
         Groups,
         Kernels,
@@ -50,7 +51,8 @@ _NAMES = {
     "norms": "Decomposition decompose dual_norm hs_norms norm",
     "solvers": "Fit Path alpha_max noise_alpha path solve",
     "streaming": "Accumulator",
-    "structures": "L1 Cone Euclidean Groups Kernels Operators SparseGroups Structure SumOfGroups Wedge box_penalty",
+    "structures": "L1 Cone Entropy Euclidean Groups Kernels Operators SparseGroups Structure SumOfGroups Wedge "
+    "box_penalty",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 

@@ -3,6 +3,7 @@
 from .base import Structure
 from .box import box_penalty
 from .cone import Cone
+from .entropy import Entropy
 from .euclidean import Euclidean
 from .groups import Groups
 from .l1 import L1
@@ -15,6 +16,7 @@ from .wedge import Wedge
 __all__ = [
     "L1",
     "Cone",
+    "Entropy",
     "Euclidean",
     "Groups",
     "Kernels",

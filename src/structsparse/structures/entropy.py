@@ -1,0 +1,62 @@
+"""Relative entropy on the simplex. It is a penalty to fit with, and no norm."""
+
+from collections.abc import Sequence
+from typing import NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._base.checks import Floats, Indices, vector
+from .._base.tables import Names, entry_names
+from .base import require_width
+from .labelled import Labelled
+from .parts import SlicedParts
+
+
+class Entropy(Labelled):
+    """For `solve` and `path`: coefficients that are nonnegative and sum to 1, penalised by sum(b * log(b / prior)).
+
+    `prior` has a nonnegative entry per column, and is divided by its sum; the default is uniform. A column
+    whose entry is 0 is dropped. A Series is matched to the columns of a table by its index.
+    """
+
+    prior: Floats | None
+    _what = "prior"
+
+    def __init__(self, prior: ArrayLike | None = None) -> None:
+        self._set(prior=None if prior is None else _normalized(prior), _labels=entry_names(prior))
+
+    def __repr__(self) -> str:
+        return "Entropy()" if self.prior is None else f"Entropy(prior on {len(self.prior)} columns)"
+
+    def _reordered(self, order: Indices) -> dict[str, object]:
+        assert self.prior is not None
+        return {"prior": self.prior[order]}
+
+    def _prior_for(self, width: int) -> Floats:
+        if self.prior is None:
+            return np.full(width, 1 / width)
+        require_width(width, len(self.prior), "prior")
+        return self.prior
+
+    def _build(self, width: int) -> NoReturn:
+        raise ValueError(
+            "Entropy is not a norm, and serves only solve and path, with alpha given as a number. "
+            "For its complexity see formulas.rademacher_entropy; to certify its fit, pass structure=L1()"
+        )
+
+    def _operator_names(self, operators: Indices, columns: Names | None) -> list[object]:
+        return [j if columns is None else columns[j] for j in operators.tolist()]
+
+    def _parts(self, latent: Floats, shape: tuple[int, ...]) -> Sequence[Floats]:
+        return SlicedParts(latent, np.arange(len(latent) + 1))
+
+
+def _normalized(prior: ArrayLike) -> Floats:
+    values = vector(prior, "prior")
+    if values.min() < 0:
+        raise ValueError(f"prior must not be negative, got {values.min()} at index {values.argmin()}")
+    if not values.any():
+        raise ValueError("prior is all zero: at least one entry must be positive")
+    values = values / values.max()
+    return values / values.sum()
