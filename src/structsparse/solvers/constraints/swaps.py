@@ -1,0 +1,112 @@
+"""Good supports without a proof: those of the path, improved by adding groups and by exchanging them."""
+
+import numpy as np
+
+from ..._base.checks import Floats, Indices
+from ...losses import Point
+from ..base import LinearSolver
+from ..methods.unpenalized import MOST_FACTORED
+from .supports import Choice, Support, Supports
+
+PATH = np.geomspace(1, 1e-3, 30)[1:]  # of alpha_max
+PATH_TOL = 1e-3
+PATH_SWEEPS = 1000
+POOL_COLUMNS = 256  # of the groups outside a support, that are forecast together
+TRIALS = 3  # of the moves with the best forecasts, that are fitted
+GAIN = 1e-10  # of the empty model's loss; a move must gain more
+DAMPING = 1e-10  # of the Hessian's diagonal
+MOST_MOVES_PER_GROUP = 10
+
+
+def path_supports(supports: Supports, k: int) -> list[Support]:
+    """The k largest groups of each fit, until the path has twice as many."""
+    solver = supports.solver
+    choices: dict[Choice, None] = {}
+    for alpha in (solver.alpha_max * PATH).tolist() if solver.alpha_max else []:
+        groups = supports.largest(solver.solve(alpha, PATH_TOL, PATH_SWEEPS).latent.dense(), 2 * k)
+        if len(groups) < k:
+            choices.clear()
+        choices[tuple(sorted(groups[:k]))] = None
+        if len(groups) == 2 * k:
+            break
+    return [supports.fit(groups) for groups in choices]
+
+
+def improved(supports: Supports, current: Support, k: int) -> Support:
+    """Adds groups until there are k, and then exchanges one at a time for as long as the loss falls."""
+    least_gain = GAIN * supports.solver.null.value
+    for _ in range(MOST_MOVES_PER_GROUP * k):
+        trials = map(supports.fit, _moves(supports, current, k))
+        better = next((trial for trial in trials if trial.value < current.value - least_gain), None)
+        if better is None:
+            break
+        current = better
+    return current
+
+
+def _pool(supports: Supports, current: Support, gradient: Floats) -> Indices:
+    """The groups outside the support along which the loss is steepest."""
+    family, spreads = supports.family, supports.solver.design.spreads
+    gradient = supports.solver.design.feasible(gradient)
+    slopes = np.divide(gradient, spreads, out=np.zeros(len(spreads)), where=supports.useful & (spreads > 0))
+    steepness = family.part_norms(slopes[family.members])
+    outside = np.setdiff1d(supports.candidates, current.groups)
+    if supports.solver.design.positive is not None:  # the forecasts know nothing of signs
+        outside = outside[steepness[outside] > 0]
+    outside = outside[np.argsort(-steepness[outside], kind="stable")]
+    return outside[: max(np.searchsorted(np.cumsum(supports.sizes[outside]), POOL_COLUMNS, "right"), TRIALS)]
+
+
+def _moves(supports: Supports, current: Support, k: int) -> list[Choice]:
+    """The neighbours that are best for the loss's quadratic model, which for least squares is the loss."""
+    solver, point, coef = supports.solver, current.point, current.coef
+    gradient = solver.design.correlate(point.residual) - 2 * solver.ridge * coef
+    pool = _pool(supports, current, gradient).tolist()
+    bases = [current.groups]
+    if len(current.groups) == k:
+        bases = [current.groups[:place] + current.groups[place + 1 :] for place in range(k)]
+    columns = supports.columns([*current.groups, *pool])
+    if not pool or not point.curvature.any():
+        return []
+    if len(columns) > MOST_FACTORED:
+        return [(*base, pool[0]) for base in bases]
+    hessian = _hessian(solver, point, columns) + 2 * solver.ridge * np.eye(len(columns))
+    right = gradient[columns] + hessian @ coef[columns]
+    norming = np.maximum(hessian.diagonal(), 1e-200) ** -0.5
+    hessian = hessian * np.outer(norming, norming)
+    places = [np.searchsorted(columns, supports.members(group)) for group in pool]
+    kept = (np.searchsorted(columns, supports.columns(base)) for base in bases)
+    gains = np.array([_gains(hessian, right * norming, base, places) for base in kept])
+    order = np.argsort(-gains, axis=None, kind="stable")[:TRIALS].tolist()
+    return [(*bases[move // len(pool)], pool[move % len(pool)]) for move in order]
+
+
+def _hessian(solver: LinearSolver, point: Point, columns: Indices) -> Floats:
+    """Of the loss, with the intercept kept at its best."""
+    design, loss = solver.design, solver.loss
+    if loss.has_diagonal_hessian:
+        centre = design.correlate(point.curvature, columns) / point.curvature.sum() * loss.fit_intercept
+        return design.gram(columns, centre, point.curvature)
+    changes = (design.times(columns[j : j + 1], np.ones(1)) for j in range(len(columns)))
+    hessian = np.array([design.correlate(loss.hessian_times(point, change), columns) for change in changes])
+    # Differences of gradients leave it not quite symmetric, or positive.
+    spreads = np.outer(design.spreads[columns], design.spreads[columns])
+    values, vectors = np.linalg.eigh((hessian + hessian.T) / (2 * spreads))
+    return (vectors * np.maximum(values, 0)) @ vectors.T * spreads
+
+
+def _gains(hessian: Floats, right: Floats, base: Indices, groups: list[Indices]) -> Floats:
+    """right @ inverse(hessian) @ right, on the columns of `base` together with those of each group."""
+    factor = np.linalg.cholesky(hessian[np.ix_(base, base)] + DAMPING * np.eye(len(base)))
+    solved = np.linalg.solve(factor, np.column_stack([hessian[base], right[base]]))
+    explained, fitted = solved[:, :-1].T, solved[:, -1]
+    left = right - explained @ fitted
+    gains = np.full(len(groups), fitted @ fitted)
+    sizes = np.array([len(group) for group in groups])
+    for size in np.unique(sizes).tolist():
+        alike = np.flatnonzero(sizes == size)
+        at = np.array([groups[place] for place in alike.tolist()])
+        schur = hessian[at[:, :, None], at[:, None, :]] - explained[at] @ explained[at].transpose(0, 2, 1)
+        steps = np.linalg.solve(schur + DAMPING * np.eye(size), left[at][..., None])[..., 0]
+        gains[alike] += (steps * left[at]).sum(1)
+    return gains
