@@ -11,6 +11,10 @@ from .._base.checks import Floats, choice, finite_array, integer, is_dask, nonne
 from .._base.tables import Names, entry_names
 from ..losses import BaseLoss
 from ..structures.base import Structure
+from ..structures.entropy import Entropy
+from .constraints.api import fit_constrained, require_one, require_supported
+from .entropy import entropy_fitter
+from .fitter import Fitter
 from .noise import choose_alpha
 from .options import MAX_ITER, Options
 from .results import Fit, Path
@@ -41,8 +45,10 @@ def solve(
     X: Any,
     y: ArrayLike,
     structure: Structure,
-    alpha: float | str,
+    alpha: float | str | None = None,
     *,
+    radius: float | None = None,
+    max_groups: int | None = None,
     loss: str | BaseLoss = "squared",
     fit_intercept: bool = True,
     sample_weight: ArrayLike | None = None,
@@ -62,12 +68,14 @@ def solve(
     ----------
     X : dense, CSR or CSC, with samples as rows; or a tall Dask array, for the squared loss.
     alpha : the penalty, or "noise" for `noise_alpha` with its defaults and rng=0.
+    radius : in place of alpha, for the least loss with norm(coef) <= radius.
+    max_groups : in place of alpha, for the least loss on at most so many groups of `L1` or `Groups`.
     loss : "squared", (y - f)**2 / 2, where a 2-D y is several responses; "logistic" or "smooth_hinge", for any two
         labels, of which the larger is positive; "multinomial", "poisson", "huber", "cox"; or an object from `losses`.
     sample_weight : nonnegative; the loss is their weighted mean, so integers act as repeated rows.
     standardize : penalise the coefficients of columns scaled to variance 1 (to mean square 1 without an
         intercept). X is not copied, and the result is in the original units.
-    q : from 1 to 2; the norm takes the l_q norm over its parts.
+    q : the norm takes the l_q norm over its parts. From 1 to 2, or to inf for `L1` and `Groups` without overlap.
     tol : the duality gap to reach, relative to the objective of the intercept-only model.
     max_iter : sweeps or steps. Reaching it gives a `ConvergenceWarning` and `converged=False`.
     warm_start : an earlier `Fit`, or coefficients.
@@ -78,6 +86,13 @@ def solve(
     options: dict[str, Any] = {"loss": loss, "fit_intercept": fit_intercept, "sample_weight": sample_weight}
     options |= {"ridge": ridge, "standardize": standardize, "q": q, "workers": workers}
     options |= {"offset": offset, "positive": positive}
+    require_one(alpha=alpha, radius=radius, max_groups=max_groups)
+    if alpha is None:
+        del options["sample_weight"], options["offset"]
+        chosen = Options(**options, tol=tol, max_iter=max_iter)
+        require_supported(X, structure, chosen, max_groups is not None)
+        fitter = fitter_for(X, y, structure, sample_weight, chosen, offset=offset)
+        return fit_constrained(fitter, radius, max_groups, _started(fitter, warm_start))
     if isinstance(alpha, str):
         choice(alpha, "alpha, if it is not a number,", ["noise"])
         alpha = noise_alpha(X, y, structure, rng=0, **options)
@@ -143,6 +158,15 @@ def _in_column_order(start: Fit | ArrayLike, names: Names | None, shape: tuple[i
     return start.coef[..., [place[name] for name in names]] if place.keys() == set(names) else start
 
 
+def _started(fitter: Fitter, start: Fit | ArrayLike | None) -> Fit | ArrayLike | None:
+    """Gives the fitter its start, and returns that in the order of the columns."""
+    if start is not None:
+        if fitter.problem.design:  # the coefficients of kernels belong to rows
+            start = _in_column_order(start, fitter.column_names, fitter.coef_shape)
+        fitter.start_from(start)
+    return start
+
+
 def path(
     X: Any,
     y: ArrayLike,
@@ -173,9 +197,9 @@ def path(
     """
     options = Options(loss, fit_intercept, standardize, ridge, q, tol, max_iter, progress, duals, workers, positive)
     values = grid(1.0, n_alphas, eps) if alphas is None else checked_alphas(alphas)
-    fitter = fitter_for(X, y, structure, sample_weight, options, len(values), offset)
-    if warm_start is not None:
-        if fitter.problem.design:  # the coefficients of kernels belong to rows
-            warm_start = _in_column_order(warm_start, fitter.column_names, fitter.coef_shape)
-        fitter.start_from(warm_start)
+    if isinstance(structure, Entropy):
+        fitter = entropy_fitter(X, y, structure, sample_weight, options, len(values), offset)
+    else:
+        fitter = fitter_for(X, y, structure, sample_weight, options, len(values), offset)
+    _started(fitter, warm_start)
     return fit_path(fitter, values * fitter.alpha_max if alphas is None else values)

@@ -50,7 +50,7 @@ class Options:
             fit_intercept=flag(self.fit_intercept, "fit_intercept"),
             standardize=flag(self.standardize, "standardize"),
             ridge=nonnegative(self.ridge, "ridge"),
-            q=number(self.q, "q", 1, 2, "[]"),
+            q=number(self.q, "q", 1, ends="[]"),
             tol=positive(self.tol, "tol"),
             max_iter=integer(self.max_iter, "max_iter"),
             progress=flag(self.progress, "progress"),

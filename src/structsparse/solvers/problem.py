@@ -34,6 +34,9 @@ class Problem:
         structure, self.family, self.data = checked(structure)._with_sample(X)
         self.family.check_exponent(conjugate(options.q))
         self.family.require_norm()
+        family = self.family
+        if options.q > 2 and (not isinstance(family, SetFamily) or family.overlaps or family.factors is not None):
+            raise ValueError(f"q above 2 needs L1, or Groups that do not overlap; got q = {options.q:g}, {structure!r}")
         warn_of_row_order(self.data.row_labels, y=y, sample_weight=sample_weight, offset=offset)
         weights = normalized_weights(sample_weight, self.data.n)
         function = options.loss_function

@@ -61,6 +61,8 @@ class Fit(Report):
     selected, selected_names : the groups whose part is not zero.
     parts, group_norms : per group, its part and that part's l2 norm.
     structure : the structure, matched to the columns of X.
+    radius, max_groups : the limit, if one stood in for alpha. `gap` is then among the models within it.
+    search : with `max_groups`, "exact" if all choices of groups were covered, and otherwise "swaps".
     """
 
     alpha: float
@@ -74,6 +76,9 @@ class Fit(Report):
     _kernel_norms: Floats | None = field(kw_only=True)  # they need the sample
     setting: Setting = field(kw_only=True)
     _baseline: BaselineHazard | None = field(default=None, kw_only=True)
+    radius: float | None = field(default=None, kw_only=True)
+    max_groups: int | None = field(default=None, kw_only=True)
+    search: str | None = field(default=None, kw_only=True)
 
     @cached_property
     def coef(self) -> Floats:
@@ -161,14 +166,17 @@ class Fit(Report):
         return self.baseline_hazard.survival(self._scores_with(X, offset), times, strata)
 
     def _table(self) -> tuple[str, Rows]:
+        given = {"radius": self.radius, "max_groups": self.max_groups, "search": self.search}
+        status = "converged" if self.converged else "not proved best" if self.search == "swaps" else "NOT converged"
         return f"Fit: {self.loss} loss, {self.structure!r}", [
             ("alpha", self.alpha),
+            *(row for row in given.items() if row[1] is not None),
             ("selected", f"{len(self.selected)} of {len(self.group_norms)}: {listing(self.selected_names)}"),
             (
                 "intercept",
                 listing([f"{b:.4g}" for b in np.ravel(self.intercept)]) if self.setting.outputs else self.intercept,
             ),
-            ("duality gap", f"{at_most(self.gap, 2, 'e')} ({'converged' if self.converged else 'NOT converged'})"),
+            ("gap" if self.search else "duality gap", f"{at_most(self.gap, 2, 'e')} ({status})"),
         ]
 
 
