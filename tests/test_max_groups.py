@@ -1,0 +1,180 @@
+"""solve(..., max_groups=k), against enumeration."""
+
+import pickle
+from itertools import combinations
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+import structsparse as ss
+from constrained import least, loss_of, mean_loss, null_loss, sample
+from structsparse.solvers.constraints import subsets
+
+SINGLES = [[j] for j in range(12)]
+
+
+def squares(X, y, columns, ridge=0.0, weights=None, intercept=True):
+    weights = np.ones(len(y)) if weights is None else weights
+    roots = np.sqrt(weights / weights.sum())
+    A = np.column_stack([X[:, columns], np.full(len(y), float(intercept))]) * roots[:, None]
+    A = np.vstack([A, np.sqrt(2 * ridge) * np.eye(len(columns), len(columns) + 1)])
+    b = np.r_[y * roots, np.zeros(len(columns))]
+    return np.sum((b - A @ np.linalg.lstsq(A, b, rcond=1e-11)[0]) ** 2) / 2
+
+
+def enumerated(value_of, sets, k, always=()):
+    return min(value_of(sorted({*always}.union(*choice))) for choice in combinations(sets, min(k, len(sets))))
+
+
+@settings(max_examples=60)
+@given(
+    seed=st.integers(0, 999),
+    n=st.sampled_from([6, 12, 40]),
+    k=st.integers(0, 7),
+    ridge=st.sampled_from([0.0, 0.3]),
+    intercept=st.booleans(),
+    singles=st.booleans(),
+    form=st.sampled_from([np.asarray, sparse.csc_array]),
+)
+def test_least_squares_is_exact(seed, n, k, ridge, intercept, singles, form):
+    """With overlap, weights of all three kinds, a copied column and a constant one."""
+    rng = np.random.default_rng(seed)
+    X, y = sample(n, 12, seed=seed, correlation=0.9)
+    X[:, 4] = X[:, 2]
+    X[:, 7] = 3
+    sets = SINGLES if singles else [sorted(rng.choice(12, rng.integers(1, 4), replace=False)) for _ in range(9)]
+    weights = rng.integers(0, 4, n) + (np.arange(n) < 2)
+    structure = ss.Groups(sets, [0, np.inf, *rng.uniform(1, 9, len(sets) - 2)], uncovered="drop")
+    fit = ss.solve(form(X), y, structure, max_groups=k, ridge=ridge, sample_weight=weights, fit_intercept=intercept)
+    best = enumerated(lambda columns: squares(X, y, columns, ridge, weights, intercept), sets[2:], k, sets[0])
+    assert_allclose(loss_of(fit, X, y, weights=weights) + ridge * fit.coef @ fit.coef, best, atol=1e-9)
+    assert fit.search == "exact" and fit.converged and fit.gap < 1e-10
+    assert len(set(fit.selected) - {0}) <= k and 1 not in fit.selected
+    total = np.zeros(12)
+    for members, part in zip(sets, fit.parts, strict=False):
+        total[members] += part
+    assert_allclose(total, fit.coef)
+
+
+@pytest.fixture
+def no_swaps(monkeypatch):
+    """The tree starts from a poor support, so that it has to find the best one itself."""
+    monkeypatch.setattr(subsets, "improved", lambda supports, start, k: supports.fit(supports.candidates[2 : 2 + k]))
+
+
+@pytest.mark.parametrize(("n", "ridge"), [(40, 0.0), (8, 0.0), (8, 0.1)])
+@pytest.mark.parametrize("sets", [SINGLES, [[0, 1, 2], [2, 3], [4], [5, 6], [6, 7, 8], [9], [10, 11], [0, 11]]])
+def test_the_tree_alone_finds_the_best(no_swaps, sets, n, ridge):
+    for seed in range(4):
+        X, y = sample(n, 12, seed=seed)
+        fit = ss.solve(X, y, ss.Groups(sets), max_groups=1 + seed, ridge=ridge)
+        best = enumerated(lambda columns, X=X, y=y: squares(X, y, columns, ridge), sets, 1 + seed)
+        assert_allclose(loss_of(fit, X, y) + ridge * fit.coef @ fit.coef, best, atol=1e-9)
+
+
+@pytest.mark.parametrize(("loss", "ridge"), [("logistic", 0.0), ("logistic", 0.1)])
+def test_other_losses_are_exact(no_swaps, loss, ridge):
+    X, y = sample(60, 6, loss)
+
+    def value_of(columns):
+        coef = cp.Variable(len(columns))
+        return least(mean_loss(X[:, columns] @ coef + cp.Variable(), y, loss) + ridge * cp.sum_squares(coef))
+
+    best = enumerated(value_of, SINGLES[:6], 2)
+    fit = ss.solve(X, y, ss.L1(), max_groups=2, loss=loss, ridge=ridge)
+    assert fit.search == "exact" and fit.converged
+    assert_allclose(loss_of(fit, X, y, loss) + ridge * fit.coef @ fit.coef, best, atol=1e-6)
+    for max_iter in (1, 100, 300):
+        fit = ss.solve(X, y, ss.L1(), max_groups=2, loss=loss, ridge=ridge, max_iter=max_iter)
+        excess = loss_of(fit, X, y, loss) + ridge * fit.coef @ fit.coef - best
+        assert excess / null_loss(y, loss) <= fit.gap + 1e-6
+
+
+@pytest.mark.parametrize(("n", "ridge"), [(40, 0.0), (9, 0.0), (9, 5.0)])
+def test_the_gap_holds_wherever_the_search_is_cut(no_swaps, n, ridge):
+    X, y = sample(n, 12)
+    best = enumerated(lambda columns: squares(X, y, columns, ridge), SINGLES, 4)
+    searches = []
+    for max_iter in (1, 10, 30, 100, 1000, 10_000):
+        fit = ss.solve(X, y, ss.L1(), max_groups=4, ridge=ridge, max_iter=max_iter)
+        value = loss_of(fit, X, y) + ridge * fit.coef @ fit.coef
+        assert value - fit.gap * y.var() / 2 <= best + 1e-10
+        assert fit.converged == (fit.gap <= 1e-6)
+        if n > 12 or ridge:  # the bound says something
+            assert value - fit.gap * y.var() / 2 > 0.5 * best
+        searches.append(fit.search)
+    assert searches[0] == "swaps" and searches[-1] == "exact"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_single_swap_improves_a_fit_by_swaps(seed):
+    X, y = sample(25, 40, seed=seed, correlation=0.9)
+    fit = ss.solve(X, y, ss.L1(), max_groups=5, max_iter=1)
+    assert fit.search == "swaps" and "swaps" in repr(fit) and not fit.converged
+    for kept in combinations(fit.selected, 4):
+        assert min(squares(X, y, [*kept, j]) for j in range(40)) >= loss_of(fit, X, y) - 1e-8
+
+
+def test_a_wide_sparse_problem_finds_its_planted_groups(rng):
+    X = sparse.random(300, 6000, 0.1, "csr", random_state=0)
+    y = X[:, [30, 31, 2000, 5999]] @ np.array([3.0, -3, 3, 3]) + 0.1 * rng.standard_normal(300)
+    groups = ss.Groups(np.arange(6000) // 3)
+    fit = ss.solve(X, y, groups, max_groups=3)
+    assert_array_equal(fit.selected, [10, 666, 1999])
+    assert_array_equal(ss.solve(X, y, groups, max_groups=3, workers=2).coef, fit.coef)
+    assert fit.search == "swaps"
+
+
+def test_a_warm_start_is_one_more_start():
+    """Only the pair explains y: neither the path nor single steps lead to it."""
+    X, _ = sample(30, 300, correlation=0)
+    X[:, 1] = X[:, 0] + 1e-4 * X[:, 1]
+    y = X[:, 1] - X[:, 0]
+    assert ss.solve(X, y, ss.L1(), max_groups=2, max_iter=1).gap > 0.1
+    assert_array_equal(
+        ss.solve(X, y, ss.L1(), max_groups=2, max_iter=1, warm_start=np.arange(300) < 2).selected, [0, 1]
+    )
+    assert_array_equal(ss.solve(X, y, ss.L1(), max_groups=2).selected, [0, 1])
+
+
+def test_scales_and_shifts_of_the_columns_change_nothing():
+    X, y = sample(40, 12)
+    fit = ss.solve(X, y, ss.L1(), max_groups=4)
+    scales = np.geomspace(1e-12, 1e12, 12)
+    for standardize in (False, True):
+        other = ss.solve((X + 1e4) * scales, y * 1e20, ss.L1(), max_groups=4, standardize=standardize)
+        assert_allclose(other.coef * scales / 1e20, fit.coef, rtol=1e-8)
+
+
+def test_separation_is_named():
+    X, _ = sample()
+    with pytest.warns(ss.ConvergenceWarning, match="no finite best coefficients"):
+        fit = ss.solve(X, X[:, 3] > 1, ss.L1(), max_groups=1, loss="logistic")
+    assert fit.selected.tolist() == [3] and not fit.converged
+
+
+def test_the_result_pickles_and_is_certified():
+    X, y = sample(400, loss="logistic")
+    fit = pickle.loads(pickle.dumps(ss.solve(X, y, ss.L1(), max_groups=3, loss="logistic")))
+    assert (fit.max_groups, fit.search, fit.selected.tolist()) == (3, "exact", [0, 1, 8])
+    assert np.mean(fit.predict(X) != y) < ss.certify(fit, X, y, method="sparse").bound < 0.5
+
+
+@pytest.mark.parametrize(
+    ("structure", "arguments", "message"),
+    [
+        (ss.L1(), {"max_groups": -1}, "max_groups must"),
+        (ss.L1(), {"max_groups": 1.5}, "max_groups must"),
+        (ss.L1(), {"max_groups": 1, "q": 2}, "max_groups cannot be combined with q"),
+        (ss.Wedge(), {"max_groups": 1}, "max_groups cannot be combined with Wedge"),
+        (ss.SparseGroups([0] * 9, 0.5), {"max_groups": 1}, "max_groups cannot be combined with SparseGroups"),
+    ],
+)
+def test_bad_arguments_are_named(structure, arguments, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        ss.solve(*sample(), structure, **arguments)
