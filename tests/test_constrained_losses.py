@@ -103,3 +103,20 @@ def test_a_radius_where_the_norm_jumps():
         assert fit.converged and np.abs(fit.coef).sum() <= radius
         value = cp.huber(y - fit.predict(X), 0.01).value.sum() / 0.4
         assert_allclose(value, least(loss, [cp.norm1(b) <= radius]), 1e-5)
+
+
+class Square(ss.losses.Loss):
+    def value(self, y, scores):
+        return (y - scores) ** 2 / 2
+
+    def gradient(self, y, scores):
+        return scores - y
+
+
+@pytest.mark.parametrize(
+    ("structure", "limit"), [(GROUPS, {"radius": 1}), (GROUPS, {"max_groups": 2}), (ss.Entropy(), {"alpha": 1})]
+)
+def test_a_loss_of_the_users_own(structure, limit):
+    X, y = sample(40, 6)
+    own, built_in = (ss.solve(X, y, structure, loss=loss, tol=1e-9, **limit) for loss in (Square(), "squared"))
+    assert_allclose(own.coef, built_in.coef, atol=1e-3)
