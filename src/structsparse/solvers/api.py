@@ -1,5 +1,6 @@
 """`solve`, `path`, and the functions that choose alpha."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from .entropy import entropy_fitter
 from .fitter import Fitter
 from .noise import choose_alpha
 from .options import MAX_ITER, Options
+from .penalties.choices import Standardize
 from .results import Fit, Path
 from .route import fit_path, fitter_for
 
@@ -30,14 +32,18 @@ def alpha_max(
     fit_intercept: bool = True,
     sample_weight: ArrayLike | None = None,
     ridge: float = 0.0,
-    standardize: bool = False,
+    standardize: Standardize = False,
     q: float = 1,
     workers: int = 1,
     offset: ArrayLike | None = None,
     positive: bool | ArrayLike = False,
+    mix: float = 1.0,
+    penalty: str = "lasso",
+    gamma: float | None = None,
 ) -> float:
     """The smallest alpha at which all penalised coefficients are zero. The options are those of `solve`."""
     options = Options(loss, fit_intercept, standardize, ridge, q, duals=False, workers=workers, positive=positive)
+    options = replace(options, mix=mix, penalty=penalty, gamma=gamma)
     return fitter_for(X, y, structure, sample_weight, options, offset=offset).alpha_max
 
 
@@ -53,7 +59,7 @@ def solve(
     fit_intercept: bool = True,
     sample_weight: ArrayLike | None = None,
     ridge: float = 0.0,
-    standardize: bool = False,
+    standardize: Standardize = False,
     q: float = 1,
     tol: float = 1e-6,
     max_iter: int = MAX_ITER,
@@ -61,6 +67,9 @@ def solve(
     workers: int = 1,
     offset: ArrayLike | None = None,
     positive: bool | ArrayLike = False,
+    mix: float = 1.0,
+    penalty: str = "lasso",
+    gamma: float | None = None,
 ) -> Fit:
     """Minimise mean loss + alpha * norm(coef) + ridge * sum(coef**2), with a free intercept.
 
@@ -74,7 +83,8 @@ def solve(
         labels, of which the larger is positive; "multinomial", "poisson", "huber", "cox"; or an object from `losses`.
     sample_weight : nonnegative; the loss is their weighted mean, so integers act as repeated rows.
     standardize : penalise the coefficients of columns scaled to variance 1 (to mean square 1 without an
-        intercept). X is not copied, and the result is in the original units.
+        intercept). X is not copied, and the result is in the original units. "groups" orthonormalises
+        each group, in a copy, so that its penalty is weight * norm(centred X_g @ coef_g) / sqrt(n).
     q : the norm takes the l_q norm over its parts. From 1 to 2, or to inf for `L1` and `Groups` without overlap.
     tol : the duality gap to reach, relative to the objective of the intercept-only model.
     max_iter : sweeps or steps. Reaching it gives a `ConvergenceWarning` and `converged=False`.
@@ -82,10 +92,14 @@ def solve(
     workers : threads, with -1 for all cores. The result has the same bits for any number.
     offset : added to the scores; one number for each row, and output.
     positive : True, or a mask of the columns whose coefficients may not be negative.
+    mix : from 0 to 1; the elastic net, alpha * (mix * norm(coef) + (1 - mix) / 2 * sum(coef**2)).
+    penalty : "lasso", the norm itself; or "mcp" or "scad", concave in each group's norm, with the threshold
+        alpha * weight. These give a stationary point, and their `gap` does not prove a minimum: see `Fit`.
+    gamma : the norm, in thresholds, from which a concave penalty is flat; by default 3 for "mcp" and 4 for "scad".
     """
     options: dict[str, Any] = {"loss": loss, "fit_intercept": fit_intercept, "sample_weight": sample_weight}
     options |= {"ridge": ridge, "standardize": standardize, "q": q, "workers": workers}
-    options |= {"offset": offset, "positive": positive}
+    options |= {"offset": offset, "positive": positive, "mix": mix, "penalty": penalty, "gamma": gamma}
     require_one(alpha=alpha, radius=radius, max_groups=max_groups)
     if alpha is None:
         del options["sample_weight"], options["offset"]
@@ -129,6 +143,8 @@ def noise_alpha(
     if (loss := fitter.setting.loss) not in ("squared", "logistic") or fitter.setting.outputs:
         which = "several responses" if loss == "squared" else f"the {loss} loss"
         raise ValueError(f"alpha='noise' covers the squared and logistic losses, and not {which}")
+    if fitter.options.mix < 1:
+        raise ValueError("alpha='noise' does not cover mix < 1, whose ridge leaves signal in the residuals")
     return choose_alpha(fitter, fitter.alpha_max * steps, level, rng)
 
 
@@ -179,7 +195,7 @@ def path(
     fit_intercept: bool = True,
     sample_weight: ArrayLike | None = None,
     ridge: float = 0.0,
-    standardize: bool = False,
+    standardize: Standardize = False,
     q: float = 1,
     tol: float = 1e-6,
     max_iter: int = MAX_ITER,
@@ -189,6 +205,9 @@ def path(
     workers: int = 1,
     offset: ArrayLike | None = None,
     positive: bool | ArrayLike = False,
+    mix: float = 1.0,
+    penalty: str = "lasso",
+    gamma: float | None = None,
 ) -> Path:
     """`solve` at each of `alphas`, or at `n_alphas` values from `alpha_max` down to eps * alpha_max.
 
@@ -196,6 +215,7 @@ def path(
     With `duals=False` the gaps are computed as usual, but their dual points, n numbers a fit, are not kept.
     """
     options = Options(loss, fit_intercept, standardize, ridge, q, tol, max_iter, progress, duals, workers, positive)
+    options = replace(options, mix=mix, penalty=penalty, gamma=gamma)
     values = grid(1.0, n_alphas, eps) if alphas is None else checked_alphas(alphas)
     if isinstance(structure, Entropy):
         fitter = entropy_fitter(X, y, structure, sample_weight, options, len(values), offset)

@@ -10,6 +10,7 @@ from .._base.checks import Floats, finite_array, some
 from .._base.report import at_most
 from .._base.threads import helped
 from ..losses.cox import BoundCox
+from ..structures.sets import SetFamily
 from .base import LinearSolver, Solutions, Solver, SparseRows
 from .problem import Problem
 from .results import Fit, Path, fits_from
@@ -31,9 +32,10 @@ class Fitter:
 
     @property
     def alpha_max(self) -> float:
-        if (value := self.solver.alpha_max / self.solver.unit / self.problem.loss.slope_unit) == np.inf:
+        threshold = self.solver.alpha_max / self.solver.unit / self.problem.loss.slope_unit
+        if (value := threshold / self.options.mix) == np.inf:
             raise ValueError("X and y are too large: alpha_max would overflow float64; rescale them")
-        return value
+        return value if value * self.options.mix >= threshold else float(np.nextafter(value, np.inf))
 
     @property
     def coef_shape(self) -> tuple[int, ...]:
@@ -66,12 +68,16 @@ class Fitter:
         ones = np.ones(solver.empty().latent.shape)
         return solver.family.rescaled(ones, self.scale, solver.unit / self.problem.loss.unit)
 
-    def start_from(self, start: Fit | ArrayLike) -> None:
+    def checked_start(self, start: Fit | ArrayLike) -> Floats:
         if isinstance(start, Path):
             raise TypeError("warm_start must be a Fit or coefficients, got a Path; pass one of its fits, as path[0]")
         coef = finite_array(start.coef if isinstance(start, Fit) else start, "warm_start")
         if coef.shape != self.coef_shape:
             raise ValueError(f"warm_start must have coefficients of shape {self.coef_shape}, got {coef.shape}")
+        return coef
+
+    def start_from(self, start: Fit | ArrayLike) -> None:
+        coef = self.checked_start(start)
         solver = self.solver
         latent = None
         with np.errstate(over="ignore", invalid="ignore"):
@@ -79,7 +85,8 @@ class Fitter:
             if isinstance(solver, LinearSolver):
                 inverse[np.setdiff1d(solver.design.every, solver.family.reachable, assume_unique=True)] = 0
                 alike = isinstance(start, Fit) and start.structure == self.setting.structure
-                if isinstance(start, Fit) and alike and not (self.setting.standardize or start.setting.standardize):
+                scaled = self.setting.standardize or (isinstance(start, Fit) and start.setting.standardize)
+                if isinstance(start, Fit) and alike and (isinstance(solver.family, SetFamily) or not scaled):
                     latent = solver.family.rescaled(
                         start._latent.dense(), inverse, self.problem.loss.unit / solver.unit
                     )
@@ -90,9 +97,9 @@ class Fitter:
             solver.start_from(coef, latent)
 
     def scaled(self, alphas: Floats) -> Floats:
-        """Alphas in the solver's units."""
+        """The norm's share of these alphas, in the solver's units."""
         with np.errstate(over="ignore"):
-            scaled = alphas * self.solver.unit * self.problem.loss.slope_unit
+            scaled = alphas * self.options.mix * self.solver.unit * self.problem.loss.slope_unit
         if (tiny := (alphas > 0) & (scaled < min(SMALLEST_ALPHA, self.solver.alpha_max))).any():
             raise ValueError(
                 f"alpha = {alphas[tiny][0]:g} is below 1e-150 in the units of X and y; use 0, or rescale them"

@@ -11,6 +11,7 @@ from .._matrix.scaled import Scaled
 from .._sampler.signs import ExplicitSigns, HadamardSigns, Signs, draw_key
 from ..losses.base import row_weights
 from .fitter import Fitter
+from .penalties.orthonormal import OrthonormalFitter
 
 EXCEEDANCES = 20  # permutations expected above the quantile; the sampler gets more
 TOL = 1e-4
@@ -81,6 +82,8 @@ def choose_alpha(fitter: Fitter, alphas: Floats, level: float, rng: Any) -> floa
     chosen, key = float(alphas[0]), draw_key(rng)
     if chosen == 0:
         return chosen
+    if isinstance(fitter, OrthonormalFitter):
+        fitter = fitter.inner
     noise = Noise(fitter, level, key)
     residual = fitter.solver.empty().point.residual
     by_signs = noise.by_signs(residual)

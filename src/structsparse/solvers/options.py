@@ -21,6 +21,7 @@ from .._base.checks import (
 from .._base.tables import Names, entry_names
 from .._base.threads import worker_count
 from ..losses import LOSSES, BaseLoss
+from .penalties.choices import Standardize, checked_gamma, checked_mix, checked_standardize
 
 MAX_ITER = 100_000
 
@@ -31,7 +32,7 @@ class Options:
 
     loss: str | BaseLoss = "squared"
     fit_intercept: bool = True
-    standardize: bool = False
+    standardize: Standardize = False
     ridge: float = 0.0
     q: float = 1
     tol: float = 1e-6
@@ -40,6 +41,9 @@ class Options:
     duals: bool = True
     workers: int = 1
     positive: bool | ArrayLike = False
+    mix: float = 1.0
+    penalty: str = "lasso"
+    gamma: float | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.loss, type) and issubclass(self.loss, BaseLoss):
@@ -48,7 +52,7 @@ class Options:
             choice(self.loss, "loss", LOSSES)
         vars(self).update(
             fit_intercept=flag(self.fit_intercept, "fit_intercept"),
-            standardize=flag(self.standardize, "standardize"),
+            standardize=checked_standardize(self.standardize),
             ridge=nonnegative(self.ridge, "ridge"),
             q=number(self.q, "q", 1, ends="[]"),
             tol=positive(self.tol, "tol"),
@@ -56,7 +60,9 @@ class Options:
             progress=flag(self.progress, "progress"),
             duals=flag(self.duals, "duals"),
             workers=worker_count(self.workers),
+            mix=checked_mix(self.mix),
         )
+        vars(self)["gamma"] = checked_gamma(self.penalty, self.gamma, self.q)
 
     @property
     def loss_function(self) -> BaseLoss:

@@ -1,5 +1,8 @@
 """A checked problem: a loss, a design and a family of operators. It decides nothing."""
 
+from copy import copy
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -12,6 +15,7 @@ from ..structures.sets import SetFamily
 from .design import Design
 from .options import Options, normalized_weights, positive_columns
 from .outputs import RepeatedDesign, spanning
+from .penalties.choices import require_groups
 from .results import Setting
 
 LARGEST_RIDGE = 1e100  # times the largest variance
@@ -30,6 +34,7 @@ class Problem:
         offset: ArrayLike | None = None,
     ) -> None:
         self.X = X
+        self.given = y, sample_weight, offset
         self.options = options
         structure, self.family, self.data = checked(structure)._with_sample(X)
         self.family.check_exponent(conjugate(options.q))
@@ -37,6 +42,10 @@ class Problem:
         family = self.family
         if options.q > 2 and (not isinstance(family, SetFamily) or family.overlaps or family.factors is not None):
             raise ValueError(f"q above 2 needs L1, or Groups that do not overlap; got q = {options.q:g}, {structure!r}")
+        if options.standardize == "groups":
+            require_groups(structure, self.family, 'standardize="groups"')
+        if options.penalty != "lasso":
+            require_groups(structure, self.family, f"penalty={options.penalty!r}")
         warn_of_row_order(self.data.row_labels, y=y, sample_weight=sample_weight, offset=offset)
         weights = normalized_weights(sample_weight, self.data.n)
         function = options.loss_function
@@ -53,10 +62,9 @@ class Problem:
             raise ValueError(f"positive does not apply to {type(structure).__name__}")
         if isinstance(self.family, LinearFamily):
             first_output = self.null.residual[: loss.n]
-            self.design = Design(self.data, weights, loss.fit_intercept, options.standardize, first_output)
+            self.design = Design(self.data, weights, loss.fit_intercept, bool(options.standardize), first_output)
             self.design.positive = positive
-            if self.ridge * self.design.unit * self.design.unit > LARGEST_RIDGE:
-                raise ValueError("ridge is more than 1e100 times the variance of X; rescale one of them")
+            self.require_modest(self.ridge)
             if loss.outputs and isinstance(self.family, SetFamily):
                 self.design = RepeatedDesign(self.design, loss.outputs, self.null.residual)
                 self.family = spanning(self.family, loss.outputs)
@@ -76,4 +84,26 @@ class Problem:
             given_loss=function,
             outputs=loss.outputs,
             has_offset=offset is not None,
+            mix=options.mix,
+            penalty=options.penalty,
+            gamma=options.gamma,
         )
+
+    def on(self, X: object, structure: Structure, options: Options) -> "Problem":
+        """The same rows, with other columns."""
+        y, sample_weight, offset = self.given
+        return Problem(X, y, structure, sample_weight, options, offset)
+
+    def require_modest(self, ridge: float) -> None:
+        if self.design and ridge * self.design.unit * self.design.unit > LARGEST_RIDGE:
+            name = "ridge" if self.options.mix == 1 else "ridge + alpha * (1 - mix) / 2"
+            raise ValueError(f"{name} is more than 1e100 times the variance of X; rescale one of them")
+
+    def unmixed(self, alpha: float) -> "Problem":
+        """With the ridge that `mix` adds at this alpha, and mix = 1. It shares the design and the loss."""
+        other = copy(self)
+        ridge = self.options.ridge + alpha * (1 - self.options.mix) / 2
+        other.ridge = ridge * (self.loss.slope_unit / self.loss.unit)
+        self.require_modest(other.ridge)
+        other.options = replace(self.options, mix=1.0, ridge=ridge)
+        return other

@@ -31,7 +31,7 @@ class Setting:
     q: float
     ridge: float
     fit_intercept: bool
-    standardize: bool
+    standardize: bool | str
     weighted: bool
     classes: Any
     feature_names: tuple[Any, ...] | None
@@ -40,6 +40,9 @@ class Setting:
     given_loss: BaseLoss | None = None
     outputs: int = 0  # 0 where the scores are a vector, and not a matrix
     has_offset: bool = False
+    mix: float = 1.0
+    penalty: str = "lasso"
+    gamma: float | None = None
 
     @property
     def loss_function(self) -> BaseLoss:
@@ -57,7 +60,9 @@ class Fit(Report):
     gap : the objective is within gap * (the intercept-only model's objective) of the optimum.
     dual : the dual point behind `gap`, one entry per row; dual_norm(X.T @ dual / n) <= alpha.
         Under `standardize` that holds for the scaled X, and a ridge adds a term. It is empty with duals=False.
-    converged : whether `gap` reached `tol`.
+    stationarity : None, unless the penalty is concave. Then it is the distance from the first-order conditions,
+        and `gap` and `dual` belong to the penalty's tangent at `coef`: they do not prove a global or local minimum.
+    converged : whether `gap`, and `stationarity` if there is one, reached `tol`.
     selected, selected_names : the groups whose part is not zero.
     parts, group_norms : per group, its part and that part's l2 norm.
     structure : the structure, matched to the columns of X.
@@ -79,6 +84,7 @@ class Fit(Report):
     radius: float | None = field(default=None, kw_only=True)
     max_groups: int | None = field(default=None, kw_only=True)
     search: str | None = field(default=None, kw_only=True)
+    stationarity: float | None = field(default=None, kw_only=True)
 
     @cached_property
     def coef(self) -> Floats:
@@ -167,7 +173,6 @@ class Fit(Report):
 
     def _table(self) -> tuple[str, Rows]:
         given = {"radius": self.radius, "max_groups": self.max_groups, "search": self.search}
-        status = "converged" if self.converged else "not proved best" if self.search == "swaps" else "NOT converged"
         return f"Fit: {self.loss} loss, {self.structure!r}", [
             ("alpha", self.alpha),
             *(row for row in given.items() if row[1] is not None),
@@ -176,7 +181,18 @@ class Fit(Report):
                 "intercept",
                 listing([f"{b:.4g}" for b in np.ravel(self.intercept)]) if self.setting.outputs else self.intercept,
             ),
-            ("gap" if self.search else "duality gap", f"{at_most(self.gap, 2, 'e')} ({status})"),
+            *self._accuracy(),
+        ]
+
+    def _accuracy(self) -> Rows:
+        status = "converged" if self.converged else "not proved best" if self.search == "swaps" else "NOT converged"
+        gap = f"{at_most(self.gap, 2, 'e')} ({status})"
+        if self.stationarity is None:
+            return [("gap" if self.search else "duality gap", gap)]
+        return [
+            ("penalty", f"{self.setting.penalty}, gamma = {self.setting.gamma:g}; not convex"),
+            ("stationarity", at_most(self.stationarity, 2, "e")),
+            ("tangent's gap", gap),
         ]
 
 
@@ -310,4 +326,5 @@ class Path(Report):
     def _table(self) -> tuple[str, Rows]:
         shown = sorted({round(i * (len(self) - 1) / 5) for i in range(6)}) if self.fits else []
         rows = [(i, self[i].alpha, len(self[i].selected), at_most(self[i].gap, 2, "e")) for i in shown]
-        return f"Path of {len(self)} fits", [("", "alpha", "selected", "gap"), *rows]
+        gap = "gap" if all(fit.stationarity is None for fit in self.fits) else "tangent's gap"
+        return f"Path of {len(self)} fits", [("", "alpha", "selected", gap), *rows]

@@ -24,6 +24,9 @@ from .methods.kernel_factors import kernel_solver
 from .methods.lifted import LiftedSolver
 from .methods.proximal import ProximalSolver
 from .options import TUNING, Options
+from .penalties.concave import ConcaveFitter
+from .penalties.mixed import MixedFitter
+from .penalties.orthonormal import OrthonormalFitter
 from .problem import Problem
 from .results import Fit, Path
 
@@ -49,11 +52,25 @@ def solver_for(problem: Problem) -> Solver:
     assert isinstance(family, LinearFamily)
     parts = problem.loss, problem.null, problem.ridge * design.unit * design.unit, options.q
     if options.q == 1 and family.block_form is not None:
-        return BlockSolver(design, family, *parts)
+        solver = BlockSolver(design, family, *parts)
+        if options.mix < 1:
+            per_threshold = (1 - options.mix) / (2 * options.mix)
+            solver.ridge_per_alpha = per_threshold * design.unit / problem.loss.unit
+            problem.require_modest(per_threshold * solver.alpha_max / design.unit / problem.loss.unit)
+        return solver
     liftable = isinstance(family, MatrixFamily) and design.n * family.size <= LIFTED_ENTRIES
     if options.q == 1 and isinstance(family, MatrixFamily) and liftable and not options.ridge:
         return LiftedSolver(design, family, *parts)
     return ProximalSolver(design, family, *parts)
+
+
+def mixes_by_steps(problem: Problem) -> bool:
+    """Whether `mix` needs a solver for each alpha, because the compiled loop cannot follow its ridge."""
+    family, options = problem.family, problem.options
+    if options.mix in (0, 1):
+        return options.mix == 0
+    blocks = isinstance(family, LinearFamily) and options.q == 1 and family.block_form is not None
+    return not blocks or family.unpenalized or options.penalty != "lasso"
 
 
 def suits_covariances(problem: Problem, fits: int) -> bool:
@@ -62,6 +79,8 @@ def suits_covariances(problem: Problem, fits: int) -> bool:
     if design is None or not TUNING.covariances or problem.family.unpenalized:
         return False
     if problem.loss.targets is None or problem.loss.outputs:
+        return False
+    if problem.options.standardize == "groups" or problem.options.penalty != "lasso" or mixes_by_steps(problem):
         return False
     data = design.data
     if fits < LEAST_FITS or problem.options.tol < LEAST_TOL or data.entries < LEAST_ENTRIES:
@@ -76,13 +95,21 @@ def suits_covariances(problem: Problem, fits: int) -> bool:
     return bool(UNIT_RANGE[0] < units.min() and units.max() < UNIT_RANGE[1])
 
 
-def on_rows(problem: Problem) -> Fitter:
+def on_rows(problem: Problem, fits: int = 1) -> Fitter:
+    if problem.options.standardize == "groups":
+        return OrthonormalFitter(problem, lambda inner: on_either(inner, fits))
+    if mixes_by_steps(problem):
+        return MixedFitter(problem, on_rows)
+    if problem.options.penalty != "lasso":
+        return ConcaveFitter(problem)
     return Fitter(problem, solver_for(problem))
 
 
 def on_covariances(sums: CrossProducts, source: Source, rows: Callable[[], Fitter] | None) -> Fitter:
     """`sums` is used up. The fits that need more than its precision go to `rows()`."""
     problem, rounding = root_problem(sums, source)
+    if mixes_by_steps(problem):
+        raise ValueError("with a Dask array, mix needs a positive value, q = 1, plain groups and no unpenalised column")
     return GramFitter(problem, solver_for(problem), sums.means, rounding, source, rows)
 
 
@@ -99,12 +126,20 @@ def fitter_for(
     if is_dask(X):
         if offset is not None:
             raise ValueError("offset is not supported with a Dask array; subtract it from y")
+        if options.standardize == "groups" or options.penalty != "lasso":
+            option = 'standardize="groups"' if options.penalty == "lasso" else f"penalty={options.penalty!r}"
+            raise ValueError(f"{option} needs X in memory, and cannot take a Dask array")
         return on_covariances(*dask_source(X, y, structure, sample_weight, options), None)
     problem = Problem(X, y, structure, sample_weight, options, offset)
     if options.duals:
         what = "the number of entries in the dual points"
         limits.require(fits * problem.loss.size, max(limits.DENSE_ENTRIES, problem.loss.size), what, "use duals=False")
-    rows = on_rows(problem)
+    return on_either(problem, fits)
+
+
+def on_either(problem: Problem, fits: int) -> Fitter:
+    """On the rows or on their covariances, whichever suits so many fits."""
+    rows = on_rows(problem, fits)
     if not suits_covariances(problem, fits):
         return rows
 

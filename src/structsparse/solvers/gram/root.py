@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from ..._base.checks import Floats
 from ..base import LinearSolver, Solutions, Solver, SparseRows
 from ..fitter import Fitter
+from ..methods.blocks import BlockSolver
 from ..options import Options, positive_columns
 from ..problem import Problem
 from ..results import Fit, Setting
@@ -121,7 +122,8 @@ class GramFitter(Fitter):
         # The dual objective is linear * s - quadratic * s**2.
         linear = 2 * null - coefs.times(solver.design.null_gradient)
         squares = coefs._replace(values=coefs.values**2).times(np.ones(solver.design.d))
-        quadratic = solutions.losses + solver.ridge * squares
+        ridges = solver.ridge + dual_norms * (solver.ridge_per_alpha if isinstance(solver, BlockSolver) else 0)
+        quadratic = solutions.losses + ridges * squares
         before = solutions.shrinks
         after = before * kept
         lost = np.maximum((before - after) * (linear - quadratic * (before + after)), 0)
