@@ -142,6 +142,13 @@ def test_separable_classes_are_reported():
     assert ss.path(X, X[:, 0] > 0, ss.L1(), n_alphas=6, loss="logistic", penalty="mcp", mix=0.9).converged
 
 
+def test_perfectly_ordered_events_are_reported():
+    X, _, _, _ = sample(n=12)
+    y = np.c_[np.exp(X[:, 0]), np.ones(12)]
+    with pytest.warns(ss.ConvergenceWarning, match="does not keep their coefficients finite"):
+        assert not ss.solve(X, y, ss.L1(), 0.05, loss="cox", penalty="mcp").converged
+
+
 def test_folds_noise_printing_and_pickles():
     X, y, _, _ = sample(n=200)
     groups = ss.Groups(DISJOINT)

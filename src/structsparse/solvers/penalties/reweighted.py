@@ -192,12 +192,21 @@ class ReweightedSolver(LinearSolver):
             coef = state.coef.copy()
             point = self.settle(state.point, coef, minimizer_over(self.design, self.loss, columns, self.ridge))
             state = self._state(self._with_flat(state.latent, coef, flat), alpha, point)
+            if self._falls_for_ever(state, columns):
+                self.separating |= set(columns[state.coef[columns] != 0].tolist())
         gradient = self._gradient(state).copy()
         gradient[columns] = 0
         tangent = self._tangent(state.slopes, alpha)
         norm = float(tangent.weights[self.kept] @ state.norms[self.kept])
         dual_norm = tangent.vector_dual_norm(self.design.feasible(gradient), np.inf)
         return state, *self.gap(state.point, alpha, norm, dual_norm, float(state.coef @ state.coef))
+
+    def _falls_for_ever(self, state: State, columns: Indices) -> bool:
+        """Whether these columns' coefficients can double at no cost. Steps can get so far out that none shows it."""
+        if self.separating or self.ridge or not self.loss.may_diverge:
+            return False
+        change = self.design.times(columns, state.coef[columns])
+        return bool(np.ptp(change) > 1 and self.loss.moved(state.point, change).value <= state.point.value)
 
     def _polish(self, state: State, alpha: float, tol: float, most: int) -> tuple[State, int]:
         """Newton steps on the nonzero groups, for as long as they lower the objective and are needed."""
