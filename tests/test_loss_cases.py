@@ -226,3 +226,11 @@ def test_certify_covers_what_the_fit_predicts(rng):
     for y, loss, method in (classes, "multinomial", "holdout"), (classes == 1, "smooth_hinge", "auto"):
         fit = ss.solve(Z, y, PAIRS, 0.01, loss=loss)
         assert 0 < ss.certify(fit, Z, y, method=method).bound - np.mean(fit.predict(Z) != y) < 0.3
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_cox_without_a_penalty_on_too_few_rows_says_so(seed):
+    rng = np.random.default_rng(seed)
+    Z, y = rng.standard_normal((15, 12)), np.c_[rng.integers(1, 6, 15), rng.random(15) < 0.7]
+    with pytest.warns(ss.ConvergenceWarning, match="events are ordered perfectly.*alpha > 0"):
+        assert not ss.solve(Z, y, ss.L1(), 0, loss="cox").converged

@@ -13,6 +13,8 @@ from .newton import conjugate_gradients
 
 MOST_FACTORED = 2048  # columns, or rows if they are fewer; past it the steps are iterative
 COLLINEAR = 1e-9  # singular values below this share of the largest count as 0
+MOST_MULTIPLIED = 300  # columns, whose Hessian is built from its products where the loss's is not diagonal
+PRODUCT_NOISE = 1e-14  # of its largest eigenvalue
 NEWTON_STEPS = 300
 # Newton decrements, at which the method is done, stalls on rounding, counts as converged, and is nearly there.
 DONE, STALLING, SETTLED, NEARLY = 1e-28, 1e-18, 1e-17, 1e-11
@@ -70,7 +72,7 @@ class Unpenalized:
         if not self.loss.may_diverge or self.ridge or np.ptp(np.append(change[point.curvature > 0], 0)) < 0.5:
             return None
         far = self.loss.moved(point, FAR * change)
-        if far.value > point.value * (1 + 1e-15):
+        if far.value > point.value + NEARLY:
             return None
         sizes = np.abs(step) * self.design.spreads[self.columns]
         self.separating.update(self.columns[sizes > 1e-3 * sizes.max()].tolist())
@@ -82,6 +84,8 @@ class Unpenalized:
         count = len(self.columns)
         weights = point.curvature
         side = min(count, design.n)
+        if not self.loss.has_diagonal_hessian and count <= MOST_MULTIPLIED:
+            return self._invert_products(point)
         if (
             not self.loss.has_diagonal_hessian
             or side > MOST_FACTORED
@@ -107,12 +111,17 @@ class Unpenalized:
 
         return inverse
 
+    def _hessian_times(self, point: Point, v: Floats) -> Floats:
+        change = self.design.times(self.columns, self.norming * v)
+        return self.norming * self.design.correlate(self.loss.hessian_times(point, change), self.columns)
+
+    def _invert_products(self, point: Point) -> Callable[[Floats], Floats]:
+        hessian = np.array([self._hessian_times(point, v) for v in np.eye(len(self.columns))])
+        values, vectors = np.linalg.eigh((hessian + hessian.T) / 2)
+        floor = max(PRODUCT_NOISE * values[-1], 1e-13 * point.curvature.sum(), 1e-100)
+        values = np.maximum(values + 2 * self.ridge, floor)
+        return lambda gradient: vectors @ (gradient @ vectors / values)
+
     def _iterative_step(self, point: Point, gradient: Floats) -> Floats:
         damping = 2 * self.ridge + 1e-13 * point.curvature.sum()
-
-        def hessian_times(v: Floats) -> Floats:
-            change = self.design.times(self.columns, self.norming * v)
-            curved = self.design.correlate(self.loss.hessian_times(point, change), self.columns)
-            return self.norming * curved + damping * v
-
-        return conjugate_gradients(hessian_times, None, gradient, 1e-7, 2000)
+        return conjugate_gradients(lambda v: self._hessian_times(point, v) + damping * v, None, gradient, 1e-7, 2000)
