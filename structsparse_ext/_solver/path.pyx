@@ -24,6 +24,8 @@ from structsparse_ext._solver.screening cimport Gradient
 
 import numpy as np
 
+include "costs.pxi"
+
 cdef enum:
     LEAST_ROOM = 8  # for new groups in a working set; or GROWTH times the nonzero ones,
     GROWTH = 2
@@ -34,8 +36,6 @@ cdef enum:
     NEWTON_HALVINGS = 8
     IDLE_ROUNDS = 8  # that may pass without progress, on the whole problem
     IDLE_MODELS = 4  # and on one working set
-    LEAST_SWEEPS = 10  # between Newton steps
-    MOST_SWEEPS = 1000
 
 cdef double MARGIN = 0.97  # of alpha: groups that score this much join the working set,
 cdef double MARGIN_AHEAD = 0.99  # or are expected to score this much
@@ -302,7 +302,7 @@ cdef class BlockDescent:
         # Brings the gap on the working set to `goal`, and leaves the gradient exact there.
         cdef Patience patience = Patience(INFINITY, INFINITY, 0)
         cdef double caution = 0.7, target, previous, gap = self.gap
-        cdef int64_t spent = 0
+        cdef int64_t spent = 0, sweeps
         cdef int outcome, steps_owed = self.least_steps
         if self.iterate.group_count == 0:
             return 1
@@ -316,9 +316,10 @@ cdef class BlockDescent:
                 target = max(target, min(gap, 1) * min(0.1, 3 * gap))
             if not (guessed and not self.loss.is_quadratic and self.build_at_guess(alpha)):
                 self.model.build(alpha, self.gradient.values, &self.point)
+            sweeps = sweeps_worth_a_newton_step(self.model, self.needed_newton or self.used_newton)
             outcome = self.model.descend(
                 self.guess if guessed and self.loss.is_quadratic else NULL,
-                target * self.null_value, min(self.sweeps_worth_a_newton_step(), most - spent),
+                target * self.null_value, min(sweeps, most - spent),
             )
             guessed = False
             spent += self.model.sweeps
@@ -412,15 +413,6 @@ cdef class BlockDescent:
         return 0
 
     # Newton steps
-
-    cdef int64_t sweeps_worth_a_newton_step(self) noexcept nogil:
-        # Sweeping for as long as a step would take costs at most twice the better choice. Times are in nanoseconds.
-        cdef double members = self.iterate.member_count, side = min(members, self.rows)
-        cdef double sweep = 300 + 50 * self.iterate.group_count + 0.1 * (members * self.design.column_cost + self.rows)
-        cdef double entries = members * self.design.column_cost
-        cdef double newton = 5e5 + 3 * entries + 0.025 * side * (entries + side * side / 2) + 3 * side * side
-        cdef double worth = newton / (sweep * self.curvatures.slowdown) / (4 if self.needed_newton or self.used_newton else 1)
-        return <int64_t>min(max(worth, LEAST_SWEEPS), MOST_SWEEPS)
 
     cdef int newton_step(self, double alpha) except -1 nogil:
         if not self.takes_newton_steps:
