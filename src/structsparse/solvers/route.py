@@ -78,16 +78,17 @@ def suits_covariances(problem: Problem, fits: int) -> bool:
     design = problem.design
     if design is None or not TUNING.covariances or problem.family.unpenalized:
         return False
-    if problem.loss.targets is None or problem.loss.outputs:
+    if problem.loss.targets is None:
         return False
     if problem.options.standardize == "groups" or problem.options.penalty != "lasso" or mixes_by_steps(problem):
         return False
     data = design.data
     if fits < LEAST_FITS or problem.options.tol < LEAST_TOL or data.entries < LEAST_ENTRIES:
         return False
-    if data.d > min(data.n / LEAST_ROWS_PER_COLUMN, MOST_COLUMNS_PER_FIT * fits, limits.GRAM_SIDE):
+    side = data.d + problem.loss.outputs
+    if side > min(data.n / LEAST_ROWS_PER_COLUMN, MOST_COLUMNS_PER_FIT * fits, limits.GRAM_SIDE):
         return False
-    if GRAM_BYTES * data.d**2 > max(SPARE_BYTES, data.entries * data.array.dtype.itemsize):
+    if GRAM_BYTES * side**2 > max(SPARE_BYTES, data.entries * data.array.dtype.itemsize):
         return False
     if data.is_sparse and data.entries < LEAST_STORED_PER_COVARIANCE * data.d**2:
         return False

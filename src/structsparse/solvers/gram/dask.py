@@ -41,6 +41,8 @@ def dask_source(
 
     def aligned(values: Any, name: str) -> Any:
         values = with_known_sizes(values) if is_dask(values) else real_array(values, name)
+        if name == "y" and values.ndim == 2:
+            raise ValueError(f"y must be one-dimensional, got shape {values.shape}: several responses need X in memory")
         require_vector(values, name, n)
         return (
             values.rechunk((sizes,), method="tasks") if is_dask(values) else da.from_array(values, (sizes,), name=False)

@@ -61,7 +61,7 @@ class CrossProducts:
         del self.products
         lost = np.abs((spreads > 0) - np.einsum("ij,ij->j", rows, rows)).max()
         rows *= spreads * np.sqrt(len(rows) / self.weight)
-        return rows, float(lost + (self.errors * norming**2).max())
+        return rows, float(lost + (self.errors * norming * norming).max())
 
 
 def _cholesky(correlations: Floats) -> Floats:
@@ -90,18 +90,19 @@ def cross_products(
 ) -> CrossProducts:
     """Over `rows`, or all of them. Sums are taken about `origin`, or about 0; the nearer the means, the less cancels.
 
-    y should be near 0. A sparse X stays sparse only without an origin.
+    y has one response or a column for each, and should be near 0. A sparse X stays sparse only without an origin.
     """
     d = data.d
+    side = d + y[0].size
     count = data.n if rows is None else len(rows)
     sparse = data.is_sparse and origin is None
-    height = count if sparse else max(min(BLOCK_ROWS, PRODUCT_WORK // d**2, 2 * CHUNK // d), 1)
+    height = count if sparse else max(min(BLOCK_ROWS, PRODUCT_WORK // side**2, 2 * CHUNK // side), 1)
 
     def of_block(span: slice) -> tuple[Floats, Floats, Floats]:
         chosen = span if rows is None else rows[span]
         part = data.array if sparse and rows is None else data.array[chosen]
         roots = np.ones(part.shape[0]) if weights is None else np.sqrt(weights[chosen])
-        others = np.array([y[chosen] * roots, roots])
+        others = np.vstack([y[chosen].T * roots, roots])
         with np.errstate(all="ignore"):
             if sparse:
                 return Matrix(part.tocsr()).row_products(roots**2), (others * roots) @ part, others @ others.T
@@ -110,18 +111,18 @@ def cross_products(
             part = part if weights is None else part * roots[:, None]
             return part.T @ part, others @ part, others @ others.T
 
-    products = np.zeros((d + 1, d + 1))
-    sums = np.zeros(d + 2)  # of X, y and 1
+    products = np.zeros((side, side))
+    sums = np.zeros(side + 1)  # of X, y and 1
     blocks = spans(count, height)
     with np.errstate(all="ignore"):
         for square, sides, corner in ordered_map(of_block, blocks, workers):
             products[:d, :d] += square
-            products[d] += np.append(sides[0], corner[0, 0])
-            sums += np.append(sides[1], corner[1])
+            products[d:] += np.hstack([sides[:-1], corner[:-1, :-1]])
+            sums += np.append(sides[-1], corner[-1])
             del square
-        products[:, d] = products[d]
-        # A sum of k terms errs by at most k roundings of their sizes. Centring triples that, and factoring adds d.
-        errors = products.diagonal() * (3 * (min(height, count) + len(blocks)) + 2 * d + 32) * UNIT_ROUNDOFF
+        products[:d, d:] = products[d:, :d].T
+        # A sum of k terms errs by at most k roundings of their sizes. Centring triples that, and factoring adds side.
+        errors = products.diagonal() * (3 * (min(height, count) + len(blocks)) + 2 * side + 30) * UNIT_ROUNDOFF
         means = sums[:-1] / (sums[-1] or 1)
         add_outer(products, -sums[:-1], means)
     if origin is not None:

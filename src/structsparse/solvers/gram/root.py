@@ -1,4 +1,4 @@
-"""The Gram route: a square root of the cross products poses the same problem on d + 1 rows, to any solver."""
+"""The Gram route: with K responses, a square root of the cross products poses the same problem on d + K rows."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -31,9 +31,11 @@ class Source:
 def root_problem(sums: CrossProducts, source: Source) -> tuple[Problem, float]:
     """Also the rounding in its cross products, relative to the two columns' spreads."""
     rows, rounding = sums.square_root()
-    positive = positive_columns(source.options.positive, rows.shape[1] - 1, source.setting.feature_names)
+    d = rows.shape[1] - (source.setting.outputs or 1)
+    positive = positive_columns(source.options.positive, d, source.setting.feature_names)
     options = replace(source.options, fit_intercept=False, positive=False if positive is None else positive)
-    return Problem(rows[:, :-1], rows[:, -1], source.setting.structure, None, options), rounding
+    y = rows[:, d:] if source.setting.outputs else rows[:, d]
+    return Problem(rows[:, :d], y, source.setting.structure, None, options), rounding
 
 
 class GramFitter(Fitter):
@@ -61,7 +63,9 @@ class GramFitter(Fitter):
         self.rows = rows
         self.fallback: Fitter | None = None
         self.start: Fit | ArrayLike | None = None
-        self.reach = self.solver.family.largest_dual_norm(self.solver.design.spreads, solver.p)
+        self.responses = self.setting.outputs or 1
+        # That of one response: the design repeats the spreads for each.
+        self.reach = self.solver.family.largest_dual_norm(self.solver.design.spreads, solver.p) / self.responses**0.5
 
     @property
     def alpha_max(self) -> float:
@@ -72,7 +76,18 @@ class GramFitter(Fitter):
         self.start = start
 
     def intercepts(self, centred: Floats, coefs: SparseRows) -> Floats:
-        return self.means[-1] - coefs.times(self.means)
+        intercepts = self.means[-self.responses :] - self._by_response(coefs, self.means)
+        return intercepts if self.setting.outputs else intercepts[:, 0]
+
+    def _by_response(self, coefs: SparseRows, vector: Floats) -> Floats:
+        """coef @ vector[:d], as (fits, responses)."""
+        if self.responses == 1:
+            return coefs.times(vector)[:, None]
+        responses, columns = np.divmod(coefs.places, self.problem.data.d)
+        firsts = np.arange(len(coefs.pointers) - 1) * self.responses
+        cells = firsts.repeat(np.diff(coefs.pointers)) + responses
+        sums = np.bincount(cells, coefs.values * vector[columns], len(firsts) * self.responses)
+        return sums.reshape(-1, self.responses)
 
     def fits(self, alphas: Floats) -> list[Fit]:
         fits: list[Fit] = []
@@ -113,8 +128,10 @@ class GramFitter(Fitter):
         solver, coefs = self.solver, solutions.coefs
         if not (null := solver.null.value):
             return
-        # A residual is a combination of the columns and y, whose absolute terms add up to this.
-        sizes = coefs._replace(values=np.abs(coefs.values)).times(solver.design.spreads) + np.sqrt(2 * null)
+        # A residual is a combination of the columns and y, whose absolute terms add up to its size. A group's gradient
+        # and the loss err by the l2 norm of the responses' sizes, which the triangle inequality bounds by this.
+        terms = self._by_response(coefs._replace(values=np.abs(coefs.values)), solver.design.spreads)
+        sizes = np.linalg.norm(terms, axis=1) + np.sqrt(2 * null)
         dual_norms = np.where(alphas > solver.alpha_max, solver.alpha_max, alphas)
         hidden = solutions.shrinks * self.rounding * sizes * self.reach
         with np.errstate(invalid="ignore"):

@@ -8,7 +8,7 @@ import numpy as np
 from ..._base.checks import Floats, Indices, frozen
 from ..._base.threads import ordered_map, spans
 from ..._matrix.data import CHUNK, Data
-from ...losses.base import row_weights
+from ...losses.base import Intercept, row_weights
 from ..problem import Problem
 from ..results import Fit
 from .products import PRODUCT_WORK, CrossProducts, cross_products
@@ -23,7 +23,7 @@ class RowProducts:
     """How a problem's cross products are taken. Those of different rows can be merged until they are `finished`."""
 
     y: Floats  # less y_origin
-    y_origin: float
+    y_origin: Intercept
     weights: Floats | None
     origin: Floats | None  # subtracted from the rows before any product
     constant: Indices  # columns
@@ -33,10 +33,11 @@ class RowProducts:
     def of(cls, problem: Problem) -> "RowProducts":
         design, loss = problem.design, problem.loss
         assert design is not None and loss.targets is not None
-        constant = np.flatnonzero(design.scale == 0)
+        d = problem.data.d  # the design repeats its columns for each response
+        constant = np.flatnonzero(design.scale[:d] == 0)
         far = (np.abs(design.means) * design.scale > NEAR_ORIGIN * design.spreads).any()
-        origin = design.means if far and not design.data.is_sparse else None
-        return cls(loss.targets / loss.unit, float(loss.origin), loss.weights, origin, constant, loss.fit_intercept)
+        origin = design.means[:d] if far and not design.data.is_sparse else None
+        return cls(loss.targets / loss.unit, loss.origin, loss.weights, origin, constant, loss.fit_intercept)
 
     def over(self, X: object, rows: Indices | None, workers: int) -> CrossProducts:
         return cross_products(Data.of(X), self.y, self.weights, self.origin, rows, workers)
@@ -45,7 +46,7 @@ class RowProducts:
         """None if rounding may be all that is left of some column's variance, as in a sparse one far from zero."""
         if not self.fit_intercept:
             sums.move_to_origin()
-        sums.means[-1] += self.y_origin
+        sums.means[-self.y[0].size :] += self.y_origin
         sums.products[self.constant] = sums.products[:, self.constant] = 0
         sums.errors[self.constant] = 0
         return None if (sums.products.diagonal() < sums.errors).any() else sums
@@ -60,13 +61,14 @@ def rows_source(problem: Problem, alpha_max: float) -> tuple[CrossProducts, Sour
 
 
 def _dual_points(problem: Problem, products: RowProducts, fits: list[Fit], shrinks: Floats) -> Floats:
-    """Row k is shrinks[k] times the residuals of fits[k] and the weights scaled to mean 1."""
+    """Entry k is shrinks[k] times the residuals of fits[k] and the weights scaled to mean 1."""
     design, loss, data = problem.design, problem.loss, problem.data
     assert design is not None
-    mix = np.array([fit._coef.dense() for fit in fits]) * -shrinks[:, None]
+    coefs = np.array([fit._coef.dense().ravel() for fit in fits])
+    mix = (coefs * -shrinks[:, None]).reshape(-1, data.d)  # a row for each fit and response
     origin, y = products.origin, products.y
     mix[:, products.constant] = 0
-    offsets = mix @ design.means if origin is None else np.zeros(len(mix))
+    offsets = mix @ design.means[: data.d] if origin is None else np.zeros(len(mix))
     early, columns = _early_fits(mix)
     out = np.empty((len(mix), data.n))
 
@@ -79,7 +81,9 @@ def _dual_points(problem: Problem, products: RowProducts, fits: list[Fit], shrin
             if early < len(mix):
                 block = data.raw(rows)
                 np.matmul(mix[early:], (block if origin is None else block - origin).T, out[early:, rows])
-        out[:, rows] += shrinks[:, None] * y[rows] - offsets[:, None]
+        shrunk = np.multiply.outer(shrinks, np.ascontiguousarray(y[rows].T)).reshape(len(mix), -1)
+        shrunk -= offsets[:, None]
+        out[:, rows] += shrunk
 
     by_rows = Data(data.array.tocsr()) if data.is_sparse else data
     transposed = np.ascontiguousarray(mix.T)
@@ -91,7 +95,7 @@ def _dual_points(problem: Problem, products: RowProducts, fits: list[Fit], shrin
         out -= (out @ weights)[:, None]
     if loss.weights is not None:
         out *= weights * data.n
-    return frozen(out)
+    return np.moveaxis(frozen(out).reshape(len(fits), *y.T.shape), -1, 1)
 
 
 def _early_fits(coefs: Floats) -> tuple[int, Indices]:
