@@ -87,7 +87,7 @@ class GramFitter(Fitter):
         firsts = np.arange(len(coefs.pointers) - 1) * self.responses
         cells = firsts.repeat(np.diff(coefs.pointers)) + responses
         sums = np.bincount(cells, coefs.values * vector[columns], len(firsts) * self.responses)
-        return sums.reshape(-1, self.responses)
+        return sums.astype(np.float64).reshape(-1, self.responses)  # it counts in integers if there are no terms
 
     def fits(self, alphas: Floats) -> list[Fit]:
         fits: list[Fit] = []
