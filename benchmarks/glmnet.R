@@ -16,8 +16,8 @@ timed <- function(expression) {
 
 tasks <- list(
   dense = function(family) {
-    y <<- receive("y")
-    X <<- matrix(receive("values"), length(y))
+    y <<- drop(matrix(receive("y"), receive("n")))
+    X <<- matrix(receive("values"), NROW(y))
     0
   },
   sparse = function(family) {
@@ -34,6 +34,20 @@ tasks <- list(
     fit_path <- function(...) glmnet(X, y, family, lambda = alphas, standardize = FALSE, maxit = 1e8, ...)
     run <- timed(if (length(thresh)) fit_path(thresh = thresh) else fit_path())
     c(run$seconds, as.matrix(coef(run$fit)))
+  },
+  family_path = function(family) {
+    alphas <- receive("alphas")
+    if (family == "cox") colnames(y) <- c("time", "status")
+    given <- Filter(length, list(thresh = receive("thresh"), offset = receive("offset")))
+    fit_path <- function(X, alphas) {
+      fixed <- list(standardize = FALSE, maxit = 1e8, type.multinomial = "grouped", cox.ties = "breslow")
+      do.call(glmnet, c(list(quote(X), quote(y), family, lambda = alphas), fixed, given))
+    }
+    suppressWarnings(fit_path(X[, 1:2], alphas[1]))  # loads this family's functions
+    run <- timed(fit_path(X, alphas))
+    coefs <- coef(run$fit)
+    if (family == "cox") coefs <- rbind(0, coefs)  # in place of an intercept
+    c(run$seconds, unlist(lapply(c(coefs), as.matrix), use.names = FALSE))
   },
   cv = function(family) {
     set.seed(0)

@@ -24,7 +24,7 @@ LIBRARIES = ("adelie", "glmnet", "sklearn", "celer", "skglm", "spams")
 SMALLEST_PIVOT = 1e-10  # where a kernel's Cholesky factor is cut off
 
 
-def _given(**options: float | None) -> dict[str, float]:
+def given(**options: float | None) -> dict[str, float]:
     return {name: value for name, value in options.items() if value is not None}
 
 
@@ -52,7 +52,7 @@ def _structure(work: Workload) -> ss.Structure:
 
 def structsparse(work: Workload, alphas: np.ndarray, tol: Tolerance, workers: int | None = None) -> Answer:
     X = work.X if work.original is None else work.original
-    path = ss.path(X, work.y, _structure(work), alphas=alphas, loss=work.loss, **_given(tol=tol, workers=workers))
+    path = ss.path(X, work.y, _structure(work), alphas=alphas, loss=work.loss, **given(tol=tol, workers=workers))
     intercepts = path.intercepts
     if work.has_kernels:
         blocks = [fit.coef for fit in path]
@@ -80,7 +80,7 @@ def adelie(work: Workload, alphas: np.ndarray, tol: Tolerance, weights: np.ndarr
     import adelie as ad
 
     options = _adelie_options(work.starts, work.weights if weights is None else weights, alphas)
-    state = ad.grpnet(*_adelie_data(work), **options, **_given(tol=tol, irls_tol=tol))
+    state = ad.grpnet(*_adelie_data(work), **options, **given(tol=tol, irls_tol=tol))
     coefs = state.betas
     return lambda: (coefs.T.toarray(), state.intercepts)
 
@@ -101,7 +101,7 @@ def adelie_gram(work: Workload, alphas: np.ndarray, tol: Tolerance) -> Answer:
     covariances = (products.toarray(order="C") if sparse.issparse(products) else products) / n - np.outer(means, means)
     correlations = work.X.T @ (work.y - work.y.mean()) / n
     options = _adelie_options(work.starts, work.weights, alphas)
-    coefs = ad.gaussian_cov(covariances.T, correlations, **options, **_given(tol=tol)).betas
+    coefs = ad.gaussian_cov(covariances.T, correlations, **options, **given(tol=tol)).betas
     intercepts = work.y.mean() - coefs @ means
     return lambda: (coefs.T.toarray(), intercepts)
 
@@ -140,7 +140,7 @@ def celer(work: Workload, alphas: np.ndarray, tol: Tolerance) -> Answer:
     if not work.is_lasso:
         options |= {"groups": work.sizes.tolist(), "weights": work.weights}
     kind = "lasso" if work.is_lasso else "grouplasso"
-    coefs = celer_path(X, y, kind, alphas=alphas, prune=True, max_iter=1000, **options, **_given(tol=tol))[1]
+    coefs = celer_path(X, y, kind, alphas=alphas, prune=True, max_iter=1000, **options, **given(tol=tol))[1]
     intercepts = work.y.mean() - means @ coefs
     return lambda: (coefs, intercepts)
 
@@ -164,7 +164,7 @@ def skglm(work: Workload, alphas: np.ndarray, tol: Tolerance, newton: bool = Fal
 
     y = work.y
     groups = _skglm_groups(work)
-    options = {"fit_intercept": True, "max_iter": 1000, **_given(tol=tol)}
+    options = {"fit_intercept": True, "max_iter": 1000, **given(tol=tol)}
     if work.is_lasso:
         steps = [penalties.L1(alpha) for alpha in alphas]
         datafit = datafits.Quadratic() if work.loss == "squared" else datafits.Logistic()
@@ -189,7 +189,7 @@ def skglm_sparse_groups(work: Workload, alphas: np.ndarray, tol: Tolerance) -> A
     groups = _skglm_groups(work)
     weights = (1 - work.l1_ratio) * work.weights, np.full(len(means), work.l1_ratio)
     steps = [penalties.WeightedL1GroupL2(alpha, *weights, *groups) for alpha in alphas]
-    limits = {"max_iter": 1000, "max_epochs": 50000, **_given(tol=tol)}
+    limits = {"max_iter": 1000, "max_epochs": 50000, **given(tol=tol)}
     solver = solvers.GroupBCD(ws_strategy="fixpoint", fit_intercept=False, **limits)
     coefs = _skglm_path(X, y, solver, datafits.QuadraticGroup(*groups), steps)
     intercepts = work.y.mean() - means @ coefs
@@ -200,7 +200,7 @@ def sklearn(work: Workload, alphas: np.ndarray, tol: Tolerance) -> Answer:
     from sklearn.linear_model import lasso_path
 
     X, y, means = _centred(work)
-    coefs = lasso_path(X, y, alphas=alphas, max_iter=10**6, copy_X=False, **_given(tol=tol))[1]
+    coefs = lasso_path(X, y, alphas=alphas, max_iter=10**6, copy_X=False, **given(tol=tol))[1]
     intercepts = work.y.mean() - means @ coefs
     return lambda: (coefs, intercepts)
 
@@ -212,7 +212,7 @@ def spams(work: Workload, alphas: np.ndarray, tol: Tolerance) -> Answer:
     (n, d), size, logistic = work.X.shape, int(work.starts[1]), work.loss == "logistic"
     X, y, means = (by_columns(np.c_[work.X, np.ones(n)]), 2 * work.y - 1, None) if logistic else _centred(work)
     options = {"regul": "l1"} if size == 1 else {"regul": "group-lasso-l2", "size_group": size}
-    options |= _given(tol=tol)
+    options |= given(tol=tol)
     options |= {"it0": 10, "max_it": 10**6, "numThreads": 1, "L0": 0.1, "compute_gram": n > 4 * d}
     options |= {"loss": "logistic" if logistic else "square", "intercept": logistic}
     coef, coefs = np.zeros((X.shape[1], 1), order="F"), np.empty((X.shape[1], len(alphas)))
@@ -223,7 +223,7 @@ def spams(work: Workload, alphas: np.ndarray, tol: Tolerance) -> Answer:
 
 def structsparse_cv(work: Workload, workers: int | None = None) -> float:
     estimator = ss.GroupLassoCV if work.loss == "squared" else ss.GroupLassoClassifierCV
-    return estimator(_structure(work), **_given(workers=workers)).fit(work.X, work.y).alpha_
+    return estimator(_structure(work), **given(workers=workers)).fit(work.X, work.y).alpha_
 
 
 def adelie_cv(work: Workload) -> float:

@@ -13,10 +13,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from loss_workloads import LossWorkload
 from workloads import Workload
 
+Work = Workload | LossWorkload
+
 RSCRIPT = os.environ.get("RSCRIPT") or "Rscript"
-FAMILIES = {"squared": "gaussian", "logistic": "binomial"}
+FAMILIES = {"squared": "gaussian", "logistic": "binomial"}  # the other losses have R's names
 # A new R would spend its first large fit growing its heap.
 HEAP = {"R_VSIZE": "512M", "R_NSIZE": "5M"}
 GRACE = 1.0  # seconds past a limit: about what it costs to start R again
@@ -34,10 +37,10 @@ def available() -> bool:
 class Session:
     def __init__(self) -> None:
         self._process: subprocess.Popen[str] | None = None
-        self._loaded: Workload | None = None
+        self._loaded: Work | None = None
         atexit.register(self.stop)
 
-    def run(self, task: str, work: Workload, limit: float | None, **arrays: ArrayLike) -> tuple[float, np.ndarray]:
+    def run(self, task: str, work: Work, limit: float | None, **arrays: ArrayLike) -> tuple[float, np.ndarray]:
         """R's own seconds, and the task's values. Raises TimeoutError some time after `limit` seconds."""
         try:
             if self._process is None:
@@ -66,18 +69,18 @@ class Session:
         pipe = subprocess.PIPE
         self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment)
 
-    def _load(self, work: Workload) -> None:
+    def _load(self, work: Work) -> None:
         if sparse.issparse(work.X):
             X = work.X.tocsc()
             self._ask("sparse", work, None, y=work.y, values=X.data, rows=X.indices, starts=X.indptr)
         else:
-            self._ask("dense", work, None, y=work.y, values=work.X)
+            self._ask("dense", work, None, y=work.y, values=work.X, n=[len(work.y)])
         self._loaded = work
 
-    def _ask(self, task: str, work: Workload, limit: float | None, **arrays: ArrayLike) -> np.ndarray:
+    def _ask(self, task: str, work: Work, limit: float | None, **arrays: ArrayLike) -> np.ndarray:
         for name, array in arrays.items():
             np.asarray(array, dtype=float).ravel("F").tofile(self._folder / name)
-        print(task, FAMILIES[work.loss], file=self._process.stdin, flush=True)
+        print(task, FAMILIES.get(work.loss, work.loss), file=self._process.stdin, flush=True)
         if not select.select([self._process.stdout], [], [], None if limit is None else limit + GRACE)[0]:
             raise TimeoutError(f"glmnet took more than {limit:.3g} s")
         if self._process.stdout.readline() != "done\n":
