@@ -13,6 +13,7 @@ import multiprocessing
 import time
 import warnings
 from dataclasses import replace
+from functools import partial
 
 import adelie as ad
 import numpy as np
@@ -27,7 +28,8 @@ from solvers import MEMORY_FLOOR, MEMORY_SHARE, Ratio, Row, Summary, accurate, c
 
 MEAN_TARGET = 2
 WORST_CELL_TARGET = 1
-PATIENCE = 4  # a peer is given up at this multiple of our time, unless that is too soon to judge our default
+PATIENCE = 4  # a peer is given up at this multiple of our time, but not before our default tolerance is done
+FIRST_DECADE = 5  # of the peers' tolerances; a run that is too loose costs less than one that must be stopped
 QUICK = ("poisson_wide_1", "multinomial_wide_5", "mgaussian_tall_1", "cox_tall_5")
 OUR_LOSSES = {
     "poisson": "poisson",
@@ -113,7 +115,8 @@ def play(work: LossWorkload, patience: float) -> tuple[Run, Run, Run]:
     ours = accurate(contest.at_loosest(structsparse))
     adelie(replace(work, X=work.X[:, :10]), contest.alphas[:2], 1e-3)  # so that no fork pays for a first call
     rivals = [adelie, glmnet] if work.size == 1 and r_session.available() else [adelie]
-    theirs = finalists(rivals, contest.at_loosest, max(cap(ours, patience), cap(our_default, MEAN_TARGET)))
+    limit = max(cap(ours, patience), our_default.seconds)
+    theirs = finalists(rivals, partial(contest.at_loosest, first=FIRST_DECADE), limit)
     take_turns(ours, our_default, *theirs)
     if (excess := np.max(reference - contest.optimum)) > ACCURACY / 100:
         raise RuntimeError(f"the reference fits were beaten by {excess:.1e}, so earlier runs were judged too kindly")

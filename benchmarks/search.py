@@ -87,11 +87,13 @@ class Contest:
     def at_default(self, adapter: Adapter, limit: float) -> Run:
         return self.run(adapter, None, limit)
 
-    def at_loosest(self, adapter: Adapter, limit: float = math.inf, loosest: int = LOOSEST_DECADE) -> Run:
+    def at_loosest(
+        self, adapter: Adapter, limit: float = math.inf, loosest: int = LOOSEST_DECADE, first: int | None = None
+    ) -> Run:
         """The fastest accurate run, with the tolerance in decades. Failing that, the longest, as a lower limit."""
         on_gap = self.optimum is None
         library = peers.library(adapter)
-        decade = ON_SQUARED_CHANGES.get(library, FIRST_DECADES)[0 if on_gap else 1]
+        decade = first or ON_SQUARED_CHANGES.get(library, FIRST_DECADES)[0 if on_gap else 1]
         decades_per_digit = 2 if on_gap and library in ON_SQUARED_CHANGES else 1
         too_loose = loosest - 1
         no_tighter = TIGHTEST_DECADE + 1  # from here on, runs are accurate already, or too slow
