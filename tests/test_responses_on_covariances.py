@@ -64,7 +64,7 @@ def test_the_route_runs_and_its_gaps_hold_on_the_rows(case, layout, rng):
     check_proofs(path, X, Y if offset is None else Y - offset, **options)
 
 
-@pytest.mark.parametrize("options", [{"ridge": 0.1}, {"standardize": True}, {"q": 1.5}])
+@pytest.mark.parametrize("options", [{"ridge": 0.1}, {"standardize": True}, {"q": 1.5}, {"mix": 0.5}])
 def test_it_gives_the_fits_of_the_rows(options, rng, monkeypatch):
     X, Y = sample(rng)
     fitter, path = run(X, Y, tol=1e-8, **options)
