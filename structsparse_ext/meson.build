@@ -24,6 +24,7 @@ foreach name, flags : instruction_sets
   builds += static_library(
     'solver_' + name, 'simd/solver/table.c',
     c_args: args + cc.get_supported_arguments('-ffp-contract=fast'),
+    include_directories: 'simd',
     gnu_symbol_visibility: 'hidden',
   )
 endforeach

@@ -5,7 +5,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#include "../compiler.h"
+#include "compiler.h"
 
 #if !defined(__GNUC__) || defined(SS_SCALAR)
 #define VECTOR_BYTES 0 /* MSVC has no generic vectors, and gets one lane */
