@@ -1,5 +1,8 @@
 from libc.stdint cimport int32_t, int64_t
 
+from structsparse_ext._simd cimport ss_dense
+
+
 cdef enum Layout:
     DENSE
     CSR
@@ -35,6 +38,10 @@ cdef inline int64_t item_size(const View* X) noexcept nogil:
 
 cdef inline double entry(const View* X, int64_t i, int64_t j) noexcept nogil:
     return read(X.values + i * X.row_stride + j * X.column_stride, 0, X.single)
+
+
+cdef inline ss_dense as_dense(const View* X) noexcept nogil:
+    return ss_dense(X.values, X.n, X.d, X.row_stride, X.column_stride, X.single)
 
 
 cdef inline int64_t start_of(const View* X, int64_t major) noexcept nogil:

@@ -1,7 +1,7 @@
 """One view of dense, CSR and CSC matrices, and the passes over their columns."""
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY, fabs
-from libc.stdint cimport int64_t, uintptr_t
+from libc.stdint cimport int32_t, int64_t, uintptr_t
 
 from structsparse_ext._simd cimport Run, optional, select_kernels, ss_kernels
 
@@ -14,6 +14,7 @@ cdef enum:
     BATCH = 20  # runs handed to a kernel at once
     LEAD = 5  # runs between the one being read and the one being fetched
     TILE = 16
+    SIFTED = 1024  # entries that are sifted before they are moved
     WORK_BETWEEN_SIGNAL_CHECKS = 1 << 24
 
 
@@ -65,6 +66,44 @@ cdef class Matrix:
                     return "duplicates"
                 seen_in[index_at(X, k)] = major
         return "clean"
+
+    def column_counts(self):
+        """The stored entries in each column; CSR only."""
+        cdef const View* X = &self.view
+        result = np.zeros(X.d, np.int64)
+        cdef int64_t[::1] out = result
+        cdef int64_t k
+        with nogil:
+            for k in range(start_of(X, X.n)):
+                out[index_at(X, k)] += 1
+        return result
+
+    def copy_columns(self, const int64_t[::1] columns, Matrix slab):
+        """slab[:] = X[:, columns] for distinct columns, by a counting sort from CSR to CSC.
+
+        `slab` has the types of X, and its column pointers are already right.
+        """
+        cdef const View* X = &self.view
+        cdef const View* to = &slab.view
+        cdef int64_t[::1] cursors = np.empty(X.d, np.int64)
+        cdef char[::1] wanted = np.zeros(X.d, np.int8)
+        cdef int64_t sifted[SIFTED]
+        cdef int64_t rows[SIFTED]
+        cdef int64_t i, k, count = 0
+        with nogil:
+            for k in range(columns.shape[0]):
+                wanted[columns[k]] = True
+                cursors[columns[k]] = start_of(to, k)
+            for i in range(X.n):
+                for k in range(start_of(X, i), start_of(X, i + 1)):
+                    # Written always and kept if wanted, since a branch here could not be predicted.
+                    sifted[count] = k
+                    rows[count] = i
+                    count += wanted[index_at(X, k)]
+                    if count == SIFTED:
+                        move_entries(X, to, sifted, rows, count, &cursors[0])
+                        count = 0
+            move_entries(X, to, sifted, rows, count, &cursors[0])
 
     def moments(self, const double[::1] shift, const double[::1] scale, const double[::1] weights,
                 const double[::1] vector):
@@ -232,6 +271,24 @@ cdef class Matrix:
                     for at in range(start_of(X, columns[g, a]), start_of(X, columns[g, a] + 1)):
                         dense[index_at(X, at)] = 0
         return result
+
+
+cdef void move_entries(
+    const View* X, const View* to, const int64_t* entries, const int64_t* rows, int64_t count, int64_t* cursors
+) noexcept nogil:
+    cdef int64_t k, column, place
+    for k in range(count):
+        column = index_at(X, entries[k])
+        place = cursors[column]
+        cursors[column] += 1
+        if X.single:
+            (<float*>to.values)[place] = (<const float*>X.values)[entries[k]]
+        else:
+            (<double*>to.values)[place] = (<const double*>X.values)[entries[k]]
+        if X.wide:
+            (<int64_t*>to.indices)[place] = rows[k]
+        else:
+            (<int32_t*>to.indices)[place] = <int32_t>rows[k]
 
 
 cdef inline int64_t column_runs(

@@ -1,11 +1,13 @@
 """Signed sums of rows, many draws at a time, folded into dual norms column by column."""
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.math cimport INFINITY
-from libc.stdint cimport int64_t, uint16_t, uint64_t, uintptr_t
+from libc.stdint cimport int32_t, int64_t, uint16_t, uint64_t, uintptr_t
+from libc.string cimport memcpy, memset
 
-from structsparse_ext._matrix cimport DENSE, Matrix, View, index_at, item_size, start_of, value_at
+from structsparse_ext._matrix cimport DENSE, Matrix, View, as_dense, item_size, read, start_of
 from structsparse_ext._simd cimport (
-    SS_BLOCKS, SS_MAX_TILE, SS_PAD, SS_PANEL, optional, select_kernels, ss_hash, ss_kernels, ss_route, ss_sum, ss_term,
-    ss_tile,
+    SS_BLOCKS, SS_CHUNK_ROWS, SS_LINE, SS_MAX_ORDERS, SS_MAX_STRIP, optional, select_kernels, ss_code, ss_dense,
+    ss_hash, ss_kernels, ss_sampler, ss_sampler_kernels, ss_share, ss_sink, ss_sparse_column, ss_strip,
 )
 
 import numpy as np
@@ -13,15 +15,34 @@ import numpy as np
 cdef const ss_kernels* simd = select_kernels()
 
 BLOCKS = SS_BLOCKS
+CHUNK_ROWS = SS_CHUNK_ROWS
+STRIP = SS_MAX_STRIP
 
 cdef enum:
-    FEW_ROWS = 2  # rows per bucket up to which gathering beats scattering
+    FOLD_STEP = 64  # the kernels fold draws in multiples of this
+    CACHED_SIZE = 1024  # the largest block at which two panels of buckets stay in L2
+    CODED_ROWS = 4 * SS_CHUNK_ROWS  # rows whose hashes are kept
 
 
-cdef aligned_zeros(int64_t count):
-    buffer = np.zeros(count + 8)
-    cdef int64_t skip = (64 - <uintptr_t>buffer.ctypes.data % 64) % 64 // 8
-    return buffer[skip:skip + count]
+cdef class Scratch:
+    """Zeroed memory, aligned to cache lines, that lives as long as this object."""
+
+    cdef void* newest  # each allocation starts with the address of the one before
+
+    cdef void* zeros(self, int64_t size) except NULL:
+        cdef char* block = <char*>PyMem_Malloc(size + 2 * SS_LINE)
+        if block == NULL:
+            raise MemoryError
+        (<void**>block)[0] = self.newest
+        self.newest = block
+        return memset(block + 2 * SS_LINE - 1 - (<uintptr_t>block - 1) % SS_LINE, 0, size)
+
+    def __dealloc__(self):
+        cdef void* block
+        while self.newest != NULL:
+            block = self.newest
+            self.newest = (<void**>block)[0]
+            PyMem_Free(block)
 
 
 def row_hashes(uint64_t key, uint64_t first_row, int64_t count):
@@ -35,132 +56,187 @@ def row_hashes(uint64_t key, uint64_t first_row, int64_t count):
     return result
 
 
-cdef class Pool:
-    """Running l_p norms, one per draw."""
-
-    cdef double[::1] top, total
-    cdef double p
-
-    def __init__(self, int64_t draws, double p):
-        self.top, self.total, self.p = aligned_zeros(draws), np.zeros(draws), p
-
-    def add(self, const double[::1] squares):
-        simd.pool(&squares[0], 1, self.top.shape[0], self.p, &self.top[0], &self.total[0])
-
-    def squared_norms(self):
-        top = np.asarray(self.top)
-        return top if self.p == INFINITY else top * np.asarray(self.total) ** (2 / self.p)
-
-
-cdef class Fold:
+cdef class Fold(Scratch):
     """Turns the columns `start` to `stop` of the signed sums into the squared norms of index sets.
 
     Column c adds factors[k] * column**2 to set owners[k], for k in starts[c]:starts[c + 1]. Set g has its
-    first and last column at spans[g]. A set that lies within the range goes into `pool` and frees its
+    first and last column at spans[g]. A set that lies within the range is pooled and frees its
     slot; the others are left in `unfinished()`. With `running`, one factor per column, there is a single
-    set instead, pooled with that factor after every column.
+    set instead, pooled with that factor after every column. The sums are float32 if `single`.
     """
 
-    cdef readonly Pool pool
-    cdef int64_t draws, start, offset
-    cdef const int64_t[::1] starts
-    cdef const double[::1] factors, running
-    cdef int64_t[::1] slots, slot_of
-    cdef char[::1] opens, closes
-    cdef int64_t lowest
-    cdef double[::1] sums
+    cdef ss_sink sink
+    cdef readonly bint single
+    cdef int64_t draws, lowest, set_count
+    cdef int64_t* slot_of  # for the sets from `lowest` on; -1 unless the set is open
+    cdef object owner
 
     def __init__(self, int64_t draws, double p, int64_t start, int64_t stop, const int64_t[::1] starts,
                  const int64_t[::1] owners, const double[::1] factors, const int64_t[:, ::1] spans,
-                 const double[::1] running=None):
-        self.pool = Pool(draws, p)
-        self.draws, self.start, self.offset = draws, start, starts[start]
-        self.starts, self.factors, self.running = starts, factors, running
-        cdef int64_t count = starts[stop] - self.offset, used = 0, spare = 0, highest = 0, c, k, g
+                 const double[::1] running, bint single):
+        cdef int64_t padded = (draws + FOLD_STEP - 1) // FOLD_STEP * FOLD_STEP
+        cdef int64_t row_bytes = padded * (sizeof(float) if single else sizeof(double))
+        self.owner = starts, running
+        self.draws = draws
+        self.single = single
+        self.sink.draws = padded
+        self.sink.p = p
+        self.sink.starts = &starts[0]
+        self.sink.first_share = starts[start]
+        self.sink.running = optional(running)
+        self.sink.sums = self.zeros(self.assign_slots(start, stop, &owners[0], &factors[0], spans) * row_bytes)
+        self.sink.largest = self.zeros(row_bytes)
+        if p != INFINITY:
+            self.sink.top = <double*>self.zeros(2 * padded * sizeof(double))
+            self.sink.total = self.sink.top + padded
+
+    cdef int64_t assign_slots(self, int64_t start, int64_t stop, const int64_t* owners, const double* factors,
+                              const int64_t[:, ::1] spans) except -1:
+        # Writes the sink's shares, and returns how many slots they use.
+        cdef const int64_t* starts = self.sink.starts
+        cdef int64_t count = starts[stop] - starts[start], used = 0, spare = 0, highest = 0, c, k, g
+        cdef ss_share* share = <ss_share*>self.zeros(count * sizeof(ss_share))
+        cdef int64_t* free = <int64_t*>self.zeros(count * sizeof(int64_t))
+        self.sink.shares = share
         self.lowest = spans.shape[0]
-        for k in range(self.offset, starts[stop]):
-            self.lowest, highest = min(self.lowest, owners[k]), max(highest, owners[k])
-        self.slots = np.empty(count, np.int64)
-        self.opens, self.closes = np.zeros(count, np.int8), np.zeros(count, np.int8)
-        self.slot_of = np.full(max(highest + 1 - self.lowest, 0), -1, np.int64)
-        cdef int64_t[::1] free = np.empty(count, np.int64)
+        for k in range(starts[start], starts[stop]):
+            self.lowest = min(self.lowest, owners[k])
+            highest = max(highest, owners[k])
+        self.set_count = max(highest + 1 - self.lowest, 0)
+        self.slot_of = <int64_t*>self.zeros(self.set_count * sizeof(int64_t))
+        for g in range(self.set_count):
+            self.slot_of[g] = -1
         for c in range(start, stop):
-            for k in range(starts[c] - self.offset, starts[c + 1] - self.offset):
-                g = owners[k + self.offset] - self.lowest
-                if self.slot_of[g] < 0:
-                    self.opens[k] = True
-                    if spare:
-                        spare -= 1
-                        self.slot_of[g] = free[spare]
-                    else:
-                        self.slot_of[g] = used
-                        used += 1
-                self.slots[k] = self.slot_of[g]
-                if spans[g + self.lowest, 0] >= start and spans[g + self.lowest, 1] == c:
-                    self.closes[k] = True
-                    free[spare] = self.slot_of[g]
+            for k in range(starts[c], starts[c + 1]):
+                g = owners[k] - self.lowest
+                share.opens = self.slot_of[g] < 0
+                if share.opens and spare:
+                    spare -= 1
+                    self.slot_of[g] = free[spare]
+                elif share.opens:
+                    self.slot_of[g] = used
+                    used += 1
+                share.factor = factors[k]
+                share.slot = <int32_t>self.slot_of[g]
+                share.closes = spans[owners[k], 0] >= start and spans[owners[k], 1] == c
+                if share.closes:
+                    free[spare] = share.slot
                     spare += 1
                     self.slot_of[g] = -1
-        self.sums = aligned_zeros(max(used, 1) * draws)
+                share += 1
+        return used
 
-    cdef void add_column(self, int64_t c, double* column, int64_t first, int64_t size,
-                         bint unfinished) noexcept nogil:
-        cdef double* top = &self.pool.top[first]
-        cdef double* total = &self.pool.total[first]
-        cdef double* sums
-        cdef const double* earlier
-        cdef int64_t k, at
-        if unfinished and self.starts[c + 1] - self.starts[c] > 1:
-            simd.transform(column, size)
-            unfinished = False
-        for k in range(self.starts[c], self.starts[c + 1]):
-            at = k - self.offset
-            sums = &self.sums[self.slots[at] * self.draws + first]
-            earlier = NULL if self.opens[at] else sums
-            if self.closes[at] and self.pool.p == INFINITY:
-                simd.fold(column, size, unfinished, self.factors[k], earlier, top, True)
-                continue
-            simd.fold(column, size, unfinished, self.factors[k], earlier, sums, False)
-            if self.running is not None:
-                simd.pool(sums, self.running[c], size, self.pool.p, top, total)
-            elif self.closes[at]:
-                simd.pool(sums, 1, size, self.pool.p, top, total)
-
-    def add(self, int64_t start, double[:, ::1] columns):
-        """Folds finished columns, given as rows, from column `start` on."""
+    def add(self, int64_t start, const double[:, ::1] columns):
+        """Folds finished columns, given as rows, from column `start` on; float64 only."""
+        cdef Scratch scratch = Scratch()
+        cdef double* column = <double*>scratch.zeros(self.sink.draws * sizeof(double))
         cdef int64_t c
         with nogil:
             for c in range(columns.shape[0]):
-                self.add_column(start + c, &columns[c, 0], 0, self.draws, False)
+                memcpy(column, &columns[c, 0], self.draws * sizeof(double))
+                simd.sampler64.fold_finished(column, &self.sink, start + c)
+
+    cdef widened(self, const void* reals, int64_t first):
+        result = np.empty(self.draws)
+        cdef double[::1] out = result
+        cdef int64_t j
+        for j in range(self.draws):
+            out[j] = read(<const char*>reals, first + j, self.single)
+        return result
 
     def unfinished(self):
         """Pairs of a set and its partial squared norms."""
-        sums, slot_of = np.asarray(self.sums).reshape(-1, self.draws), np.asarray(self.slot_of)
-        return [(self.lowest + g, sums[slot_of[g]]) for g in np.flatnonzero(slot_of >= 0).tolist()]
+        return [
+            (self.lowest + g, self.widened(self.sink.sums, self.slot_of[g] * self.sink.draws))
+            for g in range(self.set_count) if self.slot_of[g] >= 0
+        ]
 
 
-cdef class Hadamard:
-    """One thread's sampler of BLOCKS * size draws, over rows read as (x - shift) * scale * multiplier.
+cdef class Pool(Scratch):
+    """Running l_p norms, one per draw, held as sqrt(top) * total**(1/p)."""
 
-    It serves matrices with one number of rows.
+    cdef double* top
+    cdef double* total
+    cdef int64_t draws
+    cdef double p
+
+    def __init__(self, int64_t draws, double p):
+        self.draws = draws
+        self.p = p
+        self.top = <double*>self.zeros(draws * sizeof(double))
+        self.total = NULL if p == INFINITY else <double*>self.zeros(draws * sizeof(double))
+
+    def add(self, const double[::1] squares):
+        simd.pool(&squares[0], 1, self.draws, self.p, self.top, self.total)
+
+    def add_fold(self, Fold fold):
+        """Adds the sets that the fold has finished."""
+        cdef const float* singles = <const float*>fold.sink.largest
+        cdef double* top = self.top
+        cdef int64_t j
+        if self.p != INFINITY:
+            self.add(squared(fold.sink.top, fold.sink.total, self.draws, self.p))
+        elif fold.single:
+            for j in range(self.draws):
+                top[j] = max(top[j], singles[j])
+        else:
+            simd.pool(<const double*>fold.sink.largest, 1, self.draws, INFINITY, top, NULL)
+
+    def squared_norms(self):
+        return squared(self.top, self.total, self.draws, self.p)
+
+    def take_norms(self, out):
+        """Writes the norms, and empties the pool."""
+        np.sqrt(self.squared_norms(), out=out)
+        memset(self.top, 0, self.draws * sizeof(double))
+        if self.total != NULL:
+            memset(self.total, 0, self.draws * sizeof(double))
+
+
+cdef copied(const double* values, int64_t count):
+    result = np.empty(count)
+    cdef double[::1] out = result
+    memcpy(&out[0], values, count * sizeof(double))
+    return result
+
+
+cdef squared(const double* top, const double* total, int64_t draws, double p):
+    return copied(top, draws) if p == INFINITY else copied(top, draws) * copied(total, draws) ** (2 / p)
+
+
+cdef class Hadamard(Scratch):
+    """One thread's sampler of BLOCKS * size draws, over `rows` rows read as (x - shift) * scale * multiplier.
+
+    Its buckets and transform are float32 if `single`.
     """
 
-    cdef uint64_t key
-    cdef int64_t size, width, first_row
+    cdef ss_sampler sampler
+    cdef const ss_sampler_kernels* kernels
     cdef const double[::1] multipliers
-    cdef double[::1] buckets, columns, ones, lines
-    cdef double[:, ::1] route_storage
-    cdef ss_route routes[SS_BLOCKS]
-    cdef double weight
+    cdef int64_t rows, panels
 
-    def __init__(self, uint64_t key, int64_t size, int64_t width, const double[::1] multipliers=None,
-                 int64_t first_row=0):
-        if size & (size - 1) or not 64 <= size <= 8192 or width % SS_PANEL or not 0 < width <= SS_MAX_TILE:
-            raise ValueError("size must be a power of two from 64 to 8192, and width whole panels")
-        self.key, self.size, self.width = key, size, width
-        self.multipliers, self.first_row = multipliers, first_row
-        self.columns = aligned_zeros(SS_PANEL * (size + SS_PAD))
-        self.ones = self.buckets = self.lines = None
+    def __init__(self, uint64_t key, int64_t size, bint single, int64_t rows, uint64_t first_row,
+                 const double[::1] multipliers=None):
+        if size & (size - 1) or not (128 if single else 64) <= size <= 8192:
+            raise ValueError("size must be a power of two up to 8192, from 64 in float64 and from 128 in float32")
+        self.kernels = simd.sampler32 if single else simd.sampler64
+        self.rows = rows
+        self.multipliers = multipliers
+        self.sampler.key = key
+        self.sampler.size = size
+        self.sampler.first_row = first_row
+        self.sampler.columns = self.zeros((size + SS_MAX_STRIP // 2) * SS_LINE)
+
+    cdef reserve(self, int64_t panels):
+        cdef int64_t size = panels * SS_BLOCKS * self.sampler.size * SS_LINE
+        if self.sampler.codes == NULL:
+            self.sampler.capacity = min(self.rows, CODED_ROWS)
+            self.sampler.codes = <ss_code*>self.zeros(self.sampler.capacity * sizeof(ss_code))
+        if panels > self.panels:
+            self.sampler.buckets = self.zeros(size)
+            if self.kernels == simd.sampler32 and self.rows > SS_CHUNK_ROWS:
+                self.sampler.aside = self.zeros(size)
+            self.panels = panels
 
     def run(self, Matrix matrix, const int64_t[::1] columns, const double[::1] shift,
             const double[::1] scale, double[::1] squares, Fold fold=None, int64_t start=0,
@@ -168,133 +244,142 @@ cdef class Hadamard:
         """Samples `columns` of a dense or CSC matrix, into `fold` from `start` on, or into the rows of `out`.
 
         `squares` receives each column's sum of squares. All arrays follow the order of `columns`.
+        The fold has this sampler's precision.
         """
-        cdef const View* X = &matrix.view
-        cdef int64_t size = self.size, total = columns.shape[0], first = 0, count, panel, block, j, i
-        cdef int64_t quarter = X.n // SS_BLOCKS if X.row_stride != item_size(X) else 0
-        cdef bint packed = X.layout == DENSE and X.n <= FEW_ROWS * size
-        cdef double* column
-        cdef const char* coming
-        cdef ss_tile tile
-        if packed and self.lines is None:
-            self.plan_routes(X.n)
-        if not packed and self.buckets is None:
-            self.buckets = aligned_zeros(SS_BLOCKS * size * self.width)
-        if X.layout != DENSE and self.ones is None and np.any(shift):
-            self.bucket_ones(X.n)
+        cdef ss_sink sink
+        if fold is None:
+            memset(&sink, 0, sizeof(ss_sink))
+            sink.out = &out[0, 0]
+            sink.draws = out.shape[1]
+        else:
+            sink = fold.sink
+        if matrix.view.layout == DENSE:
+            self.run_dense(&matrix.view, columns, &shift[0], &scale[0], &squares[0], &sink, start)
+        else:
+            self.run_sparse(&matrix.view, columns, &shift[0], &scale[0], &squares[0], &sink, start)
+
+    cdef run_dense(self, const View* X, const int64_t[::1] columns, const double* shift, const double* scale,
+                   double* squares, const ss_sink* sink, int64_t start):
+        cdef int64_t panel = SS_LINE // self.kernels.real_bytes, total = columns.shape[0], first = 0, j
+        # Longer pieces of rows are read faster, which matters once the rows outnumber the buckets.
+        cdef bint wide = X.row_stride != item_size(X) and total > panel and self.sampler.size <= min(CACHED_SIZE, X.n)
+        cdef ss_strip strip
+        self.reserve(1 + wide)
+        strip.multipliers = optional(self.multipliers)
+        strip.rows = X.n
+        strip.row_stride = X.row_stride
+        strip.single = X.single
         with nogil:
             while first < total:
-                count = min(SS_PANEL if packed else self.width, total - first)
-                if X.layout == DENSE:
-                    self.describe(&tile, X, &columns[first], count, &shift[first], &scale[first])
-                    if packed:
-                        simd.pack(&tile, &self.lines[0])
-                    else:
-                        simd.scatter(&tile, self.key, size, &self.buckets[0])
-                for j in range(count):
-                    squares[first + j] = tile.squares[j] if X.layout == DENSE else self.bucket_sparse(
-                        X, columns[first + j], j, shift[first + j], scale[first + j]
-                    )
+                strip.count = <int>min((1 + wide) * panel, total - first)
+                for j in range(strip.count):
+                    strip.column[j] = X.values + columns[first + j] * X.column_stride
+                    strip.shift[j] = shift[first + j]
+                    strip.scale[j] = scale[first + j]
+                self.kernels.sample_strip(&self.sampler, &strip, sink, start + first)
+                memcpy(squares + first, strip.squares, strip.count * sizeof(double))
+                first += strip.count
+
+    cdef run_sparse(self, const View* X, const int64_t[::1] columns, const double* shift, const double* scale,
+                    double* squares, const ss_sink* sink, int64_t start):
+        cdef int64_t size = SS_BLOCKS * self.sampler.size * sizeof(double), j, first
+        cdef ss_sparse_column column
+        column.multipliers = optional(self.multipliers)
+        column.rows = X.n
+        column.single = X.single
+        column.wide = X.wide
+        if self.sampler.runs == NULL:
+            self.sampler.runs = <double*>self.zeros(size)
+        for j in range(columns.shape[0]):
+            if shift[j] != 0 and self.sampler.ones == NULL:
+                self.sampler.ones = <double*>self.zeros(size)
+                with nogil:
+                    self.sampler.weight = simd.sampler64.bucket_ones(&self.sampler, column.multipliers, X.n)
+        with nogil:
+            for j in range(columns.shape[0]):
+                first = start_of(X, columns[j])
+                column.values = X.values + first * item_size(X)
+                column.indices = X.indices + first * (sizeof(int64_t) if X.wide else sizeof(int32_t))
+                column.stored = start_of(X, columns[j] + 1) - first
+                column.shift = shift[j]
+                column.scale = scale[j]
+                squares[j] = self.kernels.sample_sparse(&self.sampler, &column, sink, start + j)
+
+
+cdef class Forms(Hadamard):
+    """Sums of quadratic forms in the signs, in float64. The sampler's rows are the columns of one tile at a time."""
+
+    cdef uint64_t origin
+    cdef double* tables
+
+    def __init__(self, uint64_t key, int64_t size, uint64_t first_row, int64_t widest):
+        if widest > CODED_ROWS:
+            raise ValueError("the tiles are too wide")
+        Hadamard.__init__(self, key, size, False, widest, first_row)
+        self.reserve(1)
+        self.origin = first_row
+        self.tables = <double*>self.zeros(SS_BLOCKS * size * sizeof(double))
+
+    def add(self, Matrix tile, int64_t row, int64_t column):
+        """Adds the entries above a matrix's diagonal, from its dense tile that starts at (row, column)."""
+        cdef ss_dense dense = as_dense(&tile.view)
+        self.sampler.first_row = self.origin + column
+        self.sampler.coded = 0
+        with nogil:
+            self.kernels.bucket_pairs(&self.sampler, &dense, row - column, self.tables)
+
+    def take(self):
+        """The sum of sign[i] * sign[k] * entry[i, k] for each draw, over the entries added since the last call."""
+        cdef int64_t draws = SS_BLOCKS * self.sampler.size
+        self.kernels.finish_pairs(self.tables, self.sampler.size)
+        result = copied(self.tables, draws)
+        memset(self.tables, 0, draws * sizeof(double))
+        return result
+
+
+def crowding(uint64_t key, int64_t size, uint64_t first_row, int64_t rows):
+    """How the rows share buckets, at the worst of the blocks.
+
+    A row's *depth* is the number of rows from it on that have its chunk and its bucket. Returns the sum of the squared
+    depths, the largest such sum over one bucket, and the most rows in one bucket.
+    """
+    cdef Scratch scratch = Scratch()
+    cdef int64_t draws = SS_BLOCKS * size, first = 0, i, block, bucket
+    cdef int32_t* counts = <int32_t*>scratch.zeros(draws * sizeof(int32_t))
+    cdef double* depths = <double*>scratch.zeros(2 * draws * sizeof(double))
+    cdef double* filled = depths + draws
+    cdef double count, total, most = 0, deepest = 0, fullest = 0
+    cdef uint64_t bits
+    with nogil:
+        while first < rows:
+            for i in range(first, min(first + SS_CHUNK_ROWS, rows)):
+                bits = ss_hash(key, first_row + i)
                 for block in range(SS_BLOCKS):
-                    for panel in range(0, count, 8):  # SS_PANEL; Cython needs a literal step
-                        if packed:  # each block fetches a quarter of the next panel
-                            coming = X.values + columns[min(first + 2 * SS_PANEL, total) - 1] * X.column_stride
-                            simd.gather(
-                                &self.lines[0], &self.routes[block], size, &self.columns[0],
-                                coming + block * quarter * X.row_stride, X.row_stride, quarter,
-                            )
-                        else:
-                            simd.spread(
-                                &self.buckets[(panel * SS_BLOCKS + block * SS_PANEL) * size], size, &self.columns[0]
-                            )
-                        for j in range(panel, min(panel + SS_PANEL, count)):
-                            column = &self.columns[(j - panel) * (size + SS_PAD)]
-                            if fold is not None:
-                                fold.add_column(start + first + j, column, block * size, size, True)
-                            else:
-                                simd.transform(column, size)
-                                for i in range(size):
-                                    out[first + j, block * size + i] = column[i]
-                first += count
-
-    cdef void describe(self, ss_tile* tile, const View* X, const int64_t* columns, int64_t count,
-                       const double* shift, const double* scale) noexcept nogil:
-        cdef int64_t j, source
-        tile.panels, tile.single = <int>((count + SS_PANEL - 1) // SS_PANEL), X.single
-        tile.rows, tile.row_stride, tile.first_row = X.n, X.row_stride, self.first_row
-        tile.multipliers = optional(self.multipliers)
-        for j in range(tile.panels * SS_PANEL):
-            source = min(j, count - 1)  # the last column fills its panel
-            tile.column[j] = X.values + columns[source] * X.column_stride
-            tile.shift[j], tile.scale[j], tile.squares[j] = shift[source], scale[source], 0
-
-    cdef plan_routes(self, int64_t n):
-        # The lines are the n rows, a line of zeros, and then the sums of rows that share a bucket.
-        cdef int64_t block, i, zeros = n * SS_PANEL, fresh
-        cdef uint64_t bits
-        cdef ss_route* route
-        cdef ss_term* bucket
-        cdef ss_term row
-        cdef ss_sum* addition
-        self.lines = aligned_zeros((n + 1 + self.size) * SS_PANEL)
-        self.route_storage = np.empty((SS_BLOCKS, 2 * self.size + 3 * n))
+                    counts[block * size + <int64_t>(bits >> 16 * block & (size - 1))] += 1
+            for bucket in range(draws):
+                count = counts[bucket]
+                counts[bucket] = 0
+                filled[bucket] += count
+                depths[bucket] += count * (count + 1) * (2 * count + 1) / 6
+            first += SS_CHUNK_ROWS
         for block in range(SS_BLOCKS):
-            route, fresh = &self.routes[block], zeros + SS_PANEL
-            route.buckets, route.count = <ss_term*>&self.route_storage[block, 0], 0
-            route.sums = <ss_sum*>(route.buckets + self.size)
-            for i in range(self.size):
-                route.buckets[i] = ss_term(zeros, 1)
-            for i in range(n):
-                bits = ss_hash(self.key, self.first_row + i) >> 16 * block
-                bucket, row = &route.buckets[bits & (self.size - 1)], ss_term(i * SS_PANEL, 1 - <int>(bits >> 14 & 2))
-                if bucket.line == zeros:
-                    bucket[0] = row
-                    continue
-                addition = &route.sums[route.count]
-                addition.left, addition.right = bucket.line, ss_term(row.line, row.sign * bucket.sign)
-                if bucket.line < zeros:
-                    bucket.line, fresh = fresh, fresh + SS_PANEL
-                addition.to = bucket.line
-                route.count += 1
+            total = 0
+            for bucket in range(block * size, (block + 1) * size):
+                total += depths[bucket]
+                deepest = max(deepest, depths[bucket])
+                fullest = max(fullest, filled[bucket])
+            most = max(most, total)
+    return most, deepest, fullest
 
-    cdef inline void bucket_entry(self, int64_t row, double value, double* buckets,
-                                  int64_t stride) noexcept nogil:
-        cdef uint64_t bits = ss_hash(self.key, self.first_row + row)
-        cdef int64_t block
-        for block in range(SS_BLOCKS):
-            buckets[(block * self.size + <int64_t>(bits & (self.size - 1))) * stride] += (
-                value * (1 - <int64_t>(bits >> 14 & 2))
-            )
-            bits >>= 16
 
-    cdef bucket_ones(self, int64_t n):
-        cdef int64_t i
-        cdef double multiplier
-        self.ones, self.weight = np.zeros(SS_BLOCKS * self.size), 0
-        for i in range(n):
-            multiplier = 1 if self.multipliers is None else self.multipliers[i]
-            self.bucket_entry(i, multiplier, &self.ones[0], 1)
-            self.weight += multiplier * multiplier
-
-    cdef double bucket_sparse(self, const View* X, int64_t column, int64_t place, double shift,
-                              double scale) noexcept nogil:
-        cdef int64_t draws = SS_BLOCKS * self.size, k
-        cdef double* buckets = &self.buckets[place // SS_PANEL * SS_PANEL * draws + place % SS_PANEL]
-        cdef bint full = start_of(X, column + 1) - start_of(X, column) == X.n
-        cdef double squares = 0, stored_weight = 0, multiplier, centred
-        for k in range(start_of(X, column), start_of(X, column + 1)):
-            multiplier = 1 if self.multipliers is None else self.multipliers[index_at(X, k)]
-            centred = (value_at(X, k) - shift) * scale * multiplier
-            self.bucket_entry(
-                index_at(X, k), centred if full else value_at(X, k) * scale * multiplier, buckets, SS_PANEL
-            )
-            squares += centred * centred
-            stored_weight += multiplier * multiplier
-        if shift != 0 and not full:
-            squares += max(self.weight - stored_weight, 0) * (shift * scale) * (shift * scale)
-            for k in range(draws):
-                buckets[k * SS_PANEL] -= shift * scale * self.ones[k]
-        return squares
+def power_sums(const double[::1] values, double largest, int orders):
+    """[sum((values / largest) ** (2 * k)) for k = 1, ..., orders], each term raised to at least 1e-100."""
+    if not 0 < orders <= SS_MAX_ORDERS:
+        raise ValueError("there are too many orders")
+    result = np.empty(orders)
+    cdef double[::1] out = result
+    simd.power_sums(&values[0], values.shape[0], largest, orders, &out[0])
+    return result
 
 
 def bucket_pairs(const double[:, :] gram, const uint16_t[:, ::1] rows, const uint16_t[:, ::1] columns,

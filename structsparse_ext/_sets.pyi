@@ -1,6 +1,8 @@
 from ._matrix import Matrix
 from ._types import Floats, Indices
 
+ROW_BLOCK: int
+
 class Sets:
     def __init__(
         self,

@@ -1,16 +1,18 @@
 """Norms of vectors over weighted index sets, which may overlap."""
-from libc.math cimport INFINITY, NAN, hypot, isfinite, pow, sqrt
+from libc.math cimport INFINITY, NAN, hypot, isfinite, sqrt
 from libc.stdint cimport int64_t
 
-from structsparse_ext._matrix cimport Matrix, View, entry, index_at, start_of, value_at
-from structsparse_ext._simd cimport Run, optional, select_kernels, ss_kernels, ss_sets
+from structsparse_ext._matrix cimport Matrix, View, as_dense, entry, index_at, start_of, value_at
+from structsparse_ext._simd cimport SS_MAX_LANES, SS_ROW_BLOCK, optional, select_kernels, ss_dense, ss_kernels, ss_sets
 
 import numpy as np
 
 cdef const ss_kernels* simd = select_kernels()
 
+ROW_BLOCK = SS_ROW_BLOCK
+
 cdef enum:
-    MAX_LANE_WIDTH = 1 << 18  # four rows of squares then take 8 MB
+    MOST_SQUARES = 1 << 20  # that are held at once, unless one row has more
 
 
 cdef class Sets:
@@ -44,33 +46,17 @@ cdef class Sets:
     def dual_norms(self, Matrix rows, double p, double[::1] out):
         """`dual_norm` of each row of a dense matrix."""
         cdef const View* X = &rows.view
-        cdef bint fast = self.moderate and X.d <= MAX_LANE_WIDTH
-        cdef double[::1] lanes = np.empty(4 * X.d if fast else X.d)
-        cdef double[::1] sums = np.empty(4 * self.sets.count + 1 if fast and p != INFINITY else 1)
-        cdef double top[4]
-        cdef double total[4]
-        cdef double squares[4]
-        cdef Run runs[4]
-        cdef int64_t first, g, j, r
+        cdef ss_dense dense = as_dense(X)
+        cdef int64_t squares = max(min(SS_MAX_LANES * X.d, MOST_SQUARES), X.d), i, j
+        cdef double[::1] work = np.empty(max(squares + SS_MAX_LANES, 3 * min(X.n, SS_ROW_BLOCK)))
         with nogil:
-            for first in range(0, X.n, 4):
-                if fast:
-                    for r in range(4):
-                        runs[r] = X.values + min(first + r, X.n - 1) * X.row_stride
-                    simd.square_rows(runs, X.single, X.column_stride, X.d, &lanes[0], squares)
-                    simd.sum_sets(&lanes[0], &self.sets, NULL if p == INFINITY else &sums[0], top)
-                    if p != INFINITY:
-                        for r in range(4):
-                            top[r] = total[r] = 0
-                        for g in range(self.sets.count):
-                            simd.pool(&sums[4 * g], 1, 4, p, top, total)
-                for r in range(min(4, X.n - first)):
-                    if fast and squares[r] < INFINITY and 1e-100 < top[r] < INFINITY:
-                        out[first + r] = sqrt(top[r]) * (1 if p == INFINITY else pow(total[r], 1 / p))
-                    else:
-                        for j in range(X.d):
-                            lanes[j] = entry(X, first + r, j)
-                        out[first + r] = careful_dual_norm(&self.sets, &lanes[0], X.d, p)
+            if self.moderate:
+                simd.row_norms(&dense, &self.sets, p, &out[0], &work[0], work.shape[0])
+            for i in range(X.n):
+                if not self.moderate or out[i] != out[i]:
+                    for j in range(X.d):
+                        work[j] = entry(X, i, j)
+                    out[i] = careful_dual_norm(&self.sets, &work[0], X.d, p)
 
     def sparse_dual_norms(self, Matrix rows, Sets by_column, double p, double[::1] out):
         """The same for CSR rows, at the cost of their nonzeros. `by_column` is the transposed family."""

@@ -6,31 +6,76 @@ ctypedef const char* Run
 cdef extern from "kernels.h" nogil:
     enum:
         SS_BLOCKS
-        SS_PANEL
-        SS_MAX_TILE
-        SS_PAD
+        SS_LINE
+        SS_MAX_STRIP
+        SS_CHUNK_ROWS
+        SS_MAX_ORDERS
+        SS_MAX_LANES
+        SS_ROW_BLOCK
 
-    ctypedef struct ss_tile:
-        const char* column[SS_MAX_TILE]
-        double shift[SS_MAX_TILE]
-        double scale[SS_MAX_TILE]
-        double squares[SS_MAX_TILE]
+    ctypedef struct ss_dense:
+        const char* values
+        int64_t n, d, row_stride, column_stride
+        int single
+
+    ctypedef struct ss_code:
+        pass
+
+    ctypedef struct ss_strip:
+        const char* column[SS_MAX_STRIP]
+        double shift[SS_MAX_STRIP]
+        double scale[SS_MAX_STRIP]
+        double squares[SS_MAX_STRIP]
         const double* multipliers
-        int64_t rows, row_stride, first_row
-        int panels, single
+        int64_t rows, row_stride
+        int count, single
 
-    ctypedef struct ss_term:
-        int64_t line
-        double sign
+    ctypedef struct ss_sparse_column:
+        const char* values
+        const char* indices
+        const double* multipliers
+        int64_t rows, stored
+        int single, wide
+        double shift, scale
 
-    ctypedef struct ss_sum:
-        int32_t to, left
-        ss_term right
+    ctypedef struct ss_share:
+        double factor
+        int32_t slot
+        char opens, closes
 
-    ctypedef struct ss_route:
-        ss_term* buckets
-        ss_sum* sums
-        int64_t count
+    ctypedef struct ss_sink:
+        double* out
+        int64_t draws
+        const int64_t* starts
+        const ss_share* shares
+        int64_t first_share
+        const double* running
+        void* sums
+        double p
+        void* largest
+        double* top
+        double* total
+
+    ctypedef struct ss_sampler:
+        uint64_t key, first_row
+        int64_t size
+        void* buckets
+        void* aside
+        void* columns
+        ss_code* codes
+        int64_t capacity, coded
+        double* runs
+        double* ones
+        double weight
+
+    ctypedef struct ss_sampler_kernels:
+        int real_bytes
+        void (*sample_strip)(ss_sampler*, ss_strip*, const ss_sink*, int64_t) noexcept nogil
+        double (*sample_sparse)(const ss_sampler*, const ss_sparse_column*, const ss_sink*, int64_t) noexcept nogil
+        void (*fold_finished)(const double*, const ss_sink*, int64_t) noexcept nogil
+        double (*bucket_ones)(const ss_sampler*, const double*, int64_t) noexcept nogil
+        void (*bucket_pairs)(ss_sampler*, const ss_dense*, int64_t, double*) noexcept nogil
+        void (*finish_pairs)(double*, int64_t) noexcept nogil
 
     ctypedef struct ss_sets:
         const int64_t* starts
@@ -43,6 +88,8 @@ cdef extern from "kernels.h" nogil:
     ctypedef struct ss_kernels:
         const char* name
         const void* solver
+        const ss_sampler_kernels* sampler32
+        const ss_sampler_kernels* sampler64
         void (*moments_down)(
             Run, int, int64_t, double, double, const double*, const double*, double*
         ) noexcept nogil
@@ -54,15 +101,9 @@ cdef extern from "kernels.h" nogil:
         void (*combine)(
             const Run*, const Run*, int64_t, int, const double*, const double*, int64_t, double*
         ) noexcept nogil
-        void (*square_rows)(const Run*, int, int64_t, int64_t, double*, double*) noexcept nogil
-        void (*sum_sets)(const double*, const ss_sets*, double*, double*) noexcept nogil
+        void (*row_norms)(const ss_dense*, const ss_sets*, double, double*, double*, int64_t) noexcept nogil
         void (*pool)(const double*, double, int64_t, double, double*, double*) noexcept nogil
-        void (*scatter)(ss_tile*, uint64_t, int64_t, double*) noexcept nogil
-        void (*spread)(double*, int64_t, double*) noexcept nogil
-        void (*pack)(ss_tile*, double*) noexcept nogil
-        void (*gather)(double*, const ss_route*, int64_t, double*, Run, int64_t, int64_t) noexcept nogil
-        void (*transform)(double*, int64_t) noexcept nogil
-        void (*fold)(double*, int64_t, int, double, const double*, double*, int) noexcept nogil
+        void (*power_sums)(const double*, int64_t, double, int, double*) noexcept nogil
 
     uint64_t ss_hash(uint64_t key, uint64_t row)
     const ss_kernels* ss_select()
@@ -71,7 +112,7 @@ cdef extern from "kernels.h" nogil:
 cdef inline const ss_kernels* select_kernels() except NULL:
     cdef const ss_kernels* kernels = ss_select()
     if kernels == NULL:
-        raise ImportError("STRUCTSPARSE_SIMD must be 'portable', or 'avx2' or 'avx512' on a CPU that has them")
+        raise ImportError("STRUCTSPARSE_SIMD must be 'portable', or 'avx2', 'avx512' or 'neon' on a CPU that has it")
     return kernels
 
 

@@ -5,10 +5,15 @@ from libc.string cimport memcpy, memset
 
 from structsparse_ext._sets cimport set_length, times
 from structsparse_ext._simd cimport (
-    SS_BLOCKS, SS_PAD, SS_PANEL, Run, select_kernels, ss_hash, ss_kernels, ss_sets, ss_tile,
+    SS_BLOCKS, SS_LINE, Run, select_kernels, ss_code, ss_dense, ss_hash, ss_kernels, ss_sampler, ss_sets, ss_share,
+    ss_sink, ss_strip,
 )
 
 cdef const ss_kernels* simd = select_kernels()
+
+cdef enum:
+    PANEL = 8  # float64 columns in a cache line
+    SPARE = 72  # doubles of workspace, for alignment and the last vector
 
 
 cdef ss_sets as_sets(
@@ -76,27 +81,8 @@ cdef bint column_norms(
     return all_finite(work, d)
 
 
-cdef void fold_panel(
-    ss_tile* tile, const int* ends, Py_ssize_t count, unsigned long long key, Py_ssize_t size, double* top,
-    double* work,
-) noexcept nogil:
-    # `work` holds the buckets, the open group's sums, and one block's columns.
-    cdef double* columns = work + (SS_PANEL + 1) * SS_BLOCKS * size
-    cdef double* sums
-    cdef Py_ssize_t block, j
-    simd.scatter(tile, key, size, work)
-    for block in range(SS_BLOCKS):
-        sums = work + (SS_PANEL * SS_BLOCKS + block) * size
-        simd.spread(work + block * size * SS_PANEL, size, columns)
-        for j in range(count):
-            simd.fold(
-                columns + j * (size + SS_PAD), size, True, 1, NULL if ends[j] & 1 else sums,
-                top + block * size if ends[j] & 2 else sums, ends[j] & 2,
-            )
-
-
 cdef Py_ssize_t workspace_size(Py_ssize_t n, Py_ssize_t d, Py_ssize_t m, Py_ssize_t draws) noexcept nogil:
-    return 2 * n + 6 * d + 2 * m + 13 * draws + SS_PANEL * SS_PAD + 8
+    return 2 * n + 6 * d + 2 * m + 13 * draws + SPARE
 
 
 cdef int check_groups(
@@ -153,26 +139,38 @@ cdef int dual_norms(
     Py_ssize_t m, const Py_ssize_t* starts, const Py_ssize_t* members, const double* weights,
     double* out, double* work,
 ) noexcept nogil:
-    cdef ss_sets sets = as_sets(m, starts, members, work + 4 * d)
-    cdef Run rows[4]
-    cdef double squares[4]
-    cdef double top[4]
-    cdef Py_ssize_t first, r, j
+    cdef ss_sets sets = as_sets(m, starts, members, work)
+    cdef ss_dense rows = ss_dense(<Run>Z, n, d, 8 * row_step, 8 * column_step, False)
+    cdef Py_ssize_t i, j
+    if n < 1:
+        return OK
     for j in range(m):
-        work[4 * d + j] = 1 / weights[j]
-    for first in range(0, n, 4):
-        for r in range(4):
-            rows[r] = <Run>(Z + min(first + r, n - 1) * row_step)
-        simd.square_rows(rows, False, 8 * column_step, d, work, squares)
-        simd.sum_sets(work, &sets, NULL, top)
-        for r in range(min(4, n - first)):
-            out[first + r] = sqrt(top[r])
-            if not (squares[r] < INFINITY and 1e-100 < top[r] < INFINITY):
-                for j in range(d):
-                    work[j] = Z[(first + r) * row_step + j * column_step]
-                if dual_norm(work, d, m, starts, members, weights, out + first + r) != OK:
-                    return NOT_FINITE
+        work[j] = 1 / weights[j]
+    simd.row_norms(&rows, &sets, INFINITY, out, work + m, 6 * d + SPARE)
+    for i in range(n):
+        if out[i] != out[i]:
+            for j in range(d):
+                work[j] = Z[i * row_step + j * column_step]
+            if dual_norm(work, d, m, starts, members, weights, out + i) != OK:
+                return NOT_FINITE
     return OK
+
+
+cdef void lay_out(Py_ssize_t n, Py_ssize_t draws, ss_sampler* sampler, ss_sink* sink, double* work) noexcept nogil:
+    # The buckets, the open group's sums, the largest sums, one block's columns and the rows' codes.
+    work += (SS_LINE - <size_t>work % SS_LINE) % SS_LINE // sizeof(double)
+    memset(work, 0, (PANEL + 2) * draws * sizeof(double))
+    memset(sampler, 0, sizeof(ss_sampler))
+    memset(sink, 0, sizeof(ss_sink))
+    sampler.size = draws // SS_BLOCKS
+    sampler.buckets = work
+    sink.draws = draws
+    sink.p = INFINITY
+    sink.sums = work + PANEL * draws
+    sink.largest = work + (PANEL + 1) * draws
+    sampler.columns = work + (PANEL + 2) * draws
+    sampler.codes = <ss_code*>(work + (PANEL + 5) * draws)
+    sampler.capacity = n
 
 
 cdef int rademacher_draws(
@@ -180,10 +178,13 @@ cdef int rademacher_draws(
     Py_ssize_t m, const Py_ssize_t* starts, const Py_ssize_t* members, const double* weights,
     unsigned long long key, Py_ssize_t draws, double* out, double* work,
 ) noexcept nogil:
-    cdef Py_ssize_t size = draws // SS_BLOCKS, g, k, j, count = 0
-    cdef int ends[SS_PANEL]  # 1: the first column of its group; 2: the last
+    cdef Py_ssize_t g, k
+    cdef int64_t share_starts[PANEL + 1]
+    cdef ss_share shares[PANEL]
     cdef double largest = 0
-    cdef ss_tile tile
+    cdef ss_sampler sampler
+    cdef ss_strip strip
+    cdef ss_sink sink
     if draws & (draws - 1) or not 256 <= draws <= 32768:
         return BAD_ARGUMENT
     cdef int status = hs_norms(X, n, d, row_step, column_step, m, starts, members, weights, work, work + m)
@@ -192,25 +193,28 @@ cdef int rademacher_draws(
     for g in range(m):
         largest = max(largest, work[g])
     largest = max(largest, 1e-250)
-    work += (64 - <size_t>work % 64) % 64 // 8
-    memset(work, 0, SS_PANEL * draws * sizeof(double))
-    memset(out, 0, draws * sizeof(double))
-    tile.rows, tile.row_stride, tile.first_row = n, 8 * row_step, 0
-    tile.panels, tile.single, tile.multipliers = 1, False, NULL
+    lay_out(n, draws, &sampler, &sink, work)
+    sampler.key = key
+    for k in range(PANEL + 1):
+        share_starts[k] = k
+    sink.starts = share_starts
+    sink.shares = shares
+    memset(&strip, 0, sizeof(ss_strip))
+    strip.rows = n
+    strip.row_stride = 8 * row_step
     for g in range(m):
         for k in range(starts[g], starts[g + 1] if weights[g] < INFINITY else 0):
-            for j in range(count, SS_PANEL):  # the last column fills the panel
-                tile.column[j], tile.scale[j] = <Run>(X + members[k] * column_step), 1 / weights[g] / largest
-                tile.shift[j] = tile.squares[j] = 0
-            ends[count] = (k == starts[g]) + 2 * (k == starts[g + 1] - 1)
-            count += 1
-            if count == SS_PANEL:
-                fold_panel(&tile, ends, count, key, size, out, work)
-                count = 0
-    if count:
-        fold_panel(&tile, ends, count, key, size, out, work)
+            strip.column[strip.count] = <Run>(X + members[k] * column_step)
+            strip.scale[strip.count] = 1 / weights[g] / largest
+            shares[strip.count] = ss_share(1, 0, k == starts[g], k == starts[g + 1] - 1)
+            strip.count += 1
+            if strip.count == PANEL:
+                simd.sampler64.sample_strip(&sampler, &strip, &sink, 0)
+                strip.count = 0
+    if strip.count:
+        simd.sampler64.sample_strip(&sampler, &strip, &sink, 0)
     for k in range(draws):
-        out[k] = 2 * sqrt(out[k]) / n * largest
+        out[k] = 2 * sqrt((<double*>sink.largest)[k]) / n * largest
     return OK if all_finite(out, draws) else NOT_FINITE
 
 

@@ -14,19 +14,29 @@ if host_machine.cpu_family() == 'x86_64'
     instruction_sets += {'avx512': avx2 + ['-DSS_AVX2', '-mavx512f', '-mavx512vl', '-mavx512bw', '-mavx512dq']}
     dispatch_args += '-DSS_HAVE_AVX512'
   endif
+elif host_machine.cpu_family() == 'aarch64' and cc.get_argument_syntax() != 'msvc'
+  instruction_sets += {'neon': []}
+  dispatch_args += '-DSS_HAVE_NEON'
 endif
 
+# The kernels are written with operators, which fuse into multiply-adds only if the compiler may.
+kernel_args = math_args + cc.get_supported_arguments('-ffp-contract=fast')
+tables = {
+  'kernels': ['simd/kernels.c', []],
+  'sampler32': ['simd/sampler/table.c', ['-DSS_SINGLE']],
+  'sampler64': ['simd/sampler/table.c', []],
+  'solver': ['simd/solver/table.c', []],
+}
 builds = []
 foreach name, flags : instruction_sets
-  args = math_args + flags + ['-DSS_BUILD=' + name, '-DSS_' + name.to_upper()]
-  builds += static_library('kernels_' + name, 'simd/kernels.c', c_args: args, gnu_symbol_visibility: 'hidden')
-  # These are written with operators, which fuse into multiply-adds only if the compiler may.
-  builds += static_library(
-    'solver_' + name, 'simd/solver/table.c',
-    c_args: args + cc.get_supported_arguments('-ffp-contract=fast'),
-    include_directories: 'simd',
-    gnu_symbol_visibility: 'hidden',
-  )
+  foreach table, recipe : tables
+    builds += static_library(
+      table + '_' + name, recipe[0],
+      c_args: kernel_args + flags + recipe[1] + ['-DSS_BUILD=' + name, '-DSS_' + name.to_upper()],
+      include_directories: 'simd',
+      gnu_symbol_visibility: 'hidden',
+    )
+  endforeach
 endforeach
 simd = static_library(
   'simd', 'simd/dispatch.c', c_args: dispatch_args, link_with: builds, gnu_symbol_visibility: 'hidden',

@@ -32,6 +32,10 @@ static int runs_avx512(void) {
 }
 #endif
 
+#ifdef SS_HAVE_NEON
+extern const ss_kernels ss_neon; /* every 64-bit Arm processor runs it */
+#endif
+
 const ss_kernels *ss_select(void) {
     const char *wanted = getenv("STRUCTSPARSE_SIMD");
     int any = !wanted || !*wanted;
@@ -40,6 +44,9 @@ const ss_kernels *ss_select(void) {
 #endif
 #ifdef SS_HAVE_AVX2
     if (runs_avx2() && (any || !strcmp(wanted, "avx2"))) return &ss_avx2;
+#endif
+#ifdef SS_HAVE_NEON
+    if (any || !strcmp(wanted, "neon")) return &ss_neon;
 #endif
     return any || !strcmp(wanted, "portable") ? &ss_portable : NULL;
 }

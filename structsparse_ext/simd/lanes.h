@@ -111,11 +111,17 @@ INLINE void dstore_first(double *p, doubles v, int count) {
     dstore(lanes, v);
     for (int k = 0; k < count; k++) p[k] = lanes[k];
 }
+#if VECTOR_BYTES && defined(SS_NEON)
+#include <arm_neon.h>
+
+INLINE doubles widen(const float *p) { return vcvt_f64_f32(vld1_f32(p)); }
+#else
 INLINE doubles widen(const float *p) {
     double lanes[DOUBLES];
     for (int k = 0; k < DOUBLES; k++) lanes[k] = p[k];
     return dload(lanes);
 }
+#endif
 INLINE floats from_bytes(const int8_t *p) {
     float lanes[FLOATS];
     for (int k = 0; k < FLOATS; k++) lanes[k] = p[k];
@@ -141,6 +147,31 @@ INLINE doubles dsums(const doubles *v) {
     return dload(lanes);
 }
 #endif
+
+/* Replaces each pair of vectors a = v[k] and b = v[k + step] by `low` and `high`. */
+#define TRANSPOSE_ROUND(type, count, step, low, high) \
+    UNROLL for (int k = 0; k < (count); k++)          \
+        if (!(k & (step))) {                          \
+            const type a = v[k], b = v[k + (step)];   \
+            v[k] = low;                               \
+            v[k + (step)] = high;                     \
+        }
+
+/* Transposes DOUBLES vectors. */
+INLINE void dtranspose(doubles *v) {
+#if VECTOR_BYTES == 64
+    TRANSPOSE_ROUND(doubles, 8, 1, _mm512_unpacklo_pd(a, b), _mm512_unpackhi_pd(a, b))
+    TRANSPOSE_ROUND(doubles, 8, 2, _mm512_shuffle_f64x2(a, b, 0x88), _mm512_shuffle_f64x2(a, b, 0xdd))
+    TRANSPOSE_ROUND(doubles, 8, 4, _mm512_shuffle_f64x2(a, b, 0x88), _mm512_shuffle_f64x2(a, b, 0xdd))
+#elif VECTOR_BYTES == 32
+    TRANSPOSE_ROUND(doubles, 4, 1, _mm256_unpacklo_pd(a, b), _mm256_unpackhi_pd(a, b))
+    TRANSPOSE_ROUND(doubles, 4, 2, _mm256_permute2f128_pd(a, b, 0x20), _mm256_permute2f128_pd(a, b, 0x31))
+#elif VECTOR_BYTES
+    TRANSPOSE_ROUND(doubles, 2, 1, ((doubles){a[0], b[0]}), ((doubles){a[1], b[1]}))
+#endif
+}
+
+INLINE double read_one(const char *p, int single) { return single ? *(const float *)p : *(const double *)p; }
 
 INLINE doubles dabs(doubles a) { return dmax(a, -a); }
 

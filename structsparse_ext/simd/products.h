@@ -1,29 +1,34 @@
 /* Passes over contiguous runs of a dense matrix. Sums are float64 whatever the input. */
 #include "kernels.h"
-#include "vec.h"
+#include "lanes.h"
 
-#define AHEAD 1024 /* bytes; hardware prefetch stops at page boundaries */
+#define STREAMS 8        /* rows read at once. Far apart, they keep more loads in flight than one stream does. */
+#define STREAM_AHEAD 512 /* bytes; hardware prefetch stops at page boundaries */
+#define RUN_AHEAD 2048   /* the same for a single stream */
 
-INLINE void moments_down_(const char *x, int single, int64_t n, double shift, double scale,
-                          const double *w, const double *u, double *out) {
-    vec sum[2], squares[2], dot[2], c = vfill(shift), s = vfill(scale);
+INLINE void moments_down_as(const char *x, int single, int64_t n, double shift, double scale, const double *w,
+                            const double *u, double *out) {
+    enum { DEPTH = 2 }; /* independent sums hide the latency of an addition */
+    const int item = single ? 4 : 8;
+    doubles sum[DEPTH], squares[DEPTH], dot[DEPTH];
     int64_t i = 0;
-    UNROLL for (int k = 0; k < 2; k++) sum[k] = squares[k] = dot[k] = vfill(0);
-    for (; i + 8 <= n; i += 8) {
-        PREFETCH(x + i * (single ? 4 : 8) + 2 * AHEAD);
-        UNROLL for (int k = 0; k < 2; k++) {
-            vec v = vmul(vsub(read4(x, i + 4 * k, single), c), s);
-            vec weighted = w ? vmul(v, vload(w + i + 4 * k)) : v;
-            sum[k] = vadd(sum[k], weighted);
-            squares[k] = vfma(weighted, v, squares[k]);
-            if (u) dot[k] = vfma(v, vload(u + i + 4 * k), dot[k]);
+    UNROLL for (int k = 0; k < DEPTH; k++) sum[k] = squares[k] = dot[k] = dfill(0);
+    for (; i + DEPTH * DOUBLES <= n; i += DEPTH * DOUBLES) {
+        UNROLL for (int k = 0; k < DEPTH * DOUBLES * item; k += LINE_BYTES) PREFETCH(x + i * item + RUN_AHEAD + k);
+        UNROLL for (int k = 0; k < DEPTH; k++) {
+            const int64_t at = i + k * DOUBLES;
+            const doubles v = (read_either(x, single, at, DOUBLES) - shift) * scale;
+            const doubles weighted = w ? v * dload(w + at) : v;
+            sum[k] += weighted;
+            squares[k] += weighted * v;
+            if (u) dot[k] += v * dload(u + at);
         }
     }
-    out[0] = vsum(vadd(sum[0], sum[1]));
-    out[1] = vsum(vadd(squares[0], squares[1]));
-    out[2] = vsum(vadd(dot[0], dot[1]));
+    out[0] = dsum(sum[0] + sum[1]);
+    out[1] = dsum(squares[0] + squares[1]);
+    out[2] = dsum(dot[0] + dot[1]);
     for (; i < n; i++) {
-        double v = (read1(x, i, single) - shift) * scale, weighted = w ? v * w[i] : v;
+        const double v = (read_one(x + i * item, single) - shift) * scale, weighted = w ? v * w[i] : v;
         out[0] += weighted;
         out[1] += weighted * v;
         if (u) out[2] += v * u[i];
@@ -33,50 +38,47 @@ INLINE void moments_down_(const char *x, int single, int64_t n, double shift, do
 /* v = (x - shift) * scale;  out = w @ v, w @ v**2, u @ v.  NULL means ones for w and zeros for u. */
 static void moments_down(const char *x, int single, int64_t n, double shift, double scale, const double *w,
                          const double *u, double *out) {
-    if (single) moments_down_(x, 1, n, shift, scale, w, u, out);
-    else moments_down_(x, 0, n, shift, scale, w, u, out);
+    if (single) moments_down_as(x, 1, n, shift, scale, w, u, out);
+    else moments_down_as(x, 0, n, shift, scale, w, u, out);
 }
 
-INLINE void moments_rows(const char *x, int single, int rows, int64_t stride, int64_t d, const double *shift,
-                         const double *scale, const double *w, const double *u, int64_t i, double *out) {
-    double weight[4], other[4];
-    UNROLL for (int r = 0; r < rows; r++) weight[r] = w ? w[i + r] : 1, other[r] = u ? u[i + r] : 0;
-    int64_t j = 0;
-    x += i * stride;
-    for (; j + 4 <= d; j += 4) {
-        vec sum = vload(out + j), squares = vload(out + d + j), dot = vload(out + 2 * d + j);
-        UNROLL for (int r = 0; r < rows; r++) {
-            PREFETCH(x + r * stride + j * (single ? 4 : 8) + (stride <= 8 * AHEAD ? 4 * stride : AHEAD));
-            vec v = vmul(vsub(read4(x + r * stride, j, single), vload(shift + j)), vload(scale + j));
-            vec weighted = w ? vmul(v, vfill(weight[r])) : v;
-            sum = vadd(sum, weighted);
-            squares = vfma(weighted, v, squares);
-            if (u) dot = vfma(v, vfill(other[r]), dot);
-        }
-        vstore(out + j, sum);
-        vstore(out + d + j, squares);
-        if (u) vstore(out + 2 * d + j, dot);
+/* Adds `rows` rows, `gap` apart, from row `first` on. */
+INLINE void moments_rows(const char *x, int single, int rows, int64_t first, int64_t gap, int64_t stride, int64_t d,
+                         const double *shift, const double *scale, const double *w, const double *u, double *out) {
+    double weight[STREAMS], other[STREAMS];
+    UNROLL for (int r = 0; r < rows; r++) {
+        weight[r] = w ? w[first + r * gap] : 1;
+        other[r] = u ? u[first + r * gap] : 0;
     }
-    for (; j < d; j++)
-        for (int r = 0; r < rows; r++) {
-            double v = (read1(x + r * stride, j, single) - shift[j]) * scale[j];
-            out[j] += weight[r] * v;
-            out[d + j] += weight[r] * v * v;
-            out[2 * d + j] += other[r] * v;
+    EACH_VECTOR(0, d, {
+        const doubles centre = dread(shift + i, count), factor = dread(scale + i, count);
+        doubles sum = dread(out + i, count), squares = dread(out + d + i, count);
+        doubles dot = u ? dread(out + 2 * d + i, count) : dfill(0);
+        UNROLL for (int r = 0; r < rows; r++) {
+            const char *row = x + (first + r * gap) * stride;
+            PREFETCH(row + i * (single ? 4 : 8) + STREAM_AHEAD);
+            const doubles v = (read_either(row, single, i, count) - centre) * factor;
+            const doubles weighted = w ? v * weight[r] : v;
+            sum += weighted;
+            squares += weighted * v;
+            if (u) dot += v * other[r];
         }
+        dwrite(out + i, sum, count);
+        dwrite(out + d + i, squares, count);
+        if (u) dwrite(out + 2 * d + i, dot, count);
+    });
 }
 
 /* moments_down of every column of a row-major matrix, added to the three rows of out. */
-static void moments_across(const char *x, int single, int64_t n, int64_t stride, int64_t d,
-                           const double *shift, const double *scale, const double *w, const double *u,
-                           double *out) {
-    int64_t i = 0;
-    for (; i + 4 <= n; i += 4) {
-        if (single) moments_rows(x, 1, 4, stride, d, shift, scale, w, u, i, out);
-        else if (w || u) moments_rows(x, 0, 4, stride, d, shift, scale, w, u, i, out);
-        else moments_rows(x, 0, 4, stride, d, shift, scale, 0, 0, i, out);
+static void moments_across(const char *x, int single, int64_t n, int64_t stride, int64_t d, const double *shift,
+                           const double *scale, const double *w, const double *u, double *out) {
+    const int64_t gap = n / STREAMS;
+    for (int64_t i = 0; i < gap; i++) {
+#define MOMENTS(single, w, u) moments_rows(x, single, STREAMS, i, gap, stride, d, shift, scale, w, u, out)
+        if (w || u) single ? MOMENTS(1, w, u) : MOMENTS(0, w, u);
+        else single ? MOMENTS(1, 0, 0) : MOMENTS(0, 0, 0);
     }
-    for (; i < n; i++) moments_rows(x, single, 1, stride, d, shift, scale, w, u, i, out);
+    for (int64_t i = gap * STREAMS; i < n; i++) moments_rows(x, single, 1, i, 0, stride, d, shift, scale, w, u, out);
 }
 
 /* Runs are too short for the hardware's prefetcher, so each product may fetch the runs that come `next`. */
@@ -84,53 +86,44 @@ INLINE void fetch(const char *const *next, int count, int64_t bytes) {
     UNROLL for (int c = 0; c < count; c++) PREFETCH_FAR(next[c] + bytes);
 }
 
-INLINE void dots_(const char *const *x, const char *const *next, int count, int single, const double *v, int64_t n,
+INLINE void dots_(const char *const *x, const char *const *next, int runs, int single, const double *v, int64_t n,
                   double *out) {
-    const int depth = count == 1 ? 4 : 2; /* independent sums hide the latency of an addition */
-    const int line = single ? 16 : 8, step = line > 4 * depth ? line : 4 * depth;
-    vec sum[5][4];
-    int64_t i = 0;
-    UNROLL for (int c = 0; c < count; c++) UNROLL for (int k = 0; k < 4; k++) sum[c][k] = vfill(0);
-    for (; i + step <= n; i += step) {
-        if (next) UNROLL for (int k = 0; k < step; k += line) fetch(next, count, (i + k) * (single ? 4 : 8));
-        UNROLL for (int k = 0; k < step / 4; k++) {
-            vec other = vload(v + i + 4 * k);
-            UNROLL for (int c = 0; c < count; c++)
-                sum[c][k % depth] = vfma(read4(x[c], i + 4 * k, single), other, sum[c][k % depth]);
+    enum { STEP = 16, DEPTH = 2 };
+    const int item = single ? 4 : 8;
+    const int64_t whole = n - n % STEP;
+    doubles sum[5][DEPTH];
+    UNROLL for (int c = 0; c < runs; c++) sum[c][0] = sum[c][1] = dfill(0);
+    for (int64_t i = 0; i < whole; i += STEP) {
+        if (next) UNROLL for (int k = 0; k < STEP * item; k += LINE_BYTES) fetch(next, runs, i * item + k);
+        UNROLL for (int k = 0; k < STEP / DOUBLES; k++) {
+            const doubles other = dload(v + i + k * DOUBLES);
+            UNROLL for (int c = 0; c < runs; c++)
+                sum[c][k % DEPTH] += read_either(x[c], single, i + k * DOUBLES, DOUBLES) * other;
         }
     }
-    for (; i + 4 <= n; i += 4)
-        UNROLL for (int c = 0; c < count; c++) sum[c][0] = vfma(read4(x[c], i, single), vload(v + i), sum[c][0]);
-    UNROLL for (int c = 0; c < count; c++) {
-        vec pairs = vadd(sum[c][0], sum[c][1]);
-        double total = vsum(depth == 2 ? pairs : vadd(pairs, vadd(sum[c][2], sum[c][3])));
-        for (int64_t k = i; k < n; k++) total += read1(x[c], k, single) * v[k];
+    UNROLL for (int c = 0; c < runs; c++) {
+        double total = dsum(sum[c][0] + sum[c][1]);
+        ROLLED for (int64_t i = whole; i < n; i++) total += read_one(x[c] + i * item, single) * v[i];
         out[c] = total;
     }
 }
 
-INLINE void combine4(const char *const *run, const vec *factor, int count, int single, const double *w, int64_t i,
-                     double *out) {
-    vec first = read4(run[0], i, single);
-    vec sum = w ? vmul(first, factor[0]) : vfma(first, factor[0], vload(out + i));
-    UNROLL for (int c = 1; c < count; c++) sum = vfma(read4(run[c], i, single), factor[c], sum);
-    vstore(out + i, w ? vfma(sum, vload(w + i), vload(out + i)) : sum);
-}
-
-INLINE void combine_(const char *const *x, const char *const *next, int count, int single, const double *a,
+INLINE void combine_(const char *const *x, const char *const *next, int runs, int single, const double *a,
                      const double *w, int64_t n, double *out) {
-    const int line = single ? 16 : 8;
+    const int item = single ? 4 : 8;
     const char *run[5];
-    vec factor[5];
-    int64_t i = 0;
-    UNROLL for (int c = 0; c < count; c++) run[c] = x[c], factor[c] = vfill(a[c]);
-    for (; i + line <= n; i += line) {
-        if (next) fetch(next, count, i * (single ? 4 : 8));
-        UNROLL for (int k = 0; k < line; k += 4) combine4(run, factor, count, single, w, i + k, out);
+    double factor[5];
+    UNROLL for (int c = 0; c < runs; c++) {
+        run[c] = x[c];
+        factor[c] = a[c];
     }
-    for (; i + 4 <= n; i += 4) combine4(run, factor, count, single, w, i, out);
-    for (; i < n; i++)
-        for (int c = 0; c < count; c++) out[i] += read1(run[c], i, single) * a[c] * (w ? w[i] : 1);
+    EACH_VECTOR(0, n, {
+        if (next && i * item % LINE_BYTES == 0) fetch(next, runs, i * item);
+        const doubles before = dread(out + i, count);
+        doubles sum = w ? dfill(0) : before;
+        UNROLL for (int c = 0; c < runs; c++) sum += read_either(run[c], single, i, count) * factor[c];
+        dwrite(out + i, w ? sum * dread(w + i, count) + before : sum, count);
+    });
 }
 
 /* Runs go five at a time, which fills the registers; CALL(width, single) handles runs c to c + width. */

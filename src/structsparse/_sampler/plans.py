@@ -6,7 +6,8 @@ depend on the number of threads, and a set that spans tasks is summed here, in o
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,10 +18,24 @@ from structsparse_ext._sets import Sets
 from .._base.checks import Floats, Indices
 from .._base.threads import ordered_map, spans
 from .._matrix.data import CHUNK, Data, reciprocal_power_of_two
+from .rounding import RoundedSigns, Rounding
 from .signs import Signs
 
 OPEN_SUMS = CHUNK + CHUNK // 4  # doubles that the open sets may take in one task
 KEPT_COLUMNS = 4 * CHUNK  # doubles up to which all columns are kept instead, if the open sets need more
+
+
+class Range(NamedTuple):
+    """What a precision takes without scaling. Within it nothing overflows, and underflow is below rounding."""
+
+    diagonal: float  # the most, and the reciprocal of the least
+    most_sum: float  # of a signed sum's weighted squares
+    least_norm: float  # of the largest Hilbert-Schmidt norm, per member
+
+
+FLOAT32 = Range(2.0**30, 2.0**120, 2.0**-36)
+FLOAT64 = Range(1e40, 1e280, 1e-70)
+LEAST_SCALED_NORM = 1e-290  # below it, no float64 power of two may bring a norm near 1
 
 
 @dataclass(frozen=True)
@@ -34,6 +49,36 @@ class Plan:
     spans: Indices  # each set's first and last c
     most_open: int = 1
     running: Floats | None = None  # see Fold
+
+    @cached_property
+    def factors(self) -> Floats:
+        return self.diagonals**2
+
+    @cached_property
+    def extreme(self) -> float:
+        """The largest of the diagonals and their reciprocals."""
+        return max(float(self.diagonals.max()), 1 / float(self.diagonals.min()))
+
+    @cached_property
+    def largest_set(self) -> int:
+        return int(np.bincount(self.owners).max())
+
+    @property
+    def set_count(self) -> int:
+        return len(self.spans if self.running is None else self.running)
+
+    def task_width(self, data: Data, signs: Signs) -> int:
+        step = signs.task_width(data, len(self.columns))
+        # Handing over the open sets should cost little beside the task itself.
+        return step * (1 + min(8 * self.most_open * len(self.columns) // (step * len(self.owners)), 7))
+
+    def longest_sum(self, data: Data, signs: Signs) -> int:
+        """The most squares that one fold adds up."""
+        return min(self.largest_set, self.task_width(data, signs)) if self.running is None else self.largest_set
+
+    def fold(self, draws: int, p: float, span: slice, single: bool) -> Fold:
+        sets = self.starts, self.owners, self.factors, self.spans, self.running
+        return Fold(draws, p, span.start, span.stop, *sets, single)
 
 
 def plan_sets(members: Indices, owners: Indices, diagonals: Floats, overlaps: bool, draws: int) -> list[Plan]:
@@ -74,15 +119,36 @@ def sample_plans(
     """The dual norm of each signed sum, and the Hilbert-Schmidt norms, which the same pass yields."""
     if len(plans) > 1 and data.d * signs.per_round <= KEPT_COLUMNS:
         return _sample_keeping_columns(kernel, data, signs, p, workers)
-    if all(plan.diagonals.min() > 1e-40 and plan.diagonals.max() < 1e40 for plan in plans):
+    if isinstance(signs, RoundedSigns) and plans:
+        rounding = Rounding.of(signs, data, max(plan.longest_sum(data, signs) for plan in plans))
+        sets = sum(plan.set_count for plan in plans)
+        if rounding.is_promising(signs, data.n, sets, _members(plans), p):
+            samples, hs = _sample(kernel, plans, data, signs, p, workers, True)
+            signs.allowance += rounding.allowance(hs, p, float(samples.max()))
+            return samples, hs
+    return _sample(kernel, plans, data, signs, p, workers, False)
+
+
+def _members(plans: list[Plan]) -> int:
+    return sum(len(plan.owners) for plan in plans)
+
+
+def _sample(
+    kernel: Sets, plans: list[Plan], data: Data, signs: Signs, p: float, workers: int, single: bool
+) -> tuple[Floats, Floats]:
+    within = FLOAT32 if single else FLOAT64
+    extreme = max((plan.extreme for plan in plans), default=1.0)
+    if extreme < within.diagonal:
         with np.errstate(all="ignore"):
-            samples, squares = _run(plans, np.ones(data.d), data, signs, p, workers)
-        if squares.max() < 1e150:
+            samples, squares = _run(plans, np.ones(data.d), data, signs, p, workers, single)
+        members = max(_members(plans), 1)
+        if float(squares.max()) * data.n * members * extreme * extreme < within.most_sum:
             hs = kernel.norms(np.sqrt(squares))
-            if hs.max() > 1e-70:
-                data.require_finite(np.flatnonzero(squares == 0))
+            if hs.max() > within.least_norm * members:
+                if not squares.all():
+                    data.require_finite(np.flatnonzero(squares == 0))
                 return samples, hs
-    # The squares left the float64 range, or the data is not finite: bring every column to length 1.
+    # The squares left the range, or the data is not finite: bring every column to length 1.
     norms = data.column_norms(workers)
     hs, scale = kernel.norms(norms), reciprocal_power_of_two(norms)
     if not hs.max() < 1e308 / np.sqrt(data.n):
@@ -93,52 +159,54 @@ def sample_plans(
         with np.errstate(over="ignore"):
             diagonals = np.where(norms[columns] > 0, plan.diagonals / scale[columns] * unit, 0)
         plans[index] = replace(plan, diagonals=diagonals)
-    return _run(plans, scale, data, signs, p, workers)[0] / unit, hs
+    single = single and bool(hs.max() > LEAST_SCALED_NORM)
+    return _run(plans, scale, data, signs, p, workers, single)[0] / unit, hs
 
 
-def _run(plans: list[Plan], scale: Floats, data: Data, signs: Signs, p: float, workers: int) -> tuple[Floats, Floats]:
+class Task(NamedTuple):
+    round: int
+    plan: Plan
+    carried: Fold | None  # a running sum's fold, which goes from each task to the next
+    span: slice  # of the plan's columns
+    piece: Data
+    columns: Indices  # of the piece
+
+
+def _run(
+    plans: list[Plan], scale: Floats, data: Data, signs: Signs, p: float, workers: int, single: bool
+) -> tuple[Floats, Floats]:
+    """The draws, and the scaled columns' sums of squares."""
     draws = signs.per_round
 
-    def tasks() -> Iterator[Any]:
+    def tasks() -> Iterator[Task]:
         for round in range(signs.rounds):
             for plan in plans:
-                step = signs.task_width(data, len(plan.columns))
-                # Handing over the open sets should cost little beside the task itself.
-                step *= 1 + min(8 * plan.most_open * len(plan.columns) // (step * len(plan.owners)), 7)
-                factors = plan.diagonals**2
-                carried = None if plan.running is None else new_fold(plan, factors, slice(0, len(plan.columns)))
-                for piece in data.column_pieces(plan.columns, step):
-                    yield round, plan, factors, carried, *piece
+                carried = None if plan.running is None else plan.fold(draws, p, slice(0, len(plan.columns)), single)
+                for piece in data.column_pieces(plan.columns, plan.task_width(data, signs)):
+                    yield Task(round, plan, carried, *piece)
 
-    def new_fold(plan: Plan, factors: Floats, span: slice) -> Fold:
-        return Fold(draws, p, span.start, span.stop, plan.starts, plan.owners, factors, plan.spans, plan.running)
+    def run(task: Task) -> tuple[int, Plan, slice, Fold, Floats]:
+        round, plan, carried, span, piece, columns = task
+        fold = carried or plan.fold(draws, p, span, single)
+        return round, plan, span, fold, signs.feed(round, piece, columns, scale[plan.columns[span]], fold, span.start)
 
-    def run(task: Any) -> tuple[int, Plan, slice, Fold, Floats]:
-        round, plan, factors, carried, span, piece, columns = task
-        fold = carried or new_fold(plan, factors, span)
-        return (
-            round,
-            plan,
-            span,
-            fold,
-            signs.feed(round, piece, columns, scale[plan.columns[span]], fold, span.start),
-        )
-
-    samples, squares = np.zeros((signs.rounds, draws)), np.zeros(data.d)
-    pool, open_sums = Pool(draws, p), dict[int, Floats]()
+    samples = np.zeros((signs.rounds, draws))
+    squares = np.zeros(data.d)
+    pool = Pool(draws, p)
+    open_sums: dict[int, Floats] = {}
     sequential = any(plan.running is not None for plan in plans)
     for round, plan, span, fold, column_squares in ordered_map(run, tasks(), 1 if sequential else workers):
         if round == 0:
             squares[plan.columns[span]] = column_squares
         last = span.stop == len(plan.columns)
         if last or not sequential:
-            pool.add(fold.pool.squared_norms())
+            pool.add_fold(fold)
         for g, partial in () if sequential else fold.unfinished():
-            open_sums[g] = open_sums[g] + partial if g in open_sums else partial.copy()
+            open_sums[g] = open_sums[g] + partial if g in open_sums else partial
             if plan.spans[g, 1] < span.stop:
                 pool.add(open_sums.pop(g))
         if last and plan is plans[-1]:
-            samples[round], pool = np.sqrt(pool.squared_norms()), Pool(draws, p)
+            pool.take_norms(samples[round])
     return samples.ravel()[: signs.draws], squares
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from structsparse_ext._sampler import BLOCKS, Fold, Hadamard, row_hashes
+from structsparse_ext._sampler import BLOCKS, STRIP, Fold, Hadamard, row_hashes
 
 from .._base.checks import Floats, Indices
 from .._base.threads import spans
@@ -18,11 +18,12 @@ from .._matrix.data import CHUNK, Data
 
 ROUND_SHIFT = 44  # a hash's counter is the round above this bit and the row below it
 MAX_BLOCK = 8192
-CACHED_BUCKETS = 3 * 2**15  # doubles: three quarters of a common L2 cache
 
 
 def draw_key(rng: Any) -> int:
     try:
+        if rng is None or type(rng) is int:  # the same key, without the cost of a Generator
+            return int(np.random.PCG64(rng).random_raw())
         generator = np.random.default_rng(rng.randint(2**31, size=4) if isinstance(rng, np.random.RandomState) else rng)
     except (TypeError, ValueError) as error:
         raise type(error)(f"rng must be None, a seed or a Generator: {error}") from None
@@ -66,8 +67,7 @@ class HadamardSigns(Signs):
         self.size = min(max(1 << (-(-draws // BLOCKS) - 1).bit_length(), 64), MAX_BLOCK)
         self.per_round = BLOCKS * self.size
         self.draws = -(-draws // self.per_round) * self.per_round
-        self.tile = min(max(CACHED_BUCKETS // self.per_round // 8 * 8, 8), 64)
-        self._scratch: dict[int, tuple[Any, Hadamard]] = {}
+        self._scratch: dict[int, tuple[object, Hadamard]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_scratch": {}}
@@ -82,16 +82,18 @@ class HadamardSigns(Signs):
 
     def task_width(self, data: Data, columns: int) -> int:
         work = data.entries // data.d + self.per_round // 2  # per column
-        most = min(4 * CHUNK // work, max(columns // 8, CHUNK // work))
-        return max(most // self.tile, 1) * self.tile
+        most = min(8 * CHUNK // work, max(columns // 16, 2 * CHUNK // work))
+        return max(most // STRIP, 1) * STRIP
 
     def feed(self, round: int, data: Data, columns: Indices, scale: Floats, to: Fold | Floats, start: int) -> Floats:
-        thread, first_row = threading.get_ident(), (round << ROUND_SHIFT) + data.first_row
-        use = (first_row, data.n, id(data.multipliers))
-        if self._scratch.get(thread, (None,))[0] != use:
-            self._scratch[thread] = use, Hadamard(self.key, self.size, self.tile, data.multipliers, first_row)
-        squares = np.empty(len(columns))
         fold, out = (to, None) if isinstance(to, Fold) else (None, to)
+        single = fold is not None and fold.single
+        thread = threading.get_ident()
+        first_row = (round << ROUND_SHIFT) + data.first_row
+        use = (first_row, data.n, id(data.multipliers), single)
+        if self._scratch.get(thread, (None,))[0] != use:
+            self._scratch[thread] = use, Hadamard(self.key, self.size, single, data.n, first_row, data.multipliers)
+        squares = np.empty(len(columns))
         self._scratch[thread][1].run(data.matrix, columns, data.shift[columns], scale, squares, fold, start, out)
         return squares
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from structsparse_ext._matrix import Matrix
-from structsparse_ext._sets import Sets
+from structsparse_ext._sets import ROW_BLOCK, Sets
 
 from .. import limits
 from .._base.checks import Floats, Indices, sum_by
@@ -47,7 +47,10 @@ class DiagonalFamily(LinearFamily):
             else:
                 self.kernel.dual_norms(Matrix(piece), p, out[rows])
 
-        for _ in ordered_map(run, data.row_pieces(), workers):
+        pieces = data.row_pieces()
+        if not (data.is_sparse or data.by_rows):  # short pieces of columns would be read slowly
+            pieces = ((rows, data.array[rows]) for rows in spans(data.n, max(ROW_BLOCK, 2 * CHUNK // data.d)))
+        for _ in ordered_map(run, pieces, workers):
             pass
         if np.isnan(out).any():
             data.require_finite()

@@ -1,0 +1,92 @@
+"""How far float32 arithmetic can move the draws. docs/sampler.md has the proof."""
+
+from dataclasses import dataclass
+from math import inf, sqrt
+
+import numpy as np
+
+from structsparse_ext._sampler import BLOCKS, CHUNK_ROWS, crowding
+
+from .._base.checks import Floats
+from .._matrix.data import Data
+from .signs import ROUND_SHIFT, HadamardSigns
+
+UNIT = 2.0**-24  # float32's unit roundoff
+MARGIN_SHARE = 0.05  # the most that the allowance may be of the distance from the estimate to upper(0.05)
+LEAST_SIZE = 128  # of a block in float32
+SPARE_ROUNDINGS = 2  # one covers the float64 arithmetic, and one underflow
+SQUARE_ROUNDINGS = 4  # of a weighted square, beside the additions
+MOST_MEMBERS = 2.0**35  # times the root of the rows; beyond it, underflow could exceed its rounding
+SHORT_COLUMN = 4096  # stored entries, up to which sparse columns need no count of the buckets
+
+
+class RoundedSigns(HadamardSigns):
+    """The same signs, with leave to sample in float32.
+
+    Whatever does so adds to `allowance` a bound on the root mean square of the draws' errors, in any block.
+    """
+
+    allowance = 0.0
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """Bounds on the error of a column's signed sums, relative to its l2 norm, and on that of their norms."""
+
+    worst: float  # of any one draw
+    typical: float  # of the root mean square over a block
+    relative: float  # of a dual norm, from its sums of squares
+
+    @classmethod
+    def of(cls, signs: HadamardSigns, data: Data, longest_sum: int) -> "Rounding":
+        """`longest_sum` is the most squares that are added up in float32."""
+        shared = signs.size.bit_length() + SPARE_ROUNDINGS  # the cast and the levels
+        terms = data.n
+        if data.is_sparse:  # its buckets are float64
+            if not data.shift.any():
+                terms = int(data.column_counts.max())
+            depths = deepest = 0.0
+            fullest = terms if terms <= SHORT_COLUMN else min(_crowding(signs, data)[2], terms)
+            most = shared
+        else:
+            shared += (data.n - 1) // CHUNK_ROWS
+            depths, deepest, fullest = _crowding(signs, data)
+            most = shared + int(fullest)
+        unit = _growth(most) / most
+        return cls(
+            unit * (sqrt(depths) + shared * sqrt(terms)),
+            unit * (sqrt(deepest) + shared * sqrt(fullest)),
+            _growth((longest_sum + SQUARE_ROUNDINGS) / 2 + 1),
+        )
+
+    def allowance(self, hs: Floats, p: float, largest_draw: float) -> float:
+        """A bound on the root mean square of the draws' errors, in any block."""
+        top = float(hs.max())
+        if top == 0:
+            return 0.0
+        ratios = hs / top
+        l2_norm = sqrt(ratios @ ratios)
+        lp_norm = 1.0 if p == inf else float(np.sum(ratios**p)) ** (1 / p)
+        return top * min(self.worst * lp_norm, self.typical * max(lp_norm, l2_norm)) + self.relative * largest_draw
+
+    def is_promising(self, signs: HadamardSigns, rows: int, sets: int, members: int, p: float) -> bool:
+        """A forecast of whether the allowance will be within its share, for equal sets of Gaussian columns."""
+        if signs.size < LEAST_SIZE or members * sqrt(rows) > MOST_MEMBERS:
+            return False
+        block = signs.draws / BLOCKS
+        pooled = sets ** min(2 / p, 1)  # how many sets a draw averages over
+        # In units of the sensitivity: the limits' bound on a draw's standard deviation, then the allowance.
+        spread = 3.3 / sqrt(block) + 0.3 / sqrt(members / sets * pooled)
+        allowance = min(self.worst, self.typical * sqrt(sets / pooled)) + self.relative
+        return allowance <= MARGIN_SHARE * spread / sqrt(block)
+
+
+def _growth(roundings: float) -> float:
+    """A bound on the relative error that this many roundings make."""
+    return roundings * UNIT / (1 - roundings * UNIT) if roundings * UNIT < 1 else inf
+
+
+def _crowding(signs: HadamardSigns, data: Data) -> tuple[float, ...]:
+    """`crowding`, at the worst of the rounds."""
+    firsts = range(data.first_row, signs.rounds << ROUND_SHIFT, 1 << ROUND_SHIFT)
+    return tuple(map(max, zip(*[crowding(signs.key, signs.size, first, data.n) for first in firsts], strict=True)))

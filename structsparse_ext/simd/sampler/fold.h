@@ -1,0 +1,111 @@
+/* From columns of signed sums to the sink. */
+#ifndef SS_FOLD_H
+#define SS_FOLD_H
+
+#include "pool.h"
+#include "scatter.h"
+#include "transform.h"
+
+/* What happens to sum = sums + factor * column**2. */
+enum {
+    UNFINISHED = 1, /* the column still lacks its last levels */
+    OPENS = 2,      /* `sums` counts as zero */
+    WEIGHTED = 4,   /* `factor` is not 1 */
+    STORES = 8,     /* sums = sum */
+    RAISES = 16,    /* largest = maximum(largest, sum), with sum times `running` if it is also stored */
+};
+
+typedef struct {
+    const reals *column;
+    reals *sums, *largest;
+    real factor, running;
+} folding;
+
+INLINE void fold_as(folding f, int64_t size, int mode) {
+    const int64_t step = size / LANES / LAST;
+    ROLLED for (int64_t i = 0; i < step; i++) {
+        reals v[LAST];
+        UNROLL for (int k = 0; k < LAST; k++) v[k] = pin(f.column[i + k * step]);
+        if (mode & UNFINISHED) butterflies(v, LAST, 0);
+        UNROLL for (int k = 0; k < LAST; k++) {
+            const int64_t at = i + k * step;
+            const reals scaled = mode & WEIGHTED ? v[k] * f.factor : v[k];
+            const reals sum = mode & OPENS ? scaled * v[k] : scaled * v[k] + f.sums[at];
+            if (mode & STORES) f.sums[at] = sum;
+            if (mode & RAISES) f.largest[at] = larger(mode & STORES ? sum * f.running : sum, f.largest[at]);
+        }
+    }
+}
+
+/* A loop for each mode, so that none tests it. A factor of 1 is worth its own only at the usual size. */
+static void fold(folding f, int64_t size, int mode) {
+#define CASE(size, mode) case mode: fold_as(f, size, mode); return;
+#define CASES(size, mode) CASE(size, mode | STORES) CASE(size, mode | RAISES) CASE(size, mode | STORES | RAISES)
+#define ALL_CASES(size, mode) CASES(size, mode) CASES(size, mode | OPENS)
+    if (size == USUAL_SIZE) switch (mode) { ALL_CASES(USUAL_SIZE, UNFINISHED) ALL_CASES(USUAL_SIZE, UNFINISHED | WEIGHTED) }
+    switch (mode | WEIGHTED) { ALL_CASES(size, UNFINISHED | WEIGHTED) ALL_CASES(size, WEIGHTED) }
+}
+
+/* Pools sqrt(factor * sums) in float64, for a finite p. */
+static void pool_reals(const real *sums, double factor, const ss_sink *sink, int64_t first, int64_t size) {
+    double wide[POOL_STEP];
+    for (int64_t i = 0; i < size; i += POOL_STEP) {
+        const int count = size - i < POOL_STEP ? (int)(size - i) : POOL_STEP;
+        for (int k = 0; k < count; k++) wide[k] = sums[i + k];
+        pool(wide, factor, count, sink->p, sink->top + first + i, sink->total + first + i);
+    }
+}
+
+/* Gives `size` draws of column c, from draw `first` on, to each set that holds it. */
+static void share_out(const reals *column, int unfinished, const ss_sink *sink, int64_t c, int64_t first,
+                      int64_t size) {
+    const double running = sink->running ? sink->running[c] : 1;
+    for (int64_t k = sink->starts[c]; k < sink->starts[c + 1]; k++) {
+        const ss_share share = sink->shares[k - sink->first_share];
+        const int pools = share.closes || sink->running, raises = pools && isinf(sink->p);
+        real *sums = (real *)sink->sums + share.slot * sink->draws + first;
+        const folding f = {column, (reals *)sums, (reals *)((real *)sink->largest + first), share.factor, running};
+        fold(f, size,
+             unfinished * UNFINISHED | share.opens * OPENS | (share.factor != 1) * WEIGHTED | raises * RAISES |
+                 (!raises || sink->running) * STORES);
+        if (pools && !raises) pool_reals(sums, running, sink, first, size);
+    }
+}
+
+/* Completes one block of column c, which has had its first stage, and sends it to the sink. */
+static void finish(reals *column, int64_t size, const ss_sink *sink, int64_t c, int block) {
+    const int fused = !sink->out && sink->starts[c + 1] - sink->starts[c] == 1;
+    middle_levels(column, size);
+    if (!fused) last_levels(column, size);
+    if (!sink->out) {
+        share_out(column, fused, sink, c, block * size, size);
+        return;
+    }
+    double *out = sink->out + c * sink->draws + block * size;
+    for (int64_t i = 0; i < size; i++) out[i] = ((const real *)column)[i];
+}
+
+/* Samples a strip, whose first column is the sink's column `first`. The buckets are left zero. */
+static void sample_strip(ss_sampler *sampler, ss_strip *strip, const ss_sink *sink, int64_t first) {
+    const int64_t size = sampler->size;
+    reals *columns = sampler->columns;
+    scatter(sampler, strip);
+    for (int panel = 0; panel * PANEL < strip->count; panel++)
+        for (int block = 0; block < SS_BLOCKS; block++)
+            for (int part = 0; part < PARTS; part++) {
+                reals *lines = (reals *)sampler->buckets + (panel * SS_BLOCKS + block) * size * PARTS + part;
+                if (size == USUAL_SIZE) spread(lines, USUAL_SIZE, columns);
+                else spread(lines, size, columns);
+                for (int k = 0, c = panel * PANEL + part * LANES; k < LANES && c < strip->count; k++, c++)
+                    finish(columns + k * pitch(size), size, sink, first + c, block);
+            }
+}
+
+#ifndef SS_SINGLE
+/* Sends all the draws of column c, aligned and a multiple of 64, to the sink's sets. */
+static void fold_finished(const double *column, const ss_sink *sink, int64_t c) {
+    share_out((const reals *)column, 0, sink, c, 0, sink->draws);
+}
+#endif
+
+#endif

@@ -1,0 +1,72 @@
+/* Quadratic forms in the signs. Entry (i, k) of a matrix belongs in bucket a_i ^ a_k, with the sign s_i * s_k.
+ *
+ * A panel of rows i is scattered by k, as if they were columns of dense data, and each then moves by its a_i. After the
+ * first stage of the transform, the low bits of that move are a pattern of signs, and the high bits an xor of the
+ * position. */
+#include "scatter.h"
+#include "transform.h"
+
+/* Scatters the entries above the diagonal in `count` rows of a tile. The first row meets it in column `diagonal`. */
+static void scatter_upper(ss_sampler *sampler, const ss_dense *tile, int64_t first, int count, int64_t diagonal) {
+    const ss_code *codes = codes_of(sampler, 0, tile->d);
+    ss_strip strip = {.rows = tile->d, .row_stride = tile->column_stride, .count = count, .single = tile->single};
+    for (int c = 0; c < count; c++) {
+        strip.column[c] = tile->values + (first + c) * tile->row_stride;
+        strip.scale[c] = 1;
+    }
+    prepare(&strip);
+    int64_t k = diagonal < 0 ? 0 : diagonal;
+    for (; k < diagonal + PANEL && k < tile->d; k++) {
+        double entries[PANEL] = {0};
+        reals line[PARTS];
+        for (int c = 0; c < count && diagonal + c < k; c++)
+            entries[c] = read_one(strip.column[c] + k * strip.row_stride, strip.single);
+        memcpy(line, entries, sizeof line);
+        add_row((batch){0, tile->d, sampler->size, codes, sampler->buckets}, k, line, 1);
+    }
+    if (k < tile->d) scatter_batch(&strip, (batch){k, tile->d - k, sampler->size, codes + k, sampler->buckets});
+}
+
+/* Empties the buckets into `tables`. The panel holds `count` rows from `row` on, counted like the hash's. */
+static void move_pairs(const ss_sampler *sampler, uint64_t row, int count, double *tables) {
+    enum { RUN = FIRST / LANES };
+    const int64_t size = sampler->size;
+    for (int block = 0; block < SS_BLOCKS; block++)
+        for (int part = 0; part < PARTS; part++) {
+            reals *lines = (reals *)sampler->buckets + block * size * PARTS + part, images[LANES][RUN];
+            uint64_t moves[LANES];
+            for (int k = 0; k < LANES; k++) {
+                const uint64_t bits = ss_hash(sampler->key, row + part * LANES + k) >> 16 * block;
+                for (int j = 0; j < RUN; j++)
+                    images[k][j] = part * LANES + k < count ? load(image_of(bits) + j * LANES) : fill(0);
+                moves[k] = bits & (size - FIRST);
+            }
+            ROLLED for (int64_t i = 0; i < size; i += FIRST) {
+                reals v[FIRST];
+                first_levels(lines + i * PARTS, v);
+                UNROLL for (int k = 0; k < FIRST; k++) {
+                    reals *run = (reals *)(tables + block * size + (i ^ moves[k % LANES]));
+                    run[k / LANES] += v[k] * images[k % LANES][k / LANES];
+                }
+            }
+        }
+}
+
+/* Adds a tile's entries above the diagonal to `tables`, [block][bucket], whose first stage is done. The tile's columns
+ * are the sampler's rows, and its first row meets the diagonal in column `diagonal`, which may lie outside it.
+ * Its rows are contiguous. */
+static void bucket_pairs(ss_sampler *sampler, const ss_dense *tile, int64_t diagonal, double *tables) {
+    for (int64_t first = 0; first < tile->n && diagonal + first + 1 < tile->d; first += PANEL) {
+        const int count = tile->n - first < PANEL ? (int)(tile->n - first) : PANEL;
+        scatter_upper(sampler, tile, first, count, diagonal + first);
+        move_pairs(sampler, sampler->first_row + diagonal + first, count, tables);
+    }
+}
+
+/* The other stages of the tables' transform. */
+static void finish_pairs(double *tables, int64_t size) {
+    for (int block = 0; block < SS_BLOCKS; block++) {
+        middle_levels((reals *)(tables + block * size), size);
+        last_levels((reals *)(tables + block * size), size);
+    }
+}

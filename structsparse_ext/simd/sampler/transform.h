@@ -1,0 +1,88 @@
+/* The Walsh-Hadamard transform of each block of each column, in three stages.
+ *
+ * The first levels empty the buckets into columns, whose lanes are draws. The middle ones run on one column in L1.
+ * The last three run in registers, on the way into the sink: see fold.h. */
+#ifndef SS_TRANSFORM_H
+#define SS_TRANSFORM_H
+
+#include "reals.h"
+
+#define USUAL_SIZE 1024 /* that of the default draws; as a constant it saves the address arithmetic */
+
+enum {
+    FIRST = LANES > 8 ? LANES : 8, /* the radix of the first stage */
+    LAST = 8,
+};
+
+/* log2(radix) levels. Those in the mask `by_product` subtract as a - 1 * b, which gives the same bits and puts the
+ * idle multipliers to work. */
+INLINE void butterflies(reals *v, int radix, int by_product) {
+    const reals one = pin(fill(1));
+    UNROLL for (int level = 0; level < 4; level++)
+        UNROLL for (int k = 0; k < radix; k++) {
+            const int step = 1 << level;
+            if (k + step >= radix || k & step) continue;
+            const reals a = v[k], b = v[k + step];
+            v[k] = a + b;
+            v[k + step] = by_product & step ? a - one * b : a - b;
+        }
+}
+
+/* Empties one vector from each of FIRST lines of buckets. v[j * LANES + c] is then vector j of column c. */
+INLINE void first_levels(reals *lines, reals *v) {
+    UNROLL for (int k = 0; k < FIRST; k++) {
+        v[k] = pin(lines[k * PARTS]);
+        lines[k * PARTS] = fill(0);
+    }
+    butterflies(v, FIRST, 2 | 8);
+    UNROLL for (int k = 0; k < FIRST; k += LANES) transpose(v + k);
+}
+
+/* What three levels make of a 1 in bucket b, as row b, and of a -1, as row b + 8. */
+#define IMAGE(s, a, b, c) {s, s * a, s * b, s * a * b, s * c, s * a * c, s * b * c, s * a * b * c}
+#define HALF_IMAGES(s, c) IMAGE(s, 1, 1, c), IMAGE(s, -1, 1, c), IMAGE(s, 1, -1, c), IMAGE(s, -1, -1, c)
+static const _Alignas(SS_LINE) double IMAGES[16][8] = {
+    HALF_IMAGES(1, 1), HALF_IMAGES(1, -1), HALF_IMAGES(-1, 1), HALF_IMAGES(-1, -1),
+};
+
+/* The row of IMAGES for the lowest 16 bits of a hash. */
+INLINE const double *image_of(uint64_t bits) { return IMAGES[(bits & 7) | (bits >> 12 & 8)]; }
+
+/* Vectors from one column to the next. The odd one spreads the columns over the cache's sets. */
+INLINE int64_t pitch(int64_t size) { return size / LANES + 1; }
+
+/* The first stage for LANES columns in one block of a panel. */
+INLINE void spread(reals *lines, int64_t size, reals *columns) {
+    ROLLED for (int64_t i = 0; i < size; i += FIRST, lines += FIRST * PARTS, columns += FIRST / LANES) {
+        reals v[FIRST];
+        first_levels(lines, v);
+        UNROLL for (int k = 0; k < FIRST; k++) columns[k % LANES * pitch(size) + k / LANES] = v[k];
+    }
+}
+
+/* log2(radix) levels of `count` vectors, the first of them between vectors `step` apart. */
+INLINE void pass(reals *column, int64_t count, int64_t step, int radix) {
+    ROLLED for (reals *chunk = column; chunk < column + count; chunk += radix * step)
+        ROLLED for (reals *at = chunk; at < chunk + step; at++) {
+            reals v[16];
+            UNROLL for (int k = 0; k < radix; k++) v[k] = pin(at[k * step]);
+            butterflies(v, radix, 2);
+            UNROLL for (int k = 0; k < radix; k++) at[k * step] = v[k];
+        }
+}
+
+static void middle_levels(reals *column, int64_t size) {
+    if (size == USUAL_SIZE) {
+        pass(column, USUAL_SIZE / LANES, FIRST / LANES, USUAL_SIZE / FIRST / LAST);
+        return;
+    }
+    const int64_t count = size / LANES;
+    int64_t step = FIRST / LANES;
+    for (; 8 * step * LAST <= count; step *= 8) pass(column, count, step, 8);
+    if (4 * step * LAST == count) pass(column, count, step, 4);
+    if (2 * step * LAST == count) pass(column, count, step, 2);
+}
+
+static void last_levels(reals *column, int64_t size) { pass(column, size / LANES, size / LANES / LAST, LAST); }
+
+#endif
