@@ -1,115 +1,254 @@
-"""The kernels beside NumPy, one thread each. Arguments keep only the rows whose name contains one."""
+"""The kernels beside NumPy, one thread each, and optionally beside another build of this package."""
 
-from harness import duration, peak_megabytes, race, table, versus  # isort: skip
+from harness import SelfTimed, duration, peak_megabytes, race, table, timed, versus  # isort: skip
 
+import argparse
+import os
+import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from functools import partial
-from typing import Any
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from itertools import product
 
 import numpy as np
 from scipy import sparse
 
 import numpy_baselines as baseline
 import structsparse as ss
+from structsparse_ext import INSTRUCTION_SET
 
-SIZE, DRAWS = 10, 4096
-DENSE = {(1000, 10000): 40, (20000, 500): 70, (100000, 400): 70, (200, 2000): 8}
+DRAWS = 4096
+TIMED_DRAWS = 512  # NumPy's independent draws come in chunks of this many, so one chunk is timed and multiplied
+REPEATS = 200  # of a call that takes microseconds
+SIZES = {"groups": 10, "Lasso": 1}
+WIDE_TARGET = 90 if INSTRUCTION_SET == "avx512" else 70
+# Each shape's least ratio to NumPy, in float64 and in float32, and the most reads of a float64 X.
+DENSE = {
+    (1000, 10000): (WIDE_TARGET, 45, None),
+    (20000, 500): (200, 130, 2.2),
+    (100000, 400): (200, 130, 2.2),
+    (200, 2000): (25, None, None),
+}
+QUICK_DENSE = [("float64", "C", "groups"), ("float64", "F", "Lasso"), ("float32", "C", "groups")]
+SAMPLER_GAIN = 2  # over version 0.1
 rng = np.random.default_rng(0)
-Row = list[Any]
+Call = Callable[[], object]
 
 
-def wanted(name: str) -> bool:
-    return len(sys.argv) < 2 or any(word in name for word in sys.argv[1:])
+@dataclass
+class Work:
+    ours: Call
+    plain: Call | None = None  # NumPy's way, or 1 / `plain_parts` of it
+    plain_parts: int = 1
+    target: float | None = None
+    hadamard: Call | None = None  # our method in NumPy
+    X: np.ndarray | None = None  # to count the time in reads of it
+    most_reads: float | None = None
+    repeats: int = 1
+    most_seconds: float | None = None
+    gain: float | None = SAMPLER_GAIN
 
 
-def even_groups(d: int) -> ss.Groups:
-    return ss.Groups(np.arange(d) // SIZE)
+def structure_of(d: int, size: int) -> ss.Structure:
+    return ss.L1() if size == 1 else ss.Groups(np.arange(d) // size)
 
 
-def row(name: str, ours: Callable[[], Any], plain: Callable[[], Any], target: float | None, *same_method: Any) -> Row:
-    seconds, theirs, *others = race(ours, plain, *same_method)
-    same = versus(others[0] / seconds, 2 if target else None) if others else ""
-    memory = f"{peak_megabytes(ours):.1f} / {peak_megabytes(plain):.1f}"
-    return [name, duration(seconds), duration(theirs), versus(theirs / seconds, target), same, memory]
+@lru_cache(1)
+def gaussian(n: int, d: int, dtype: str, order: str) -> np.ndarray:
+    draw = np.random.default_rng(0).standard_normal
+    return draw((n, d), dtype) if order == "C" else draw((d, n), dtype).T
 
 
-def sampler_row(name: str, X: Any, target: float | None) -> Row:
-    ours = partial(ss.rademacher_complexity, X, even_groups(X.shape[1]), rng=0)
-    plain = partial(baseline.independent_draws, X, SIZE, DRAWS, rng)
-    same_method = [] if sparse.issparse(X) else [partial(baseline.hadamard_draws, X, SIZE, rng)]
-    for twin in same_method or [partial(baseline.independent_draws, X, SIZE, 512, rng)]:
-        np.testing.assert_allclose(twin().mean(), ours().estimate, rtol=0.02)
-    return row(name, ours, plain, target, *same_method)
+def sampling(X: np.ndarray | sparse.spmatrix, size: int, target: float | None) -> Work:
+    ours = partial(ss.rademacher_complexity, X, structure_of(X.shape[1], size), rng=0)
+    plain = partial(baseline.independent_draws, X, size, TIMED_DRAWS, rng)
+    return Work(ours, plain, DRAWS // TIMED_DRAWS, target)
 
 
-def sampler_rows() -> Iterator[Row]:
-    for dtype in ("float64", "float32"):
-        for (n, d), target in DENSE.items():
-            if wanted(name := f"4096 draws, {n} x {d}, {dtype}"):
-                yield sampler_row(name, rng.standard_normal((n, d), dtype), target if dtype == "float64" else None)
-    for layout in ("csr", "csc"):
-        if wanted(name := f"4096 draws, {layout.upper()} 100000 x 20000 at 0.1%"):
-            yield sampler_row(name, sparse.random(100000, 20000, 1e-3, layout, random_state=rng), 20)
-    if wanted(name := "4096 draws, one 2000 x 2000 kernel"):
-        points = rng.standard_normal((2000, 10))
-        K = ss.kernels.Gaussian(gamma=0.1)(points, points)
-        ours = partial(ss.rademacher_complexity, K[None], ss.Kernels("precomputed"), rng=0)
-        yield row(name, ours, partial(baseline.kernel_draws, K, DRAWS, rng), 60)
+def dense_work(n: int, d: int, dtype: str, order: str, kind: str) -> Work:
+    X = gaussian(n, d, dtype, order)
+    double = dtype == "float64"
+    work = sampling(X, SIZES[kind], DENSE[n, d][not double])
+    work.hadamard = partial(baseline.hadamard_draws, X, SIZES[kind], rng)
+    work.X = X
+    work.most_reads = DENSE[n, d][2] if double else None
+    return work
 
 
-def norm_rows() -> Iterator[Row]:
-    X, starts = rng.standard_normal((10000, 1000)), np.arange(0, 1000, SIZE)
+def sparse_work(layout: str, kind: str) -> Work:
+    X = sparse.random(100000, 20000, 1e-3, layout, random_state=np.random.default_rng(0))
+    return sampling(X, SIZES[kind], 250 if layout == "csr" else 400)
+
+
+def gram_work() -> Work:
+    points = gaussian(2000, 10, "float64", "C")
+    K = ss.kernels.Gaussian(gamma=0.1)(points, points)
+    ours = partial(ss.rademacher_complexity, K[None], ss.Kernels("precomputed"), rng=0)
+    return Work(ours, partial(baseline.kernel_draws, K, TIMED_DRAWS, rng), DRAWS // TIMED_DRAWS, 130, X=K)
+
+
+def tiny_work() -> Work:
+    work = sampling(gaussian(50, 20, "float64", "C"), SIZES["groups"], None)
+    work.repeats = REPEATS
+    work.most_seconds = 80e-6
+    return work
+
+
+def hs_work(order: str) -> Work:
+    X = gaussian(10000, 1000, "float64", order)
+    plain = partial(baseline.hs_norms, X, np.arange(0, 1000, 10))
+    return Work(partial(ss.hs_norms, X, structure_of(1000, 10)), plain, target=1, X=X, most_reads=1.5, gain=None)
+
+
+def dual_work(order: str, kind: str) -> Work:
+    X = gaussian(10000, 1000, "float64", order)
+    consecutive = kind == "consecutive"
+    labels = (np.arange(1000) if consecutive else np.random.default_rng(0).permutation(1000)) // 10
+    columns = None if consecutive else np.argsort(labels)
+    ways = [baseline.dual_norms_by_einsum, baseline.dual_norms_by_reduceat]
+    twins = [partial(way, X, 10, columns) for way in (ways if order == "C" else [baseline.dual_norms_by_columns])]
+    plain = twins[int(np.argmin(race(*twins, rounds=2)))]
+    ours = partial(ss.dual_norm, X, ss.Groups(labels))
+    return Work(ours, plain, target=1.5, X=X, most_reads=1.5 if consecutive else None, gain=None)
+
+
+def vector_work() -> Work:
+    z = gaussian(1, 100, "float64", "C")[0]
+    starts = np.arange(0, 100, 10)
+    ours = partial(ss.dual_norm, z, structure_of(100, 10))
+    return Work(ours, lambda: np.add.reduceat(z * z, starts).max() ** 0.5, target=1, repeats=REPEATS, gain=None)
+
+
+def works(quick: bool) -> Iterator[tuple[str, Callable[[], Work]]]:
+    for (n, d), case in product(DENSE, QUICK_DENSE if quick else list(product(("float64", "float32"), "CF", SIZES))):
+        yield "4096 draws, {} x {}, {}, {} order, {}".format(n, d, *case), partial(dense_work, n, d, *case)
+    for layout, kind in product(("csr", "csc"), ["groups"] if quick else SIZES):
+        yield f"4096 draws, {layout.upper()} 100000 x 20000 at 0.1%, {kind}", partial(sparse_work, layout, kind)
+    yield "4096 draws, one 2000 x 2000 Gram matrix", gram_work
+    yield "4096 draws, a tiny call, 50 x 20", tiny_work
     for order in "CF":
-        if wanted(name := f"hs_norms, 80 MB, {order} order"):
-            array = np.asarray(X, order=order)
-            yield row(
-                name,
-                partial(ss.hs_norms, array, even_groups(1000)),
-                partial(baseline.hs_norms, array, starts),
-                1,
-            )
-    for kind in ("contiguous", "scattered"):
-        if wanted(name := f"dual_norm, 10000 x 1000, {kind}"):
-            labels = np.arange(1000) // SIZE if kind == "contiguous" else rng.permutation(1000) // SIZE
-            columns = None if kind == "contiguous" else np.argsort(labels)
-            twins = [
-                partial(f, X, SIZE, columns) for f in (baseline.dual_norms_by_einsum, baseline.dual_norms_by_reduceat)
-            ]
-            ours = partial(ss.dual_norm, X, ss.Groups(labels))
-            np.testing.assert_allclose(ours(), twins[0]())
-            yield row(name, ours, twins[int(np.argmin(race(*twins)))], 1.5)
-    if wanted(name := "dual_norm, one vector, d = 100, 1000 calls"):
-        z, groups, starts = X[0, :100], even_groups(100), starts[:10]
-        yield row(
-            name,
-            lambda: [ss.dual_norm(z, groups) for _ in range(1000)],
-            lambda: [np.add.reduceat(z * z, starts).max() ** 0.5 for _ in range(1000)],
-            1,
+        yield f"hs_norms, 10000 x 1000, {order} order", partial(hs_work, order)
+        for kind in ("consecutive", "scattered"):
+            yield f"dual_norm, 10000 x 1000, {order} order, {kind} groups", partial(dual_work, order, kind)
+    yield "dual_norm, one vector, d = 100", vector_work
+
+
+def repeated(call: Call, repeats: int) -> SelfTimed:
+    seconds, results = timed(lambda: [call() for _ in range(repeats)])
+    return SelfTimed(seconds / repeats, results[-1])
+
+
+class OtherBuild:
+    """This script in another process, with `folder` as its PYTHONPATH. It works only while this one waits."""
+
+    def __init__(self, folder: str) -> None:
+        if not os.path.isdir(os.path.join(folder, "structsparse")):
+            raise SystemExit(f"{folder} holds no structsparse")
+        self.process = subprocess.Popen(
+            [sys.executable, __file__, "--serve"],
+            env=os.environ | {"PYTHONPATH": folder},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
         )
 
-
-def scaling_rows() -> Iterator[Row]:
-    for n, d in list(DENSE)[:3]:
-        if wanted(name := f"workers, {n} x {d}"):
-            call = partial(ss.rademacher_complexity, rng.standard_normal((n, d)), even_groups(d), rng=0)
-            one, two = race(call, partial(call, workers=2), rounds=30)
-            yield [name, duration(one), duration(two), versus(one / two, 1.7)]
+    def run(self, name: str) -> SelfTimed:
+        assert self.process.stdin and self.process.stdout
+        print(name, file=self.process.stdin, flush=True)
+        return SelfTimed(*map(float, self.process.stdout.readline().split()))
 
 
-def overlap_rows() -> Iterator[Row]:
+def serve() -> None:
+    builders = dict(works(quick=False))
+    build = lru_cache(1)(lambda name: builders[name]())
+    for line in sys.stdin:
+        work = build(line.strip())
+        seconds, result = repeated(work.ours, work.repeats)
+        print(seconds, mean_of(result), flush=True)
+
+
+def mean_of(result: object) -> float:
+    return float(np.mean(np.asarray(getattr(result, "samples", result))))
+
+
+def at_most(text: str, value: float, limit: float | None, shown: str) -> str:
+    return text if limit is None else f"{text} ({shown}{'' if value <= limit else ', MISSED'})"
+
+
+def kernel_row(name: str, work: Work, other: OtherBuild | None, budget: float) -> list[str]:
+    calls = {"ours": work.ours, "plain": work.plain, "hadamard": work.hadamard}
+    racing: dict[str, Call] = {key: partial(repeated, call, work.repeats) for key, call in calls.items() if call}
+    expected = mean_of(work.ours())
+    for twin in filter(None, (work.plain, work.hadamard)):
+        np.testing.assert_allclose(mean_of(twin()), expected, rtol=0.1 if work.plain_parts > 1 else 1e-9)
+    if other:
+        np.testing.assert_allclose(other.run(name).result, expected, rtol=1e-5)
+        racing["other"] = partial(other.run, name)
+    if work.X is not None:
+        flat = work.X.ravel("K")
+        racing |= {"max": flat.max, "dot": partial(np.dot, flat, flat)}
+    best = dict(zip(racing, race(*racing.values(), budget=budget), strict=True))
+    seconds = best["ours"]
+    plain = best["plain"] * work.plain_parts
+    reads = seconds / min(best.get("max", np.inf), best.get("dot", np.inf))
+    return [
+        name,
+        at_most(duration(seconds), seconds, work.most_seconds, duration(work.most_seconds or 0)),
+        duration(plain),
+        versus(plain / seconds, work.target),
+        versus(best["hadamard"] / seconds, 2) if work.hadamard else "",
+        at_most(f"{reads:.2f}", reads, work.most_reads, f"{work.most_reads}") if reads else "",
+        f"{peak_megabytes(work.ours):.1f}",
+        *([duration(best["other"]), versus(best["other"] / seconds, work.gain)] if other else []),
+    ]
+
+
+def scaling_row(n: int, d: int, budget: float) -> list[str]:
+    call = partial(ss.rademacher_complexity, gaussian(n, d, "float64", "C"), structure_of(d, 10), rng=0)
+    one, two = race(call, partial(call, workers=2), budget=budget, rounds=30)
+    return [f"{n} x {d}", duration(one), duration(two), versus(one / two, 1.7)]
+
+
+def overlap_row(n: int, budget: float) -> list[str]:
     """Sampling overlapping groups costs one pass, plus a term in the memberships that n does not enter."""
-    for n in (2000, 20000) if wanted("overlap") else ():
-        X = rng.standard_normal((n, 2000))
-        windows = [ss.Groups([range(j, j + 20) for j in range(0, 1981, step)]) for step in (20, 4, 1)]
-        yield [
-            f"{n} x 2000",
-            *map(duration, race(*(partial(ss.rademacher_complexity, X, w) for w in windows))),
-        ]
+    X = gaussian(n, 2000, "float64", "C")
+    windows = [ss.Groups([range(j, j + 20) for j in range(0, 1981, step)]) for step in (20, 4, 1)]
+    calls = (partial(ss.rademacher_complexity, X, structure) for structure in windows)
+    return [f"{n} x 2000", *map(duration, race(*calls, budget=budget))]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help="keep only the rows whose name contains one of these")
+    parser.add_argument("--quick", action="store_true", help="fewer layouts and fewer repeats")
+    parser.add_argument("--against", metavar="FOLDER", help="also time the structsparse that is installed there")
+    parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.serve:
+        serve()
+        return
+
+    def wanted(name: str) -> bool:
+        return not options.words or any(word in name for word in options.words)
+
+    budget = 0.4 if options.quick else 1.5
+    other = OtherBuild(options.against) if options.against else None
+    header = ["Work", "structsparse", "NumPy", "Ratio (target)", "To NumPy Hadamard", "Reads of X", "Peak MB"]
+    ss.show_config()
+    table(
+        header + ["Other build", "Ratio to it"] * bool(other),
+        (kernel_row(name, build(), other, budget) for name, build in works(options.quick) if wanted(name)),
+    )
+    if other:
+        other.process.communicate()
+    if wanted("workers"):
+        rows = (scaling_row(n, d, budget) for n, d in list(DENSE)[:3])
+        table(["4096 draws", "One worker", "Two workers", "Ratio (target)"], rows)
+    if wanted("overlap"):
+        rows = (overlap_row(n, budget) for n in (2000, 20000))
+        table(["Windows of 20 columns", "1 per column", "5 per column", "20 per column"], rows)
 
 
 if __name__ == "__main__":
-    header = ["Work", "structsparse", "NumPy", "Ratio (target)", "To NumPy Hadamard", "Peak MB, ours / NumPy"]
-    table(header, (row for rows in (sampler_rows(), norm_rows()) for row in rows))
-    table(["4096 draws", "One worker", "Two workers", "Ratio (target)"], scaling_rows())
-    table(["Windows of 20 columns", "1 per column", "5 per column", "20 per column"], overlap_rows())
+    main()

@@ -12,6 +12,14 @@ def random_signs(rng: np.random.Generator, shape: tuple[int, int], dtype: Any) -
     return (1 - 2 * bits).astype(dtype).reshape(shape)
 
 
+def largest_squares(sums: np.ndarray, size: int) -> np.ndarray:
+    """Each row's largest squared norm of a group."""
+    if size == 1:
+        return np.maximum(sums.max(1), -sums.min(1)) ** 2
+    groups = sums.reshape(len(sums), -1, size)
+    return np.einsum("bgk,bgk->bg", groups, groups).max(1)
+
+
 def independent_draws(X: Any, size: int, draws: int, rng: np.random.Generator) -> np.ndarray:
     """In chunks of draws and of rows, which keep the signs near the cache."""
     n, d = X.shape
@@ -26,8 +34,7 @@ def independent_draws(X: Any, size: int, draws: int, rng: np.random.Generator) -
         sums = random_signs(rng, (chunk, len(first)), X.dtype) @ first
         for rows in rest:
             sums += random_signs(rng, (chunk, len(rows)), X.dtype) @ rows
-        sums = sums.reshape(chunk, d // size, size)
-        samples.append(np.einsum("bgk,bgk->bg", sums, sums).max(1))
+        samples.append(largest_squares(sums, size))
     return 2 / n * np.sqrt(np.concatenate(samples))
 
 
@@ -39,13 +46,12 @@ def hadamard_draws(X: np.ndarray, size: int, rng: np.random.Generator) -> np.nda
     scatter = sparse.csc_array((signs, buckets.ravel(), np.arange(0, 4 * n + 1, 4)), shape=(4096, n)).tocsr()
     factor, best = hadamard(32).astype(X.dtype), np.zeros((4, 1024), X.dtype)
     blocks = [scatter[1024 * b : 1024 * (b + 1)] for b in range(4)]
-    width = d if n > 4096 else 4 * size  # wide data is tiled, so that the transform stays in cache
+    width = d if n > 4096 else 40  # wide data is tiled, so that the transform stays in cache
     for start in range(0, d, width):
         tile = np.ascontiguousarray(X[:, start : start + width])
         for block, top in zip(blocks, best, strict=True):
             sums = factor @ (factor @ (block @ tile).reshape(32, -1)).reshape(32, 32, -1)
-            sums = sums.reshape(1024, -1, size)
-            np.maximum(top, np.einsum("bgk,bgk->bg", sums, sums).max(1), out=top)
+            np.maximum(top, largest_squares(sums.reshape(1024, -1), size), out=top)
     return 2 / n * np.sqrt(best.ravel())
 
 
@@ -68,6 +74,15 @@ def dual_norms_by_reduceat(Z: np.ndarray, size: int, order: np.ndarray | None) -
         rows = Z[start : start + 64] if order is None else Z[start : start + 64].take(order, axis=1)
         out[start : start + 64] = np.add.reduceat(rows * rows, starts, axis=1).max(1)
     return np.sqrt(out)
+
+
+def dual_norms_by_columns(Z: np.ndarray, size: int, order: np.ndarray | None) -> np.ndarray:
+    """For a column-major Z."""
+    top = np.zeros(len(Z))
+    for start in range(0, Z.shape[1], size):
+        group = Z.T[start : start + size] if order is None else Z.T[order[start : start + size]]
+        np.maximum(top, np.einsum("ki,ki->i", group, group), out=top)
+    return np.sqrt(top)
 
 
 def kernel_draws(K: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
