@@ -6,7 +6,7 @@ from libc.string cimport memcpy, memset
 
 from structsparse_ext._matrix cimport DENSE, Matrix, View, as_dense, item_size, read, start_of
 from structsparse_ext._simd cimport (
-    SS_BLOCKS, SS_CHUNK_ROWS, SS_LINE, SS_MAX_ORDERS, SS_MAX_STRIP, optional, select_kernels, ss_code, ss_dense,
+    SS_BLOCKS, SS_CHUNK_ROWS, SS_LINE, SS_MAX_ORDERS, SS_MAX_STRIP, Run, optional, select_kernels, ss_code, ss_dense,
     ss_hash, ss_kernels, ss_sampler, ss_sampler_kernels, ss_share, ss_sink, ss_sparse_column, ss_strip,
 )
 
@@ -20,6 +20,7 @@ STRIP = SS_MAX_STRIP
 
 cdef enum:
     FOLD_STEP = 64  # the kernels fold draws in multiples of this
+    SHORT_SUM = 1024
     CACHED_SIZE = 1024  # the largest block at which two panels of buckets stay in L2
     CODED_ROWS = 4 * SS_CHUNK_ROWS  # rows whose hashes are kept
 
@@ -372,13 +373,35 @@ def crowding(uint64_t key, int64_t size, uint64_t first_row, int64_t rows):
     return most, deepest, fullest
 
 
+cdef double mean_power(const double[::1] values, double shift, double scale, int power) noexcept nogil:
+    # mean(((values - shift) * scale) ** power), for a power of 1 or 2, by Kahan's sum of short sums.
+    cdef int64_t n = values.shape[0], first = 0
+    cdef double total = 0, lost = 0, term, grown
+    cdef double moments[3]
+    while first < n:
+        simd.moments_down(<Run>&values[first], False, min(SHORT_SUM, n - first), shift, scale, NULL, NULL, moments)
+        term = moments[power - 1] - lost
+        grown = total + term
+        lost = grown - total - term
+        total = grown
+        first += SHORT_SUM
+    return total / n
+
+
+def row_moments(const double[:, ::1] rows, double scale):
+    """The means and the variances of the rows, times a power of two, as lists."""
+    cdef int64_t r
+    means = [mean_power(rows[r], 0, scale, 1) for r in range(rows.shape[0])]
+    return means, [mean_power(rows[r], means[r] / scale, scale, 2) for r in range(rows.shape[0])]
+
+
 def power_sums(const double[::1] values, double largest, int orders):
     """[sum((values / largest) ** (2 * k)) for k = 1, ..., orders], each term raised to at least 1e-100."""
     if not 0 < orders <= SS_MAX_ORDERS:
         raise ValueError("there are too many orders")
     result = np.empty(orders)
     cdef double[::1] out = result
-    simd.power_sums(&values[0], values.shape[0], largest, orders, &out[0])
+    simd.power_sums(optional(values), values.shape[0], largest, orders, &out[0])
     return result
 
 

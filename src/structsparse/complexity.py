@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from math import ceil, hypot, inf, log, sqrt
+from math import ceil, fsum, hypot, inf, log, sqrt
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from structsparse_ext._sampler import row_moments
 
 from . import limits
 from ._base.alignment import warn_of_row_order
@@ -14,6 +16,7 @@ from ._base.checks import Floats, choice, conjugate, finite_array, flag, integer
 from ._base.report import Report, Rows, at_least, at_most
 from ._base.threads import worker_count
 from ._matrix.data import reciprocal_power_of_two
+from ._sampler.rounding import MARGIN_DELTA, MARGIN_SHARE, RoundedSigns
 from ._sampler.signs import AllSigns, HadamardSigns, IndependentSigns, Signs, draw_key
 from ._statistics.confidence import Blocks, ReleasedBlocks
 from ._statistics.moments import ROUND_UP, checked_tail, moment_bound
@@ -51,6 +54,7 @@ class Complexity(Report):
     _block_deviations: Floats | None = field(default=None, kw_only=True)  # None in pickles of version 0.1
     _sensitivity: float = field(kw_only=True)  # a draw is a maximum of linear forms no longer than this
     _ceiling: float = field(kw_only=True)  # a deterministic bound
+    _allowance: float = field(default=0.0, kw_only=True)  # for float32: see docs/sampler.md
     _share: float = field(default=1.0, kw_only=True)  # of delta, if the number of draws was chosen by their outcome
 
     @property
@@ -80,7 +84,7 @@ class Complexity(Report):
         independent = self.method == "iid"
         if self._block_deviations is None:
             return ReleasedBlocks(means, size, self._sensitivity, independent)
-        return Blocks(means, self._block_deviations.tolist(), size, self._sensitivity, independent)
+        return Blocks(means, self._block_deviations.tolist(), size, self._sensitivity, independent, self._allowance)
 
     def upper(self, delta: float) -> float:
         """The complexity is at most this, with probability at least 1 - delta."""
@@ -132,6 +136,19 @@ def choose_signs(method: str, draws: int, n: int, rng: Any) -> Signs:
 
 
 def measure(sample: Sample, signs: Signs, q: float, sharp: bool, unit: float = 1.0, tail: float = 0.0) -> Complexity:
+    """In float32 where its allowance is a small share of the margin, and otherwise in float64."""
+    if not isinstance(signs, HadamardSigns):
+        return _measure(sample, signs, q, sharp, unit, tail)
+    result = _measure(sample, RoundedSigns(signs.draws, signs.key), q, sharp, unit, tail)
+    if not result._allowance:
+        return result
+    blocks = result._blocks()
+    if isinstance(blocks, Blocks) and blocks.margin_reaches(blocks.allowance / MARGIN_SHARE, -log(MARGIN_DELTA)):
+        return result
+    return _measure(sample, signs, q, sharp, unit, tail)
+
+
+def _measure(sample: Sample, signs: Signs, q: float, sharp: bool, unit: float, tail: float) -> Complexity:
     p = conjugate(q)
     sample.family.check_exponent(p)
     labels = signs.method, sample.n, float(q), sample.family.is_surrogate
@@ -149,28 +166,27 @@ def measure(sample: Sample, signs: Signs, q: float, sharp: bool, unit: float = 1
         )
     samples = sample.draw(signs, p)
     spectra = sample.spectra if sharp else Spectra.of_traces(sample.hs)
-    # Moments are taken near 1, where squares cannot overflow.
-    norming = float(reciprocal_power_of_two(samples.max()))
-    samples *= norming
     factor = 2 / sample.n * unit
-    if not float(samples.max()) * (factor / norming) < inf:
+    largest = float(samples.max())
+    if not largest * factor < inf:
         raise ValueError("X is too large: the complexity would overflow float64; rescale it")
+    # Moments are taken near 1, where squares cannot overflow.
+    norming = float(reciprocal_power_of_two(largest))
     exact = signs.method == "exact"
-    blocks = samples[None] if exact else signs.blocks(samples)
-    block_means = blocks.mean(1)
-    block_variances = blocks.var(1)
-    mean = float(samples.mean())
-    variance = float(block_variances.sum() + np.square(block_means - mean).sum()) / len(blocks)
+    means, variances = row_moments(samples[None] if exact else signs.blocks(samples), norming)
+    mean = fsum(means) / len(means)
+    variance = (sum(variances) + sum((each - mean) ** 2 for each in means)) / len(means)
     stderr = 0.0 if exact else sqrt(variance / (len(samples) - 1))
-    samples *= factor / norming
+    samples *= factor
     return Complexity(
-        mean * (factor / norming),
-        stderr * (factor / norming),
+        mean / norming * factor,
+        stderr / norming * factor,
         samples,
         *labels,
         tail=tail,
-        _block_means=block_means * (factor / norming),
-        _block_deviations=np.sqrt(block_variances) * (factor / norming),
+        _block_means=np.array([each / norming * factor for each in means]),
+        _block_deviations=np.array([sqrt(each) / norming * factor for each in variances]),
+        _allowance=signs.allowance * factor if isinstance(signs, RoundedSigns) else 0.0,
         _sensitivity=lp_norm(spectra.op, p) * factor * ROUND_UP,
         _ceiling=moment_bound(spectra, p, sqrt(tail) / unit) * factor,
     )

@@ -12,7 +12,8 @@ from .._matrix.data import Data
 from .signs import ROUND_SHIFT, HadamardSigns
 
 UNIT = 2.0**-24  # float32's unit roundoff
-MARGIN_SHARE = 0.05  # the most that the allowance may be of the distance from the estimate to upper(0.05)
+MARGIN_SHARE = 0.05  # the most that the allowance may be of the distance from the estimate to the upper limit,
+MARGIN_DELTA = 0.05  # at this delta
 LEAST_SIZE = 128  # of a block in float32
 SPARE_ROUNDINGS = 2  # one covers the float64 arithmetic, and one underflow
 SQUARE_ROUNDINGS = 4  # of a weighted square, beside the additions

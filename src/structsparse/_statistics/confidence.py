@@ -5,7 +5,7 @@ Failure probabilities are given as nats = ln(1 / delta), so that no share of one
 docs/theory.md has the proofs.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import expm1, hypot, inf, log, prod, sqrt
 
 VARIANCE_SHARE = 0.1  # of delta, spent on the bound on the variance
@@ -24,6 +24,7 @@ class Blocks:
     size: int
     sensitivity: float
     independent: bool  # all the draws are, and not only pairs
+    allowance: float = 0.0  # bounds the root mean square of each block's rounding errors; 0 if `independent`
 
     def upper(self, nats: float) -> float:
         if not self.independent:
@@ -34,6 +35,14 @@ class Blocks:
     def lower(self, nats: float) -> float:
         return self._limit(-1, nats)
 
+    def margin_reaches(self, width: float, nats: float) -> bool:
+        """Whether the upper limit would be `width` or more above the mean, if there were no rounding."""
+        # No draws bring the limit closer than this, and it takes no iteration to find.
+        shortfall = sqrt(_odds(nats - log(VARIANCE_SHARE), len(self.means)) / self.size)
+        if width <= self.sensitivity * min(2 * shortfall, 1) * sqrt(_odds(nats, len(self.means)) / self.size):
+            return True
+        return width <= replace(self, allowance=0.0).upper(nats) - sum(each / len(self.means) for each in self.means)
+
     def _limit(self, side: int, nats: float) -> float:
         """The upper limit for side = 1, and for side = -1 the lower: minus the upper limit of -F."""
         unit = self.sensitivity  # in this unit no square overflows
@@ -41,7 +50,9 @@ class Blocks:
             return side * inf
         if unit == 0:
             return side * max(side * mean for mean in self.means)
-        means = [side * mean / unit for mean in self.means]
+        # Rounding moves a block's mean, and its root mean square about any point, by at most the allowance.
+        allowance = self.allowance / unit
+        means = [side * mean / unit + allowance for mean in self.means]
         deviations = [deviation / unit for deviation in self.deviations]
         mean_odds = _odds(nats - log(1 - VARIANCE_SHARE), len(means))
         shortfall = sqrt(_odds(nats - log(VARIANCE_SHARE), len(means)) / self.size)
@@ -51,7 +62,7 @@ class Blocks:
             # Only a T between the largest mean and the limit is in question.
             observed = max(hypot(deviation, limit - mean) for mean, deviation in zip(means, deviations, strict=True))
             largest = max(abs(limit), abs(max(means)))
-            spread = min(spread, _spread_limit(observed, shortfall, largest))
+            spread = min(spread, _spread_limit(observed + 2 * allowance, shortfall, largest))
             limit = _product_limit(means, spread / sqrt(self.size), mean_odds)
         return side * limit * unit
 

@@ -1,22 +1,28 @@
 """The moment bound on a Rademacher average: compare each norm's even moments with the Gaussian ones."""
 
+from collections.abc import Iterator
 from math import inf, log, sqrt
 
 import numpy as np
 
-from .._base.checks import Floats, nonnegative
+from structsparse_ext._sampler import power_sums
+
+from .._base.checks import Floats, Indices, nonnegative
 from .._base.threads import spans
 from ..structures.base import Spectra, lp_norm
 
 ORDERS = 32
 ROUND_UP = 1 + 2.0**-42  # these bounds can equal the truth, so rounding must not lower them
+POWERS = np.arange(1, ORDERS + 2)
+ROOTS = 0.5 / POWERS
+NORMAL_MOMENTS = np.cumprod(2.0 * POWERS - 1)  # E g**(2k)
 
 
-def _gaussian_moments(power_sums: Floats) -> Floats:
+def _gaussian_moments(traces: Floats) -> Floats:
     """Row k is E (sum(eigenvalues * g**2))**k, from rows j = 1, 2, ... of sum(eigenvalues**j)."""
-    series = np.ones((len(power_sums) + 1, power_sums.shape[1]))
+    series = np.ones((len(traces) + 1, traces.shape[1]))
     for k in range(1, len(series)):
-        series[k] = np.einsum("jm,jm->m", power_sums[:k], series[k - 1 :: -1][:k]) / (2 * k)
+        series[k] = np.einsum("jm,jm->m", traces[:k], series[k - 1 :: -1][:k]) / (2 * k)
     return series * np.r_[1, np.cumprod(2.0 * np.arange(1, len(series)))][:, None]
 
 
@@ -41,31 +47,37 @@ def moment_bound(spectra: Spectra, p: float, rest: float = 0.0) -> float:
         return lp_norm(hs, p) * ROUND_UP
     orders = int(min(p / 2, ORDERS))
     fraction = p / 2 - orders if p < 2 * ORDERS + 2 else 0.0
-    powers = np.arange(1, orders + 2)
-    sums, between = np.zeros(orders + 2), 0.0
-
-    def add(moments: Floats) -> None:
-        nonlocal between
-        sums[:] += moments.sum(1)
+    powers = POWERS[: orders + 1]
+    rank_one = spectra.op == hs
+    others = ~rank_one
+    for operators, _ in spectra.shares:
+        rank_one[operators] = others[operators] = False
+    mixed = not rank_one.all()
+    plain = hs[rank_one] if mixed else hs
+    sums = power_sums(plain, largest, orders + 1) * NORMAL_MOMENTS[: orders + 1]
+    between = 0.0  # the moment of order p, by interpolation
+    if fraction:
+        normal = NORMAL_MOMENTS[orders - 1] ** (1 - fraction) * NORMAL_MOMENTS[orders] ** fraction
+        between = normal * np.sum((plain / largest) ** p)
+    for moments in _other_moments(spectra, np.flatnonzero(others), largest, powers) if mixed else ():
+        sums += moments[1:].sum(1)
         if fraction:
             between += np.sum(moments[-2] ** (1 - fraction) * moments[-1] ** fraction)
-
-    traces = (hs / largest) ** 2
-    unknown = hs > 0
-    for operators, shares in spectra.shares:
-        unknown[operators] = False
-        term, eigenvalues = np.ones_like(shares), shares * traces[operators, None]
-        add(_gaussian_moments(np.array([(term := term * eigenvalues).sum(1) for _ in powers])))
-    others = np.flatnonzero(unknown)
-    for span in spans(len(others), 8192):
-        trace, top = traces[others[span]], (spectra.op[others[span]] / largest) ** 2
-        if (trace == top).all():  # rank one: (2k - 1)!! * trace**k
-            add(np.vstack([np.ones(len(trace)), np.cumprod((2 * powers - 1)[:, None] * trace, axis=0)]))
-        else:
-            add(_gaussian_moments(trace * top ** (powers - 1)[:, None]))
-    candidates = list(sums[1:-1] ** (0.5 / powers[:-1]))
+    bound = float((sums[:-1] ** ROOTS[:orders]).min())
     if fraction:
-        candidates.append(between ** (1 / p))
+        bound = min(bound, float(between) ** (1 / p))
     if p == inf:  # for high ranks, where more than ORDERS moments would help
-        candidates.append(1 + spectra.op.max() / largest * sqrt(2 * log(len(hs))))
-    return largest * float(min(candidates)) * ROUND_UP
+        reach = float(spectra.op.max()) / largest if mixed else 1.0
+        bound = min(bound, 1 + reach * sqrt(2 * log(len(hs))))
+    return largest * bound * ROUND_UP
+
+
+def _other_moments(spectra: Spectra, others: Indices, unit: float, powers: Indices) -> Iterator[Floats]:
+    """`_gaussian_moments` of the operators whose eigenvalues are known, then of `others`, from their two norms."""
+    traces = (spectra.hs / unit) ** 2
+    for operators, shares in spectra.shares:
+        term, eigenvalues = np.ones_like(shares), shares * traces[operators, None]
+        yield _gaussian_moments(np.array([(term := term * eigenvalues).sum(1) for _ in powers]))
+    for span in spans(len(others), 8192):
+        top = (spectra.op[others[span]] / unit) ** 2
+        yield _gaussian_moments(traces[others[span]] * top ** (powers - 1)[:, None])
