@@ -1,25 +1,38 @@
 """One view of dense, CSR and CSC matrices, and the passes over their columns."""
+from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY, fabs
-from libc.stdint cimport int32_t, int64_t, uintptr_t
+from libc.stdint cimport int32_t, int64_t
 
-from structsparse_ext._simd cimport Run, optional, select_kernels, ss_kernels
+from structsparse_ext._simd cimport SS_MAX_ORDERS, Run, optional, select_kernels, ss_kernels
 
 import numpy as np
 
 cdef const ss_kernels* simd = select_kernels()
 INSTRUCTION_SET = simd.name.decode()
 
+cdef extern from "compiler.h" nogil:
+    void PREFETCH(const void*)
+
+ctypedef fused Index:
+    int32_t
+    int64_t
+
 cdef enum:
     BATCH = 20  # runs handed to a kernel at once
     LEAD = 5  # runs between the one being read and the one being fetched
     TILE = 16
-    SIFTED = 1024  # entries that are sifted before they are moved
+    SHORT_SUM = 1024
+    SIFTED = 64  # entries whose places are fetched before they are moved
     WORK_BETWEEN_SIGNAL_CHECKS = 1 << 24
 
 
 cdef const char* address(array) except? NULL:
-    return <const char*><uintptr_t>array.ctypes.data
+    cdef Py_buffer buffer
+    PyObject_GetBuffer(array, &buffer, PyBUF_STRIDES)
+    cdef const char* start = <const char*>buffer.buf
+    PyBuffer_Release(&buffer)
+    return start
 
 
 cdef class Matrix:
@@ -28,7 +41,7 @@ cdef class Matrix:
     def __init__(self, X):
         cdef View* view = &self.view
         view.n, view.d = X.shape
-        view.single = X.dtype == np.float32
+        view.single = X.dtype.itemsize == sizeof(float)
         if isinstance(X, np.ndarray):
             self.owner = X
             view.layout = DENSE
@@ -44,19 +57,25 @@ cdef class Matrix:
         """'malformed', 'duplicates' or 'clean', for a sparse matrix with `stored` entries allocated."""
         cdef const View* X = &self.view
         cdef int64_t majors = X.n if X.layout == CSR else X.d, minors = X.d if X.layout == CSR else X.n
-        cdef int64_t major, k, index, previous
+        cdef int64_t major, k, first, count
         cdef bint ordered = True, outside = False
         if start_of(X, 0) != 0:
             return "malformed"
         for major in range(majors):
-            if not start_of(X, major) <= start_of(X, major + 1) <= stored:
+            first = start_of(X, major)
+            if not first <= start_of(X, major + 1) <= stored:
                 return "malformed"
-            previous = -1
-            for k in range(start_of(X, major), start_of(X, major + 1)):
-                index = index_at(X, k)
-                outside |= (index < 0) | (index >= minors)
-                ordered &= index > previous
-                previous = index
+            count = start_of(X, major + 1) - first
+            if count == 0:
+                continue
+            if increasing(<const int64_t*>X.indices + first, count) if X.wide else increasing(
+                <const int32_t*>X.indices + first, count
+            ):
+                outside |= index_at(X, first) < 0 or index_at(X, first + count - 1) >= minors
+                continue
+            ordered = False
+            for k in range(first, first + count):
+                outside |= (index_at(X, k) < 0) | (index_at(X, k) >= minors)
         if outside or ordered:
             return "malformed" if outside else "clean"
         cdef int64_t[::1] seen_in = np.full(minors, -1, np.int64)
@@ -87,23 +106,15 @@ cdef class Matrix:
         cdef const View* to = &slab.view
         cdef int64_t[::1] cursors = np.empty(X.d, np.int64)
         cdef char[::1] wanted = np.zeros(X.d, np.int8)
-        cdef int64_t sifted[SIFTED]
-        cdef int64_t rows[SIFTED]
-        cdef int64_t i, k, count = 0
+        cdef int64_t k
         with nogil:
             for k in range(columns.shape[0]):
                 wanted[columns[k]] = True
                 cursors[columns[k]] = start_of(to, k)
-            for i in range(X.n):
-                for k in range(start_of(X, i), start_of(X, i + 1)):
-                    # Written always and kept if wanted, since a branch here could not be predicted.
-                    sifted[count] = k
-                    rows[count] = i
-                    count += wanted[index_at(X, k)]
-                    if count == SIFTED:
-                        move_entries(X, to, sifted, rows, count, &cursors[0])
-                        count = 0
-            move_entries(X, to, sifted, rows, count, &cursors[0])
+            if X.wide:
+                sort_entries(X, <const int64_t*>X.indices, to, &wanted[0], &cursors[0])
+            else:
+                sort_entries(X, <const int32_t*>X.indices, to, &wanted[0], &cursors[0])
 
     def moments(self, const double[::1] shift, const double[::1] scale, const double[::1] weights,
                 const double[::1] vector):
@@ -273,22 +284,81 @@ cdef class Matrix:
         return result
 
 
-cdef void move_entries(
-    const View* X, const View* to, const int64_t* entries, const int64_t* rows, int64_t count, int64_t* cursors
+cdef double mean_power(const double[::1] values, double shift, double scale, int power) noexcept nogil:
+    # mean(((values - shift) * scale) ** power), for a power of 1 or 2, by Kahan's sum of short sums.
+    cdef int64_t n = values.shape[0], first = 0
+    cdef double total = 0, lost = 0, term, grown
+    cdef double moments[3]
+    while first < n:
+        simd.moments_down(<Run>&values[first], False, min(SHORT_SUM, n - first), shift, scale, NULL, NULL, moments)
+        term = moments[power - 1] - lost
+        grown = total + term
+        lost = grown - total - term
+        total = grown
+        first += SHORT_SUM
+    return total / n
+
+
+def row_moments(const double[:, ::1] rows, double scale):
+    """The means and the variances of the rows, times a power of two, as lists."""
+    cdef int64_t r
+    means = [mean_power(rows[r], 0, scale, 1) for r in range(rows.shape[0])]
+    return means, [mean_power(rows[r], means[r] / scale, scale, 2) for r in range(rows.shape[0])]
+
+
+def power_sums(const double[::1] values, double largest, int orders):
+    """[sum((values / largest) ** (2 * k)) for k = 1, ..., orders], each term raised to at least 1e-100."""
+    if not 0 < orders <= SS_MAX_ORDERS:
+        raise ValueError("there are too many orders")
+    result = np.empty(orders)
+    cdef double[::1] out = result
+    simd.power_sums(optional(values), values.shape[0], largest, orders, &out[0])
+    return result
+
+
+cdef inline bint increasing(const Index* indices, int64_t count) noexcept nogil:
+    cdef Index descents = 0
+    cdef int64_t k
+    for k in range(1, count):
+        descents |= indices[k] <= indices[k - 1]
+    return descents == 0
+
+
+cdef void sort_entries(
+    const View* X, const Index* indices, const View* to, const char* wanted, int64_t* cursors
 ) noexcept nogil:
-    cdef int64_t k, column, place
+    cdef const Index* starts = <const Index*>X.starts
+    cdef int64_t entries[SIFTED]
+    cdef int64_t rows[SIFTED]
+    cdef int64_t i, k, count = 0
+    for i in range(X.n):
+        for k in range(starts[i], starts[i + 1]):
+            # Written always and kept if wanted, since a branch here could not be predicted.
+            entries[count] = k
+            rows[count] = i
+            count += wanted[indices[k]]
+            if count == SIFTED:
+                move_entries(X[0], indices, to[0], entries, rows, count, cursors)
+                count = 0
+    move_entries(X[0], indices, to[0], entries, rows, count, cursors)
+
+
+cdef void move_entries(
+    View X, const Index* indices, View to, const int64_t* entries, const int64_t* rows, int64_t count, int64_t* cursors
+) noexcept nogil:
+    cdef int64_t places[SIFTED]
+    cdef int64_t k
     for k in range(count):
-        column = index_at(X, entries[k])
-        place = cursors[column]
-        cursors[column] += 1
+        places[k] = cursors[indices[entries[k]]]
+        cursors[indices[entries[k]]] = places[k] + 1
+        PREFETCH(to.values + places[k] * item_size(&X))
+        PREFETCH(<Index*>to.indices + places[k])
+    for k in range(count):
+        (<Index*>to.indices)[places[k]] = <Index>rows[k]
         if X.single:
-            (<float*>to.values)[place] = (<const float*>X.values)[entries[k]]
+            (<float*>to.values)[places[k]] = (<const float*>X.values)[entries[k]]
         else:
-            (<double*>to.values)[place] = (<const double*>X.values)[entries[k]]
-        if X.wide:
-            (<int64_t*>to.indices)[place] = rows[k]
-        else:
-            (<int32_t*>to.indices)[place] = <int32_t>rows[k]
+            (<double*>to.values)[places[k]] = (<const double*>X.values)[entries[k]]
 
 
 cdef inline int64_t column_runs(

@@ -6,6 +6,7 @@ from ._types import Floats, Indices
 
 BLOCKS: int
 CHUNK_ROWS: int
+SHORT_COLUMN: int
 STRIP: int
 
 class Pool:
@@ -55,8 +56,6 @@ class Forms:
     def take(self) -> Floats: ...
 
 def crowding(key: int, size: int, first_row: int, rows: int) -> tuple[float, float, float]: ...
-def row_moments(rows: Floats, scale: float) -> tuple[list[float], list[float]]: ...
-def power_sums(values: Floats, largest: float, orders: int) -> Floats: ...
 def row_hashes(key: int, first_row: int, count: int) -> NDArray[np.uint16]: ...
 def bucket_pairs(
     gram: Floats, rows: NDArray[np.uint16], columns: NDArray[np.uint16], diagonal: int, tables: Floats

@@ -1,12 +1,12 @@
 """Signed sums of rows, many draws at a time, folded into dual norms column by column."""
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, sqrt
 from libc.stdint cimport int32_t, int64_t, uint16_t, uint64_t, uintptr_t
 from libc.string cimport memcpy, memset
 
 from structsparse_ext._matrix cimport DENSE, Matrix, View, as_dense, item_size, read, start_of
 from structsparse_ext._simd cimport (
-    SS_BLOCKS, SS_CHUNK_ROWS, SS_LINE, SS_MAX_ORDERS, SS_MAX_STRIP, Run, optional, select_kernels, ss_code, ss_dense,
+    SS_BLOCKS, SS_CHUNK_ROWS, SS_LINE, SS_MAX_STRIP, SS_SHORT_COLUMN, optional, select_kernels, ss_code, ss_dense,
     ss_hash, ss_kernels, ss_sampler, ss_sampler_kernels, ss_share, ss_sink, ss_sparse_column, ss_strip,
 )
 
@@ -16,27 +16,30 @@ cdef const ss_kernels* simd = select_kernels()
 
 BLOCKS = SS_BLOCKS
 CHUNK_ROWS = SS_CHUNK_ROWS
+SHORT_COLUMN = SS_SHORT_COLUMN
 STRIP = SS_MAX_STRIP
 
 cdef enum:
     FOLD_STEP = 64  # the kernels fold draws in multiples of this
-    SHORT_SUM = 1024
     CACHED_SIZE = 1024  # the largest block at which two panels of buckets stay in L2
     CODED_ROWS = 4 * SS_CHUNK_ROWS  # rows whose hashes are kept
 
 
 cdef class Scratch:
-    """Zeroed memory, aligned to cache lines, that lives as long as this object."""
+    """Memory, aligned to cache lines, that lives as long as this object."""
 
     cdef void* newest  # each allocation starts with the address of the one before
 
-    cdef void* zeros(self, int64_t size) except NULL:
+    cdef void* empty(self, int64_t size) except NULL:
         cdef char* block = <char*>PyMem_Malloc(size + 2 * SS_LINE)
         if block == NULL:
             raise MemoryError
         (<void**>block)[0] = self.newest
         self.newest = block
-        return memset(block + 2 * SS_LINE - 1 - (<uintptr_t>block - 1) % SS_LINE, 0, size)
+        return block + 2 * SS_LINE - 1 - (<uintptr_t>block - 1) % SS_LINE
+
+    cdef void* zeros(self, int64_t size) except NULL:
+        return memset(self.empty(size), 0, size)
 
     def __dealloc__(self):
         cdef void* block
@@ -85,7 +88,7 @@ cdef class Fold(Scratch):
         self.sink.starts = &starts[0]
         self.sink.first_share = starts[start]
         self.sink.running = optional(running)
-        self.sink.sums = self.zeros(self.assign_slots(start, stop, &owners[0], &factors[0], spans) * row_bytes)
+        self.sink.sums = self.empty(self.assign_slots(start, stop, &owners[0], &factors[0], spans) * row_bytes)
         self.sink.largest = self.zeros(row_bytes)
         if p != INFINITY:
             self.sink.top = <double*>self.zeros(2 * padded * sizeof(double))
@@ -96,15 +99,15 @@ cdef class Fold(Scratch):
         # Writes the sink's shares, and returns how many slots they use.
         cdef const int64_t* starts = self.sink.starts
         cdef int64_t count = starts[stop] - starts[start], used = 0, spare = 0, highest = 0, c, k, g
-        cdef ss_share* share = <ss_share*>self.zeros(count * sizeof(ss_share))
-        cdef int64_t* free = <int64_t*>self.zeros(count * sizeof(int64_t))
+        cdef ss_share* share = <ss_share*>self.empty(count * sizeof(ss_share))
+        cdef int64_t* free = <int64_t*>self.empty(count * sizeof(int64_t))
         self.sink.shares = share
         self.lowest = spans.shape[0]
         for k in range(starts[start], starts[stop]):
             self.lowest = min(self.lowest, owners[k])
             highest = max(highest, owners[k])
         self.set_count = max(highest + 1 - self.lowest, 0)
-        self.slot_of = <int64_t*>self.zeros(self.set_count * sizeof(int64_t))
+        self.slot_of = <int64_t*>self.empty(self.set_count * sizeof(int64_t))
         for g in range(self.set_count):
             self.slot_of[g] = -1
         for c in range(start, stop):
@@ -186,9 +189,13 @@ cdef class Pool(Scratch):
     def squared_norms(self):
         return squared(self.top, self.total, self.draws, self.p)
 
-    def take_norms(self, out):
+    def take_norms(self, double[::1] out):
         """Writes the norms, and empties the pool."""
-        np.sqrt(self.squared_norms(), out=out)
+        cdef double[::1] pooled = None if self.p == INFINITY else self.squared_norms()
+        cdef const double* squares = self.top if pooled is None else &pooled[0]
+        cdef int64_t j
+        for j in range(self.draws):
+            out[j] = sqrt(squares[j])
         memset(self.top, 0, self.draws * sizeof(double))
         if self.total != NULL:
             memset(self.total, 0, self.draws * sizeof(double))
@@ -226,13 +233,13 @@ cdef class Hadamard(Scratch):
         self.sampler.key = key
         self.sampler.size = size
         self.sampler.first_row = first_row
-        self.sampler.columns = self.zeros((size + SS_MAX_STRIP // 2) * SS_LINE)
+        self.sampler.columns = self.empty((size + SS_MAX_STRIP // 2) * SS_LINE)
 
     cdef reserve(self, int64_t panels):
         cdef int64_t size = panels * SS_BLOCKS * self.sampler.size * SS_LINE
         if self.sampler.codes == NULL:
             self.sampler.capacity = min(self.rows, CODED_ROWS)
-            self.sampler.codes = <ss_code*>self.zeros(self.sampler.capacity * sizeof(ss_code))
+            self.sampler.codes = <ss_code*>self.empty(self.sampler.capacity * sizeof(ss_code))
         if panels > self.panels:
             self.sampler.buckets = self.zeros(size)
             if self.kernels == simd.sampler32 and self.rows > SS_CHUNK_ROWS:
@@ -289,8 +296,8 @@ cdef class Hadamard(Scratch):
         column.rows = X.n
         column.single = X.single
         column.wide = X.wide
-        if self.sampler.runs == NULL:
-            self.sampler.runs = <double*>self.zeros(size)
+        if self.sampler.sparse == NULL:
+            self.sampler.sparse = <double*>self.zeros(size)
         for j in range(columns.shape[0]):
             if shift[j] != 0 and self.sampler.ones == NULL:
                 self.sampler.ones = <double*>self.zeros(size)
@@ -371,38 +378,6 @@ def crowding(uint64_t key, int64_t size, uint64_t first_row, int64_t rows):
                 fullest = max(fullest, filled[bucket])
             most = max(most, total)
     return most, deepest, fullest
-
-
-cdef double mean_power(const double[::1] values, double shift, double scale, int power) noexcept nogil:
-    # mean(((values - shift) * scale) ** power), for a power of 1 or 2, by Kahan's sum of short sums.
-    cdef int64_t n = values.shape[0], first = 0
-    cdef double total = 0, lost = 0, term, grown
-    cdef double moments[3]
-    while first < n:
-        simd.moments_down(<Run>&values[first], False, min(SHORT_SUM, n - first), shift, scale, NULL, NULL, moments)
-        term = moments[power - 1] - lost
-        grown = total + term
-        lost = grown - total - term
-        total = grown
-        first += SHORT_SUM
-    return total / n
-
-
-def row_moments(const double[:, ::1] rows, double scale):
-    """The means and the variances of the rows, times a power of two, as lists."""
-    cdef int64_t r
-    means = [mean_power(rows[r], 0, scale, 1) for r in range(rows.shape[0])]
-    return means, [mean_power(rows[r], means[r] / scale, scale, 2) for r in range(rows.shape[0])]
-
-
-def power_sums(const double[::1] values, double largest, int orders):
-    """[sum((values / largest) ** (2 * k)) for k = 1, ..., orders], each term raised to at least 1e-100."""
-    if not 0 < orders <= SS_MAX_ORDERS:
-        raise ValueError("there are too many orders")
-    result = np.empty(orders)
-    cdef double[::1] out = result
-    simd.power_sums(optional(values), values.shape[0], largest, orders, &out[0])
-    return result
 
 
 def bucket_pairs(const double[:, :] gram, const uint16_t[:, ::1] rows, const uint16_t[:, ::1] columns,

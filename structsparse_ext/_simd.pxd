@@ -9,6 +9,7 @@ cdef extern from "kernels.h" nogil:
         SS_LINE
         SS_MAX_STRIP
         SS_CHUNK_ROWS
+        SS_SHORT_COLUMN
         SS_MAX_ORDERS
         SS_MAX_LANES
         SS_ROW_BLOCK
@@ -64,7 +65,7 @@ cdef extern from "kernels.h" nogil:
         void* columns
         ss_code* codes
         int64_t capacity, coded
-        double* runs
+        double* sparse
         double* ones
         double weight
 
@@ -117,4 +118,6 @@ cdef inline const ss_kernels* select_kernels() except NULL:
 
 
 cdef inline const double* optional(const double[::1] values) noexcept nogil:
-    return NULL if values is None or values.shape[0] == 0 else &values[0]
+    if values is None or values.shape[0] == 0:
+        return NULL
+    return &values[0]

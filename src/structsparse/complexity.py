@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from structsparse_ext._sampler import row_moments
+from structsparse_ext._matrix import row_moments
 
 from . import limits
 from ._base.alignment import warn_of_row_order
@@ -16,6 +16,7 @@ from ._base.checks import Floats, choice, conjugate, finite_array, flag, integer
 from ._base.report import Report, Rows, at_least, at_most
 from ._base.threads import worker_count
 from ._matrix.data import reciprocal_power_of_two
+from ._sampler.plans import largest
 from ._sampler.rounding import MARGIN_DELTA, MARGIN_SHARE, RoundedSigns
 from ._sampler.signs import AllSigns, HadamardSigns, IndependentSigns, Signs, draw_key
 from ._statistics.confidence import Blocks, ReleasedBlocks
@@ -167,15 +168,15 @@ def _measure(sample: Sample, signs: Signs, q: float, sharp: bool, unit: float, t
     samples = sample.draw(signs, p)
     spectra = sample.spectra if sharp else Spectra.of_traces(sample.hs)
     factor = 2 / sample.n * unit
-    largest = float(samples.max())
-    if not largest * factor < inf:
+    top = largest(samples)
+    if not top * factor < inf:
         raise ValueError("X is too large: the complexity would overflow float64; rescale it")
     # Moments are taken near 1, where squares cannot overflow.
-    norming = float(reciprocal_power_of_two(largest))
+    norming = float(reciprocal_power_of_two(top))
     exact = signs.method == "exact"
     means, variances = row_moments(samples[None] if exact else signs.blocks(samples), norming)
     mean = fsum(means) / len(means)
-    variance = (sum(variances) + sum((each - mean) ** 2 for each in means)) / len(means)
+    variance = (sum(variances) + sum([(each - mean) ** 2 for each in means])) / len(means)
     stderr = 0.0 if exact else sqrt(variance / (len(samples) - 1))
     samples *= factor
     return Complexity(
@@ -187,7 +188,7 @@ def _measure(sample: Sample, signs: Signs, q: float, sharp: bool, unit: float, t
         _block_means=np.array([each / norming * factor for each in means]),
         _block_deviations=np.array([sqrt(each) / norming * factor for each in variances]),
         _allowance=signs.allowance * factor if isinstance(signs, RoundedSigns) else 0.0,
-        _sensitivity=lp_norm(spectra.op, p) * factor * ROUND_UP,
+        _sensitivity=(largest(spectra.op) if p == inf else lp_norm(spectra.op, p)) * factor * ROUND_UP,
         _ceiling=moment_bound(spectra, p, sqrt(tail) / unit) * factor,
     )
 

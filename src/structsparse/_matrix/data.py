@@ -18,6 +18,9 @@ from .inputs import checked_matrix
 if TYPE_CHECKING:
     import pandas as pd
 
+if TYPE_CHECKING:
+    from scipy.sparse import csc_array
+
 CHUNK = 2**20  # entries in a temporary block
 EVERY = slice(None)
 
@@ -203,15 +206,26 @@ class Data:
             return
         # Each slab costs a pass over the rows, so there are few; together they would be a copy.
         filled = np.r_[0, np.cumsum(self.column_counts[columns])]
-        budget = max(CHUNK // 4, self.entries // 16)
+        budget = max(CHUNK // 2, self.entries // 16)
         start = 0
         while start < len(columns):
             fitting = int(np.searchsorted(filled, filled[start] + budget, "right")) - 1 - start
             chosen = columns[start : start + max(fitting // step, 1) * step]
-            slab = self.like(self.column_slab(chosen), self.shift[chosen])
+            slab = self.like(self._sorted_slab(chosen), self.shift[chosen])
             for span in spans(len(chosen), step):
                 yield slice(start + span.start, start + span.stop), slab, np.arange(span.start, span.stop)
             start += len(chosen)
+
+    def _sorted_slab(self, columns: Indices) -> "csc_array":
+        """Distinct columns of a CSR matrix, as CSC."""
+        from scipy.sparse import csc_array
+
+        slab = csc_array((self.n, len(columns)))
+        slab.indptr = np.r_[0, np.cumsum(self.column_counts[columns])].astype(self.array.indices.dtype)
+        slab.indices = np.empty(slab.indptr[-1], slab.indptr.dtype)
+        slab.data = np.empty(slab.indptr[-1], self.array.dtype)
+        self.matrix.copy_columns(columns, Matrix(slab))
+        return slab
 
     def column_slab(self, columns: Indices) -> Any:
         slab = self.array[:, columns].tocsc()
@@ -226,10 +240,7 @@ class Data:
             return np.full(self.d, self.n)
         if not self.by_rows:
             return np.diff(self.array.indptr).astype(np.int64)
-        counts = np.zeros(self.d, np.int64)
-        for span in spans(self.array.indptr[-1], max(CHUNK, self.d)):
-            counts += np.bincount(self.array.indices[span], minlength=self.d)
-        return counts
+        return self.matrix.column_counts()
 
     def row_pieces(self) -> Iterator[tuple[slice, Any]]:
         """The array in ranges of rows, dense or CSR."""

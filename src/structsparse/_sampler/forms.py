@@ -11,7 +11,7 @@ from .._base.checks import Floats
 from .._base.threads import ordered_map, spans
 from .signs import ROUND_SHIFT, HadamardSigns
 
-BAND = 192  # rows in a task
+BAND = 256  # rows in a task
 TILE_WIDTH = 4096  # each tile's rows pay for a pass over the buckets, so tiles are wide
 
 

@@ -18,7 +18,7 @@ from structsparse_ext._sets import Sets
 from .._base.checks import Floats, Indices
 from .._base.threads import ordered_map, spans
 from .._matrix.data import CHUNK, Data, reciprocal_power_of_two
-from .rounding import RoundedSigns, Rounding
+from .rounding import RoundedSigns, Rounding, is_worthwhile
 from .signs import Signs
 
 OPEN_SUMS = CHUNK + CHUNK // 4  # doubles that the open sets may take in one task
@@ -53,6 +53,10 @@ class Plan:
     @cached_property
     def factors(self) -> Floats:
         return self.diagonals**2
+
+    @cached_property
+    def ones(self) -> Floats:
+        return np.ones(len(self.columns))
 
     @cached_property
     def extreme(self) -> float:
@@ -119,33 +123,38 @@ def sample_plans(
     """The dual norm of each signed sum, and the Hilbert-Schmidt norms, which the same pass yields."""
     if len(plans) > 1 and data.d * signs.per_round <= KEPT_COLUMNS:
         return _sample_keeping_columns(kernel, data, signs, p, workers)
-    if isinstance(signs, RoundedSigns) and plans:
+    if isinstance(signs, RoundedSigns) and plans and is_worthwhile(signs, data):
         rounding = Rounding.of(signs, data, max(plan.longest_sum(data, signs) for plan in plans))
         sets = sum(plan.set_count for plan in plans)
         if rounding.is_promising(signs, data.n, sets, _members(plans), p):
             samples, hs = _sample(kernel, plans, data, signs, p, workers, True)
-            signs.allowance += rounding.allowance(hs, p, float(samples.max()))
+            signs.allowance += rounding.allowance(hs, p, largest(samples))
             return samples, hs
     return _sample(kernel, plans, data, signs, p, workers, False)
 
 
+def largest(values: Floats) -> float:
+    """values.max(), without the microseconds that it takes to start."""
+    return float(values[values.argmax()])
+
+
 def _members(plans: list[Plan]) -> int:
-    return sum(len(plan.owners) for plan in plans)
+    return sum([len(plan.owners) for plan in plans])
 
 
 def _sample(
     kernel: Sets, plans: list[Plan], data: Data, signs: Signs, p: float, workers: int, single: bool
 ) -> tuple[Floats, Floats]:
     within = FLOAT32 if single else FLOAT64
-    extreme = max((plan.extreme for plan in plans), default=1.0)
+    extreme = max([1.0] + [plan.extreme for plan in plans])
     if extreme < within.diagonal:
         with np.errstate(all="ignore"):
-            samples, squares = _run(plans, np.ones(data.d), data, signs, p, workers, single)
+            samples, squares = _run(plans, None, data, signs, p, workers, single)
         members = max(_members(plans), 1)
-        if float(squares.max()) * data.n * members * extreme * extreme < within.most_sum:
+        if largest(squares) * data.n * members * extreme * extreme < within.most_sum:
             hs = kernel.norms(np.sqrt(squares))
-            if hs.max() > within.least_norm * members:
-                if not squares.all():
+            if largest(hs) > within.least_norm * members:
+                if np.count_nonzero(squares) < data.d:
                     data.require_finite(np.flatnonzero(squares == 0))
                 return samples, hs
     # The squares left the range, or the data is not finite: bring every column to length 1.
@@ -173,7 +182,7 @@ class Task(NamedTuple):
 
 
 def _run(
-    plans: list[Plan], scale: Floats, data: Data, signs: Signs, p: float, workers: int, single: bool
+    plans: list[Plan], scale: Floats | None, data: Data, signs: Signs, p: float, workers: int, single: bool
 ) -> tuple[Floats, Floats]:
     """The draws, and the scaled columns' sums of squares."""
     draws = signs.per_round
@@ -188,13 +197,14 @@ def _run(
     def run(task: Task) -> tuple[int, Plan, slice, Fold, Floats]:
         round, plan, carried, span, piece, columns = task
         fold = carried or plan.fold(draws, p, span, single)
-        return round, plan, span, fold, signs.feed(round, piece, columns, scale[plan.columns[span]], fold, span.start)
+        scales = plan.ones[span] if scale is None else scale[plan.columns[span]]
+        return round, plan, span, fold, signs.feed(round, piece, columns, scales, fold, span.start)
 
     samples = np.zeros((signs.rounds, draws))
     squares = np.zeros(data.d)
     pool = Pool(draws, p)
     open_sums: dict[int, Floats] = {}
-    sequential = any(plan.running is not None for plan in plans)
+    sequential = bool(plans) and plans[0].running is not None  # such a plan stands alone
     for round, plan, span, fold, column_squares in ordered_map(run, tasks(), 1 if sequential else workers):
         if round == 0:
             squares[plan.columns[span]] = column_squares

@@ -5,7 +5,7 @@ from math import inf, sqrt
 
 import numpy as np
 
-from structsparse_ext._sampler import BLOCKS, CHUNK_ROWS, crowding
+from structsparse_ext._sampler import BLOCKS, CHUNK_ROWS, SHORT_COLUMN, crowding
 
 from .._base.checks import Floats
 from .._matrix.data import Data
@@ -18,7 +18,8 @@ LEAST_SIZE = 128  # of a block in float32
 SPARE_ROUNDINGS = 2  # one covers the float64 arithmetic, and one underflow
 SQUARE_ROUNDINGS = 4  # of a weighted square, beside the additions
 MOST_MEMBERS = 2.0**35  # times the root of the rows; beyond it, underflow could exceed its rounding
-SHORT_COLUMN = 4096  # stored entries, up to which sparse columns need no count of the buckets
+LEAST_WORK = 2**17  # entries and signed sums; with fewer, float32 saves less time than its allowance takes
+FEW_TERMS = 64  # rows up to which their buckets are not worth counting
 
 
 class RoundedSigns(HadamardSigns):
@@ -28,6 +29,11 @@ class RoundedSigns(HadamardSigns):
     """
 
     allowance = 0.0
+
+
+def is_worthwhile(signs: HadamardSigns, data: Data) -> bool:
+    """Whether float32 can run, and has enough work to save time."""
+    return signs.size >= LEAST_SIZE and data.d * signs.draws + (0 if data.is_sparse else data.n * data.d) > LEAST_WORK
 
 
 @dataclass(frozen=True)
@@ -42,23 +48,22 @@ class Rounding:
     def of(cls, signs: HadamardSigns, data: Data, longest_sum: int) -> "Rounding":
         """`longest_sum` is the most squares that are added up in float32."""
         shared = signs.size.bit_length() + SPARE_ROUNDINGS  # the cast and the levels
-        terms = data.n
-        if data.is_sparse:  # its buckets are float64
-            if not data.shift.any():
-                terms = int(data.column_counts.max())
-            depths = deepest = 0.0
+        relative = _growth((longest_sum + SQUARE_ROUNDINGS) / 2 + 1)
+        if data.is_sparse:
+            terms = data.n if data.shift.any() else int(data.column_counts.max())
+            short = _in_one_bucket(min(terms, SHORT_COLUMN), shared)
+            # Longer columns have float64 buckets.
             fullest = terms if terms <= SHORT_COLUMN else min(_crowding(signs, data)[2], terms)
-            most = shared
-        else:
-            shared += (data.n - 1) // CHUNK_ROWS
-            depths, deepest, fullest = _crowding(signs, data)
-            most = shared + int(fullest)
-        unit = _growth(most) / most
-        return cls(
-            unit * (sqrt(depths) + shared * sqrt(terms)),
-            unit * (sqrt(deepest) + shared * sqrt(fullest)),
-            _growth((longest_sum + SQUARE_ROUNDINGS) / 2 + 1),
-        )
+            worst, typical = (max(short, _growth(shared) * sqrt(count)) for count in (terms, fullest))
+            return cls(worst, typical, relative)
+        if data.n <= FEW_TERMS:
+            worst = _in_one_bucket(data.n, shared)
+            return cls(worst, worst, relative)
+        shared += (data.n - 1) // CHUNK_ROWS
+        depths, deepest, fullest = _crowding(signs, data)
+        unit = _growth(shared + fullest) / (shared + fullest)
+        worst = unit * (sqrt(depths) + shared * sqrt(data.n))
+        return cls(worst, unit * (sqrt(deepest) + shared * sqrt(fullest)), relative)
 
     def allowance(self, hs: Floats, p: float, largest_draw: float) -> float:
         """A bound on the root mean square of the draws' errors, in any block."""
@@ -72,7 +77,7 @@ class Rounding:
 
     def is_promising(self, signs: HadamardSigns, rows: int, sets: int, members: int, p: float) -> bool:
         """A forecast of whether the allowance will be within its share, for equal sets of Gaussian columns."""
-        if signs.size < LEAST_SIZE or members * sqrt(rows) > MOST_MEMBERS:
+        if members * sqrt(rows) > MOST_MEMBERS:
             return False
         block = signs.draws / BLOCKS
         pooled = sets ** min(2 / p, 1)  # how many sets a draw averages over
@@ -85,6 +90,12 @@ class Rounding:
 def _growth(roundings: float) -> float:
     """A bound on the relative error that this many roundings make."""
     return roundings * UNIT / (1 - roundings * UNIT) if roundings * UNIT < 1 else inf
+
+
+def _in_one_bucket(terms: int, shared: int) -> float:
+    """The bound for any one draw, if all of a column's terms might be added one after another."""
+    depths = terms * (terms + 1) * (2 * terms + 1) / 6
+    return _growth(shared + terms) / (shared + terms) * (sqrt(depths) + shared * sqrt(terms))
 
 
 def _crowding(signs: HadamardSigns, data: Data) -> tuple[float, ...]:

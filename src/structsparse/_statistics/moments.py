@@ -5,7 +5,7 @@ from math import inf, log, sqrt
 
 import numpy as np
 
-from structsparse_ext._sampler import power_sums
+from structsparse_ext._matrix import power_sums
 
 from .._base.checks import Floats, Indices, nonnegative
 from .._base.threads import spans
@@ -42,34 +42,39 @@ def moment_bound(spectra: Spectra, p: float, rest: float = 0.0) -> float:
     if rest:  # every moment of the unlisted operators is at most that of one operator of rank one
         spectra = Spectra(np.r_[spectra.hs, rest], np.r_[spectra.op, rest], spectra.shares)
     hs = spectra.hs
-    largest = float(hs.max())
+    largest = float(hs[hs.argmax()])
     if largest in (0, inf) or p <= 2:
         return lp_norm(hs, p) * ROUND_UP
     orders = int(min(p / 2, ORDERS))
     fraction = p / 2 - orders if p < 2 * ORDERS + 2 else 0.0
     powers = POWERS[: orders + 1]
-    rank_one = spectra.op == hs
-    others = ~rank_one
-    for operators, _ in spectra.shares:
-        rank_one[operators] = others[operators] = False
-    mixed = not rank_one.all()
-    plain = hs[rank_one] if mixed else hs
+    mixed = bool(spectra.shares) or np.count_nonzero(spectra.op != hs) > 0
+    plain, others = _by_rank(spectra) if mixed else (hs, powers[:0])
     sums = power_sums(plain, largest, orders + 1) * NORMAL_MOMENTS[: orders + 1]
     between = 0.0  # the moment of order p, by interpolation
     if fraction:
         normal = NORMAL_MOMENTS[orders - 1] ** (1 - fraction) * NORMAL_MOMENTS[orders] ** fraction
         between = normal * np.sum((plain / largest) ** p)
-    for moments in _other_moments(spectra, np.flatnonzero(others), largest, powers) if mixed else ():
+    for moments in _other_moments(spectra, others, largest, powers) if mixed else ():
         sums += moments[1:].sum(1)
         if fraction:
             between += np.sum(moments[-2] ** (1 - fraction) * moments[-1] ** fraction)
-    bound = float((sums[:-1] ** ROOTS[:orders]).min())
+    bound = min((sums[:-1] ** ROOTS[:orders]).tolist())
     if fraction:
         bound = min(bound, float(between) ** (1 / p))
     if p == inf:  # for high ranks, where more than ORDERS moments would help
         reach = float(spectra.op.max()) / largest if mixed else 1.0
         bound = min(bound, 1 + reach * sqrt(2 * log(len(hs))))
     return largest * bound * ROUND_UP
+
+
+def _by_rank(spectra: Spectra) -> tuple[Floats, Indices]:
+    """Of the operators without eigenvalues: the norms of those that may have rank one, and the others' indices."""
+    unknown = np.ones(len(spectra.hs), bool)
+    for operators, _ in spectra.shares:
+        unknown[operators] = False
+    rank_one = spectra.op == spectra.hs
+    return spectra.hs[unknown & rank_one], np.flatnonzero(unknown & ~rank_one)
 
 
 def _other_moments(spectra: Spectra, others: Indices, unit: float, powers: Indices) -> Iterator[Floats]:

@@ -27,11 +27,11 @@ def asymmetric(name: str) -> ValueError:
 
 
 def require_gram(square: Floats, name: str) -> None:
-    size = np.abs(square).max()
+    size = max(square.max(), -square.min())
     if size == 0:
         return
     square = square / size
-    if np.abs(square - square.T).max() > SLACK:
+    if (square - square.T).max() > SLACK:  # each difference comes with its negative
         raise asymmetric(name)
     square.flat[:: len(square) + 1] += SLACK
     try:

@@ -42,7 +42,9 @@ static void fold(folding f, int64_t size, int mode) {
 #define CASE(size, mode) case mode: fold_as(f, size, mode); return;
 #define CASES(size, mode) CASE(size, mode | STORES) CASE(size, mode | RAISES) CASE(size, mode | STORES | RAISES)
 #define ALL_CASES(size, mode) CASES(size, mode) CASES(size, mode | OPENS)
-    if (size == USUAL_SIZE) switch (mode) { ALL_CASES(USUAL_SIZE, UNFINISHED) ALL_CASES(USUAL_SIZE, UNFINISHED | WEIGHTED) }
+    if (size == USUAL_SIZE) switch (mode) {
+        ALL_CASES(USUAL_SIZE, UNFINISHED) ALL_CASES(USUAL_SIZE, UNFINISHED | WEIGHTED)
+    }
     switch (mode | WEIGHTED) { ALL_CASES(size, UNFINISHED | WEIGHTED) ALL_CASES(size, WEIGHTED) }
 }
 

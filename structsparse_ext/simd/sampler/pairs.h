@@ -38,7 +38,7 @@ static void move_pairs(const ss_sampler *sampler, uint64_t row, int count, doubl
             for (int k = 0; k < LANES; k++) {
                 const uint64_t bits = ss_hash(sampler->key, row + part * LANES + k) >> 16 * block;
                 for (int j = 0; j < RUN; j++)
-                    images[k][j] = part * LANES + k < count ? load(image_of(bits) + j * LANES) : fill(0);
+                    images[k][j] = part * LANES + k < count ? image_of(bits)[j] : fill(0);
                 moves[k] = bits & (size - FIRST);
             }
             ROLLED for (int64_t i = 0; i < size; i += FIRST) {

@@ -69,6 +69,32 @@ INLINE reals narrow(const doubles *x) {
 #endif
 }
 
+/* Lane k becomes lane k ^ step. */
+INLINE reals exchange(reals v, int step) {
+#if VECTOR_BYTES == 64
+    const __m512 bits = (__m512)v;
+    switch (step * sizeof(real)) {
+        case 4: return (reals)_mm512_permute_ps(bits, 0xb1);
+        case 8: return (reals)_mm512_permute_ps(bits, 0x4e);
+        case 16: return (reals)_mm512_shuffle_f32x4(bits, bits, 0xb1);
+        default: return (reals)_mm512_shuffle_f32x4(bits, bits, 0x4e);
+    }
+#elif VECTOR_BYTES == 32
+    const __m256 bits = (__m256)v;
+    switch (step * sizeof(real)) {
+        case 4: return (reals)_mm256_permute_ps(bits, 0xb1);
+        case 8: return (reals)_mm256_permute_ps(bits, 0x4e);
+        default: return (reals)_mm256_permute2f128_ps(bits, bits, 1);
+    }
+#elif VECTOR_BYTES
+    const floats bits = (floats)v;
+    return (reals)(step * sizeof(real) == 4 ? (floats){bits[1], bits[0], bits[3], bits[2]}
+                                            : (floats){bits[2], bits[3], bits[0], bits[1]});
+#else
+    return v;
+#endif
+}
+
 /* Transposes LANES vectors: within 128 bits first, then between them. */
 INLINE void transpose(reals *v) {
 #ifndef SS_SINGLE

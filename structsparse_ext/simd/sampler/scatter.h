@@ -163,7 +163,8 @@ static void scatter_batch(ss_strip *strip, batch rows) {
         SPECIALISED(COLUMNS);
     } else {
         direct.count = adjacent ? readable_rows(strip, rows) : 0;
-        scatter_rows(strip, direct, strip->column[0] + rows.first * strip->row_stride, strip->row_stride, single, plain);
+        const char *at = strip->column[0] + rows.first * strip->row_stride;
+        scatter_rows(strip, direct, at, strip->row_stride, single, plain);
     }
     rows.first += direct.count;
     rows.codes += direct.count;

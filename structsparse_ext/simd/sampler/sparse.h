@@ -1,58 +1,94 @@
-/* Sparse columns, one at a time, in float64 buckets that stay in L1.
+/* Sparse columns, one at a time, in L1.
  *
- * An entry adds its image under the first three levels to a run of eight buckets, which costs about as much as adding
- * it to one bucket. Only the sums are rounded to reals. */
+ * An entry of a short column adds its image under the first stage, which costs about as much as adding it to one
+ * bucket. Other columns fill float64 buckets, and only those are rounded to reals. */
 #include "fold.h"
 
-/* runs[block] += sign of row * value * (image of the row's bucket) */
-INLINE void add_entry(double *runs, uint64_t size, uint64_t bits, double value) {
-    UNROLL for (int b = 0; b < SS_BLOCKS; b++, bits >>= 16) {
-        doubles *run = (doubles *)(runs + b * size + (bits & (size - 8)));
-        UNROLL for (int k = 0; k < 8 / DOUBLES; k++) run[k] += dload(image_of(bits) + k * DOUBLES) * value;
-    }
+INLINE int64_t row_of(ss_sparse_column x, int64_t k) {
+    return x.wide ? ((const int64_t *)x.indices)[k] : ((const int32_t *)x.indices)[k];
 }
 
-/* Returns the column's sum of squares. `plain` says that there is no shift and no multiplier. */
-INLINE double bucket_sparse(const ss_sampler *sampler, ss_sparse_column x, int single, int wide, int plain) {
+/* Writes the first stage of a column with no shift, as [block][bucket], and returns its sum of squares. */
+INLINE double add_images(const ss_sampler *sampler, ss_sparse_column x, uint64_t size) {
+    const uint64_t key = sampler->key, first_row = sampler->first_row;
+    real *columns = sampler->columns;
+    double squares = 0;
+    memset(columns, 0, SS_BLOCKS * size * sizeof(real));
+    for (int64_t k = 0; k < x.stored; k++) {
+        const int64_t row = row_of(x, k);
+        double value = read_one(x.values + k * (x.single ? 4 : 8), x.single) * x.scale;
+        if (x.multipliers) value *= x.multipliers[row];
+        squares += value * value;
+        const reals factor = fill((real)value);
+        uint64_t bits = ss_hash(key, first_row + row);
+        UNROLL for (int b = 0; b < SS_BLOCKS; b++, bits >>= 16) {
+            reals *run = (reals *)(columns + b * size + (bits & (size - FIRST)));
+            UNROLL for (int j = 0; j < FIRST / LANES; j++) run[j] += image_of(bits)[j] * factor;
+        }
+    }
+    return squares;
+}
+
+/* buckets[block, bucket of row] += sign of row * value */
+INLINE void add_entry(double *buckets, uint64_t size, uint64_t bits, double value) {
+    const double both[2] = {value, -value};
+    UNROLL for (int b = 0; b < SS_BLOCKS; b++, bits >>= 16)
+        buckets[b * size + (bits & (size - 1))] += both[bits >> 15 & 1];
+}
+
+/* Adds a column to the float64 buckets, and returns its sum of squares. */
+static double bucket_sparse(const ss_sampler *sampler, ss_sparse_column x) {
     const uint64_t key = sampler->key, first_row = sampler->first_row, size = sampler->size;
     /* A full column is shifted entry by entry, which avoids cancellation. The others are shifted through `ones`. */
-    const int by_ones = !plain && x.shift != 0 && x.stored < x.rows;
-    double *runs = sampler->runs, squares = 0, weight = 0;
+    const int by_ones = x.shift != 0 && x.stored < x.rows;
+    const double inner_shift = by_ones ? 0 : x.shift;
+    double *buckets = sampler->sparse, squares = 0, weight = 0;
     for (int64_t k = 0; k < x.stored; k++) {
-        const int64_t row = wide ? ((const int64_t *)x.indices)[k] : ((const int32_t *)x.indices)[k];
-        const double multiplier = !plain && x.multipliers ? x.multipliers[row] : 1;
-        const double entry = read_one(x.values + k * (single ? 4 : 8), single);
-        const double centred = (plain ? entry : entry - x.shift) * x.scale * multiplier;
-        add_entry(runs, size, ss_hash(key, first_row + row), by_ones ? entry * x.scale * multiplier : centred);
+        const int64_t row = row_of(x, k);
+        const double multiplier = x.multipliers ? x.multipliers[row] : 1;
+        const double entry = read_one(x.values + k * (x.single ? 4 : 8), x.single);
+        const double centred = (entry - x.shift) * x.scale * multiplier;
+        add_entry(buckets, size, ss_hash(key, first_row + row), (entry - inner_shift) * x.scale * multiplier);
         squares += centred * centred;
         weight += multiplier * multiplier;
     }
     if (!by_ones) return squares;
     const double zero = -x.shift * x.scale;
-    for (uint64_t k = 0; k < SS_BLOCKS * size / DOUBLES; k++) ((doubles *)runs)[k] += ((doubles *)sampler->ones)[k] * zero;
+    for (uint64_t k = 0; k < SS_BLOCKS * size; k += DOUBLES)
+        dstore(buckets + k, dload(buckets + k) + dload(sampler->ones + k) * zero);
     return squares + (sampler->weight > weight ? sampler->weight - weight : 0) * zero * zero;
 }
 
-/* Completes the first stage of one block, whose runs are left zero. */
-INLINE void narrow_runs(doubles *runs, int64_t size, reals *column) {
-    enum { STEP = FIRST / DOUBLES };
-    ROLLED for (int64_t i = 0; i < size; i += FIRST, runs += STEP) {
-        doubles v[STEP];
-        UNROLL for (int k = 0; k < STEP; k++) {
-            v[k] = FIRST == 8 ? runs[k] : k ? runs[0] - runs[1] : runs[0] + runs[1];
+/* The first stage of one block of float64 buckets, which are left zero. */
+static void spread_alone(double *buckets, int64_t size, reals *column) {
+    ROLLED for (int64_t i = 0; i < size; i += FIRST) {
+        reals v[FIRST / LANES];
+        UNROLL for (int k = 0; k < FIRST / LANES; k++) {
+            doubles halves[HALVES];
+            UNROLL for (int h = 0; h < HALVES; h++, buckets += DOUBLES) {
+                halves[h] = dload(buckets);
+                dstore(buckets, dfill(0));
+            }
+            v[k] = narrow(halves);
+            UNROLL for (int level = 0; level < 4; level++)
+                if (1 << level < LANES) v[k] = v[k] * image_of(1 << level)[0] + exchange(v[k], 1 << level);
         }
-        UNROLL for (int k = 0; k < STEP; k++) runs[k] = dfill(0);
-        UNROLL for (int k = 0; k < STEP; k += HALVES) *column++ = narrow(v + k);
+        butterflies(v, FIRST / LANES, 0);
+        UNROLL for (int k = 0; k < FIRST / LANES; k++) *column++ = v[k];
     }
 }
 
 /* Samples the sink's column c, and returns its sum of squares. */
 static double sample_sparse(const ss_sampler *sampler, const ss_sparse_column *x, const ss_sink *sink, int64_t c) {
-    const int usual = !x->single && !x->wide && !x->multipliers && x->shift == 0;
-    const double squares = usual ? bucket_sparse(sampler, *x, 0, 0, 1) : bucket_sparse(sampler, *x, x->single, x->wide, 0);
+    const int64_t size = sampler->size;
+    const int is_short = x->stored <= SS_SHORT_COLUMN && x->shift == 0;
+    const double squares = !is_short             ? bucket_sparse(sampler, *x)
+                           : size == USUAL_SIZE ? add_images(sampler, *x, USUAL_SIZE)
+                                                : add_images(sampler, *x, size);
     for (int block = 0; block < SS_BLOCKS; block++) {
-        narrow_runs((doubles *)(sampler->runs + block * sampler->size), sampler->size, sampler->columns);
-        finish(sampler->columns, sampler->size, sink, c, block);
+        reals *column = (reals *)sampler->columns + (is_short ? block * size / LANES : 0);
+        if (!is_short) spread_alone(sampler->sparse + block * size, size, column);
+        finish(column, size, sink, c, block);
     }
     return squares;
 }

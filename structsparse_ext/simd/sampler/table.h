@@ -12,6 +12,7 @@
 #define SS_LINE 64           /* bytes. A *panel* is as many columns as there are reals in a line. */
 #define SS_MAX_STRIP 32      /* columns in two panels of float32 */
 #define SS_CHUNK_ROWS 32768  /* rows that one float32 bucket sum may span */
+#define SS_SHORT_COLUMN 256  /* stored entries up to which a sparse column's sums are reals throughout */
 
 /* SplitMix64 at position `row`. In each 16 bits, the top one is a sign and the low ones a bucket. */
 static inline uint64_t ss_hash(uint64_t key, uint64_t row) {
@@ -80,7 +81,7 @@ typedef struct {
     void *columns;  /* size + SS_MAX_STRIP / 2 lines */
     ss_code *codes; /* room for `capacity` rows: all of them, or at least SS_CHUNK_ROWS */
     int64_t capacity, coded; /* the first `coded` hold the codes from `first_row` on */
-    double *runs;   /* for sparse data, in the place of `buckets`: SS_BLOCKS * size zeros */
+    double *sparse; /* for sparse data, in the place of `buckets`: SS_BLOCKS * size zeros */
     double *ones;   /* for shifted sparse data: as many, from `bucket_ones`, */
     double weight;  /* and its result */
 } ss_sampler;

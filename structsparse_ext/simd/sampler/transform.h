@@ -38,15 +38,18 @@ INLINE void first_levels(reals *lines, reals *v) {
     UNROLL for (int k = 0; k < FIRST; k += LANES) transpose(v + k);
 }
 
-/* What three levels make of a 1 in bucket b, as row b, and of a -1, as row b + 8. */
-#define IMAGE(s, a, b, c) {s, s * a, s * b, s * a * b, s * c, s * a * c, s * b * c, s * a * b * c}
-#define HALF_IMAGES(s, c) IMAGE(s, 1, 1, c), IMAGE(s, -1, 1, c), IMAGE(s, 1, -1, c), IMAGE(s, -1, -1, c)
-static const _Alignas(SS_LINE) double IMAGES[16][8] = {
-    HALF_IMAGES(1, 1), HALF_IMAGES(1, -1), HALF_IMAGES(-1, 1), HALF_IMAGES(-1, -1),
-};
+/* What four levels make of a 1 in bucket b, as row b, and of a -1, as row b + 16. */
+#define FOUR(s, a, b) s, s * a, s * b, s * a * b
+#define IMAGE(s, a, b, c, d) {{FOUR(s, a, b), FOUR(s * c, a, b), FOUR(s * d, a, b), FOUR(s * c * d, a, b)}}
+#define FOUR_IMAGES(s, c, d) IMAGE(s, 1, 1, c, d), IMAGE(s, -1, 1, c, d), IMAGE(s, 1, -1, c, d), IMAGE(s, -1, -1, c, d)
+#define ALL_IMAGES(s) FOUR_IMAGES(s, 1, 1), FOUR_IMAGES(s, -1, 1), FOUR_IMAGES(s, 1, -1), FOUR_IMAGES(s, -1, -1)
+static const union {
+    real lanes[16];
+    reals vectors[16 / LANES];
+} IMAGES[32] = {ALL_IMAGES(1), ALL_IMAGES(-1)};
 
-/* The row of IMAGES for the lowest 16 bits of a hash. */
-INLINE const double *image_of(uint64_t bits) { return IMAGES[(bits & 7) | (bits >> 12 & 8)]; }
+/* The first stage's image of the sign and the bucket in the lowest 16 bits of a hash: FIRST / LANES vectors. */
+INLINE const reals *image_of(uint64_t bits) { return IMAGES[(bits & (FIRST - 1)) | (bits >> 11 & 16)].vectors; }
 
 /* Vectors from one column to the next. The odd one spreads the columns over the cache's sets. */
 INLINE int64_t pitch(int64_t size) { return size / LANES + 1; }
