@@ -7,28 +7,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
+import hadamard
 import structsparse as ss
 import twins
 
 pytestmark = pytest.mark.kernels
-
-
-def hadamard_signs(n, draws, seed):
-    """The sampler's sign vectors, from their definition."""
-    key, size = int(np.random.default_rng(seed).integers(2**64, dtype=np.uint64)), min(draws // 4, 8192)
-
-    def mix(counter):
-        z = (key + (counter + 1) * 0x9E3779B97F4A7C15) % 2**64
-        z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % 2**64
-        z = (z ^ z >> 27) * 0x94D049BB133111EB % 2**64
-        return z ^ z >> 31
-
-    blocks = []
-    for block in range(draws // size):
-        bits = np.array([mix((block // 4 << 44) + row) >> 16 * (block % 4) & 0xFFFF for row in range(n)])
-        common = np.arange(size)[:, None] & bits
-        blocks.append((-1.0) ** (sum(common >> k & 1 for k in range(13)) + (bits >> 15)))
-    return np.vstack(blocks)
 
 
 @pytest.mark.parametrize("layout", twins.LAYOUTS)
@@ -37,7 +20,7 @@ def test_draws_are_dual_norms_of_signed_sums(kind, layout, rng):
     n = 41 if twins.KINDS.index(kind) % 2 else 301  # few rows are gathered, and many are scattered
     X, case = twins.exact_in_float32(rng, n, 75), twins.make_case(kind, 75, rng)
     X[:, 3], X[:, 5] = 0, X[:, 5] + 64
-    signs, multipliers = hadamard_signs(n, 256, 5), rng.standard_normal(n)
+    signs, multipliers = hadamard.signs(n, 256, 5), rng.standard_normal(n)
     for q, center, rows in [
         (1, False, None),
         (1.5, True, multipliers),
@@ -75,7 +58,7 @@ def test_every_transform_size(asked, made, rng):
     X, case = rng.standard_normal((30, 19)), twins.make_case("overlap", 19, rng)
     found = ss.rademacher_complexity(X, case.structure, draws=asked, rng=1)
     assert found.draws == made
-    assert_allclose(found.samples, 2 / 30 * twins.dual_norms(hadamard_signs(30, made, 1) @ X, case.operators))
+    assert_allclose(found.samples, 2 / 30 * twins.dual_norms(hadamard.signs(30, made, 1) @ X, case.operators))
 
 
 @pytest.mark.parametrize("layout", ["C", "F", "CSR"])
@@ -88,7 +71,7 @@ def test_groups_that_span_tasks_and_threads(shape, layout, rng):
         "scattered": np.split(rng.permutation(d), [1, 700, 710, 2000]),
         "few open sets": [np.arange(j, j + 100) for j in range(0, d - 99, 40)],
     }.get(shape, [rng.choice(d, 20, replace=False) for _ in range(700)])
-    squares = (hadamard_signs(150, 4096, 2) @ X) ** 2
+    squares = (hadamard.signs(150, 4096, 2) @ X) ** 2
     sums = (
         squares.cumsum(1) / np.arange(1, d + 1)
         if shape == "wedge"
