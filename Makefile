@@ -9,7 +9,7 @@ WHEEL = $$(ls build/wheel/*.whl)
 # The tests' matrices are small, and BLAS threads only slow them down.
 export OPENBLAS_NUM_THREADS ?= 1
 
-.PHONY: demo test test-sanitize test-wheel wheel bench bench-solvers bench-all clean
+.PHONY: demo test test-neon test-sanitize test-wheel wheel bench bench-solvers bench-all clean
 
 build/wheel/.built: $(SOURCES)
 	rm -rf build/wheel
@@ -28,14 +28,21 @@ demo: build/wheel/.built
 	$(call environment,demo,sklearn)
 	.venvs/demo/bin/python examples/demo.py
 
+# The whole suite runs on the best kernels for this processor, and the kernels' tests on all the others that it can run.
 test: build/wheel/.built
 	$(call environment,test,test,$(LINTERS))
 	.venvs/test/bin/ruff check .
 	.venvs/test/bin/ruff format --check .
 	PATH="$(CURDIR)/.venvs/test/bin:$$PATH" cython-lint structsparse_ext examples
 	.venvs/test/bin/mypy
-	STRUCTSPARSE_SIMD=portable .venvs/test/bin/pytest -q -m kernels
+	best=$$(.venvs/test/bin/python -I -c 'import structsparse_ext as ext; print(ext.INSTRUCTION_SET)') && \
+	case $$best in avx512) others='portable avx2';; portable) others=;; *) others=portable;; esac && \
+	for build in $$others; do STRUCTSPARSE_SIMD=$$build .venvs/test/bin/pytest -q -m kernels || exit 1; done
 	.venvs/test/bin/pytest -q $(PYTEST_ARGS)
+
+# Under emulation; the script names what it needs.
+test-neon:
+	PYTHON=$(PYTHON) sh tests/neon.sh build/neon $(PYTEST_ARGS)
 
 # Needs gcc, and about 15 minutes. Python itself leaks by design, so leaks have a test of their own.
 test-sanitize:
@@ -67,9 +74,10 @@ test-wheel:
 # DATA is an optional folder of real data sets; see docs/benchmarks.md.
 WITH_DATA = $(if $(DATA),--data $(DATA))
 
+# For example ARGS=--quick, or ARGS='--against FOLDER' to time another installed build too.
 bench: build/wheel/.built
 	$(call environment,bench,sklearn)
-	.venvs/bench/bin/python benchmarks/kernels.py
+	.venvs/bench/bin/python benchmarks/kernels.py $(ARGS)
 
 # For example ARGS=--quick, or ARGS='--section ordinary wide small'. glmnet takes part if Rscript, or RSCRIPT, has it.
 bench-solvers: build/wheel/.built

@@ -71,7 +71,7 @@ def test_fitting(layout, rng):
 
 
 def test_the_instruction_set_follows_the_environment():
-    assert ext.INSTRUCTION_SET in ("avx512", "avx2", "portable")
+    assert ext.INSTRUCTION_SET in ("avx512", "avx2", "neon", "portable")
     for wanted, expected in [
         ("portable", "instruction set: portable"),
         ("sse9", "STRUCTSPARSE_SIMD must be"),
