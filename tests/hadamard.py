@@ -1,6 +1,10 @@
-"""The sampler's sign vectors, from their definition."""
+"""The sampler's sign vectors, from their definition, and checks of its two precisions."""
 
 import numpy as np
+import pytest
+
+import structsparse as ss
+from structsparse._sampler.rounding import Rounding
 
 
 def popcount(values):
@@ -26,3 +30,22 @@ def signs(n, draws, seed):
     parities = 1.0 - 2 * (popcount(numbers) & 1)
     blocks = zip(*codes(n, draws, seed), strict=True)
     return np.vstack([parities[numbers[:, None] & buckets] * flips for buckets, flips in blocks])
+
+
+def in_float64(X, structure, **options):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Rounding, "is_promising", lambda *arguments: False)
+        found = ss.rademacher_complexity(X, structure, **options)
+    assert found._allowance == 0
+    return found
+
+
+def margin(result):
+    return result._blocks().upper(-np.log(0.05)) - result.estimate
+
+
+def assert_within_allowance(found, exact):
+    """`found` ran in float32, and each of its blocks is as near to `exact` as it claims."""
+    assert 0 < found._allowance <= 0.05 * margin(found)
+    errors = ((found.samples - exact) / found._allowance).reshape(-1, 4, min(found.draws // 4, 8192))
+    assert np.mean(errors**2, axis=(0, 2)).max() <= 1

@@ -12,7 +12,7 @@ packages=$work/arm/lib/python3.11/site-packages
 if [ ! -f "$work/ready" ]; then
     rm -rf "$work/arm"
     "$python" -m venv "$work/host"
-    "$work/host/bin/pip" install --quiet --no-compile build meson-python Cython ninja
+    "$work/host/bin/pip" install --quiet --no-compile build meson-python Cython ninja patchelf
     CONDA_OVERRIDE_GLIBC=2.36 micromamba create --quiet --yes --prefix "$work/arm" --platform linux-aarch64 --no-pyc \
         --channel conda-forge python=3.11
     "$work/host/bin/pip" install --quiet --target "$packages" --python-version 3.11 --only-binary :all: \

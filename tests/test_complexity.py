@@ -17,7 +17,7 @@ pytestmark = pytest.mark.kernels
 @pytest.mark.parametrize("layout", twins.LAYOUTS)
 @pytest.mark.parametrize("kind", twins.KINDS)
 def test_draws_are_dual_norms_of_signed_sums(kind, layout, rng):
-    n = 41 if twins.KINDS.index(kind) % 2 else 301  # few rows are gathered, and many are scattered
+    n = 41 if twins.KINDS.index(kind) % 2 else 301
     X, case = twins.exact_in_float32(rng, n, 75), twins.make_case(kind, 75, rng)
     X[:, 3], X[:, 5] = 0, X[:, 5] + 64
     signs, multipliers = hadamard.signs(n, 256, 5), rng.standard_normal(n)
@@ -56,7 +56,7 @@ def test_draws_are_dual_norms_of_signed_sums(kind, layout, rng):
 )
 def test_every_transform_size(asked, made, rng):
     X, case = rng.standard_normal((30, 19)), twins.make_case("overlap", 19, rng)
-    found = ss.rademacher_complexity(X, case.structure, draws=asked, rng=1)
+    found = hadamard.in_float64(X, case.structure, draws=asked, rng=1)
     assert found.draws == made
     assert_allclose(found.samples, 2 / 30 * twins.dual_norms(hadamard.signs(30, made, 1) @ X, case.operators))
 
@@ -79,11 +79,15 @@ def test_groups_that_span_tasks_and_threads(shape, layout, rng):
     )
     structure = ss.Wedge() if shape == "wedge" else ss.Groups(groups, uncovered="drop")
     for q, expected in [(1, sums.max(1)), (2, sums.sum(1))]:
-        one, three = (
-            ss.rademacher_complexity(twins.LAYOUTS[layout](X), structure, q=q, rng=2, workers=w) for w in (1, 3)
-        )
-        assert_allclose(one.samples, 2 / 150 * np.sqrt(expected))
-        assert_array_equal(one.samples, three.samples)
+        given, exact = twins.LAYOUTS[layout](X), 2 / 150 * np.sqrt(expected)
+        for sample in (hadamard.in_float64, ss.rademacher_complexity):
+            one, three = (sample(given, structure, q=q, rng=2, workers=w) for w in (1, 3))
+            assert_array_equal([*one.samples, one.upper(0.1)], [*three.samples, three.upper(0.1)])
+            # The narrow groups have so few columns that their signed sums are kept, in float64.
+            if sample is hadamard.in_float64 or shape == "narrow":
+                assert_allclose(one.samples, exact)
+            else:
+                hadamard.assert_within_allowance(one, exact)
 
 
 @pytest.mark.parametrize("n", [1, 2, 6, 13, 15])

@@ -38,8 +38,9 @@ def test_the_product_limit_is_attained_by_two_point_means(delta):
     assert_allclose(confidence._product_limit([low] * 4, 0.1, confidence._odds(-np.log(delta), 4)), 3)
 
 
-def plain_limit(blocks, sigma, delta):
-    """The upper limit as docs/theory.md states it, by root finding."""
+def plain_limit(blocks, sigma, delta, allowance=0.0):
+    """The upper limit as docs/theory.md and docs/sampler.md state it, by root finding."""
+    blocks = blocks + allowance
     means, size, far = blocks.mean(1), blocks.shape[1], 1e4 * sigma
     odds, c = (0.9 * delta) ** -0.25 - 1, np.sqrt(((0.1 * delta) ** -0.25 - 1) / size)
 
@@ -53,7 +54,8 @@ def plain_limit(blocks, sigma, delta):
 
     def spread(t):
         U = limit(t)
-        Q, reach = np.mean((blocks - U) ** 2, 1).max(), max(2 * sigma, abs(U), abs(means.max()))
+        Q = (np.sqrt(np.mean((blocks - U) ** 2, 1).max()) + 2 * allowance) ** 2
+        reach = max(2 * sigma, abs(U), abs(means.max()))
         return brentq(lambda s: s * s - Q - c * min(2 * sigma * (s + sigma), reach * s), 0, far, xtol=1e-15)
 
     t = sigma
@@ -70,14 +72,16 @@ def test_the_limits_are_those_of_the_theory_page(columns, delta, rng):
     for method in ("hadamard", "iid"):
         found = ss.rademacher_complexity(X, ss.L1(), method=method, rng=1)
         blocks = found.samples.reshape(4, -1)
-        upper = plain_limit(blocks, sigma, delta)
+        upper = plain_limit(blocks, sigma, delta, found._allowance)
         if method == "iid":
             rate = np.log(10 / delta) / 4096
             bernstein = (found.estimate + sigma * np.sqrt(2 * rate)) / (1 - rate / 3)
             upper = min(plain_limit(blocks, sigma, 0.9 * delta), bernstein)
         margins = [found.upper(delta) - found.estimate, found.estimate - found.lower(delta)]
         assert_allclose(
-            margins, [upper - found.estimate, found.estimate + plain_limit(-blocks, sigma, delta)], rtol=1e-6
+            margins,
+            [upper - found.estimate, found.estimate + plain_limit(-blocks, sigma, delta, found._allowance)],
+            rtol=1e-6,
         )
 
 

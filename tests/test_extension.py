@@ -46,6 +46,18 @@ def test_measurements(layout, scale, rng):
 
 @pytest.mark.kernels
 @pytest.mark.parametrize("layout", ["C", "F"])
+@pytest.mark.parametrize(("n", "d", "draws"), [(1, 1, 256), (61, 300, 256), (33000, 9, 512), (40, 3, 32768)])
+def test_the_workspace_serves_tall_and_wide_data(n, d, draws, layout, rng):
+    X, groups = twins.LAYOUTS[layout](rng.standard_normal((n, d))), twins.overlapping_groups(d, rng)
+    sets, operators = flat(groups, np.ones(len(groups))), twins.projections(groups, d)
+    assert_allclose(ext.dual_norms(X, *sets), twins.dual_norms(X, operators), rtol=1e-12)
+    key = int(np.random.default_rng(3).integers(2**64, dtype=np.uint64))
+    sums = ss.signed_sums(X, draws=draws, method="hadamard", rng=3)
+    assert_allclose(ext.rademacher_draws(X, *sets, key, draws), 2 / n * twins.dual_norms(sums, operators), rtol=1e-10)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("layout", ["C", "F"])
 def test_fitting(layout, rng):
     X = twins.LAYOUTS[layout](rng.standard_normal((40, 12)) + 1)
     y, groups, weights = (

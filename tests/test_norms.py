@@ -48,6 +48,31 @@ def test_extreme_scales(kind, scale, rng):
         assert_allclose(call(X * scale) / scale, call(X), rtol=2e-6)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("kind", ["runs", "l1", "groups", "overlap", "cone", "wedge"])
+def test_dual_norms_of_more_rows_than_a_block(kind, order, dtype, rng):
+    X = twins.exact_in_float32(rng, 2048 + 45, 27)
+    runs = np.split(np.arange(27), [1, 2, 21])
+    case = (
+        twins.Case(ss.Groups(runs), twins.projections(runs, 27)) if kind == "runs" else twins.make_case(kind, 27, rng)
+    )
+    X[5] = 0
+    for q in (1, 1.5):
+        found = ss.dual_norm(np.asarray(X, dtype, order), case.structure, q=q)
+        assert_allclose(found, twins.dual_norms(X, case.operators, q), rtol=1e-12)
+    X[2050, 26] = np.nan
+    with pytest.raises(ValueError, match="NaN at row 2050, column 26"):
+        ss.dual_norm(np.asarray(X, dtype, order), case.structure)
+
+
+@pytest.mark.parametrize("d", [200_000, 1_100_000])
+def test_rows_too_wide_to_fill_the_lanes(d, rng):
+    Z, weights = rng.standard_normal((6, d), np.float32), rng.uniform(1, 2, 2)
+    expected = np.sqrt(np.sum((np.linalg.norm(Z.reshape(6, -1, 2).astype(float), axis=1) / weights) ** 2, axis=1))
+    assert_allclose(ss.dual_norm(Z, ss.Groups(np.arange(d) % 2, weights), q=2), expected, rtol=1e-12)
+
+
 def test_columns_of_very_different_scales(rng):
     X, scales = rng.standard_normal((30, 4)), np.array([1e-200, 1e200, 1, 1e-170])
     assert_allclose(ss.hs_norms(X * scales, ss.L1()), np.linalg.norm(X, axis=0) * scales)

@@ -13,6 +13,7 @@ from scipy import sparse
 import hadamard
 import structsparse as ss
 import twins
+from hadamard import assert_within_allowance, in_float64, margin
 from structsparse._matrix.data import Data
 from structsparse._sampler import forms, rounding
 from structsparse._sampler.rounding import Rounding
@@ -27,26 +28,6 @@ pytestmark = pytest.mark.kernels
 @pytest.fixture(autouse=True)
 def float32_for_small_problems_too(monkeypatch):
     monkeypatch.setattr(rounding, "LEAST_WORK", 0)
-
-
-def in_float64(X, structure, monkeypatch, **options):
-    with monkeypatch.context() as patch:
-        patch.setattr(Rounding, "is_promising", lambda *arguments: False)
-        found = ss.rademacher_complexity(X, structure, **options)
-    assert found._allowance == 0
-    return found
-
-
-def margin(result):
-    return result._blocks().upper(-np.log(0.05)) - result.estimate
-
-
-def assert_within_allowance(found, exact):
-    """`found` ran in float32, and each of its blocks is as near to `exact` as it claims."""
-    assert found._allowance > 0
-    errors = HadamardSigns(found.draws, 0).blocks((found.samples - exact) / found._allowance)
-    assert np.sqrt(np.mean(errors**2, axis=1)).max() <= 1
-    assert found._allowance <= 0.05 * margin(found)
 
 
 @pytest.mark.parametrize("layout", twins.LAYOUTS)
@@ -70,12 +51,12 @@ def test_float32_takes_every_structure_and_layout(layout, rng):
 
 @pytest.mark.parametrize("draws", [256 << k for k in range(9)])
 @pytest.mark.parametrize("layout", ["C", "F", "CSC"])
-def test_both_precisions_at_every_size(layout, draws, rng, monkeypatch):
+def test_both_precisions_at_every_size(layout, draws, rng):
     X, case = rng.standard_normal((40, 37)), twins.make_case("overlap", 37, rng)
     X[:, :5] = 0
     given_X = twins.LAYOUTS[layout](X)
     exact = 2 / 40 * twins.dual_norms(hadamard.signs(40, draws, 1) @ X, case.operators)
-    assert_allclose(in_float64(given_X, case.structure, monkeypatch, draws=draws, rng=1).samples, exact, rtol=1e-12)
+    assert_allclose(in_float64(given_X, case.structure, draws=draws, rng=1).samples, exact, rtol=1e-12)
     found = ss.rademacher_complexity(given_X, case.structure, draws=draws, rng=1)
     if draws == 256:  # a block of 64 is too short for the float32 kernels
         assert found._allowance == 0
@@ -105,14 +86,14 @@ HOSTILE = {
 
 @pytest.mark.parametrize("layout", ["C", "F", "CSC"])
 @pytest.mark.parametrize("name", HOSTILE)
-def test_the_allowance_on_hostile_data(name, layout, rng, monkeypatch):
+def test_the_allowance_on_hostile_data(name, layout, rng):
     X = twins.LAYOUTS[layout](HOSTILE[name](rng, CHUNK_ROWS + 999, 6))
     for structure, options in [
         (ss.L1(), {}),
         (ss.Groups([[0, 1, 2], [2, 3], [4, 5]], [1, 3, 0.5]), {"center": True, "q": 1.5}),
     ]:
         found = ss.rademacher_complexity(X, structure, rng=7, **options)
-        exact = in_float64(X, structure, monkeypatch, rng=7, **options)
+        exact = in_float64(X, structure, rng=7, **options)
         assert_within_allowance(found, exact.samples)
         assert found.lower(0.05) < exact.lower(0.05)
         assert margin(found) + found.estimate > margin(exact) + exact.estimate
@@ -139,18 +120,18 @@ def test_extreme_weights(weight, rng):
     assert_within_allowance(ss.rademacher_complexity(X, ss.L1(weights * weight), draws=512, rng=0), exact)
 
 
-def test_the_allowance_is_within_reach_of_real_rounding(monkeypatch):
+def test_the_allowance_is_within_reach_of_real_rounding():
     """So the tests above would notice a bound that is far too small."""
     X = np.eye(31, 1) * (1 + 0.99 * 2.0**-24)
     found = ss.rademacher_complexity(X, ss.L1(), rng=0)
-    error = np.abs(found.samples - in_float64(X, ss.L1(), monkeypatch, rng=0).samples).min()
+    error = np.abs(found.samples - in_float64(X, ss.L1(), rng=0).samples).min()
     assert error < found._allowance < 200 * error
 
 
 @pytest.mark.parametrize("forecast", ["as it is", "always float32"])
 def test_float64_takes_over_where_the_allowance_would_show(forecast, rng, monkeypatch):
     X, options = np.eye(64) + rng.random((64, 64)) / 1000, {"draws": 2**17, "rng": 0}  # the draws hardly vary
-    exact = in_float64(X, ss.Euclidean(), monkeypatch, **options)
+    exact = in_float64(X, ss.Euclidean(), **options)
     allowances, allowance = [], Rounding.allowance
     monkeypatch.setattr(Rounding, "allowance", lambda *given: allowances.append(allowance(*given)) or allowances[-1])
     if forecast == "always float32":

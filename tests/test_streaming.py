@@ -14,6 +14,7 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 from scipy import sparse
 
+import hadamard
 import structsparse as ss
 import twins
 from structsparse._statistics import streams
@@ -81,7 +82,8 @@ def test_a_memory_map_takes_bounded_memory(dtype, tmp_path, rng):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8 * X.size / 2
-    assert_same_draws(found, ss.rademacher_complexity(np.array(X, float), groups, center=True, rng=0))
+    sample = hadamard.in_float64 if dtype is np.int8 else ss.rademacher_complexity  # converted chunks are float64
+    assert_same_draws(found, sample(np.array(X, float), groups, center=True, rng=0))
 
 
 @pytest.mark.parametrize("chunks", [(100, 30), (17, 30), ((1, 0, 99), (7, 23))])

@@ -22,8 +22,8 @@ class Accumulator:
     """Takes rows a chunk at a time, in any order, and holds draws x columns numbers.
 
     With the same `rng`, `complexity()` equals `rademacher_complexity(X, ..., method="hadamard")` on all the
-    rows, to rounding. It can also stand for X in `hs_norms` and in the functions of `bounds`, unless it
-    centres. Accumulators pickle, and merge if they were made with the same arguments and seed.
+    rows, to float32 rounding. It can also stand for X in `hs_norms` and in the functions of `bounds`, unless
+    it centres. Accumulators pickle, and merge if they were made with the same arguments and seed.
     Threads may share one: chunks that are given an `offset` are summed in parallel, and the others in turn.
     `spectra=False` skips the groups' Gram matrices; `bounds.moments` then uses their traces.
     """

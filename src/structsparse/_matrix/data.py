@@ -17,8 +17,6 @@ from .inputs import checked_matrix
 
 if TYPE_CHECKING:
     import pandas as pd
-
-if TYPE_CHECKING:
     from scipy.sparse import csc_array
 
 CHUNK = 2**20  # entries in a temporary block
