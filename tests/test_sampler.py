@@ -222,8 +222,8 @@ def test_the_counting_sort_of_csr_columns(layout, rng):
     assert_array_equal([slab.data, slab.indices], [expected.data, expected.indices])
 
 
-@pytest.mark.parametrize(("n", "draws"), [(1, 256), (2, 256), (9, 4096), (203, 512), (417, 4096), (30, 65536)])
-@pytest.mark.parametrize("tile_width", [13, 4096])
+@pytest.mark.parametrize(("n", "draws"), [(1, 256), (2, 256), (9, 4096), (203, 512), (501, 4096), (30, 65536)])
+@pytest.mark.parametrize("tile_width", [13, 211, 4096])
 def test_quadratic_forms(n, draws, tile_width, rng, monkeypatch):
     monkeypatch.setattr(forms, "TILE_WIDTH", tile_width)
     upper = np.triu(rng.integers(-9, 9, (n, n)), 1).astype(float)

@@ -6,25 +6,19 @@
 #include "scatter.h"
 #include "transform.h"
 
-/* Scatters the entries above the diagonal in `count` rows of a tile. The first row meets it in column `diagonal`. */
-static void scatter_upper(ss_sampler *sampler, const ss_dense *tile, int64_t first, int count, int64_t diagonal) {
-    const ss_code *codes = codes_of(sampler, 0, tile->d);
-    ss_strip strip = {.rows = tile->d, .row_stride = tile->column_stride, .count = count, .single = tile->single};
-    for (int c = 0; c < count; c++) {
-        strip.column[c] = tile->values + (first + c) * tile->row_stride;
-        strip.scale[c] = 1;
+#define SHORT_ROW 192 /* entries up to which a row is not worth its share of a pass over the buckets */
+
+/* Adds the entries above the diagonal in a strip of a tile's rows, and left of column `stop`, one at a time.
+ * The first row meets the diagonal in column `diagonal`. */
+static void add_pairs(const ss_sampler *sampler, const ss_strip *rows, int64_t diagonal, int64_t stop, double *tables) {
+    const uint64_t key = sampler->key, first_row = sampler->first_row, size = sampler->size;
+    uint64_t row_bits[PANEL];
+    for (int c = 0; c < rows->count; c++) row_bits[c] = ss_hash(key, first_row + diagonal + c);
+    for (int64_t k = diagonal < 0 ? 0 : diagonal; k < stop; k++) {
+        const uint64_t bits = ss_hash(key, first_row + k);
+        for (int c = 0; c < rows->count && diagonal + c < k; c++)
+            add_image(tables, size, bits ^ row_bits[c], read_one(rows->column[c] + k * rows->row_stride, rows->single));
     }
-    prepare(&strip);
-    int64_t k = diagonal < 0 ? 0 : diagonal;
-    for (; k < diagonal + PANEL && k < tile->d; k++) {
-        double entries[PANEL] = {0};
-        reals line[PARTS];
-        for (int c = 0; c < count && diagonal + c < k; c++)
-            entries[c] = read_one(strip.column[c] + k * strip.row_stride, strip.single);
-        memcpy(line, entries, sizeof line);
-        add_row((batch){0, tile->d, sampler->size, codes, sampler->buckets}, k, line, 1);
-    }
-    if (k < tile->d) scatter_batch(&strip, (batch){k, tile->d - k, sampler->size, codes + k, sampler->buckets});
 }
 
 /* Empties the buckets into `tables`. The panel holds `count` rows from `row` on, counted like the hash's. */
@@ -58,8 +52,19 @@ static void move_pairs(const ss_sampler *sampler, uint64_t row, int count, doubl
 static void bucket_pairs(ss_sampler *sampler, const ss_dense *tile, int64_t diagonal, double *tables) {
     for (int64_t first = 0; first < tile->n && diagonal + first + 1 < tile->d; first += PANEL) {
         const int count = tile->n - first < PANEL ? (int)(tile->n - first) : PANEL;
-        scatter_upper(sampler, tile, first, count, diagonal + first);
-        move_pairs(sampler, sampler->first_row + diagonal + first, count, tables);
+        const int64_t meets = diagonal + first, clear = meets + PANEL < 0 ? 0 : meets + PANEL;
+        ss_strip rows = {.rows = tile->d, .row_stride = tile->column_stride, .count = count, .single = tile->single};
+        for (int c = 0; c < count; c++) {
+            rows.column[c] = tile->values + (first + c) * tile->row_stride;
+            rows.scale[c] = 1;
+        }
+        const int is_short = tile->d - clear <= SHORT_ROW;
+        add_pairs(sampler, &rows, meets, is_short ? tile->d : clear, tables);
+        if (is_short) continue;
+        const ss_code *codes = codes_of(sampler, 0, tile->d);
+        prepare(&rows);
+        scatter_batch(&rows, (batch){clear, tile->d - clear, sampler->size, codes + clear, sampler->buckets});
+        move_pairs(sampler, sampler->first_row + meets, count, tables);
     }
 }
 

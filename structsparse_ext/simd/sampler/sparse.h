@@ -19,12 +19,7 @@ INLINE double add_images(const ss_sampler *sampler, ss_sparse_column x, uint64_t
         double value = read_one(x.values + k * (x.single ? 4 : 8), x.single) * x.scale;
         if (x.multipliers) value *= x.multipliers[row];
         squares += value * value;
-        const reals factor = fill((real)value);
-        uint64_t bits = ss_hash(key, first_row + row);
-        UNROLL for (int b = 0; b < SS_BLOCKS; b++, bits >>= 16) {
-            reals *run = (reals *)(columns + b * size + (bits & (size - FIRST)));
-            UNROLL for (int j = 0; j < FIRST / LANES; j++) run[j] += image_of(bits)[j] * factor;
-        }
+        add_image(columns, size, ss_hash(key, first_row + row), (real)value);
     }
     return squares;
 }

@@ -51,6 +51,15 @@ static const union {
 /* The first stage's image of the sign and the bucket in the lowest 16 bits of a hash: FIRST / LANES vectors. */
 INLINE const reals *image_of(uint64_t bits) { return IMAGES[(bits & (FIRST - 1)) | (bits >> 11 & 16)].vectors; }
 
+/* Adds `value` to the buckets that `bits` names, in blocks whose first stage is done. */
+INLINE void add_image(real *blocks, uint64_t size, uint64_t bits, real value) {
+    const reals factor = fill(value);
+    UNROLL for (int b = 0; b < SS_BLOCKS; b++, bits >>= 16) {
+        reals *run = (reals *)(blocks + b * size + (bits & (size - FIRST)));
+        UNROLL for (int j = 0; j < FIRST / LANES; j++) run[j] += image_of(bits)[j] * factor;
+    }
+}
+
 /* Vectors from one column to the next. The odd one spreads the columns over the cache's sets. */
 INLINE int64_t pitch(int64_t size) { return size / LANES + 1; }
 
