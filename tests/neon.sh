@@ -1,5 +1,6 @@
 #!/bin/sh
 # Builds the wheel for 64-bit Arm and runs the kernels' tests under qemu, in the folder given as the first argument.
+# Further arguments go to pytest: emulated floating point is slow, and -k saves time.
 # Needs micromamba, and Debian's gcc-aarch64-linux-gnu, libc6-dev-arm64-cross and qemu-user.
 set -eu
 mkdir -p "$1"
