@@ -8,7 +8,6 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from structsparse_ext._sampler import BLOCKS, STRIP, Fold, Hadamard, row_hashes
 
@@ -74,11 +73,6 @@ class HadamardSigns(Signs):
 
     def blocks(self, samples: Floats) -> Floats:
         return samples.reshape(-1, BLOCKS, self.size).transpose(1, 0, 2).reshape(BLOCKS, -1)
-
-    def codes(self, round: int, first_row: int, count: int) -> NDArray[np.uint16]:
-        """Per block and row: the bucket a_i, plus `size` where s_i is negative."""
-        bits = row_hashes(self.key, (round << ROUND_SHIFT) + first_row, count)
-        return (bits & np.uint16(self.size - 1)) | (bits >> np.uint16(15)) * np.uint16(self.size)
 
     def task_width(self, data: Data, columns: int) -> int:
         work = data.entries // data.d + self.per_round // 2  # per column

@@ -5,18 +5,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from structsparse_ext._sampler import BLOCKS, Pool, bucket_pairs, transform_rows
+from structsparse_ext._sampler import Pool
 
 from .. import limits
 from .._base.alignment import is_reordered, is_shuffled
 from .._base.checks import Floats, Indices, finite_array, real_array, warn
 from .._base.tables import Names, column_names, index_of, row_labels
-from .._base.threads import ordered_map, spans
+from .._base.threads import spans
 from .._matrix.data import CHUNK, Data, reciprocal_power_of_two
+from .._sampler.forms import off_diagonal_forms
 from .._sampler.signs import ExplicitSigns, HadamardSigns, Signs
 from ..kernels import Linear, _Kernel
 from .base import Bracket, Family, Spectra, Structure, lp_norm, require_width
-from .grams import SLACK, TILE, AdjustedGram, ComputedGram, Gram, StoredGram, evaluate, indefinite
+from .grams import SLACK, AdjustedGram, ComputedGram, Gram, StoredGram, evaluate, indefinite
 from .labelled import Labelled
 from .linear_gram import Features, LinearGram
 from .membership import group_names
@@ -197,7 +198,7 @@ class KernelFamily(Family):
             pool = Pool(signs.per_round, p)
             for gram, h, floor in zip(grams, hs, floors, strict=True):
                 if isinstance(signs, HadamardSigns):
-                    squares = _hadamard_forms(gram, signs, round, workers) + h * h
+                    squares = off_diagonal_forms(gram.block, gram.n, signs, round, workers) + h * h
                 else:
                     assert isinstance(signs, ExplicitSigns)
                     vectors = signs.matrix(round, slice(0, self.width))
@@ -236,25 +237,3 @@ class KernelFamily(Family):
         norms, most = self.part_norms(beta, "beta")
         parts = tuple(np.broadcast_to(beta, (self.count, self.width)).copy())
         return Bracket(lp_norm(np.maximum(2 * norms - most, 0), q), lp_norm(most, q), parts)
-
-
-def _hadamard_forms(gram: Gram, signs: HadamardSigns, round: int, workers: int) -> Floats:
-    """signs @ K @ signs without the diagonal, for every draw of a round.
-
-    K[i, k] goes to bucket a_i ^ a_k with sign s_i * s_k, and one transform gives all the draws.
-    """
-    codes = signs.codes(round, 0, gram.n)
-    width = 8 * TILE if isinstance(gram, StoredGram) else TILE
-
-    def band(rows: slice) -> Floats:
-        tables = np.zeros((BLOCKS, 2 * signs.size))
-        for start in range(rows.start, gram.n, width):
-            columns = slice(start, min(start + width, gram.n))
-            left, right = (np.ascontiguousarray(codes[:, span]) for span in (rows, columns))
-            bucket_pairs(gram.block(rows, columns), left, right, rows.start - start, tables)
-        return tables
-
-    tables = sum(ordered_map(band, spans(gram.n, TILE), workers), np.zeros((BLOCKS, 2 * signs.size)))
-    buckets = 2 * (tables[:, : signs.size] - tables[:, signs.size :])
-    transform_rows(buckets)
-    return buckets.ravel()
