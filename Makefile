@@ -2,6 +2,7 @@
 PYTHON ?= python3
 SOURCES := pyproject.toml meson.build meson.options \
 	$(shell find src structsparse_ext -type f -not -name '*.pyc')
+JOBS ?= 2
 LINTERS := ruff mypy cython-lint
 ASAN = $(shell $(CC) -print-file-name=libasan.so) $(shell $(CC) -print-file-name=libstdc++.so)
 WHEEL = $$(ls build/wheel/*.whl)
@@ -9,7 +10,7 @@ WHEEL = $$(ls build/wheel/*.whl)
 # The tests' matrices are small, and BLAS threads only slow them down.
 export OPENBLAS_NUM_THREADS ?= 1
 
-.PHONY: demo test test-neon test-sanitize test-wheel wheel bench bench-solvers bench-all clean
+.PHONY: demo test test-neon test-sanitize test-wheel wheel bench bench-solvers bench-losses bench-all clean
 
 build/wheel/.built: $(SOURCES)
 	rm -rf build/wheel
@@ -37,8 +38,8 @@ test: build/wheel/.built
 	.venvs/test/bin/mypy
 	best=$$(.venvs/test/bin/python -I -c 'import structsparse_ext as ext; print(ext.INSTRUCTION_SET)') && \
 	case $$best in avx512) others='portable avx2';; portable) others=;; *) others=portable;; esac && \
-	for build in $$others; do STRUCTSPARSE_SIMD=$$build .venvs/test/bin/pytest -q -m kernels || exit 1; done
-	.venvs/test/bin/pytest -q $(PYTEST_ARGS)
+	for build in $$others; do STRUCTSPARSE_SIMD=$$build .venvs/test/bin/pytest -q -n $(JOBS) -m kernels || exit 1; done
+	.venvs/test/bin/pytest -q -n $(JOBS) $(PYTEST_ARGS)
 
 # Under emulation; the script names what it needs.
 test-neon:
@@ -84,9 +85,14 @@ bench-solvers: build/wheel/.built
 	$(call environment,peers,bench)
 	.venvs/peers/bin/python benchmarks/solvers.py $(WITH_DATA) $(ARGS)
 
-bench-all: bench bench-solvers
+# For example ARGS=--quick, or ARGS='cox_wide_1 poisson_tall_5'.
+bench-losses: build/wheel/.built
+	$(call environment,peers,bench)
+	.venvs/peers/bin/python benchmarks/losses.py $(ARGS)
+
+bench-all: bench bench-solvers bench-losses
 	$(call environment,bench,sklearn$(COMMA)dask)
-	for name in tightness scaling accelerations noise certificates cluster large_indices; do \
+	for name in tightness scaling accelerations noise r_fits certificates cluster large_indices; do \
 		.venvs/bench/bin/python benchmarks/$$name.py $(WITH_DATA) || exit 1; done
 COMMA := ,
 
