@@ -154,7 +154,8 @@ cdef class CoxLoss(Loss):
             hazard *= time.fade
             mean *= time.fade
             for died in range(2):
-                means[died] = mean + time.change_at_risk * time.squares[died] + time.change_dying * time.squares[died + 1]
+                means[died] = mean + time.change_at_risk * time.squares[died]
+                means[died] += time.change_dying * time.squares[died + 1]
             for i in range(time.first, time.stop):
                 died = <int64_t>self.events[i]
                 out[self.rows[i]] = self.risks[i] * ((hazard + time.hazards[died]) * change[self.rows[i]] - means[died])

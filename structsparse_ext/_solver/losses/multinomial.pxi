@@ -146,7 +146,8 @@ cdef class MultinomialLoss(Loss):
                 means[i] += p[k * n + i] * change[k * n + i]
         if self.fit_intercept:
             for k in range(self.outputs):
-                shifts[k] = simd.dot(self.weighted + k * n, change + k * n, n) - simd.dot(self.weighted + k * n, means, n)
+                shifts[k] = simd.dot(self.weighted + k * n, change + k * n, n)
+                shifts[k] -= simd.dot(self.weighted + k * n, means, n)
             self.solve_for_steps()
             for k in range(self.outputs):
                 for i in range(n):
