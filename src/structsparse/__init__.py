@@ -18,6 +18,8 @@ if TYPE_CHECKING:
         GroupLasso,
         GroupLassoClassifier,
         GroupLassoClassifierCV,
+        GroupLassoCox,
+        GroupLassoCoxCV,
         GroupLassoCV,
         MultipleKernelClassifier,
         MultipleKernelRegressor,
@@ -47,7 +49,7 @@ _NAMES = {
     "certificates": "Certificate Scorecard certify fit_certified",
     "complexity": "Complexity rademacher_complexity signed_sums",
     "estimators": "GroupLasso GroupLassoCV GroupLassoClassifier GroupLassoClassifierCV "
-    "MultipleKernelClassifier MultipleKernelRegressor",
+    "GroupLassoCox GroupLassoCoxCV MultipleKernelClassifier MultipleKernelRegressor",
     "norms": "Decomposition decompose dual_norm hs_norms norm",
     "solvers": "Fit Path alpha_max noise_alpha path solve",
     "streaming": "Accumulator",

@@ -71,7 +71,8 @@ def path(fits: Path, ax: "Axes | None" = None, *, top: int = 10) -> "Axes":
     if len(used):
         _legend(ax, handles + grey[:1], names + [f"{len(others)} others"] * bool(grey))
     _alpha_axis(ax, ordered.alphas)
-    ax.set_ylabel("group norm")
+    outputs = fits[0].setting.outputs
+    ax.set_ylabel(f"group norm over {outputs} outputs" if outputs > 1 else "group norm")
     return ax
 
 
@@ -81,7 +82,7 @@ def cross_validation(estimator: Any, ax: "Axes | None" = None) -> "Axes":
         estimator,
         "estimator",
         hasattr(estimator, "cv_mean_"),
-        "a fitted GroupLassoCV or GroupLassoClassifierCV",
+        "a fitted GroupLassoCV, GroupLassoClassifierCV or GroupLassoCoxCV",
     )
     ax, alphas, mean, error = _axes(ax), estimator.alphas_, estimator.cv_mean_, estimator.cv_stderr_
     handles = [
@@ -92,7 +93,7 @@ def cross_validation(estimator: Any, ax: "Axes | None" = None) -> "Axes":
     chosen = f"alpha = {estimator.alpha_:.3g}: {len(estimator.selected_groups_)} groups"
     _legend(ax, handles, ["mean over folds", "one standard error", chosen])
     _alpha_axis(ax, alphas)
-    scoring = estimator.scoring or ("minus log loss" if hasattr(estimator, "classes_") else "minus mean squared error")
+    scoring = estimator.scoring or estimator._criterion
     ax.set_ylabel(f"{scoring if isinstance(scoring, str) else 'score'} (higher is better)", **PLAIN)
     return ax
 

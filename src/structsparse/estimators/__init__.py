@@ -8,6 +8,7 @@ except ImportError as error:
         "install structsparse with its 'sklearn' extra, structsparse[sklearn]"
     ) from error
 
+from .cox import GroupLassoCox, GroupLassoCoxCV
 from .cross_validation import GroupLassoClassifierCV, GroupLassoCV
 from .linear import GroupLasso, GroupLassoClassifier
 from .multiple_kernels import MultipleKernelClassifier, MultipleKernelRegressor
@@ -17,6 +18,8 @@ __all__ = [
     "GroupLassoCV",
     "GroupLassoClassifier",
     "GroupLassoClassifierCV",
+    "GroupLassoCox",
+    "GroupLassoCoxCV",
     "MultipleKernelClassifier",
     "MultipleKernelRegressor",
 ]

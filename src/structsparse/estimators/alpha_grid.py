@@ -13,7 +13,9 @@ MOST_STRETCHES = 10
 MATERIAL = 0.01  # of what the score lacks to be perfect
 WORTH_KEEPING = 0.001  # the same, for alphas that have been fitted already
 # Gains below this share of the gain so far do not count. Without noise, or with separable classes, they never end.
-NEGLIGIBLE = {"squared": 1e-9, "logistic": 1e-3}
+NEGLIGIBLE = 1e-9
+NEGLIGIBLE_IF_SEPARABLE = 1e-3
+SEPARABLE = ("logistic", "multinomial", "smooth_hinge", "cox")
 
 
 def next_stretch(alphas: Floats) -> Floats:
@@ -51,7 +53,8 @@ class Judge:
         # A perfect score is 0 for minus a loss, and 1 for accuracy, R squared and their like.
         lacking = 1 - after if 0 < after <= 1 else abs(after)
         so_far = after - means[np.isfinite(means)].min()
-        return bool(after - before > max(share * lacking, NEGLIGIBLE[self.loss] * so_far))
+        negligible = NEGLIGIBLE_IF_SEPARABLE if self.loss in SEPARABLE else NEGLIGIBLE
+        return bool(after - before > max(share * lacking, negligible * so_far))
 
     def still_improves(self, alphas: Floats, scores: Floats) -> bool:
         """Whether the last alpha is as good as any, after a material gain over the last factor of 2 (or 4)."""

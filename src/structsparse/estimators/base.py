@@ -1,24 +1,25 @@
-"""What the estimators share: one solver problem per target, and the two kinds of target."""
+"""What the estimators share: a checked sample, and one solver problem per target."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, Self
+from dataclasses import fields, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import log_expit, log_softmax
 from sklearn import exceptions
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from .._base import checks
 from .._base.alignment import is_shuffled, warn_of_row_order
-from .._base.checks import Floats, choice, nonnegative, number, some, warn
+from .._base.checks import Floats, choice, finite_array, nonnegative, number, some, warn
 from .._base.tables import Names, column_names, row_labels
-from ..solvers import Fit, noise_alpha
-from ..solvers.options import Options, normalized_weights
+from ..losses import BaseLoss
+from ..losses.base import Labels, checked_offset
+from ..solvers import Fit, alpha_max, noise_alpha
+from ..solvers.options import Options, normalized_weights, positive_columns
 from ..solvers.route import fitter_for
 from ..structures import Structure
 from . import precomputed
@@ -29,14 +30,44 @@ class ConvergenceWarning(checks.ConvergenceWarning, exceptions.ConvergenceWarnin
     """Caught by a filter for either library's class."""
 
 
+class Sample(NamedTuple):
+    """The arguments of `fit`, checked. `weights` are those of the loss, which include the classes'."""
+
+    X: ArrayLike
+    y: Labels
+    sample_weight: Floats | None
+    weights: Floats | None
+    offset: Floats | None
+    targets: list[Labels]
+    options: Options
+
+    def problems(self) -> Iterator[tuple[Labels, Floats | None]]:
+        """Each target, and its offset."""
+        for index, target in enumerate(self.targets):
+            whole = self.offset is None or len(self.targets) == 1
+            yield target, self.offset if whole else np.asarray(self.offset)[:, index]
+
+
 class Penalized(BaseEstimator):
     """Fitted attributes: `coef_`, `intercept_`, `alpha_`, `structure_`, `selected_groups_` (names),
     `group_norms_`, `dual_gap_`, `n_iter_`, and `fits_`, which holds one `Fit` per target."""
 
-    _loss: str
-    workers = 1  # for estimators that were pickled without it
+    # For estimators that lack these parameters, or were pickled without them.
+    workers = 1
+    positive: bool | ArrayLike = False
+    mix = 1.0
+    penalty = "lasso"
+    gamma: float | None = None
+
+    _fold_offset: Floats | None = None  # of the rows that a scorer will ask about, since it passes none
     _kernels_last = False  # whether precomputed kernels were fitted as (n, n, m)
     _table_labels: Names | None = None  # of the columns that were fitted, which need not be text
+
+    def _keep(self, arguments: Mapping[str, object]) -> None:
+        """Stores the `locals()` of a constructor."""
+        for name, value in arguments.items():
+            if name != "self":
+                setattr(self, name, value)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -61,21 +92,39 @@ class Penalized(BaseEstimator):
     def _structure(self) -> Structure:
         raise NotImplementedError
 
-    def _targets(self, y: Any, sample_weight: Any, fitting: bool = True) -> list[Any]:
+    def _loss_function(self) -> BaseLoss:
+        """The one that the parameters ask for, checked."""
         raise NotImplementedError
+
+    def _targets(self, y: Labels, weights: Floats | None) -> list[Labels]:
+        return [y]
+
+    def _loss_weights(self, y: Labels, sample_weight: Floats | None) -> Floats | None:
+        return sample_weight
 
     def _validated(self, X: Any, y: Any) -> tuple[Any, Any]:
         y = as_targets(y)
         if self._precomputed:
-            for name in ("n_features_in_", "feature_names_in_", "_table_labels"):  # of an earlier fit
-                self.__dict__.pop(name, None)
-            self._kernels_last = precomputed.has_kernels_last(X)
-            return precomputed.kernels_first(X, self._kernels_last), column_or_1d(y, warn=True)
+            return self._kernels(X), column_or_1d(y, warn=True)
+        return self._columns(X, y=y, **self._target_checks(y))
+
+    def _target_checks(self, y: ArrayLike) -> dict[str, bool]:
+        """For `validate_data`."""
+        return {}
+
+    def _kernels(self, X: ArrayLike) -> ArrayLike:
+        for name in ("n_features_in_", "feature_names_in_", "_table_labels"):  # of an earlier fit
+            self.__dict__.pop(name, None)
+        self._kernels_last = precomputed.has_kernels_last(X)
+        return precomputed.kernels_first(X, self._kernels_last)
+
+    def _columns(self, X: ArrayLike, **target: object) -> Any:
+        """What `validate_data` returns."""
         self._table_labels = column_names(X)
-        X, y = validate_data(self, as_matrix(X), y, y_numeric=self._loss == "squared", **ARRAYS)
+        validated = validate_data(self, as_matrix(X), **target, **ARRAYS)
         if are_text(self._table_labels):
             self.feature_names_in_ = np.array(self._table_labels, object)
-        return X, y
+        return validated
 
     def _new_rows(self, X: Any) -> Any:
         if precomputed.is_precomputed(self.structure_):
@@ -94,35 +143,43 @@ class Penalized(BaseEstimator):
     def _column_labels(self) -> Names | None:
         return self._names or self._table_labels
 
-    def _model_options(self) -> dict[str, Any]:
-        """Those of `alpha_max`."""
-        names = "fit_intercept", "ridge", "standardize", "q", "workers"
-        return {"loss": self._loss} | {name: getattr(self, name) for name in names if hasattr(self, name)}
-
     def _options(self) -> Options:
-        return Options(**self._model_options(), tol=self.tol, max_iter=self.max_iter)
+        names = [field.name for field in fields(Options) if field.name not in ("loss", "progress", "duals")]
+        return Options(self._loss_function(), **{name: getattr(self, name) for name in names if hasattr(self, name)})
 
-    def _prepare(self, X: Any, y: Any, sample_weight: Any, **per_row: object) -> tuple[Any, Any, Any, list[Any]]:
-        self._options()
+    def _prepare(self, X: Any, y: Any, sample_weight: Any, offset: ArrayLike | None, **per_row: object) -> Sample:
+        options = self._options()
         X, y = gathered(X, "X"), gathered(y, "y")
-        warn_of_row_order(row_labels(X), y=y, sample_weight=sample_weight, **per_row)
+        warn_of_row_order(row_labels(X), y=y, sample_weight=sample_weight, offset=offset, **per_row)
         X, y = self._validated(X, y)
         if isinstance(sample_weight, int | float):
             sample_weight = np.full(len(y), sample_weight)
         sample_weight = normalized_weights(sample_weight, len(y))
         self.structure_ = self._structure()
-        return X, y, sample_weight, self._targets(y, sample_weight)
+        weights = self._loss_weights(y, sample_weight)
+        targets = self._targets(y, weights)
+        if offset is not None:  # the loss checks the shape for one target
+            several = len(targets) > 1
+            offset = checked_offset(offset, (len(y), len(targets))) if several else finite_array(offset, "offset")
+        if not self._precomputed:  # the solver sees no labels
+            mask = positive_columns(self.positive, self.n_features_in_, self._column_labels)
+            options = replace(options, positive=False if mask is None else mask)
+        return Sample(X, y, sample_weight, weights, offset, targets, options)
 
-    def _solve(self, X: Any, targets: list[Any], sample_weight: Any, alpha: float, starts: Sequence[Fit] = ()) -> Self:
+    def _solve(self, sample: Sample, alphas: Floats, starts: Sequence[Fit] = ()) -> Self:
+        """Keeps the fit at the last of `alphas`, which is reached by way of the others."""
         fits: list[Fit] = []
-        for index, target in enumerate(targets):
-            fitter = fitter_for(X, target, self.structure_, sample_weight, self._options())
+        count = len(sample.targets)
+        for index, (target, offset) in enumerate(sample.problems()):
+            fitter = fitter_for(sample.X, target, self.structure_, sample.weights, sample.options, offset=offset)
             fitter.column_names = self._names
-            if len(starts) == len(targets) and starts[index].coef.shape == fitter.coef_shape:
+            if len(starts) == count and starts[index].coef.shape == fitter.coef_shape:
                 fitter.start_from(starts[index])
-            fits += fitter.fits(np.array([alpha]))
-            if message := fitter.failure(fits[-1:]):
-                warn(self._about(index, len(targets)) + message, ConvergenceWarning)
+            for alpha in alphas[:, None]:
+                (fit,) = fitter.fits(alpha)
+            fits.append(fit)
+            if message := fitter.failure([fit]):
+                warn(self._about(index, count) + message, ConvergenceWarning)
         return self._adopt(fits)
 
     def _about(self, target: int, targets: int) -> str:
@@ -131,27 +188,51 @@ class Penalized(BaseEstimator):
 
     def _adopt(self, fits: list[Fit]) -> Self:
         self.fits_, self.alpha_ = fits, fits[0].alpha
-        single = self._loss == "squared"
-        self.coef_ = fits[0].coef.copy() if single else np.array([fit.coef for fit in fits])
-        self.intercept_ = fits[0].intercept if single else np.array([fit.intercept for fit in fits])
+        if fits[0].classes is None or fits[0].setting.outputs:
+            self.coef_ = fits[0].coef.copy()
+            self.intercept_ = np.array(fits[0].intercept) if fits[0].setting.outputs else fits[0].intercept
+        else:
+            self.coef_ = np.array([fit.coef for fit in fits])
+            self.intercept_ = np.array([fit.intercept for fit in fits])
         self.group_norms_ = np.hypot.reduce([fit.group_norms for fit in fits])
         self.selected_groups_ = self.structure_._operator_names(np.flatnonzero(self.group_norms_), self._names)
         self.dual_gap_ = max(fit.gap for fit in fits)
         self.n_iter_ = max(1, *(fit.n_iter for fit in fits))
         return self
 
-    def _scores(self, X: Any) -> Floats:
-        """One column per target."""
+    def _scores(self, X: Any, offset: ArrayLike | None = None) -> Floats:
+        """One column per target or output."""
         check_is_fitted(self, "fits_")
+        warn_of_row_order(row_labels(X), offset=offset)
         X = self._new_rows(X)
-        if self.fits_[0].coef.ndim == 1:
-            return X @ np.atleast_2d(self.coef_).T + self.intercept_
-        return np.column_stack([fit.decision_function(X) for fit in self.fits_])
+        first = self.fits_[0]
+        if first._kernel_norms is None:
+            scores = X @ np.atleast_2d(self.coef_).T + self.intercept_
+        else:
+            scores = np.column_stack([fit.decision_function(X) for fit in self.fits_])
+        if offset is None:
+            return self._completed(scores, first, self._fold_offset)
+        shape = scores.shape[:1] if scores.shape[1] == 1 else scores.shape
+        return self._completed(scores, first, checked_offset(offset, shape).reshape(scores.shape))
+
+    def _completed(self, scores: Floats, fit: Fit, offset: Floats | None) -> Floats:
+        """From the scores of fits like this one to the estimator's. The outputs are the last axis."""
+        return scores if offset is None else scores + offset
+
+
+def only_if_given(offset: ArrayLike | None) -> dict[str, ArrayLike]:
+    """A subclass may override a prediction without the offset."""
+    return {} if offset is None else {"offset": offset}
+
+
+def for_score(X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None) -> tuple[ArrayLike, ArrayLike | None]:
+    warn_of_row_order(row_labels(X), y=y, sample_weight=sample_weight)
+    return as_targets(gathered(y, "y")), None if sample_weight is None else gathered(sample_weight, "sample_weight")
 
 
 class FixedPenalty(Penalized):
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Minimise the mean loss plus `alpha` times the norm."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: ArrayLike | None = None) -> Self:
+        """Minimise the mean loss plus `alpha` times the norm. `offset` is added to the scores."""
         if self.warm_start not in (False, True, None):
             raise TypeError(f"warm_start must be True or False, got {self.warm_start!r}")
         if from_noise := isinstance(self.alpha, str):
@@ -161,81 +242,21 @@ class FixedPenalty(Penalized):
             alpha = nonnegative(self.alpha, "alpha")
         starts = getattr(self, "fits_", ()) if self.warm_start else ()
         with self._refitting():
-            X, y, sample_weight, targets = self._prepare(X, y, sample_weight)
+            sample = self._prepare(X, y, sample_weight, offset)
             if from_noise:
-                alpha = self._noise_alpha(X, targets, sample_weight)
-            return self._solve(X, targets, sample_weight, alpha, starts)
+                alpha = self._noise_alpha(sample)
+            return self._solve(sample, np.array([alpha]), starts)
 
-    def _noise_alpha(self, X: Any, targets: list[Any], sample_weight: Floats | None) -> float:
+    def _noise_alpha(self, sample: Sample) -> float:
+        shared = vars(sample.options).keys() & (alpha_max.__kwdefaults__ or {}).keys()
         # With several targets, each takes its share of the level, and the largest penalty serves all.
         options = {
-            "level": self.noise_level / len(targets),
+            "level": self.noise_level / len(sample.targets),
             "rng": check_random_state(None) if self.random_state is None else self.random_state,
-            "sample_weight": sample_weight,
-            **self._model_options(),
+            "sample_weight": sample.weights,
+            **{name: getattr(sample.options, name) for name in shared},
         }
-        return max(noise_alpha(X, target, self.structure_, **options) for target in targets)
-
-
-def _scored(X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None) -> tuple[ArrayLike, ArrayLike | None]:
-    warn_of_row_order(row_labels(X), y=y, sample_weight=sample_weight)
-    return as_targets(gathered(y, "y")), None if sample_weight is None else gathered(sample_weight, "sample_weight")
-
-
-class Regression(RegressorMixin):
-    _loss = "squared"
-
-    def _targets(self, y: Any, sample_weight: Any, fitting: bool = True) -> list[Any]:
-        return [y]
-
-    def _default_scores(self, scores: Floats, y: Any) -> Floats:
-        """Minus each row's loss, from scores of shape (rows, alphas, targets)."""
-        return -((y[:, None] - scores[:, :, 0]) ** 2)
-
-    def predict(self, X: Any) -> Floats:
-        return self._scores(X)[:, 0]
-
-    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The coefficient of determination."""
-        return super().score(X, *_scored(X, y, sample_weight))
-
-
-class Classification(ClassifierMixin):
-    """Logistic loss. More than two classes go one against the rest, and the probabilities are normalised."""
-
-    _loss = "logistic"
-
-    def _targets(self, y: Any, sample_weight: Any, fitting: bool = True) -> list[Any]:
-        if fitting:
-            check_classification_targets(y)
-            self.classes_ = np.unique(y if sample_weight is None else y[sample_weight > 0])
-            if len(self.classes_) < 2:
-                label = some(self.classes_.tolist())
-                raise ValueError(f"y must hold at least two classes of positive weight, got one class: {label}")
-        return [y == label for label in self.classes_[int(len(self.classes_) == 2) :]]
-
-    @staticmethod
-    def _log_probabilities(scores: Floats) -> Floats:
-        both = np.concatenate([-scores, scores], -1) if scores.shape[-1] == 1 else scores
-        return log_softmax(log_expit(both), axis=-1)
-
-    def _default_scores(self, scores: Floats, y: Any) -> Floats:
-        return np.einsum("iak,ik->ia", self._log_probabilities(scores), y[:, None] == self.classes_)
-
-    def decision_function(self, X: Any) -> Floats:
-        scores = self._scores(X)
-        return scores[:, 0] if scores.shape[1] == 1 else scores
-
-    def predict(self, X: Any) -> Any:
-        scores = self.decision_function(X)
-        return self.classes_[(scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(1)]
-
-    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The share of correct predictions."""
-        return super().score(X, *_scored(X, y, sample_weight))
-
-    def predict_log_proba(self, X: Any) -> Floats:
-        return self._log_probabilities(self._scores(X))
-
-    def predict_proba(self, X: Any) -> Floats:
-        return np.exp(self.predict_log_proba(X))
+        return max(
+            noise_alpha(sample.X, target, self.structure_, offset=offset, **options)
+            for target, offset in sample.problems()
+        )

@@ -7,102 +7,107 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn import get_config
+from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from .._base.checks import Floats, choice, positive, real_array, some, warn
+from ..losses import BaseLoss
+from ..losses.base import Labels
 from ..solvers.api import checked_alphas, grid
 from ..solvers.folds import Folds
 from ..solvers.options import MAX_ITER
+from ..solvers.penalties.choices import Standardize
 from ..solvers.route import fitter_for
 from .alpha_grid import EPS, MATERIAL, MOST_STRETCHES, N_ALPHAS, WORTH_KEEPING, Judge, mean_scores, next_stretch, scored
-from .base import Classification, ConvergenceWarning, Regression
+from .base import ConvergenceWarning, Sample
+from .classification import Classification, ClassWeight
 from .fold_runner import FoldRunner, Stretch
 from .linear import TOL, OnGroups
+from .regression import Regression
 from .scoring import Scorer, takes_weights
-from .splits import draw_splits
+from .splits import Split, draw_splits
 
 POLISH = 1e-2  # of tol
 Metadata = dict[str, object]
 FINDINGS = {True: "the score still improves", False: "some columns are still held back"}
 
 
-class _CrossValidated(OnGroups):
-    def __init__(
-        self,
-        groups: Any = None,
-        *,
-        alphas: Any = None,
-        n_alphas: int = N_ALPHAS,
-        eps: float = EPS,
-        cv: Any = None,
-        scoring: Any = None,
-        rule: str = "best",
-        n_jobs: int | None = None,
-        weights: Any = None,
-        uncovered: str = "error",
-        ridge: float = 0.0,
-        q: float = 1,
-        fit_intercept: bool = True,
-        standardize: bool = False,
-        tol: float = TOL,
-        cv_tol: float = 1e-6,
-        max_iter: int = MAX_ITER,
-        workers: int = 1,
-    ) -> None:
-        self.groups, self.alphas, self.n_alphas, self.eps = groups, alphas, n_alphas, eps
-        self.cv, self.scoring, self.rule, self.n_jobs = cv, scoring, rule, n_jobs
-        self.weights, self.uncovered, self.ridge, self.q = weights, uncovered, ridge, q
-        self.fit_intercept, self.standardize = fit_intercept, standardize
-        self.tol, self.cv_tol, self.max_iter = tol, cv_tol, max_iter
-        self.workers = workers
+class CrossValidated(OnGroups):
+    _runner = FoldRunner
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, row_groups: Any = None, **params: object) -> Self:
-        """Choose alpha, then fit on all rows.
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        row_groups: Any = None,
+        *,
+        offset: ArrayLike | None = None,
+        **params: object,
+    ) -> Self:
+        """Choose alpha, then fit on all rows. `offset` is added to the scores, in the folds too.
 
         `row_groups` goes to a splitter such as GroupKFold. With metadata routing enabled, `params` go to
         the splitter and the scorer that request them.
         """
         choice(self.rule, "rule", ("best", "1se"))
-        options = replace(self._options(), tol=positive(self.cv_tol, "cv_tol"), duals=False)
+        cv_tol = positive(self.cv_tol, "cv_tol")
         given = self.alphas is not None
         steps = np.sort(checked_alphas(self.alphas))[::-1] if given else grid(1.0, self.n_alphas, self.eps)
         scorer = self._scorer()
         for_splitter, for_scorer = self._routed(sample_weight, row_groups, params)
         with self._refitting():
-            X, y, weights, targets = self._prepare(X, y, sample_weight, row_groups=row_groups, **params)
+            sample = self._prepare(X, y, sample_weight, offset, row_groups=row_groups, **params)
+            X, y = sample.X, sample.y
             if row_groups is not None and len(row_groups) != len(y):
                 raise ValueError(f"row_groups must have one entry per row of X ({len(y)}), got {len(row_groups)}")
-            for_scorer |= self._unrouted_weights(scorer, weights)
+            for_scorer |= self._unrouted_weights(scorer, sample.sample_weight)
             if self._precomputed:
                 X = real_array(X, "X")  # a list of matrices cannot be cut
-            problems = [Folds(X, target, self.structure_, weights, options, len(steps)) for target in targets]
+            # Only fits with dual points have a baseline hazard, which a scorer may ask for.
+            hazards = scorer is not None and sample.options.loss_function.name == "cox"
+            options = replace(sample.options, tol=cv_tol, duals=hazards)
+            problems = [
+                Folds(X, target, self.structure_, sample.weights, options, len(steps), shifts, needs_grid=not given)
+                for target, shifts in sample.problems()
+            ]
             largest = 1.0 if given else max(problem.alpha_max for problem in problems)
-            splits = draw_splits(self.cv, X[0] if self._precomputed else X, y, self._loss == "logistic", for_splitter)
+            splits = self._splits(np.asarray(X)[0] if self._precomputed else X, y, for_splitter)
             model = copy.copy(self)
             model.cv = None  # it may be a generator, which cannot be sent to a process
             model._kernels_last = False
-            runner = FoldRunner(model, problems, y, splits, scorer, for_scorer)
-            runner.warn_of_missing_classes()
+            runner = self._runner(model, problems, y, sample.offset, splits, scorer, for_scorer)
+            runner.warn_of_poor_folds()
             self._record(self._search(runner, steps * (largest or 1.0)))
             chosen = self._chosen()
-            self._solve(X, targets, weights, float(self.alphas_[chosen]))
-            return self._polished(X, targets, weights) if chosen >= len(steps) and self._loss == "logistic" else self
+            # A concave penalty has many local minima: the one that was scored lies along the grid.
+            first = chosen if options.penalty == "lasso" else 0
+            self._solve(sample, self.alphas_[first : chosen + 1])
+            flat = chosen >= len(steps) and options.loss_function.name != "squared"
+            return self._polished(sample) if flat else self
 
-    def _polished(self, X: ArrayLike, targets: list[Floats], weights: Floats | None) -> Self:
-        """On an extended grid the classes are often separable. The loss is flat there, so `tol` fixes fewer digits.
+    def _polished(self, sample: Sample) -> Self:
+        """On an extended grid the loss is often flat, as when classes are separable, so `tol` fixes fewer digits.
 
         The fits go on to a smaller gap, if that at most doubles their work.
         """
-        options = replace(self._options(), tol=self.tol * POLISH, max_iter=self.n_iter_)
+        options = replace(sample.options, tol=self.tol * POLISH, max_iter=self.n_iter_)
         fits = []
-        for target, fit in zip(targets, self.fits_, strict=True):
-            fitter = fitter_for(X, target, self.structure_, weights, options)
+        for (target, offset), fit in zip(sample.problems(), self.fits_, strict=True):
+            fitter = fitter_for(sample.X, target, self.structure_, sample.weights, options, offset=offset)
             fitter.column_names = self._names
             fitter.start_from(fit)
             (closer,) = fitter.fits(np.array([fit.alpha]))
             fits.append(replace(closer, n_iter=fit.n_iter + closer.n_iter) if closer.converged else fit)
         return self._adopt(fits)
+
+    def _splits(self, X: ArrayLike, y: Labels, metadata: Metadata) -> list[Split]:
+        return draw_splits(self.cv, X, y, is_classifier(self), metadata)
+
+    @property
+    def _has_smooth_score(self) -> bool:
+        return self.scoring is None
 
     def _scorer(self) -> Scorer | None:
         if self.scoring is None:
@@ -155,7 +160,7 @@ class _CrossValidated(OnGroups):
 
     def _search(self, runner: FoldRunner, alphas: Floats) -> Stretch:
         """The scores on this grid, or on a longer one if the user chose none."""
-        judge = Judge(self._loss, smooth=self.scoring is None)
+        judge = Judge(runner.problems[0].setting.loss, self._has_smooth_score)
         first = runner.run(alphas)
         if alphas[-1] in (0, alphas[0]):
             return first
@@ -225,7 +230,7 @@ class _CrossValidated(OnGroups):
         return int(np.argmax(self.cv_mean_ >= self.cv_mean_[best] - self.cv_stderr_[best]))
 
 
-class GroupLassoCV(Regression, _CrossValidated):
+class GroupLassoCV(Regression, CrossValidated):
     """`GroupLasso` with alpha chosen by cross-validation.
 
     Parameters
@@ -233,7 +238,8 @@ class GroupLassoCV(Regression, _CrossValidated):
     alphas, n_alphas, eps : as in `path`. If all three are at their defaults, the grid goes on while the score
         improves materially. Any other grid is kept, with a warning if it ends too soon.
     cv : a number of folds (5), a splitter, or a list of splits. Row groups go to `fit`, as `row_groups`.
-    scoring : a scikit-learn scorer or its name. The default is minus the mean squared error.
+    scoring : a scikit-learn scorer or its name. The default is minus the mean squared error, Poisson
+        deviance or other loss.
     rule : "best", or "1se" for the largest alpha within one standard error of the best score.
     n_jobs, workers : folds run through joblib, or else on so many threads; the scores are the same.
     cv_tol : the duality gap in the folds; `tol` is that of the final fit.
@@ -245,10 +251,70 @@ class GroupLassoCV(Regression, _CrossValidated):
     cv_mean_, cv_stderr_ : the scores' mean and its standard error.
     """
 
+    def __init__(
+        self,
+        groups: Any = None,
+        *,
+        alphas: Any = None,
+        n_alphas: int = N_ALPHAS,
+        eps: float = EPS,
+        cv: Any = None,
+        scoring: Any = None,
+        rule: str = "best",
+        n_jobs: int | None = None,
+        weights: Any = None,
+        uncovered: str = "error",
+        ridge: float = 0.0,
+        q: float = 1,
+        fit_intercept: bool = True,
+        standardize: Standardize = False,
+        tol: float = TOL,
+        cv_tol: float = 1e-6,
+        max_iter: int = MAX_ITER,
+        workers: int = 1,
+        loss: str | BaseLoss = "squared",
+        positive: bool | ArrayLike = False,
+        mix: float = 1.0,
+        penalty: str = "lasso",
+        gamma: float | None = None,
+    ) -> None:
+        self._keep(locals())
 
-class GroupLassoClassifierCV(Classification, _CrossValidated):
-    """`GroupLassoClassifier` with alpha chosen as in `GroupLassoCV`; the default score is minus the log loss.
 
-    The default folds are stratified, and fewer than 5 if a class has 2 to 4 rows. More than two classes
-    are fitted **one against the rest**, with one alpha for all.
+class GroupLassoClassifierCV(Classification, CrossValidated):
+    """`GroupLassoClassifier` with alpha chosen as in `GroupLassoCV`; the default score is minus the mean loss.
+
+    The default folds are stratified, and fewer than 5 if a class has 2 to 4 rows. One alpha serves all classes.
+    `class_weight` weighs the fits and the default score, but not a `scoring`.
     """
+
+    def __init__(
+        self,
+        groups: Any = None,
+        *,
+        alphas: Any = None,
+        n_alphas: int = N_ALPHAS,
+        eps: float = EPS,
+        cv: Any = None,
+        scoring: Any = None,
+        rule: str = "best",
+        n_jobs: int | None = None,
+        weights: Any = None,
+        uncovered: str = "error",
+        ridge: float = 0.0,
+        q: float = 1,
+        fit_intercept: bool = True,
+        standardize: Standardize = False,
+        tol: float = TOL,
+        cv_tol: float = 1e-6,
+        max_iter: int = MAX_ITER,
+        workers: int = 1,
+        loss: str | BaseLoss = "logistic",
+        class_weight: ClassWeight = None,
+        multi_class: str = "ovr",
+        positive: bool | ArrayLike = False,
+        mix: float = 1.0,
+        penalty: str = "lasso",
+        gamma: float | None = None,
+    ) -> None:
+        self._keep(locals())

@@ -53,6 +53,7 @@ class FoldRunner:
     model: Penalized
     problems: list[Folds]
     y: NDArray[np.generic]
+    offset: Floats | None
     splits: list[Split]
     scorer: Scorer | None
     metadata: Mapping[str, object]
@@ -92,11 +93,17 @@ class FoldRunner:
         number = int(np.argmax([split.size for split in self.splits]))
         train = self.splits[number].train
         pairs = zip(self.problems, found.folds[number].ends, strict=True)
-        shares = [problem.held_back(fit, train) for problem, fit in pairs if not problem.lacks_a_class(train)]
+        shares = [problem.held_back(fit, train) for problem, fit in pairs if not problem.has_no_fit(train)]
         return max(shares, default=0.0)
 
-    def warn_of_missing_classes(self) -> None:
+    def warn_of_poor_folds(self) -> None:
         if not hasattr(self.model, "classes_"):
+            if count := sum(self.problems[0].has_no_fit(split.train) for split in self.splits):
+                lacking = "no event" if self.problems[0].setting.loss == "cox" else "no positive count"
+                warn(
+                    f"the training rows of {count} of the {len(self.splits)} folds have {lacking}; "
+                    "there the model is a constant"
+                )
             return
         missing = np.array([~self._present(split.train) for split in self.splits])
         if missing.any():
@@ -109,6 +116,8 @@ class FoldRunner:
         """Which classes have weight among these rows."""
         weights = self.problems[0].weights
         rows = rows if weights is None else rows[weights[rows] > 0]
+        if self.problems[0].setting.outputs:
+            return np.isin(self.model.classes_, self.y[rows])
         found = np.array([problem.y[rows].any() for problem in self.problems])
         return found if len(found) > 1 else np.r_[not self.problems[0].y[rows].all(), found]
 
@@ -117,7 +126,7 @@ class FoldRunner:
         paths = []
         failure = None
         for index, problem in enumerate(self.problems):
-            if problem.lacks_a_class(train):
+            if problem.has_no_fit(train):
                 paths.append(problem.constant_fits(train, alphas))
                 continue
             try:
@@ -142,15 +151,17 @@ class FoldRunner:
         if not len(test) or (weights is not None and not weights[test].any()):
             return none, "no test row has any weight"
         scorer = self.scorer
-        if scorer is None:
-            return self._default_scores(paths, train, test), None
         model = copy.copy(self.model)
+        model._fold_rows = len(train)
+        if scorer is None:
+            return self._default_scores(model, paths, train, test)
+        offset = None if self.offset is None else self.offset.reshape(len(self.y), -1)
         model.__dict__.pop("feature_names_in_", None)  # the scorer gets arrays
         if not hasattr(model, "classes_"):
-            return self._by_scorer(scorer, model, paths, train, test), None
+            return self._by_scorer(scorer, model, paths, offset, train, test), None
         test = test[np.isin(self.y[test], model.classes_)]  # other labels have no weight
         if (present := self._present(test)).all():
-            return self._by_scorer(scorer, model, paths, train, test), None
+            return self._by_scorer(scorer, model, paths, offset, train, test), None
         reason = f"the test rows lack a class ({some(model.classes_[~present])})"
         if not ranks_classes(scorer):
             scorer = told_classes(scorer, model.classes_)
@@ -158,29 +169,42 @@ class FoldRunner:
             return none, reason
         else:
             model.classes_ = model.classes_[present]
-            paths = [paths[index] for index in np.flatnonzero(present)]
+            offset = None if offset is None else offset[:, present]
+            if len(paths) > 1:
+                paths = [paths[index] for index in np.flatnonzero(present)]
             test = test[np.isin(self.y[test], model.classes_)]
         try:
-            scores = self._by_scorer(scorer, model, paths, train, test)
+            scores = self._by_scorer(scorer, model, paths, offset, train, test)
         except ValueError as error:
             return none, f"{reason}, and the scorer said: {error}"
         return scores, reason if np.isnan(scores).all() else None
 
-    def _default_scores(self, paths: Paths, train: Indices, test: Indices) -> Floats:
+    def _default_scores(
+        self, model: Penalized, paths: Paths, train: Indices, test: Indices
+    ) -> tuple[Floats, str | None]:
         """A few rows at a time, since their scores for every alpha and target may be far larger than X."""
-        X, weights = self.problems[0].X, self.problems[0].weights
+        X, weights, setting = self.problems[0].X, self.problems[0].weights, self.problems[0].setting
         models = [Path(tuple(fits)) for fits in paths]
         width = (X.nnz if is_sparse(X) else X.size) // len(self.y)
+        outputs = setting.outputs or len(paths)
+        if weights is not None:  # a row without weight may have an infinite loss
+            test = test[weights[test] > 0]
         shares = np.ones(len(test)) if weights is None else weights[test]
         total = np.zeros(len(paths[0]))
-        for span in spans(len(test), SCORED_AT_ONCE // max(len(paths) * len(total), width // 8)):
-            rows = cut(X, test[span], train)
-            scores = np.stack([model.decision_function(rows) for model in models], -1)
-            total += shares[span] @ self.model._default_scores(scores, self.y[test[span]])
-        return total / shares.sum()
+        for span in spans(len(test), SCORED_AT_ONCE // max(outputs * len(total), width // 8)):
+            part = test[span]
+            rows = cut(X, part, train)
+            each = [path.decision_function(rows) for path in models]
+            offset = None if self.offset is None else self.offset[part].reshape(len(part), 1, -1)
+            scores = model._completed(each[0] if setting.outputs else np.stack(each, -1), paths[0][0], offset)
+            total -= shares[span] @ model._row_losses(scores, self.y[part], setting.loss_function)
+        return total / shares.sum(), None
 
-    def _by_scorer(self, scorer: Scorer, model: Penalized, paths: Paths, train: Indices, test: Indices) -> Floats:
+    def _by_scorer(
+        self, scorer: Scorer, model: Penalized, paths: Paths, offset: Floats | None, train: Indices, test: Indices
+    ) -> Floats:
         X, y = cut(self.problems[0].X, test, train), self.y[test]
+        model._fold_offset = None if offset is None else offset[test]
         metadata = on_rows(self.metadata, len(self.y), test)
         scores = [scorer(model._adopt(list(fits)), X, y, **metadata) for fits in zip(*paths, strict=True)]
         if np.ndim(scores[0]) or isinstance(scores[0], Mapping | str | None):

@@ -4,12 +4,17 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._base.checks import integer
+from ..losses import BaseLoss
 from ..solvers.options import MAX_ITER
-from ..structures import L1, Groups, Kernels, Structure
-from .base import Classification, FixedPenalty, Penalized, Regression
+from ..solvers.penalties.choices import Standardize
+from ..structures import L1, Cone, Euclidean, Groups, Kernels, Structure
+from .base import FixedPenalty, Penalized
+from .classification import Classification, ClassWeight
 from .precomputed import is_precomputed
+from .regression import Regression
 
 TOL = 1e-9
 
@@ -18,6 +23,10 @@ class OnGroups(Penalized):
     @property
     def _precomputed(self) -> bool:
         return isinstance(self.groups, Kernels) and is_precomputed(self.groups)
+
+    @property
+    def _spans_outputs(self) -> bool:
+        return not isinstance(self.groups, Structure) or isinstance(self.groups, L1 | Groups | Euclidean | Cone)
 
     def _structure(self) -> Structure:
         groups, width, names = self.groups, getattr(self, "n_features_in_", 0), self._column_labels
@@ -41,7 +50,28 @@ class OnGroups(Penalized):
         return Groups(groups, self.weights, uncovered=self.uncovered)._resolve(width, names)
 
 
-class _GroupLasso(OnGroups, FixedPenalty):
+class GroupLasso(Regression, OnGroups, FixedPenalty):
+    """Regression with a structured penalty: by default, mean((y - f)**2) / 2 + alpha * norm(coef).
+
+    Parameters
+    ----------
+    groups : None for the Lasso; a group size; anything that `Groups` takes; any structure; or a function
+        from the column names to one of these, such as `Groups.from_prefixes`.
+    alpha : the penalty, or "noise" for `noise_alpha` at `noise_level`, seeded by `random_state`;
+        None is NumPy's global state.
+    weights, uncovered : as in `Groups`.
+    ridge, q, fit_intercept, standardize, tol, max_iter, workers, positive, mix, penalty, gamma : as in `solve`.
+    warm_start : start from the previous fit.
+    loss : "squared", which also takes a 2-D y; "poisson"; "huber"; or such an object from `losses`.
+
+    Attributes
+    ----------
+    coef_, intercept_, alpha_, structure_, dual_gap_, n_iter_
+    selected_groups_ : the names of the groups in use.
+    group_norms_ : the l2 norm of each group's part.
+    fits_ : the `Fit`, in a list.
+    """
+
     def __init__(
         self,
         groups: Any = None,
@@ -52,46 +82,57 @@ class _GroupLasso(OnGroups, FixedPenalty):
         ridge: float = 0.0,
         q: float = 1,
         fit_intercept: bool = True,
-        standardize: bool = False,
+        standardize: Standardize = False,
         tol: float = TOL,
         max_iter: int = MAX_ITER,
         warm_start: bool = False,
         noise_level: float = 0.05,
         random_state: Any = 0,
         workers: int = 1,
+        loss: str | BaseLoss = "squared",
+        positive: bool | ArrayLike = False,
+        mix: float = 1.0,
+        penalty: str = "lasso",
+        gamma: float | None = None,
     ) -> None:
-        self.groups, self.alpha, self.weights, self.uncovered = groups, alpha, weights, uncovered
-        self.ridge, self.q, self.fit_intercept, self.standardize = ridge, q, fit_intercept, standardize
-        self.tol, self.max_iter, self.warm_start = tol, max_iter, warm_start
-        self.noise_level, self.random_state = noise_level, random_state
-        self.workers = workers
+        self._keep(locals())
 
 
-class GroupLasso(Regression, _GroupLasso):
-    """Least squares with a structured penalty: mean((y - f)**2) / 2 + alpha * norm(coef).
+class GroupLassoClassifier(Classification, OnGroups, FixedPenalty):
+    """Classification with a structured penalty. The other parameters and the attributes are those of `GroupLasso`.
 
     Parameters
     ----------
-    groups : None for the Lasso; a group size; anything that `Groups` takes; any structure; or a function
-        from the column names to one of these, such as `Groups.from_prefixes`.
-    alpha : the penalty, or "noise" for `noise_alpha` at `noise_level`, seeded by `random_state`;
-        None is NumPy's global state.
-    weights, uncovered : as in `Groups`.
-    ridge, q, fit_intercept, standardize, tol, max_iter, workers : as in `solve`.
-    warm_start : start from the previous fit.
-
-    Attributes
-    ----------
-    coef_, intercept_, alpha_, structure_, dual_gap_, n_iter_
-    selected_groups_ : the names of the groups in use.
-    group_norms_ : the l2 norm of each group's part.
-    fits_ : the `Fit`, in a list.
+    loss : "logistic"; "smooth_hinge", which gives no probabilities; or such an object from `losses`.
+    class_weight : "balanced", or a dict from label to weight. It multiplies `sample_weight`.
+    multi_class : with "ovr", more than two classes are fitted **one against the rest**, each with its own groups.
+        `coef_` and `fits_` then have an entry per class, and `selected_groups_` is the union. "multinomial" is
+        one fit, whose groups span the classes, with a row of `coef_` for each class, even of two.
     """
 
-
-class GroupLassoClassifier(Classification, _GroupLasso):
-    """Logistic regression with a structured penalty. Parameters and attributes are those of `GroupLasso`.
-
-    More than two classes are fitted **one against the rest**, each with its own groups. `coef_` and
-    `fits_` then have an entry per class, and `selected_groups_` is the union.
-    """
+    def __init__(
+        self,
+        groups: Any = None,
+        alpha: float | str = 0.01,
+        *,
+        weights: Any = None,
+        uncovered: str = "error",
+        ridge: float = 0.0,
+        q: float = 1,
+        fit_intercept: bool = True,
+        standardize: Standardize = False,
+        tol: float = TOL,
+        max_iter: int = MAX_ITER,
+        warm_start: bool = False,
+        noise_level: float = 0.05,
+        random_state: Any = 0,
+        workers: int = 1,
+        loss: str | BaseLoss = "logistic",
+        class_weight: ClassWeight = None,
+        multi_class: str = "ovr",
+        positive: bool | ArrayLike = False,
+        mix: float = 1.0,
+        penalty: str = "lasso",
+        gamma: float | None = None,
+    ) -> None:
+        self._keep(locals())

@@ -3,40 +3,26 @@
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from .._base.checks import Floats
+from .._base.checks import Floats, choice
 from ..kernels import Gaussian, Linear
+from ..losses import BaseLoss
 from ..solvers import Fit
 from ..structures import Kernels, Structure
-from .base import Classification, FixedPenalty, Regression
+from . import normalization
+from .base import FixedPenalty, Sample
+from .classification import Classification, ClassWeight
 from .linear import TOL
 from .precomputed import is_precomputed
+from .regression import Regression
 
 
 class _MultipleKernel(FixedPenalty):
-    def __init__(
-        self,
-        kernels: Any = None,
-        alpha: float | str = 0.01,
-        *,
-        q: float = 1,
-        ridge: float = 0.0,
-        fit_intercept: bool = True,
-        tol: float = TOL,
-        max_iter: int = 1000,
-        warm_start: bool = False,
-        noise_level: float = 0.05,
-        random_state: Any = 0,
-    ) -> None:
-        self.kernels, self.alpha, self.q, self.ridge, self.fit_intercept = (
-            kernels,
-            alpha,
-            q,
-            ridge,
-            fit_intercept,
-        )
-        self.tol, self.max_iter, self.warm_start = tol, max_iter, warm_start
-        self.noise_level, self.random_state = noise_level, random_state
+    normalize: str | None = None  # for estimators that were pickled without it
+    structure_: Kernels
+    _spans_outputs = False
+    _trace_scales: Floats | None = None  # of precomputed kernels
 
     @property
     def _precomputed(self) -> bool:
@@ -56,6 +42,32 @@ class _MultipleKernel(FixedPenalty):
         gaussians = {f"{name} Gaussian": Gaussian(gamma * per_column) for name, gamma in widths.items()}
         return Kernels({"linear": Linear(scale=per_column), **gaussians})
 
+    def _prepare(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None, offset: ArrayLike | None, **per_row: object
+    ) -> Sample:
+        if self.normalize is not None:
+            choice(self.normalize, "normalize, if it is not None,", ["trace", "diagonal"])
+        if self._precomputed and self.normalize == "diagonal":
+            raise ValueError(
+                "normalize='diagonal' needs each new row's kernel with itself, which precomputed kernels lack; "
+                "normalise the matrices beforehand, or pass the kernels as functions"
+            )
+        sample = super()._prepare(X, y, sample_weight, offset, **per_row)
+        self._trace_scales = None
+        if self.normalize == "diagonal":
+            self.structure_ = normalization.by_diagonal(self.structure_)
+        elif self.normalize == "trace":
+            scales = normalization.trace_scales(self.structure_, sample.X, sample.sample_weight)
+            if self._precomputed:
+                self._trace_scales = scales
+                return sample._replace(X=normalization.scaled_matrices(sample.X, scales))
+            self.structure_ = normalization.scaled(self.structure_, scales)
+        return sample
+
+    def _new_rows(self, X: ArrayLike) -> ArrayLike:
+        X = super()._new_rows(X)
+        return X if self._trace_scales is None else normalization.scaled_matrices(X, self._trace_scales)
+
     def _adopt(self, fits: list[Fit]) -> Self:
         super()._adopt(fits)
         # To the accuracy of the fit, each kernel's coefficients are its weight times one common vector.
@@ -67,13 +79,15 @@ class _MultipleKernel(FixedPenalty):
 
 
 class MultipleKernelRegressor(Regression, _MultipleKernel):
-    """Least squares over a sum of functions, one per kernel, penalised by the l_q norm of their norms.
+    """Regression over a sum of functions, one per kernel, penalised by the l_q norm of their norms.
 
     Parameters
     ----------
     kernels : anything that `Kernels` takes. The default, a linear and three Gaussian kernels, suits
         standardised columns. With "precomputed", X is (m, n, n) or (n, n, m); splitters can cut only the second.
-    q : 1 selects kernels, and 2 weighs them all alike. The other parameters are those of `GroupLasso`.
+    q : 1 selects kernels, and 2 weighs them all alike.
+    normalize : "trace" scales each kernel so that its diagonal has mean 1 on the training rows; "diagonal"
+        takes k(a, b) / sqrt(k(a, a) * k(b, b)). The other parameters are those of `GroupLasso`.
 
     Attributes
     ----------
@@ -81,9 +95,46 @@ class MultipleKernelRegressor(Regression, _MultipleKernel):
     dual_coef_, coef_ : the dual coefficients, (m, n). The other attributes are those of `GroupLasso`.
     """
 
+    def __init__(
+        self,
+        kernels: Any = None,
+        alpha: float | str = 0.01,
+        *,
+        q: float = 1,
+        ridge: float = 0.0,
+        fit_intercept: bool = True,
+        tol: float = TOL,
+        max_iter: int = 1000,
+        warm_start: bool = False,
+        noise_level: float = 0.05,
+        random_state: Any = 0,
+        loss: str | BaseLoss = "squared",
+        normalize: str | None = None,
+    ) -> None:
+        self._keep(locals())
+
 
 class MultipleKernelClassifier(Classification, _MultipleKernel):
-    """`MultipleKernelRegressor` with the logistic loss.
+    """`MultipleKernelRegressor` with the `loss` and `class_weight` of `GroupLassoClassifier`.
 
     More than two classes are fitted **one against the rest**, with a row of `kernel_weights_` each.
     """
+
+    def __init__(
+        self,
+        kernels: Any = None,
+        alpha: float | str = 0.01,
+        *,
+        q: float = 1,
+        ridge: float = 0.0,
+        fit_intercept: bool = True,
+        tol: float = TOL,
+        max_iter: int = 1000,
+        warm_start: bool = False,
+        noise_level: float = 0.05,
+        random_state: Any = 0,
+        loss: str | BaseLoss = "logistic",
+        class_weight: ClassWeight = None,
+        normalize: str | None = None,
+    ) -> None:
+        self._keep(locals())

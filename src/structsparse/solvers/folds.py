@@ -8,10 +8,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import chdtri
+from scipy.special import chdtri, logsumexp
 
 from .._base.checks import Floats, Indices
 from .._matrix.data import Data
+from ..losses import BaselineHazard
+from ..losses.base import Rows, row_weights
+from ..losses.survival import survival
 from ..structures import Structure
 from ..structures.linear import LinearFamily
 from .fitter import Fitter
@@ -34,26 +37,39 @@ def cut(X: Any, rows: Indices, train: Indices) -> Any:
 
 
 class Folds:
-    """It pickles, for joblib. Each fold takes so many `fits`."""
+    """It pickles, for joblib. Each fold takes so many `fits`. Only with `needs_grid` is there an `alpha_max`."""
 
     def __init__(
-        self, X: Any, y: NDArray[np.generic], structure: Structure, weights: Floats | None, options: Options, fits: int
+        self,
+        X: Any,
+        y: NDArray[np.generic],
+        structure: Structure,
+        weights: Floats | None,
+        options: Options,
+        fits: int,
+        offset: Floats | None = None,
+        needs_grid: bool = True,
     ) -> None:
         self.X = X
         self.y = y
         self.weights = weights
         self.options = options
         self.fits = fits
-        problem = Problem(X, y, structure, weights, options)
+        self.offset = offset
+        problem = Problem(X, y, structure, weights, options, offset)
         self.setting = problem.setting
-        self.alpha_max = on_rows(problem).alpha_max
+        if needs_grid:
+            self.alpha_max = on_rows(problem).alpha_max
         self.spreads = np.empty(0)  # of the columns that a fit can use, as the penalty sees them; 0 for the others
         if (design := problem.design) is not None:
             assert isinstance(problem.family, LinearFamily)
             self.spreads = np.zeros(design.d)
             self.spreads[problem.family.reachable] = design.spreads[problem.family.reachable]
-            self.means = design.means
-            self.scale = design.scale
+            one_output = slice(problem.data.d)
+            self.spreads = self.spreads[one_output]
+            self.means = design.means[one_output]
+            self.scale = design.scale[one_output]
+            self.positive = np.zeros(problem.data.d, bool) if design.positive is None else design.positive[one_output]
         self.shared: tuple[RowProducts, CrossProducts] | None = None
         if suits_covariances(problem, fits):
             products = RowProducts.of(problem)
@@ -64,28 +80,64 @@ class Folds:
 
         def alone(fits: int) -> Fitter:
             weights = None if self.weights is None else self.weights[train]
-            return fitter_for(cut(self.X, train, train), self.y[train], self.setting.structure, weights, options, fits)
+            y, offset = self._targets(train)
+            return fitter_for(cut(self.X, train, train), y, self.setting.structure, weights, options, fits, offset)
 
         if (sums := self._downdated(train, workers)) is None:
             return alone(self.fits)
         return on_covariances(sums, Source(self.setting, options, None), lambda: alone(1))
 
-    def lacks_a_class(self, train: Indices) -> bool:
-        if self.setting.classes is None:
+    def _weighted(self, rows: Indices) -> Indices:
+        return rows if self.weights is None else rows[self.weights[rows] > 0]
+
+    def _targets(self, train: Indices) -> tuple[NDArray[np.generic], Floats | None]:
+        """y and the offset. A multinomial fit has only the classes that have weight among these rows."""
+        y = self.y[train]
+        offset = None if self.offset is None else self.offset[train]
+        if self.setting.loss == "multinomial" and len(weighted := self._weighted(train)):
+            present = np.isin(self.setting.classes, self.y[weighted])
+            y[np.isin(y, self.setting.classes[~present])] = self.y[weighted[0]]
+            offset = None if offset is None else offset[:, present]
+        return y, offset
+
+    def has_no_fit(self, train: Indices) -> bool:
+        """Whether these rows have only one class, no event, or no positive count."""
+        loss = self.setting.loss
+        counts = loss == "poisson" and self.setting.fit_intercept
+        if not (counts or loss == "cox" or self.setting.classes is not None):
             return False
-        y = self.y[train if self.weights is None else train[self.weights[train] > 0]]
-        return len(y) > 0 and bool((y == y[0]).all())
+        if not len(y := self.y[self._weighted(train)]):
+            return False
+        if self.setting.classes is not None:
+            return bool((y == y[0]).all())
+        return not (y if counts else survival(y).events).any()
 
     def constant_fits(self, train: Indices, alphas: Floats) -> list[Fit]:
-        """For rows of one class, whose best log odds are infinite: those of half a row in the other class."""
-        row = train[0] if self.weights is None else train[self.weights[train].argmax()]
-        log_odds = np.log(2 * len(train) + 1) * (1 if self.y[row] == self.setting.classes[1] else -1)
+        """For rows that have no fit."""
+        row = self._weighted(train)[0]
+        setting = self.setting
+        y = np.full(len(train), self._constant(train))
+        if setting.outputs:
+            setting = replace(setting, outputs=1, classes=self.y[[row]])
+            y = y[:, None]
         # Least squares on a constant gives empty coefficients of the right shape, for any structure.
-        options = replace(self.options, loss="squared", fit_intercept=True)
-        y = np.full(len(train), log_odds)
-        (fit,) = fitter_for(cut(self.X, train, train), y, self.setting.structure, None, options).fits(np.ones(1))
-        setting = replace(self.setting, training_rows=fit.setting.training_rows)
+        options = replace(self.options, loss="squared", fit_intercept=True, duals=False)
+        (fit,) = fitter_for(cut(self.X, train, train), y, setting.structure, None, options).fits(np.ones(1))
+        setting = replace(setting, training_rows=fit.setting.training_rows)
+        if setting.loss == "cox":
+            no_hazard = BaselineHazard(survival(self.y).strata, np.empty(0, np.int64), np.empty(0), np.empty(0))
+            fit = replace(fit, _baseline=no_hazard)
         return [replace(fit, alpha=alpha, setting=setting) for alpha in alphas.tolist()]
+
+    def _constant(self, train: Indices) -> float:
+        """Where the best score is infinite: that of half a row in the other class, or of half a count."""
+        rows = self._weighted(train)
+        if self.setting.loss == "poisson":
+            return -float(np.log(2) + (np.log(len(rows)) if self.offset is None else logsumexp(self.offset[rows])))
+        if self.setting.classes is None or self.setting.outputs:
+            return 0.0
+        size = float(np.log(2 * len(train) + 1)) if self.setting.loss == "logistic" else 1.0  # the hinge's margin
+        return size if self.y[rows[0]] == self.setting.classes[1] else -size
 
     @property
     def small_columns(self) -> Indices:
@@ -96,17 +148,46 @@ class Folds:
 
         The score can stay flat for many alphas before such columns enter, so it does not show them.
         """
-        if not len(small := self.small_columns):
+        if not len(self.small_columns):
             return 0.0
+        if self.setting.outputs or self.setting.loss not in ("squared", "logistic"):
+            return self._held_back_on_all_rows(fit)
         weights = np.bincount(train, None if self.weights is None else self.weights[train], len(self.y))
         weights = weights / weights.sum()
-        fitted = fit.predict(self.X) if fit.classes is None else fit.predict_proba(self.X)[:, 1]
-        residuals = self.y.astype(np.float64) - fitted
+        y = self.y.astype(np.float64)
+        if fit.classes is None:
+            return self._removable(y - fit.predict(self.X, self.offset), weights, fit.coef, fit.alpha, None)
+        residuals = y - fit.predict_proba(self.X, self.offset)[:, 1]
+        return self._removable(residuals, weights, fit.coef, fit.alpha, float(np.var(y)))
+
+    def _held_back_on_all_rows(self, fit: Fit) -> float:
+        """From the loss's own residuals, which may tie the rows together. It is the largest share of any output."""
+        if fit.setting.outputs != self.setting.outputs:  # the fold lacks a class
+            return 0.0
+        n = len(self.y)
+        weights = row_weights(self.weights, n)
+        loss = self.setting.loss_function.bind(self.y, Rows(n, self.weights, self.options.fit_intercept, self.offset))
+        scores = (fit.decision_function(self.X) - loss.origin) * loss.unit
+        residuals, null = (
+            loss.at(at).residual.reshape(-1, n) / np.where(weights > 0, weights, 1) / loss.slope_unit
+            for at in (scores.T.ravel(), np.zeros(loss.size))
+        )
+        separable = fit.classes is not None or fit.loss == "cox"
+        return max(
+            self._removable(own, weights, coef, fit.alpha, float(weights @ start**2) if separable else None)
+            for own, start, coef in zip(residuals, null, np.atleast_2d(fit.coef), strict=True)
+        )
+
+    def _removable(self, residuals: Floats, weights: Floats, coef: Floats, alpha: float, total: float | None) -> float:
+        """As a share of `total`, which is by default the residuals' mean square."""
+        small = self.small_columns
         if not (unit := np.abs(residuals).max()):
             return 0.0
         terms = weights * residuals / unit
         _, variances, gradient = Data.of(self.X).moments(self.means, self.scale, terms**2, terms)[:, small]
-        gradient -= 2 * self.options.ridge * fit.coef[small] * self.scale[small] / unit
+        shrinkage = 2 * self.options.ridge + alpha * (1 - self.options.mix)
+        gradient -= shrinkage * coef[small] * self.scale[small] / unit
+        gradient[self.positive[small] & (gradient < 0)] = 0
         # Each column's own terms give its variance, so one row alone is no evidence.
         variances -= gradient**2 * (weights @ weights)
         squares = np.divide(gradient**2, variances, out=np.zeros(len(small)), where=variances > 0)
@@ -117,8 +198,8 @@ class Folds:
         # Residuals that vanish, as when a fit interpolates or separates its rows, leave nothing to gain.
         removable = min(excess.sum(), terms @ residuals / unit)
         error = np.average((residuals / unit) ** 2, weights=self.weights)
-        if fit.classes is not None:
-            return float(removable * unit**2 / np.var(self.y.astype(np.float64)))
+        if total is not None:
+            return float(total and removable * unit**2 / total)
         return float(removable and removable / error)
 
     def _downdated(self, train: Indices, workers: int) -> CrossProducts | None:

@@ -1,0 +1,145 @@
+"""What makes an estimator a classifier: its losses, its classes and their weights, and its predictions."""
+
+from collections.abc import Hashable, Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import huber, log_expit, log_softmax, logsumexp
+from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+
+from .._base.checks import Floats, choice, labels, nonnegative, some, sum_by
+from ..losses import LOSSES, BaseLoss, Logistic, Multinomial, SmoothHinge
+from ..losses.base import Labels, row_weights
+from ..solvers import Fit
+from ..solvers.options import Options, normalized_weights
+from .base import for_score, only_if_given
+
+ClassWeight = str | Mapping[Hashable, float] | None
+
+
+def _class_factors(class_weight: ClassWeight, classes: Labels, totals: Floats) -> Floats:
+    """`totals` are the classes' sample weights."""
+    if isinstance(class_weight, str):
+        choice(class_weight, "class_weight, if it is not a dict or None,", ["balanced"])
+        return np.divide(totals[totals > 0].min(), totals, out=np.zeros(len(totals)), where=totals > 0)
+    if not isinstance(class_weight, Mapping):
+        raise TypeError(f"class_weight must be None, 'balanced' or a dict from label to weight, got {class_weight!r}")
+    known = classes.tolist()
+    unknown = [label for label in class_weight if label not in known]
+    # A fold may lack a class, so other labels are a mistake only beside a class that has no entry.
+    if unknown and any(label not in class_weight for label in known):
+        raise ValueError(f"class_weight names {some(unknown)}, but the classes of y are {some(known)}")
+    return np.array([nonnegative(class_weight.get(label, 1), f"class_weight[{label!r}]") for label in known])
+
+
+def _log_probabilities(scores: Floats, loss: BaseLoss) -> Floats:
+    if isinstance(loss, Multinomial):
+        return log_softmax(scores, axis=-1)
+    both = np.concatenate([-scores, scores], -1) if scores.shape[-1] == 1 else scores
+    return log_softmax(log_expit(both), axis=-1)
+
+
+def _has_probabilities(model: "Classification") -> bool:
+    loss = model.fits_[0].loss if hasattr(model, "fits_") else getattr(model.loss, "name", model.loss)
+    if loss == "smooth_hinge":
+        raise AttributeError("the smooth_hinge loss gives no probabilities; use decision_function, or loss='logistic'")
+    return True
+
+
+class Classification(ClassifierMixin):
+    """One against the rest, the probabilities are normalised."""
+
+    # For estimators that lack these parameters, or were pickled without them.
+    loss: str | BaseLoss = "logistic"
+    class_weight: ClassWeight = None
+    multi_class = "ovr"
+
+    _fold_rows = 0  # how many trained it, if it is the model of a fold
+
+    def _loss_function(self) -> BaseLoss:
+        if isinstance(self.loss, str):
+            choice(self.loss, "the loss of a classifier", ["logistic", "smooth_hinge", "multinomial"])
+        loss = Options(self.loss).loss_function
+        if not isinstance(loss, Logistic | SmoothHinge | Multinomial):
+            raise ValueError(f"the loss of a classifier must be Logistic, SmoothHinge or Multinomial, got {loss!r}")
+        if choice(self.multi_class, "multi_class", ["ovr", "multinomial"]) == "ovr":
+            return loss
+        if isinstance(loss, SmoothHinge):
+            raise ValueError("multi_class='multinomial' needs loss='logistic', not 'smooth_hinge'")
+        return LOSSES["multinomial"]
+
+    def _loss_weights(self, y: Labels, sample_weight: Floats | None) -> Floats | None:
+        check_classification_targets(y)
+        if self.class_weight is None:
+            return sample_weight
+        classes, codes = labels(y, "y")
+        each = row_weights(sample_weight, len(y))
+        weights = each * _class_factors(self.class_weight, classes, sum_by(codes, each))[codes]
+        if not weights.any():
+            raise ValueError("class_weight leaves no row with any weight")
+        return normalized_weights(weights, len(y))
+
+    def _targets(self, y: Labels, weights: Floats | None) -> list[Labels]:
+        self.classes_ = np.unique(y if weights is None else y[weights > 0])
+        if len(self.classes_) < 2:
+            label = some(self.classes_.tolist())
+            raise ValueError(f"y must hold at least two classes of positive weight, got one class: {label}")
+        if not isinstance(self._loss_function(), Multinomial):
+            return [y == label for label in self.classes_[int(len(self.classes_) == 2) :]]
+        target = y.copy()
+        target[~np.isin(y, self.classes_)] = self.classes_[0]  # these rows have no weight
+        return [target]
+
+    def _completed(self, scores: Floats, fit: Fit, offset: Floats | None) -> Floats:
+        """A class that a fold's multinomial fit lacks gets the odds of half a row."""
+        if not (self._fold_rows and fit.setting.outputs) or np.array_equal(fit.classes, self.classes_):
+            return super()._completed(scores, fit, offset)
+        fitted = np.isin(self.classes_, fit.classes)
+        whole = np.zeros((*scores.shape[:-1], len(fitted)))
+        if fitted.any():
+            whole[..., fitted] = scores[..., np.isin(fit.classes, self.classes_)]
+            whole = super()._completed(whole, fit, offset)
+            others = logsumexp(whole[..., fitted], axis=-1, keepdims=True)
+            whole[..., ~fitted] = others - np.log(2 * self._fold_rows + 1)
+        return whole
+
+    @property
+    def _criterion(self) -> str:
+        return "minus smoothed hinge loss" if self.fits_[0].loss == "smooth_hinge" else "minus log loss"
+
+    def _row_losses(self, scores: Floats, y: Labels, loss: BaseLoss) -> Floats:
+        """Of shape (rows, alphas), from scores of shape (rows, alphas, outputs)."""
+        own = y[:, None] == self.classes_
+        if not isinstance(loss, SmoothHinge):
+            return -np.einsum("iak,ik->ia", _log_probabilities(scores, loss), own)
+        margins = np.where(own[:, None, -scores.shape[-1] :], scores, -scores)
+        return huber(loss.width, np.maximum(1 - margins, 0)).sum(-1) / loss.width
+
+    def decision_function(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> Floats:
+        """A column for each class; for two classes, a vector that is positive for the second."""
+        scores = self._scores(X, offset)
+        if scores.shape[1] == 2 and self.fits_[0].setting.outputs:
+            return scores[:, 1] - scores[:, 0]
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> Labels:
+        scores = self.decision_function(X, **only_if_given(offset))
+        return self.classes_[(scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(1)]
+
+    def score(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
+    ) -> float:
+        """The share of correct predictions."""
+        y, sample_weight = for_score(X, y, sample_weight)
+        return accuracy_score(y, self.predict(X, **only_if_given(offset)), sample_weight=sample_weight)
+
+    @available_if(_has_probabilities)
+    def predict_log_proba(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> Floats:
+        return _log_probabilities(self._scores(X, offset), self.fits_[0].setting.loss_function)
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> Floats:
+        return np.exp(self.predict_log_proba(X, **only_if_given(offset)))

@@ -1,0 +1,176 @@
+"""Estimators for survival times."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from .._base.alignment import warn_of_row_order
+from .._base.checks import Floats, choice
+from .._base.tables import row_labels
+from ..losses import BaselineHazard, Cox
+from ..losses.base import Labels
+from ..losses.survival import survival
+from ..solvers.options import MAX_ITER, normalized_weights
+from ..solvers.penalties.choices import Standardize
+from .alpha_grid import EPS, N_ALPHAS
+from .base import FixedPenalty, only_if_given
+from .concordance import Pairs
+from .cox_folds import CoxRunner
+from .cross_validation import CrossValidated, Metadata
+from .inputs import gathered
+from .linear import TOL, OnGroups
+from .scoring import Scorer
+from .splits import DEFAULT_FOLDS, Split, draw_splits
+
+CRITERIA = ("concordance", "neg_deviance")
+
+
+def as_records(y: ArrayLike, n: int | None) -> Labels:
+    """scikit-survival's record array, with a third field if there are strata."""
+    times, events, strata, codes = survival(y, n)
+    fields = {"event": events > 0, "time": times} | ({} if strata is None else {"stratum": strata[codes]})
+    dtype = [(name, values.dtype) for name, values in fields.items()]
+    return np.asarray(np.rec.fromarrays(list(fields.values()), dtype))
+
+
+class _Survival(OnGroups):
+    _criterion = "concordance"
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+    def _loss_function(self) -> Cox:
+        return Cox(self.ties)
+
+    def _validated(self, X: ArrayLike, y: ArrayLike | None) -> tuple[ArrayLike, Labels]:
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+        rows = self._kernels(X) if self._precomputed else self._columns(X)
+        return rows, as_records(y, None if self._precomputed else np.shape(rows)[0])
+
+    @property
+    def baseline_hazard_(self) -> BaselineHazard:
+        check_is_fitted(self, "fits_")
+        return self.fits_[0].baseline_hazard
+
+    def predict(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> Floats:
+        """The log of each row's relative risk: the higher it is, the sooner the event."""
+        return self._scores(X, offset)[:, 0]
+
+    def predict_survival_function(
+        self,
+        X: ArrayLike,
+        times: ArrayLike | None = None,
+        *,
+        strata: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+    ) -> Floats:
+        """Each row's chance of surviving past each of `times`, by default `baseline_hazard_.times`."""
+        warn_of_row_order(row_labels(X), strata=strata)
+        return self.baseline_hazard_.survival(self.predict(X, **only_if_given(offset)), times, strata)
+
+    def score(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
+    ) -> float:
+        """Harrell's concordance, over the pairs within each stratum."""
+        warn_of_row_order(row_labels(X), y=y, sample_weight=sample_weight)
+        risks = self.predict(X, **only_if_given(offset))
+        pairs = Pairs(survival(gathered(y, "y"), len(risks)), normalized_weights(sample_weight, len(risks)))
+        return pairs.concordance(risks)
+
+
+class GroupLassoCox(_Survival, FixedPenalty):
+    """Cox's proportional hazards with a structured penalty.
+
+    y has the columns time, event and optionally stratum, or is scikit-survival's record array. `ties` is "efron"
+    or "breslow". The other parameters and the attributes are those of `GroupLasso`, but `alpha` must be a number,
+    there is no intercept, and there is a `baseline_hazard_`.
+    """
+
+    def __init__(
+        self,
+        groups: Any = None,
+        alpha: float = 0.01,
+        *,
+        weights: Any = None,
+        uncovered: str = "error",
+        ridge: float = 0.0,
+        q: float = 1,
+        standardize: Standardize = False,
+        tol: float = TOL,
+        max_iter: int = MAX_ITER,
+        warm_start: bool = False,
+        workers: int = 1,
+        ties: str = "efron",
+        positive: bool | ArrayLike = False,
+        mix: float = 1.0,
+        penalty: str = "lasso",
+        gamma: float | None = None,
+    ) -> None:
+        self._keep(locals())
+
+    def fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
+    ) -> Self:
+        """Minimise minus the log partial likelihood over n, plus `alpha` times the norm."""
+        if isinstance(self.alpha, str):
+            raise ValueError(f"alpha must be a number for the cox loss, got {self.alpha!r}; or use GroupLassoCoxCV")
+        return super().fit(X, y, sample_weight, offset=offset)
+
+
+class GroupLassoCoxCV(_Survival, CrossValidated):
+    """`GroupLassoCox` with alpha chosen as in `GroupLassoCV`.
+
+    `scoring` is "concordance", the default; "neg_deviance", which is smoother and suits small folds; or a function
+    of (estimator, X, y). The default folds share the events evenly, and a splitter gets the events as its y.
+    """
+
+    _runner = CoxRunner
+
+    def __init__(
+        self,
+        groups: Any = None,
+        *,
+        alphas: Any = None,
+        n_alphas: int = N_ALPHAS,
+        eps: float = EPS,
+        cv: Any = None,
+        scoring: Any = None,
+        rule: str = "best",
+        n_jobs: int | None = None,
+        weights: Any = None,
+        uncovered: str = "error",
+        ridge: float = 0.0,
+        q: float = 1,
+        standardize: Standardize = False,
+        tol: float = TOL,
+        cv_tol: float = 1e-6,
+        max_iter: int = MAX_ITER,
+        workers: int = 1,
+        ties: str = "efron",
+        positive: bool | ArrayLike = False,
+        mix: float = 1.0,
+        penalty: str = "lasso",
+        gamma: float | None = None,
+    ) -> None:
+        self._keep(locals())
+
+    def _scorer(self) -> Scorer | None:
+        if not isinstance(self.scoring, str):
+            return super()._scorer()
+        choice(self.scoring, "scoring, if it is not a function,", CRITERIA)
+        return None
+
+    def _splits(self, X: ArrayLike, y: Labels, metadata: Metadata) -> list[Split]:
+        events = survival(y).events.astype(np.int64)
+        folds = int(np.clip(events.sum(), 2, DEFAULT_FOLDS))
+        return draw_splits(folds if self.cv is None else self.cv, X, events, True, metadata)
+
+    @property
+    def _has_smooth_score(self) -> bool:
+        return self.scoring == "neg_deviance"

@@ -1,0 +1,76 @@
+"""What makes an estimator a regressor: its losses, their errors on new rows, and its predictions."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import huber
+from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils import Tags
+
+from .._base.checks import Floats, choice
+from ..losses import LOSSES, BaseLoss, Huber, Loss, Poisson, Squared
+from ..solvers.options import Options
+from .base import for_score, only_if_given
+
+CRITERIA = {"squared": "mean squared error", "poisson": "mean Poisson deviance", "huber": "mean Huber loss"}
+
+
+class Regression(RegressorMixin):
+    loss: str | BaseLoss = "squared"  # for estimators that were pickled without it
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        name = str(getattr(self.loss, "name", self.loss))
+        tags.target_tags.multi_output = name == "squared" and self._spans_outputs
+        tags.target_tags.positive_only = name == "poisson"
+        return tags
+
+    def _loss_function(self) -> BaseLoss:
+        if isinstance(self.loss, str):
+            return LOSSES[choice(self.loss, "the loss of a regressor", CRITERIA)]
+        loss = Options(self.loss).loss_function
+        if not isinstance(loss, Squared | Poisson | Huber | Loss):
+            raise ValueError(f"the loss of a regressor must be Squared, Poisson, Huber or a Loss, got {loss!r}")
+        return loss
+
+    def _target_checks(self, y: ArrayLike) -> dict[str, bool]:
+        """A y of one column is a vector, with scikit-learn's warning."""
+        shape = np.asarray(y).shape
+        several = len(shape) == 2 and shape[1] > 1
+        if several and not isinstance(loss := self._loss_function(), Squared):
+            raise ValueError(f"y has {shape[1]} columns, but the {loss.name} loss takes one; use loss='squared'")
+        return {"y_numeric": True, "multi_output": several}
+
+    @property
+    def _criterion(self) -> str:
+        return "minus " + CRITERIA.get(self.fits_[0].loss, "mean loss")
+
+    def _row_losses(self, scores: Floats, y: Floats, loss: BaseLoss) -> Floats:
+        """Of shape (rows, alphas), from scores of shape (rows, alphas, outputs). A perfect prediction has 0."""
+        values = np.asarray(y, np.float64).reshape(len(y), 1, -1)
+        if isinstance(loss, Squared):
+            squares = (values - scores) ** 2
+            return squares[:, :, 0] if y.ndim == 1 else squares.mean(-1)
+        values, scores = values[:, :, 0], scores[:, :, 0]
+        if isinstance(loss, Huber):
+            return huber(loss.delta, values - scores)
+        with np.errstate(over="ignore"):
+            if isinstance(loss, Loss):
+                column = values[:, 0]
+                return np.transpose([np.subtract(loss.value(column, own), loss.least(column)) for own in scores.T])
+            # With e = log(mean / y) it is y * (exp(e) - 1 - e), which keeps its digits for large counts.
+            counted = np.where(values > 0, values, 1)
+            excess = scores - np.log(counted)
+            return 2 * np.where(values > 0, counted * (np.expm1(excess) - excess), np.exp(scores))
+
+    def predict(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> Floats:
+        """The scores plus `offset`; for the Poisson loss, the means."""
+        scores = self._scores(X, offset)
+        return self.fits_[0]._predictions(scores if self.fits_[0].setting.outputs else scores[:, 0])
+
+    def score(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
+    ) -> float:
+        """The coefficient of determination."""
+        y, sample_weight = for_score(X, y, sample_weight)
+        return r2_score(y, self.predict(X, **only_if_given(offset)), sample_weight=sample_weight)
