@@ -57,6 +57,8 @@ def require_covered_loss(model: object, method: str, loss: str | None) -> None:
     if not isinstance(fit, Fit):
         return
     setting = fit.setting
+    if getattr(model, "normalize", None) == "trace" and method != "holdout":
+        raise ValueError("normalize='trace' learns the kernels from the sample; use method='holdout'")
     if setting.has_offset:
         raise ValueError("certify does not cover a fit with an offset")
     if setting.loss == "cox" or (setting.outputs and setting.classes is None):
