@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from .._base.threads import ordered_map, spans
 from .._matrix.data import CHUNK, EVERY, Data
 from .._sampler.plans import Plan, plan_sets, sample_plans
 from .._sampler.signs import Signs
-from .base import Bracket, Spectra, lp_norm
+from .base import Bracket, Family, Spectra, lp_norm
 from .disjoint_steps import DisjointProximal
 from .linear import UNIT_ROUNDOFF, BlockForm, LinearFamily
 from .parts import SlicedParts
@@ -66,6 +66,11 @@ class DiagonalFamily(LinearFamily):
 
     def sample(self, data: Data, signs: Signs, p: float, workers: int) -> tuple[Floats, Floats]:
         return sample_plans(self.kernel, self.plans(signs.per_round), data, signs, p, workers)
+
+
+def is_sets(family: Family) -> TypeGuard["SetFamily"]:
+    """Whether its norm is that of its sets. A sum of groups has sets too, but they only bound its dual norm."""
+    return isinstance(family, SetFamily) and (form := family.block_form) is not None and form.sets is family
 
 
 class SetFamily(DiagonalFamily):

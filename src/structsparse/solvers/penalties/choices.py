@@ -4,7 +4,7 @@ from typing import Literal
 
 from ..._base.checks import choice, flag, number
 from ...structures.base import Family, Structure
-from ...structures.sets import SetFamily
+from ...structures.sets import is_sets
 from .shapes import SHAPES
 
 Standardize = bool | Literal["groups"]
@@ -42,5 +42,5 @@ def checked_gamma(penalty: str, gamma: object, q: float) -> float | None:
 
 def require_groups(structure: Structure, family: Family, option: str) -> None:
     """For the options that speak of a group's columns, or of its part's norm."""
-    if not isinstance(family, SetFamily) or family.factors is not None:
+    if not is_sets(family) or family.factors is not None:
         raise ValueError(f"{option} needs L1, Groups or Euclidean, not {type(structure).__name__}")
