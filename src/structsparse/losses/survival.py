@@ -9,7 +9,9 @@ from .._base.checks import Floats, Indices, labels, plain_array, some, vector
 from .._base.tables import column_names
 from .base import Labels
 
+TIME_WORDS = {"time", "duration"}
 EVENT_WORDS = {"event", "status", "died", "dead", "death"}
+ENTRY_WORDS = {"start", "tstart", "entry"}
 
 
 class Survival(NamedTuple):
@@ -37,17 +39,24 @@ def survival(y: ArrayLike, n: int | None = None) -> Survival:
 
 
 def _columns(y: ArrayLike) -> list[Labels]:
+    """Time, event and any stratum. Their names, where they are the usual ones, come before their order."""
     if isinstance(y, np.ndarray) and y.dtype.names:
         columns, names = [y[name] for name in y.dtype.names], y.dtype.names
-        swapped = columns[0].dtype == bool  # scikit-survival's order
+        order = [1, 0, 2] if columns[0].dtype == bool else [0, 1, 2]  # the first is scikit-survival's
     else:
         array = plain_array(y, "y")
-        columns, names = (list(array.T) if array.ndim == 2 else [array]), column_names(y) or ("",)
-        swapped = False
+        columns, names = (list(array.T) if array.ndim == 2 else [array]), column_names(y) or ()
+        order = [0, 1, 2]
     if len(columns) not in (2, 3):
         raise ValueError(
             f"y must have the columns time, event and optionally stratum for the cox loss, got {len(columns)} column(s)"
         )
-    if swapped or str(names[0]).lower() in EVENT_WORDS:
-        columns[:2] = columns[1::-1]
-    return columns
+    order = order[: len(columns)]
+    words = [str(name).lower() for name in names]
+    if late := ENTRY_WORDS.intersection(words):
+        raise ValueError(f"y has a column {min(late)!r}, but the cox loss does not support late entry")
+    for place, usual in enumerate((TIME_WORDS, EVENT_WORDS)):
+        if len(found := [index for index, word in enumerate(words) if word in usual]) == 1:
+            order.remove(found[0])
+            order.insert(place, found[0])
+    return [columns[index] for index in order]
