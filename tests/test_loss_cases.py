@@ -34,19 +34,22 @@ def test_poisson(offset, expected, largest, factor):
     assert_allclose(fit.predict(X, offset).sum(), COUNTS.sum() * factor)
 
 
-@pytest.mark.parametrize("form", ["array", "records", "frame"])
+@pytest.mark.parametrize("form", ["array", "records", "frame", "stratified"])
 def test_cox(form):
     time, event = SURVIVAL.T
     y = {
         "array": SURVIVAL,
         "records": np.rec.fromarrays([event > 0, time * 1.0], names="Status,Days"),
         "frame": pd.DataFrame({"event": event > 0, "days": time}),
+        "stratified": pd.DataFrame({"days": time, "sex": 1, "Event": event}),
     }[form]
     efron, breslow = (ss.solve(X, y, PAIRS, 0.1, loss=ss.losses.Cox(ties), tol=1e-10) for ties in ("efron", "breslow"))
     assert_allclose(efron.coef, [0.2236, 2.0612, 0.4280, -0.4073], atol=1e-4)
     assert_allclose(breslow.coef, [0.1572, 1.7447, 0.3835, -0.3010], atol=1e-4)
     assert_allclose(
-        breslow.predict_survival_function(X[:2], [0, 3, 3.5]), [[1, 0.9352, 0.9352], [1, 0.3101, 0.3101]], atol=1e-4
+        breslow.predict_survival_function(X[:2], [0, 3, 3.5], strata=[1, 1] if form == "stratified" else None),
+        [[1, 0.9352, 0.9352], [1, 0.3101, 0.3101]],
+        atol=1e-4,
     )
     assert efron.intercept == 0 and list(efron.baseline_hazard.times) == [1, 2, 3, 5, 6]
 
@@ -179,6 +182,9 @@ def flawed(**methods):
         (COUNTS, {"offset": ROW[1:]}, r"offset must have.*\(12,\)"),
         (COUNTS, {"loss": "huber", "offset": ROW * np.nan}, "offset contains NaN"),
         (SURVIVAL, {"loss": "huber"}, "y must be one-dimensional"),
+        (SURVIVAL, {"structure": ss.SparseGroups([0, 0, 1, 1], 0.5)}, "several outputs need.*not SparseGroups"),
+        (SURVIVAL, {"structure": ss.SumOfGroups([[0, 1, 2], [2, 3]])}, "several outputs need.*not SumOfGroups"),
+        (pd.DataFrame({"start": 0, "stop": ROW, "event": 1}), {"loss": "cox"}, "'start'.*late entry"),
         (SURVIVAL, {"structure": ss.Wedge()}, "several outputs need.*not Wedge"),
         (COUNTS, {"structure": ss.Operators([np.eye(4)]), "positive": True}, "positive does not apply to Operators"),
         (COUNTS, {"positive": [True, False]}, "positive must have one entry per column"),
@@ -234,3 +240,41 @@ def test_cox_without_a_penalty_on_too_few_rows_says_so(seed):
     Z, y = rng.standard_normal((15, 12)), np.c_[rng.integers(1, 6, 15), rng.random(15) < 0.7]
     with pytest.warns(ss.ConvergenceWarning, match="events are ordered perfectly.*alpha > 0"):
         assert not ss.solve(Z, y, ss.L1(), 0, loss="cox").converged
+
+
+@pytest.mark.parametrize("loss", ["cox", "poisson"])
+@pytest.mark.parametrize("structure", [PAIRS, ss.L1([0, 1, 1, 1]), ss.Wedge()])
+def test_a_y_that_needs_no_columns_gives_the_empty_model(structure, loss):
+    y, offset = (np.ones((12, 2)), None) if loss == "cox" else (np.exp(ROW / 3), ROW / 3)
+    path = ss.path(X + 1e3, y, structure, loss=loss, offset=offset, n_alphas=3)
+    assert not path.coefs.any() and not path.gaps.any() and not path.alphas.any()
+
+
+def test_an_unpenalised_column_that_is_constant_in_each_stratum_stays_at_zero(rng):
+    Z = np.c_[np.arange(90) % 3 == 0, rng.standard_normal((90, 5))]
+    y = np.c_[rng.exponential(np.exp(Z[:, 1])), np.ones(90), np.arange(90) % 3]
+    assert np.abs(ss.path(Z, y, ss.L1([0, 0, 1, 1, 1, 1]), loss="cox").coefs[:, 0]).max() < 1e-4
+
+
+@pytest.mark.parametrize("loss", ["cox", "multinomial"])
+def test_a_raw_cubic_in_the_year_fits_as_a_centred_one(loss, rng):
+    years = rng.integers(1990, 2020, 150) * 1.0
+    risk = np.cos(years / 5) + rng.standard_normal(150)
+    y = np.c_[np.exp(risk), np.ones(150)] if loss == "cox" else np.digitize(risk, [-0.5, 0.5])
+    designs = [(years - shift)[:, None] ** np.arange(1, 4) for shift in (0, 2005)]
+    raw, centred = (ss.solve(Z, y, ss.L1(), 0, loss=loss).decision_function(Z) for Z in designs)
+    assert_allclose(raw - raw[0], centred - centred[0], atol=1e-3)
+
+
+@pytest.mark.parametrize("alpha", [0, 1e6])
+def test_one_count_among_huge_ones_is_no_separation(alpha, rng):
+    Z = np.c_[np.arange(5000) < 20, rng.standard_normal(5000)]
+    y = np.r_[1, np.zeros(19), rng.poisson(1e9 * np.exp(0.3 * Z[20:, 1]))]
+    fit = ss.solve(Z, y, ss.L1([0, 1]), alpha, loss="poisson")
+    assert_allclose([fit.predict(Z[:20]).sum(), fit.coef[1]], [1, 0.3], rtol=0.01)
+
+
+def test_certify_refuses_kernels_scaled_by_the_sample():
+    model = ss.MultipleKernelClassifier(normalize="trace").fit(X, COUNTS > 2)
+    with pytest.raises(ValueError, match="learns the kernels from the sample"):
+        ss.certify(model, X, COUNTS > 2)

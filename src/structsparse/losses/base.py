@@ -12,6 +12,7 @@ from structsparse_ext._solver import loss as compiled
 from .._base.checks import Floats, finite_array, labels, some
 
 Labels = NDArray[np.generic]
+NORMALIZED_NOISE = 1e-13  # in residuals that are differences of terms near 1
 Intercept = float | Floats  # an array for several outputs
 
 
@@ -87,6 +88,7 @@ class BoundLoss:
     targets: Floats | None = None  # (y - origin) * unit, for least squares
     outputs: int = 0  # 0 where the user's scores are a vector, and not a matrix
     may_diverge: bool = False  # the loss can fall for ever along some direction
+    residual_noise: float = 0.0  # residuals whose sizes add up to less are rounding
     smoothness: float = 1.0  # see `rise`
 
     @property

@@ -9,7 +9,7 @@ from structsparse_ext._solver.loss import CoxLoss
 
 from .. import limits
 from .._base.checks import Floats, Indices, choice, frozen, labels, some, vector
-from .base import BaseLoss, BoundLoss, Labels, Rows
+from .base import NORMALIZED_NOISE, BaseLoss, BoundLoss, Labels, Rows
 from .survival import survival
 
 LEAST_WEIGHT = 1e-100  # a lighter row is left out, since a risk set's squared weight must stay in range
@@ -125,6 +125,7 @@ class Cox(BaseLoss):
             rows.with_offset(likelihood),
             rows.weights,
             may_diverge=True,
+            residual_noise=NORMALIZED_NOISE * float(events @ each[order]),
             likelihood=likelihood,
             offsets=rows.offsets(),
             strata=strata,

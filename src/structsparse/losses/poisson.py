@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from structsparse_ext._solver.loss import OffsetLoss, PoissonLoss
 
 from .._base.checks import Floats, vector
-from .base import BaseLoss, BoundLoss, Labels, Rows
+from .base import NORMALIZED_NOISE, BaseLoss, BoundLoss, Labels, Rows
 
 LARGEST_SCORE = 200  # of the model without features, relative to the mean count; the kernels' exp ends at 300
 
@@ -43,6 +43,7 @@ class Poisson(BaseLoss):
             origin if rows.fit_intercept else 0.0,
             slope_unit=1 / mean,
             may_diverge=True,
+            residual_noise=NORMALIZED_NOISE,
         )
 
     def predict(self, scores: Floats, classes: Labels | None) -> Labels:

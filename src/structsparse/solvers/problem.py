@@ -11,7 +11,7 @@ from .._base.checks import conjugate
 from ..losses.base import Rows
 from ..structures.base import Structure, checked
 from ..structures.linear import LinearFamily
-from ..structures.sets import SetFamily
+from ..structures.sets import is_sets
 from .design import Design
 from .options import Options, normalized_weights, positive_columns
 from .outputs import RepeatedDesign, spanning
@@ -40,7 +40,7 @@ class Problem:
         self.family.check_exponent(conjugate(options.q))
         self.family.require_norm()
         family = self.family
-        if options.q > 2 and (not isinstance(family, SetFamily) or family.overlaps or family.factors is not None):
+        if options.q > 2 and (not is_sets(family) or family.overlaps or family.factors is not None):
             raise ValueError(f"q above 2 needs L1, or Groups that do not overlap; got q = {options.q:g}, {structure!r}")
         if options.standardize == "groups":
             require_groups(structure, self.family, 'standardize="groups"')
@@ -53,9 +53,11 @@ class Problem:
         self.null = loss.at(np.zeros(loss.size))
         if not self.null.balanced:
             raise ValueError(f"the {function.name} loss has no best intercept on this y")
+        if np.abs(self.null.residual).sum() < loss.residual_noise:  # no model does better, as for a constant y
+            self.null = replace(self.null, value=0.0, residual=np.zeros(loss.size))
         self.ridge = options.ridge * (loss.slope_unit / loss.unit)  # in the loss's units, but the user's columns
         self.design: Design | None = None
-        if loss.outputs and not isinstance(self.family, SetFamily):
+        if loss.outputs and not is_sets(family):
             raise ValueError(f"several outputs need L1, Groups, Euclidean or Cone, not {type(structure).__name__}")
         positive = positive_columns(options.positive, self.data.d, self.data.names)
         if positive is not None and (not isinstance(self.family, LinearFamily) or self.family.mixes_columns):
@@ -65,9 +67,9 @@ class Problem:
             self.design = Design(self.data, weights, loss.fit_intercept, bool(options.standardize), first_output)
             self.design.positive = positive
             self.require_modest(self.ridge)
-            if loss.outputs and isinstance(self.family, SetFamily):
+            if loss.outputs and is_sets(family):
                 self.design = RepeatedDesign(self.design, loss.outputs, self.null.residual)
-                self.family = spanning(self.family, loss.outputs)
+                self.family = spanning(family, loss.outputs)
         elif options.standardize:
             raise ValueError("standardize does not apply to Kernels; scale the kernels themselves")
         self.setting = Setting(

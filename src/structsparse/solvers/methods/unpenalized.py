@@ -1,6 +1,7 @@
 """Exact minimisation over the columns that carry no penalty. A dual point must be orthogonal to them."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
@@ -32,23 +33,31 @@ class Unpenalized:
         self.norming = np.ones(len(self.columns)) if ridge else 1 / design.spreads[self.columns]
         self.inverse: Callable[[Floats], Floats] | None = None
         self.separating: set[int] = set()
+        few = len(self.columns) <= min(MOST_MULTIPLIED, 2 * CHUNK // loss.size)
+        self.by_products = few and not loss.has_diagonal_hessian
 
     def settle(self, point: Point, coefs: Floats) -> tuple[Point, Floats, bool]:
         """The best coefficients of `columns`, the point they give, and whether Newton's method converged.
 
         Rows that the columns separate are sent so far out that they no longer count, and the rest are fitted.
         """
+        if self._ignored.size:  # rounding would let the coefficients drift that way
+            drift = self.norming * (self._ignored @ (coefs / self.norming @ self._ignored))
+            point = self.loss.moved(point, -self.design.times(self.columns, drift))
+            coefs = coefs - drift
         previous = np.inf
         decrement = 0.0
+        slow = False  # a factorisation is kept only at the very end, and while it converges quickly
         for _ in range(NEWTON_STEPS if len(coefs) else 0):
             gradient = self.design.correlate(point.residual, self.columns) - 2 * self.ridge * coefs
-            if self.inverse is None or (not self.loss.is_quadratic and previous > 1e-12 * point.value):
+            if self.inverse is None or (not self.loss.is_quadratic and (slow or previous > 1e-12 * point.value)):
                 self.inverse = self._invert(point)
             step = self.norming * self.inverse(self.norming * gradient)
             decrement = abs(float(step @ gradient))
             if decrement < DONE or previous / 2 < decrement < STALLING:
                 break
             change = self.design.times(self.columns, step)
+            slow = decrement > previous / 100
             previous = decrement
             if decrement < NEARLY and (far := self._far_along(point, step, change)):
                 point = far
@@ -74,6 +83,13 @@ class Unpenalized:
         far = self.loss.moved(point, FAR * change)
         if far.value > point.value + NEARLY:
             return None
+        # A small count among huge ones costs too little to show in the loss, but its residual does not vanish.
+        moved = np.abs(change + (np.ravel(far.intercept)[0] - np.ravel(point.intercept)[0]) / FAR) > 0.5
+        if (
+            self.loss.has_diagonal_hessian
+            and np.abs(far.residual[moved]).sum() > 1e-9 * np.abs(point.residual[moved]).sum()
+        ):
+            return None
         sizes = np.abs(step) * self.design.spreads[self.columns]
         self.separating.update(self.columns[sizes > 1e-3 * sizes.max()].tolist())
         return far
@@ -84,8 +100,10 @@ class Unpenalized:
         count = len(self.columns)
         weights = point.curvature
         side = min(count, design.n)
-        if not self.loss.has_diagonal_hessian and count <= MOST_MULTIPLIED:
-            return self._invert_products(point)
+        if self.by_products:
+            curvatures, axes, _ = self._spectrum(point)
+            axes -= axes @ self._ignored @ self._ignored.T
+            return lambda gradient: axes @ gradient / curvatures @ axes
         if (
             not self.loss.has_diagonal_hessian
             or side > MOST_FACTORED
@@ -111,17 +129,37 @@ class Unpenalized:
 
         return inverse
 
-    def _hessian_times(self, point: Point, v: Floats) -> Floats:
-        change = self.design.times(self.columns, self.norming * v)
-        return self.norming * self.design.correlate(self.loss.hessian_times(point, change), self.columns)
+    @cached_property
+    def _basis(self) -> tuple[Floats, Floats]:
+        """Directions, as rows, whose images in the scores are orthonormal but for the ridge; and those images."""
+        images = self.design.compiled.transposed(self.columns) * self.norming[:, None]
+        stacked = np.hstack([images / self.design.n**0.5, np.sqrt(2 * self.ridge) * np.eye(len(images))])
+        _, singular, vectors = np.linalg.svd(np.linalg.qr(stacked.T, mode="r"))
+        kept = singular > COLLINEAR * singular[0]
+        directions = vectors[kept] / singular[kept, None]
+        return directions, directions @ images
 
-    def _invert_products(self, point: Point) -> Callable[[Floats], Floats]:
-        hessian = np.array([self._hessian_times(point, v) for v in np.eye(len(self.columns))])
-        values, vectors = np.linalg.eigh((hessian + hessian.T) / 2)
-        floor = max(PRODUCT_NOISE * values[-1], 1e-13 * point.curvature.sum(), 1e-100)
-        values = np.maximum(values + 2 * self.ridge, floor)
-        return lambda gradient: vectors @ (gradient @ vectors / values)
+    def _spectrum(self, point: Point) -> tuple[Floats, Floats, Floats]:
+        """The Hessian's eigenvalues and their directions; then the directions in which it is only rounding."""
+        directions, images = self._basis
+        hessian = np.array([self.loss.hessian_times(point, image) for image in images]) @ images.T
+        values, vectors = np.linalg.eigh(hessian + 2 * self.ridge * directions @ directions.T)
+        kept = values > PRODUCT_NOISE * max(values[-1], point.curvature.sum())
+        return values[kept], vectors[:, kept].T @ directions, vectors[:, ~kept].T @ directions
+
+    @cached_property
+    def _ignored(self) -> Floats:
+        """Orthonormal columns along which the loss never changes, as for a column that is constant in each stratum."""
+        if not (len(self.columns) and self.by_products and self.loss.compiled.is_coupled):
+            return np.zeros((len(self.columns), 0))
+        return np.linalg.qr(self._spectrum(self.loss.at(np.zeros(self.loss.size)))[2].T)[0]
 
     def _iterative_step(self, point: Point, gradient: Floats) -> Floats:
         damping = 2 * self.ridge + 1e-13 * point.curvature.sum()
-        return conjugate_gradients(lambda v: self._hessian_times(point, v) + damping * v, None, gradient, 1e-7, 2000)
+
+        def hessian_times(v: Floats) -> Floats:
+            change = self.design.times(self.columns, self.norming * v)
+            curved = self.design.correlate(self.loss.hessian_times(point, change), self.columns)
+            return self.norming * curved + damping * v
+
+        return conjugate_gradients(hessian_times, None, gradient, 1e-7, 2000)
