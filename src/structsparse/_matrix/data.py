@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 CHUNK = 2**20  # entries in a temporary block
 EVERY = slice(None)
+LEAST_MULTIPLIER = 1e-140  # of the largest, which is near 1
 
 
 class Data:
@@ -153,6 +154,19 @@ class Data:
             self.peaks(columns, np.zeros(self.d))
 
     def column_norms(self, workers: int = 1) -> Floats:
+        norms = self._column_norms(workers)
+        if self.multipliers is not None and (sizes := np.abs(self.multipliers)).min() < LEAST_MULTIPLIER:
+            # Such a multiplier has no square, and one of 0 cannot undo an overflow.
+            peaks = self.peaks(np.arange(self.d), self.shift) * LEAST_MULTIPLIER
+            lost = ((sizes > 0) & (sizes < LEAST_MULTIPLIER)).any() and peaks.max() > norms.max()
+            if lost or ((peaks * LEAST_MULTIPLIER > norms) & (norms > 0)).any():
+                raise ValueError(
+                    f"{self.name} has huge entries in rows whose multipliers are 0 or tiny, past the range of float64; "
+                    "multiply the rows yourself"
+                )
+        return norms
+
+    def _column_norms(self, workers: int) -> Floats:
         """Right for any finite entries: columns whose squares leave the float64 range are read again."""
         weights = None if self.multipliers is None else self.multipliers**2
         scale = np.ones(self.d)

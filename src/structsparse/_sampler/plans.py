@@ -157,6 +157,8 @@ def _sample(
                 if np.count_nonzero(squares) < data.d:
                     data.require_finite(np.flatnonzero(squares == 0))
                 return samples, hs
+    if single and data.multipliers is not None:  # a column is scaled before it is multiplied, and could overflow
+        return _sample(kernel, plans, data, signs, p, workers, False)
     # The squares left the range, or the data is not finite: bring every column to length 1.
     norms = data.column_norms(workers)
     hs, scale = kernel.norms(norms), reciprocal_power_of_two(norms)

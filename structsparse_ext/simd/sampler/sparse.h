@@ -51,7 +51,9 @@ static double bucket_sparse(const ss_sampler *sampler, ss_sparse_column x) {
     const double zero = -x.shift * x.scale;
     for (uint64_t k = 0; k < SS_BLOCKS * size; k += DOUBLES)
         dstore(buckets + k, dload(buckets + k) + dload(sampler->ones + k) * zero);
-    return squares + (sampler->weight > weight ? sampler->weight - weight : 0) * zero * zero;
+    /* The other rows' weight is a difference, which may cancel; the limits need at least its true value. */
+    const double doubt = x.multipliers ? (double)x.stored * 0x1p-52 * sampler->weight : 0;
+    return squares + ((sampler->weight > weight ? sampler->weight - weight : 0) + doubt) * zero * zero;
 }
 
 /* The first stage of one block of float64 buckets, which are left zero. */
