@@ -84,11 +84,10 @@ class CrossValidated(OnGroups):
             # A concave penalty has many local minima: the one that was scored lies along the grid.
             first = chosen if options.penalty == "lasso" else 0
             self._solve(sample, self.alphas_[first : chosen + 1])
-            flat = chosen >= len(steps) and options.loss_function.name != "squared"
-            return self._polished(sample) if flat else self
+            return self._polished(sample) if chosen >= len(steps) else self
 
     def _polished(self, sample: Sample) -> Self:
-        """On an extended grid the loss is often flat, as when classes are separable, so `tol` fixes fewer digits.
+        """On an extended grid a fit often separates or interpolates its rows, so `tol` fixes fewer digits.
 
         The fits go on to a smaller gap, if that at most doubles their work.
         """
