@@ -219,4 +219,4 @@ def test_on_a_cluster_that_loses_a_worker(rng, tmp_path):
         assert_allclose(remote.cv_scores_, ss.GroupLassoCV(4, n_alphas=5).fit(X, y).cv_scores_)
         survivor = ss.bounds.compare(chunked.map_blocks(dies_once, meta=X[:0]), groups, rng=0)
     assert marker.exists()
-    assert_same_tables(survivor, ss.bounds.compare(X, groups, rng=0))
+    assert_same_tables(survivor, ss.Accumulator(groups, rng=0).add(X).compare())  # in float64, as Dask is
