@@ -114,6 +114,19 @@ def test_screening_reads_fewer_columns(layout, loss, rng, monkeypatch):
     assert fitter.solver.core.counts["columns_read"] < plain.solver.core.counts["columns_read"]
 
 
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("overlap", [False, True])
+def test_groups_far_from_entering_are_cleared_without_reading(overlap, weighted, rng):
+    X = rng.standard_normal((1000, 1000))
+    X[:, -1] = 3 * (X[:, 0] - X[:, 1]) + 0.3 * X[:, -1]  # it matters only once the first column is fitted
+    y, weights = X[:, 0] + 0.8 * X[:, 1], rng.choice([0, 1, 5], 1000) if weighted else None
+    groups = ss.Groups([[0], [1], *(range(j, j + 1 + overlap) for j in range(2, 999 - overlap)), [999]])
+    fitter, _ = run(X[:, :-1], X[:, 0], ss.L1(), 200, 0.6, weights)
+    assert fitter.problem.design.compiled.sketch_passes == 0 and fitter.solver.core.counts["columns_read"] < 10_000
+    for fit in run(X, y, groups, 300, 0.3, weights, fit_intercept=not overlap)[1][::3]:
+        assert ss.dual_norm(X.T @ fit.dual / 1000, groups) <= fit.alpha * (1 + 1e-12)
+
+
 @pytest.mark.parametrize("switch", ["anderson", "extrapolation", "newton"])
 def test_accelerations_save_sweeps(switch, rng, monkeypatch):
     X = rng.standard_normal((80, 200)) + 3 * rng.standard_normal((80, 1))

@@ -97,7 +97,7 @@ cdef class BlockDescent:
         self.takes_newton_steps = tuning.newton
         self.long_jump = tuning.long_jump
         self.iterate = Iterate(penalty)
-        self.gradient = Gradient(design, penalty, self.iterate, ridge, tuning.screening)
+        self.gradient = Gradient(design, loss, penalty, self.iterate, ridge, tuning.screening)
         self.curvatures = Curvatures(design, penalty, self.iterate, tuning.weak_correlation)
         self.model = Model(design, loss, penalty, self.iterate, self.curvatures, ridge, tuning.anderson)
         cdef int64_t groups = penalty.sets.count, group

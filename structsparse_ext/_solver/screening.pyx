@@ -5,6 +5,7 @@ carries a slack that covers the estimates' errors since it was last read. A grou
 score plus its slack could pass alpha, so the dual norm is always proved.
 """
 cimport cython
+from libc.math cimport sqrt
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
@@ -12,16 +13,21 @@ from structsparse_ext._sets cimport member, times
 from structsparse_ext._simd cimport ss_sets
 from structsparse_ext._solver.design cimport Design
 from structsparse_ext._solver.iterate cimport Iterate
+from structsparse_ext._solver.loss cimport Loss
 from structsparse_ext._solver.penalty cimport Penalty, feasible_size, size_of
 from structsparse_ext._solver.runtime cimport Arena
 
 # Of alpha. Where scores are not estimated, those that are near are read too, for the next working set's sake.
 cdef double NEARLY_DOUBTFUL = 0.9
+cdef double TINY = 1e-300  # a row of no weight has no residual
+cdef double SPREAD_MARGIN = 1.05  # for the rounding in the spreads
+cdef int COLUMNS_PER_DOUBT = 64  # with more in doubt than that, the sketch is the cheaper way
+cdef int LONG_COAST = 6  # checks; so many through the sketch cost one pass over X
 
 
 @cython.final
 cdef class Gradient:
-    def __init__(self, Design design, Penalty penalty, Iterate iterate, double ridge, bint screens):
+    def __init__(self, Design design, Loss loss, Penalty penalty, Iterate iterate, double ridge, bint screens):
         self.design = design
         self.penalty = penalty
         self.iterate = iterate
@@ -37,6 +43,12 @@ cdef class Gradient:
         self.stamps = self.arena.indices(design.d)
         self.listed = <int64_t*>self.arena.take(design.d * sizeof(int64_t))
         self.doubtful = <int64_t*>self.arena.take(penalty.sets.count * sizeof(int64_t))
+        self.weights = loss.weights
+        self.widths = self.arena.doubles(penalty.sets.count)
+        cdef int64_t group
+        for group in range(0 if design.only_bounds else penalty.sets.count):
+            if penalty.weights[group]:
+                self.widths[group] = penalty.score(group, design.spreads)
 
     cdef void set_residual(self, const double* residual) noexcept nogil:
         self.residual = residual
@@ -116,6 +128,31 @@ cdef class Gradient:
             largest = max(largest, self.rescore(self.iterate.groups[b]))
         return largest
 
+    cdef bint coast(self, double alpha) noexcept nogil:
+        # Moves the anchor without reading X, if Cauchy-Schwarz keeps nearly all the other groups below alpha.
+        cdef int64_t n = self.design.n, steps = 1 if self.coasted else LONG_COAST, group, output, i
+        cdef int64_t spare = self.design.d // COLUMNS_PER_DOUBT
+        cdef double size = 0, change
+        if self.design.only_bounds or not self.screens:
+            return False
+        for output in range(self.design.outputs):
+            for i in range(n):
+                change = self.residual[output * n + i] - self.anchor[output * n + i]
+                size += change * change / (self.weights[i] + TINY)
+        size = SPREAD_MARGIN * sqrt(size)
+        for group in range(self.penalty.sets.count):
+            change = self.slack[group] + steps * size * self.widths[group]
+            if not (self.iterate.working[group] or self.scores[group] + change <= alpha):
+                spare -= size_of(&self.penalty.sets, group)
+                if spare < 0:
+                    return False
+        for group in range(self.penalty.sets.count):
+            self.slack[group] += size * self.widths[group]
+        memcpy(self.anchor, self.residual, n * self.design.outputs * sizeof(double))
+        self.anchor_version = self.version
+        self.coasted += 1
+        return True
+
     cdef double estimate_the_rest(self) except -1 nogil:
         # Moves the anchor to the present residual, and returns the size of that move.
         cdef int64_t length = self.design.n * self.design.outputs, version = self.version, group, i, j
@@ -143,12 +180,14 @@ cdef class Gradient:
         cdef double size = 0, largest = 0, limit = alpha * (NEARLY_DOUBTFUL if self.design.only_bounds else 1)
         cdef double* slack = self.slack
         cdef const double* scores = self.scores
-        if self.anchor_version != self.version:
+        if self.anchor_version != self.version and not self.coast(alpha):
             self.checks += 1
-            if self.screens and self.design.prepare_estimates(unknown, self.checks + checks_ahead):
+            # Coasting leaves every group nearly doubtful.
+            if self.screens and not self.coasted and self.design.prepare_estimates(unknown, self.checks + checks_ahead):
                 size = self.estimate_the_rest()
             else:
                 self.read_all()
+            self.coasted = 0
         self.rescore_all()
         for group in range(groups):
             if self.iterate.working[group]:
