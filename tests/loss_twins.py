@@ -104,6 +104,7 @@ def optimum(name, X, y, alpha, operators, *, weights, offset=0, ridge=0, q=1, fr
     import cvxpy as cp
 
     outputs = 3 if name in SEVERAL else 1
+    operators = [M for M in operators if M.size]
     parts = [cp.Variable((M.shape[1], outputs)) for M in operators]
     coef = sum(M @ v for M, v in zip(operators, parts, strict=True))
     if len(free):

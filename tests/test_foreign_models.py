@@ -70,7 +70,8 @@ def test_a_prediction_that_is_withheld_is_not_counted_as_right():
         held_out(np.ma.array(Y, mask=withheld))
     with pytest.raises(ValueError, match=r"predict\(X\) has a missing label .* at index 7"):
         held_out(pd.Series(Y > 0, dtype="boolean").mask(withheld))
-    assert held_out(sparse.coo_array(Y)).training_error == 0
+    if (vector := sparse.coo_array(Y)).ndim == 1:  # from SciPy 1.13
+        assert held_out(vector).training_error == 0
 
 
 @pytest.mark.parametrize("predictions", [2 * Y - 1, Y + 1])

@@ -47,6 +47,7 @@ def refuse_all_under_a_cap(folder):
     import resource
 
     ss.path(da.from_array(X), Y, GROUPS), ss.solve(X, Y, ss.Kernels([ss.kernels.Linear()]), 1e-3), ss.Accumulator
+    ss.Groups.from_gmt(Path(folder, "small.gmt"))  # which imports the decoder
     used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (used + 2**26, used + 2**26))
     with pytest.raises(MemoryError):
