@@ -49,7 +49,7 @@ directives = [
 modules = {
   '.': ['_matrix', '_sets', '_wedge', '_sampler', 'cython_api', '_checked'],
   '_solver': [
-    'runtime', 'loss', 'design', 'sketch', 'dense', 'sparse', 'penalty',
+    'cancel', 'runtime', 'loss', 'design', 'sketch', 'dense', 'sparse', 'penalty',
     'iterate', 'screening', 'curvature', 'anderson', 'model', 'records', 'path',
   ],
 }

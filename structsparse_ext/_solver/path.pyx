@@ -11,6 +11,7 @@ from libc.math cimport INFINITY, ceil, fabs, log2, pow
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
+from structsparse_ext._solver.cancel cimport check_cancelled
 from structsparse_ext._solver.curvature cimport Curvatures
 from structsparse_ext._solver.design cimport Design
 from structsparse_ext._solver.iterate cimport Iterate
@@ -219,6 +220,7 @@ cdef class BlockDescent:
             self.measure_gap(alpha, self.gradient.everywhere(alpha, self.alphas_left))
         while self.gap > tol:
             self.rounds += 1
+            check_cancelled()
             # A set that will change again is not worth solving precisely.
             if guessed or candidates == 0 or self.iterate.group_count == self.penalty.sets.count:
                 goal = tol

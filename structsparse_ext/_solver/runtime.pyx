@@ -5,6 +5,8 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcpy, memset
 
+from structsparse_ext._solver.cancel cimport check_cancelled
+
 import numpy as np
 
 
@@ -157,4 +159,5 @@ cdef class Team:
             self.work = 0
             with gil:
                 PyErr_CheckSignals()
+            check_cancelled()
         return 0
