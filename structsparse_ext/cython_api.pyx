@@ -1,4 +1,4 @@
-"""The functions of cython_api.pxd, for float64 data and q = 1."""
+"""The plain routines of cython_api.pxd, for float64 data and q = 1."""
 from libc.math cimport INFINITY, fabs, isfinite, sqrt
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
@@ -8,6 +8,8 @@ from structsparse_ext._simd cimport (
     SS_BLOCKS, SS_LINE, Run, select_kernels, ss_code, ss_dense, ss_hash, ss_kernels, ss_sampler, ss_sets, ss_share,
     ss_sink, ss_strip,
 )
+
+include "handles.pxi"
 
 cdef const ss_kernels* simd = select_kernels()
 

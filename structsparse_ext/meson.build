@@ -75,6 +75,7 @@ py.install_sources('_solver/__init__.py', subdir: 'structsparse_ext/_solver')
 
 # An __init__.py beside the sources would shadow the installed package inside a clone.
 py.install_sources(
-  'package/__init__.py', 'package/py.typed', '__init__.pxd', 'cython_api.pxd', '_types.pyi',
+  'package/__init__.py', 'package/py.typed', 'ctypes_api.py', '__init__.pxd', 'cython_api.pxd', '_types.pyi',
   subdir: 'structsparse_ext',
 )
+py.install_sources('include/structsparse.h', subdir: 'structsparse_ext/include')

@@ -1,5 +1,7 @@
 """The compiled arithmetic of structsparse, for callers who want no overhead. See docs/cython-api.md."""
 
+import os
+
 from ._checked import (
     dual_norm,
     dual_norms,
@@ -17,6 +19,7 @@ __all__ = [
     "INSTRUCTION_SET",
     "dual_norm",
     "dual_norms",
+    "get_include",
     "group_prox",
     "hs_norms",
     "lasso_curvatures",
@@ -25,3 +28,19 @@ __all__ = [
     "lasso_sweep",
     "rademacher_draws",
 ]
+
+
+def get_include() -> str:
+    """The folder of the C header, structsparse.h.
+
+    Returns
+    -------
+    str
+
+    Examples
+    --------
+    >>> import os, structsparse_ext
+    >>> os.listdir(structsparse_ext.get_include())
+    ['structsparse.h']
+    """
+    return os.path.join(os.path.dirname(__file__), "include")
