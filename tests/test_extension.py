@@ -1,10 +1,9 @@
-"""The routines for other libraries, from Python and from a separate Cython project."""
+"""The routines for other libraries, from Python."""
 
 import os
 import re
 import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 
 import numpy as np
@@ -109,38 +108,3 @@ def test_exported_signatures_stay_as_released():
         ("NOT_FINITE", "3"),
         ("NOT_CONVERGED", "4"),
     ]
-
-
-@pytest.mark.plain_build
-def test_a_separate_project_cimports_it(tmp_path, rng):
-    environment = os.environ | {"PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]}
-    install = [
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "--quiet",
-        "--no-build-isolation",
-        "--no-deps",
-        "--target",
-        tmp_path,
-    ]
-    subprocess.run(
-        [*install, HERE.parent / "examples" / "downstream", f"-Cbuild-dir={tmp_path / 'build'}"],
-        env=environment,
-        check=True,
-    )
-    sys.path.insert(0, str(tmp_path))
-    try:
-        from smallest_alpha import fit_within
-    finally:
-        sys.path.pop(0)
-    X = np.asfortranarray(rng.standard_normal((50, 12)))
-    y = twins.response(X, rng, "squared") - 2
-    alpha, coef = fit_within(X, y, np.arange(0, 13, 3), 3)
-    assert np.count_nonzero(coef) == 3
-    assert_allclose(
-        coef,
-        ss.solve(X, y, ss.Groups.from_sizes([3] * 4), alpha, fit_intercept=False, tol=1e-10).coef,
-        atol=1e-6,
-    )

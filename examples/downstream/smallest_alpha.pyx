@@ -1,36 +1,43 @@
-"""A library that calls structsparse without the GIL."""
+"""A Cython library that calls the solver without the GIL."""
 from structsparse_ext cimport cython_api as ss
 
 import numpy as np
 
 
-def fit_within(const double[::1, :] X, const double[::1] y, const Py_ssize_t[::1] starts, Py_ssize_t budget):
-    """Lowers alpha from 1 for as long as at most `budget` coefficients are nonzero; returns alpha and them.
+def fit_within(const double[:, ::1] X, const double[::1] y, const Py_ssize_t[::1] starts, Py_ssize_t budget):
+    """Lowers alpha for as long as at most `budget` coefficients are nonzero; returns alpha and them.
 
     Group g is the columns starts[g]:starts[g + 1].
     """
-    cdef Py_ssize_t n = X.shape[0], d = X.shape[1], m = starts.shape[0] - 1, j, used = 0
-    if y.shape[0] != n or starts[m] != d:
-        raise ValueError("y needs an entry per row, and starts must end at the number of columns")
+    cdef Py_ssize_t n = X.shape[0], d = X.shape[1], m = starts.shape[0] - 1, j, used
+    if m < 1 or starts[m] != d:
+        raise ValueError("starts must end at the number of columns")
     cdef const Py_ssize_t[::1] members = np.arange(d)
-    cdef double[::1] weights = np.ones(m), coef = np.zeros(d), best = np.zeros(d)
-    cdef double[::1] work = np.empty(ss.workspace_size(n, d, m, 0))
-    cdef double alpha = 1, best_alpha = np.inf, gap
-    cdef int status
+    cdef double[::1] coef = np.zeros(d), best = np.zeros(d)
+    cdef double alpha = 0, best_alpha
+    cdef char message[400]
+    cdef void* solver = ss.solver_new()
     with nogil:
-        status = ss.check_groups(d, m, &starts[0], &members[0], &weights[0], True, &work[0])
-        while status == ss.OK and used <= budget and alpha > 1e-6:
-            status = ss.lasso_fit(
-                &X[0, 0], n, d, 1, n, m, &starts[0], &members[0], &weights[0],
-                &y[0], alpha, 1e-10, 10000, &coef[0], &gap, &work[0],
-            )
+        status = (
+            ss.solver_set_dense(solver, &X[0, 0], ss.FLOAT64, n, d, d, 1)
+            or ss.solver_set_response(solver, ss.LOSS_SQUARED, &y[0], y.shape[0], 1, NULL, NULL)
+            or ss.solver_set_groups(solver, m, &starts[0], &members[0], NULL)
+            or ss.solver_set_option(solver, ss.OPTION_TOL, 1e-10)
+            or ss.solver_alpha_max(solver, &alpha)
+        )
+        best_alpha = alpha
+        for _ in range(50 if status == ss.OK else 0):
+            alpha *= 0.8
+            status = ss.solver_solve(solver, &alpha, 1, &coef[0], NULL, NULL)  # it goes on from the last fit
             used = 0
             for j in range(d):
                 used += coef[j] != 0
-            if used <= budget:
-                best[:] = coef
-                best_alpha = alpha
-            alpha *= 0.8
+            if status != ss.OK or used > budget:
+                break
+            best[:] = coef
+            best_alpha = alpha
+        ss.solver_message(solver, message, sizeof(message))
+        ss.solver_free(solver)
     if status != ss.OK:
-        raise RuntimeError(f"structsparse returned status {status}")
+        raise ValueError(message.decode(errors="replace"))
     return best_alpha, np.asarray(best)

@@ -1,0 +1,3 @@
+import numpy as np
+
+def logistic_path(X: np.ndarray, y: np.ndarray, seconds: float, alphas: np.ndarray, coefs: np.ndarray) -> None: ...

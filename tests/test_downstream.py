@@ -1,0 +1,88 @@
+"""Other people's compiled code: a Cython module, a C extension and numba, and the three faces of the one interface."""
+
+import importlib
+import os
+import re
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import structsparse as ss
+import structsparse_ext as ext
+import twins
+from structsparse_ext import ctypes_api, cython_api
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+pytestmark = pytest.mark.plain_build
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("downstream")
+    environment = os.environ | {"PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]}
+    install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-build-isolation", "--no-deps"]
+    options = ["--target", folder, f"-Cbuild-dir={folder / 'build'}", "-Csetup-args=-Doptimization=0"]
+    subprocess.run([*install, *options, EXAMPLES / "downstream"], env=environment, check=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(folder)
+        return importlib.import_module("smallest_alpha"), importlib.import_module("timed_path")
+
+
+def test_the_cython_and_c_examples(built, rng):
+    smallest_alpha, timed_path = built
+    X = rng.standard_normal((50, 12))
+    y = twins.response(X, rng, "squared")
+    alpha, coef = smallest_alpha.fit_within(X, y, np.arange(0, 13, 3), 3)
+    assert np.count_nonzero(coef) == 3
+    assert_allclose(coef, ss.solve(X, y, ss.Groups.from_sizes([3] * 4), alpha, tol=1e-10).coef, atol=1e-6)
+    with pytest.raises(ValueError, match="X contains NaN"):
+        smallest_alpha.fit_within(X * np.nan, y, np.arange(0, 13, 3), 3)
+
+    labels = (y > y.mean()).astype(float)
+    alphas, coefs = np.empty(20), np.empty((20, 12))
+    timed_path.logistic_path(X, labels, 1e6, alphas, coefs)
+    expected = ss.path(X, labels, ss.L1(), loss="logistic", n_alphas=20)
+    assert_array_equal(alphas, expected.alphas)
+    assert_array_equal(coefs, expected.coefs)
+    with pytest.raises(TimeoutError, match="cancelled"):
+        timed_path.logistic_path(X, labels, 0, alphas, coefs)
+
+
+def test_the_numba_example():
+    pytest.importorskip("numba")
+    # In a process of its own, since numba's threads would outlast the test.
+    run = subprocess.run([sys.executable, EXAMPLES / "from_numba.py"], capture_output=True, text=True, timeout=300)
+    assert run.stdout == "failures: 0\nstrongest columns: [0 1 2 3 4 5 6 7]\n", run.stderr
+
+
+def test_the_constants_and_functions_are_the_same_in_cython_c_and_ctypes():
+    declarations = (Path(ext.__file__).parent / "cython_api.pxd").read_text()
+    header = (Path(ext.get_include()) / "structsparse.h").read_text()
+    constants = {name: int(value) for name, value in re.findall(r"(\w+) = (\d+)", declarations)}
+    assert {name: int(value) for name, value in re.findall(r"STRUCTSPARSE_(\w+) = (\d+)", header)} == constants
+    assert {name: value for name, value in vars(ctypes_api).items() if type(value) is int} == constants
+    functions = set(cython_api.__pyx_capi__)
+    assert set(re.findall(r"FIND_\((\w+)\);", header)) == functions
+    assert {name for name, value in vars(ctypes_api).items() if callable(value) and name[0].islower()} == functions
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it calls cc")
+def test_the_header_declares_the_signatures_that_are_exported(tmp_path):
+    lines = ["#include <structsparse.h>", "extern structsparse_api api;"]
+    for name, capsule in cython_api.__pyx_capi__.items():
+        result, arguments = repr(capsule).split('"')[1].split("(", 1)
+        if name.startswith("solver_"):
+            arguments = re.sub(r"^void \*", "structsparse_solver *", arguments)
+            result = result.replace("void *", "structsparse_solver *")
+        lines.append(f'_Static_assert(_Generic(api.{name}, {result}(*)({arguments}: 1, default: 0), "{name}");')
+    (tmp_path / "check.c").write_text("\n".join(lines) + "\n")
+    includes = [f"-I{ext.get_include()}", "-isystem", sysconfig.get_path("include"), "-DPy_LIMITED_API=0x030B0000"]
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+        includes.pop()
+    strict = ["-std=c11", "-Wall", "-Wextra", "-pedantic", "-Werror", "-fsyntax-only"]
+    subprocess.run(["cc", *strict, *includes, tmp_path / "check.c"], check=True)
