@@ -5,7 +5,8 @@ Every sign is a function of one key, the round and the row's index, so threads, 
 
 import threading
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
 
@@ -17,6 +18,9 @@ from .._matrix.data import CHUNK, Data
 
 ROUND_SHIFT = 44  # a hash's counter is the round above this bit and the row below it
 MAX_BLOCK = 8192
+Seed: TypeAlias = (
+    "SupportsIndex | Sequence[int] | np.random.SeedSequence | np.random.Generator | np.random.RandomState | None"
+)
 
 
 def draw_key(rng: Any) -> int:
