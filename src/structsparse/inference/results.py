@@ -1,0 +1,129 @@
+"""What `stability_selection` and `group_pvalues` return."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._base.checks import Floats, Indices, probability
+from .._base.report import Report, Rows, at_most
+
+SHOWN = 10  # groups in a printed table
+LEVEL = 0.05
+
+
+def _rest(groups: int, shown: int) -> list[str]:
+    return [f"... and {groups - shown} more"] * (groups > shown)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Stability(Report):
+    """How often each group was among the first to enter a path, over half-samples.
+
+    Attributes
+    ----------
+    frequencies : for each group, the share of the half-samples that chose it.
+    names : the groups' names, in the same order.
+    selected, selected_names : the groups whose frequency is at least `threshold`.
+    bound : a limit on the expected number of false groups among those, under `assumptions`.
+    assumptions : the conditions of `bound`, in words.
+    threshold, max_groups, pairs : as given, or as chosen.
+    candidates : how many groups competed: the penalised ones that are not dropped, empty or constant.
+    unpenalized : the groups that are in every fit. `bound` and `max_groups` do not count them.
+    mean_groups : how many candidates a half-sample chose, on average.
+
+    Examples
+    --------
+    >>> import numpy as np, structsparse as ss
+    >>> X = np.random.default_rng(0).standard_normal((100, 8))
+    >>> found = ss.stability_selection(X, X[:, 2], ss.L1(), pairs=5, rng=0)
+    >>> found.selected_names, float(found.frequencies[2]), found.bound
+    ([2], 1.0, 1.0)
+    """
+
+    frequencies: Floats
+    names: tuple[Hashable, ...]
+    bound: float
+    assumptions: tuple[str, ...]
+    threshold: float
+    max_groups: int
+    pairs: int
+    candidates: int
+    unpenalized: Indices
+    mean_groups: float
+
+    @property
+    def selected(self) -> Indices:
+        return np.flatnonzero(self.frequencies >= self.threshold)
+
+    @property
+    def selected_names(self) -> list[Hashable]:
+        return [self.names[group] for group in self.selected]
+
+    def _table(self) -> tuple[str, Rows]:
+        marks = dict.fromkeys(self.selected.tolist(), "selected")
+        marks |= dict.fromkeys(self.unpenalized.tolist(), "unpenalised")
+        shown = np.argsort(-self.frequencies, kind="stable")[:SHOWN].tolist()
+        rows = [(self.names[group], float(self.frequencies[group]), marks.get(group, "")) for group in shown]
+        title = f"Stability selection: {len(self.selected)} of {len(self.names)} groups reach {self.threshold:g}"
+        return title, [("group", "frequency", ""), *rows]
+
+    def _notes(self) -> Sequence[str]:
+        return [
+            *_rest(len(self.names), SHOWN),
+            f"Each of {2 * self.pairs} half-samples chose up to {self.max_groups} of {self.candidates} groups.",
+            f"Expected false selections: at most {at_most(self.bound, 3)} (Shah and Samworth), provided that",
+            *(f"- {assumption}" for assumption in self.assumptions),
+        ]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class GroupPValues(Report):
+    """Family-wise p-values for each group's marginal association with y.
+
+    Attributes
+    ----------
+    pvalues : one for each group, already adjusted for all the groups. None is below 1 / draws.
+    names : the groups' names, in the same order.
+    statistics : how many standard deviations each group lies above its own draws. They order groups whose p-values
+        tie. A group that is dropped, empty or constant has -inf, and the p-value 1.
+    method : "permutation" or "paired".
+    draws : how many there were, with the observed sample as one.
+    response : how y was read: "numbers", "classes" or "survival".
+
+    Examples
+    --------
+    >>> import numpy as np, structsparse as ss
+    >>> X = np.random.default_rng(0).standard_normal((100, 8))
+    >>> found = ss.group_pvalues(X, X[:, 2], ss.L1(), draws=1000, rng=0)
+    >>> found.significant_names(0.001), found.method
+    ([2], 'permutation')
+    """
+
+    pvalues: Floats
+    names: tuple[Hashable, ...]
+    statistics: Floats
+    method: str
+    draws: int
+    response: str
+
+    def significant(self, level: float = LEVEL) -> Indices:
+        """The groups whose p-value is at most `level`. The chance that any is null is at most `level`."""
+        return np.flatnonzero(self.pvalues <= probability(level, "level"))
+
+    def significant_names(self, level: float = LEVEL) -> list[Hashable]:
+        """The names of `significant(level)`."""
+        return [self.names[group] for group in self.significant(level)]
+
+    def _table(self) -> tuple[str, Rows]:
+        shown = np.lexsort((-self.statistics, self.pvalues))[:SHOWN]
+        rows = [(self.names[g], at_most(self.pvalues[g], 3), f"{self.statistics[g]:.2f}") for g in shown]
+        title = f"Family-wise p-values: {len(self.significant())} of {len(self.names)} groups at or below {LEVEL:g}"
+        return title, [("group", "p-value", "statistic"), *rows]
+
+    def _notes(self) -> Sequence[str]:
+        return [
+            *_rest(len(self.names), SHOWN),
+            f"{self.method.capitalize()} test with {self.draws} draws, and y read as {self.response}.",
+            "It tests each group's association with y, without adjusting for the other groups.",
+        ]

@@ -1,0 +1,106 @@
+"""Westfall and Young's step-down p-values, a tile of groups and draws at a time. docs/inference.md has the proof."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse
+
+from .._base.checks import Floats, Indices
+from .._base.threads import ordered_map, spans
+from ..structures.linear import UNIT_ROUNDOFF
+from .resampling import Resampling
+
+TILE = 2**19  # groups times draws in a task
+MOST_KEPT = 2**22  # groups times draws; more are computed twice instead
+LEAST_SPREAD = 1e-3  # of a group's roots, which are near 1; rounding alone must not be standardised
+SPARE_ROUNDINGS = 64  # for the levels of the transform, and the single operations around the sums
+
+
+class Roots:
+    """For each group and draw, the cube root of its columns' mean square. That is close to normal."""
+
+    def __init__(self, resampling: Resampling, members: sparse.csr_array, workers: int) -> None:
+        """`members` is (groups, columns), with at least one entry in each row."""
+        self.resampling = resampling
+        self.members = members
+        self.workers = workers
+        self.sizes = np.diff(members.indptr)
+
+    @property
+    def error(self) -> float:
+        """A bound on the rounding error of each root, and of their mean and standard deviation over the draws."""
+        resampling = self.resampling
+        roundings = resampling.terms + int(self.sizes.max()) + SPARE_ROUNDINGS
+        before_root = 4 * roundings * UNIT_ROUNDOFF * resampling.reach
+        moments = 4 * (resampling.draws + SPARE_ROUNDINGS) * UNIT_ROUNDOFF * resampling.reach ** (2 / 3)
+        return before_root ** (2 / 3) + moments
+
+    def tiles(self, order: Indices, kept: Floats | None = None) -> Iterator[tuple[slice, slice, Floats]]:
+        """Places in `order`, draws, and their roots. Each round goes through all of `order` before the next."""
+        per_round = self.resampling.per_round
+        batches = spans(len(order), TILE // per_round)
+        tasks = ((batch, draws) for draws in spans(self.resampling.draws, per_round) for batch in batches)
+
+        def tile(task: tuple[slice, slice]) -> tuple[slice, slice, Floats]:
+            batch, draws = task
+            return batch, draws, self._computed(order[batch], draws) if kept is None else kept[order[batch], draws]
+
+        return ordered_map(tile, tasks, self.workers if kept is None else 1)
+
+    def _computed(self, groups: Indices, draws: slice) -> Floats:
+        squares = self.resampling.squares_in(draws.start // self.resampling.per_round)
+        members = self.members[groups].tocsc()
+        columns = np.flatnonzero(np.diff(members.indptr))
+        sums = np.zeros((len(groups), draws.stop - draws.start))
+        for span in spans(len(columns), self.resampling.width):
+            piece = members[:, columns[span]]
+            touched = np.unique(piece.indices)
+            sums[touched] += piece[touched] @ squares(columns[span])
+        sums /= self.sizes[groups, None]
+        return np.cbrt(sums, out=sums)
+
+
+def _moments(roots: Roots, kept: Floats | None) -> tuple[Floats, Floats, Floats]:
+    """Each group's observed root, and the mean and standard deviation over all draws. It fills `kept`."""
+    count = len(roots.sizes)
+    observed, means, squares = np.zeros((3, count))
+    for batch, draws, tile in roots.tiles(np.arange(count)):
+        if kept is not None:
+            kept[batch, draws] = tile
+        if draws.start == 0:
+            observed[batch] = tile[:, 0]
+        own = tile.mean(1)
+        tile -= own[:, None]
+        change = own - means[batch]
+        share = tile.shape[1] / draws.stop
+        means[batch] += change * share
+        squares[batch] += np.einsum("ij,ij->i", tile, tile) + change**2 * draws.start * share
+    return observed, means, np.sqrt(squares / roots.resampling.draws)
+
+
+def step_down(roots: Roots) -> tuple[Floats, Floats]:
+    """The p-values and the observed statistics."""
+    count = len(roots.sizes)
+    total = roots.resampling.draws
+    kept = np.empty((count, total)) if count * total <= MOST_KEPT else None
+    observed, means, deviations = _moments(roots, kept)
+    spreads = np.hypot(deviations, LEAST_SPREAD)
+    statistics = (observed - means) / spreads
+    # A statistic t is within (2 + |t|) * slack of its exact value. Observed ones are lowered, and drawn ones raised.
+    slack = roots.error / np.maximum(spreads - roots.error, LEAST_SPREAD)
+    lowest = statistics - (2 + np.abs(statistics)) * slack
+    order = np.argsort(lowest, kind="stable")
+    reaching = np.zeros(count)
+    for batch, _, tile in roots.tiles(order, kept):
+        groups = order[batch]
+        tile -= means[groups, None]
+        tile /= spreads[groups, None]
+        if batch.start == 0:
+            running = np.full(tile.shape[1], -np.inf)
+        tile += (2 + np.abs(tile)) * slack[groups, None]
+        for row in tile:  # faster than an accumulation down the columns
+            running = np.maximum(running, row, out=row)
+        reaching[batch] += np.count_nonzero(tile >= lowest[groups, None], axis=1)
+    pvalues = np.empty(count)
+    pvalues[order] = np.maximum.accumulate(reaching[::-1])[::-1] / total
+    return pvalues, statistics
