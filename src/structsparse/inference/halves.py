@@ -1,0 +1,120 @@
+"""Complementary half-samples, and the first groups to enter the path of each.
+
+What a half chooses depends on its own rows alone, its alphas included. That makes two disjoint halves independent.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._base.checks import Floats, Indices, plain_array
+from .._base.threads import spans
+from ..losses.survival import survival
+from ..solvers import Fit
+from ..solvers.fitter import Fitter
+from ..solvers.folds import Folds
+from ..solvers.options import normalized_weights
+from ..solvers.problem import Problem
+from ..structures import Kernels
+
+Mask = NDArray[np.bool_]
+STRETCH = 5  # alphas that are fitted before the groups are counted
+# A step at which too many groups enter is cut into so many parts, at most so many times over.
+PARTS = 8
+REFINEMENTS = 4
+
+
+def folds_of(problem: Problem) -> Folds:
+    """The same problem on plain arrays, whose rows can be picked."""
+    y, sample_weight, offset = problem.given
+    structure = problem.setting.structure
+    X = problem.data.array
+    if isinstance(structure, Kernels) and isinstance(structure.kernels, str):
+        X = np.asarray(problem.X)
+    if problem.setting.loss == "cox":
+        found = survival(y)
+        targets = np.column_stack([found.times, found.events, found.codes])
+    else:
+        targets = plain_array(y, "y")
+    options = problem.options
+    if problem.design is not None and problem.design.positive is not None:
+        options = replace(options, positive=problem.design.positive[: problem.data.d])
+    weights = normalized_weights(sample_weight, problem.data.n)
+    offsets = None if offset is None else plain_array(offset, "offset").astype(np.float64)
+    return Folds(X, targets, structure, weights, options, 1, offsets, needs_grid=False)
+
+
+def strata_of(folds: Folds, stratify: bool) -> list[Indices]:
+    """The rows that have weight: by class, or by event, or all together."""
+    rows = np.arange(len(folds.y)) if folds.weights is None else np.flatnonzero(folds.weights)
+    if not stratify or (folds.setting.classes is None and folds.setting.loss != "cox"):
+        return [rows]
+    codes = np.unique(folds.y[rows, 1] if folds.setting.loss == "cox" else folds.y[rows], return_inverse=True)[1]
+    return [rows[codes == code] for code in range(codes.max() + 1)]
+
+
+def halves(strata: list[Indices], pairs: int, key: int) -> Iterator[Indices]:
+    """Pair after pair. Both halves have the same number of rows from each stratum, so an odd row sits out."""
+    rng = np.random.default_rng(key)
+    for _ in range(pairs):
+        yield from np.hstack([rng.permutation(rows)[: len(rows) // 2 * 2].reshape(2, -1) for rows in strata])
+
+
+class Choice(NamedTuple):
+    """Of one half-sample. `failure` says what did not converge."""
+
+    groups: Mask
+    fitted: bool
+    failure: str | None
+
+
+@dataclass(frozen=True)
+class Race:
+    """The `candidates` race to enter a path. `alphas` decrease, and are shares of alpha_max if `relative`."""
+
+    folds: Folds
+    column_names: tuple[object, ...] | None
+    candidates: Mask
+    max_groups: int
+    alphas: Floats
+    relative: bool
+
+    def on(self, rows: Indices) -> Choice:
+        chosen = np.zeros(len(self.candidates), bool)
+        if self.folds.has_no_fit(rows):
+            return Choice(chosen, False, None)
+        try:
+            fitter = self.folds.fitter_on(rows, 1)
+            largest = fitter.alpha_max
+        except ValueError as error:
+            raise ValueError(f"a half-sample of {len(rows)} rows cannot be fitted: {error}") from error
+        if largest == 0:  # as for a constant y
+            return Choice(chosen, False, None)
+        fitter.column_names = self.column_names
+        alphas = self.alphas * largest if self.relative else self.alphas
+        accepted: list[Fit] = []
+        for _ in range(1 + REFINEMENTS):
+            crowded = self._walk(fitter, alphas, chosen, accepted)
+            if crowded is None:
+                break
+            last = min(accepted[-1].alpha, largest) if accepted else largest
+            alphas = np.linspace(last, crowded, PARTS + 1)[1:]
+            fitter.start_from(accepted[-1] if accepted else np.zeros(fitter.coef_shape))
+        return Choice(chosen, True, fitter.failure(accepted))
+
+    def _walk(self, fitter: Fitter, alphas: Floats, chosen: Mask, accepted: list[Fit]) -> float | None:
+        """Adds to `chosen` and `accepted` until enough groups are in. Returns the alpha at which too many were."""
+        for span in spans(len(alphas), STRETCH):
+            for fit in fitter.fits(alphas[span]):
+                entered = chosen | ((fit.group_norms > 0) & self.candidates)
+                count = np.count_nonzero(entered)
+                if count > self.max_groups:
+                    return fit.alpha
+                chosen |= entered
+                accepted.append(fit)
+                if count == self.max_groups:
+                    return None
+        return None

@@ -1,0 +1,219 @@
+"""Stability selection with complementary pairs. docs/inference.md proves its bound."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from fractions import Fraction
+from math import inf, isqrt, nextafter
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import limits
+from .._base.checks import ConvergenceWarning, Indices, flag, integer, number, positive, sum_by, warn
+from .._base.threads import ordered_map, worker_count
+from .._sampler.signs import Seed, draw_key
+from ..losses import BaseLoss
+from ..solvers.api import checked_alphas, grid
+from ..solvers.folds import Folds
+from ..solvers.options import MAX_ITER, Options
+from ..solvers.penalties.choices import Standardize
+from ..solvers.problem import Problem
+from ..structures import Structure
+from ..structures.grouping import Grouping
+from ..structures.sets import SetFamily
+from ..structures.sum_of_groups import SumFamily
+from .halves import Choice, Mask, Race, folds_of, halves, strata_of
+from .results import Stability
+
+LEAST_HALF = 2  # rows
+
+
+def stability_selection(
+    X: object,
+    y: ArrayLike,
+    structure: Structure,
+    *,
+    threshold: float = 0.75,
+    expected_false: float | None = None,
+    max_groups: int | None = None,
+    pairs: int = 50,
+    stratify: bool = True,
+    rng: Seed = None,
+    workers: int = 1,
+    progress: bool = False,
+    alphas: ArrayLike | None = None,
+    n_alphas: int = 100,
+    eps: float = 1e-2,
+    loss: str | BaseLoss = "squared",
+    fit_intercept: bool = True,
+    sample_weight: ArrayLike | None = None,
+    ridge: float = 0.0,
+    standardize: Standardize = False,
+    tol: float = 1e-6,
+    max_iter: int = MAX_ITER,
+    offset: ArrayLike | None = None,
+    positive: bool | ArrayLike = False,
+    mix: float = 1.0,
+    penalty: str = "lasso",
+    gamma: float | None = None,
+) -> Stability:
+    """Find the groups that are selected again and again, when the rows are split in half at random.
+
+    Each half follows its own path, and chooses the first `max_groups` groups to enter. Among p competing groups,
+    the expected number of false selections is at most max_groups**2 / ((2 * threshold - 1) * p). This is the
+    bound of Meinshausen and Buhlmann, which Shah and Samworth proved for any number of complementary pairs. It
+    assumes independent rows of one distribution, and that a half chooses no false group with a chance above
+    max_groups / p. A false group that is correlated with a true one, or favoured by its size or units, can break that.
+
+    Parameters
+    ----------
+    X, y, structure : as for `path`.
+    threshold : the frequency from which a group is selected; above 0.5, and at most 1.
+    expected_false : the bound to aim for, 1 by default. `max_groups` is the largest that meets it, but at least 1.
+    max_groups : in place of `expected_false`, how many groups each half may choose.
+    pairs : how many times the rows are split. Each split gives two halves.
+    stratify : give both halves the same number of each class, or of events for "cox". Other losses ignore it.
+    rng : a seed or a `numpy.random.Generator`.
+    workers : threads, with -1 for all cores. Each holds a copy of half of X. The result is the same for any number.
+    progress : show a bar.
+    alphas, n_alphas, eps : each half's path, by default from its own `alpha_max` down. The bound does not cover
+        `alphas` that were chosen by looking at the data.
+    loss, fit_intercept, sample_weight, ridge, standardize, tol, max_iter, offset, positive, mix, penalty, gamma :
+        as for `path`. A row goes to one half with all its weight.
+
+    Returns
+    -------
+    Stability
+        `frequencies`, `names`, `selected`, `selected_names`, `bound` and `assumptions`.
+
+    Raises
+    ------
+    ValueError
+        If no group is penalised, the rows are too few to halve, or no half has anything to fit.
+
+    Examples
+    --------
+    >>> import numpy as np, structsparse as ss
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.standard_normal((200, 60))
+    >>> y = X[:, 0] - X[:, 4] + rng.standard_normal(200)
+    >>> found = ss.stability_selection(X, y, ss.Groups(np.arange(60) // 3), max_groups=2, pairs=10, rng=0)
+    >>> found.selected_names, round(found.bound, 2)
+    ([0, 1], 0.4)
+    """
+    threshold = number(threshold, "threshold", 0.5, 1, "(]")
+    limits.require(pairs := integer(pairs, "pairs"), limits.DRAWS, "pairs")
+    stratify = flag(stratify, "stratify")
+    progress = flag(progress, "progress")
+    workers = worker_count(workers)
+    steps = grid(1.0, n_alphas, eps) if alphas is None else np.sort(checked_alphas(alphas))[::-1]
+    options = Options(loss, fit_intercept, standardize, ridge, tol=tol, max_iter=max_iter, duals=False)
+    options = replace(options, positive=positive, mix=mix, penalty=penalty, gamma=gamma)
+    if options.mix == 0:
+        raise ValueError("mix=0 is a ridge, which keeps every group; stability selection needs mix > 0")
+    problem = Problem(X, y, structure, sample_weight, options, offset)
+    folds = folds_of(problem)
+    free, candidates, has_constant = _roles(problem, folds)
+    count = int(candidates.sum())
+    margin = 2 * Fraction(repr(threshold)) - 1  # exact, so that a bound that is met exactly counts as met
+    max_groups = _most_groups(max_groups, expected_false, margin, count)
+    strata = strata_of(folds, stratify)
+    if (size := sum(len(rows) // 2 for rows in strata)) < LEAST_HALF:
+        raise ValueError(f"X has too few rows to halve: each half would have {size}, and needs {LEAST_HALF}")
+    if any(len(rows) == 1 for rows in strata):
+        warn("y has a single row of some class, or a single event or censored time; it is in no half-sample")
+
+    race = Race(folds, problem.setting.feature_names, candidates, max_groups, steps, alphas is None)
+    choices = ordered_map(race.on, halves(strata, pairs, draw_key(rng)), workers)
+    counts = _tally(_with_bar(choices, 2 * pairs) if progress else choices, len(free))
+    names = problem.setting.structure._operator_names(np.arange(len(free)), problem.setting.feature_names)
+    return Stability(
+        frequencies=np.where(free, 1.0, counts / (2 * pairs)),
+        names=tuple(names),
+        bound=_rounded_up(min(max_groups**2 / (margin * count), Fraction(count))),
+        assumptions=_assumptions(max_groups, count, len(strata) > 1, has_constant),
+        threshold=threshold,
+        max_groups=max_groups,
+        pairs=pairs,
+        candidates=count,
+        unpenalized=np.flatnonzero(free),
+        mean_groups=float(counts.sum() / (2 * pairs)),
+    )
+
+
+def _roles(problem: Problem, folds: Folds) -> tuple[Mask, Mask, bool]:
+    """The groups that are in every fit, those that compete, and whether any is left out for being constant."""
+    structure = problem.setting.structure
+    family = structure._family(problem.data.d) if problem.design else problem.family
+    if not isinstance(family, SetFamily):
+        return np.zeros(family.count, bool), np.ones(family.count, bool), False
+    count = len(structure.names) if isinstance(structure, Grouping) else family.count
+
+    def holds(columns: Mask) -> Mask:
+        return ((sum_by(family.owners, columns[family.members], family.count) > 0) & (family.weights < inf))[:count]
+
+    costless = np.isin(np.arange(family.width), family.free)
+    paying = np.isin(np.arange(family.width), family.reachable) & ~costless
+    varying = folds.spreads > 0
+    free = holds(costless & varying)
+    if not isinstance(family, SumFamily):  # there, a free column puts all its groups into the fit
+        free &= family.weights == 0
+    if not (candidates := holds(paying & varying) & ~free).any():
+        raise ValueError("there is nothing to select: every group is unpenalised, dropped or constant")
+    return free, candidates, bool((holds(paying) & ~candidates & ~free).any())
+
+
+def _most_groups(max_groups: int | None, expected_false: float | None, margin: Fraction, count: int) -> int:
+    if max_groups is None:
+        target = Fraction(1 if expected_false is None else repr(positive(expected_false, "expected_false")))
+        if (most := isqrt(int(target * margin * count))) == 0 and expected_false is not None:
+            warn(f"expected_false = {expected_false:g} is out of reach with {count} groups; see the result's bound")
+        return min(max(most, 1), count)
+    if expected_false is not None:
+        raise ValueError("give max_groups or expected_false, not both: with the threshold, each fixes the other")
+    if (max_groups := integer(max_groups, "max_groups")) > count:
+        raise ValueError(f"max_groups must be at most the number of competing groups ({count}), got {max_groups}")
+    return max_groups
+
+
+def _rounded_up(exact: Fraction) -> float:
+    return float(exact) if Fraction(repr(float(exact))) >= exact else nextafter(float(exact), inf)
+
+
+def _assumptions(max_groups: int, count: int, stratified: bool, has_constant: bool) -> tuple[str, ...]:
+    given = ", given the size of each class" if stratified else ""
+    return (
+        "the rows are independent and identically distributed",
+        f"a half-sample chooses no false group with a chance above {max_groups}/{count}{given}",
+        "the options were not chosen by looking at the data",
+        *["the groups that are constant here are so in every sample"] * has_constant,
+    )
+
+
+def _with_bar(choices: Iterable[Choice], total: int) -> Iterable[Choice]:
+    try:
+        from tqdm.auto import tqdm
+    except ImportError as error:
+        raise ImportError("progress=True needs tqdm: install structsparse with its 'progress' extra") from error
+    return tqdm(choices, total=total, desc="stability", unit="half")
+
+
+def _tally(choices: Iterable[Choice], groups: int) -> Indices:
+    """How many halves chose each group. Warns once of those without a fit, and once of those that did not converge."""
+    counts = np.zeros(groups, np.int64)
+    fitted = []
+    failures = []
+    for choice in choices:
+        counts += choice.groups
+        fitted.append(choice.fitted)
+        if choice.failure:
+            failures.append(choice.failure)
+    nothing = "nothing to fit, as with a single class, no event or a constant y"
+    if not any(fitted):
+        raise ValueError(f"y leaves every half-sample with {nothing}")
+    if not all(fitted):
+        warn(f"{fitted.count(False)} of the {len(fitted)} half-samples have {nothing}; they count as choosing no group")
+    if failures:
+        which = f"{len(failures)} of the {len(fitted)} half-samples"
+        warn(f"{which} stopped short; in the first, {failures[0]}", ConvergenceWarning)
+    return counts
