@@ -1,0 +1,176 @@
+"""`group_pvalues`: its family-wise error, power, speed and memory. And `stability_selection` beside its bound."""
+
+from harness import duration, peak_megabytes, race, table, versus  # isort: skip
+
+import argparse
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import stats
+
+import structsparse as ss
+
+Floats = NDArray[np.float64]
+Draw = Callable[[np.random.Generator, tuple[int, ...]], Floats]
+Row = list[str | float]
+
+N, COUNT, SIZE, TRUE = 100, 20, 5, 3  # rows, groups, columns in each, and groups that depend on y
+GROUPS = ss.Groups(np.arange(COUNT * SIZE) // SIZE)
+LEVEL = 0.05
+DRAWS = 512
+METHODS = ("permutation", "paired")
+LARGE = (20_000, 500)
+LARGE_DRAWS = 4096
+SPEED_TARGET = 20
+MEMORY_TARGET = 64  # MB
+
+
+def normal(rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
+    return rng.standard_normal(shape)
+
+
+def skewed(rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
+    return rng.lognormal(size=shape)
+
+
+def correlated(rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
+    """Every two columns have correlation 0.5."""
+    return (rng.standard_normal(shape) + rng.standard_normal((shape[0], 1))) / np.sqrt(2)
+
+
+def heavy(rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
+    """Multivariate t with 2 degrees of freedom."""
+    rows = rng.standard_normal(shape) if len(shape) == 1 else correlated(rng, shape)
+    return (rows.T / np.sqrt(rng.chisquare(2, shape[0]) / 2)).T
+
+
+def indicators(share: float) -> Draw:
+    return lambda rng, shape: (rng.random(shape) < share) * 1.0
+
+
+def sample(rng: np.random.Generator, n: int, columns: Draw, target: Draw, effect: float) -> tuple[Floats, Floats]:
+    X = columns(rng, (n, COUNT * SIZE))
+    y = target(rng, (n,))
+    X[:, : TRUE * SIZE] += effect * ((y - y.mean()) / (y.std() or 1))[:, None]
+    return X, y
+
+
+def error_rows(runs: int) -> Iterator[Row]:
+    allowed = LEVEL + 2 * np.sqrt(LEVEL * (1 - LEVEL) / runs)
+    cases = {
+        "Gaussian, 31 rows": (31, normal, normal),
+        "skewed X and y": (N, skewed, skewed),
+        "heavy tails, correlated": (N, heavy, heavy),
+        "rare indicators, 10% labels": (N, indicators(0.03), indicators(0.1)),
+        "skewed X, 10% labels": (N, skewed, indicators(0.1)),
+    }
+    for seed, (name, case) in enumerate(cases.items()):
+        rng = np.random.default_rng(seed)
+        errors = np.zeros(len(METHODS))
+        for _ in range(runs):
+            X, y = sample(rng, *case, effect=2)
+            for place, method in enumerate(METHODS):
+                found = ss.group_pvalues(X, y, GROUPS, draws=DRAWS, method=method, rng=rng)
+                errors[place] += found.pvalues[TRUE:].min() <= LEVEL
+        yield [name, *(f"{rate:.3f}" + ", MISSED" * bool(rate > allowed) for rate in errors / runs), f"{allowed:.3f}"]
+
+
+def holm(pvalues: Floats) -> NDArray[np.bool_]:
+    order = np.argsort(pvalues)
+    rejected = np.logical_and.accumulate(pvalues[order] * np.arange(len(order), 0, -1) <= LEVEL)
+    return rejected[np.argsort(order)]
+
+
+def f_tests(X: Floats, y: Floats, size: int) -> Floats:
+    """The p-value of regressing y on each block of `size` columns. It assumes Gaussian data."""
+    blocks = (X - X.mean(0)).reshape(len(X), -1, size).transpose(1, 0, 2)
+    explained = ((stats.zscore(y) @ np.linalg.qr(blocks).Q) ** 2).sum(1) / len(y)
+    return stats.beta.sf(explained, size / 2, (len(y) - size - 1) / 2)
+
+
+def power_rows(runs: int) -> Iterator[Row]:
+    cases = {
+        "Gaussian y": (normal, normal, 0.18),
+        "the same, correlated columns": (correlated, normal, 0.3),
+        "balanced labels": (normal, indicators(0.5), 0.18),
+        "10% labels": (normal, indicators(0.1), 0.18),
+    }
+    for seed, (name, case) in enumerate(cases.items()):
+        rng = np.random.default_rng(seed)
+        found = []
+        for _ in range(runs):
+            X, y = sample(rng, N, *case)
+            ours = [ss.group_pvalues(X, y, GROUPS, draws=DRAWS, method=m, rng=rng).pvalues <= LEVEL for m in METHODS]
+            found.append([*ours, holm(f_tests(X, y, SIZE)), holm(f_tests(X, y, 1)).reshape(-1, SIZE).any(1)])
+        yield [name, *(f"{power:.2f}" for power in np.array(found)[..., :TRUE].mean((0, 2)))]
+
+
+def numpy_permutations(X: Floats, y: Floats, size: int, draws: int) -> Floats:
+    """The step-down test for equal groups, with one matrix product for each 256 permutations."""
+    rng = np.random.default_rng(0)
+    y = y - y.mean()
+    scale = 1 / X.var(0)
+    squares = [(y @ X)[None] ** 2]
+    squares += [(rng.permuted(np.tile(y, (256, 1)), axis=1) @ X) ** 2 for _ in range(draws // 256)]
+    statistics = (np.vstack(squares) * scale).reshape(draws + 1, -1, size).sum(2)
+    order = np.argsort(statistics[0])
+    shares = (np.maximum.accumulate(statistics[:, order], axis=1) >= statistics[0, order]).mean(0)
+    return np.maximum.accumulate(shares[::-1])[::-1][np.argsort(order)]
+
+
+def speed_rows(quick: bool) -> Iterator[Row]:
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal(LARGE)
+    y = rng.standard_normal(len(X))
+    cases = [("groups of 5", SIZE, y), ("single columns", 1, y), ("groups of 5, 10% labels", SIZE, y > 1.28)]
+    for name, size, target in cases[: 1 if quick else None]:
+        groups = ss.Groups(np.arange(X.shape[1]) // size)
+        ours = partial(ss.group_pvalues, X, target, groups, draws=LARGE_DRAWS, rng=0)
+        seconds, plain = race(ours, partial(numpy_permutations, X, target * 1.0, size, LARGE_DRAWS), budget=0.5)
+        method = ours().method
+        memory = peak_megabytes(ours)
+        ratio = versus(plain / seconds, SPEED_TARGET if method == "paired" else None)
+        verdict = f"{memory:.0f} ({MEMORY_TARGET}{', MISSED' * (memory > MEMORY_TARGET)})"
+        yield [name, method, duration(seconds), duration(plain), ratio, verdict]
+
+
+def stability_rows(runs: int) -> Iterator[Row]:
+    cases = {
+        "squared loss, pure noise": (normal, normal, 0, "squared"),
+        "squared loss": (normal, normal, 0.3, "squared"),
+        "squared loss, skewed X and y": (skewed, skewed, 0.6, "squared"),
+        "logistic loss, 20% labels": (normal, indicators(0.2), 0.3, "logistic"),
+    }
+    for seed, (name, (columns, target, effect, loss)) in enumerate(cases.items()):
+        rng = np.random.default_rng(seed)
+        counts = []
+        for _ in range(runs):
+            X, y = sample(rng, N, columns, target, effect)
+            found = ss.stability_selection(X, y, GROUPS, loss=loss, max_groups=4, pairs=10, standardize=True, rng=rng)
+            true = np.count_nonzero(found.selected < TRUE) if effect else 0
+            counts.append([true, len(found.selected) - true])
+        true, false = np.mean(counts, 0)
+        yield [name, f"{true:.2f}", f"{false:.2f}" + ", MISSED" * bool(false > found.bound), found.bound]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="a tenth of the runs, and one timing")
+    quick = parser.parse_args().quick
+    runs = 100 if quick else 1000
+    table([f"Family-wise error, {TRUE} true groups of {COUNT}", "Permutation", "Paired", "Allowed"], error_rows(runs))
+    table(
+        ["Power", "Permutation", "Paired", "Holm, F test per group", "Holm, t test per column"], power_rows(runs // 4)
+    )
+    header = [
+        "{} x {}".format(*LARGE),
+        "Method",
+        "Time",
+        "NumPy permutations",
+        "Ratio (target)",
+        "MB beyond X (target)",
+    ]
+    table(header, speed_rows(quick))
+    table(["Stability selection", "True groups selected", "False groups", "Bound"], stability_rows(runs // 20))
