@@ -5,7 +5,7 @@ What a half chooses depends on its own rows alone, its alphas included. That mak
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,10 +15,12 @@ from .._base.threads import spans
 from ..losses.survival import survival
 from ..solvers import Fit
 from ..solvers.fitter import Fitter
-from ..solvers.folds import Folds
 from ..solvers.options import normalized_weights
 from ..solvers.problem import Problem
 from ..structures import Kernels
+
+if TYPE_CHECKING:
+    from ..solvers.folds import Folds
 
 Mask = NDArray[np.bool_]
 STRETCH = 5  # alphas that are fitted before the groups are counted
@@ -27,8 +29,10 @@ PARTS = 8
 REFINEMENTS = 4
 
 
-def folds_of(problem: Problem) -> Folds:
+def folds_of(problem: Problem) -> "Folds":
     """The same problem on plain arrays, whose rows can be picked."""
+    from ..solvers.folds import Folds  # it loads SciPy, which importing the package must not
+
     y, sample_weight, offset = problem.given
     structure = problem.setting.structure
     X = problem.data.array
@@ -47,7 +51,7 @@ def folds_of(problem: Problem) -> Folds:
     return Folds(X, targets, structure, weights, options, 1, offsets, needs_grid=False)
 
 
-def strata_of(folds: Folds, stratify: bool) -> list[Indices]:
+def strata_of(folds: "Folds", stratify: bool) -> list[Indices]:
     """The rows that have weight: by class, or by event, or all together."""
     rows = np.arange(len(folds.y)) if folds.weights is None else np.flatnonzero(folds.weights)
     if not stratify or (folds.setting.classes is None and folds.setting.loss != "cox"):
@@ -75,7 +79,7 @@ class Choice(NamedTuple):
 class Race:
     """The `candidates` race to enter a path. `alphas` decrease, and are shares of alpha_max if `relative`."""
 
-    folds: Folds
+    folds: "Folds"
     column_names: tuple[object, ...] | None
     candidates: Mask
     max_groups: int

@@ -2,7 +2,6 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from .. import limits
 from .._base.alignment import warn_of_row_order
@@ -80,6 +79,8 @@ def group_pvalues(
     >>> ss.group_pvalues(X, y, groups, rng=0).significant_names(0.001)
     ['liver']
     """
+    from scipy.sparse import csr_array
+
     limits.require(draws := integer(draws, "draws", 2), limits.DRAWS, "draws")
     choice(method, "method", METHODS)
     workers = worker_count(workers)
@@ -102,7 +103,7 @@ def group_pvalues(
     pvalues = np.ones(count)
     statistics = np.full(count, -np.inf)
     if len(tested):
-        members = sparse.csr_array((np.ones(len(owners)), (owners, family.members[live])), (len(tested), data.d))
+        members = csr_array((np.ones(len(owners)), (owners, family.members[live])), (len(tested), data.d))
         pvalues[tested], statistics[tested] = step_down(Roots(resampling, members, workers))
     names = tuple(structure._operator_names(np.arange(count), data.names))
     return GroupPValues(pvalues, names, statistics, resampling.method, resampling.draws, found.kind)

@@ -2,15 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import sparse
 
 from .._base.checks import Floats, Indices
 from .._base.threads import spans
 from .._matrix.data import CHUNK, EVERY, Data, reciprocal_power_of_two
 from .._sampler.flips import FlipGroup
 from .responses import Response
+
+if TYPE_CHECKING:
+    from scipy.sparse import csc_array
 
 Squares = Callable[[Indices], Floats]
 LARGEST_ENTRY = 2.0**1022  # so that the difference of two is finite
@@ -173,7 +176,7 @@ class Pairs(Resampling):
 
         return squares
 
-    def _differences(self, columns: Indices) -> Floats | sparse.csc_array:
+    def _differences(self, columns: Indices) -> "Floats | csc_array":
         if self.data.is_sparse:
             block = self.data.array[:, columns].astype(np.float64)
             return block[self.high] - block[self.low]

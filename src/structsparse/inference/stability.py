@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from fractions import Fraction
 from math import inf, isqrt, nextafter
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +15,6 @@ from .._base.threads import ordered_map, worker_count
 from .._sampler.signs import Seed, draw_key
 from ..losses import BaseLoss
 from ..solvers.api import checked_alphas, grid
-from ..solvers.folds import Folds
 from ..solvers.options import MAX_ITER, Options
 from ..solvers.penalties.choices import Standardize
 from ..solvers.problem import Problem
@@ -24,6 +24,9 @@ from ..structures.sets import SetFamily
 from ..structures.sum_of_groups import SumFamily
 from .halves import Choice, Mask, Race, folds_of, halves, strata_of
 from .results import Stability
+
+if TYPE_CHECKING:
+    from ..solvers.folds import Folds
 
 LEAST_HALF = 2  # rows
 
@@ -141,7 +144,7 @@ def stability_selection(
     )
 
 
-def _roles(problem: Problem, folds: Folds) -> tuple[Mask, Mask, bool]:
+def _roles(problem: Problem, folds: "Folds") -> tuple[Mask, Mask, bool]:
     """The groups that are in every fit, those that compete, and whether any is left out for being constant."""
     structure = problem.setting.structure
     family = structure._family(problem.data.d) if problem.design else problem.family

@@ -1,14 +1,17 @@
 """Westfall and Young's step-down p-values, a tile of groups and draws at a time. docs/inference.md has the proof."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import sparse
 
 from .._base.checks import Floats, Indices
 from .._base.threads import ordered_map, spans
 from ..structures.linear import UNIT_ROUNDOFF
 from .resampling import Resampling
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 TILE = 2**19  # groups times draws in a task
 MOST_KEPT = 2**22  # groups times draws; more are computed twice instead
@@ -19,7 +22,7 @@ SPARE_ROUNDINGS = 64  # for the levels of the transform, and the single operatio
 class Roots:
     """For each group and draw, the cube root of its columns' mean square. That is close to normal."""
 
-    def __init__(self, resampling: Resampling, members: sparse.csr_array, workers: int) -> None:
+    def __init__(self, resampling: Resampling, members: "csr_array", workers: int) -> None:
         """`members` is (groups, columns), with at least one entry in each row."""
         self.resampling = resampling
         self.members = members
