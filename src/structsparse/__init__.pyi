@@ -24,6 +24,10 @@ from .estimators import GroupLassoCoxCV as GroupLassoCoxCV
 from .estimators import GroupLassoCV as GroupLassoCV
 from .estimators import MultipleKernelClassifier as MultipleKernelClassifier
 from .estimators import MultipleKernelRegressor as MultipleKernelRegressor
+from .inference import GroupPValues as GroupPValues
+from .inference import Stability as Stability
+from .inference import group_pvalues as group_pvalues
+from .inference import stability_selection as stability_selection
 from .norms import Decomposition as Decomposition
 from .norms import decompose as decompose
 from .norms import dual_norm as dual_norm
