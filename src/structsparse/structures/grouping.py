@@ -10,14 +10,15 @@ from numpy.typing import ArrayLike
 from .. import limits
 from .._base.alignment import integer_columns, places_among
 from .._base.checks import Floats, Indices, choice, integer, plain_array, some
+from .._base.factors import Coding
 from .._base.tables import Names, index_of, is_tabular, listed_names
 from .base import Family, require_width
 from .gmt import read_gmt
 from .labelled import Labelled
 from .matching import match_labels, match_names
-from .membership import Membership, group_names, offsets, parse_groups, penalty_weights
+from .membership import ROOT_SIZE, Membership, group_names, group_weights, offsets, parse_groups, with_root_sizes
 
-Weights = ArrayLike | Mapping[Any, float] | str | None
+Weights = ArrayLike | Mapping[Any, float] | str | tuple[str, Mapping[Any, float]] | None
 POLICIES = ("error", "singletons", "unpenalized", "drop")
 
 
@@ -27,30 +28,43 @@ class Grouping(Labelled):
     _starts: Indices
     _members: Indices | tuple[Any, ...]
     _width: int | None
-    _weights: Floats | None  # None: the root of each size, once the members are matched
+    _weights: Floats | None  # None, or ROOT_SIZE for some: the root of each size, once the members are matched
     _columns: tuple[Any, ...] | None  # that members by name were matched to
     _any_case: bool = False  # members may differ from their columns in case
     _what = "groups"
 
     def __init__(self, groups: Any, weights: Weights = None, *, uncovered: str = "error") -> None:
         found = groups if isinstance(groups, Membership) else parse_groups(groups)
-        given = None
-        if not (isinstance(weights, str) and weights == "sqrt_size"):
-            given = np.ones(len(found.names)) if weights is None else penalty_weights(weights, found.names)
         self._set(
             names=found.names,
             uncovered=choice(uncovered, "uncovered", POLICIES),
             _starts=found.starts,
             _members=found.members,
             _width=found.width,
-            _weights=given,
+            _weights=group_weights(weights, found.names),
             _columns=None,
             _labels=found.labels,
         )
 
     @classmethod
     def from_sizes(cls, sizes: Iterable[int], weights: Weights = None) -> Self:
-        """Consecutive groups of the given sizes. The keys of a dict or the index of a Series name them."""
+        """Consecutive groups of the given sizes.
+
+        Parameters
+        ----------
+        sizes : one for each group. The keys of a dict or the index of a Series name them.
+        weights : as in `Groups`.
+
+        Returns
+        -------
+        The groups.
+
+        Examples
+        --------
+        >>> import structsparse as ss
+        >>> ss.Groups.from_sizes({"town": 4, "age": 1}, ("sqrt_size", {"age": 0})).weights.tolist()
+        [2.0, 0.0]
+        """
         if not isinstance(sizes, Iterable):
             raise TypeError(f"sizes must be a sequence with one size per group, got {sizes!r}")
         index = tuple(sizes) if isinstance(sizes, Mapping) else index_of(sizes)
@@ -76,10 +90,24 @@ class Grouping(Labelled):
     ) -> Self:
         """Groups of one-hot or spline columns, such as "colour_red" and "colour_blue", in order of appearance.
 
-        A column's group is its name up to the first `sep`. A ColumnTransformer's "step__" is skipped.
-        Where the original names contain `sep` too, list them as `prefixes`: the longest that fits is used,
-        and a column that none fits is a group of its own. The groups remember the names, and match a table
-        that has them in another order.
+        Parameters
+        ----------
+        columns : the names, or a table. A ColumnTransformer's "step__" is skipped. A formula's "race[T.2]"
+            belongs to "race", and "race[T.2]:age" to "race:age".
+        weights : as in `Groups`.
+        sep : any other column's group is its name up to the first of these.
+        prefixes : the original names, where they contain `sep` too. The longest that fits is used, and a column
+            that none fits is a group of its own.
+
+        Returns
+        -------
+        The groups. They remember the names, and match a table that has them in another order.
+
+        Examples
+        --------
+        >>> import structsparse as ss
+        >>> ss.Groups.from_prefixes(["town_a", "town_b", "race[T.2]", "race[T.3]", "age"]).names
+        ('town', 'race', 'age')
         """
         if isinstance(columns, str) or isinstance(prefixes, str):
             raise TypeError("columns and prefixes must be lists of names, not single strings")
@@ -102,16 +130,49 @@ class Grouping(Labelled):
         columns: Iterable[str] | None = None,
         encoding: str | None = None,
     ) -> Self:
-        """The sets of a .gmt file. They are matched to `columns` if given, else to a table when used.
+        """The sets of a .gmt file.
 
-        The file is UTF-8, UTF-16 or Windows-1252, unless `encoding` names another. A member that differs
-        from one column only in case is matched to it, with a warning.
+        Parameters
+        ----------
+        path : a plain or gzipped file.
+        weights, uncovered : as in `Groups`.
+        columns : the names to match the members to; by default those of a table, when the groups are used.
+            A member that differs from one column only in case is matched to it, with a warning.
+        encoding : needed only if the file is not UTF-8, UTF-16 or Windows-1252.
+
+        Returns
+        -------
+        The groups.
+
+        Examples
+        --------
+        >>> import pathlib, tempfile, structsparse as ss
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     file = pathlib.Path(folder, "sets.gmt")
+        ...     _ = file.write_text("p53\\tna\\tTP53\\tMDM2")
+        ...     ss.Groups.from_gmt(file).members
+        [('TP53', 'MDM2')]
         """
         groups = cls(read_gmt(path, encoding), weights, uncovered=uncovered)._changed(_any_case=True)
         return groups if columns is None else groups.for_columns(columns)
 
     def for_columns(self, columns: Iterable[Any] | int) -> Self:
-        """These groups over the named columns (or that many), as indices and with `uncovered` applied."""
+        """These groups, matched to columns.
+
+        Parameters
+        ----------
+        columns : their names, a table, or their number.
+
+        Returns
+        -------
+        Groups whose members are indices, with `uncovered` applied.
+
+        Examples
+        --------
+        >>> import structsparse as ss
+        >>> ss.Groups({"size": ["w", "h"]}, uncovered="singletons").for_columns(["h", "w", "age"]).names
+        ('size', 'age')
+        """
         if isinstance(columns, str):
             raise TypeError("columns must be a list of names or their number, not a single string")
         if not isinstance(columns, Iterable) and not is_tabular(columns):
@@ -123,7 +184,7 @@ class Grouping(Labelled):
 
     @property
     def weights(self) -> Floats:
-        return np.sqrt(np.maximum(self.sizes, 1)) if self._weights is None else self._weights
+        return with_root_sizes(self._weights, self.sizes)
 
     @property
     def sizes(self) -> Indices:
@@ -180,7 +241,7 @@ class Grouping(Labelled):
         if members.max() >= width:
             raise ValueError(f"groups holds column index {members.max()}, but the width is only {width} columns")
         sizes, names = np.diff(starts), self.names
-        weights = np.sqrt(np.maximum(sizes, 1)) if self._weights is None else self._weights
+        weights = with_root_sizes(self._weights, sizes)
         left = np.flatnonzero(np.bincount(members, minlength=width) == 0)
         left_names = tuple(j if columns is None else columns[j] for j in left.tolist())
         if len(left) and self.uncovered == "error":
@@ -195,6 +256,29 @@ class Grouping(Labelled):
             weights, members = np.r_[weights, np.ones(len(left)) if alone else 0.0], np.r_[members, left]
         return self._changed(names=names, _starts=offsets(sizes), _members=members, _width=width, _weights=weights)
 
+    def _over_levels(self, coding: Coding) -> Self:
+        """From a table's columns to those of its matrix, where a factor is all its indicators."""
+        resolved = self._resolve(len(coding.columns), coding.columns)
+        assert isinstance(resolved._members, np.ndarray)
+        counts = coding.sizes[resolved._members]
+        ends = offsets(counts)
+        members = np.arange(ends[-1]) + np.repeat(coding.starts[resolved._members] - ends[:-1], counts)
+        starts = ends[resolved._starts]
+        weights = resolved.weights.copy()
+        by_size = np.full(len(self.names), True) if self._weights is None else self._weights == ROOT_SIZE
+        weights[: len(by_size)][by_size] = ROOT_SIZE
+        if by_size.any():  # so do the singletons that were added
+            weights[len(by_size) :] *= ROOT_SIZE
+        return resolved._changed(
+            _starts=starts,
+            _members=members,
+            _width=len(coding.names),
+            _weights=np.abs(with_root_sizes(weights, np.diff(starts))),
+            _columns=None,
+            _labels=coding.names,
+            _in_order=True,
+        )
+
     def _build(self, width: int) -> Family:
         assert isinstance(self._members, np.ndarray)
         return self._family_of(width, self._starts, self._members, self.weights)
@@ -206,8 +290,33 @@ class Grouping(Labelled):
         return [self.names[g] for g in operators.tolist()]
 
 
+def _without_levels(name: str) -> str:
+    """ "race" from "race[T.2]", and "race:sex" from "race[T.2]:sex[T.m]". Brackets within a call are its own."""
+    kept = []
+    calls = 0
+    place = 0
+    while place < len(name):
+        letter = name[place]
+        if letter == "[" and not calls:  # a level may hold any brackets, as in [T.(0, 5]]
+            end = name.find("]:", place)
+            place = len(name) if end < 0 else end + 1
+            continue
+        calls += (letter == "(") - (letter == ")")
+        kept.append(letter)
+        place += 1
+    return "".join(kept)
+
+
 def _prefix(name: str, sep: str, known: set[str] | None) -> str:
     bare = name if "__" in sep else name.partition("__")[2] or name
+    if known is not None and (whole := next((each for each in (name, bare) if each in known), None)):
+        return whole
+    # A formula's term is a whole name, whatever it or its levels hold.
+    term = _without_levels(name) if name.endswith("]") or "]:" in name else name
+    if term != name and not term.endswith(sep):  # "age_[0, 5]" is a level after `sep`
+        term = term if "__" in sep else term.partition("__")[2] or term
+        if term and (known is None or term in known or not any(bare.startswith(each + sep) for each in known)):
+            return term
     if known is None:
         return bare.partition(sep)[0] or bare
     for candidate in (name, bare):

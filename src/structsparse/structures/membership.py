@@ -11,6 +11,7 @@ from .._base.checks import Floats, Indices, is_sparse, labels, plain_array, real
 from .._base.tables import Names, in_memory, index_of, is_tabular
 
 WEIGHT_RANGE = (1e-100, 1e100)
+ROOT_SIZE = -1.0  # stands for the root of a group's size, until its members are matched
 
 
 class Membership(NamedTuple):
@@ -126,6 +127,32 @@ def _by_name(weights: Any, names: Names) -> Any:
 def _as_text(names: Names, index: Names) -> Names:
     """Groups that are only numbered have names all the same, which text in the index must then be."""
     return names if all(map(is_integer, index)) else tuple(str(name) if is_integer(name) else name for name in names)
+
+
+def has_exceptions(weights: object) -> bool:
+    """Whether it has the form ("sqrt_size", weights by name)."""
+    return isinstance(weights, tuple | list) and len(weights) == 2 and isinstance(weights[0], str)
+
+
+def group_weights(weights: Any, names: Names) -> Floats | None:
+    """None for "sqrt_size", and ROOT_SIZE for the groups that keep it beside exceptions."""
+    if weights is None:
+        return np.ones(len(names))
+    if isinstance(weights, str) and weights == "sqrt_size":
+        return None
+    if not has_exceptions(weights):
+        return penalty_weights(weights, names)
+    exceptions = _by_name(weights[1], names)
+    if weights[0] != "sqrt_size" or not isinstance(exceptions, Mapping):
+        raise ValueError(f"weights with exceptions must be ('sqrt_size', a dict by group name), got {weights!r}")
+    return np.where([name in exceptions for name in names], penalty_weights(exceptions, names), ROOT_SIZE)
+
+
+def with_root_sizes(weights: Floats | None, sizes: Indices) -> Floats:
+    if weights is not None and weights.min() != ROOT_SIZE:
+        return weights
+    roots = np.sqrt(np.maximum(sizes, 1))
+    return roots if weights is None else np.where(weights == ROOT_SIZE, roots, weights)
 
 
 def penalty_weights(weights: Any, names: Names | None) -> Floats:

@@ -1,0 +1,231 @@
+"""Text and categorical columns of a table, as an indicator for each level."""
+
+import re
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .alignment import repeated
+from .checks import Floats, Indices, not_finite, some, warn
+from .tables import NUMBERS, Names, _is_pandas_table, _native, _wrapped, column_names, in_memory, numbers_of
+
+if TYPE_CHECKING:
+    from narwhals import DataFrame
+    from scipy.sparse import csc_array
+
+Levels = tuple[Hashable, ...]
+Cells = NDArray[np.object_]
+MISSING = "<missing>"
+# As people type them: with a sign, a currency, a percent sign, and either mark for decimals or thousands.
+NUMBER = re.compile(r"[-+\u2212]?[$\u20ac\u00a3]?[-+]?(\d[\d.,' \u00a0]*|[.,]\d+)([eE][-+]?\d+)? ?[%$\u20ac\u00a3]?")
+SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0_ ]+[!?]|#+)")
+NO_VALUE = re.compile(r"[-.?*\u2013\u2014]*|n[./]?a\.?|nan|null|none|missing|unknown|[-+]?inf", re.IGNORECASE)
+SPARSE_SHARE = 0.2  # of the entries; with more that are stored, a dense matrix is fitted faster
+LEAST_SPARSE_ENTRIES = 2**16
+LEAST_IDENTIFIERS = 20  # levels
+
+
+@dataclass(frozen=True)
+class Coding:
+    """A table's columns, and the levels of those that are factors. The level None stands for a missing cell."""
+
+    columns: Names
+    levels: tuple[Levels | None, ...]
+
+    @classmethod
+    def of(cls, X: object) -> "Coding | None":
+        """None unless X is a table with a factor."""
+        if (columns := column_names(X)) is None:
+            return None
+        table = _Columns(X)
+        found = {place: table.levels(place, columns[place]) for place in table.candidates()}
+        if all(levels is None for levels in found.values()):
+            return None
+        if twice := repeated(columns):
+            raise ValueError(f"X has repeated column names: {some(twice)}")
+        coding = cls(columns, tuple(found.get(place) for place in range(len(columns))))
+        if twice := repeated(coding.names):
+            raise ValueError(f"X has columns or levels that would share a name: {some(twice)}; rename them")
+        return coding
+
+    @cached_property
+    def is_factor(self) -> NDArray[np.bool_]:
+        return np.array([levels is not None for levels in self.levels])
+
+    @cached_property
+    def sizes(self) -> Indices:
+        return np.array([1 if levels is None else len(levels) for levels in self.levels], np.int64)
+
+    @cached_property
+    def starts(self) -> Indices:
+        return np.r_[0, np.cumsum(self.sizes)]
+
+    @cached_property
+    def owners(self) -> Indices:
+        """The table's column behind each column of the matrix."""
+        return np.repeat(np.arange(len(self.columns)), self.sizes)
+
+    @cached_property
+    def names(self) -> Names:
+        """Of the matrix's columns."""
+        names: list[Hashable] = []
+        for column, levels in zip(self.columns, self.levels, strict=True):
+            names += [column] if levels is None else [f"{column}[{MISSING if k is None else k}]" for k in levels]
+        return tuple(names)
+
+    def matrix(self, X: object) -> "Floats | csc_array":
+        """A level that the fit has not seen has no indicator, so it adds nothing to the score."""
+        from scipy import sparse
+
+        X = in_memory(X, "X")
+        self._require_columns(column_names(X))
+        table = _Columns(X)
+        if not table.n:
+            raise ValueError("X is empty: it has no rows")
+        numeric = np.flatnonzero(~self.is_factor)
+        factors = np.flatnonzero(self.is_factor).tolist()
+        blocks = [self._indicators(table.cells(place), place) for place in factors]
+        numbers = table.numbers(numeric.tolist()) if len(numeric) else np.empty((table.n, 0))
+        self._require_finite(numbers, numeric)
+        entries = table.n * len(self.owners)
+        stored = table.n * len(factors) + numbers.size  # of a sparse one, what it stores
+        if entries >= LEAST_SPARSE_ENTRIES and stored <= SPARSE_SHARE * entries:
+            joined = sparse.csc_array(sparse.hstack([sparse.csc_array(numbers), *blocks], "csc", np.float64))
+            return joined[:, np.argsort(np.argsort(self.is_factor[self.owners], kind="stable"))]
+        out = np.zeros((table.n, len(self.owners)), order="F")
+        out[:, self.starts[numeric]] = numbers if isinstance(numbers, np.ndarray) else numbers.toarray()
+        for place, block in zip(factors, blocks, strict=True):
+            rows, levels = block.nonzero()
+            out[rows, self.starts[place] + levels] = 1
+        return out
+
+    def _require_columns(self, names: Names | None) -> None:
+        if names is None:
+            raise ValueError(f"the model was fitted on factors, so X must be a table with {some(self.columns)}")
+        if names != self.columns:
+            lacking, spare = ([n for n in a if n not in b] for a, b in ((self.columns, names), (names, self.columns)))
+            faults = f"; it lacks {some(lacking)}" * bool(lacking) + f"; {some(spare)} are new" * bool(spare)
+            raise ValueError(
+                "The feature names should match those that were passed during fit: "
+                f"X must have the columns {some(self.columns)}, in the same order{faults}"
+            )
+
+    def _require_finite(self, numbers: "Floats | csc_array", places: Indices) -> None:
+        values = numbers if isinstance(numbers, np.ndarray) else numbers.data
+        if (finite := np.isfinite(values)).all():
+            return
+        if isinstance(numbers, np.ndarray):
+            column = int(finite.all(0).argmin())
+            row = int(finite[:, column].argmin())
+        else:
+            column = int(np.searchsorted(numbers.indptr, finite.argmin(), "right")) - 1
+            row = int(numbers.indices[finite.argmin()])
+        raise not_finite("X", numbers[row, column], f"row {row}, column {self.columns[places[column]]!r}")
+
+    def _indicators(self, cells: Cells, place: int) -> "csc_array":
+        from scipy import sparse
+        from sklearn.preprocessing import OneHotEncoder
+
+        # The encoder sorts what it sees, so it gets positions: levels may be of any type, and in any order.
+        known = {level: code for code, level in enumerate(self.levels[place] or ())}
+        codes = np.array([known.get(cell, -1) for cell in cells.tolist()])
+        if (unseen := codes < 0).any():
+            levels = [MISSING if cell is None else cell for cell in dict.fromkeys(cells[unseen].tolist())]
+            warn(
+                f"X: column {self.columns[place]!r} has levels that the fit has not seen ({some(levels)}), "
+                f"in {unseen.sum()} of its rows; there it adds nothing to the score"
+            )
+        encoder = OneHotEncoder(categories=[np.arange(len(known))], handle_unknown="ignore")
+        return sparse.csc_array(encoder.fit(np.zeros((1, 1), np.int64)).transform(codes[:, None]))
+
+
+class _Columns:
+    """A table, a column at a time. One from pandas is read directly, since a wide one's schema is costly."""
+
+    def __init__(self, X: object) -> None:
+        import narwhals.stable.v2 as nw
+
+        self.native = _native(X)
+        self.frame: DataFrame | None = None  # type: ignore[type-arg]
+        if not _is_pandas_table(self.native):
+            self.frame = _wrapped(self.native, "X")
+            if isinstance(self.frame, nw.LazyFrame):
+                raise TypeError("X is a lazy frame; collect it first")
+        self.n = len(self.native if self.frame is None else self.frame)
+
+    def candidates(self) -> list[int]:
+        """The columns whose types leave room for a factor."""
+        import narwhals.stable.v2 as nw
+
+        if self.frame is None:
+            return [
+                place for place, dtype in enumerate(self.native.dtypes.tolist()) if dtype.kind not in NUMBERS + "cmM"
+            ]
+        kinds = nw.String, nw.Categorical, nw.Enum, nw.Object
+        return [place for place, dtype in enumerate(self.frame.schema.values()) if dtype in kinds]
+
+    def numbers(self, places: list[int]) -> "Floats | csc_array":
+        return numbers_of(self.native.iloc[:, places] if self.frame is None else self.frame[:, places], "X")
+
+    def cells(self, place: int) -> Cells:
+        """With None where one is missing."""
+        if self.frame is None:
+            column = self.native.iloc[:, place]
+            cells = np.array(column.astype(object), object)
+            cells[column.isna().to_numpy(bool)] = None
+            return cells
+        return np.fromiter(self.frame[:, place].to_list(), object, self.n)
+
+    def _declared(self, place: int) -> Sequence[Hashable] | None:
+        """A categorical column's levels in their own order, or none if they have no order; None for other columns."""
+        import narwhals.stable.v2 as nw
+
+        column = _wrapped(self.native.iloc[:, place], "X") if self.frame is None else self.frame[:, place]
+        if self.frame is None and hasattr(column.to_native().dtype, "categories"):
+            return list(column.to_native().dtype.categories.tolist())
+        if isinstance(column.dtype, nw.Enum):
+            return column.dtype.categories
+        return () if column.dtype == nw.Categorical else None
+
+    def levels(self, place: int, name: Hashable) -> Levels | None:
+        """Those that occur; None for a column of objects that are not text."""
+        cells = self.cells(place).tolist()
+        declared = self._declared(place)
+        kinds = set(map(type, cells)) - {type(None)}
+        if declared is None and not any(issubclass(kind, str) for kind in kinds):
+            return None
+        try:
+            found = set(cells)
+        except TypeError as error:
+            raise ValueError(f"X: column {name!r} must hold real numbers or text: {error}") from None
+        present = found - {None}
+        _refuse_numbers(cells, present, name, declared is not None)
+        if declared is None and len(present) >= max(LEAST_IDENTIFIERS, self.n / 2):
+            warn(
+                f"X: column {name!r} has {len(present)} different texts in {self.n} rows, and each becomes a level; "
+                "drop it if it identifies the rows, convert it if it holds dates, or make it categorical"
+            )
+        ordered = [level for level in declared or () if level in present]
+        if not ordered:
+            ordered = sorted(present, key=str if len(kinds) > 1 else None)  # type: ignore[arg-type]
+        return (*ordered, *found - present)
+
+
+def _refuse_numbers(cells: list[Hashable], present: set[Hashable], name: Hashable, is_categorical: bool) -> None:
+    """One bad cell makes a reader of files take a whole column of numbers for text."""
+    texts = {level: str(level).strip() for level in present}
+    numbers = {level for level, text in texts.items() if NUMBER.fullmatch(text)}
+    errors = {level for level, text in texts.items() if SPREADSHEET_ERROR.fullmatch(text)}
+    blanks = {level for level, text in texts.items() if NO_VALUE.fullmatch(text)}
+    if len(numbers) <= len(present - numbers - errors - blanks) or (is_categorical and not errors):
+        return
+    where = f"X: column {name!r} must hold real numbers or levels, but"
+    if not (spoilt := errors or present - numbers):
+        raise ValueError(f"{where} holds numbers as text; convert it to numbers, or make it categorical")
+    row = next(row for row, cell in enumerate(cells) if cell in spoilt)
+    repair = "" if errors else ", or make it categorical if it is a factor"
+    raise ValueError(f"{where} holds numbers with the text {cells[row]!r} at row {row}; repair such cells{repair}")
