@@ -147,6 +147,9 @@ class BoundLoss:
         second_order = self.smoothness * float(errors.max()) ** 2 / 2 + float(point.curvature @ errors**2)
         return float(np.abs(point.residual) @ errors) + second_order
 
+    def in_user_units(self, value: float) -> float:
+        return float(value) / self.unit / self.slope_unit
+
     def intercepts(self, found: Floats) -> Floats:
         """From those of the scores, in the user's units and a row for each fit, to the ones that fits report."""
         return found

@@ -20,6 +20,13 @@ class BaselineHazard:
     """The hazard of a row whose score is 0, by Breslow's estimator, or Efron's under his ties.
 
     It jumps by exp(log_jumps[k]) at jump_times[k], in the stratum strata[codes[k]].
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> fit = ss.solve([[0.0]] * 4, [[1, 1], [2, 0], [3, 1], [4, 0]], ss.L1(), 1.0, loss=ss.losses.Cox())
+    >>> fit.baseline_hazard.cumulative().round(6).tolist()
+    [0.25, 0.75]
     """
 
     strata: Labels | None
@@ -80,6 +87,7 @@ class BoundCox(BoundLoss):
     jumps: Indices = field(kw_only=True)  # the times with events, among all; the next two describe those
     jump_codes: Indices = field(kw_only=True)
     jump_times: Floats = field(kw_only=True)
+    event_share: float = field(kw_only=True)  # of the weight
 
     def intercepts(self, found: Floats) -> Floats:
         return np.zeros(found.shape)
@@ -91,10 +99,21 @@ class BoundCox(BoundLoss):
 
 @dataclass(frozen=True)
 class Cox(BaseLoss):
-    """Minus the log partial likelihood, over the number of rows. `ties` is "efron" or "breslow".
+    """Minus the log partial likelihood, over the number of rows.
 
     y has the columns time, event and optionally stratum, or is scikit-survival's record array. Under Efron's rule,
     tied events share their mean sample weight.
+
+    Parameters
+    ----------
+    ties : "efron" or "breslow".
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> fit = ss.solve([[0.0]] * 4, [[1, 1], [2, 0], [3, 1], [4, 0]], ss.L1(), 1.0, loss=ss.losses.Cox("breslow"))
+    >>> fit.baseline_hazard.times.tolist()
+    [1.0, 3.0]
     """
 
     ties: str = "efron"
@@ -121,11 +140,13 @@ class Cox(BaseLoss):
         saturated = self._saturated(deaths[jumps], np.add.reduceat(events * each[order], firsts)[jumps])
         starts = np.append(firsts, len(order))
         likelihood = CoxLoss(order, starts, opens[firsts], events, self.ties == "efron", saturated, each)
+        event_share = float(events @ each[order])
         return BoundCox(
             rows.with_offset(likelihood),
             rows.weights,
             may_diverge=True,
-            residual_noise=NORMALIZED_NOISE * float(events @ each[order]),
+            residual_noise=NORMALIZED_NOISE * event_share,
+            event_share=event_share,
             likelihood=likelihood,
             offsets=rows.offsets(),
             strata=strata,

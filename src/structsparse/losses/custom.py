@@ -23,6 +23,17 @@ class Loss(BaseLoss):
 
     The gap rests on three things that only the subclass can know: the loss is convex in the score, `gradient` is its
     derivative, and it is never below `least`. A fit raises an error where it sees one of them fail.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> class Quartic(ss.losses.Loss):
+    ...     def value(self, y, scores):
+    ...         return (scores - y) ** 4
+    ...     def gradient(self, y, scores):
+    ...         return 4 * (scores - y) ** 3
+    >>> round(ss.solve([[0.0]] * 2, [1, 3], ss.L1(), 1.0, loss=Quartic()).intercept, 4)
+    2.0
     """
 
     name = "custom"

@@ -15,7 +15,19 @@ WIDTHS = (1e-6, 1e6)
 @dataclass(frozen=True)
 class SmoothHinge(BaseLoss):
     """With s = 1 - f for the larger of two labels and 1 + f for the smaller: 0 up to s = 0, then s**2 / (2 * width),
-    and s - width / 2 from s = width on. It is within width / 2 of the hinge, max(s, 0)."""
+    and s - width / 2 from s = width on. It is within width / 2 of the hinge, max(s, 0).
+
+    Parameters
+    ----------
+    width : from 1e-6 to 1e6.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> fit = ss.solve([[0.0]] * 4, ["a", "b", "b", "b"], ss.L1(), 1.0, loss=ss.losses.SmoothHinge(0.3))
+    >>> round(fit.intercept, 6)
+    0.9
+    """
 
     width: float = 1.0
     name = "smooth_hinge"

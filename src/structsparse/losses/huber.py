@@ -17,7 +17,19 @@ LEAST_DELTA = 1e-100  # of the largest residual
 
 @dataclass(frozen=True)
 class Huber(BaseLoss):
-    """r**2 / 2 for residuals r up to `delta`, which is in the units of y; beyond that, delta * (abs(r) - delta / 2)."""
+    """r**2 / 2 for residuals r up to `delta`; beyond that, delta * (abs(r) - delta / 2).
+
+    Parameters
+    ----------
+    delta : positive, in the units of y.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> fit = ss.solve([[0.0]] * 4, [1, 2, 3, 94], ss.L1(), 1.0, loss=ss.losses.Huber(3))
+    >>> round(fit.intercept, 6)
+    3.0
+    """
 
     delta: float = 1.35
     name = "huber"

@@ -13,7 +13,15 @@ from .base import BaseLoss, BoundLoss, Rows
 
 @dataclass(frozen=True)
 class Logistic(BaseLoss):
-    """log(1 + exp(-f)) for the larger of two labels, and log(1 + exp(f)) for the smaller."""
+    """log(1 + exp(-f)) for the larger of two labels, and log(1 + exp(f)) for the smaller.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> fit = ss.solve([[0.0]] * 4, ["a", "b", "b", "b"], ss.L1(), 1.0, loss=ss.losses.Logistic())
+    >>> fit.predict_proba([[0.0]]).round(6).tolist()
+    [[0.25, 0.75]]
+    """
 
     name = "logistic"
 

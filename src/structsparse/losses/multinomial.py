@@ -22,7 +22,15 @@ class BoundMultinomial(BoundLoss):
 
 @dataclass(frozen=True)
 class Multinomial(BaseLoss):
-    """logsumexp(f) - f[y], with a score for each class."""
+    """logsumexp(f) - f[y], with a score for each class.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> fit = ss.solve([[0.0]] * 4, ["a", "b", "c", "c"], ss.L1(), 1.0, loss=ss.losses.Multinomial())
+    >>> fit.predict_proba([[0.0]]).round(6).tolist()
+    [[0.25, 0.25, 0.5]]
+    """
 
     name = "multinomial"
 

@@ -15,7 +15,15 @@ LARGEST_SCORE = 200  # of the model without features, relative to the mean count
 
 @dataclass(frozen=True)
 class Poisson(BaseLoss):
-    """exp(f) - y * f. Counts need not be whole numbers, and an exposure goes in as offset=log(exposure)."""
+    """exp(f) - y * f. Counts need not be whole numbers, and an exposure goes in as offset=log(exposure).
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> fit = ss.solve([[0.0]] * 4, [0, 1, 2, 5], ss.L1(), 1.0, loss=ss.losses.Poisson())
+    >>> fit.predict([[0.0]]).round(6).tolist()
+    [2.0]
+    """
 
     name = "poisson"
     divergence = "the counts of zero are separable"

@@ -26,7 +26,15 @@ def less_offset(y: Floats, rows: Rows) -> Floats:
 
 @dataclass(frozen=True)
 class Squared(BaseLoss):
-    """(y - f)**2 / 2, summed over the columns of a two-dimensional y."""
+    """(y - f)**2 / 2, summed over the columns of a two-dimensional y.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> fit = ss.solve([[0.0]] * 4, [1, 2, 3, 94], ss.L1(), 1.0, loss=ss.losses.Squared())
+    >>> round(fit.intercept, 6)
+    25.0
+    """
 
     name = "squared"
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -133,9 +134,11 @@ class Fitter:
         if solutions.norms is not None:
             solutions.norms *= self.solver.unit / loss.unit
         converged = (solutions.gaps <= self.options.tol) & (not self.solver.separating)
-        fits = fits_from(alphas, solutions, converged, self.setting)
+        losses = list(map(loss.in_user_units, solutions.losses.tolist()))
+        fits = fits_from(alphas, solutions, converged, losses, self.setting)
         if isinstance(loss, BoundCox) and self.options.duals:
-            for fit, scores in zip(fits, Path(tuple(fits)).decision_function(self.problem.X).T, strict=True):
+            X = cast(ArrayLike, self.problem.X)
+            for fit, scores in zip(fits, Path(tuple(fits)).decision_function(X).T, strict=True):
                 vars(fit)["_baseline"] = loss.baseline(scores)
         return fits
 

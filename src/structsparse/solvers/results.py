@@ -1,9 +1,9 @@
 """Fitted models: one `Fit`, or a `Path` of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,45 +12,23 @@ from .. import limits
 from .._base.alignment import warn_of_row_order
 from .._base.checks import Floats, Indices, frozen
 from .._base.report import Report, Rows, at_most, listing
-from .._base.tables import row_labels
+from .._base.tables import Table, row_labels
 from .._matrix.data import Data
-from ..losses import LOSSES, BaselineHazard, BaseLoss
-from ..losses.base import checked_offset
+from ..losses import BaselineHazard
+from ..losses.base import Labels, checked_offset
 from ..structures.base import Structure
 from .base import Solutions, Sparse, SparseRows
+from .reading.readable import ReadableFit, ReadablePath
+from .setting import Setting  # released pickles look for it in this module
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 NO_DUAL: Floats = frozen(np.empty(0))
 
 
-@dataclass(frozen=True, eq=False)
-class Setting:
-    """What the fits of one call share."""
-
-    structure: Structure
-    loss: str
-    q: float
-    ridge: float
-    fit_intercept: bool
-    standardize: bool | str
-    weighted: bool
-    classes: Any
-    feature_names: tuple[Any, ...] | None
-    training_rows: Any  # a copy, kept only by kernels given as functions
-    # Released pickles lack these, and get the defaults.
-    given_loss: BaseLoss | None = None
-    outputs: int = 0  # 0 where the scores are a vector, and not a matrix
-    has_offset: bool = False
-    mix: float = 1.0
-    penalty: str = "lasso"
-    gamma: float | None = None
-
-    @property
-    def loss_function(self) -> BaseLoss:
-        return self.given_loss or LOSSES[self.loss]
-
-
 @dataclass(frozen=True, repr=False, eq=False)
-class Fit(Report):
+class Fit(ReadableFit, Report):
     """A minimiser of mean loss + alpha * norm(coef) + ridge * sum(coef**2), with the proof of its accuracy.
 
     Attributes
@@ -68,6 +46,15 @@ class Fit(Report):
     structure : the structure, matched to the columns of X.
     radius, max_groups : the limit, if one stood in for alpha. `gap` is then among the models within it.
     search : with `max_groups`, "exact" if all choices of groups were covered, and otherwise "swaps".
+    deviance, null_deviance, df, aic, bic, ebic, penalized_norms : for reading the fit, with `summary` and `refit`.
+
+    Examples
+    --------
+    >>> import numpy as np, structsparse as ss
+    >>> X = np.array([[1.0, 1], [-1, 1], [1, -1], [-1, -1]])
+    >>> fit = ss.solve(X, 3 * X[:, 0], ss.Groups(["dose", "age"]), 1.0)
+    >>> fit.selected_names, fit.coef.round(6).tolist(), fit.converged
+    (['dose'], [2.0, 0.0], True)
     """
 
     alpha: float
@@ -85,6 +72,9 @@ class Fit(Report):
     max_groups: int | None = field(default=None, kw_only=True)
     search: str | None = field(default=None, kw_only=True)
     stationarity: float | None = field(default=None, kw_only=True)
+    _mean_loss: float | None = field(default=None, kw_only=True)  # above that of a perfect fit
+    _orthonormal: Sparse | None = field(default=None, kw_only=True)  # the parts in the groups' own bases
+    _rank: int | None = field(default=None, kw_only=True)  # of a refit's columns
 
     @cached_property
     def coef(self) -> Floats:
@@ -114,8 +104,8 @@ class Fit(Report):
         return np.flatnonzero(self.group_norms)
 
     @property
-    def selected_names(self) -> list[Any]:
-        return self.structure._operator_names(self.selected, self.setting.feature_names)
+    def selected_names(self) -> list[Hashable]:
+        return self.structure._operator_names(self.selected, self.setting.column_names)
 
     @property
     def structure(self) -> Structure:
@@ -126,30 +116,31 @@ class Fit(Report):
         return self.setting.loss
 
     @property
-    def classes(self) -> Any:
+    def classes(self) -> Labels | None:
         """The labels in order, so that the positive one of two is last; None for a regression."""
         return self.setting.classes
 
-    def decision_function(self, X: Any, offset: ArrayLike | None = None) -> Floats:
+    def decision_function(self, X: ArrayLike | Table, offset: ArrayLike | None = None) -> Floats:
         """X @ coef.T + intercept + offset"""
         setting = self.setting
         if setting.outputs:
             return Path((self,)).decision_function(X, offset)[:, 0]
-        scores = self.structure._scores(X, self._coef.dense(), setting.training_rows, setting.feature_names)
+        coef = self._coef.dense()
+        scores = self.structure._scores(setting.encoded(X), coef, setting.training_rows, setting.feature_names)
         return scores + self.intercept + _offset_for(X, offset, scores.shape)
 
-    def predict(self, X: Any, offset: ArrayLike | None = None) -> Any:
+    def predict(self, X: ArrayLike | Table, offset: ArrayLike | None = None) -> NDArray[Any]:
         """Values for a regression, means for "poisson", labels for a classification, and log risks for "cox"."""
         return self._predictions(self._scores_with(X, offset))
 
-    def _scores_with(self, X: Any, offset: ArrayLike | None) -> Floats:
+    def _scores_with(self, X: ArrayLike | Table, offset: ArrayLike | None) -> Floats:
         """A subclass may override `decision_function` without an offset."""
         return self.decision_function(X) if offset is None else self.decision_function(X, offset)
 
     def _predictions(self, scores: Floats) -> Any:
         return self.setting.loss_function.predict(scores, self.classes)
 
-    def predict_proba(self, X: Any, offset: ArrayLike | None = None) -> Floats:
+    def predict_proba(self, X: ArrayLike | Table, offset: ArrayLike | None = None) -> Floats:
         """The probability of each of `classes`."""
         return self.setting.loss_function.probabilities(self._scores_with(X, offset))
 
@@ -161,7 +152,7 @@ class Fit(Report):
 
     def predict_survival_function(
         self,
-        X: Any,
+        X: ArrayLike | Table,
         times: ArrayLike | None = None,
         *,
         strata: ArrayLike | None = None,
@@ -203,7 +194,9 @@ def _offset_for(X: object, offset: ArrayLike | None, shape: tuple[int, ...]) -> 
     return checked_offset(offset, shape)
 
 
-def fits_from(alphas: Floats, solutions: Solutions, converged: NDArray[np.bool_], setting: Setting) -> list[Fit]:
+def fits_from(
+    alphas: Floats, solutions: Solutions, converged: NDArray[np.bool_], losses: list[float], setting: Setting
+) -> list[Fit]:
     """From solutions in the user's units. A small path would spend most of its time in `Fit.__init__`."""
     coefs = latents = solutions.coefs.rows()
     if solutions.latents is not solutions.coefs:
@@ -230,6 +223,7 @@ def fits_from(alphas: Floats, solutions: Solutions, converged: NDArray[np.bool_]
             _coef=coefs[place],
             _latent=latents[place],
             _kernel_norms=norms[place],
+            _mean_loss=losses[place],
             setting=setting,
         )
         fits.append(fit)
@@ -237,8 +231,24 @@ def fits_from(alphas: Floats, solutions: Solutions, converged: NDArray[np.bool_]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Path(Report):
-    """Fits in the order of `alphas`; `path[i]` is a `Fit`. Coefficients stay sparse until `coefs` is read."""
+class Path(ReadablePath, Report):
+    """Fits in the order of `alphas`; `path[i]` is a `Fit`. Coefficients stay sparse until `coefs` is read.
+
+    Attributes
+    ----------
+    fits : the fits themselves.
+    alphas, intercepts, gaps, coefs : those of the fits, with an entry or a row for each.
+    deviances, dfs, aic, bic, ebic : likewise; `select` chooses a fit by them.
+    converged : whether all the fits did.
+
+    Examples
+    --------
+    >>> import numpy as np, structsparse as ss
+    >>> X = np.array([[1.0, 1], [-1, 1], [1, -1], [-1, -1]])
+    >>> path = ss.path(X, X @ [3, 1.5], ss.L1(), alphas=[2, 1])
+    >>> path.coefs.round(6).tolist(), path[0].selected_names
+    ([[1.0, 0.0], [2.0, 0.5]], [0])
+    """
 
     fits: tuple[Fit, ...]
 
@@ -248,7 +258,13 @@ class Path(Report):
     def __iter__(self) -> Iterator[Fit]:
         return iter(self.fits)
 
-    def __getitem__(self, index: Any) -> Any:
+    @overload
+    def __getitem__(self, index: int | np.integer) -> Fit: ...
+
+    @overload
+    def __getitem__(self, index: slice | Sequence[int] | NDArray[np.integer | np.bool_]) -> "Path": ...
+
+    def __getitem__(self, index: Any) -> "Fit | Path":
         """A fit by its position; or a path, by a slice, a list of positions or a mask."""
         if isinstance(index, slice):
             return Path(self.fits[index])
@@ -262,7 +278,7 @@ class Path(Report):
             raise ValueError("the path is empty: it holds no fits")
         return self.fits[0]
 
-    def _each(self, name: str) -> Any:
+    def _each(self, name: str) -> Floats:
         return np.array([getattr(fit, name) for fit in self.fits])
 
     @property
@@ -282,7 +298,7 @@ class Path(Report):
         return all(fit.converged for fit in self.fits)
 
     @property
-    def sparse_coefs(self) -> Any:
+    def sparse_coefs(self) -> "csr_array":
         """`coefs` as a CSR array, with each fit flattened to a row."""
         from scipy import sparse
 
@@ -296,17 +312,18 @@ class Path(Report):
         limits.require(int(np.prod(shape)), limits.DENSE_ENTRIES, "the number of entries in coefs", "use sparse_coefs")
         return frozen(self.sparse_coefs.toarray().reshape(shape))
 
-    def decision_function(self, X: Any, offset: ArrayLike | None = None) -> Floats:
+    def decision_function(self, X: ArrayLike | Table, offset: ArrayLike | None = None) -> Floats:
         """One column per fit; with several outputs, (rows, fits, outputs)."""
         first = self._first
         if first._kernel_norms is not None:
             return np.column_stack([fit._scores_with(X, offset) for fit in self.fits])
         width = first._coef.shape[-1]
-        first.structure._scores(X, np.zeros(width), None, first.setting.feature_names)  # checks X
+        matrix = first.setting.encoded(X)
+        first.structure._scores(matrix, np.zeros(width), None, first.setting.feature_names)  # checks X
         coefs = self.sparse_coefs
         if first.setting.outputs:
             coefs = coefs.reshape(-1, width).tocsr()
-        if (data := Data.of(X)).is_sparse:
+        if (data := Data.of(matrix)).is_sparse:
             scores = data.times(coefs.T)
         else:
             used = np.flatnonzero(np.bincount(coefs.indices))
@@ -318,7 +335,7 @@ class Path(Report):
             scores += np.expand_dims(_offset_for(X, offset, scores[:, 0].shape), 1)
         return scores
 
-    def predict(self, X: Any, offset: ArrayLike | None = None) -> Any:
+    def predict(self, X: ArrayLike | Table, offset: ArrayLike | None = None) -> NDArray[Any]:
         """One column per fit, as `Fit.predict` gives it."""
         scores = self.decision_function(X) if offset is None else self.decision_function(X, offset)
         return self._first._predictions(scores)

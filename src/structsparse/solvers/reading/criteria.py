@@ -1,0 +1,76 @@
+"""Information criteria, and the choice of a fit by one."""
+
+from collections.abc import Sequence
+from math import inf, lgamma, log, pi
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..._base.checks import choice, nonnegative, warn
+from ...structures.sets import SetFamily
+
+if TYPE_CHECKING:
+    from ..results import Fit
+
+CRITERIA = ("aic", "bic", "ebic")
+LIKELIHOODS = ("squared", "logistic", "multinomial", "poisson", "cox")
+MOST_DF = 0.5  # of the observations, where a path can interpolate them
+
+
+def criterion(fit: "Fit", name: str, gamma: float = 1.0) -> float:
+    if fit.loss not in LIKELIHOODS:
+        raise ValueError(f"{name} needs a likelihood, and the {fit.loss} loss is none; use cross-validation")
+    facts = fit._facts(name)
+    if not 1 + 1e-9 < facts.weight < inf:
+        raise ValueError(
+            f"{name} counts sample_weight as repeated rows, but it adds up to {facts.weight:.3g}; "
+            "scale it to add up to the number of observations"
+        )
+    misfit = fit.deviance
+    size = facts.weight * facts.event_share
+    if fit.loss == "squared":  # one variance for all responses, at its best value
+        size *= fit.setting.outputs or 1
+        misfit = size * (log(2 * pi * misfit / size) + 1) if misfit > 0 else -inf
+    value = misfit + fit.df * (2 if name == "aic" else log(max(size, 1)))
+    return value + 2 * gamma * _log_choices(fit) if name == "ebic" else value
+
+
+def _log_choices(fit: "Fit") -> float:
+    """Of the number of ways to select so many of the groups that may be selected or not."""
+    norms = fit.group_norms
+    family = fit.structure._family(fit._coef.shape[-1])
+    optional = np.ones(len(norms), bool)
+    if isinstance(family, SetFamily):
+        optional = (family.weights < np.inf) & (family.sizes > 0)
+        optional &= np.bincount(family.owners, ~np.isin(family.members, family.free), family.count) > 0
+        optional = optional[: len(norms)]
+    count, chosen = int(optional.sum()), int(np.count_nonzero(norms[optional]))
+    return lgamma(count + 1) - lgamma(chosen + 1) - lgamma(count - chosen + 1)
+
+
+def best_fit(fits: Sequence["Fit"], name: str, gamma: float, max_df: float | None) -> "Fit":
+    choice(name, "criterion", CRITERIA)
+    gamma = nonnegative(gamma, "gamma")
+    if not fits:
+        raise ValueError("the path is empty: it holds no fits")
+    ordered = sorted(fits, key=lambda fit: -fit.alpha)  # a tie goes to the larger penalty
+    values = [criterion(fit, name, gamma) for fit in ordered]
+    first = ordered[0]
+    rows = first._facts(name).rows
+    limit = inf
+    if max_df is not None:
+        limit = max_df if max_df == inf else nonnegative(max_df, "max_df")
+    elif first._coef.shape[-1] + first.setting.fit_intercept >= rows:
+        limit = MOST_DF * rows * ((first.setting.outputs or 1) - (first.loss == "multinomial"))
+    allowed = [place for place, fit in enumerate(ordered) if fit.df <= limit]
+    if not allowed:
+        raise ValueError(f"no fit of the path has df <= {limit:g}; raise max_df, or add larger alphas")
+    best = min(allowed, key=values.__getitem__)
+    if max_df is None and best == allowed[-1] < len(ordered) - 1:
+        warn(
+            f"{name} still falls at df = {limit:g}, where the search stops because the columns can interpolate the "
+            f"rows; use {'' if name == 'ebic' else 'ebic or '}cross-validation, or set max_df"
+        )
+    if not ordered[best].converged:
+        warn(f"the fit that {name} selects, at alpha = {ordered[best].alpha:.3g}, did not converge")
+    return ordered[best]

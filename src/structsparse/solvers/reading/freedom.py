@@ -1,0 +1,167 @@
+"""Degrees of freedom: the divergence of the fitted values, taking the selected columns to be uncorrelated.
+
+With H the loss's Hessian in the nonzero coefficients and P the penalty's, the divergence is trace(H / (H + P))
+(Vaiter et al., 2012). Here H is diagonal. P is a diagonal, less one term of rank one for each group, since a norm
+does not bend along its own vector. Woodbury's identity then leaves one equation for each group.
+"""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ... import limits
+from ..._base.checks import Floats, Indices, sum_by
+from ...structures import Entropy, Kernels
+from ...structures.sets import SetFamily
+from ...structures.sum_of_groups import SumFamily
+from ..penalties.shapes import SHAPES
+from .facts import Facts
+
+if TYPE_CHECKING:
+    from ..results import Fit
+
+STIFFEST = 1e10  # a penalty's curvature over the loss's; a stiffer direction counts for nothing anyway
+TWINS = 1e-12  # of the largest eigenvalue, below which overlapping groups repeat one another
+
+
+class Entries(NamedTuple):
+    """The nonzero entries of the groups' parts, on the scale that was penalised."""
+
+    groups: Indices
+    columns: Indices
+    cells: Indices  # which coefficient each belongs to
+    values: Floats
+
+
+def penalized_entries(fit: "Fit", family: SetFamily) -> Entries:
+    outputs = fit.setting.outputs or 1
+    latent = fit._latent if fit._orthonormal is None else fit._orthonormal
+    if isinstance(family, SumFamily):  # its latent vector is the coefficients
+        values = latent.dense()[family.members]
+        at = places = np.flatnonzero(values)
+        values = values[at]
+    else:
+        places, values = latent.places[latent.values != 0], latent.values[latent.values != 0]
+        at = places // outputs
+    columns = family.members[at]
+    if fit._orthonormal is not None:  # each group has coordinates of its own
+        return Entries(family.owners[at], columns, places, values)
+    if fit.setting.standardize:
+        values = values * fit._spreads("the penalised scale")[columns]
+    return Entries(family.owners[at], columns, columns * outputs + places % outputs, values)
+
+
+def group_lengths(entries: Entries, count: int) -> Floats:
+    """The l2 norm of each group's entries, whose squares may overflow."""
+    lengths = np.zeros(count)
+    np.hypot.at(lengths, entries.groups, entries.values)
+    return lengths
+
+
+def degrees_of_freedom(fit: "Fit", facts: Facts) -> float:
+    setting = fit.setting
+    if isinstance(setting.structure, Kernels | Entropy):
+        raise ValueError(f"df is not estimated for {type(setting.structure).__name__}")
+    scores = (setting.outputs or 1) - (setting.loss == "multinomial")  # only their differences matter
+    intercepts = scores * setting.fit_intercept
+    if fit._rank is not None:
+        return float(fit._rank * scores + intercepts)
+    family = setting.structure._family(fit._coef.shape[-1])
+    if not isinstance(family, SetFamily) or not (family.factors is None or isinstance(family, SumFamily)):
+        name = type(setting.structure).__name__
+        raise ValueError(f"df is estimated for L1, Groups, SparseGroups, SumOfGroups and Euclidean, not for {name}")
+    if setting.q != 1:
+        raise ValueError(f"df is estimated only for q = 1, got q = {setting.q:g}")
+    return float(min(_divergence(fit, facts, family) + intercepts, facts.rows * scores))
+
+
+def _divergence(fit: "Fit", facts: Facts, family: SetFamily) -> float:
+    setting = fit.setting
+    entries = penalized_entries(fit, family)
+    if not len(entries.values):
+        return 0.0
+    _, firsts, cells = np.unique(entries.cells, return_index=True, return_inverse=True)
+    columns = entries.columns[firsts]
+    # Orthonormalising has already removed a penalised group's redundant directions.
+    raw = (family.weights[entries.groups[firsts]] == 0) | (fit._orthonormal is None)
+    shares = _independent_shares(fit, columns, raw)
+    room = (facts.rows - setting.fit_intercept) * (setting.outputs or 1)
+    shares *= min(room / shares.sum(), 1)  # more columns than rows are as little correlated as they can be
+    spreads = np.ones(len(columns)) if setting.standardize else fit._spreads("df")[columns]
+    unit = spreads.max() or 1.0
+    hessian = _curvature(fit, facts) / shares * (spreads / unit) ** 2
+    ridge = (2 * setting.ridge + fit.alpha * (1 - setting.mix)) / unit / unit
+    smooth = np.maximum(hessian + ridge, np.finfo(float).tiny ** 0.25)
+    plain = hessian / smooth  # what each coefficient would count without the norm
+
+    lengths = group_lengths(entries, family.count)
+    slopes = _slopes(fit, family, lengths)
+    if isinstance(family, SumFamily):  # an absolute value does not bend
+        slopes[np.bincount(entries.groups, minlength=family.count) == 1] = 0
+    paying = slopes[entries.groups] > 0
+    used, groups = np.unique(entries.groups[paying], return_inverse=True)
+    bends = np.minimum((slopes[used] / unit) / (lengths[used] * unit), STIFFEST * smooth.max())[groups]
+    directions = entries.values[paying] / lengths[used][groups]
+    at = cells[paying]
+    overlap = np.bincount(at, minlength=1).max() > 1
+    if adds := isinstance(family, SumFamily):
+        stiffness = sum_by(at, bends, len(columns))
+    else:  # parts that share a coefficient act like springs in series, and a free part leaves it free
+        give = sum_by(at, 1 / bends, len(columns)).astype(float)
+        give[cells[~paying]] = np.inf
+        stiffness = 1 / give
+    kept = smooth / (smooth + stiffness)
+    # A redundant direction lies across its group's vector, so the direction along that vector counts whole.
+    across = float(shares @ (plain * kept))
+    gains = plain * kept * (1 - kept)
+    if not overlap:
+        left, right = (sum_by(groups, directions**2 * each[at]) for each in (kept, gains))
+        return across + float(np.sum(right / left))
+    if adds:
+        left, right = _products(directions * np.sqrt(bends / smooth[at]), groups, at, kept, plain * kept**2)
+        return across + _trace_of_ratio(np.eye(len(used)) - left, right)
+    return across + _trace_of_ratio(*_products(directions * np.sqrt(stiffness[at]), groups, at, kept, gains))
+
+
+def _curvature(fit: "Fit", facts: Facts) -> float:
+    """The variances p * (1 - p) of the classes fall about as the log loss does."""
+    if fit.loss in ("logistic", "multinomial") and fit.null_deviance:
+        return facts.curvature * fit.deviance / fit.null_deviance
+    return facts.curvature
+
+
+def _slopes(fit: "Fit", family: SetFamily, lengths: Floats) -> Floats:
+    """Of the penalty, in each group's norm."""
+    setting = fit.setting
+    thresholds = fit.alpha * setting.mix * np.where(lengths > 0, family.weights, 0)
+    if setting.gamma is None:
+        return thresholds
+    return SHAPES[setting.penalty](setting.gamma).slope(lengths, thresholds)
+
+
+def _independent_shares(fit: "Fit", columns: Indices, raw: NDArray[np.bool_]) -> Floats:
+    """All the k levels of a factor span only k - 1 directions beside the intercept, and so do k classes."""
+    setting = fit.setting
+    shares = np.ones(len(columns))
+    if setting.coding is not None and (setting.fit_intercept or setting.loss == "cox"):
+        owners, sizes = setting.coding.owners, setting.coding.sizes
+        whole = (np.bincount(owners[np.unique(columns)], minlength=len(sizes)) == sizes) & (sizes > 1)
+        shares -= raw * (whole / sizes)[owners[columns]]
+    return shares * (1 - 1 / setting.outputs) if setting.loss == "multinomial" else shares
+
+
+def _products(loads: Floats, groups: Indices, cells: Indices, *diagonals: Floats) -> list[Floats]:
+    """U @ diag(each) @ U.T, where U has a row for each group."""
+    from scipy import sparse
+
+    count = int(groups.max()) + 1
+    limits.require(count, limits.GRAM_SIDE, "for df, the number of selected groups that overlap")
+    matrix = sparse.csr_array((loads, (groups, cells)), (count, len(diagonals[0])))
+    return [(matrix.multiply(each) @ matrix.T).toarray() for each in diagonals]
+
+
+def _trace_of_ratio(left: Floats, right: Floats) -> float:
+    sizes = np.sqrt(np.where(left.diagonal() > 0, left.diagonal(), 1))
+    norming = np.outer(sizes, sizes)
+    return float(np.sum(np.linalg.pinv(left / norming, TWINS, hermitian=True) * (right / norming)))

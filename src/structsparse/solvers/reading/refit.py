@@ -1,0 +1,109 @@
+"""The unpenalised fit on the columns that a penalised one selected."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ... import limits
+from ..._base.alignment import is_shuffled
+from ..._base.checks import Floats, Indices, some, warn
+from ..._base.tables import Table, column_names
+from ..._matrix.nonzeros import Sparse
+from ...structures import L1, Entropy, Kernels
+from ...structures.base import require_width
+from ...structures.linear import LinearFamily
+from ...structures.sets import is_sets
+from ..design import Design
+from ..options import Options
+from ..outputs import RepeatedDesign
+from ..problem import Problem
+from ..results import Fit
+from ..route import fit_path, fitter_for
+
+TOL = 1e-9
+COLLINEAR = 1e-12  # of the largest eigenvalue of the columns' correlations
+
+
+def refitted(fit: Fit, X: ArrayLike | Table, y: ArrayLike, weights: ArrayLike | None, offset: ArrayLike | None) -> Fit:
+    setting = fit.setting
+    d = fit._coef.shape[-1]
+    family = None if isinstance(setting.structure, Kernels | Entropy) else setting.structure._family(d)
+    if not isinstance(family, LinearFamily) or family.mixes_columns:
+        raise ValueError(f"refit needs a structure that selects columns, and not {type(setting.structure).__name__}")
+    if setting.weighted and weights is None:
+        raise ValueError("the fit had sample_weight, so refit needs it too; pass ones to refit without weights")
+    if setting.has_offset and offset is None:
+        raise ValueError("the fit had an offset, so refit needs it too; pass zeros to refit without one")
+    matrix = setting.encoded(X)
+    if len(shape := np.shape(matrix)) == 2:  # type: ignore[call-overload]
+        require_width(shape[1], d, "the model")
+    known = setting.feature_names or setting.structure._known_names()
+    names = column_names(matrix)
+    if is_shuffled(names, known) or (names and setting.feature_names and names != known):
+        raise ValueError("X must have the columns that the model was fitted on, in the same order")
+    columns = _selected_columns(fit, family)
+    allowed = np.full(d, np.inf)
+    allowed[columns] = 1
+    positive = False if setting.facts is None or setting.facts.positive is None else setting.facts.positive
+    options = Options(setting.loss_function, setting.fit_intercept, True, tol=TOL, positive=positive)
+    fitter = fitter_for(matrix, y, L1(allowed), weights, options, offset=offset)
+    fitter.column_names = setting.column_names
+    found = fitter.setting
+    if found.outputs != setting.outputs or (found.classes is not None and len(found.classes) != len(setting.classes)):
+        raise ValueError(f"y must have the {setting.outputs} responses or classes that the model was fitted on")
+    (plain,) = fit_path(fitter, np.zeros(1))
+    if found.facts is not None and len(columns) + found.fit_intercept >= found.facts.rows:
+        warn(
+            f"the selected groups ({some(fit.selected_names)}) have {len(columns)} columns for {found.facts.rows} "
+            "rows, so the refit can interpolate y and its coefficients need not be unique"
+        )
+    # The structure stays the one that was chosen before the data was seen, which certificates rely on.
+    kept = {name: getattr(setting, name) for name in ("structure", "q", "coding")}
+    kept["feature_names"] = setting.feature_names or found.feature_names
+    return replace(
+        plain,
+        setting=replace(found, standardize=bool(setting.standardize), **kept),
+        _latent=_latent(fit, family, np.atleast_2d(plain.coef)),
+        _rank=_rank(fitter.problem, plain),
+    )
+
+
+def _selected_columns(fit: Fit, family: LinearFamily) -> Indices:
+    """Whole groups; or the columns in use, where the penalty selects within groups too."""
+    if is_sets(family):
+        return np.union1d(family.members[np.isin(family.owners, fit.selected)], family.free)
+    return np.union1d(np.flatnonzero(np.atleast_2d(fit.coef).any(0)), family.free)
+
+
+def _latent(fit: Fit, family: LinearFamily, coefs: Floats) -> Sparse:
+    """Selected groups that overlap share a column's coefficient equally."""
+    if not is_sets(family):
+        return Sparse.of(family.any_latent(coefs[0].copy()))
+    takes = np.isin(family.owners, fit.selected) | (family.weights[family.owners] == 0)
+    factors = np.ones(len(takes)) if family.factors is None else family.factors
+    totals = np.bincount(family.members, takes * factors**2, family.width)[family.members]
+    shares = np.divide(takes * factors, totals, out=np.zeros(len(takes)), where=totals > 0)
+    return Sparse.of((coefs[:, family.members] * shares).T.ravel())
+
+
+def _rank(problem: Problem, plain: Fit) -> int:
+    """Of the columns in use, beside the intercept."""
+    columns = np.flatnonzero(np.atleast_2d(plain.coef).any(0))
+    design: Design | None = problem.design
+    assert design is not None
+    design = design.one if isinstance(design, RepeatedDesign) else design
+    if not len(columns):
+        return 0
+    weights = np.full(design.n, 1 / design.n) if problem.loss.weights is None else problem.loss.weights
+    if min(len(columns), design.n) > limits.SPECTRUM_SIDE:  # too costly to find, so taken to be full
+        return min(len(columns), design.n - problem.loss.fit_intercept)
+    if len(columns) > design.n:
+        gram = np.zeros((design.n, design.n))
+        for part in np.array_split(columns, -(-len(columns) // limits.SPECTRUM_SIDE)):
+            block = design.weighted_columns(part, np.zeros(len(part)), weights)
+            gram += block.T @ block
+    else:
+        gram = design.gram(columns, np.zeros(len(columns)), weights)
+    values = np.linalg.eigvalsh(gram)
+    return int(np.count_nonzero(values > COLLINEAR * values[-1]))

@@ -1,0 +1,262 @@
+"""A fitted model by name: its groups, its coefficients and their ratios."""
+
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ..._base.checks import Floats, Indices
+from ..._base.report import Report, Rows, cell, listing
+from ..._base.tables import Names
+from ...losses.base import Labels
+from ...structures import Entropy, Kernels
+from ...structures.linear import LinearFamily
+from ...structures.sets import SetFamily
+from .freedom import group_lengths, penalized_entries
+
+if TYPE_CHECKING:
+    from ..results import Fit
+
+RATIOS = {"logistic": "odds ratio", "multinomial": "odds ratio", "poisson": "rate ratio", "cox": "hazard ratio"}
+MOST_PRINTED = 500  # coefficients
+MOST_GROUPS_IN_A_CELL = 2
+MOST_ZEROS = 12  # after the 1 of a ratio
+
+
+class Term(NamedTuple):
+    """One coefficient of a `Summary`.
+
+    Attributes
+    ----------
+    name : its column, or its position if the columns have no names. A factor's level is "factor[level]".
+    groups : the selected groups that it belongs to.
+    output : its class or the position of its response, if there are several; otherwise None.
+    coef : in the original units.
+    standardized : `coef` times the column's standard deviation, or its root mean square without an intercept.
+    ratio : the odds, rate or hazard ratio for one unit of the column, or for a level against `reference`.
+    reference : for a level, the name of its factor's first level.
+    """
+
+    name: Hashable
+    groups: tuple[Hashable, ...]
+    output: Hashable
+    coef: float
+    standardized: float | None
+    ratio: float | None
+    reference: Hashable
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Summary(Report):
+    """The selected groups and their coefficients. It has no standard errors, which would ignore the selection.
+
+    Attributes
+    ----------
+    loss, alpha, converged : as in `Fit`.
+    groups : the names of the selected groups, from the largest down.
+    group_norms : their norms, on the scale that was penalised.
+    group_count : how many groups there are in all.
+    terms : a `Term` for each coefficient of those groups that is not zero, and for the other levels of its factor.
+    ratio_name : "odds ratio", "rate ratio" or "hazard ratio"; None if the loss has none.
+    classes : a classifier's labels. The odds are of the last of two; or of each against the first, or the rest.
+    outputs, intercepts : the classes or responses, or (None,) for one score; and their intercepts, if there are any.
+    deviance, null_deviance, df : as in `Fit`, and None where it has none. One against the rest, they are sums.
+
+    Examples
+    --------
+    >>> import numpy as np, structsparse as ss
+    >>> X = np.array([[1.0, 1], [-1, 1], [1, -1], [-1, -1]])
+    >>> summary = ss.solve(X, 3 * X[:, 0], ss.Groups(["dose", "age"]), 1.0).summary()
+    >>> summary.groups, round(summary.terms[0].coef, 6)
+    (('dose',), 2.0)
+    """
+
+    loss: str
+    alpha: float
+    converged: bool
+    groups: tuple[Hashable, ...]
+    group_norms: Floats
+    group_count: int
+    terms: tuple[Term, ...]
+    ratio_name: str | None
+    classes: tuple[Hashable, ...]
+    outputs: tuple[Hashable, ...]
+    intercepts: tuple[float, ...]
+    deviance: float | None
+    null_deviance: float | None
+    df: float | None
+
+    def to_dict(self) -> dict[str, object]:
+        """The attributes, as plain Python values.
+
+        Returns
+        -------
+        dict
+            Tuples and arrays become lists, and each term a dict, so that `pandas.DataFrame(found["terms"])` is a table.
+
+        Examples
+        --------
+        >>> import structsparse as ss
+        >>> found = ss.solve([[1.0], [-1.0]], [3.0, -3.0], ss.Groups(["dose"]), 1.0).summary().to_dict()
+        >>> found["groups"], round(found["terms"][0]["coef"], 6)
+        (['dose'], 2.0)
+        """
+        return {name: _plain(value) for name, value in vars(self).items()}
+
+    def _table(self) -> tuple[str, Rows]:
+        title = f"{self.loss} loss, alpha = {self.alpha:.4g}: {len(self.groups)} of {self.group_count} groups selected"
+        if not self.terms:
+            return title, [("group", "norm"), *zip(self.groups, self.group_norms.tolist(), strict=True)]
+        terms = self.terms[:MOST_PRINTED]
+        columns: dict[str | None, Sequence[object]] = {
+            "group": [_group_cell(term.groups) for term in terms],
+            "column": [term.name for term in terms],
+            "response" if self.loss == "squared" else "class": [term.output for term in terms],
+            "coef": [term.coef for term in terms],
+            "standardized": [term.standardized for term in terms],
+            self.ratio_name: [_ratio_cell(term) for term in terms],
+        }
+        shown = {name: cells for name, cells in columns.items() if name and any(each is not None for each in cells)}
+        return title, [tuple(shown), *zip(*shown.values(), strict=True)]
+
+    def _notes(self) -> Sequence[str]:
+        notes = []
+        if len(self.terms) > MOST_PRINTED:
+            notes.append(f"... and {len(self.terms) - MOST_PRINTED} more, which to_dict() has.")
+        if len(self.terms) > MOST_PRINTED or any(len(term.groups) > MOST_GROUPS_IN_A_CELL for term in self.terms):
+            notes.append(f"Groups: {listing([cell(name) for name in self.groups], MOST_PRINTED)}")
+        if self.intercepts:
+            pairs = zip(self.outputs, self.intercepts, strict=True)
+            notes.append("Intercept: " + ", ".join(cell(b) + ("" if k is None else f" ({cell(k)})") for k, b in pairs))
+        if self.deviance is not None:
+            df = "" if self.df is None else f"; estimated df: {self.df:.4g}"
+            notes.append(f"Deviance: {self.deviance:.6g}, from {self.null_deviance:.6g} without features{df}")
+        if self.ratio_name and self.terms:
+            levels = ", or for a level against its reference" * any(term.reference for term in self.terms)
+            notes.append(f"A ratio is for one unit of its column{levels}.{self._odds()}")
+        return notes + ["The fit did NOT converge."] * (not self.converged)
+
+    def _odds(self) -> str:
+        if not self.classes:
+            return ""
+        which = "each class" if len(self.outputs) > 1 else repr(self.classes[-1])
+        against = "the rest" if self.loss == "logistic" and len(self.outputs) > 1 else repr(self.classes[0])
+        return f" The odds are of {which} against {against}."
+
+
+def _group_cell(groups: Sequence[Hashable]) -> str:
+    more = len(groups) - MOST_GROUPS_IN_A_CELL
+    return ", ".join(map(str, groups[:MOST_GROUPS_IN_A_CELL])) + f" and {more} more" * (more > 0)
+
+
+def _ratio_cell(term: Term) -> str | None:
+    """With more digits near 1, where a column's unit is small."""
+    if term.ratio is None:
+        return None
+    if term.name == term.reference:
+        return "reference"
+    zeros = int(np.clip(-np.log10(abs(term.ratio - 1) or 1), 1, MOST_ZEROS))
+    return f"{term.ratio:.{3 + zeros}g}"
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Term):
+        return {name: _plain(each) for name, each in value._asdict().items()}
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return [_plain(each) for each in value] if isinstance(value, tuple) else value
+
+
+def penalized_norms(fit: "Fit") -> Floats:
+    norms = fit.group_norms
+    if not fit.setting.standardize:
+        return norms
+    family = fit.structure._family(fit._coef.shape[-1])
+    assert isinstance(family, LinearFamily)
+    if isinstance(family, SetFamily):
+        return group_lengths(penalized_entries(fit, family), family.count)[: len(norms)]
+    return family.part_norms(family.rescaled(fit._latent.dense(), fit._spreads("the penalised scale"), 1.0))
+
+
+def summarize(fits: Sequence["Fit"], names: Names | None, classes: Labels | None) -> Summary:
+    """Of one fit, or of one for each class against the rest."""
+    first = fits[0]
+    setting = first.setting
+    labels = () if classes is None else tuple(classes.tolist())
+    outputs = (labels or tuple(range(setting.outputs))) if setting.outputs or len(fits) > 1 else (None,)
+    has_spreads = setting.facts is not None
+    norms = np.hypot.reduce([penalized_norms(fit) if has_spreads else fit.group_norms for fit in fits])
+    selected = np.flatnonzero(np.any([fit.group_norms for fit in fits], axis=0))
+    selected = selected[np.argsort(-norms[selected], kind="stable")]
+    groups = first.structure._operator_names(selected, names)
+    terms = () if isinstance(first.structure, Kernels) else _terms(fits, names, outputs, selected, groups)
+    return Summary(
+        first.loss,
+        first.alpha,
+        all(fit.converged for fit in fits),
+        tuple(groups),
+        norms[selected],
+        len(norms),
+        terms,
+        RATIOS.get(first.loss),
+        labels,
+        outputs,
+        tuple(np.ravel([fit.intercept for fit in fits]).tolist()) if setting.fit_intercept else (),
+        *(_total(fits, name) for name in ("deviance", "null_deviance", "df")),
+    )
+
+
+def _total(fits: Sequence["Fit"], name: str) -> float | None:
+    with suppress(ValueError):  # the fit's own attribute says why it has none
+        return float(sum(getattr(fit, name) for fit in fits))
+    return None
+
+
+def _members(fit: "Fit", selected: Indices) -> list[Indices]:
+    """The columns of each selected group; none for operators that mix them."""
+    if isinstance(fit.structure, Entropy):
+        return list(selected[:, None])
+    family = fit.structure._family(fit._coef.shape[-1])
+    if isinstance(family, SetFamily):
+        return [family.members[family.starts[g] : family.starts[g + 1]] for g in selected.tolist()]
+    parts = fit.parts
+    wide = fit._coef.shape[-1:]
+    return [np.flatnonzero(parts[g]) if np.shape(parts[g]) == wide else selected[:0] for g in selected.tolist()]
+
+
+def _terms(
+    fits: Sequence["Fit"], names: Names | None, outputs: Sequence[Hashable], selected: Indices, groups: list[Hashable]
+) -> tuple[Term, ...]:
+    setting = fits[0].setting
+    coefs = np.vstack([fit._coef.dense() for fit in fits])
+    shown = coefs != 0
+    references = np.full(coefs.shape[1], -1)
+    if (coding := setting.coding) is not None:
+        shown = np.logical_or.reduceat(shown, coding.starts[:-1], axis=1)[:, coding.owners]
+        references = np.where(coding.is_factor, coding.starts[:-1], -1)[coding.owners]
+    effects = coefs - np.where(references < 0, 0, coefs[:, references])
+    with np.errstate(over="ignore"):
+        ratios = np.exp(effects - effects[0] if setting.loss == "multinomial" else effects)
+    spreads = None if setting.facts is None else setting.facts.spreads
+    owners: dict[int, list[Hashable]] = {}
+    for name, members in zip(groups, _members(fits[0], selected), strict=True):
+        for column in members.tolist():
+            owners.setdefault(column, []).append(name)
+    for column in np.flatnonzero(shown.any(0)).tolist():
+        owners.setdefault(column, [])
+    labels: Sequence[Hashable] = range(coefs.shape[1]) if names is None else names
+    return tuple(
+        Term(
+            labels[j],
+            tuple(own),
+            outputs[k],
+            float(coefs[k, j]),
+            None if spreads is None else float(coefs[k, j] * spreads[j]),
+            float(ratios[k, j]) if setting.loss in RATIOS else None,
+            None if references[j] < 0 else labels[references[j]],
+        )
+        for j, own in owners.items()
+        for k in np.flatnonzero(shown[:, j]).tolist()
+    )

@@ -1,0 +1,46 @@
+"""What the fits of one call share."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from .._base.factors import Coding
+from .._base.tables import Names
+from ..losses import LOSSES, BaseLoss
+from ..structures.base import Structure
+from .reading.facts import Facts
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    structure: Structure
+    loss: str
+    q: float
+    ridge: float
+    fit_intercept: bool
+    standardize: bool | str
+    weighted: bool
+    classes: Any
+    feature_names: tuple[Any, ...] | None
+    training_rows: Any  # a copy, kept only by kernels given as functions
+    # Released pickles lack these, and get the defaults.
+    given_loss: BaseLoss | None = None
+    outputs: int = 0  # 0 where the scores are a vector, and not a matrix
+    has_offset: bool = False
+    mix: float = 1.0
+    penalty: str = "lasso"
+    gamma: float | None = None
+    facts: Facts | None = None
+    coding: Coding | None = None  # if an estimator was fitted on a table with factors
+
+    @property
+    def loss_function(self) -> BaseLoss:
+        return self.given_loss or LOSSES[self.loss]
+
+    @property
+    def column_names(self) -> Names | None:
+        """One for each coefficient."""
+        return self.feature_names if self.coding is None else self.coding.names
+
+    def encoded(self, X: object) -> object:
+        """With indicators in the place of the factors that were fitted."""
+        return X if self.coding is None else self.coding.matrix(X)
