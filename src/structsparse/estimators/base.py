@@ -1,6 +1,6 @@
 """What the estimators share: a checked sample, and one solver problem per target."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, replace
 from typing import Any, NamedTuple, Self
@@ -15,11 +15,13 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from .._base import checks
 from .._base.alignment import is_shuffled, warn_of_row_order
 from .._base.checks import Floats, choice, finite_array, nonnegative, number, some, warn
-from .._base.tables import Names, column_names, row_labels
+from .._base.factors import Coding
+from .._base.tables import Names, Table, column_names, row_labels
 from ..losses import BaseLoss
 from ..losses.base import Labels, checked_offset
-from ..solvers import Fit, alpha_max, noise_alpha
-from ..solvers.options import Options, normalized_weights, positive_columns
+from ..solvers import Fit, Summary, alpha_max, noise_alpha
+from ..solvers.options import Options, checked_weights, normalized_weights, positive_columns
+from ..solvers.reading.summary import summarize
 from ..solvers.route import fitter_for
 from ..structures import Structure
 from . import precomputed
@@ -40,6 +42,7 @@ class Sample(NamedTuple):
     offset: Floats | None
     targets: list[Labels]
     options: Options
+    total_weight: float | None = None  # of `sample_weight`, before it was made to sum to 1
 
     def problems(self) -> Iterator[tuple[Labels, Floats | None]]:
         """Each target, and its offset."""
@@ -52,6 +55,16 @@ class Penalized(BaseEstimator):
     """Fitted attributes: `coef_`, `intercept_`, `alpha_`, `structure_`, `selected_groups_` (names),
     `group_norms_`, `dual_gap_`, `n_iter_`, and `fits_`, which holds one `Fit` per target."""
 
+    coef_: Floats
+    intercept_: float | Floats
+    alpha_: float
+    selected_groups_: list[Hashable]
+    group_norms_: Floats
+    dual_gap_: float
+    n_iter_: int
+    fits_: list[Fit]
+    n_features_in_: int
+
     # For estimators that lack these parameters, or were pickled without them.
     workers = 1
     positive: bool | ArrayLike = False
@@ -62,6 +75,8 @@ class Penalized(BaseEstimator):
     _fold_offset: Floats | None = None  # of the rows that a scorer will ask about, since it passes none
     _kernels_last = False  # whether precomputed kernels were fitted as (n, n, m)
     _table_labels: Names | None = None  # of the columns that were fitted, which need not be text
+    _coding: Coding | None = None  # of a table with factors
+    _takes_factors = False
 
     def _keep(self, arguments: Mapping[str, object]) -> None:
         """Stores the `locals()` of a constructor."""
@@ -113,7 +128,7 @@ class Penalized(BaseEstimator):
         return {}
 
     def _kernels(self, X: ArrayLike) -> ArrayLike:
-        for name in ("n_features_in_", "feature_names_in_", "_table_labels"):  # of an earlier fit
+        for name in ("n_features_in_", "feature_names_in_", "_table_labels", "_coding"):  # of an earlier fit
             self.__dict__.pop(name, None)
         self._kernels_last = precomputed.has_kernels_last(X)
         return precomputed.kernels_first(X, self._kernels_last)
@@ -121,7 +136,10 @@ class Penalized(BaseEstimator):
     def _columns(self, X: ArrayLike, **target: object) -> Any:
         """What `validate_data` returns."""
         self._table_labels = column_names(X)
-        validated = validate_data(self, as_matrix(X), **target, **ARRAYS)
+        self._coding = coding = Coding.of(X) if self._takes_factors else None
+        validated = validate_data(self, as_matrix(X) if coding is None else coding.matrix(X), **target, **ARRAYS)
+        if coding is not None:
+            self.n_features_in_ = len(coding.columns)
         if are_text(self._table_labels):
             self.feature_names_in_ = np.array(self._table_labels, object)
         return validated
@@ -130,18 +148,32 @@ class Penalized(BaseEstimator):
         if precomputed.is_precomputed(self.structure_):
             kernels, n = self.fits_[0].coef.shape
             return precomputed.new_rows(X, kernels, n, self._kernels_last)
+        if self._coding is not None:
+            return self._coding.matrix(X)
         fitted = self._column_labels
         if fitted is None and is_shuffled(column_names(X), known := self.structure_._known_names()):
             fitted = known  # a model that was fitted on an array has the columns that its structure names
         return new_matrix(self, X, fitted)
 
     @property
-    def _names(self) -> tuple[str, ...] | None:
+    def _names(self) -> Names | None:
+        """Of the matrix that is fitted."""
+        return self._input_names if self._coding is None else self._coding.names
+
+    @property
+    def _input_names(self) -> tuple[str, ...] | None:
         return tuple(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
 
     @property
     def _column_labels(self) -> Names | None:
-        return self._names or self._table_labels
+        return self._input_names or self._table_labels
+
+    def _forget_table(self) -> None:
+        """For the model of a fold, whose scorer gets rows of the matrix."""
+        self.__dict__.pop("feature_names_in_", None)
+        if self._coding is not None:
+            self.n_features_in_ = len(self._coding.names)
+            self._coding = self._table_labels = None
 
     def _options(self) -> Options:
         names = [field.name for field in fields(Options) if field.name not in ("loss", "progress", "duals")]
@@ -154,6 +186,8 @@ class Penalized(BaseEstimator):
         X, y = self._validated(X, y)
         if isinstance(sample_weight, int | float):
             sample_weight = np.full(len(y), sample_weight)
+        with np.errstate(over="ignore"):
+            total = None if sample_weight is None else float(checked_weights(sample_weight, len(y)).sum())
         sample_weight = normalized_weights(sample_weight, len(y))
         self.structure_ = self._structure()
         weights = self._loss_weights(y, sample_weight)
@@ -163,8 +197,10 @@ class Penalized(BaseEstimator):
             offset = checked_offset(offset, (len(y), len(targets))) if several else finite_array(offset, "offset")
         if not self._precomputed:  # the solver sees no labels
             mask = positive_columns(self.positive, self.n_features_in_, self._column_labels)
+            if mask is not None and self._coding is not None:
+                mask = mask[self._coding.owners]
             options = replace(options, positive=False if mask is None else mask)
-        return Sample(X, y, sample_weight, weights, offset, targets, options)
+        return Sample(X, y, sample_weight, weights, offset, targets, options, total)
 
     def _solve(self, sample: Sample, alphas: Floats, starts: Sequence[Fit] = ()) -> Self:
         """Keeps the fit at the last of `alphas`, which is reached by way of the others."""
@@ -180,7 +216,34 @@ class Penalized(BaseEstimator):
             fits.append(fit)
             if message := fitter.failure([fit]):
                 warn(self._about(index, count) + message, ConvergenceWarning)
-        return self._adopt(fits)
+        return self._adopt([self._in_user_terms(fit, sample) for fit in fits])
+
+    def _in_user_terms(self, fit: Fit, sample: Sample) -> Fit:
+        """The solver saw neither the factors nor the size of the weights."""
+        facts = fit.setting.facts
+        if facts is not None:
+            facts = replace(facts, weight=sample.total_weight or float(len(sample.y)))
+        return replace(fit, setting=replace(fit.setting, facts=facts, coding=self._coding))
+
+    def summary(self) -> Summary:
+        """The selected groups and their coefficients, by name.
+
+        Returns
+        -------
+        Summary
+            It prints as a table, renders in a notebook, and has `to_dict`.
+
+        Examples
+        --------
+        >>> import pandas as pd, structsparse as ss
+        >>> table = pd.DataFrame({"arm": ["drug", "placebo"] * 2, "age": [40, 40, 41, 41]})
+        >>> summary = ss.GroupLasso(alpha=0.1).fit(table, [5, 1, 5, 1]).summary()
+        >>> summary.groups, [term.name for term in summary.terms]
+        (('arm',), ['arm[drug]', 'arm[placebo]'])
+        """
+        check_is_fitted(self, "fits_")
+        names = self._names or self._table_labels or self.structure_._known_names()
+        return summarize(self.fits_, names, getattr(self, "classes_", None))
 
     def _about(self, target: int, targets: int) -> str:
         """The start of a message on one of the targets."""
@@ -225,13 +288,20 @@ def only_if_given(offset: ArrayLike | None) -> dict[str, ArrayLike]:
     return {} if offset is None else {"offset": offset}
 
 
-def for_score(X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None) -> tuple[ArrayLike, ArrayLike | None]:
+def for_score(X: object, y: ArrayLike, sample_weight: ArrayLike | None) -> tuple[ArrayLike, ArrayLike | None]:
     warn_of_row_order(row_labels(X), y=y, sample_weight=sample_weight)
     return as_targets(gathered(y, "y")), None if sample_weight is None else gathered(sample_weight, "sample_weight")
 
 
 class FixedPenalty(Penalized):
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: ArrayLike | Table,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        offset: ArrayLike | None = None,
+    ) -> Self:
         """Minimise the mean loss plus `alpha` times the norm. `offset` is added to the scores."""
         if self.warm_start not in (False, True, None):
             raise TypeError(f"warm_start must be True or False, got {self.warm_start!r}")

@@ -11,6 +11,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
 from .._base.checks import Floats, choice, labels, nonnegative, some, sum_by
+from .._base.tables import Table
 from ..losses import LOSSES, BaseLoss, Logistic, Multinomial, SmoothHinge
 from ..losses.base import Labels, row_weights
 from ..solvers import Fit
@@ -51,6 +52,8 @@ def _has_probabilities(model: "Classification") -> bool:
 
 class Classification(ClassifierMixin):
     """One against the rest, the probabilities are normalised."""
+
+    classes_: Labels
 
     # For estimators that lack these parameters, or were pickled without them.
     loss: str | BaseLoss = "logistic"
@@ -95,6 +98,7 @@ class Classification(ClassifierMixin):
 
     def _completed(self, scores: Floats, fit: Fit, offset: Floats | None) -> Floats:
         """A class that a fold's multinomial fit lacks gets the odds of half a row."""
+        assert fit.classes is not None
         if not (self._fold_rows and fit.setting.outputs) or np.array_equal(fit.classes, self.classes_):
             return super()._completed(scores, fit, offset)
         fitted = np.isin(self.classes_, fit.classes)
@@ -118,28 +122,33 @@ class Classification(ClassifierMixin):
         margins = np.where(own[:, None, -scores.shape[-1] :], scores, -scores)
         return huber(loss.width, np.maximum(1 - margins, 0)).sum(-1) / loss.width
 
-    def decision_function(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> Floats:
+    def decision_function(self, X: ArrayLike | Table, *, offset: ArrayLike | None = None) -> Floats:
         """A column for each class; for two classes, a vector that is positive for the second."""
         scores = self._scores(X, offset)
         if scores.shape[1] == 2 and self.fits_[0].setting.outputs:
             return scores[:, 1] - scores[:, 0]
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
-    def predict(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> Labels:
+    def predict(self, X: ArrayLike | Table, *, offset: ArrayLike | None = None) -> Labels:
         scores = self.decision_function(X, **only_if_given(offset))
         return self.classes_[(scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(1)]
 
     def score(
-        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
+        self,
+        X: ArrayLike | Table,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        offset: ArrayLike | None = None,
     ) -> float:
         """The share of correct predictions."""
         y, sample_weight = for_score(X, y, sample_weight)
         return accuracy_score(y, self.predict(X, **only_if_given(offset)), sample_weight=sample_weight)
 
     @available_if(_has_probabilities)
-    def predict_log_proba(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> Floats:
+    def predict_log_proba(self, X: ArrayLike | Table, *, offset: ArrayLike | None = None) -> Floats:
         return _log_probabilities(self._scores(X, offset), self.fits_[0].setting.loss_function)
 
     @available_if(_has_probabilities)
-    def predict_proba(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> Floats:
+    def predict_proba(self, X: ArrayLike | Table, *, offset: ArrayLike | None = None) -> Floats:
         return np.exp(self.predict_log_proba(X, **only_if_given(offset)))

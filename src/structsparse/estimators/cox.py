@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._base.alignment import warn_of_row_order
 from .._base.checks import Floats, choice
-from .._base.tables import row_labels
+from .._base.tables import Table, row_labels
 from ..losses import BaselineHazard, Cox
 from ..losses.base import Labels
 from ..losses.survival import survival
@@ -58,13 +58,13 @@ class _Survival(OnGroups):
         check_is_fitted(self, "fits_")
         return self.fits_[0].baseline_hazard
 
-    def predict(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> Floats:
+    def predict(self, X: ArrayLike | Table, *, offset: ArrayLike | None = None) -> Floats:
         """The log of each row's relative risk: the higher it is, the sooner the event."""
         return self._scores(X, offset)[:, 0]
 
     def predict_survival_function(
         self,
-        X: ArrayLike,
+        X: ArrayLike | Table,
         times: ArrayLike | None = None,
         *,
         strata: ArrayLike | None = None,
@@ -75,7 +75,12 @@ class _Survival(OnGroups):
         return self.baseline_hazard_.survival(self.predict(X, **only_if_given(offset)), times, strata)
 
     def score(
-        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
+        self,
+        X: ArrayLike | Table,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        offset: ArrayLike | None = None,
     ) -> float:
         """Harrell's concordance, over the pairs within each stratum."""
         warn_of_row_order(row_labels(X), y=y, sample_weight=sample_weight)
@@ -87,9 +92,23 @@ class _Survival(OnGroups):
 class GroupLassoCox(_Survival, FixedPenalty):
     """Cox's proportional hazards with a structured penalty.
 
-    y has the columns time, event and optionally stratum, or is scikit-survival's record array. `ties` is "efron"
-    or "breslow". The other parameters and the attributes are those of `GroupLasso`, but `alpha` must be a number,
-    there is no intercept, and there is a `baseline_hazard_`.
+    y has the columns time, event and optionally stratum, or is scikit-survival's record array.
+
+    Parameters
+    ----------
+    ties : "efron" or "breslow". The others are those of `GroupLasso`, but `alpha` must be a number.
+
+    Attributes
+    ----------
+    baseline_hazard_ : that of a row whose score is 0. The others are those of `GroupLasso`; there is no intercept.
+
+    Examples
+    --------
+    >>> import numpy as np, structsparse as ss
+    >>> X = np.sin(np.outer(np.arange(200), [1, 2, 3, 4, 5]))
+    >>> outcomes = np.column_stack([np.exp(X @ [-1, -1, 0, 0, 1]), np.arange(200) % 5 > 0])
+    >>> ss.GroupLassoCox(2, alpha=0.1).fit(X[:, :4], outcomes).selected_groups_
+    [0]
     """
 
     def __init__(
@@ -115,7 +134,12 @@ class GroupLassoCox(_Survival, FixedPenalty):
         self._keep(locals())
 
     def fit(
-        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
+        self,
+        X: ArrayLike | Table,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        offset: ArrayLike | None = None,
     ) -> Self:
         """Minimise minus the log partial likelihood over n, plus `alpha` times the norm."""
         if isinstance(self.alpha, str):
@@ -126,8 +150,20 @@ class GroupLassoCox(_Survival, FixedPenalty):
 class GroupLassoCoxCV(_Survival, CrossValidated):
     """`GroupLassoCox` with alpha chosen as in `GroupLassoCV`.
 
-    `scoring` is "concordance", the default; "neg_deviance", which is smoother and suits small folds; or a function
-    of (estimator, X, y). The default folds share the events evenly, and a splitter gets the events as its y.
+    Parameters
+    ----------
+    scoring : "concordance", the default; "neg_deviance", which is smoother and suits small folds; or a function
+        of (estimator, X, y).
+    cv : the default folds share the events evenly, and a splitter gets the events as its y.
+    ties : as in `GroupLassoCox`. The others are those of `GroupLassoCV`.
+
+    Examples
+    --------
+    >>> import numpy as np, structsparse as ss
+    >>> X = np.sin(np.outer(np.arange(200), [1, 2, 3, 4, 5]))
+    >>> outcomes = np.column_stack([np.exp(X @ [-1, -1, 0, 0, 1]), np.arange(200) % 5 > 0])
+    >>> ss.GroupLassoCoxCV(2, rule="1se").fit(X[:, :4], outcomes).selected_groups_
+    [0]
     """
 
     _runner = CoxRunner
@@ -157,6 +193,7 @@ class GroupLassoCoxCV(_Survival, CrossValidated):
         mix: float = 1.0,
         penalty: str = "lasso",
         gamma: float | None = None,
+        progress: bool = False,
     ) -> None:
         self._keep(locals())
 

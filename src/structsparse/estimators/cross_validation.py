@@ -1,17 +1,19 @@
 """Estimators that choose alpha by cross-validation over warm-started paths."""
 
 import copy
+from collections.abc import Sized
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from sklearn import get_config
 from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
-from .._base.checks import Floats, choice, positive, real_array, some, warn
+from .._base.checks import Floats, choice, flag, positive, real_array, some, warn
+from .._base.tables import Table
 from ..losses import BaseLoss
 from ..losses.base import Labels
 from ..solvers.api import checked_alphas, grid
@@ -34,14 +36,22 @@ FINDINGS = {True: "the score still improves", False: "some columns are still hel
 
 
 class CrossValidated(OnGroups):
+    alphas_: Floats
+    best_alpha_: float
+    cv_scores_: Floats
+    cv_converged_: NDArray[np.bool_]
+    cv_mean_: Floats
+    cv_stderr_: Floats
+
+    progress = False  # for estimators that were pickled without it
     _runner = FoldRunner
 
     def fit(
         self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        row_groups: Any = None,
+        X: ArrayLike | Table,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        row_groups: ArrayLike | None = None,
         *,
         offset: ArrayLike | None = None,
         **params: object,
@@ -52,6 +62,7 @@ class CrossValidated(OnGroups):
         the splitter and the scorer that request them.
         """
         choice(self.rule, "rule", ("best", "1se"))
+        flag(self.progress, "progress")
         cv_tol = positive(self.cv_tol, "cv_tol")
         given = self.alphas is not None
         steps = np.sort(checked_alphas(self.alphas))[::-1] if given else grid(1.0, self.n_alphas, self.eps)
@@ -60,8 +71,8 @@ class CrossValidated(OnGroups):
         with self._refitting():
             sample = self._prepare(X, y, sample_weight, offset, row_groups=row_groups, **params)
             X, y = sample.X, sample.y
-            if row_groups is not None and len(row_groups) != len(y):
-                raise ValueError(f"row_groups must have one entry per row of X ({len(y)}), got {len(row_groups)}")
+            if row_groups is not None and (count := len(cast(Sized, row_groups))) != len(y):
+                raise ValueError(f"row_groups must have one entry per row of X ({len(y)}), got {count}")
             for_scorer |= self._unrouted_weights(scorer, sample.sample_weight)
             if self._precomputed:
                 X = real_array(X, "X")  # a list of matrices cannot be cut
@@ -99,7 +110,7 @@ class CrossValidated(OnGroups):
             fitter.start_from(fit)
             (closer,) = fitter.fits(np.array([fit.alpha]))
             fits.append(replace(closer, n_iter=fit.n_iter + closer.n_iter) if closer.converged else fit)
-        return self._adopt(fits)
+        return self._adopt([self._in_user_terms(fit, sample) for fit in fits])
 
     def _splits(self, X: ArrayLike, y: Labels, metadata: Metadata) -> list[Split]:
         return draw_splits(self.cv, X, y, is_classifier(self), metadata)
@@ -242,12 +253,20 @@ class GroupLassoCV(Regression, CrossValidated):
     rule : "best", or "1se" for the largest alpha within one standard error of the best score.
     n_jobs, workers : folds run through joblib, or else on so many threads; the scores are the same.
     cv_tol : the duality gap in the folds; `tol` is that of the final fit.
+    progress : show a bar over the folds, and another each time that the grid goes on.
 
     Attributes
     ----------
     alphas_, alpha_, best_alpha_ : the decreasing grid, the value used, and the one that scored best.
     cv_scores_, cv_converged_ : (folds, alphas). A fold that did not converge also warns.
     cv_mean_, cv_stderr_ : the scores' mean and its standard error.
+
+    Examples
+    --------
+    >>> import numpy as np, structsparse as ss
+    >>> X = np.sin(np.outer(np.arange(200), [1, 2, 3, 4, 5]))
+    >>> ss.GroupLassoCV(2, rule="1se").fit(X[:, :4], X @ [2, 1, 0, 0, 1]).selected_groups_
+    [0]
     """
 
     def __init__(
@@ -276,6 +295,7 @@ class GroupLassoCV(Regression, CrossValidated):
         mix: float = 1.0,
         penalty: str = "lasso",
         gamma: float | None = None,
+        progress: bool = False,
     ) -> None:
         self._keep(locals())
 
@@ -285,6 +305,17 @@ class GroupLassoClassifierCV(Classification, CrossValidated):
 
     The default folds are stratified, and fewer than 5 if a class has 2 to 4 rows. One alpha serves all classes.
     `class_weight` weighs the fits and the default score, but not a `scoring`.
+
+    Parameters
+    ----------
+    groups, loss, class_weight, multi_class : as in `GroupLassoClassifier`. The others are those of `GroupLassoCV`.
+
+    Examples
+    --------
+    >>> import numpy as np, structsparse as ss
+    >>> X = np.sin(np.outer(np.arange(200), [1, 2, 3, 4, 5]))
+    >>> ss.GroupLassoClassifierCV(2, rule="1se").fit(X[:, :4], X @ [1, 1, 0, 0, 1] > 0).selected_groups_
+    [0]
     """
 
     def __init__(
@@ -315,5 +346,6 @@ class GroupLassoClassifierCV(Classification, CrossValidated):
         mix: float = 1.0,
         penalty: str = "lasso",
         gamma: float | None = None,
+        progress: bool = False,
     ) -> None:
         self._keep(locals())

@@ -1,8 +1,9 @@
 """Fits and scores every fold along a stretch of alphas, and goes on from where it stopped."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -62,7 +63,9 @@ class FoldRunner:
         workers = self.problems[0].options.workers
         tasks = [(k, alphas, earlier.folds[k].ends if earlier else ()) for k in range(len(self.splits))]
         if workers == 1 or effective_n_jobs(self.model.n_jobs) > 1:
-            return Stretch(alphas, Parallel(self.model.n_jobs)(delayed(self._fold)(*task, workers) for task in tasks))
+            lazily = {"return_as": "generator"} if self.model.progress else {}  # which some backends refuse
+            folds = Parallel(self.model.n_jobs, **lazily)(delayed(self._fold)(*task, workers) for task in tasks)
+            return self._collected(alphas, folds)
         config = get_config()
 
         def on_thread(task: tuple[int, Floats, Sequence[Fit]], threads: int) -> Outcome:
@@ -73,7 +76,17 @@ class FoldRunner:
         spare = len(tasks) % workers
         whole = ordered_map(lambda task: on_thread(task, 1), tasks[: len(tasks) - spare], workers)
         shared = ordered_map(lambda task: on_thread(task, workers // spare), tasks[len(tasks) - spare :], max(spare, 1))
-        return Stretch(alphas, [*whole, *shared])
+        return self._collected(alphas, chain(whole, shared))
+
+    def _collected(self, alphas: Floats, folds: Iterable[Outcome]) -> Stretch:
+        if not self.model.progress:
+            return Stretch(alphas, list(folds))
+        try:
+            from tqdm.auto import tqdm
+        except ImportError as error:
+            raise ImportError("progress=True needs tqdm: install structsparse with its 'progress' extra") from error
+        with tqdm(folds, f"alpha down to {alphas[-1]:.3g}", len(self.splits), unit="fold") as bar:
+            return Stretch(alphas, list(bar))
 
     def extend(self, earlier: Stretch, alphas: Floats) -> Stretch:
         folds = [
@@ -156,7 +169,7 @@ class FoldRunner:
         if scorer is None:
             return self._default_scores(model, paths, train, test)
         offset = None if self.offset is None else self.offset.reshape(len(self.y), -1)
-        model.__dict__.pop("feature_names_in_", None)  # the scorer gets arrays
+        model._forget_table()
         if not hasattr(model, "classes_"):
             return self._by_scorer(scorer, model, paths, offset, train, test), None
         test = test[np.isin(self.y[test], model.classes_)]  # other labels have no weight
@@ -214,5 +227,6 @@ class FoldRunner:
 
 def _light(fit: Fit) -> Fit:
     """Only to start from: without its copy of the training rows, or a share in its path's arrays."""
-    setting = replace(fit.setting, training_rows=None)
-    return replace(fit, setting=setting, _coef=copy.deepcopy(fit._coef), _latent=copy.deepcopy(fit._latent))
+    setting = replace(fit.setting, training_rows=None, facts=None)
+    coef, latent = copy.deepcopy(fit._coef), copy.deepcopy(fit._latent)
+    return replace(fit, setting=setting, _coef=coef, _latent=latent, _orthonormal=None)

@@ -1,16 +1,22 @@
 """Estimators with a fixed penalty on a structure over the columns."""
 
+import copy
+from collections.abc import Hashable, Mapping
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
 
-from .._base.checks import integer
+from .._base.checks import integer, some
+from .._base.tables import Names, Table
 from ..losses import BaseLoss
 from ..solvers.options import MAX_ITER
 from ..solvers.penalties.choices import Standardize
 from ..structures import L1, Cone, Euclidean, Groups, Kernels, Structure
+from ..structures.grouping import Grouping, Weights
+from ..structures.membership import Membership, has_exceptions
 from .base import FixedPenalty, Penalized
 from .classification import Classification, ClassWeight
 from .precomputed import is_precomputed
@@ -28,26 +34,103 @@ class OnGroups(Penalized):
     def _spans_outputs(self) -> bool:
         return not isinstance(self.groups, Structure) or isinstance(self.groups, L1 | Groups | Euclidean | Cone)
 
+    @property
+    def _takes_factors(self) -> bool:  # type: ignore[override]
+        return not isinstance(self.groups, Structure) or isinstance(self.groups, L1 | Grouping | Euclidean)
+
+    @property
+    def coef_names_(self) -> list[Hashable]:
+        """A name for each column of `coef_`: "factor[level]", a table's own label, or "x0", "x1" and so on."""
+        check_is_fitted(self, "fits_")
+        if isinstance(self.structure_, Kernels):
+            raise AttributeError("the coefficients of Kernels belong to rows, and have no coef_names_")
+        names = self._names or self._table_labels or self.structure_._known_names()
+        return list(names or (f"x{j}" for j in range(self.n_features_in_)))
+
+    def refit(
+        self,
+        X: ArrayLike | Table,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        offset: ArrayLike | None = None,
+    ) -> Self:
+        """A copy of the estimator that is fitted without penalty on the selected groups, as by `Fit.refit`.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset : as in `fit`. They must have the same columns, levels and classes.
+
+        Returns
+        -------
+        The copy, whose `alpha_` is 0. This estimator stays as it is.
+
+        Examples
+        --------
+        >>> import numpy as np, structsparse as ss
+        >>> X = np.array([[1.0, 1], [-1, 1], [1, -1], [-1, -1]])
+        >>> y = X @ [3, 0.5]
+        >>> ss.GroupLasso(alpha=1.0).fit(X, y).refit(X, y).coef_.round(6).tolist()
+        [3.0, 0.0]
+        """
+        check_is_fitted(self, "fits_")
+        if self.fits_[0].setting.weighted and sample_weight is None and not getattr(self, "class_weight", None):
+            raise ValueError("the fit had sample_weight, so refit needs it too; pass ones to refit without weights")
+        other = copy.copy(self)
+        sample = other._prepare(X, y, sample_weight, offset)
+        other.structure_ = self.structure_
+        if other._coding != self._coding or other._column_labels != self._column_labels:
+            raise ValueError("refit needs X with the columns and the levels that the model was fitted on")
+        if not np.array_equal(getattr(other, "classes_", ()), getattr(self, "classes_", ())):
+            raise ValueError("refit needs y with the classes that the model was fitted on")
+        weights = np.ones(len(sample.y)) if sample.weights is None else sample.weights
+        table = sample.X if self._coding is None else X
+        fits = [
+            fit.refit(table, target, sample_weight=weights, offset=shifts)
+            for fit, (target, shifts) in zip(self.fits_, sample.problems(), strict=True)
+        ]
+        return other._adopt([other._in_user_terms(fit, sample) for fit in fits])
+
     def _structure(self) -> Structure:
-        groups, width, names = self.groups, getattr(self, "n_features_in_", 0), self._column_labels
+        width, names = getattr(self, "n_features_in_", 0), self._column_labels
+        structure = self._described(width, names)
+        if self._coding is None or isinstance(structure, Euclidean):
+            return structure._resolve(width, names)
+        if isinstance(structure, L1):
+            structure = _by_column(width, names, structure._resolve(width, names).weights)
+        if not isinstance(structure, Grouping):
+            factors = [name for name, levels in zip(names or (), self._coding.levels, strict=True) if levels]
+            raise ValueError(f"{type(structure).__name__} does not take factors, such as the columns {some(factors)}")
+        return structure._over_levels(self._coding)
+
+    def _described(self, width: int, names: Names | None) -> Structure:
+        """Over the columns that the user gave."""
+        groups = self.groups
         if callable(groups):
-            if self._names is None:
+            if self._input_names is None:
                 raise ValueError(
                     "groups is a function of the column names, but X has none: "
                     "pass a DataFrame, or call set_output(transform='pandas') on the Pipeline"
                 )
-            groups = groups(list(self._names))
+            groups = groups(list(self._input_names))
         if isinstance(groups, Structure):
             if self.weights is not None or self.uncovered != "error":
                 raise ValueError("groups is already a structure: give it the weights and uncovered itself")
-            return groups._resolve(width, names)
+            return groups
         if groups is None:
-            return L1(self.weights)._resolve(width, names)
+            by_name = isinstance(self.weights, Mapping) or has_exceptions(self.weights)
+            by_size = isinstance(self.weights, str) and self._coding is not None
+            return _by_column(width, names, self.weights) if by_name or by_size else L1(self.weights)
         if isinstance(groups, Integral):
             if width % integer(groups, "groups"):
                 raise ValueError(f"groups = {groups} is a group size, but does not divide n_features = {width}")
             groups = np.arange(width) // groups
-        return Groups(groups, self.weights, uncovered=self.uncovered)._resolve(width, names)
+        return Groups(groups, self.weights, uncovered=self.uncovered)
+
+
+def _by_column(width: int, names: Names | None, weights: Weights) -> Groups:
+    """A group for each column, under its name."""
+    return Groups(Membership(names or tuple(range(width)), np.arange(width + 1), np.arange(width), width), weights)
 
 
 class GroupLasso(Regression, OnGroups, FixedPenalty):
@@ -55,8 +138,9 @@ class GroupLasso(Regression, OnGroups, FixedPenalty):
 
     Parameters
     ----------
-    groups : None for the Lasso; a group size; anything that `Groups` takes; any structure; or a function
-        from the column names to one of these, such as `Groups.from_prefixes`.
+    groups : None for a group per column; a group size; anything that `Groups` takes; any structure; or a function
+        from the column names to one of these, such as `Groups.from_prefixes`. It speaks of a table's own columns:
+        a text or categorical one becomes an indicator for each level, and these stay together.
     alpha : the penalty, or "noise" for `noise_alpha` at `noise_level`, seeded by `random_state`;
         None is NumPy's global state.
     weights, uncovered : as in `Groups`.
@@ -67,9 +151,18 @@ class GroupLasso(Regression, OnGroups, FixedPenalty):
     Attributes
     ----------
     coef_, intercept_, alpha_, structure_, dual_gap_, n_iter_
+    coef_names_ : a name for each column of `coef_`.
     selected_groups_ : the names of the groups in use.
     group_norms_ : the l2 norm of each group's part.
     fits_ : the `Fit`, in a list.
+
+    Examples
+    --------
+    >>> import pandas as pd, structsparse as ss
+    >>> table = pd.DataFrame({"arm": ["drug", "placebo"] * 2, "age": [40, 40, 41, 41]})
+    >>> model = ss.GroupLasso(alpha=0.1).fit(table, [5, 1, 5, 1])
+    >>> model.selected_groups_, model.coef_names_
+    (['arm'], ['arm[drug]', 'arm[placebo]', 'age'])
     """
 
     def __init__(
@@ -108,6 +201,13 @@ class GroupLassoClassifier(Classification, OnGroups, FixedPenalty):
     multi_class : with "ovr", more than two classes are fitted **one against the rest**, each with its own groups.
         `coef_` and `fits_` then have an entry per class, and `selected_groups_` is the union. "multinomial" is
         one fit, whose groups span the classes, with a row of `coef_` for each class, even of two.
+
+    Examples
+    --------
+    >>> import pandas as pd, structsparse as ss
+    >>> table = pd.DataFrame({"arm": ["drug", "placebo"] * 2, "age": [40, 40, 41, 41]})
+    >>> ss.GroupLassoClassifier().fit(table, ["well", "ill"] * 2).predict(table[:2]).tolist()
+    ['well', 'ill']
     """
 
     def __init__(

@@ -21,6 +21,7 @@ from .regression import Regression
 class _MultipleKernel(FixedPenalty):
     normalize: str | None = None  # for estimators that were pickled without it
     structure_: Kernels
+    kernel_weights_: Floats
     _spans_outputs = False
     _trace_scales: Floats | None = None  # of precomputed kernels
 
@@ -93,6 +94,14 @@ class MultipleKernelRegressor(Regression, _MultipleKernel):
     ----------
     kernel_weights_ : the mixture of kernels that the model uses. They sum to 1, unless it is empty.
     dual_coef_, coef_ : the dual coefficients, (m, n). The other attributes are those of `GroupLasso`.
+
+    Examples
+    --------
+    >>> import numpy as np, structsparse as ss
+    >>> X = np.linspace(-2, 2, 41)[:, None]
+    >>> kernels = {"line": ss.kernels.Linear(), "bump": ss.kernels.Gaussian(1.0)}
+    >>> ss.MultipleKernelRegressor(kernels).fit(X, np.cos(2 * X[:, 0])).selected_groups_
+    ['bump']
     """
 
     def __init__(
@@ -118,6 +127,17 @@ class MultipleKernelClassifier(Classification, _MultipleKernel):
     """`MultipleKernelRegressor` with the `loss` and `class_weight` of `GroupLassoClassifier`.
 
     More than two classes are fitted **one against the rest**, with a row of `kernel_weights_` each.
+
+    Parameters
+    ----------
+    loss, class_weight : as in `GroupLassoClassifier`. The others are those of `MultipleKernelRegressor`.
+
+    Examples
+    --------
+    >>> import numpy as np, structsparse as ss
+    >>> X = np.linspace(-2, 2, 40)[:, None]
+    >>> ss.MultipleKernelClassifier().fit(X, abs(X[:, 0]) < 1).predict([[0.0], [1.8]]).tolist()
+    [True, False]
     """
 
     def __init__(

@@ -8,6 +8,7 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
 from .._base.checks import Floats, choice
+from .._base.tables import Table
 from ..losses import LOSSES, BaseLoss, Huber, Loss, Poisson, Squared
 from ..solvers.options import Options
 from .base import for_score, only_if_given
@@ -63,13 +64,18 @@ class Regression(RegressorMixin):
             excess = scores - np.log(counted)
             return 2 * np.where(values > 0, counted * (np.expm1(excess) - excess), np.exp(scores))
 
-    def predict(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> Floats:
+    def predict(self, X: ArrayLike | Table, *, offset: ArrayLike | None = None) -> Floats:
         """The scores plus `offset`; for the Poisson loss, the means."""
         scores = self._scores(X, offset)
         return self.fits_[0]._predictions(scores if self.fits_[0].setting.outputs else scores[:, 0])
 
     def score(
-        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
+        self,
+        X: ArrayLike | Table,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        offset: ArrayLike | None = None,
     ) -> float:
         """The coefficient of determination."""
         y, sample_weight = for_score(X, y, sample_weight)
