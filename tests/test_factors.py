@@ -235,6 +235,7 @@ def test_exceptions_to_sqrt_size():
         ("age_(0, 5]", "age"),
         ("age_[0, 5]", "age"),
         ("age_[0, 5)", "age"),
+        ("town_Perth [WA]", "town"),
     ],
 )
 def test_prefixes_of_formulas(column, group):

@@ -313,7 +313,7 @@ def _prefix(name: str, sep: str, known: set[str] | None) -> str:
         return whole
     # A formula's term is a whole name, whatever it or its levels hold.
     term = _without_levels(name) if name.endswith("]") or "]:" in name else name
-    if term != name and not term.endswith(sep):  # "age_[0, 5]" is a level after `sep`
+    if term != name and not term.endswith((sep, " ")):  # "age_[0, 5]" and "town_Perth [WA]" are no formula's
         term = term if "__" in sep else term.partition("__")[2] or term
         if term and (known is None or term in known or not any(bare.startswith(each + sep) for each in known)):
             return term
