@@ -34,7 +34,8 @@ def test_tables(kind):
 def test_errors_name_the_column(cause, column):
     table = tables.beside_age(column)
     fitted = ss.GroupLasso().fit(pd.DataFrame(np.eye(3, 2), columns=["age", "income"]), [1, 2, 3])
-    for call in lambda: ss.GroupLasso().fit(table, [1, 2, 3]), lambda: fitted.predict(table):
+    model = ss.MultipleKernelRegressor() if cause == "categorical" else ss.GroupLasso()  # which takes factors
+    for call in lambda: model.fit(table, [1, 2, 3]), lambda: fitted.predict(table):
         with pytest.raises(ValueError, match="column 'income'") as error:
             call()
         assert cause in str(error.value)

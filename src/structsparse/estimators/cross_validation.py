@@ -314,8 +314,9 @@ class GroupLassoClassifierCV(Classification, CrossValidated):
     --------
     >>> import numpy as np, structsparse as ss
     >>> X = np.sin(np.outer(np.arange(200), [1, 2, 3, 4, 5]))
-    >>> ss.GroupLassoClassifierCV(2, rule="1se").fit(X[:, :4], X @ [1, 1, 0, 0, 1] > 0).selected_groups_
-    [0]
+    >>> model = ss.GroupLassoClassifierCV(2, rule="1se").fit(X[:, :4], X @ [1, 1, 0, 0, 1] > 0)
+    >>> model.predict([[1, 1, 0, 0], [-1, -1, 0, 0]]).tolist()
+    [True, False]
     """
 
     def __init__(
