@@ -35,6 +35,7 @@ from .norms import hs_norms as hs_norms
 from .norms import norm as norm
 from .solvers import Fit as Fit
 from .solvers import Path as Path
+from .solvers import Summary as Summary
 from .solvers import alpha_max as alpha_max
 from .solvers import noise_alpha as noise_alpha
 from .solvers import path as path

@@ -59,6 +59,11 @@ def require_covered_loss(model: object, method: str, loss: str | None) -> None:
     setting = fit.setting
     if getattr(model, "normalize", None) == "trace" and method != "holdout":
         raise ValueError("normalize='trace' learns the kernels from the sample; use method='holdout'")
+    if setting.coding is not None and method != "holdout":
+        raise ValueError(
+            "the model learned the levels of its factors from the sample, which the bound does not cover; "
+            "use method='holdout', or fit it on indicator columns that were fixed beforehand"
+        )
     if setting.has_offset:
         raise ValueError("certify does not cover a fit with an offset")
     if setting.loss == "cox" or (setting.outputs and setting.classes is None):

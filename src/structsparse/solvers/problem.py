@@ -16,6 +16,7 @@ from .design import Design
 from .options import Options, normalized_weights, positive_columns
 from .outputs import RepeatedDesign, spanning
 from .penalties.choices import require_groups
+from .reading.facts import Facts
 from .results import Setting
 
 LARGEST_RIDGE = 1e100  # times the largest variance
@@ -89,6 +90,7 @@ class Problem:
             mix=options.mix,
             penalty=options.penalty,
             gamma=options.gamma,
+            facts=Facts.of(self.design, loss, self.null, sample_weight),
         )
 
     def on(self, X: object, structure: Structure, options: Options) -> "Problem":

@@ -17,7 +17,7 @@ class Groups(Grouping):
         Groups from labels are ordered by sorted label; the other forms keep their order. A Series of labels
         is matched to the columns by its index, and the index of a Series of lists names the groups.
     weights : a number in [0, inf] per group, a dict or a Series by group name, or "sqrt_size". The default is 1.
-        0 leaves a group unpenalised, and inf drops it.
+        0 leaves a group unpenalised, and inf drops it. ("sqrt_size", {"age": 0}) makes exceptions by name.
     uncovered : what to do with columns in no group: "error", "singletons" (a group of weight 1 for each),
         "unpenalized" (one group of weight 0) or "drop". Added groups come last.
     """

@@ -12,8 +12,9 @@ from ..._base.checks import Floats, real_array, require_vector, vector
 from ..._base.tables import is_dask, with_known_sizes, with_sliceable_chunks
 from ..._matrix.chunks import chunk_of, require_matrix, row_chunks, tree
 from ...structures import Kernels, Structure
-from ..options import Options, checked_weights
+from ..options import Options, checked_weights, positive_columns
 from ..problem import Problem
+from ..reading.facts import Facts
 from ..results import Fit
 from .products import CrossProducts, cross_products
 from .root import Source
@@ -68,7 +69,8 @@ def dask_source(
         fitted = (joinable.map_blocks(_fitted, fit.coef, fit.intercept, drop_axis=1, meta=np.empty(0)) for fit in fits)
         return [(y - values) * weights * (s * n / sums.weight) for values, s in zip(fitted, shrinks, strict=True)]
 
-    source = Source(replace(setting, weighted=sample_weight is not None), options, duals)
+    facts = Facts.of_squares(sums.products.diagonal(), n, sums.weight, positive_columns(options.positive, d, None))
+    source = Source(replace(setting, weighted=sample_weight is not None, facts=facts), options, duals)
     return replace(sums, errors=TYPICAL_ROUNDING * sums.products.diagonal()), source
 
 

@@ -96,6 +96,7 @@ class OrthonormalFitter(Fitter):
             intercept=frozen(intercepts) if self.setting.outputs else intercepts.item(),  # type: ignore[arg-type]
             _coef=coef._replace(shape=self.coef_shape),
             _latent=latent,
+            _orthonormal=fit._latent,
             _baseline=baseline,
             setting=self.setting,
         )
