@@ -112,7 +112,7 @@ cdef class Sets:
         """
         cdef const ss_sets* sets = &self.sets
         cdef int64_t _sweep, i, g, k
-        cdef double length, kept, share, change
+        cdef double length, taken, share, change
         with nogil:
             for k in range(sets.starts[sets.count]):
                 point[sets.members[k]] -= shares[k]
@@ -123,12 +123,12 @@ cdef class Sets:
                     for k in range(sets.starts[g], sets.starts[g + 1]):
                         point[sets.members[k]] += shares[k]
                     length = set_length(sets, &point[0], g)
-                    kept = 1 - radii[g] / length if length > radii[g] else 0
+                    taken = radii[g] / length if length > radii[g] else 1
                     for k in range(sets.starts[g], sets.starts[g + 1]):
-                        share = point[sets.members[k]] * (1 - kept)
+                        share = point[sets.members[k]] * taken
                         change += (share - shares[k]) * (share - shares[k])
                         shares[k] = share
-                        point[sets.members[k]] *= kept
+                        point[sets.members[k]] *= 1 - taken
                 if sqrt(change) <= tolerance:
                     break
 
