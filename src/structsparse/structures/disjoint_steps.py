@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 
 AS_MAXIMUM = 1e9  # from this q on, the step is that of q = inf
 ROOT_STEPS = 100
+BISECTIONS = 2000  # enough for the whole range of float64: unlike weights can put the norm anywhere in it
 ROOT_RTOL = 1e-14
+PULL_RANGE = 1e300
 TANGENTS = 20  # in one step; the next starts where it ended
 LEAST_SHARE = 1e-100  # of a group, that a step leaves
 
@@ -35,13 +37,15 @@ def shrunk(sizes: Floats, metric: Floats, radius: float, q: float) -> Floats:
 
     if q >= AS_MAXIMUM:
         return _capped(sizes, metric, radius)
-    pulls = metric * sizes / radius
+    largest = lp_norm(sizes, q)
+    gains = np.minimum(metric / radius, PULL_RANGE / max(largest, 1))
+    pulls = np.maximum(gains * sizes, 1 / PULL_RANGE)
     ceiling = pulls ** (1 / (q - 1))
 
     def shares(norm: float) -> Floats:
         if not norm:
             return ceiling
-        stiffness = metric * (norm / radius)
+        stiffness = gains * norm
         v = np.minimum(sizes / norm, ceiling)
         for _ in range(ROOT_STEPS):
             power = v ** (q - 2)
@@ -54,12 +58,11 @@ def shrunk(sizes: Floats, metric: Floats, radius: float, q: float) -> Floats:
     def excess(norm: float) -> float:
         return 1 - 1 / lp_norm(shares(norm), q)
 
-    largest = lp_norm(sizes, q)
     if lp_norm(ceiling, q) <= 1:
         return np.zeros(len(sizes))
     if excess(largest) >= 0:
         return sizes
-    norm = brentq(excess, 0, largest, xtol=ROOT_RTOL * largest / 100, rtol=ROOT_RTOL, disp=False)
+    norm = brentq(excess, 0, largest, xtol=1 / PULL_RANGE, rtol=ROOT_RTOL, maxiter=BISECTIONS, disp=False)
     return np.minimum(norm * shares(norm), sizes)
 
 
