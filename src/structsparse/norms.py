@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,14 +14,41 @@ from ._base.tables import Names, column_names, entry_names, in_memory
 from ._base.threads import worker_count
 from ._matrix.data import Data
 from ._statistics.sources import sample_of
-from .structures import Kernels
+from .structures import L1, Euclidean, Groups, Kernels
 from .structures.base import Structure, checked
+from .structures.linear import LinearFamily
+from .structures.sets import SetFamily
 
 FLOAT = np.dtype(np.float64)
+LEAST_NORMAL = float(np.finfo(float).tiny)
+LEAST_FLOAT = float(np.finfo(float).smallest_subnormal)
+NORM_TOL = 1e-6
+NORM_STEPS = 20_000
 
 
 def hs_norms(X: Any, structure: Structure, *, workers: int = 1) -> Floats:
-    """The Hilbert-Schmidt norm of M @ X.T for each operator M: the root of sum_i norm(M @ x_i)**2."""
+    """The Hilbert-Schmidt norm of M @ X.T for each operator M: the root of sum_i norm(M @ x_i)**2.
+
+    Parameters
+    ----------
+    X : array_like of shape (n, d)
+        Dense, sparse, memory-mapped or Dask, with samples as rows.
+    structure : Structure
+        A family of operators.
+    workers : int
+        Threads, or -1 for all cores.
+
+    Returns
+    -------
+    ndarray
+        One entry per operator.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> ss.hs_norms([[3.0, 1.0], [4.0, 0.0]], ss.L1()).round(6).tolist()
+    [5.0, 1.0]
+    """
     return sample_of(X, structure, worker_count(workers)).hs
 
 
@@ -33,10 +60,46 @@ def _in_column_order(vectors: Any, names: Names | None, structure: Structure, X:
     return vectors if order is None else vectors[..., order]
 
 
-def dual_norm(z: Any, structure: Structure, *, q: float = 1, X: Any = None, workers: int = 1) -> Any:
+@overload
+def dual_norm(
+    z: Sequence[float], structure: Structure, *, q: float = ..., X: object = ..., workers: int = ...
+) -> float: ...
+@overload
+def dual_norm(
+    z: Sequence[Sequence[float]], structure: Structure, *, q: float = ..., X: object = ..., workers: int = ...
+) -> Floats: ...
+@overload
+def dual_norm(
+    z: object, structure: Structure, *, q: float = ..., X: object = ..., workers: int = ...
+) -> float | Floats: ...
+def dual_norm(z: Any, structure: Structure, *, q: float = 1, X: object = None, workers: int = 1) -> float | Floats:
     """The l_p norm of (norm(M @ z) for each operator M), where 1/p + 1/q = 1; the maximum at q = 1.
 
     A float for a vector, and an array for the rows of a dense or sparse matrix. `Kernels` needs `X`.
+
+    Parameters
+    ----------
+    z : array_like of shape (d,) or (n, d)
+        A vector, or rows.
+    structure : Structure
+        It defines the norm.
+    q : float
+        The norm takes the l_q norm over its parts; from 1 to inf.
+    X : array_like, optional
+        The sample, for `Kernels`. For other structures it gives the columns' names.
+    workers : int
+        Threads, or -1 for all cores. The result does not depend on it.
+
+    Returns
+    -------
+    float or ndarray
+        One value for each vector.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> round(ss.dual_norm([3.0, 4.0, 1.0], ss.Groups(["a", "a", "b"])), 6)
+    5.0
     """
     p, names = conjugate(q), None
     if type(z) is np.ndarray and z.dtype is FLOAT and z.ndim == 1 and X is None and workers == 1:
@@ -69,6 +132,24 @@ class Decomposition(Report):
 
     For groups, a part holds its members' values, in order, and the parts add up to the vector.
     There are no parts when the norm is infinite.
+
+    Attributes
+    ----------
+    lower, upper : float
+        The ends of the bracket.
+    parts : sequence of ndarray
+        One for each operator.
+    n_iter : int
+        The steps taken; 0 for a closed form.
+    converged : bool
+        Whether the bracket is as narrow as was asked.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> found = ss.decompose([3.0, -4.0], ss.L1())
+    >>> round(found.lower, 6), round(found.upper, 6), found.converged
+    (7.0, 7.0, True)
     """
 
     lower: float
@@ -91,13 +172,40 @@ def decompose(
     *,
     q: float = 1,
     X: Any = None,
-    tol: float = 1e-6,
-    max_iter: int = 20_000,
+    tol: float = NORM_TOL,
+    max_iter: int = NORM_STEPS,
 ) -> Decomposition:
     """Split beta into the operators' parts, with a certified bracket on its norm.
 
     Norms without a closed form need q <= 2. They take up to `max_iter` steps to bring the bracket's
     relative width below `tol`, and warn if it stays wider.
+
+    Parameters
+    ----------
+    beta : array_like of shape (d,)
+        For `Kernels`, dual coefficients.
+    structure : Structure
+        It defines the norm.
+    q : float
+        The norm takes the l_q norm over its parts; from 1 to inf.
+    X : array_like, optional
+        The sample, for `Kernels`. For other structures it gives the columns' names.
+    tol : float
+        The relative width to reach.
+    max_iter : int
+        The most steps.
+
+    Returns
+    -------
+    Decomposition
+        The bracket and the parts.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> found = ss.decompose([3.0, 4.0, 1.0], ss.Groups(["a", "a", "b"]))
+    >>> [part.tolist() for part in found.parts]
+    [[3.0, 4.0], [1.0]]
     """
     p, tol, max_iter = conjugate(q), probability(tol, "tol"), integer(max_iter, "max_iter")
     beta = in_memory(beta, "beta")
@@ -107,6 +215,9 @@ def decompose(
     family.check_exponent(p)
     lower, upper, parts, steps = family.decompose(coefs, float(q), tol, max_iter)
     converged = steps == 0 or upper == lower or upper - lower <= tol * upper
+    if upper < LEAST_NORMAL and isinstance(family, LinearFamily) and np.delete(coefs, family.free).any():
+        underflow = (family.count + 1) * LEAST_FLOAT
+        lower, upper = max(lower - underflow, 0), upper + underflow
     if not converged:
         warn(
             f"after {steps} steps the norm is only known to lie in {interval(lower, upper)}; raise max_iter or tol",
@@ -116,5 +227,36 @@ def decompose(
 
 
 def norm(beta: ArrayLike, structure: Structure, *, q: float = 1, X: Any = None) -> float:
-    """The structure's norm of beta, never below the true value: `decompose(...).upper`."""
+    """The structure's norm of beta, never below the true value: `decompose(...).upper`.
+
+    Parameters
+    ----------
+    beta : array_like of shape (d,)
+        For `Kernels`, dual coefficients.
+    structure : Structure
+        It defines the norm.
+    q : float
+        The norm takes the l_q norm over its parts; from 1 to inf.
+    X : array_like, optional
+        The sample, for `Kernels`. For other structures it gives the columns' names.
+
+    Returns
+    -------
+    float
+        Infinite if beta is not 0 on a dropped column.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> round(ss.norm([3.0, 4.0, 1.0], ss.Groups(["a", "a", "b"])), 6)
+    6.0
+    """
+    plain = type(beta) is np.ndarray and beta.ndim == 1 and beta.size and X is None and conjugate(q) == np.inf
+    if plain and isinstance(structure, Euclidean | L1 | Groups):
+        # Without the parts, disjoint groups take one pass over beta, which also checks it.
+        row = np.ascontiguousarray(real_array(beta, "beta"))[None]
+        family = structure._for_vectors(row.shape[1], None, None)
+        assert isinstance(family, SetFamily)
+        if family.partition is not None and not np.isnan(value := float(family.partition.norms(row)[0])):
+            return value * (1 + family.rounding)
     return decompose(beta, structure, q=q, X=X).upper

@@ -7,6 +7,7 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from structsparse_ext._matrix import Matrix
+from structsparse_ext._partition import Partition
 from structsparse_ext._sets import ROW_BLOCK, Sets
 
 from .. import limits
@@ -73,6 +74,15 @@ def is_sets(family: Family) -> TypeGuard["SetFamily"]:
     return isinstance(family, SetFamily) and (form := family.block_form) is not None and form.sets is family
 
 
+def partition_of(width: int, starts: Indices, members: Indices, weights: Floats, rest: float) -> Partition:
+    """Disjoint sets, and then one of weight `rest` for any columns that they leave out."""
+    if len(members) < width:
+        starts = np.r_[starts, width]
+        members = np.r_[members, np.flatnonzero(np.bincount(members, minlength=width) == 0)]
+        weights = np.r_[weights, rest]
+    return Partition(starts, members, weights)
+
+
 class SetFamily(DiagonalFamily):
     """Operator g is diag(factors) on members[starts[g]:starts[g + 1]], divided by weights[g].
 
@@ -132,9 +142,16 @@ class SetFamily(DiagonalFamily):
         factors = None if self.factors is None else self.factors[order]
         return Sets(self.count, starts, self.owners[order], np.ones(self.width), factors)
 
-    @property
+    @cached_property
+    def partition(self) -> Partition | None:
+        """The norm at q = 1, if it is that of plain disjoint groups."""
+        if self.factors is not None or self.overlaps:
+            return None
+        return partition_of(self.width, self.starts, self.members, self.weights, np.inf)
+
+    @cached_property
     def rounding(self) -> float:
-        return (self.sizes.max() / 2 + 64 + (self.count if self.overlaps else 0)) * UNIT_ROUNDOFF
+        return (int(self.sizes.max()) / 2 + 64 + (self.count if self.overlaps else 0)) * UNIT_ROUNDOFF
 
     @property
     def block_form(self) -> BlockForm | None:
@@ -231,6 +248,8 @@ class SetFamily(DiagonalFamily):
         return latent
 
     def decompose(self, beta: Floats, q: float, tol: float, max_iter: int) -> Bracket:
+        if q == 1 and self.partition is not None and (value := self.partition.norms(beta[None])[0]) < np.inf:
+            return self.exactly(float(value), beta[self.members])
         if np.count_nonzero(beta[self.reachable]) < np.count_nonzero(beta):
             return Bracket(np.inf, np.inf, ())
         if not self.overlaps:
