@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from math import ceil, fsum, hypot, inf, log, sqrt
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from structsparse_ext._matrix import row_moments
 
@@ -20,11 +20,11 @@ from ._sampler.plans import largest
 from ._sampler.rounding import MARGIN_DELTA, MARGIN_SHARE, RoundedSigns
 from ._sampler.signs import AllSigns, HadamardSigns, IndependentSigns, Signs, draw_key
 from ._statistics.confidence import Blocks, ReleasedBlocks
-from ._statistics.moments import ROUND_UP, checked_tail, moment_bound
+from ._statistics.moments import ROUND_UP, checked_tail
 from ._statistics.sample import Sample
 from ._statistics.sources import sample_of
 from .structures import Euclidean
-from .structures.base import Spectra, Structure, lp_norm
+from .structures.base import Structure
 
 PILOT_DRAWS = 4096
 FORECAST_SLACK = 4  # how far the pilot may overstate the draws that are needed
@@ -41,6 +41,29 @@ class Complexity(Report):
     probability over the draws, provided that the seed was not chosen by its outcome.
     If `is_surrogate`, the quantity sampled is an upper bound on the complexity, not the complexity.
     With a `tail`, the draws are those of the listed operators, and the limits hold for the whole family.
+
+    Attributes
+    ----------
+    estimate, stderr : float
+        The mean of the draws, and its standard error.
+    samples : ndarray
+        The draws.
+    method : str
+        "hadamard", "iid" or "exact".
+    n : int
+        The number of rows.
+    q, tail : float
+        As they were given.
+    is_surrogate : bool
+        Whether the draws only bound the dual norm from above.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import structsparse as ss
+    >>> found = ss.rademacher_complexity(np.eye(4), ss.Euclidean())
+    >>> found.method, round(found.lower(0.05), 6), round(found.upper(0.05), 6)
+    ('exact', 1.0, 1.0)
     """
 
     estimate: float
@@ -98,7 +121,13 @@ class Complexity(Report):
             raise ValueError("there is no lower limit: this result is a surrogate, an upper bound on the complexity")
         return self._limits(delta)[0]
 
-    def quantile(self, p: ArrayLike) -> Any:
+    @overload
+    def quantile(self, p: float) -> float: ...
+    @overload
+    def quantile(self, p: Sequence[float] | NDArray[np.floating]) -> Floats: ...
+    @overload
+    def quantile(self, p: ArrayLike) -> float | Floats: ...
+    def quantile(self, p: ArrayLike) -> float | Floats:
         """An estimate of the draws' quantile at p, a level or an array of levels in [0, 1].
 
         A test or a simultaneous band that is read off it has its level only as the number of rows grows.
@@ -166,7 +195,6 @@ def _measure(sample: Sample, signs: Signs, q: float, sharp: bool, unit: float, t
             _ceiling=inf,
         )
     samples = sample.draw(signs, p)
-    spectra = sample.spectra if sharp else Spectra.of_traces(sample.hs)
     factor = 2 / sample.n * unit
     top = largest(samples)
     if not top * factor < inf:
@@ -179,6 +207,7 @@ def _measure(sample: Sample, signs: Signs, q: float, sharp: bool, unit: float, t
     variance = (sum(variances) + sum([(each - mean) ** 2 for each in means])) / len(means)
     stderr = 0.0 if exact else sqrt(variance / (len(samples) - 1))
     samples *= factor
+    sensitivity, ceiling = sample.reach(p, sharp, sqrt(tail) / unit)
     return Complexity(
         mean / norming * factor,
         stderr / norming * factor,
@@ -188,8 +217,8 @@ def _measure(sample: Sample, signs: Signs, q: float, sharp: bool, unit: float, t
         _block_means=np.array([each / norming * factor for each in means]),
         _block_deviations=np.array([sqrt(each) / norming * factor for each in variances]),
         _allowance=signs.allowance * factor if isinstance(signs, RoundedSigns) else 0.0,
-        _sensitivity=(largest(spectra.op) if p == inf else lp_norm(spectra.op, p)) * factor * ROUND_UP,
-        _ceiling=moment_bound(spectra, p, sqrt(tail) / unit) * factor,
+        _sensitivity=sensitivity * factor * ROUND_UP,
+        _ceiling=ceiling * factor,
     )
 
 
@@ -266,21 +295,46 @@ def rademacher_complexity(
 
     Parameters
     ----------
-    X : dense, sparse, memory-mapped or Dask array, with samples as rows. A `LinearOperator` is written out.
-    q : the norm takes the l_q norm over its parts; q in [1, inf].
-    draws : rounded up to what the method needs (from 256 for "hadamard"); see `Complexity.draws`.
-    rtol, delta : take as many draws, and at least `draws`, as make upper(delta) <= (1 + rtol) * lower(delta).
+    X : array_like of shape (n, d)
+        Dense, sparse, memory-mapped or Dask, with samples as rows. A `LinearOperator` is written out.
+    structure : Structure
+        It defines the norm.
+    q : float
+        The norm takes the l_q norm over its parts; from 1 to inf.
+    draws : int
+        Rounded up to what the method needs (from 256 for "hadamard"); see `Complexity.draws`.
+    rtol, delta : float
+        Take as many draws, and at least `draws`, as make upper(delta) <= (1 + rtol) * lower(delta).
         The limits allow for that stopping rule, and the two hold together with probability 1 - delta.
-    method : "hadamard" gets pairwise independent draws from one pass over X; "iid" draws independently;
+    method : str
+        "hadamard" gets pairwise independent draws from one pass over X; "iid" draws independently;
         "exact" enumerates, for up to 24 rows; "auto" enumerates if that takes no more draws.
-    center : subtract the column means first.
-    multipliers : one per row, applied after centring; residuals give a wild bootstrap.
-    sharp : also compute each operator's eigenvalues, which narrows `upper` and `lower` and costs as much
+    center : bool
+        Subtract the column means first.
+    multipliers : array_like of shape (n,), optional
+        Applied to the rows after centring; residuals give a wild bootstrap.
+    sharp : bool
+        Also compute each operator's eigenvalues, which narrows `upper` and `lower` and costs as much
         as `bounds.moments`.
-    tail : for a countable family whose first operators are `structure`, a bound on the sum of the others'
+    tail : float
+        For a countable family whose first operators are `structure`, a bound on the sum of the others'
         squared Hilbert-Schmidt norms, on the rows as centred and multiplied. It needs q <= 2.
-    rng : a seed or a `numpy.random.Generator`.
-    workers : threads, or -1 for all cores. The result does not depend on it.
+    rng : int or numpy.random.Generator, optional
+        A seed or a generator.
+    workers : int
+        Threads, or -1 for all cores. The result does not depend on it.
+
+    Returns
+    -------
+    Complexity
+        The estimate, its limits and the draws.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import structsparse as ss
+    >>> round(ss.rademacher_complexity(np.eye(4), ss.L1()).estimate, 6)
+    0.5
     """
     p, center, sharp = conjugate(q), flag(center, "center"), flag(sharp, "sharp")
     tail = checked_tail(tail, p)
@@ -317,6 +371,24 @@ def signed_sums(
     The arguments are those of `rademacher_complexity`, and so are the signs: its `samples` are 2/n times
     the dual norms of these rows. So `draws` is rounded up, and few rows are enumerated, in the same way.
     Enumeration gives one of each pair of opposite sign vectors.
+
+    Parameters
+    ----------
+    X : array_like of shape (n, d)
+        Dense, sparse, memory-mapped or Dask, with samples as rows.
+    draws, method, center, multipliers, rng, workers
+        As in `rademacher_complexity`.
+
+    Returns
+    -------
+    ndarray of shape (draws, d)
+        One row for each vector of signs.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> sorted(ss.signed_sums([[1.0], [3.0]]).ravel().tolist())
+    [2.0, 4.0]
     """
     if hasattr(X, "_as_sample"):
         raise ValueError("X is an Accumulator, which holds its own draws: call its signed_sums()")

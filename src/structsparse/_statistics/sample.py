@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._base.checks import Floats
+from .._sampler.plans import largest
 from .._sampler.signs import Signs
 from ..structures.base import Spectra, Structure, checked, lp_norm
+from .moments import moment_bound
 from .summary import all_signed_sums
 
 if TYPE_CHECKING:
@@ -49,6 +51,14 @@ class Sample:
         samples, hs = self.family.sample(self.data, signs, p, self.workers)
         vars(self).setdefault("hs", hs)
         return samples
+
+    def reach(self, p: float, sharp: bool, rest: float) -> tuple[float, float]:
+        """Bounds on the length of the linear forms whose maximum is a draw, and on a draw's expectation.
+
+        `rest` is the root of a tail.
+        """
+        spectra = self.spectra if sharp else Spectra.of_traces(self.hs)
+        return largest(spectra.op) if p == np.inf else lp_norm(spectra.op, p), moment_bound(spectra, p, rest)
 
     def signed_sums(self, signs: Signs, unit: float = 1.0) -> Floats:
         """unit * signs @ X, as (draws, columns)."""

@@ -7,7 +7,8 @@ import numpy as np
 from .._base.checks import is_dask
 from .._matrix.converted import needs_converting
 from .._matrix.linear_operators import Products, is_linear_operator
-from ..structures import Kernels, Structure
+from ..structures import Kernels, Norm, Structure
+from .own import OwnSample
 from .sample import Sample
 from .streams import WIDEST_MAP, DaskStream, MappedStream
 
@@ -19,6 +20,10 @@ def sample_of(X: Any, structure: Structure, workers: int = 1) -> Sample:
         return X._as_sample(structure)
     if is_linear_operator(X):  # the limits need each column's length, which takes as many products as the entries do
         X = Products(X, "X").entries()
+    if isinstance(structure, Norm):
+        if is_dask(X):
+            raise ValueError(f"{type(structure).__name__} is a Norm of your own, which needs X in memory, not in Dask")
+        return OwnSample(X, structure, workers)
     if is_dask(X):
         if isinstance(structure, Kernels):
             raise ValueError("Kernels needs the whole sample in memory, and cannot take a Dask array")

@@ -9,6 +9,7 @@ from .groups import Groups
 from .l1 import L1
 from .multiple_kernels import Kernels
 from .operators import Operators
+from .own import Norm
 from .sparse_groups import SparseGroups
 from .sum_of_groups import SumOfGroups
 from .wedge import Wedge
@@ -20,6 +21,7 @@ __all__ = [
     "Euclidean",
     "Groups",
     "Kernels",
+    "Norm",
     "Operators",
     "SparseGroups",
     "Structure",
