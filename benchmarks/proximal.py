@@ -1,0 +1,109 @@
+"""`prox` and `norm` on a million entries in disjoint groups, against the best of several reshaped NumPy versions.
+
+The last column is one pass over the entries by BLAS: about the least that any norm can take.
+"""
+
+from harness import SelfTimed, duration, race, table, versus  # isort: skip
+
+import argparse
+import time
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+import structsparse as ss
+
+ENTRIES = 10**6
+SIZES = (1, 2, 3, 4, 5, 8, 10, 16, 20, 50, 100, 1000, 5000)
+QUICK_SIZES = (1, 4, 10, 100, 1000)
+TARGET = 1.5
+SHORT = 4  # groups up to this size are also summed one column at a time
+WARM_UPS = 4  # so that each call finds the input in the cache, whatever ran before it
+Array = NDArray[np.floating]
+
+
+def numpy_lengths(size: int) -> list[Callable[[Array], Array]]:
+    """Ways to the rows' l2 norms. None of them checks its input or guards against overflow."""
+    if size == 1:
+        return [lambda rows: np.abs(rows[:, 0])]
+    squares = [
+        lambda rows: np.einsum("ij,ij->i", rows, rows),
+        lambda rows: (rows[:, None] @ rows[:, :, None]).ravel(),
+        lambda rows: (rows * rows) @ np.ones(size, rows.dtype),
+    ]
+    if size <= SHORT:
+        squares.append(lambda rows: sum((rows[:, j] ** 2 for j in range(1, size)), rows[:, 0] ** 2))
+    return [lambda rows, way=way: np.sqrt(way(rows)) for way in squares]
+
+
+def numpy_prox(rows: Array, step: float, lengths: Callable[[Array], Array]) -> Array:
+    if rows.shape[1] == 1:
+        clipped = np.clip(rows, -step, step)
+        return np.subtract(rows, clipped, out=clipped)
+    return rows * np.maximum(1 - step / lengths(rows), 0)[:, None]
+
+
+def on_cpu(call: Callable[[], object]) -> Callable[[], SelfTimed]:
+    def run() -> SelfTimed:
+        for _ in range(WARM_UPS):
+            call()
+        start = time.process_time()
+        call()
+        return SelfTimed(time.process_time() - start, None)
+
+    return run
+
+
+def compared(ours: Callable[[], object], theirs: list[Callable[[], object]], rounds: int) -> list[str]:
+    for call in theirs:
+        np.testing.assert_allclose(np.ravel(ours())[:1000], np.ravel(call())[:1000], rtol=1e-4, atol=1e-5)
+    mine, *others = race(*map(on_cpu, [ours, *theirs]), rounds=rounds)
+    return [duration(mine), duration(min(others)), versus(min(others) / mine, TARGET)]
+
+
+def disjoint(size: int, dtype: type[np.floating], rounds: int) -> list[object]:
+    count = ENTRIES // size
+    v = np.random.default_rng(0).standard_normal(count * size).astype(dtype)
+    rows = v.reshape(count, size)
+    groups = ss.Groups(np.arange(len(v)) // size)
+    step = size**0.5  # about half of the groups become 0
+    ways = numpy_lengths(size)
+    steps = [lambda way=way: numpy_prox(rows, step, way) for way in ways]
+    norms = [lambda way=way: way(rows).sum() for way in ways]
+    return [
+        size,
+        np.dtype(dtype).name,
+        *compared(lambda: ss.prox(v, groups, step), steps, rounds),
+        *compared(lambda: ss.norm(v, groups), norms, rounds),
+        duration(race(on_cpu(lambda: v @ v), rounds=rounds)[0]),
+    ]
+
+
+def other_structures(width: int) -> Iterator[list[object]]:
+    v = np.random.default_rng(0).standard_normal(width)
+    windows = [np.arange(first, min(first + 10, width)) for first in range(0, width, 5)]
+    structures = {
+        "groups of 10": ss.Groups(np.arange(width) // 10),
+        "sparse groups": ss.SparseGroups(np.arange(width) // 10, 0.5),
+        "wedge": ss.Wedge(),
+        "overlapping groups": ss.Groups(windows),
+        "sum of overlapping groups": ss.SumOfGroups(windows),
+    }
+    for name, structure in structures.items():
+        step = ss.dual_norm(v, structure) / 2
+        radius = ss.norm(v, structure) / 2
+        calls = [lambda s=structure, t=step: ss.prox(v, s, t), lambda s=structure, r=radius: ss.project(v, s, r)]
+        yield [name, width, *map(duration, race(*map(on_cpu, calls), budget=0.2, rounds=3))]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true")
+    quick = parser.parse_args().quick
+    cases = [(size, dtype) for dtype in (np.float64, np.float32) for size in (QUICK_SIZES if quick else SIZES)]
+    table(
+        ["group size", "type", "prox", "NumPy", "ratio (target)", "norm", "NumPy", "ratio (target)", "v @ v"],
+        (disjoint(size, dtype, 2 if quick else 10) for size, dtype in cases),
+    )
+    table(["structure", "entries", "prox", "project"], other_structures(1000 if quick else 10_000))

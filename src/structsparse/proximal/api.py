@@ -1,0 +1,251 @@
+"""`prox` and `project`: their checks, and where their results go."""
+
+from collections.abc import Callable
+from typing import TypeVar, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .._base.checks import (
+    ConvergenceWarning,
+    Floats,
+    conjugate,
+    integer,
+    nonnegative,
+    number,
+    probability,
+    real_array,
+    warn,
+)
+from .._base.report import at_most
+from .._base.tables import entry_names, in_memory
+from ..structures import Entropy, Kernels
+from ..structures.base import Structure, checked
+from ..structures.linear import LinearFamily
+from .base import Method, Reals
+from .checked import OwnStep
+from .route import method_for
+
+Real = TypeVar("Real", np.float64, np.float32)
+Operation = Callable[[Reals, float, Reals, float, int], float]
+MAX_ITER = 20_000
+
+
+@overload
+def prox(
+    v: NDArray[Real],
+    structure: Structure,
+    step: float,
+    *,
+    q: float = ...,
+    out: NDArray[Real] | None = ...,
+    tol: float = ...,
+    max_iter: int = ...,
+) -> NDArray[Real]: ...
+@overload
+def prox(
+    v: ArrayLike,
+    structure: Structure,
+    step: float,
+    *,
+    q: float = ...,
+    out: Reals | None = ...,
+    tol: float = ...,
+    max_iter: int = ...,
+) -> Floats: ...
+def prox(
+    v: ArrayLike,
+    structure: Structure,
+    step: float,
+    *,
+    q: float = 1,
+    out: Reals | None = None,
+    tol: float = 1e-6,
+    max_iter: int = MAX_ITER,
+) -> Reals:
+    """The minimiser of sum((b - v)**2) / 2 + step * norm(b), for a vector or for each row of a matrix.
+
+    It is exact for disjoint groups, sparse groups, trees and the wedge. Otherwise a duality gap proves that it
+    is within `tol` of the true minimiser. Unpenalised columns are copied, and dropped ones become 0.
+
+    Parameters
+    ----------
+    v : array_like of shape (d,) or (n, d)
+        The labels of a Series or a table are matched to those of the structure.
+    structure : Structure
+        Any but `Kernels` and `Entropy`.
+    step : float
+        At least 0.
+    q : float
+        As in `norm`.
+    out : ndarray, optional
+        For the result, with its shape and type. It may be `v`, or overlap it.
+    tol : float
+        The l2 distance to prove, relative to the l2 norm of the row's penalised entries. Rounding limits what
+        can be proved to about 1e-7.
+    max_iter : int
+        The most steps for one row.
+
+    Returns
+    -------
+    ndarray
+        Of the shape of `v`; float32 if `v` is, and otherwise float64.
+
+    Raises
+    ------
+    ValueError
+        If `v` is not finite, or the structure has no norm on vectors at this `q`.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If `tol` was not proved. It gives the distance that was.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> ss.prox([3.0, 4.0, 0.5], ss.Groups(["a", "a", "b"]), 1.0).round(6).tolist()
+    [2.4, 3.2, 0.0]
+    """
+    step = nonnegative(step, "step")
+    values, method = _checked(v, structure, q, "prox")
+    return _apply(method, method.prox, values, step, out, tol, max_iter)
+
+
+@overload
+def project(
+    v: NDArray[Real],
+    structure: Structure,
+    radius: float,
+    *,
+    q: float = ...,
+    out: NDArray[Real] | None = ...,
+    tol: float = ...,
+    max_iter: int = ...,
+) -> NDArray[Real]: ...
+@overload
+def project(
+    v: ArrayLike,
+    structure: Structure,
+    radius: float,
+    *,
+    q: float = ...,
+    out: Reals | None = ...,
+    tol: float = ...,
+    max_iter: int = ...,
+) -> Floats: ...
+def project(
+    v: ArrayLike,
+    structure: Structure,
+    radius: float,
+    *,
+    q: float = 1,
+    out: Reals | None = None,
+    tol: float = 2e-6,
+    max_iter: int = MAX_ITER,
+) -> Reals:
+    """The nearest point to v with norm(b) <= radius, for a vector or for each row of a matrix.
+
+    It is exact where `prox` is, and otherwise proved to be within `tol` of the true projection. The result is
+    always inside the ball, also in float32 and after a warning.
+
+    Parameters
+    ----------
+    v : array_like of shape (d,) or (n, d)
+        The labels of a Series or a table are matched to those of the structure.
+    structure : Structure
+        Any but `Kernels` and `Entropy`.
+    radius : float
+        From 0 to inf.
+    q : float
+        As in `norm`.
+    out : ndarray, optional
+        For the result, with its shape and type. It may be `v`, or overlap it.
+    tol : float
+        As in `prox`. Where `norm` is the upper end of a bracket, the default leaves room for its width, so
+        that `norm` too finds the result inside.
+    max_iter : int
+        The most steps for one row.
+
+    Returns
+    -------
+    ndarray
+        Of the shape of `v`; float32 if `v` is, and otherwise float64.
+
+    Raises
+    ------
+    ValueError
+        If `v` is not finite, or the structure has no norm on vectors at this `q`.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If `tol` was not proved. It gives the distance that was.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> ss.project([[3.0, -2.0, 0.5], [0.5, 0.0, 0.5]], ss.L1(), 2.0).round(6).tolist()
+    [[1.5, -0.5, 0.0], [0.5, 0.0, 0.5]]
+    """
+    radius = number(radius, "radius", 0, ends="[]")
+    values, method = _checked(v, structure, q, "project")
+    return _apply(method, method.project, values, radius, out, tol, max_iter)
+
+
+def _checked(v: ArrayLike, structure: Structure, q: float, name: str) -> tuple[Reals, Method]:
+    p = conjugate(q)
+    if isinstance(checked(structure), Kernels):
+        raise ValueError(f"{name} needs a norm on vectors, and that of Kernels is on functions")
+    if isinstance(structure, Entropy):
+        raise ValueError(f"{name} needs a norm on vectors, and Entropy is not a norm")
+    v = in_memory(v, "v")
+    values = real_array(v, "v")
+    if values.ndim not in (1, 2) or not values.size:
+        raise ValueError(f"v must be a vector or a matrix, and not empty, got shape {values.shape}")
+    family = structure._for_vectors(values.shape[-1], entry_names(v), None)
+    assert isinstance(family, LinearFamily)
+    family.check_exponent(p)
+    method = structure._cache.get("proximal")
+    if method is None or method.family is not family or method.q != q:
+        method = structure._cache["proximal"] = method_for(family, float(q))
+    return values, method
+
+
+def _require_fitting(out: object, values: Reals) -> None:
+    if not isinstance(out, np.ndarray) or isinstance(out, np.ma.MaskedArray):
+        raise TypeError(f"out must be a NumPy array, got {type(out).__name__}")
+    if out.shape != values.shape:
+        raise ValueError(f"out must have the shape of v, {values.shape}; got {out.shape}")
+    if out.dtype != values.dtype:
+        raise ValueError(f"out must have the type of the result, {values.dtype}; got {out.dtype}")
+    if not out.flags.writeable:
+        raise ValueError("out is read-only")
+
+
+def _apply(
+    method: Method, operation: Operation, values: Reals, size: float, out: Reals | None, tol: float, max_iter: int
+) -> Reals:
+    tol = probability(tol, "tol")
+    max_iter = integer(max_iter, "max_iter")
+    if out is None:
+        out = np.empty(values.shape, values.dtype)
+    _require_fitting(out, values)
+    rows = np.ascontiguousarray(values).reshape(-1, values.shape[-1])
+    overlaps = np.may_share_memory(out, rows)
+    direct = out.flags.carray and (not overlaps or out.ctypes.data == rows.ctypes.data)
+    if not direct:
+        result = np.empty_like(rows)
+    else:
+        result = rows if overlaps and rows.flags.writeable else np.asarray(out).reshape(rows.shape)
+    with np.errstate(over="ignore", under="ignore"):
+        distance = operation(rows, size, result, tol, max_iter)
+    if not direct:
+        out[...] = result.reshape(out.shape)
+    if not distance <= tol:
+        repair = "raise max_iter or tol"
+        if isinstance(method, OwnStep):
+            repair = f"raise tol, or check that the prox, norm and dual_norm of {method.family.name} belong together"
+        proved = f"{at_most(distance, 2, 'e')} of the true answer, relative to v"
+        warn(f"the result is only known to be within {proved}, for tol = {tol:g}; {repair}", ConvergenceWarning)
+    return out
