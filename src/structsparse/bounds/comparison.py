@@ -33,7 +33,29 @@ FINITE_ONLY = ("finite_family", "lq_finite_family", "lq_finite_family_sharp")
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Comparison(Report):
-    """`bounds` maps the name of each function in `structsparse.bounds` to its value; so does indexing."""
+    """`bounds` maps the name of each function in `structsparse.bounds` to its value; so does indexing.
+
+    Attributes
+    ----------
+    bounds : dict
+        Each bound that applies, by name.
+    complexity : Complexity
+        The sampled value.
+    operators : int
+        Their number.
+    effective_operators : float
+        The sum of their squared Hilbert-Schmidt norms, over the largest.
+    delta : float
+        The failure probability of the printed upper limit.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import structsparse as ss
+    >>> found = ss.bounds.compare(np.eye(4), ss.L1())
+    >>> found.operators, round(found["subgaussian"], 6)
+    (4, 1.0)
+    """
 
     bounds: dict[str, float]
     complexity: Complexity
@@ -87,6 +109,38 @@ def compare(
     """All the bounds that hold at this q, each as a multiple of the sampled complexity.
 
     With a `tail`, as in `dimension_free`, those that hold for a countable family.
+
+    Parameters
+    ----------
+    X : array_like of shape (n, d)
+        Dense, sparse, memory-mapped or Dask, with samples as rows.
+    structure : Structure
+        It defines the norm.
+    q : float
+        The norm takes the l_q norm over its parts; from 1 to inf.
+    draws : int
+        Rounded up to what the method needs (from 256 for "hadamard"); see `Complexity.draws`.
+    delta : float
+        The failure probability of the sampled upper limit.
+    tail : float
+        For a countable family, as in `dimension_free`.
+    rng : int or numpy.random.Generator, optional
+        A seed or a generator.
+    workers : int
+        Threads, or -1 for all cores. The result does not depend on it.
+
+    Returns
+    -------
+    Comparison
+        It prints as a table.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import structsparse as ss
+    >>> found = ss.bounds.compare(np.eye(4), ss.L1())
+    >>> min(found.bounds.values()) >= found.complexity.estimate
+    True
     """
     p, delta = conjugate(q), probability(delta, "delta")
     sample = sample_of(X, structure, worker_count(workers))

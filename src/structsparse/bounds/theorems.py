@@ -57,12 +57,53 @@ def dimension_free(X: Any, structure: Structure, *, tail: float = 0.0) -> float:
 
     For a countable family, `structure` holds its first operators, and `tail` bounds the sum of the other
     operators' squared Hilbert-Schmidt norms on this sample.
+
+    Parameters
+    ----------
+    X : array_like of shape (n, d)
+        Dense, sparse, memory-mapped or Dask, with samples as rows.
+    structure : Structure
+        A family of operators.
+    tail : float
+        0 for a finite family.
+
+    Returns
+    -------
+    float
+        An upper bound on the complexity.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import structsparse as ss
+    >>> round(ss.bounds.dimension_free(np.eye(4), ss.L1()), 3)
+    2.247
     """
     return evaluate(_supremum, _sample(X, structure), nonnegative(tail, "tail"))
 
 
 def finite_family(X: Any, structure: Structure) -> float:
-    """Theorem 2, second inequality: (2**1.5 / n) sqrt(V) (2 + sqrt(ln m))."""
+    """Theorem 2, second inequality: (2**1.5 / n) sqrt(V) (2 + sqrt(ln m)).
+
+    Parameters
+    ----------
+    X : array_like of shape (n, d)
+        Dense, sparse, memory-mapped or Dask, with samples as rows.
+    structure : Structure
+        A family of operators.
+
+    Returns
+    -------
+    float
+        An upper bound on the complexity.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import structsparse as ss
+    >>> round(ss.bounds.finite_family(np.eye(4), ss.L1()), 3)
+    4.494
+    """
     return evaluate(_finite_family, _sample(X, structure, row_norms=inf))
 
 
@@ -71,6 +112,27 @@ def second_moment(X: Any, structure: Structure, *, tail: float = 0.0) -> float:
 
     The paper prints ln for ln+, which is undefined for S < n. It is never below `dimension_free`,
     and takes the same `tail`.
+
+    Parameters
+    ----------
+    X : array_like of shape (n, d)
+        Dense, sparse, memory-mapped or Dask, with samples as rows.
+    structure : Structure
+        A family of operators.
+    tail : float
+        For a countable family, as in `dimension_free`.
+
+    Returns
+    -------
+    float
+        An upper bound on the complexity.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import structsparse as ss
+    >>> round(ss.bounds.second_moment(np.eye(4), ss.L1()), 3)
+    2.414
     """
     return evaluate(_second_moment, _sample(X, structure), nonnegative(tail, "tail"))
 
@@ -79,6 +141,31 @@ def lq(X: Any, structure: Structure, *, q: float, tail: float = 0.0, sharp: bool
     """Theorem 11, for 1 < q <= 2: (2 / n) (1 + (pi / 2)**(1 / 2p) sqrt(p)) sqrt(V).
 
     `sharp` has sqrt(p - 1) for the constant. `tail`, as in `dimension_free`, is added to V.
+
+    Parameters
+    ----------
+    X : array_like of shape (n, d)
+        Dense, sparse, memory-mapped or Dask, with samples as rows.
+    structure : Structure
+        A family of operators.
+    q : float
+        Above 1, and at most 2.
+    tail : float
+        For a countable family, as in `dimension_free`.
+    sharp : bool
+        Use the smaller constant.
+
+    Returns
+    -------
+    float
+        An upper bound on the complexity.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import structsparse as ss
+    >>> round(ss.bounds.lq(np.eye(4), ss.L1(), q=2, sharp=True), 3)
+    1.0
     """
     p = conjugate(q)
     if not 1 < q <= 2:
@@ -87,7 +174,31 @@ def lq(X: Any, structure: Structure, *, q: float, tail: float = 0.0, sharp: bool
 
 
 def lq_finite_family(X: Any, structure: Structure, *, q: float, sharp: bool = False) -> float:
-    """Theorem 13, for any q >= 1: (4 / n) m**(1/p) H (2 + sqrt(ln N)). `sharp` has 2**1.5 for 4."""
+    """Theorem 13, for any q >= 1: (4 / n) m**(1/p) H (2 + sqrt(ln N)). `sharp` has 2**1.5 for 4.
+
+    Parameters
+    ----------
+    X : array_like of shape (n, d)
+        Dense, sparse, memory-mapped or Dask, with samples as rows.
+    structure : Structure
+        A family of operators.
+    q : float
+        The norm takes the l_q norm over its parts; from 1 to inf.
+    sharp : bool
+        Use the smaller constant.
+
+    Returns
+    -------
+    float
+        An upper bound on the complexity.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import structsparse as ss
+    >>> round(ss.bounds.lq_finite_family(np.eye(4), ss.L1(), q=2), 3)
+    6.355
+    """
     p = conjugate(q)
     return evaluate(_lq_finite_family, _sample(X, structure, p), p, flag(sharp, "sharp"))
 
@@ -96,6 +207,27 @@ def subgaussian(X: Any, structure: Structure, *, tail: float = 0.0) -> float:
     """(2 / n) H sqrt(min(N, 2 ln(2N))): always below `dimension_free`, from the same inputs.
 
     It is proved in docs/theory.md.
+
+    Parameters
+    ----------
+    X : array_like of shape (n, d)
+        Dense, sparse, memory-mapped or Dask, with samples as rows.
+    structure : Structure
+        A family of operators.
+    tail : float
+        For a countable family, as in `dimension_free`.
+
+    Returns
+    -------
+    float
+        An upper bound on the complexity.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import structsparse as ss
+    >>> round(ss.bounds.subgaussian(np.eye(4), ss.L1()), 3)
+    1.0
     """
     return evaluate(_supremum, _sample(X, structure), nonnegative(tail, "tail"), True)
 
@@ -106,6 +238,29 @@ def moments(X: Any, structure: Structure, *, q: float = 1, tail: float = 0.0) ->
     At q = 1 it is (2 / n) times the least (sum_M E norm(M X.T g)**2k)**(1 / 2k), k = 1 to 32, for Gaussian
     g; see docs/theory.md. An operator whose Gram matrix would pass `limits.SPECTRUM_SIDE` enters by its trace.
     `tail` is as in `dimension_free`, and needs q <= 2.
+
+    Parameters
+    ----------
+    X : array_like of shape (n, d)
+        Dense, sparse, memory-mapped or Dask, with samples as rows.
+    structure : Structure
+        A family of operators.
+    q : float
+        The norm takes the l_q norm over its parts; from 1 to inf.
+    tail : float
+        For a countable family, as in `dimension_free`.
+
+    Returns
+    -------
+    float
+        An upper bound on the complexity.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import structsparse as ss
+    >>> round(ss.bounds.moments(np.eye(4), ss.L1(), q=2), 3)
+    1.0
     """
     p = conjugate(q)
     return evaluate(_moments, _sample(X, structure, p, spectra=p > 2), p, checked_tail(tail, p))

@@ -82,7 +82,16 @@ class Family(ABC):
 
 
 class Structure(ABC):
-    """A family of operators, which defines a norm. Structures are immutable, comparable and picklable."""
+    """A family of operators, which defines a norm. Structures are immutable, comparable and picklable.
+
+    For a structure of your own, subclass `Norm`.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> isinstance(ss.L1(), ss.Structure), ss.L1() == ss.L1()
+    (True, True)
+    """
 
     _cache: dict[Any, Any]
 

@@ -18,6 +18,24 @@ def box_penalty(beta: ArrayLike, lower: ArrayLike, upper: ArrayLike) -> float:
 
     This is **not a norm**: it is sum(lower) / 2 at beta = 0, and it gives no exact zeros. No bound here
     applies to it; certify a model fitted with it in the l1 norm, which is never larger.
+
+    Parameters
+    ----------
+    beta : array_like of shape (d,)
+        The vector.
+    lower, upper : float or array_like of shape (d,)
+        The ends of the box, with 0 < lower <= upper.
+
+    Returns
+    -------
+    float
+        The penalty.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> ss.box_penalty([0.0, 1.5], 1.0, 2.0)
+    2.0
     """
     names = entry_names(beta) or entry_names(lower) or entry_names(upper)
     low, high = _in_order(lower, names, "lower"), _in_order(upper, names, "upper")

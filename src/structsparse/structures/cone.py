@@ -21,6 +21,17 @@ class Cone(Labelled):
     to 1. The operators are diag(sqrt(mu)); section 2.6 of Maurer and Pontil prints diag(mu), which is
     too small. Parts have one entry per column, and beta = sum(sqrt(mu) * part). The columns of a table
     of points are matched to those of the data by name.
+
+    Parameters
+    ----------
+    extreme_points : array_like of shape (m, d)
+        No entry is negative, and no row or column is all zero.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> round(ss.norm([1.0, 7.0], ss.Cone([[1, 0], [1, 1]])), 4)
+    10.0
     """
 
     extreme_points: Floats

@@ -18,6 +18,18 @@ class Entropy(Labelled):
 
     `prior` has a nonnegative entry per column, and is divided by its sum; the default is uniform. A column
     whose entry is 0 is dropped. A Series is matched to the columns of a table by its index.
+
+    Parameters
+    ----------
+    prior : array_like of shape (d,), optional
+        Where the penalty is least.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> fit = ss.solve([[1.0, 0.0], [0.0, 1.0], [2.0, 1.0]], [1.0, 0.0, 2.0], ss.Entropy(), 0.1)
+    >>> round(float(fit.coef.sum()), 6)
+    1.0
     """
 
     prior: Floats | None

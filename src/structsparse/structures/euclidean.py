@@ -7,7 +7,14 @@ from .sets import SetFamily
 
 
 class Euclidean(Structure):
-    """The l2 norm."""
+    """The l2 norm.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> round(ss.norm([3.0, 4.0], ss.Euclidean()), 4)
+    5.0
+    """
 
     def __init__(self) -> None:
         self._set()

@@ -13,13 +13,22 @@ class Groups(Grouping):
 
     Parameters
     ----------
-    groups : a label per column; a list of index lists; or a dict from names to column indices or names.
+    groups : array_like, list of lists or dict
+        A label per column; a list of index lists; or a dict from names to column indices or names.
         Groups from labels are ordered by sorted label; the other forms keep their order. A Series of labels
         is matched to the columns by its index, and the index of a Series of lists names the groups.
-    weights : a number in [0, inf] per group, a dict or a Series by group name, or "sqrt_size". The default is 1.
+    weights : array_like, dict, str or tuple, optional
+        A number in [0, inf] per group, a dict or a Series by group name, or "sqrt_size". The default is 1.
         0 leaves a group unpenalised, and inf drops it. ("sqrt_size", {"age": 0}) makes exceptions by name.
-    uncovered : what to do with columns in no group: "error", "singletons" (a group of weight 1 for each),
+    uncovered : str
+        What to do with columns in no group: "error", "singletons" (a group of weight 1 for each),
         "unpenalized" (one group of weight 0) or "drop". Added groups come last.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> round(ss.norm([3.0, 4.0, 1.0], ss.Groups(["a", "a", "b"], {"b": 2})), 4)
+    7.0
     """
 
     def _family_of(self, width: int, starts: Indices, members: Indices, weights: Floats) -> SetFamily:

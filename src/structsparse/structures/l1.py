@@ -18,6 +18,17 @@ class L1(Labelled):
 
     `weights` has one entry in [0, inf] per column: 0 leaves the column unpenalised, and inf drops it.
     A Series is matched to the columns of a table by its index.
+
+    Parameters
+    ----------
+    weights : array_like of shape (d,), optional
+        The default is 1 for every column.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> round(ss.norm([3.0, -4.0], ss.L1([1, 2])), 4)
+    11.0
     """
 
     weights: Floats | None

@@ -34,6 +34,18 @@ class Kernels(Labelled):
 
     Vectors are dual coefficients c of shape (m, n), meaning f_j = sum_i c[j, i] * k_j(x_i, .), so the norm
     functions need `X=`. A vector of length n stands for the same coefficients in every kernel.
+
+    Parameters
+    ----------
+    kernels : list or dict of callables, or "precomputed"
+        The keys of a dict name them.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> kernels = ss.Kernels([ss.kernels.Linear()])
+    >>> round(ss.norm([1.0, 1.0], kernels, X=[[3.0, 0.0], [0.0, 4.0]]), 4)
+    5.0
     """
 
     kernels: tuple[Kernel, ...] | str

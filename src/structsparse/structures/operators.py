@@ -48,6 +48,17 @@ class Operators(Labelled):
 
     Norms and fits need the ranges to span the space (Condition 6). `dual_norm`, the sampler and the bounds
     do not, and they alone take `LinearOperator`s of more than 2**22 entries in all, which are never formed.
+
+    Parameters
+    ----------
+    matrices : iterable of matrices
+        Each has d rows.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> round(ss.norm([3.0, 4.0], ss.Operators([[[2, 0], [0, 2]]])), 4)
+    2.5
     """
 
     _stack: Any

@@ -23,11 +23,21 @@ class SparseGroups(Grouping):
 
     Parameters
     ----------
-    groups : as in `Groups`.
-    l1_ratio : in [0, 1]. 0 leaves the sum of the groups' norms, and 1 the Lasso.
-    weights : as in `Groups`. A group of weight 0 still pays the l1 term. A weight of inf forces the
+    groups : array_like, list of lists or dict
+        As in `Groups`.
+    l1_ratio : float
+        In [0, 1]. 0 leaves the sum of the groups' norms, and 1 the Lasso.
+    weights : array_like, dict or str, optional
+        As in `Groups`. A group of weight 0 still pays the l1 term. A weight of inf forces the
         group's columns to 0, at every `l1_ratio`.
-    uncovered : as in `Groups`. Columns that are "unpenalized" pay neither term.
+    uncovered : str
+        As in `Groups`. Columns that are "unpenalized" pay neither term.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> round(ss.norm([3.0, 4.0], ss.SparseGroups(["a", "a"], 0.5)), 4)
+    6.0
     """
 
     l1_ratio: float

@@ -38,6 +38,17 @@ class SumOfGroups(Grouping):
     `dual_norm` is exact for a partition plus singletons, and else the upper end of a certified bracket.
     `hs_norms`, the bounds and the sampler use operators that split each column among its groups by weight.
     Their dual norm is never smaller, so the bounds hold, and the sampled value is marked `is_surrogate`.
+
+    Parameters
+    ----------
+    groups, weights, uncovered
+        As in `Groups`.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> round(ss.norm([3.0, 4.0], ss.SumOfGroups([[0, 1], [1]])), 4)
+    9.0
     """
 
     def _family_of(self, width: int, starts: Indices, members: Indices, weights: Floats) -> SetFamily:

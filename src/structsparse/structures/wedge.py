@@ -24,6 +24,12 @@ class Wedge(Structure):
 
     It equals `Groups` on the prefixes 0..k with weights sqrt(k + 1), and has the same parts, but both
     norms take O(d) time and memory.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> round(ss.norm([7.0, 1.0], ss.Wedge()), 4), round(ss.norm([1.0, 7.0], ss.Wedge()), 4)
+    (8.0, 10.0)
     """
 
     def __init__(self) -> None:
