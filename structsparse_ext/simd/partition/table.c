@@ -28,7 +28,8 @@ static const double SAFE_LENGTH = 1e-130;   /* beside it, what the squares lose 
 static const double LEAST_DOUBLE = 0x1p-1074;
 
 #define EACH_SMALL_SIZE(CASE) \
-    CASE(2) CASE(3) CASE(4) CASE(5) CASE(6) CASE(7) CASE(8) CASE(9) CASE(10) CASE(11) CASE(12) CASE(13) CASE(14) CASE(15)
+    CASE(2) CASE(3) CASE(4) CASE(5) CASE(6) CASE(7) CASE(8) \
+    CASE(9) CASE(10) CASE(11) CASE(12) CASE(13) CASE(14) CASE(15)
 
 INLINE double get(const void *v, int single, int64_t j) {
     return single ? ((const float *)v)[j] : ((const double *)v)[j];
@@ -67,15 +68,16 @@ INLINE double joined(double *sums) {
 INLINE double squares(const void *v, int single, int64_t first, int64_t stop) {
     double total = 0, few[FEW_SUMS] = {0};
     int64_t j = first;
-    if (stop - j >= SUMS) {
+    if (stop - j >= 2 * SUMS) {
         double sums[SUMS] = {0};
         for (; j + SUMS <= stop; j += SUMS) {
             fetch_ahead(v, single, j, SUMS);
             ROLLED for (int l = 0; l < SUMS; l++) sums[l] += get(v, single, j + l) * get(v, single, j + l);
         }
-        total = joined(sums);
+        ROLLED for (int l = 0; l < FEW_SUMS; l++)
+            few[l] = (sums[l] + sums[l + FEW_SUMS]) + (sums[l + 2 * FEW_SUMS] + sums[l + 3 * FEW_SUMS]);
     }
-    fetch_ahead(v, single, j, stop - j);
+    fetch_ahead(v, single, j, SUMS);
     for (; j + FEW_SUMS <= stop; j += FEW_SUMS)
         ROLLED for (int l = 0; l < FEW_SUMS; l++) few[l] += get(v, single, j + l) * get(v, single, j + l);
     for (; j < stop; j++) total += get(v, single, j) * get(v, single, j);
