@@ -26,7 +26,7 @@ class TraceNorm(ss.Norm):
         left, values, right = np.linalg.svd(v.reshape(self.shape), full_matrices=False)
         return np.ravel(left * np.maximum(values - step, 0) @ right)
 
-    def dual_norms(self, rows: Floats) -> Floats:
+    def dual_norms(self, rows: Floats) -> NDArray[np.floating]:
         return np.linalg.svd(rows.reshape(-1, *self.shape), compute_uv=False)[:, 0]
 
     def l2_bound(self, width: int) -> float:
