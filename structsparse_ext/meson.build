@@ -26,6 +26,7 @@ tables = {
   'sampler32': ['simd/sampler/table.c', ['-DSS_SINGLE']],
   'sampler64': ['simd/sampler/table.c', []],
   'solver': ['simd/solver/table.c', []],
+  'partition': ['simd/partition/table.c', []],
 }
 builds = []
 foreach name, flags : instruction_sets
@@ -39,7 +40,8 @@ foreach name, flags : instruction_sets
   endforeach
 endforeach
 simd = static_library(
-  'simd', 'simd/dispatch.c', c_args: dispatch_args, link_with: builds, gnu_symbol_visibility: 'hidden',
+  'simd', 'simd/dispatch.c', 'simd/partition/dispatch.c',
+  c_args: dispatch_args, link_with: builds, gnu_symbol_visibility: 'hidden',
 )
 
 directives = [
@@ -47,7 +49,7 @@ directives = [
   'boundscheck=' + (get_option('boundscheck') ? 'True' : 'False'),
 ]
 modules = {
-  '.': ['_matrix', '_sets', '_wedge', '_sampler', 'cython_api', '_checked'],
+  '.': ['_matrix', '_sets', '_partition', '_wedge', '_sampler', 'cython_api', '_checked'],
   '_solver': [
     'cancel', 'runtime', 'loss', 'design', 'sketch', 'dense', 'sparse', 'penalty',
     'iterate', 'screening', 'curvature', 'anderson', 'model', 'records', 'path',

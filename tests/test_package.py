@@ -62,7 +62,7 @@ LAYERS = [
     "structures",
     "_statistics formulas",
     "complexity bounds solvers",
-    "norms streaming inference",
+    "norms proximal streaming inference",
     "certificates",
     "estimators plots",
 ]

@@ -33,6 +33,8 @@ from .norms import decompose as decompose
 from .norms import dual_norm as dual_norm
 from .norms import hs_norms as hs_norms
 from .norms import norm as norm
+from .proximal import project as project
+from .proximal import prox as prox
 from .solvers import Fit as Fit
 from .solvers import Path as Path
 from .solvers import Summary as Summary
@@ -47,6 +49,7 @@ from .structures import Entropy as Entropy
 from .structures import Euclidean as Euclidean
 from .structures import Groups as Groups
 from .structures import Kernels as Kernels
+from .structures import Norm as Norm
 from .structures import Operators as Operators
 from .structures import SparseGroups as SparseGroups
 from .structures import Structure as Structure
