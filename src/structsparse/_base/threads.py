@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from threading import Thread
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from structsparse_ext._solver.runtime import Team
 
@@ -15,7 +15,7 @@ Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")
 
 
-def worker_count(workers: Any) -> int:
+def worker_count(workers: object) -> int:
     """Negative values count back from the number of cores, as in SciPy."""
     if type(workers) is int and workers == 1:
         return 1
