@@ -1,18 +1,17 @@
 """Checks and arithmetic that the formulas share."""
 
 import math
-from typing import Any
 
 from .._base.checks import integer, number
 
 
-def count(value: Any, name: str, low: int = 1) -> int:
+def count(value: object, name: str, low: int = 1) -> int:
     value = integer(value, name, low)
     number(value, name)  # it must fit a float
     return value
 
 
-def smooth_exponent(p: Any) -> float:
+def smooth_exponent(p: object) -> float:
     p = number(p, "p", 1, ends="[]")
     if not 2 <= p < math.inf:
         raise ValueError(f"this bound needs 2 <= p < inf, got p = {p:g}")

@@ -1,17 +1,38 @@
 """The inverse question: how many rows a bound needs."""
 
 from collections.abc import Callable
-from typing import Any
 
 from .._base.checks import positive
 
 MOST_ROWS = 2**100
 
 
-def sample_size(bound: Callable[..., float], *, target: float, **arguments: Any) -> int:
-    """The smallest n with bound(n=n, **arguments) <= target, for a bound that does not grow with n.
+def sample_size(bound: Callable[..., float], *, target: float, **arguments: object) -> int:
+    """The smallest n at which a bound is at most `target`.
 
-    >>> sample_size(expected_finite_family, target=0.1, x_bound=1, count=1000)
+    Parameters
+    ----------
+    bound : callable
+        A function with the keyword `n`, which must not grow with n.
+    target : float
+        The value to reach, which is positive.
+    **arguments
+        The other arguments of `bound`.
+
+    Returns
+    -------
+    int
+        The number of rows.
+
+    Raises
+    ------
+    ValueError
+        If the bound is still above `target` at n = 2**100.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> ss.formulas.sample_size(ss.formulas.expected_finite_family, target=0.1, x_bound=1, count=1000)
     17137
     """
     if not callable(bound):

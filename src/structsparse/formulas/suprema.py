@@ -33,12 +33,56 @@ def largest_and_count(hs: Floats, tail: float = 0.0) -> tuple[float, float]:
 
 
 def expected_norm(*, hs: float) -> float:
-    """Lemma 9(ii), eq. 6: E norm(A e) <= hs, for orthonormal e."""
+    """Lemma 9(ii), eq. 6: E norm(A e) <= hs.
+
+    The entries of e are orthonormal random variables, such as independent fair signs.
+
+    Parameters
+    ----------
+    hs : float
+        The Hilbert-Schmidt norm of A.
+
+    Returns
+    -------
+    float
+        A bound on E norm(A e).
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> ss.formulas.expected_norm(hs=3)
+    3.0
+    """
     return nonnegative(hs, "hs")
 
 
 def expected_supremum(*, hs: ArrayLike, tail: float = 0.0, sharp: bool = False) -> float:
-    """Lemma 10: T <= sqrt(2) H (2 + sqrt(ln N)) at p = inf; `sharp`: H sqrt(min(N, 2 ln(2N)))."""
+    """Lemma 10: T <= sqrt(2) H (2 + sqrt(ln N)).
+
+    The signs e are **independent** and fair. H = max(hs), and N = sum(hs**2) / H**2.
+
+    Parameters
+    ----------
+    hs : array_like
+        The Hilbert-Schmidt norm of each operator A = M X^T, as from `hs_norms`.
+    tail : float, default 0.0
+        For a countable family, a bound on the sum of hs**2 over the operators that are not listed.
+    sharp : bool, default False
+        Give the tighter H sqrt(min(N, 2 ln(2N))).
+
+    Returns
+    -------
+    float
+        A bound on T = E max(norm(A e)), over the operators A. The complexity is 2 T / n.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> round(ss.formulas.expected_supremum(hs=[1, 1, 1, 1]), 4)
+    4.4935
+    >>> round(ss.formulas.expected_supremum(hs=[1, 1, 1, 1], sharp=True), 4)
+    2.0
+    """
     largest, count = largest_and_count(_norms(hs), tail)
     if flag(sharp, "sharp"):
         return largest * sqrt(min(count, 2 * log(2 * count))) * ROUND_UP
@@ -46,7 +90,30 @@ def expected_supremum(*, hs: ArrayLike, tail: float = 0.0, sharp: bool = False) 
 
 
 def expected_supremum_split(*, hs: ArrayLike, offset: float, tail: float = 0.0) -> float:
-    """Eq. 8: T <= H + t + (N H**2 / t) exp(-t**2 / (2 H**2)) at p = inf, for any `offset` t > 0."""
+    """Eq. 8: T <= H + t + (N H**2 / t) exp(-t**2 / (2 H**2)).
+
+    The signs e are **independent** and fair. H = max(hs), and N = sum(hs**2) / H**2.
+
+    Parameters
+    ----------
+    hs : array_like
+        The Hilbert-Schmidt norm of each operator A = M X^T, as from `hs_norms`.
+    offset : float
+        t, where the integral of the tail is split. Every t > 0 gives a bound.
+    tail : float, default 0.0
+        For a countable family, a bound on the sum of hs**2 over the operators that are not listed.
+
+    Returns
+    -------
+    float
+        A bound on T = E max(norm(A e)), over the operators A. The complexity is 2 T / n.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> round(ss.formulas.expected_supremum_split(hs=[1, 1, 1, 1], offset=2), 4)  # 3 + 2 exp(-2)
+    3.2707
+    """
     largest, count = largest_and_count(_norms(hs), tail)
     offset = positive(offset, "offset")
     ratio = offset / largest if largest else inf
@@ -58,19 +125,103 @@ def lp_constant(p: float) -> float:
 
 
 def expected_lp(*, hs: ArrayLike, p: float, tail: float = 0.0, sharp: bool = False) -> float:
-    """Lemma 12: T <= (1 + (pi / 2)**(1 / 2p) sqrt(p)) l_p(hs), for 2 <= p < inf; `sharp`: sqrt(p - 1) l_p(hs)."""
+    """Lemma 12: T <= (1 + (pi / 2)**(1 / 2p) sqrt(p)) l_p(hs).
+
+    The signs e are **independent** and fair.
+
+    Parameters
+    ----------
+    hs : array_like
+        The Hilbert-Schmidt norm of each operator A = M X^T, as from `hs_norms`.
+    p : float
+        The exponent of the norm over the operators, with 2 <= p < inf.
+    tail : float, default 0.0
+        For a countable family, a bound on the sum of hs**2 over the operators that are not listed.
+    sharp : bool, default False
+        Give the tighter sqrt(p - 1) l_p(hs).
+
+    Returns
+    -------
+    float
+        A bound on T = E l_p(norm(A e) for each operator A). The complexity is 2 T / n.
+
+    Raises
+    ------
+    ValueError
+        Unless 2 <= p < inf.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> round(ss.formulas.expected_lp(hs=[3, 4], p=2), 3)
+    12.916
+    >>> round(ss.formulas.expected_lp(hs=[3, 4], p=2, sharp=True), 3)
+    5.0
+    """
     p = smooth_exponent(p)
     norms = np.r_[_norms(hs), sqrt(checked_tail(tail, p))]
     return (sqrt(p - 1) * ROUND_UP if flag(sharp, "sharp") else lp_constant(p)) * lp_norm(norms, p)
 
 
 def expected_lp_finite_family(*, hs: ArrayLike, p: float, sharp: bool = False) -> float:
-    """Lemma 14: T <= 2 m**(1/p) H (2 + sqrt(ln N)) for m operators and p >= 1; `sharp` has sqrt(2) for 2."""
+    """Lemma 14: T <= 2 m**(1/p) H (2 + sqrt(ln N)), for m operators.
+
+    The signs e are **independent** and fair. H = max(hs), and N = sum(hs**2) / H**2.
+
+    Parameters
+    ----------
+    hs : array_like
+        The Hilbert-Schmidt norm of each operator A = M X^T, as from `hs_norms`.
+    p : float
+        The exponent of the norm over the operators, from 1 to inf.
+    sharp : bool, default False
+        Put sqrt(2) for the first factor 2.
+
+    Returns
+    -------
+    float
+        A bound on T = E l_p(norm(A e) for each operator A). The complexity is 2 T / n.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> round(ss.formulas.expected_lp_finite_family(hs=[1, 1, 1, 1], p=2), 2)
+    12.71
+    """
     norms, p = _norms(hs), number(p, "p", 1, ends="[]")
     return float((1 if flag(sharp, "sharp") else sqrt(2)) * len(norms) ** (1 / p) * expected_supremum(hs=norms))
 
 
 def expected_supremum_moments(*, hs: ArrayLike, p: float = inf, tail: float = 0.0) -> float:
-    """The moment bound of `bounds.moments` from `hs` alone, which is its value for operators of rank one."""
+    """The moment bound of `bounds.moments`, from `hs` alone.
+
+    It holds for operators of any rank, and equals that function's bound on T if they have rank one. The signs e are
+    **independent** and fair.
+
+    Parameters
+    ----------
+    hs : array_like
+        The Hilbert-Schmidt norm of each operator A = M X^T, as from `hs_norms`.
+    p : float, default inf
+        The exponent of the norm over the operators, from 1 to inf.
+    tail : float, default 0.0
+        For a countable family, a bound on the sum of hs**2 over the operators that are not listed.
+
+    Returns
+    -------
+    float
+        A bound on T = E l_p(norm(A e) for each operator A). The complexity is 2 T / n.
+
+    Raises
+    ------
+    ValueError
+        If there is a `tail` and p < 2.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> round(ss.formulas.expected_supremum_moments(hs=[3, 4], p=2), 4)
+    5.0
+    """
     p = number(p, "p", 1, ends="[]")
     return moment_bound(Spectra.of_traces(_norms(hs)), p, sqrt(checked_tail(tail, p)))
