@@ -6,11 +6,13 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ._base.alignment import integer_columns, order_for, repeated
 from ._base.checks import Floats, integer, is_sparse, nonnegative, plain_array, positive, real_array, some
 from ._base.tables import Names, column_names
 from ._base.threads import spans
+from ._base.types import MatrixLike
 from ._matrix.data import CHUNK, Data
 
 _FAR = 1e4  # a Gaussian's exponent from inner products of this size has lost four digits
@@ -29,8 +31,8 @@ def _products(A: Any, B: Any) -> Floats:
 @dataclass(frozen=True)
 class _Kernel:
     _: KW_ONLY
-    columns: Sequence[int | str] | None = None  # the kernel sees only these: positions, or names in a table
-    scale: float = 1.0  # multiplies its values
+    columns: Sequence[int | str] | NDArray[np.int_] | None = None
+    scale: float = 1.0
 
     def __post_init__(self) -> None:
         nonnegative(self.scale, "scale")
@@ -64,7 +66,7 @@ class _Kernel:
         object.__setattr__(kernel, "columns", places)
         return kernel
 
-    def _pair(self, A: Any, B: Any) -> tuple[Any, Any]:
+    def _pair(self, A: MatrixLike, B: MatrixLike) -> tuple[Any, Any]:
         """`_rows` of both. The columns of a second table are matched to those of the first."""
         names, others = column_names(A, "A"), column_names(B, "B")
         if names is None and others is None:
@@ -82,7 +84,7 @@ class _Kernel:
         elif not is_sparse(X):
             X = real_array(X, "X")
         if self.columns is not None:
-            places = [int(place) for place in self._for_columns(names).columns or ()]
+            places = [int(place) for place in np.asarray(self._for_columns(names).columns)]
             if max(places) >= X.shape[1]:
                 raise ValueError(f"columns holds {max(places)}, but X has only {X.shape[1]} columns")
             X = X[:, places]
@@ -95,21 +97,83 @@ class _Kernel:
     def _of_products(self, products: Floats) -> Floats:
         return products
 
-    def __call__(self, A: Any, B: Any) -> Floats:
+    def __call__(self, A: MatrixLike, B: MatrixLike) -> Floats:
+        """The Gram matrix of two sets of rows.
+
+        Parameters
+        ----------
+        A, B : array_like, sparse matrix or table
+            Rows over the same columns. The columns of two tables are matched by name.
+
+        Returns
+        -------
+        ndarray
+            Entry (i, j) is the kernel of row i of A and row j of B.
+        """
         return self.scale * self._of_products(_products(*self._pair(A, B)))
 
-    def diag(self, X: Any) -> Floats:
+    def diag(self, X: MatrixLike) -> Floats:
+        """The kernel of each row with itself, without the rest of the Gram matrix.
+
+        Parameters
+        ----------
+        X : array_like, sparse matrix or table
+            The rows.
+
+        Returns
+        -------
+        ndarray
+            One value per row.
+        """
         return self.scale * self._of_products(_squared_norms(self._rows(X)))
 
 
 @dataclass(frozen=True)
 class Linear(_Kernel):
-    """scale * <a, b>"""
+    """The kernel scale * <a, b>.
+
+    Parameters
+    ----------
+    columns : sequence of int or str, optional
+        The kernel sees only these columns: positions, or names in a table. By default it sees all.
+    scale : float, default 1.0
+        A factor on its values, at least 0.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> rows = [[1, 0], [1, 2]]
+    >>> ss.kernels.Linear()(rows, rows).tolist()
+    [[1.0, 1.0], [1.0, 5.0]]
+    >>> ss.kernels.Linear(columns=[1], scale=0.5).diag(rows).tolist()
+    [0.0, 2.0]
+    """
 
 
 @dataclass(frozen=True)
 class Polynomial(_Kernel):
-    """scale * (gamma * <a, b> + coef0) ** degree"""
+    """The kernel scale * (gamma * <a, b> + coef0) ** degree.
+
+    Parameters
+    ----------
+    degree : int, default 3
+        The power, at least 1.
+    gamma : float, default 1.0
+        The factor of the inner product, which is positive.
+    coef0 : float, default 1.0
+        The constant term. It is at least 0, which keeps the kernel positive semidefinite.
+    columns : sequence of int or str, optional
+        The kernel sees only these columns: positions, or names in a table. By default it sees all.
+    scale : float, default 1.0
+        A factor on its values, at least 0.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> rows = [[1, 0], [1, 2]]
+    >>> ss.kernels.Polynomial(degree=2)(rows, rows).tolist()
+    [[4.0, 4.0], [4.0, 36.0]]
+    """
 
     degree: int = 3
     gamma: float = 1.0
@@ -127,7 +191,24 @@ class Polynomial(_Kernel):
 
 @dataclass(frozen=True)
 class Gaussian(_Kernel):
-    """scale * exp(-gamma * norm(a - b) ** 2)"""
+    """The kernel scale * exp(-gamma * norm(a - b) ** 2).
+
+    Parameters
+    ----------
+    gamma : float, default 1.0
+        Positive. For a bandwidth sigma it is 1 / (2 * sigma**2).
+    columns : sequence of int or str, optional
+        The kernel sees only these columns: positions, or names in a table. By default it sees all.
+    scale : float, default 1.0
+        A factor on its values, at least 0.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> rows = [[1, 0], [1, 2]]
+    >>> ss.kernels.Gaussian(gamma=0.25)(rows, rows).round(4).tolist()  # exp(-1) off the diagonal
+    [[1.0, 0.3679], [0.3679, 1.0]]
+    """
 
     gamma: float = 1.0
 
@@ -135,9 +216,9 @@ class Gaussian(_Kernel):
         super().__post_init__()
         positive(self.gamma, "gamma")
 
-    def __call__(self, A: Any, B: Any) -> Floats:
-        A, B = self._pair(A, B)
-        exponent = self._sparse_exponent(A, B) if is_sparse(A) or is_sparse(B) else self._dense_exponent(A, B)
+    def __call__(self, A: MatrixLike, B: MatrixLike) -> Floats:
+        pair = self._pair(A, B)
+        exponent = self._sparse_exponent(*pair) if any(map(is_sparse, pair)) else self._dense_exponent(*pair)
         np.exp(np.minimum(exponent, 0, out=exponent), out=exponent)
         exponent *= self.scale
         return exponent
@@ -168,5 +249,5 @@ class Gaussian(_Kernel):
             distances[left[pairs], right[pairs]] = _squared_norms(A[left[pairs]] - B[right[pairs]])
         return -self.gamma * distances
 
-    def diag(self, X: Any) -> Floats:
+    def diag(self, X: MatrixLike) -> Floats:
         return np.full(self._rows(X).shape[0], float(self.scale))

@@ -22,7 +22,20 @@ PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class ConvergenceWarning(UserWarning):
-    """An iteration stopped before it reached the accuracy asked for."""
+    """An iteration stopped before it reached the accuracy asked for.
+
+    The result is still returned, with `converged` false. Its gap or its bracket says how accurate it is.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> import structsparse as ss
+    >>> overlapping = ss.Groups([[0, 1], [1, 2], [2, 3]])
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     bracket = ss.decompose([1, 2, 3, 4], overlapping, max_iter=1)
+    >>> bracket.converged, caught[0].category is ss.ConvergenceWarning
+    (False, True)
+    """
 
     __module__ = "structsparse"
 
@@ -53,15 +66,15 @@ def number(value: Any, name: str, low: float = -math.inf, high: float = math.inf
     return value
 
 
-def positive(value: Any, name: str) -> float:
+def positive(value: object, name: str) -> float:
     return number(value, name, 0, ends="()")
 
 
-def nonnegative(value: Any, name: str) -> float:
+def nonnegative(value: object, name: str) -> float:
     return number(value, name, 0)
 
 
-def probability(value: Any, name: str) -> float:
+def probability(value: object, name: str) -> float:
     return number(value, name, 0, 1, "()")
 
 
@@ -75,13 +88,13 @@ def integer(value: Any, name: str, low: int = 1) -> int:
     return operator.index(value)
 
 
-def flag(value: Any, name: str) -> bool:
+def flag(value: object, name: str) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be True or False, got {value!r}")
     return bool(value)
 
 
-def choice(value: Any, name: str, options: Iterable[str]) -> str:
+def choice(value: object, name: str, options: Iterable[str]) -> str:
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}")
     return value
@@ -227,7 +240,7 @@ def sum_by(places: Indices, values: Any, length: int = 0) -> Floats:
     return np.bincount(places, values, length).astype(np.float64, copy=False)
 
 
-def is_sparse(value: Any) -> bool:
+def is_sparse(value: object) -> bool:
     return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value)
 
 
