@@ -68,7 +68,30 @@ cdef require(int status, str arguments):
 
 
 def hs_norms(X, starts, members, weights):
-    """Each group's Frobenius norm, divided by its weight."""
+    """Each group's Frobenius norm, divided by its weight.
+
+    Parameters
+    ----------
+    X : ndarray of float64, shape (n, d)
+        The rows, with any strides.
+    starts : ndarray of intp, shape (m + 1,)
+        Group g holds the columns ``members[starts[g]:starts[g + 1]]``.
+    members : ndarray of intp
+        The groups' columns. Groups may overlap.
+    weights : ndarray of float64, shape (m,)
+        Each between 1e-40 and 1e40, or inf.
+
+    Returns
+    -------
+    ndarray, shape (m,)
+
+    Examples
+    --------
+    >>> import numpy as np, structsparse_ext as ext
+    >>> groups = np.array([0, 2, 3]), np.arange(3), np.ones(2)  # columns 0 and 1, and column 2
+    >>> ext.hs_norms(np.array([[3.0, 0, 2], [0, 4, 0]]), *groups).round(6).tolist()
+    [5.0, 2.0]
+    """
     cdef Call c = Call(X, 0, starts, members, weights, False)
     cdef double[::1] out = np.empty(c.m)
     with nogil:
@@ -80,7 +103,30 @@ def hs_norms(X, starts, members, weights):
 
 
 def dual_norm(z, starts, members, weights):
-    """max(norm(z[group]) / weight)"""
+    """The dual norm of a vector: max(norm(z[group]) / weight).
+
+    Parameters
+    ----------
+    z : ndarray of float64, shape (d,)
+        The vector.
+    starts : ndarray of intp, shape (m + 1,)
+        Group g holds the columns ``members[starts[g]:starts[g + 1]]``.
+    members : ndarray of intp
+        The groups' columns. Groups may overlap.
+    weights : ndarray of float64, shape (m,)
+        Each between 1e-40 and 1e40, or inf.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> import numpy as np, structsparse_ext as ext
+    >>> groups = np.array([0, 2, 3]), np.arange(3), np.ones(2)  # columns 0 and 1, and column 2
+    >>> round(ext.dual_norm(np.array([3.0, 4, 2]), *groups), 6)
+    5.0
+    """
     cdef const double[::1] vector = array(z, "z", np.float64, 1)
     cdef Call c = Call(None, vector.shape[0], starts, members, weights, False)
     cdef double out
@@ -89,7 +135,30 @@ def dual_norm(z, starts, members, weights):
 
 
 def dual_norms(X, starts, members, weights):
-    """`dual_norm` of each row."""
+    """The `dual_norm` of each row.
+
+    Parameters
+    ----------
+    X : ndarray of float64, shape (n, d)
+        The rows, with any strides.
+    starts : ndarray of intp, shape (m + 1,)
+        Group g holds the columns ``members[starts[g]:starts[g + 1]]``.
+    members : ndarray of intp
+        The groups' columns. Groups may overlap.
+    weights : ndarray of float64, shape (m,)
+        Each between 1e-40 and 1e40, or inf.
+
+    Returns
+    -------
+    ndarray, shape (n,)
+
+    Examples
+    --------
+    >>> import numpy as np, structsparse_ext as ext
+    >>> groups = np.array([0, 2, 3]), np.arange(3), np.ones(2)  # columns 0 and 1, and column 2
+    >>> ext.dual_norms(np.array([[3.0, 4, 2], [0, 1, -2]]), *groups).round(6).tolist()
+    [5.0, 2.0]
+    """
     cdef Call c = Call(X, 0, starts, members, weights, False)
     cdef double[::1] out = np.empty(c.n)
     with nogil:
@@ -101,7 +170,37 @@ def dual_norms(X, starts, members, weights):
 
 
 def rademacher_draws(X, starts, members, weights, unsigned long long key, Py_ssize_t draws=4096):
-    """(2/n) * dual_norm(signs @ X): four independent blocks of pairwise independent draws, from a random key."""
+    """Draws of (2/n) * dual_norm(signs @ X), whose mean estimates the Rademacher complexity.
+
+    They come in four independent blocks, and within a block they are pairwise independent.
+
+    Parameters
+    ----------
+    X : ndarray of float64, shape (n, d)
+        The rows, with any strides.
+    starts : ndarray of intp, shape (m + 1,)
+        Group g holds the columns ``members[starts[g]:starts[g + 1]]``.
+    members : ndarray of intp
+        The groups' columns. Groups may overlap.
+    weights : ndarray of float64, shape (m,)
+        Each between 1e-40 and 1e40, or inf.
+    key : int
+        A random number from 0 to 2**64 - 1, which fixes the signs.
+    draws : int, default 4096
+        A power of two from 256 to 32768.
+
+    Returns
+    -------
+    ndarray, shape (draws,)
+
+    Examples
+    --------
+    >>> import numpy as np, structsparse_ext as ext
+    >>> groups = np.array([0, 2, 3]), np.arange(3), np.ones(2)  # columns 0 and 1, and column 2
+    >>> draws = ext.rademacher_draws(np.array([[3.0, 4, 2]]), *groups, key=1, draws=256)
+    >>> len(draws), round(float(draws.mean()), 4)  # one row has the same norm under either sign
+    (256, 10.0)
+    """
     message = "draws must be a power of two from 256 to 32768"
     require(api.OK if 256 <= draws <= 32768 else api.BAD_ARGUMENT, message)
     cdef Call c = Call(X, 0, starts, members, weights, False, draws)
@@ -116,7 +215,33 @@ def rademacher_draws(X, starts, members, weights, unsigned long long key, Py_ssi
 
 
 def group_prox(x, starts, members, weights, double radius):
-    """argmin(norm(v - x)**2 / 2 + radius * sum(weight * norm(v[group]))), for a partition."""
+    """The proximal step: argmin(norm(v - x)**2 / 2 + radius * sum(weight * norm(v[group]))).
+
+    Parameters
+    ----------
+    x : ndarray of float64, shape (d,)
+        The point.
+    starts : ndarray of intp, shape (m + 1,)
+        Group g holds the columns ``members[starts[g]:starts[g + 1]]``.
+    members : ndarray of intp, shape (d,)
+        The groups' columns: every column once.
+    weights : ndarray of float64, shape (m,)
+        Each between 1e-40 and 1e40, or inf.
+    radius : float
+        The factor of the norm, at least 0.
+
+    Returns
+    -------
+    ndarray, shape (d,)
+        The minimiser v, in which each group's norm has shrunk by radius * weight, or to 0.
+
+    Examples
+    --------
+    >>> import numpy as np, structsparse_ext as ext
+    >>> groups = np.array([0, 2, 3]), np.arange(3), np.ones(2)  # columns 0 and 1, and column 2
+    >>> ext.group_prox(np.array([3.0, 4, 2]), *groups, radius=2.5).round(6).tolist()
+    [1.5, 2.0, 0.0]
+    """
     cdef double[::1] out = array(x, "x", np.float64, 1).copy()
     cdef Call c = Call(None, out.shape[0], starts, members, weights, True)
     require(
@@ -126,7 +251,30 @@ def group_prox(x, starts, members, weights, double radius):
 
 
 def lasso_curvatures(X, starts, members):
-    """The inverse step sizes that `lasso_sweep` needs."""
+    """The inverse step sizes that `lasso_sweep` needs.
+
+    Parameters
+    ----------
+    X : ndarray of float64, shape (n, d)
+        The rows, with any strides.
+    starts : ndarray of intp, shape (m + 1,)
+        Group g holds the columns ``members[starts[g]:starts[g + 1]]``.
+    members : ndarray of intp, shape (d,)
+        The groups' columns: every column once.
+
+    Returns
+    -------
+    ndarray, shape (m,)
+        For each group, an estimate of the largest eigenvalue of its columns' Gram matrix over n, with a margin
+        of up to a tenth.
+
+    Examples
+    --------
+    >>> import numpy as np, structsparse_ext as ext
+    >>> groups = np.array([0, 2, 3]), np.arange(3), np.ones(2)  # columns 0 and 1, and column 2
+    >>> ext.lasso_curvatures(3 * np.eye(3), *groups[:2]).round(1).tolist()
+    [3.3, 3.0]
+    """
     cdef Call c = Call(X, 0, starts, members, np.ones(max(len(array(starts, "starts", np.intp, 1)) - 1, 1)), True)
     cdef double[::1] out = np.empty(c.m)
     with nogil:
@@ -138,7 +286,44 @@ def lasso_curvatures(X, starts, members):
 
 
 def lasso_sweep(X, starts, members, weights, curvatures, double alpha, coef, residual):
-    """One pass of block descent; returns the new coef and residual = y - X @ coef."""
+    """One pass of block descent on the objective of `lasso_fit`. The arguments are not changed.
+
+    Parameters
+    ----------
+    X : ndarray of float64, shape (n, d)
+        The rows, with any strides.
+    starts : ndarray of intp, shape (m + 1,)
+        Group g holds the columns ``members[starts[g]:starts[g + 1]]``.
+    members : ndarray of intp, shape (d,)
+        The groups' columns: every column once.
+    weights : ndarray of float64, shape (m,)
+        Each between 1e-40 and 1e40, or inf.
+    curvatures : ndarray of float64, shape (m,)
+        From `lasso_curvatures`.
+    alpha : float
+        The penalty, at least 0.
+    coef : ndarray of float64, shape (d,)
+        The coefficients.
+    residual : ndarray of float64, shape (n,)
+        It must be ``y - X @ coef``.
+
+    Returns
+    -------
+    coef : ndarray, shape (d,)
+        The new coefficients.
+    residual : ndarray, shape (n,)
+        Their residual.
+
+    Examples
+    --------
+    >>> import numpy as np, structsparse_ext as ext
+    >>> groups = np.array([0, 2, 3]), np.arange(3), np.ones(2)  # columns 0 and 1, and column 2
+    >>> X, y = np.eye(3), np.array([3.0, 4, 2])
+    >>> curvatures = ext.lasso_curvatures(X, *groups[:2])
+    >>> coef, residual = ext.lasso_sweep(X, *groups, curvatures, 1.0, np.zeros(3), y)
+    >>> coef.round(2).tolist(), residual.round(2).tolist()  # on the way to [1.2, 1.6, 0]
+    ([1.09, 1.45, 0.0], [1.91, 2.55, 2.0])
+    """
     cdef Call c = Call(X, 0, starts, members, weights, True)
     cdef const double[::1] steps = finite(curvatures, "curvatures", c.m)
     cdef double[::1] new = finite(coef, "coef", c.d).copy(), rest = finite(residual, "residual", c.n).copy()
@@ -152,7 +337,40 @@ def lasso_sweep(X, starts, members, weights, curvatures, double alpha, coef, res
 
 
 def lasso_gap(X, starts, members, weights, y, double alpha, coef):
-    """The duality gap of mean((y - X @ coef)**2) / 2 + alpha * norm(coef), over its value at coef = 0."""
+    """The duality gap of the objective of `lasso_fit`, over the objective's value at coef = 0.
+
+    Parameters
+    ----------
+    X : ndarray of float64, shape (n, d)
+        The rows, with any strides.
+    starts : ndarray of intp, shape (m + 1,)
+        Group g holds the columns ``members[starts[g]:starts[g + 1]]``.
+    members : ndarray of intp, shape (d,)
+        The groups' columns: every column once.
+    weights : ndarray of float64, shape (m,)
+        Each between 1e-40 and 1e40, or inf.
+    y : ndarray of float64, shape (n,)
+        The response.
+    alpha : float
+        The penalty, at least 0.
+    coef : ndarray of float64, shape (d,)
+        The coefficients.
+
+    Returns
+    -------
+    float
+        A bound on how far the objective at `coef` is above its minimum, in that unit.
+
+    Examples
+    --------
+    >>> import numpy as np, structsparse_ext as ext
+    >>> groups = np.array([0, 2, 3]), np.arange(3), np.ones(2)  # columns 0 and 1, and column 2
+    >>> X, y = np.eye(3), np.array([3.0, 4, 2])
+    >>> ext.lasso_gap(X, *groups, y, 1.0, np.array([1.2, 1.6, 0])) < 1e-9  # the minimiser
+    True
+    >>> round(ext.lasso_gap(X, *groups, y, 1.0, np.zeros(3)), 4)  # (1 - 3 / 5)**2
+    0.16
+    """
     cdef Call c = Call(X, 0, starts, members, weights, True)
     cdef const double[::1] target = finite(y, "y", c.n), point = finite(coef, "coef", c.d)
     cdef double[::1] residual = np.empty(c.n)
@@ -167,7 +385,48 @@ def lasso_gap(X, starts, members, weights, y, double alpha, coef):
 
 
 def lasso_fit(X, starts, members, weights, y, double alpha, double tol=1e-6, Py_ssize_t max_sweeps=10000):
-    """Sweeps until the gap is at most `tol`; returns coef, the gap, and whether it got there. No intercept."""
+    """Minimise mean((y - X @ coef)**2) / 2 + alpha * sum(weight * norm(coef[group])).
+
+    There is no intercept, so centre first. This is plain block descent from zero: it is fastest on column-major X,
+    and much slower than `structsparse.solve`.
+
+    Parameters
+    ----------
+    X : ndarray of float64, shape (n, d)
+        The rows, with any strides.
+    starts : ndarray of intp, shape (m + 1,)
+        Group g holds the columns ``members[starts[g]:starts[g + 1]]``.
+    members : ndarray of intp, shape (d,)
+        The groups' columns: every column once.
+    weights : ndarray of float64, shape (m,)
+        Each between 1e-40 and 1e40, or inf.
+    y : ndarray of float64, shape (n,)
+        The response.
+    alpha : float
+        The penalty, which is positive.
+    tol : float, default 1e-6
+        The relative gap at which to stop.
+    max_sweeps : int, default 10000
+        The most passes over the groups.
+
+    Returns
+    -------
+    coef : ndarray, shape (d,)
+        The coefficients.
+    gap : float
+        Their `lasso_gap`.
+    converged : bool
+        Whether the gap is at most `tol`.
+
+    Examples
+    --------
+    >>> import numpy as np, structsparse_ext as ext
+    >>> groups = np.array([0, 2, 3]), np.arange(3), np.ones(2)  # columns 0 and 1, and column 2
+    >>> X, y = np.eye(3), np.array([3.0, 4, 2])
+    >>> coef, gap, converged = ext.lasso_fit(X, *groups, y, alpha=1.0)
+    >>> coef.round(2).tolist(), converged
+    ([1.2, 1.6, 0.0], True)
+    """
     cdef Call c = Call(X, 0, starts, members, weights, True)
     cdef const double[::1] target = finite(y, "y", c.n)
     cdef double[::1] coef = np.zeros(c.d)
