@@ -10,7 +10,7 @@ WHEEL = $$(ls build/wheel/*.whl)
 # The tests' matrices are small, and BLAS threads only slow them down.
 export OPENBLAS_NUM_THREADS ?= 1
 
-.PHONY: demo test test-neon test-sanitize test-wheel wheel bench bench-solvers bench-losses bench-all clean
+.PHONY: demo docs test test-neon test-sanitize test-wheel wheel bench bench-solvers bench-losses bench-all clean
 
 build/wheel/.built: $(SOURCES)
 	rm -rf build/wheel
@@ -28,6 +28,11 @@ endef
 demo: build/wheel/.built
 	$(call environment,demo,sklearn)
 	.venvs/demo/bin/python examples/demo.py
+
+# Any warning fails it. Open build/docs/index.html.
+docs: build/wheel/.built
+	$(call environment,docs,docs)
+	.venvs/docs/bin/sphinx-build --fail-on-warning --fresh-env --quiet docs build/docs
 
 # The whole suite runs on the best kernels for this processor, and the kernels' tests on all the others that it can run.
 test: build/wheel/.built
@@ -97,4 +102,4 @@ bench-all: bench bench-solvers bench-losses
 COMMA := ,
 
 clean:
-	rm -rf .venvs build dist
+	rm -rf .venvs build dist docs/reference

@@ -92,7 +92,7 @@ class Grouping(Labelled):
 
         Parameters
         ----------
-        columns : the names, or a table. A ColumnTransformer's "step__" is skipped. A formula's "race[T.2]"
+        columns : the names, or a table. A ColumnTransformer's ``step__`` is skipped. A formula's "race[T.2]"
             belongs to "race", and "race[T.2]:age" to "race:age".
         weights : as in `Groups`.
         sep : any other column's group is its name up to the first of these.

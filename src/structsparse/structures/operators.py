@@ -43,11 +43,11 @@ SLAB = 4 * CHUNK  # entries of X @ M held at once for an implicit M, or as many 
 class Operators(Labelled):
     """The least sum(norm(v_M)) over all ways to write beta = sum(M @ v_M); the dual is max norm(M.T @ z).
 
-    `matrices` are dense, sparse or `LinearOperator`s, each with one row per column of the data; they need not
+    `matrices` are dense, sparse or `LinearOperator` objects, each with one row per column of the data; they need not
     be square or symmetric. The parts are the v_M. The index of a DataFrame is matched to the data's columns.
 
     Norms and fits need the ranges to span the space (Condition 6). `dual_norm`, the sampler and the bounds
-    do not, and they alone take `LinearOperator`s of more than 2**22 entries in all, which are never formed.
+    do not, and they alone take `LinearOperator` objects of more than 2**22 entries in all, which are never formed.
 
     Parameters
     ----------
