@@ -67,10 +67,13 @@ class Design:
         variances = squares - sums**2
         spreads = np.sqrt(np.where(variances > VARIANCE_NOISE * squares, variances, 0)) / norming
         live = spreads > np.maximum(SPREAD_NOISE * np.abs(self.means), 1e-300)
-        self.unit = 1.0 if standardize else float(reciprocal_power_of_two(spreads.max()))
-        self.scale = np.divide(1, spreads, out=np.zeros(self.d), where=live) if standardize else live * self.unit
-        self.spreads = spreads * self.scale
+        self._set_scale(spreads, live, standardize)
         self.null_gradient = (moments[2] - sums * null_residual.sum()) * (self.scale / norming)
+
+    def _set_scale(self, spreads: Floats, live: NDArray[np.bool_], standardize: bool) -> None:
+        self.unit = 1.0 if standardize else float(reciprocal_power_of_two(spreads.max()))
+        self.scale = np.divide(1, spreads, out=np.zeros(len(live)), where=live) if standardize else live * self.unit
+        self.spreads = spreads * self.scale
 
     @cached_property
     def by_columns(self) -> Data:
@@ -104,6 +107,14 @@ class Design:
         """vector @ design[:, columns], for distinct columns."""
         return self.compiled.correlations(self.every if columns is None else columns, vector)
 
+    def has_entries(self, columns: Indices) -> bool:
+        """Whether `block` and `transposed` can give these columns."""
+        return True
+
+    def transposed(self, columns: Indices) -> Floats:
+        """design[:, columns].T"""
+        return self.compiled.transposed(columns)
+
     def block(self, rows: slice, columns: Indices) -> Floats:
         block = self.by_columns.raw(rows, columns)
         block -= self.means[columns]
@@ -112,7 +123,7 @@ class Design:
 
     def weighted_columns(self, columns: Indices, offsets: Floats, weights: Floats) -> Floats:
         """(design[:, columns] - offsets).T * sqrt(weights)"""
-        block = self.compiled.transposed(columns)
+        block = self.transposed(columns)
         if offsets.any():
             block -= offsets[:, None]
         block *= np.sqrt(weights)

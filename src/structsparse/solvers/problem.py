@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike
 
 from .._base.alignment import warn_of_row_order
 from .._base.checks import conjugate
+from .._matrix.data import Data
 from ..losses.base import Rows
-from ..structures.base import Structure, checked
+from ..structures.base import Family, Structure, checked
 from ..structures.linear import LinearFamily
 from ..structures.sets import is_sets
 from .design import Design
@@ -37,16 +38,8 @@ class Problem:
         self.X = X
         self.given = y, sample_weight, offset
         self.options = options
-        structure, self.family, self.data = checked(structure)._with_sample(X)
-        self.family.check_exponent(conjugate(options.q))
-        self.family.require_norm()
-        family = self.family
-        if options.q > 2 and (not is_sets(family) or family.overlaps or family.factors is not None):
-            raise ValueError(f"q above 2 needs L1, or Groups that do not overlap; got q = {options.q:g}, {structure!r}")
-        if options.standardize == "groups":
-            require_groups(structure, self.family, 'standardize="groups"')
-        if options.penalty != "lasso":
-            require_groups(structure, self.family, f"penalty={options.penalty!r}")
+        self.structure, self.family, self.data = self._sample(checked(structure))
+        self._check_structure()
         warn_of_row_order(self.data.row_labels, y=y, sample_weight=sample_weight, offset=offset)
         weights = normalized_weights(sample_weight, self.data.n)
         function = options.loss_function
@@ -56,23 +49,46 @@ class Problem:
             raise ValueError(f"the {function.name} loss has no best intercept on this y")
         if np.abs(self.null.residual).sum() < loss.residual_noise:  # no model does better, as for a constant y
             self.null = replace(self.null, value=0.0, residual=np.zeros(loss.size))
+        self._pose(weights is not None)
+
+    def _sample(self, structure: Structure) -> tuple[Structure, Family, Data]:
+        return structure._with_sample(self.X)
+
+    def _check_structure(self) -> None:
+        structure, family, options = self.structure, self.family, self.options
+        family.check_exponent(conjugate(options.q))
+        family.require_norm()
+        if options.q > 2 and (not is_sets(family) or family.overlaps or family.factors is not None):
+            raise ValueError(f"q above 2 needs L1, or Groups that do not overlap; got q = {options.q:g}, {structure!r}")
+        if options.standardize == "groups":
+            require_groups(structure, family, 'standardize="groups"')
+        if options.penalty != "lasso":
+            require_groups(structure, family, f"penalty={options.penalty!r}")
+        self.positive = positive_columns(options.positive, self.data.d, self.data.names)
+        if self.positive is not None and (not isinstance(family, LinearFamily) or family.mixes_columns):
+            raise ValueError(f"positive does not apply to {type(structure).__name__}")
+
+    def _design(self) -> Design:
+        loss, residual = self.loss, self.null.residual
+        design = Design(self.data, loss.weights, loss.fit_intercept, bool(self.options.standardize), residual[: loss.n])
+        design.positive = self.positive
+        return RepeatedDesign(design, loss.outputs, residual) if loss.outputs else design
+
+    def _pose(self, weighted: bool) -> None:
+        """All that follows from the bound loss."""
+        structure, family, options, loss = self.structure, self.family, self.options, self.loss
         self.ridge = options.ridge * (loss.slope_unit / loss.unit)  # in the loss's units, but the user's columns
         self.design: Design | None = None
-        if loss.outputs and not is_sets(family):
-            raise ValueError(f"several outputs need L1, Groups, Euclidean or Cone, not {type(structure).__name__}")
-        positive = positive_columns(options.positive, self.data.d, self.data.names)
-        if positive is not None and (not isinstance(self.family, LinearFamily) or self.family.mixes_columns):
-            raise ValueError(f"positive does not apply to {type(structure).__name__}")
-        if isinstance(self.family, LinearFamily):
-            first_output = self.null.residual[: loss.n]
-            self.design = Design(self.data, weights, loss.fit_intercept, bool(options.standardize), first_output)
-            self.design.positive = positive
+        if loss.outputs:
+            if not is_sets(family):
+                raise ValueError(f"several outputs need L1, Groups, Euclidean or Cone, not {type(structure).__name__}")
+            self.family = spanning(family, loss.outputs)
+        if isinstance(family, LinearFamily):
+            self.design = self._design()
             self.require_modest(self.ridge)
-            if loss.outputs and is_sets(family):
-                self.design = RepeatedDesign(self.design, loss.outputs, self.null.residual)
-                self.family = spanning(family, loss.outputs)
         elif options.standardize:
             raise ValueError("standardize does not apply to Kernels; scale the kernels themselves")
+        function = options.loss_function
         self.setting = Setting(
             structure=structure,
             loss=function.name,
@@ -80,13 +96,13 @@ class Problem:
             ridge=options.ridge,
             fit_intercept=options.fit_intercept and function.has_intercept,
             standardize=options.standardize,
-            weighted=weights is not None,
-            classes=self.loss.classes,
+            weighted=weighted,
+            classes=loss.classes,
             feature_names=self.data.names,
             training_rows=structure._training_rows(self.data),
             given_loss=function,
             outputs=loss.outputs,
-            has_offset=offset is not None,
+            has_offset=self.given[2] is not None,
             mix=options.mix,
             penalty=options.penalty,
             gamma=options.gamma,
