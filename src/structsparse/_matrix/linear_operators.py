@@ -1,6 +1,8 @@
 """Matrices that are known only by their products: SciPy's LinearOperator, and whatever looks like one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
 from uuid import uuid4
 
 import numpy as np
@@ -9,7 +11,16 @@ from numpy.typing import ArrayLike
 from .. import limits
 from .._base.checks import Floats, Indices, real_array
 from .._base.threads import spans
-from .data import CHUNK
+from .data import CHUNK, Data
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+BATCH = 4 * CHUNK  # entries in the vectors of one product
+PROBES = 2  # random vectors on each side, in the tests of an operator
+# By how much two ways to one product may differ, relative to its size, in float64 and in float32.
+DOUBLE_MISMATCH = 1e-10
+SINGLE_MISMATCH = 1e-5
 
 
 def is_linear_operator(value: object) -> bool:
@@ -29,6 +40,7 @@ class Products:
             raise ValueError(f"{name} is empty: its shape is {(self.n, self.d)}")
         if np.dtype(self.operator.dtype).kind == "c":
             raise ValueError(f"{name} must hold real numbers, got dtype {self.operator.dtype}")
+        self.is_single = self.operator.dtype == np.float32  # or it has given a product of that type
 
     def has_transpose(self) -> bool:
         try:
@@ -38,29 +50,115 @@ class Products:
         return True
 
     def times(self, right: Floats) -> Floats:
-        return self._checked(self.operator.matmat(right), (self.n, right.shape[1]))
+        if right.shape[1] > 1 and self._has_matmat:
+            return self._checked(self.operator.matmat, right, self.n)
+        return self._by_columns(self.operator.matvec, right, self.n)
 
     def transpose_times(self, right: Floats) -> Floats:
-        return self._checked(self.operator.rmatmat(right), (self.d, right.shape[1]))
+        if right.shape[1] > 1 and self._has_rmatmat:
+            return self._checked(self.operator.rmatmat, right, self.d)
+        return self._by_columns(self.operator.rmatvec, right, self.d)
 
-    def _checked(self, product: ArrayLike, shape: tuple[int, int]) -> Floats:
-        values = real_array(product, self.name)
-        if values.shape != shape:
+    def _by_columns(self, product: Callable[[Floats], ArrayLike], right: Floats, length: int) -> Floats:
+        out = np.empty((length, right.shape[1]), order="F")
+        for place, column in enumerate(right.T):
+            out[:, place] = self._checked(product, column, length)
+        return out
+
+    def _checked(self, product: Callable[[Floats], ArrayLike], right: Floats, length: int) -> Floats:
+        """Both ways go copies, since an operator may write to its argument, or use its result's memory again."""
+        values = real_array(product(right.copy()), self.name)
+        if values.shape != (shape := (length, *right.shape[1:])):
             raise ValueError(f"{self.name} gave a product of shape {values.shape}, where {shape} was due")
         if not np.isfinite(values).all():
             raise ValueError(f"{self.name} gave a product that contains NaN or infinity")
-        return values.astype(np.float64, copy=False)
+        self.is_single |= values.dtype == np.float32
+        return values.astype(np.float64)
+
+    @cached_property
+    def _has_matmat(self) -> bool:
+        return self._agree(self.operator.matmat, self.operator.matvec, self.n, self.d)
+
+    @cached_property
+    def _has_rmatmat(self) -> bool:
+        return self._agree(self.operator.rmatmat, self.operator.rmatvec, self.d, self.n)
+
+    def _agree(
+        self, of_many: Callable[[Floats], ArrayLike], of_one: Callable[[Floats], ArrayLike], length: int, width: int
+    ) -> bool:
+        """SciPy's default `matmat` hands `matvec` matrices of one column. Code for vectors, such as an FFT along the
+        last axis, then fails or gives other numbers."""
+        probes = np.random.default_rng(0).standard_normal((width, PROBES))
+        expected = self._by_columns(of_one, probes, length)
+        try:
+            found = self._checked(of_many, probes, length)
+        except Exception:  # the operator's own code may raise anything
+            return False
+        return bool(np.abs(found - expected).max() <= self._allowed_mismatch * np.abs(expected).max())
+
+    @property
+    def _allowed_mismatch(self) -> float:
+        return SINGLE_MISMATCH if self.is_single else DOUBLE_MISMATCH
+
+    def require_adjoint(self) -> float:
+        """Tests u @ matvec(v) = rmatvec(u) @ v on random vectors, and returns the products' machine epsilon.
+
+        Each side is about as large as the matrix's Frobenius norm, and the two differ by about that of the error.
+        """
+        rng = np.random.default_rng(0)
+        left, right = rng.standard_normal((self.n, PROBES)), rng.standard_normal((self.d, PROBES))
+        images = self._by_columns(self.operator.matvec, right, self.n)
+        back = self._by_columns(self.operator.rmatvec, left, self.d)
+        peak = max(np.abs(images).max(), np.abs(back).max()) or 1.0
+        images /= peak
+        back /= peak
+        size = np.hypot(np.linalg.norm(images), np.linalg.norm(back)) or 1.0
+        mismatch = np.abs(left.T @ images - back.T @ right).max() / size
+        if mismatch > self._allowed_mismatch:
+            raise ValueError(
+                f"the rmatvec of {self.name} is not the adjoint of its matvec, or they are not linear: u @ matvec(v) "
+                f"and rmatvec(u) @ v differ by {mismatch:.1e} of their size; if they round to float32, give that dtype"
+            )
+        return float(np.finfo(np.float32 if mismatch > DOUBLE_MISMATCH else np.float64).eps)
 
     def entries(self) -> Floats:
         """The matrix itself, from a product for each of its columns, or of its rows if they are fewer."""
         limits.require(self.n * self.d, limits.DENSE_ENTRIES, f"the size of {self.name}, a LinearOperator,")
-        by_rows = self.n < self.d and self.has_transpose()
+        if has_transpose := self.has_transpose():
+            self.require_adjoint()
+        by_rows = self.n < self.d and has_transpose
         product = self.transpose_times if by_rows else self.times
         length, count = (self.d, self.n) if by_rows else (self.n, self.d)
         out = np.empty((length, count), order="F")
         for span in spans(count, CHUNK // max(self.n, self.d)):
             out[:, span] = product(np.eye(count, span.stop - span.start, -span.start))
         return out.T if by_rows else out
+
+
+class OperatorData(Data):
+    """Stands where a `Data` would, with its shape and its products. None of its entries are stored."""
+
+    def __init__(self, products: Products) -> None:
+        super().__init__(products.operator, products.name)
+        self.products = products
+        self.is_sparse = False
+
+    @property
+    def entries(self) -> int:
+        return 0
+
+    def scores(self, coefs: "csr_array") -> Floats:
+        """The matrix times each row of `coefs`, as columns."""
+        out = np.zeros((self.n, coefs.shape[0]))
+        used = np.flatnonzero(np.diff(coefs.indptr))
+        for span in spans(len(used), BATCH // max(self.n, self.d)):
+            out[:, used[span]] = self.products.times(coefs[used[span]].toarray().T)
+        return out
+
+
+def data_of(X: object) -> Data:
+    """For predictions, which need only products."""
+    return OperatorData(Products(X, "X")) if is_linear_operator(X) else Data.of(X)
 
 
 class ImplicitStack:
@@ -92,7 +190,6 @@ class ImplicitStack:
             owner = owners[places[0]]
             operator = self.operators[owner]
             for span in spans(len(rows), CHUNK // max(operator.n, operator.d)):
-                # A copy, since an operator may write to its argument.
-                product = operator.transpose_times(rows[span].T.copy())
+                product = operator.transpose_times(rows[span].T)
                 out[span, places] = product[columns[places] - self.starts[owner]].T
         return out

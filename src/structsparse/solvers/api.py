@@ -10,12 +10,14 @@ from .. import limits
 from .._base.alignment import order_for
 from .._base.checks import Floats, choice, finite_array, integer, is_dask, nonnegative, number, vector
 from .._base.tables import Names, entry_names
+from .._matrix.linear_operators import is_linear_operator
 from ..losses import BaseLoss
 from ..structures.base import Structure
 from ..structures.entropy import Entropy
 from .constraints.api import fit_constrained, require_one, require_supported
 from .entropy import entropy_fitter
 from .fitter import Fitter
+from .matrix_free.problem import entries_for
 from .noise import choose_alpha
 from .options import MAX_ITER, Options
 from .penalties.choices import Standardize
@@ -105,6 +107,8 @@ def solve(
         del options["sample_weight"], options["offset"]
         chosen = Options(**options, tol=tol, max_iter=max_iter)
         require_supported(X, structure, chosen, max_groups is not None)
+        if max_groups is not None and is_linear_operator(X):
+            X = entries_for(X, "max_groups")
         fitter = fitter_for(X, y, structure, sample_weight, chosen, offset=offset)
         return fit_constrained(fitter, radius, max_groups, _started(fitter, warm_start))
     if isinstance(alpha, str):
@@ -135,6 +139,8 @@ def noise_alpha(
     level, steps = number(level, "level", 1e-4, 1), grid(1.0, n_alphas, eps)
     if is_dask(X):
         raise ValueError("noise_alpha needs X in memory, and cannot take a Dask array")
+    if is_linear_operator(X):
+        X = entries_for(X, "alpha='noise'")
     if unknown := options.keys() - (alpha_max.__kwdefaults__ or {}).keys():
         raise TypeError(f"noise_alpha takes the options of alpha_max, and {min(unknown)!r} is not one of them")
     sample_weight = options.pop("sample_weight", None)
@@ -218,6 +224,7 @@ def path(
     options = replace(options, mix=mix, penalty=penalty, gamma=gamma)
     values = grid(1.0, n_alphas, eps) if alphas is None else checked_alphas(alphas)
     if isinstance(structure, Entropy):
+        X = entries_for(X, "Entropy") if is_linear_operator(X) else X
         fitter = entropy_fitter(X, y, structure, sample_weight, options, len(values), offset)
     else:
         fitter = fitter_for(X, y, structure, sample_weight, options, len(values), offset)

@@ -1,0 +1,1 @@
+"""Fits on a LinearOperator that is never written out."""
