@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from itertools import accumulate
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._base.checks import Floats
 from .._base.tables import with_sliceable_chunks
 from .data import Data
+
+if TYPE_CHECKING:
+    from dask.array import Array
 
 FAN_IN = 4
 
@@ -26,12 +29,18 @@ def require_matrix(X: Any) -> None:
         raise ValueError(f"X is empty: its shape is {X.shape}")
 
 
-def row_chunks(X: Any) -> Iterator[tuple[slice, Any]]:
-    """Each range of rows that has any, and its block with all the columns, as a Delayed."""
+def with_whole_rows(X: "Array") -> "Array":
+    """In chunks that have all the columns."""
     X = with_sliceable_chunks(X)
     if len(X.chunks[1]) > 1:
         largest = max(X.chunks[0]) * X.shape[1] * X.dtype.itemsize
         X = X.rechunk({0: "auto", 1: -1} if largest > 2**27 else {1: -1}, method="tasks")
+    return X
+
+
+def row_chunks(X: Any) -> Iterator[tuple[slice, Any]]:
+    """Each range of rows that has any, and its block with all the columns, as a Delayed."""
+    X = with_whole_rows(X)
     blocks = X.to_delayed(optimize_graph=False)[:, 0]
     for size, stop, block in zip(X.chunks[0], accumulate(X.chunks[0]), blocks, strict=True):
         if size:

@@ -1,24 +1,32 @@
 """The one place that chooses how a problem is solved, and the one driver of paths."""
 
 from collections.abc import Callable
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import limits
 from .._base.checks import ConvergenceWarning, Floats, is_dask, warn
-from ..structures import Structure
+from .._matrix.linear_operators import is_linear_operator
+from ..losses import Cox, Squared
+from ..structures import Kernels, Structure
 from ..structures.linear import LinearFamily
 from ..structures.multiple_kernels import KernelFamily
 from ..structures.operators import MatrixFamily
 from .base import Solver
+from .chunked.problem import ChunkedProblem
+from .chunked.rows import ChunkedRows
+from .chunked.solver import ChunkedFitter, ChunkedSolver
 from .fitter import Fitter
 from .gram.dask import dask_source
 from .gram.deferred import DeferredFitter
 from .gram.products import CrossProducts
 from .gram.root import GramFitter, Source, root_problem
 from .gram.rows import rows_source
+from .matrix_free.design import OperatorDesign
+from .matrix_free.problem import OperatorProblem, matrix_or_operator
+from .matrix_free.solver import OperatorSolver
 from .methods.blocks import BlockSolver
 from .methods.kernel_factors import kernel_solver
 from .methods.lifted import LiftedSolver
@@ -29,6 +37,9 @@ from .penalties.mixed import MixedFitter
 from .penalties.orthonormal import OrthonormalFitter
 from .problem import Problem
 from .results import Fit, Path
+
+if TYPE_CHECKING:
+    from dask.array import Array
 
 LIFTED_ENTRIES = 2**23  # 64 MB; a larger lifted design is left implicit, to the proximal solver
 
@@ -43,6 +54,7 @@ LEAST_TOL = 1e-8
 GRAM_BYTES = 26  # at once, per covariance
 SPARE_BYTES = 60e6  # or as many as X has
 UNIT_RANGE = (1e-100, 1e100)
+MIX_ON_CHUNKS = "with a Dask array, mix needs a positive value, q = 1, plain groups and no unpenalised column"
 
 
 def solver_for(problem: Problem) -> Solver:
@@ -51,6 +63,8 @@ def solver_for(problem: Problem) -> Solver:
         return kernel_solver(cast(KernelFamily, family), problem.loss, problem.null, problem.ridge, options.q)
     assert isinstance(family, LinearFamily)
     parts = problem.loss, problem.null, problem.ridge * design.unit * design.unit, options.q
+    if isinstance(design, OperatorDesign):
+        return OperatorSolver(design, family, *parts)
     if options.q == 1 and family.block_form is not None:
         solver = BlockSolver(design, family, *parts)
         if options.mix < 1:
@@ -70,7 +84,7 @@ def mixes_by_steps(problem: Problem) -> bool:
     if options.mix in (0, 1):
         return options.mix == 0
     blocks = isinstance(family, LinearFamily) and options.q == 1 and family.block_form is not None
-    return not blocks or family.unpenalized or options.penalty != "lasso"
+    return not blocks or family.unpenalized or options.penalty != "lasso" or isinstance(problem, OperatorProblem)
 
 
 def suits_covariances(problem: Problem, fits: int) -> bool:
@@ -110,8 +124,37 @@ def on_covariances(sums: CrossProducts, source: Source, rows: Callable[[], Fitte
     """`sums` is used up. The fits that need more than its precision go to `rows()`."""
     problem, rounding = root_problem(sums, source)
     if mixes_by_steps(problem):
-        raise ValueError("with a Dask array, mix needs a positive value, q = 1, plain groups and no unpenalised column")
+        raise ValueError(MIX_ON_CHUNKS)
     return GramFitter(problem, solver_for(problem), sums.means, rounding, source, rows)
+
+
+def on_chunks(
+    X: "Array",
+    y: ArrayLike,
+    structure: Structure,
+    sample_weight: ArrayLike | None,
+    options: Options,
+    offset: ArrayLike | None,
+) -> Fitter:
+    """Least squares on few columns takes one pass, and everything else a pass for each step."""
+    loss = options.loss_function
+    refusals = {
+        'standardize="groups"': options.standardize == "groups",
+        f"penalty={options.penalty!r}": options.penalty != "lasso",
+        "Kernels": isinstance(structure, Kernels),
+        "loss='cox', which is not a sum over rows,": isinstance(loss, Cox),
+    }
+    for option, is_given in refusals.items():
+        if is_given:
+            raise ValueError(f"{option} needs X in memory, and cannot take a Dask array")
+    rows = ChunkedRows(X, y, sample_weight, offset, loss)
+    if isinstance(loss, Squared) and rows.d <= limits.STREAMED_COLUMNS:
+        return on_covariances(*dask_source(rows, structure, options), None)
+    problem = ChunkedProblem(rows, structure, options)
+    if mixes_by_steps(problem):
+        raise ValueError(MIX_ON_CHUNKS)
+    problem.read()
+    return ChunkedFitter(problem, ChunkedSolver(problem, solver_for))
 
 
 def fitter_for(
@@ -125,13 +168,10 @@ def fitter_for(
 ) -> Fitter:
     """Checks the problem, and sets it up for so many fits."""
     if is_dask(X):
-        if offset is not None:
-            raise ValueError("offset is not supported with a Dask array; subtract it from y")
-        if options.standardize == "groups" or options.penalty != "lasso":
-            option = 'standardize="groups"' if options.penalty == "lasso" else f"penalty={options.penalty!r}"
-            raise ValueError(f"{option} needs X in memory, and cannot take a Dask array")
-        return on_covariances(*dask_source(X, y, structure, sample_weight, options), None)
-    problem = Problem(X, y, structure, sample_weight, options, offset)
+        return on_chunks(cast("Array", X), y, structure, sample_weight, options, offset)
+    if is_linear_operator(X):
+        X = matrix_or_operator(X, structure, options)
+    problem = (OperatorProblem if is_linear_operator(X) else Problem)(X, y, structure, sample_weight, options, offset)
     if options.duals:
         what = "the number of entries in the dual points"
         limits.require(fits * problem.loss.size, max(limits.DENSE_ENTRIES, problem.loss.size), what, "use duals=False")
@@ -169,6 +209,8 @@ def _with_progress(fitter: Fitter, alphas: Floats) -> list[Fit]:
     fits: list[Fit] = []
     # Each call on covariances reads X once more, for the dual points.
     step = max(len(alphas) // (10 if isinstance(fitter, GramFitter) else 200), 1)
+    if isinstance(fitter, ChunkedFitter):  # its alphas share passes only within a call
+        step = max(len(alphas) // 10, 10)
     with tqdm(total=len(alphas), desc="path", unit="fit") as bar:
         for first in range(0, len(alphas), step):
             fits += fitter.fits(alphas[first : first + step])

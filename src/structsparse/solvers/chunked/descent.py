@@ -1,0 +1,189 @@
+"""Proximal Newton steps towards the minimum at one alpha. Each asks for one evaluation, which shares a pass."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._base.checks import Floats, Indices, conjugate
+from ...structures.base import lp_norm
+from ..base import Patience, Solver
+from ..problem import Problem
+from .passes import SHRINKS, Sums
+from .problem import ChunkedProblem
+from .quadratic import Hessian, Model, Quadratic
+from .working_set import WorkingSets
+
+MOST_STEPS = 500
+NEAR = 0.1  # a gap
+PATIENCE = 10  # steps
+# Slopes along the intercept and the unpenalised columns, relative to their terms: those that are rounding, and those
+# that may be, if Newton's method no longer halves them.
+SETTLED, STALLED = 1e-13, 1e-9
+ROUNDING = 1e-13  # of an objective
+INNER_SHARE = 0.01  # of tol, to which the quadratic model is minimised at first
+TIGHTENING = 0.1  # of that, after a step that did not halve the gap
+STALE = 0.03  # the scores' moves, in spreads of the residual, after which the Gram matrix is measured again
+CAUTION_GROWTH = (3, 30)
+CAUTION_DECAY = 0.25
+SEPARATING_MOVE = 0.1  # of the largest score, in a step that gains nothing
+
+
+@dataclass(frozen=True)
+class Ground:
+    """What the descents of one problem share. The numbers are those of the model without features."""
+
+    problem: ChunkedProblem
+    working_sets: WorkingSets
+    solver_for: Callable[[Problem], Solver]
+    null: float
+    size: float  # of its residuals
+    curvature: float
+
+
+class Goal(NamedTuple):
+    alpha: float
+    ridge: float
+    free: Indices | None  # if given, these columns are fitted without a penalty, and no others
+    tol: float = inf
+    max_iter: int = MOST_STEPS
+    lookahead: float = 1.0  # the share of alpha down to which the working set looks ahead
+
+
+class Place(NamedTuple):
+    """A model, what a pass found there in the solver's units, and a Hessian from near it."""
+
+    model: Model
+    sums: Sums
+    hessian: Hessian
+
+
+class Descent:
+    """Until it is `done`, it wants `trial` evaluated, with the Gram matrix of `columns` if those are not None.
+
+    The dual point is the residual, shrunk. It is feasible only once the residual is orthogonal to the intercept and
+    the unpenalised columns, so the last steps move those alone, until their slopes are rounding.
+    """
+
+    def __init__(self, ground: Ground, goal: Goal, start: Place) -> None:
+        self.ground = ground
+        self.problem = ground.problem
+        self.goal = goal
+        self.place = start
+        self.free = ground.working_sets.free if goal.free is None else goal.free
+        self.is_free = np.isin(self.problem.design.every % self.problem.data.d, self.free)
+        self.patience = Patience(PATIENCE)
+        self.accuracy = INNER_SHARE * goal.tol * ground.null
+        self.caution = self.slack = 0.0
+        self.steps = 0
+        self.has_moved = self.done = self.is_stuck = False
+        self.imbalance = self.estimate = inf
+        self.separating: frozenset[int] = frozenset()
+        self._judge()
+        self._propose()
+
+    @property
+    def is_near(self) -> bool:
+        """Whether the next alpha may start from here."""
+        return self.done or (self.has_moved and self.estimate <= NEAR)
+
+    def objective(self, model: Model, sums: Sums) -> float:
+        goal, problem = self.goal, self.problem
+        norm = lp_norm(problem.family.penalties(model.latent), problem.options.q) if goal.free is None else 0.0
+        return sums.value + (goal.alpha * norm if norm else 0) + goal.ridge * float(model.coef @ model.coef)
+
+    def _judge(self) -> None:
+        """Finds the gap at `place`."""
+        (model, sums, _), goal, design = self.place, self.goal, self.problem.design
+        z = sums.slopes.ravel() - 2 * goal.ridge * model.coef
+        loose = np.where(model.coef > 0, z, design.feasible(z))[self.is_free] / design.spreads[self.is_free]
+        loose = np.append(loose, sums.intercept_slopes * self.problem.options.fit_intercept)
+        before, self.imbalance = self.imbalance, float(np.abs(loose).max()) / (self.ground.size or 1)
+        self.is_settled = self.imbalance <= SETTLED or 0.8 * before < self.imbalance <= STALLED
+        z[self.problem.family.free] = 0
+        self.z = design.feasible(z)
+        self.shrink = 1.0
+        if goal.free is None:
+            dual_norm = self.problem.family.vector_dual_norm(self.z, conjugate(self.problem.options.q))
+            self.shrink = goal.alpha / max(dual_norm, goal.alpha)
+        dual = np.interp(self.shrink, SHRINKS, sums.duals) - goal.ridge * self.shrink**2 * model.coef @ model.coef
+        self.primal = self.objective(model, sums)
+        null = self.ground.null or inf
+        before, self.estimate = self.estimate, max(self.primal - max(float(dual), 0), 0) / null
+        if self.estimate > max(before / 2, goal.tol):
+            self.accuracy *= TIGHTENING
+        self.gap = self.estimate
+        if not (self.is_settled and dual >= 0):  # the only dual point known to be feasible is 0
+            self.gap, self.shrink = self.primal / null, 0.0
+
+    def _propose(self) -> None:
+        (model, sums, hessian), goal, ground = self.place, self.goal, self.ground
+        only_free = goal.free is not None or self.estimate <= goal.tol or self.is_stuck
+        if self.patience.exhausted(self.imbalance if only_free else self.estimate, self.primal):
+            self.done = only_free
+            self.is_stuck = only_free = True
+            self.patience = Patience(PATIENCE)
+        if self.done or (only_free and self.is_settled) or self.steps >= min(goal.max_iter, MOST_STEPS):
+            self.done = True
+            return
+        quadratic = Quadratic(self.problem, model, self._slopes(sums), hessian, self.caution)
+        self.trial, self.slack = model, 0.0
+        if not only_free and len(hessian.columns):
+            self.trial, self.slack = quadratic.least(goal.alpha, goal.ridge, self.accuracy, ground.solver_for)
+        elif self.problem.options.fit_intercept or np.isin(self.free, hessian.columns).any():
+            self.trial = quadratic.least_over(self.free, goal.ridge)
+        self.step = hessian.pack(self.trial.coef, self.trial.intercept) - quadratic.start
+        self.drift = hessian.drift
+        if not self.problem.loss.is_quadratic:
+            self.drift += np.sqrt(max(hessian.along(self.step), 0) / (2 * sums.value or 1))
+        self.columns = self._wanted(only_free)
+
+    def _wanted(self, only_free: bool) -> Indices | None:
+        (model, _, hessian), goal, ground = self.place, self.goal, self.ground
+        sets, is_stale = ground.working_sets, self.drift > STALE
+        if only_free:
+            columns = np.union1d(self.free, sets.in_use(self.trial.coef))
+            return sets.checked(columns) if is_stale or not np.isin(columns, hessian.columns).all() else None
+        if not is_stale and not sets.lacks(hessian.columns, model.coef, self.z, goal.alpha, ground.curvature):
+            return None
+        return sets.choose(self.trial.coef, self.z, goal.alpha, goal.alpha * goal.lookahead, ground.curvature)
+
+    def _slopes(self, sums: Sums) -> Floats:
+        return self.place.hessian.pack(sums.slopes, sums.intercept_slopes)
+
+    def take(self, sums: Sums, measured: Hessian | None) -> None:
+        """What the pass found at `trial`."""
+        self.steps += 1
+        old = self.place
+        noise = self.slack + ROUNDING * (self.ground.null + self.primal)
+        if self.objective(self.trial, sums) <= self.primal + noise and np.isfinite(sums.slopes).all():
+            hessian = measured or replace(old.hessian, drift=self.drift)
+            if measured is None and not self.problem.loss.is_quadratic:
+                hessian = hessian.corrected(self.step, self._slopes(old.sums) - self._slopes(sums))
+            self.place = Place(self.trial, sums, hessian)
+            self.has_moved = True
+            self.caution *= CAUTION_DECAY
+            self._judge()
+            self._note_separation(old)
+        else:
+            self.caution = self._caution_for(sums.value)
+        self._propose()
+
+    def _caution_for(self, value: float) -> float:
+        """With which the model would have foreseen this value, within bounds."""
+        _, sums, hessian = self.place
+        modelled = hessian.along(self.step)
+        seen = 2 * (value - sums.value + float(np.vdot(self._slopes(sums), self.step)))
+        needed = (seen - modelled) / (modelled + hessian.flat_along(self.step) or 1)
+        least, most = CAUTION_GROWTH[0] * self.caution, CAUTION_GROWTH[1] * max(self.caution, 1)
+        return max(needed, least) if needed < most else most
+
+    def _note_separation(self, old: Place) -> None:
+        """Scores that still run away when the slopes have all but vanished are heading for infinity."""
+        if self.goal.free is None or self.goal.ridge or not self.problem.loss.may_diverge or self.imbalance > STALLED:
+            return
+        if self.place.sums.peak > old.sums.peak + SEPARATING_MOVE:
+            moves = np.abs(self.place.model.coef - old.model.coef) * self.problem.design.spreads
+            self.separating = frozenset(np.flatnonzero(moves > 1e-3 * moves.max()).tolist())

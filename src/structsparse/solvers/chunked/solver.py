@@ -1,0 +1,214 @@
+"""Paths on chunks: several alphas descend at once, each a step behind the last, and share the passes."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from math import inf
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..._base.checks import Floats, Indices, conjugate
+from ..._matrix.nonzeros import Sparse
+from ...losses import Huber, Loss, Point
+from ...structures.linear import NO_COLUMNS
+from ...structures.sets import is_sets
+from ..base import LinearSolver, Solution, Solutions, Solver
+from ..fitter import Fitter
+from ..methods.unpenalized import Unpenalized
+from ..problem import Problem
+from ..results import Fit
+from .descent import ROUNDING, Descent, Goal, Ground, Place
+from .passes import Request, Sums, added, dual_point, evaluate
+from .problem import ChunkedProblem
+from .quadratic import Hessian, Model
+from .working_set import WorkingSets
+
+MOST_AT_ONCE = 8  # alphas
+MOST_RETURNED = 2**23  # numbers from one task, beyond which no further alpha joins a pass
+LOOKAHEAD_RANGE = (0.3, 0.9)
+VALUE_RANGE = (1e-280, 1e280)
+NO_ROWS: Floats = np.empty(0)
+
+
+class ChunkedSolver(LinearSolver):
+    """Its solutions have no rows in their points. `solver_for` chooses the solver of each quadratic model."""
+
+    def __init__(self, problem: ChunkedProblem, solver_for: Callable[[Problem], Solver]) -> None:
+        self.problem = problem
+        self.design = design = problem.design
+        self.family = family = problem.family
+        self.loss = problem.loss
+        self.unit = design.unit
+        self.q = problem.options.q
+        self.p = conjugate(self.q)
+        self.ridge = problem.ridge * design.unit**2
+        self.ridge_per_alpha = (1 - problem.options.mix) / (2 * problem.options.mix) * design.unit
+        self.free = Unpenalized(design, self.loss, family.free, self.ridge)
+        self.sets = WorkingSets(problem)
+        self.solver_for = solver_for
+        self.outputs = self.loss.outputs or 1
+        self.start: Model | None = None
+        self.first = self._fit_unpenalized(self._fit_null())
+        self.first_gradient = self.first.z
+        self.free.separating = set(self.first.separating)
+        self.latest = self.first.place
+
+    def request(self, coef: Floats, intercept: Floats, columns: Indices | None = None) -> Request:
+        return Request(Sparse.of((coef * self.design.scale).reshape(self.outputs, -1)), intercept, columns)
+
+    def _pass(self, wishes: list[tuple[Model, Indices | None]], reads_X: bool = True) -> list[Sums]:
+        requests = [self.request(model.coef, model.intercept, columns) for model, columns in wishes]
+        found = self.problem.rows.total(evaluate, (self.problem.sample, requests), added, reads_X)
+        return [replace(sums, slopes=sums.slopes * self.design.scale.reshape(self.outputs, -1)) for sums in found]
+
+    def _hessian(self, sums: Sums, columns: Indices, curvature: float) -> Hessian:
+        """Takes the Gram matrix out of `sums`."""
+        assert sums.gram is not None
+        scale = np.tile(np.append(1, self.design.scale[columns]), self.sets.copies)
+        typical = curvature * np.tile(np.append(1, self.design.spreads[columns] ** 2), self.sets.copies)
+        gram, sums.gram = sums.gram, None
+        return Hessian(columns, gram * scale * scale[:, None], typical, self.outputs)
+
+    def _advance(self, descents: list[Descent], reads_X: bool = True) -> None:
+        found = self._pass([(each.trial, each.columns) for each in descents], reads_X)
+        for each, sums in zip(descents, found, strict=True):
+            each.take(sums, None if each.columns is None else self._hessian(sums, each.columns, each.ground.curvature))
+
+    def _finish(self, descent: Descent, reads_X: bool = True) -> Descent:
+        while not descent.done:
+            self._advance([descent], reads_X)
+        return descent
+
+    def _ground_at(self, model: Model, columns: Indices, reads_X: bool) -> Place:
+        """Evaluates a model without features, and takes its numbers as the yardsticks."""
+        (sums,) = self._pass([(model, columns)], reads_X)
+        if sums.size <= sums.noise:  # no model does better, as for a constant y
+            sums = replace(sums, value=0.0, slopes=0 * sums.slopes, intercept_slopes=0 * sums.intercept_slopes)
+        elif not VALUE_RANGE[0] < sums.value < VALUE_RANGE[1]:
+            raise ValueError("y or offset is too large or too small: the loss leaves the range of float64")
+        curvature = sums.curvature or 1.0
+        self.ground = Ground(self.problem, self.sets, self.solver_for, sums.value, sums.size, curvature)
+        return Place(model, sums, self._hessian(sums, columns, curvature))
+
+    def _fit_null(self) -> Place:
+        """Where the survey's intercept is only a guess, it is found in passes that leave X alone."""
+        problem, zeros = self.problem, np.zeros(self.design.d)
+        model = Model(zeros, np.zeros(self.outputs), self.family.latent(np.zeros(self.family.count), zeros))
+        function = problem.options.loss_function
+        if problem.options.fit_intercept and (problem.rows.offset is not None or isinstance(function, Huber | Loss)):
+            start = self._ground_at(model, NO_COLUMNS, False)
+            descent = self._finish(Descent(self.ground, Goal(inf, 0.0, NO_COLUMNS), start), False)
+            if not descent.is_settled:
+                raise ValueError(f"the {function.name} loss has no best intercept on this y")
+            model = descent.place.model
+        sets = self.sets
+        place = self._ground_at(model, sets.checked(sets.reachable if sets.is_whole else sets.free), True)
+        self.null = self._point(place)
+        return place
+
+    def _fit_unpenalized(self, null: Place) -> Descent:
+        descent = self._finish(Descent(self.ground, Goal(inf, self.ridge, self.sets.free), null))
+        self.separating |= descent.separating
+        return descent
+
+    def _point(self, place: Place) -> Point:
+        intercept = place.model.intercept
+        return Point(
+            NO_ROWS, intercept if self.loss.outputs else float(intercept[0]), place.sums.value, NO_ROWS, NO_ROWS
+        )
+
+    def _solution(self, descent: Descent) -> Solution:
+        coef, _, latent = descent.place.model
+        if descent.goal.alpha == 0:
+            latent = self.family.any_latent(coef)
+        self.separating |= descent.separating
+        steps = 0 if descent is self.first else descent.steps
+        return Solution.of(coef, latent, self._point(descent.place), descent.gap, descent.shrink, steps)
+
+    def empty(self) -> Solution:
+        return self._solution(self.first)
+
+    def without_penalty(self) -> Solution:
+        return self.iterate(0.0, self.problem.options.tol, self.problem.options.max_iter)
+
+    def iterate(self, alpha: float, tol: float, max_iter: int) -> Solution:
+        return next(self._descend([alpha], tol, max_iter))
+
+    def start_from(self, coef: Floats, latent: Floats | None) -> None:
+        family, design = self.family, self.problem.design
+        if latent is None or not is_sets(family) or not np.allclose(family.assemble(latent), coef, ROUNDING, 0):
+            latent = family.any_latent(coef)
+        uncentred = (design.true_means - design.means[: design.data.d]) * design.scale[: design.data.d]
+        first = self.first.place.model
+        intercept = first.intercept - (coef - first.coef).reshape(self.outputs, -1) @ uncentred
+        self.start = Model(coef, intercept, latent)
+
+    def _goal(self, alpha: float, following: float, tol: float, max_iter: int) -> Goal:
+        """The working set looks ahead by the strong rule, since the next alpha starts with it."""
+        if not alpha:
+            return Goal(0.0, self.ridge, self.sets.checked(self.sets.reachable), tol, max_iter)
+        lookahead = float(np.clip(2 * following / alpha - 1, *LOOKAHEAD_RANGE))
+        return Goal(alpha, self.ridge + self.ridge_per_alpha * alpha, None, tol, max_iter, lookahead)
+
+    def _begin(self, goal: Goal) -> Descent:
+        """From the given start, unless that is worse than none; or else from the latest place."""
+        start, self.start = self.start, None
+        plain = Descent(self.ground, goal, self.latest)
+        if start is None:
+            return plain
+        columns = self.sets.reachable if self.sets.is_whole else self.sets.in_use(start.coef)
+        if not self.sets.fits(columns):
+            return plain
+        (sums,) = self._pass([(start, columns)])
+        if not plain.objective(start, sums) <= plain.primal:
+            return plain
+        return Descent(self.ground, goal, Place(start, sums, self._hessian(sums, columns, self.ground.curvature)))
+
+    def _has_room(self, running: list[Descent]) -> bool:
+        sides = [(len(each.columns) + 1) * self.sets.copies for each in running if each.columns is not None]
+        returned = sum(side**2 for side in sides) + len(running) * self.design.d
+        return len(running) < MOST_AT_ONCE and returned < MOST_RETURNED
+
+    def _descend(self, alphas: list[float], tol: float, max_iter: int) -> Iterator[Solution]:
+        waiting = list(zip(alphas, alphas[1:] + alphas[-1:], strict=True))[::-1]
+        begun: list[Descent] = []
+        while waiting or begun:
+            running = [each for each in begun if not each.done]
+            if waiting and (not running or (begun[-1].is_near and self._has_room(running))):
+                begun.append(self._begin(self._goal(*waiting.pop(), tol, max_iter)))
+            elif running:
+                self._advance(running)
+            self.latest = begun[-1].place
+            while begun and begun[0].done:
+                yield self._solution(begun.pop(0))
+
+    def path(self, alphas: Floats, tol: float, max_iter: int, duals: bool) -> Iterator[Solutions]:
+        first = np.count_nonzero(alphas >= self.alpha_max)
+        solutions = [self.empty() for _ in range(first)]
+        solutions += self._descend(alphas[first:].tolist(), tol, max_iter)
+        yield Solutions.of(solutions, False)
+
+
+class ChunkedFitter(Fitter):
+    """Dual points are lazy, since each would take a pass, and a number for every row."""
+
+    problem: ChunkedProblem
+    solver: ChunkedSolver
+
+    def start_from(self, start: Fit | ArrayLike) -> None:
+        """The intercept cannot be found without a pass, so that of an earlier fit is used."""
+        super().start_from(start)
+        model, design = self.solver.start, self.problem.design
+        if isinstance(start, Fit) and model is not None and self.options.fit_intercept and start.setting.fit_intercept:
+            shifts = (model.coef * design.scale * design.means).reshape(len(model.intercept), -1).sum(1)
+            self.solver.start = model._replace(intercept=start.intercept - self.problem.loss.origin + shifts)
+
+    def to_fits(self, alphas: Floats, solutions: Solutions) -> list[Fit]:
+        problem = self.problem
+        models = zip(solutions.coefs.rows(), solutions.intercepts.reshape(len(alphas), -1), strict=True)
+        requests = [self.solver.request(coef.dense(), intercept) for coef, intercept in models] * self.options.duals
+        fits = super().to_fits(alphas, solutions)
+        for fit, request, shrink in zip(fits, requests, solutions.shrinks.tolist(), strict=False):
+            job = problem.sample, request, shrink * problem.data.n
+            vars(fit)["dual"] = problem.rows.lazily(dual_point, job, problem.loss.outputs)
+        return fits

@@ -1,0 +1,77 @@
+"""The first pass: it checks every entry, and finds the columns' means and spreads, and the classes of y."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..._base.checks import Floats, finite_array, labels, sum_by
+from ...losses import BaseLoss, Poisson
+from ...losses.base import Labels, Rows
+from ..design import Design
+from .rows import Chunk, takes_labels
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Means and spreads are weighted. `y` is the classes, with their weights in `shares`; or else one row, the mean."""
+
+    loss: BaseLoss
+    weight: float
+    means: Floats
+    spreads: Floats
+    y: Labels
+    shares: Floats | None
+    first_y: Labels
+    offset: Floats | float
+
+    @classmethod
+    def of(cls, chunk: Chunk, loss: BaseLoss) -> "Survey":
+        weights = chunk.weights()
+        if (weight := float(weights.sum())) == np.inf:
+            raise ValueError("sample_weight is too large: its sum overflows float64; rescale it")
+        each = weights / weight if weight else np.full(len(weights), 1 / len(weights))
+        design = Design(chunk.data(), each, True, False, np.zeros(len(each)))
+        offset = chunk.offset()
+        shares = None
+        if takes_labels(loss):
+            y, codes = labels(chunk.y, chunk.named("y"))
+            shares = sum_by(codes, weights)
+            _require_few(y, loss)
+        else:
+            values = finite_array(chunk.y, chunk.named("y"))
+            if isinstance(loss, Poisson) and values.min() < 0:
+                where = f"got {values.min()} at index {chunk.first_row + values.argmin()}"
+                raise ValueError(f"y must not be negative for the poisson loss, {where}")
+            y = _mean(values, each)[None]
+        offset = offset if isinstance(offset, float) else _mean(offset, each)
+        return cls(loss, weight, design.means, design.spreads / design.unit, y, shares, chunk.y[:1], offset)
+
+    def merge(self, other: "Survey") -> "Survey":
+        """Chan's update, in which a constant stays exactly constant."""
+        weight = self.weight + other.weight
+        if other.weight > self.weight:
+            return other.merge(self)
+        share = other.weight / (weight or 1)
+        between = (other.means - self.means) * np.sqrt(share * (1 - share))
+        spreads = np.hypot(np.hypot(self.spreads * np.sqrt(1 - share), other.spreads * np.sqrt(share)), between)
+        shares = None
+        if self.shares is None or other.shares is None:
+            y = np.asarray(self.y, float) + share * np.subtract(other.y, self.y)
+        else:
+            y, codes = labels(np.concatenate([self.y, other.y]), "y")
+            shares = sum_by(codes, np.concatenate([self.shares, other.shares]))
+            _require_few(y, self.loss)
+        means = self.means + share * (other.means - self.means)
+        offset = self.offset + share * (other.offset - self.offset)
+        return Survey(self.loss, weight, means, spreads, y, shares, self.first_y, offset)
+
+
+def _mean(values: Floats, weights: Floats) -> Floats:
+    near = values[weights.argmax()]
+    return np.asarray(near + weights @ (values - near))
+
+
+def _require_few(classes: Labels, loss: BaseLoss) -> None:
+    """The loss refuses too many, before they are gathered from all the chunks."""
+    if len(classes) > 2:
+        loss.bind(classes, Rows(len(classes), None, False))

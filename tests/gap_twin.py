@@ -1,0 +1,58 @@
+"""A fit's duality gap on a matrix in memory, in plain NumPy, from its coefficients and its dual point."""
+
+import loss_twins
+import numpy as np
+from scipy.special import xlogy
+
+import structsparse as ss
+
+
+def dual_objective(name, y, slopes, offset, weights):
+    """Minus the mean conjugate, for each row's slope. It asserts that they are in its domain."""
+
+    def within(values, low, high):
+        assert low - 1e-12 <= values.min() and values.max() <= high + 1e-12
+        return np.clip(values, low, high)
+
+    def entropy(chances):
+        return -xlogy(within(chances, 0, 1), within(chances, 0, 1))
+
+    each = {
+        "logistic": lambda: entropy(y - slopes) + entropy(1 - y + slopes),
+        "multinomial": lambda: entropy(np.eye(3)[y] - slopes),
+        "poisson": lambda: y - slopes - xlogy(within(y - slopes, 0, np.inf), within(y - slopes, 0, np.inf)),
+        "huber": lambda: within(slopes, -0.4, 0.4) * y - slopes**2 / 2,
+        "hinge": lambda: within(slopes * (2 * y - 1), 0, 1) - 0.5 * slopes**2 / 2,
+        "custom": lambda: slopes * y + entropy((1 + slopes) / 2) + entropy((1 - slopes) / 2) - np.log(2),
+    }.get(name, lambda: slopes * y - slopes**2 / 2)()
+    return np.average((each - slopes * offset).reshape(len(y), -1).sum(1), weights=weights)
+
+
+def check(fit, name, X, y, groups, sample_weight=None, offset=None, fit_intercept=True, standardize=False, ridge=0):
+    """For disjoint `groups`, a list of columns and a weight each. Returns the objective, and that without features."""
+    n, weights = len(y), np.ones(len(y)) if sample_weight is None else sample_weight
+    shifts = 0 if offset is None else offset
+    dual = np.asarray(fit.dual)
+    centred = X - np.average(X, 0, weights) * fit_intercept
+    spreads = np.sqrt(np.average(centred**2, 0, weights)) if standardize else np.ones(X.shape[1])
+    coef = np.atleast_2d(fit.coef) * spreads
+    z = np.atleast_2d(dual.T @ centred) / n / spreads
+    size = np.abs(dual).mean() * centred.std()
+    assert not fit_intercept or np.abs(dual.mean(0)).max() <= 1e-11 * np.abs(dual).mean()
+    conjugate = 0
+    for columns, weight in groups:
+        excess = max(np.linalg.norm(z[:, columns]) - fit.alpha * weight, 0)
+        conjugate += excess**2 / (4 * ridge) if ridge else 0
+        assert ridge or excess <= 1e-10 * size
+    penalty = fit.alpha * sum(weight * np.linalg.norm(coef[:, columns]) for columns, weight in groups)
+    primal = loss_twins.value(name, y, X @ fit.coef.T + fit.intercept + shifts, weights) + penalty
+    primal += ridge * np.sum(coef**2)
+    slopes = (dual.T / np.where(weights > 0, weights / weights.mean(), 1)).T
+    assert not dual[weights == 0].any()
+    options = {"sample_weight": sample_weight, "offset": offset, "fit_intercept": fit_intercept}
+    empty = ss.solve(np.zeros((n, 1)), y, ss.L1(), 1, loss=loss_twins.LOSSES[name], **options)
+    null = loss_twins.value(name, y, np.zeros((n, *np.shape(fit.intercept))) + empty.intercept + shifts, weights)
+    null -= np.average(y - xlogy(y, y), weights=weights) if name == "poisson" else 0
+    gap = (primal - dual_objective(name, y, slopes, shifts, weights) + conjugate) / null
+    assert -1e-11 <= gap <= fit.gap + 1e-11
+    return primal, null
