@@ -1,9 +1,9 @@
 """A fit's duality gap on a matrix in memory, in plain NumPy, from its coefficients and its dual point."""
 
-import loss_twins
 import numpy as np
 from scipy.special import xlogy
 
+import loss_twins
 import structsparse as ss
 
 

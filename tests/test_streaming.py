@@ -180,8 +180,8 @@ def test_a_fit_on_sparse_chunks_has_its_dual(rng):
 def test_dask_refusals():
     X, y = da.ones((20, 3), chunks=5), np.arange(20)
     calls = {
-        "loss='squared'": lambda: ss.solve(X, y % 2, ss.L1(), 1, loss="logistic"),
-        "limit of 2,048": lambda: ss.solve(da.ones((20, 10**6)), y, ss.L1(), 1),
+        "limit of 2,048": lambda: ss.solve(da.ones((20, 10**4)), y, ss.L1(), 1, q=2),
+        "Kernels needs X in memory": lambda: ss.solve(X, y, ss.Kernels([ss.kernels.Linear()]), 1),
         "Kernels": lambda: ss.hs_norms(X, ss.Kernels([ss.kernels.Linear()])),
         "unknown size": lambda: ss.hs_norms(X[X[:, 0] > 0], ss.L1()),
         "NaN at row 7": lambda: ss.rademacher_complexity(X * np.where(y == 7, np.nan, 1)[:, None], ss.L1()),

@@ -20,14 +20,16 @@ MOST_STEPS = 500
 NEAR = 0.1  # a gap
 PATIENCE = 10  # steps
 # Slopes along the intercept and the unpenalised columns, relative to their terms: those that are rounding, and those
-# that may be, if Newton's method no longer halves them.
+# that may be, if Newton's method no longer lowers them.
 SETTLED, STALLED = 1e-13, 1e-9
+STALLING = 0.8  # of the last slope
 ROUNDING = 1e-13  # of an objective
 INNER_SHARE = 0.01  # of tol, to which the quadratic model is minimised at first
 TIGHTENING = 0.1  # of that, after a step that did not halve the gap
 STALE = 0.03  # the scores' moves, in spreads of the residual, after which the Gram matrix is measured again
 CAUTION_GROWTH = (3, 30)
 CAUTION_DECAY = 0.25
+SEPARATING_SHARE = 1e-3  # of the largest move, from which a column is named
 SEPARATING_MOVE = 0.1  # of the largest score, in a step that gains nothing
 
 
@@ -78,7 +80,7 @@ class Descent:
         self.accuracy = INNER_SHARE * goal.tol * ground.null
         self.caution = self.slack = 0.0
         self.steps = 0
-        self.has_moved = self.done = self.is_stuck = False
+        self.has_moved = self.done = self.is_stuck = self.only_free = False
         self.imbalance = self.estimate = inf
         self.separating: frozenset[int] = frozenset()
         self._judge()
@@ -101,7 +103,8 @@ class Descent:
         loose = np.where(model.coef > 0, z, design.feasible(z))[self.is_free] / design.spreads[self.is_free]
         loose = np.append(loose, sums.intercept_slopes * self.problem.options.fit_intercept)
         before, self.imbalance = self.imbalance, float(np.abs(loose).max()) / (self.ground.size or 1)
-        self.is_settled = self.imbalance <= SETTLED or 0.8 * before < self.imbalance <= STALLED
+        has_stalled = self.only_free and STALLING * before < self.imbalance <= STALLED
+        self.is_settled = self.imbalance <= SETTLED or has_stalled
         z[self.problem.family.free] = 0
         self.z = design.feasible(z)
         self.shrink = 1.0
@@ -128,6 +131,7 @@ class Descent:
         if self.done or (only_free and self.is_settled) or self.steps >= min(goal.max_iter, MOST_STEPS):
             self.done = True
             return
+        self.only_free = only_free
         quadratic = Quadratic(self.problem, model, self._slopes(sums), hessian, self.caution)
         self.trial, self.slack = model, 0.0
         if not only_free and len(hessian.columns):
@@ -138,12 +142,12 @@ class Descent:
         self.drift = hessian.drift
         if not self.problem.loss.is_quadratic:
             self.drift += np.sqrt(max(hessian.along(self.step), 0) / (2 * sums.value or 1))
-        self.columns = self._wanted(only_free)
+        self.columns = self._wanted()
 
-    def _wanted(self, only_free: bool) -> Indices | None:
+    def _wanted(self) -> Indices | None:
         (model, _, hessian), goal, ground = self.place, self.goal, self.ground
         sets, is_stale = ground.working_sets, self.drift > STALE
-        if only_free:
+        if self.only_free:
             columns = np.union1d(self.free, sets.in_use(self.trial.coef))
             return sets.checked(columns) if is_stale or not np.isin(columns, hessian.columns).all() else None
         if not is_stale and not sets.lacks(hessian.columns, model.coef, self.z, goal.alpha, ground.curvature):
@@ -186,4 +190,4 @@ class Descent:
             return
         if self.place.sums.peak > old.sums.peak + SEPARATING_MOVE:
             moves = np.abs(self.place.model.coef - old.model.coef) * self.problem.design.spreads
-            self.separating = frozenset(np.flatnonzero(moves > 1e-3 * moves.max()).tolist())
+            self.separating = frozenset(np.flatnonzero(moves > SEPARATING_SHARE * moves.max()).tolist())

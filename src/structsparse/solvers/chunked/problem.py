@@ -88,8 +88,8 @@ class ChunkedProblem(Problem):
         """The first pass, which completes the problem."""
         function, rows = self.options.loss_function, self.rows
         self.survey = survey = rows.total(Survey.of, function, Survey.merge)
-        if not 0 < survey.weight < np.inf:
-            raise ValueError("sample_weight is all zero, or overflows: at least one weight must be positive")
+        if not survey.count:
+            raise ValueError("sample_weight is all zero: at least one weight must be positive")
         shares = None if survey.shares is None else survey.shares / survey.weight
         # A mean need not be a value that a user's loss takes.
         guesses = self.options.fit_intercept and not isinstance(function, Loss)

@@ -24,7 +24,7 @@ from .quadratic import Hessian, Model
 from .working_set import WorkingSets
 
 MOST_AT_ONCE = 8  # alphas
-MOST_RETURNED = 2**23  # numbers from one task, beyond which no further alpha joins a pass
+MOST_HELD = 2**23  # numbers in one task, beyond which no further alpha joins a pass
 LOOKAHEAD_RANGE = (0.3, 0.9)
 VALUE_RANGE = (1e-280, 1e280)
 NO_ROWS: Floats = np.empty(0)
@@ -32,6 +32,11 @@ NO_ROWS: Floats = np.empty(0)
 
 class ChunkedSolver(LinearSolver):
     """Its solutions have no rows in their points. `solver_for` chooses the solver of each quadratic model."""
+
+    obstacle = (
+        "Newton's steps make no further progress, because of rounding or because the working set is full; "
+        "raise tol or alpha, or use standardize=True"
+    )
 
     def __init__(self, problem: ChunkedProblem, solver_for: Callable[[Problem], Solver]) -> None:
         self.problem = problem
@@ -166,8 +171,8 @@ class ChunkedSolver(LinearSolver):
 
     def _has_room(self, running: list[Descent]) -> bool:
         sides = [(len(each.columns) + 1) * self.sets.copies for each in running if each.columns is not None]
-        returned = sum(side**2 for side in sides) + len(running) * self.design.d
-        return len(running) < MOST_AT_ONCE and returned < MOST_RETURNED
+        each = self.design.d + self.outputs * max(self.problem.rows.X.chunks[0])  # slopes and scores
+        return len(running) < MOST_AT_ONCE and sum(side**2 for side in sides) + len(running) * each < MOST_HELD
 
     def _descend(self, alphas: list[float], tol: float, max_iter: int) -> Iterator[Solution]:
         waiting = list(zip(alphas, alphas[1:] + alphas[-1:], strict=True))[::-1]

@@ -10,12 +10,15 @@ from ...losses.base import Labels, Rows
 from ..design import Design
 from .rows import Chunk, takes_labels
 
+LARGEST_WEIGHT = 1e280
+
 
 @dataclass(frozen=True)
 class Survey:
     """Means and spreads are weighted. `y` is the classes, with their weights in `shares`; or else one row, the mean."""
 
     loss: BaseLoss
+    count: int  # of the rows that have weight
     weight: float
     means: Floats
     spreads: Floats
@@ -27,8 +30,9 @@ class Survey:
     @classmethod
     def of(cls, chunk: Chunk, loss: BaseLoss) -> "Survey":
         weights = chunk.weights()
-        if (weight := float(weights.sum())) == np.inf:
-            raise ValueError("sample_weight is too large: its sum overflows float64; rescale it")
+        if weights.max() > LARGEST_WEIGHT:
+            raise ValueError("sample_weight is too large: its sum could overflow float64; rescale it")
+        weight = float(weights.sum())
         each = weights / weight if weight else np.full(len(weights), 1 / len(weights))
         design = Design(chunk.data(), each, True, False, np.zeros(len(each)))
         offset = chunk.offset()
@@ -44,7 +48,8 @@ class Survey:
                 raise ValueError(f"y must not be negative for the poisson loss, {where}")
             y = _mean(values, each)[None]
         offset = offset if isinstance(offset, float) else _mean(offset, each)
-        return cls(loss, weight, design.means, design.spreads / design.unit, y, shares, chunk.y[:1], offset)
+        count, spreads = int(np.count_nonzero(weights)), design.spreads / design.unit
+        return cls(loss, count, weight, design.means, spreads, y, shares, chunk.y[:1], offset)
 
     def merge(self, other: "Survey") -> "Survey":
         """Chan's update, in which a constant stays exactly constant."""
@@ -63,7 +68,7 @@ class Survey:
             _require_few(y, self.loss)
         means = self.means + share * (other.means - self.means)
         offset = self.offset + share * (other.offset - self.offset)
-        return Survey(self.loss, weight, means, spreads, y, shares, self.first_y, offset)
+        return Survey(self.loss, self.count + other.count, weight, means, spreads, y, shares, self.first_y, offset)
 
 
 def _mean(values: Floats, weights: Floats) -> Floats:
