@@ -25,7 +25,24 @@ class Accumulator:
     rows, to float32 rounding. It can also stand for X in `hs_norms` and in the functions of `bounds`, unless
     it centres. Accumulators pickle, and merge if they were made with the same arguments and seed.
     Threads may share one: chunks that are given an `offset` are summed in parallel, and the others in turn.
-    `spectra=False` skips the groups' Gram matrices; `bounds.moments` then uses their traces.
+
+    Parameters
+    ----------
+    structure : any but `Kernels`.
+    q, draws, center, rng : as in `rademacher_complexity`.
+    spectra : False skips the groups' Gram matrices; `bounds.moments` then uses their traces.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import structsparse as ss
+    >>> X = np.eye(4)
+    >>> here = ss.Accumulator(ss.L1(), rng=0).add(X[:3])
+    >>> there = ss.Accumulator(ss.L1(), rng=0).add(X[3:], offset=3)
+    >>> here.merge(there).n
+    4
+    >>> round(here.complexity().estimate, 6) == round(ss.rademacher_complexity(X, ss.L1()).estimate, 6)
+    True
     """
 
     def __init__(
@@ -57,9 +74,10 @@ class Accumulator:
 
     @property
     def n(self) -> int:
+        """The number of rows so far."""
         return sum(stop - start for start, stop in self._ranges)
 
-    def add(self, X: Any, offset: int | None = None) -> Self:
+    def add(self, X: object, offset: int | None = None) -> Self:
         """Add the rows X, the first of which is row `offset` of the whole; by default they come last."""
         data = Data.of(X)
         # A row's signs depend on its place, so no other chunk may come last while this one is summed.

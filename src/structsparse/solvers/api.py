@@ -26,7 +26,7 @@ from .route import fit_path, fitter_for
 
 
 def alpha_max(
-    X: Any,
+    X: object,
     y: ArrayLike,
     structure: Structure,
     *,
@@ -43,14 +43,33 @@ def alpha_max(
     penalty: str = "lasso",
     gamma: float | None = None,
 ) -> float:
-    """The smallest alpha at which all penalised coefficients are zero. The options are those of `solve`."""
+    """The smallest alpha at which all penalised coefficients are zero.
+
+    Parameters
+    ----------
+    X, y, structure : as in `solve`, and so are the options.
+
+    Returns
+    -------
+    float
+        The alpha at which the default `path` begins.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import structsparse as ss
+    >>> X = np.array([[1.0, 1.0], [1.0, -1.0], [-1.0, 1.0], [-1.0, -1.0]])
+    >>> y = X @ [3.0, 1.0]
+    >>> round(ss.alpha_max(X, y, ss.L1()), 6)
+    3.0
+    """
     options = Options(loss, fit_intercept, standardize, ridge, q, duals=False, workers=workers, positive=positive)
     options = replace(options, mix=mix, penalty=penalty, gamma=gamma)
     return fitter_for(X, y, structure, sample_weight, options, offset=offset).alpha_max
 
 
 def solve(
-    X: Any,
+    X: object,
     y: ArrayLike,
     structure: Structure,
     alpha: float | str | None = None,
@@ -77,19 +96,23 @@ def solve(
 
     Parameters
     ----------
-    X : dense, CSR or CSC, with samples as rows; or a tall Dask array, for the squared loss.
+    X : with samples as rows: dense, sparse, a table, a SciPy `LinearOperator` or a Dask array.
+    y : one value or label for each row.
+    structure : it defines the norm.
     alpha : the penalty, or "noise" for `noise_alpha` with its defaults and rng=0.
     radius : in place of alpha, for the least loss with norm(coef) <= radius.
     max_groups : in place of alpha, for the least loss on at most so many groups of `L1` or `Groups`.
     loss : "squared", (y - f)**2 / 2, where a 2-D y is several responses; "logistic" or "smooth_hinge", for any two
         labels, of which the larger is positive; "multinomial", "poisson", "huber", "cox"; or an object from `losses`.
+    fit_intercept : whether the model has one; the Cox loss never does.
     sample_weight : nonnegative; the loss is their weighted mean, so integers act as repeated rows.
+    ridge : the weight of the squared coefficients, the unpenalised ones included.
     standardize : penalise the coefficients of columns scaled to variance 1 (to mean square 1 without an
         intercept). X is not copied, and the result is in the original units. "groups" orthonormalises
         each group, in a copy, so that its penalty is weight * norm(centred X_g @ coef_g) / sqrt(n).
     q : the norm takes the l_q norm over its parts. From 1 to 2, or to inf for `L1` and `Groups` without overlap.
     tol : the duality gap to reach, relative to the objective of the intercept-only model.
-    max_iter : sweeps or steps. Reaching it gives a `ConvergenceWarning` and `converged=False`.
+    max_iter : sweeps, steps or passes. Reaching it gives a `ConvergenceWarning` and `converged=False`.
     warm_start : an earlier `Fit`, or coefficients.
     workers : threads, with -1 for all cores. The result has the same bits for any number.
     offset : added to the scores; one number for each row, and output.
@@ -98,6 +121,27 @@ def solve(
     penalty : "lasso", the norm itself; or "mcp" or "scad", concave in each group's norm, with the threshold
         alpha * weight. These give a stationary point, and their `gap` does not prove a minimum: see `Fit`.
     gamma : the norm, in thresholds, from which a concave penalty is flat; by default 3 for "mcp" and 4 for "scad".
+
+    Returns
+    -------
+    Fit
+        The coefficients and the intercept, with the duality gap that they reached.
+
+    Raises
+    ------
+    ValueError
+        For values that are not finite, shapes that do not match, options that cannot be combined with each other or
+        with this kind of X, and a `LinearOperator` whose `rmatvec` is not its adjoint.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import structsparse as ss
+    >>> X = np.array([[1.0, 1.0], [1.0, -1.0], [-1.0, 1.0], [-1.0, -1.0]])
+    >>> y = X @ [3.0, 1.0]
+    >>> fit = ss.solve(X, y, ss.L1(), alpha=2)
+    >>> fit.coef.round(4).tolist(), fit.converged
+    ([1.0, 0.0], True)
     """
     options: dict[str, Any] = {"loss": loss, "fit_intercept": fit_intercept, "sample_weight": sample_weight}
     options |= {"ridge": ridge, "standardize": standardize, "q": q, "workers": workers}
@@ -119,7 +163,7 @@ def solve(
 
 
 def noise_alpha(
-    X: Any,
+    X: object,
     y: ArrayLike,
     structure: Structure,
     level: float = 0.05,
@@ -134,7 +178,35 @@ def noise_alpha(
     It follows the path down for as long as alpha stays above the (1 - level) quantile of
     dual_norm(X.T @ (residuals * signs)) / n, and returns `alpha_max` if even that does not. A permutation
     test at the empty model corrects for skewed noise, such as unbalanced labels. The rule is approximate,
-    and aims at selecting groups, not at the best prediction. `options` are those of `alpha_max`.
+    and aims at selecting groups, not at the best prediction.
+
+    Parameters
+    ----------
+    X, y, structure : as in `solve`, but X may not be a Dask array.
+    level : the share of samples of pure noise in which some group would be selected.
+    n_alphas, eps : the alphas to choose from, as in `path`.
+    rng : a seed or a NumPy generator.
+    **options : those of `alpha_max`.
+
+    Returns
+    -------
+    float
+        One of the alphas of the path.
+
+    Raises
+    ------
+    ValueError
+        For several responses, `mix` below 1, or a loss other than the squared and the logistic.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import structsparse as ss
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.standard_normal((200, 10))
+    >>> y = 3 * X[:, 0] + rng.standard_normal(200)
+    >>> ss.solve(X, y, ss.L1(), ss.noise_alpha(X, y, ss.L1(), 0.01, rng=0)).selected.tolist()
+    [0]
     """
     level, steps = number(level, "level", 1e-4, 1), grid(1.0, n_alphas, eps)
     if is_dask(X):
@@ -190,7 +262,7 @@ def _started(fitter: Fitter, start: Fit | ArrayLike | None) -> Fit | ArrayLike |
 
 
 def path(
-    X: Any,
+    X: object,
     y: ArrayLike,
     structure: Structure,
     *,
@@ -217,8 +289,27 @@ def path(
 ) -> Path:
     """`solve` at each of `alphas`, or at `n_alphas` values from `alpha_max` down to eps * alpha_max.
 
-    The fits are computed from the largest alpha down and returned in the order given. `progress` shows a bar.
-    With `duals=False` the gaps are computed as usual, but their dual points, n numbers a fit, are not kept.
+    Parameters
+    ----------
+    X, y, structure : as in `solve`, and so are the options that are not listed here.
+    alphas : the penalties, in any order. The fits are computed from the largest down.
+    n_alphas, eps : without `alphas`, their number, and the ratio of the last to the first.
+    progress : shows a bar.
+    duals : with False the gaps are computed as usual, but their dual points, n numbers a fit, are not kept.
+
+    Returns
+    -------
+    Path
+        The fits, in the order of `alphas`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import structsparse as ss
+    >>> X = np.array([[1.0, 1.0], [1.0, -1.0], [-1.0, 1.0], [-1.0, -1.0]])
+    >>> y = X @ [3.0, 1.0]
+    >>> ss.path(X, y, ss.L1(), alphas=[4, 2, 0.5]).coefs.round(4).tolist()
+    [[0.0, 0.0], [1.0, 0.0], [2.5, 0.5]]
     """
     options = Options(loss, fit_intercept, standardize, ridge, q, tol, max_iter, progress, duals, workers, positive)
     options = replace(options, mix=mix, penalty=penalty, gamma=gamma)
