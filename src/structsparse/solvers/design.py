@@ -72,7 +72,7 @@ class Design:
 
     def _set_scale(self, spreads: Floats, live: NDArray[np.bool_], standardize: bool) -> None:
         self.unit = 1.0 if standardize else float(reciprocal_power_of_two(spreads.max()))
-        self.scale = np.divide(1, spreads, out=np.zeros(len(live)), where=live) if standardize else live * self.unit
+        self.scale: Floats = np.divide(self.unit, spreads if standardize else 1.0, out=np.zeros(len(live)), where=live)
         self.spreads = spreads * self.scale
 
     @cached_property

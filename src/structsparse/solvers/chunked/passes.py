@@ -90,10 +90,12 @@ class _Loss:
         self.share = weights.sum() / sample.weight
         self.each = each = weights / weights.sum()
         self.offset = np.broadcast_to(chunk.offset() + sample.shift, (n, sample.outputs) if sample.outputs else n)
-        y = chunk.y if sample.classes is None else np.searchsorted(sample.classes, chunk.y).astype(np.int64)
+        y = chunk.y if sample.classes is None else np.searchsorted(sample.classes, chunk.y)
         rows = _CodedRows(n, None if chunk.given_weights is None else each, False, self.offset)
         if isinstance(sample.loss, Multinomial):
-            compiled = rows.with_offset(MultinomialLoss(y, sample.outputs, each, False), sample.outputs)
+            compiled = rows.with_offset(
+                MultinomialLoss(y.astype(np.int64), sample.outputs, each, False), sample.outputs
+            )
             self.bound = BoundLoss(compiled, each, outputs=sample.outputs)
         else:
             self.bound = sample.loss.bind(y, rows)

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..._base.checks import Floats, Indices
 from ..._matrix.data import CHUNK
@@ -23,6 +24,8 @@ COUPLED_FLOOR = 1e-9
 FLAT_SHARE = 0.01  # of that curvature, in the caution that a step gets after one was too long
 SECANT_RANGE = (1e-3, 1e3)  # of the curvature along a step over the model's; outside it that is rounding
 TOL_RANGE = (1e-15, 1e-4)
+
+Entry = TypeVar("Entry", bound=np.generic)
 
 
 class Model(NamedTuple):
@@ -46,7 +49,7 @@ class Hessian:
     outputs: int
     drift: float = 0.0  # how far the scores have moved since it was measured
 
-    def pack(self, flat: Floats, intercept: Floats) -> Floats:
+    def pack(self, flat: NDArray[Entry], intercept: NDArray[Entry]) -> NDArray[Entry]:
         by_output = flat.reshape(self.outputs, -1)[:, self.columns]
         return np.column_stack([intercept, by_output]).reshape(-1, len(self.matrix))
 
@@ -58,7 +61,7 @@ class Hessian:
         return flat, by_output[:, 0].copy()
 
     @cached_property
-    def is_intercept(self) -> Floats:
+    def is_intercept(self) -> NDArray[np.bool_]:
         return np.arange(len(self.matrix)) % (len(self.columns) + 1) == 0
 
     def along(self, step: Floats) -> float:

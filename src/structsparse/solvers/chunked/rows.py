@@ -74,7 +74,9 @@ class ChunkedRows:
         is_matrix = may_be_matrix and values.ndim == 2 and values.shape[1]
         require_vector(values[:, 0] if is_matrix else values, name, self.n)
         chunks = (self.X.chunks[0], *values.shape[1:])
-        return values.rechunk(chunks, method="tasks") if is_dask(values) else da.from_array(values, chunks, name=False)
+        if isinstance(values, np.ndarray):
+            return da.from_array(values, chunks, name=False)
+        return values.rechunk(chunks, method="tasks")
 
     def require_offset_for(self, outputs: int) -> None:
         shape = (self.n, outputs) if outputs else (self.n,)

@@ -132,7 +132,7 @@ class OperatorSolver(LinearSolver):
                 next_look = steps + min(1 + steps // CLOSELY_WATCHED, MOST_STEPS_PER_LOOK)
                 size = self.norm.value(new.x)
                 latent = self.norm.to_latent(new.x).copy()
-                objective = new.point.value + alpha * size + self.ridge * new.coef @ new.coef
+                objective = new.point.value + alpha * size + self.ridge * float(new.coef @ new.coef)
                 estimate = self._estimate(objective, ahead, gradient, new.x, alpha)
                 last = steps >= max_iter or patience.exhausted(estimate, objective)
                 if last or (estimate <= tol and steps >= next_proof):
@@ -153,8 +153,8 @@ class OperatorSolver(LinearSolver):
     def _estimate(self, objective: float, ahead: Iterate, gradient: Floats, x: Floats, alpha: float) -> float:
         """The gap to the residual at `ahead`, as though that were orthogonal to the unpenalised columns."""
         shrink = alpha / max(self._dual_norm(gradient, x, alpha), alpha)
-        dual = self.loss.dual_value(ahead.point, shrink) - self.ridge * shrink**2 * ahead.coef @ ahead.coef
-        dual -= shrink * gradient[self.family.free] @ ahead.coef[self.family.free]
+        dual = self.loss.dual_value(ahead.point, shrink) - self.ridge * shrink**2 * float(ahead.coef @ ahead.coef)
+        dual -= shrink * float(gradient[self.family.free] @ ahead.coef[self.family.free])
         return float(objective - max(dual, 0)) / self.null.value + self.allowance
 
     def _prove(self, at: Iterate, latent: Floats, size: float, alpha: float) -> Solution:
