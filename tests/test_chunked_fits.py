@@ -146,6 +146,19 @@ def test_least_squares_on_few_columns_takes_one_pass(name, rng):
     gap_twin.check(path[2], name, X, y, [([j], 1) for j in range(8)], **options)
 
 
+@pytest.mark.parametrize("name", ["poisson", "multinomial", "responses"])
+def test_a_fit_reads_as_one_in_memory(name, rng):
+    X = rng.standard_normal((N, 6)) * np.arange(1, 7) + 1
+    y, weights, loss = loss_twins.response(name, X, rng), rng.integers(1, 4, N), loss_twins.LOSSES[name]
+
+    def read(A):
+        fit = ss.solve(A, y, ss.L1(), 0.05, loss=loss, sample_weight=weights, tol=1e-10)
+        refit = fit.refit(A, y, sample_weight=weights)
+        return [fit.deviance, fit.null_deviance, fit.df, refit.deviance, refit.df]
+
+    assert_allclose(read(da.from_array(X, (200, 6))), read(X), 1e-4)
+
+
 def test_degenerate_samples(rng):
     X = rng.standard_normal((N, 4))
     chunked = da.from_array(X, (150, 4))

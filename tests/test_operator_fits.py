@@ -120,6 +120,13 @@ def test_a_transform_far_past_the_dense_limit(rng):
     assert again <= 2 < cold
 
 
+def test_a_summary_leaves_out_what_is_only_estimated(rng, matrix_free):
+    X, y = rng.standard_normal((N, 8)), rng.standard_normal(N)
+    ours, theirs = (ss.solve(A, y, ss.L1(), 0.02, tol=1e-10) for A in (Counted(X), X))
+    assert_allclose([ours.deviance, ours.df], [theirs.deviance, theirs.df], 1e-6)
+    assert {term.standardized for term in ours.summary().terms} == {None}
+
+
 def test_outputs_share_a_product(rng, matrix_free):
     X, widths = rng.standard_normal((N, 20)), []
     operator = LinearOperator(X.shape, X.dot, X.T.dot, lambda V: widths.append(V.shape[1]) or X @ V, float)

@@ -74,6 +74,9 @@ class Problem:
         design.positive = self.positive
         return RepeatedDesign(design, loss.outputs, residual) if loss.outputs else design
 
+    def _facts(self) -> Facts | None:
+        return Facts.of(self.design, self.loss, self.null, self.given[1])
+
     def _pose(self, weighted: bool) -> None:
         """All that follows from the bound loss."""
         structure, family, options, loss = self.structure, self.family, self.options, self.loss
@@ -106,7 +109,7 @@ class Problem:
             mix=options.mix,
             penalty=options.penalty,
             gamma=options.gamma,
-            facts=Facts.of(self.design, loss, self.null, sample_weight),
+            facts=self._facts(),
         )
 
     def on(self, X: object, structure: Structure, options: Options) -> "Problem":

@@ -222,6 +222,12 @@ def evaluate(chunk: Chunk, job: tuple[Sample, list[Request]]) -> list[Sums]:
     return found
 
 
+def plain_gram(chunk: Chunk, job: tuple[Sample, Indices]) -> Floats:
+    """With the sample's weights, and not the loss's curvature."""
+    sample, columns = job
+    return _Matrix(chunk.data(), sample.origin).gram(columns, chunk.weights() / sample.weight)
+
+
 def dual_point(chunk: Chunk, job: tuple[Sample, Request, float]) -> Floats:
     """The residuals, times a factor."""
     sample, request, factor = job

@@ -1,13 +1,14 @@
 """A problem whose rows stay in their chunks."""
 
 from dataclasses import replace
+from operator import add
 
 import numpy as np
 
 from structsparse_ext._solver.runtime import Team
 
 from ... import limits
-from ..._base.checks import Floats
+from ..._base.checks import Floats, Indices
 from ..._matrix.data import Data
 from ..._matrix.nonzeros import Sparse
 from ...losses import Loss
@@ -17,7 +18,8 @@ from ...structures.linear import LinearFamily
 from ..design import SPREAD_NOISE, Design
 from ..options import Options
 from ..problem import Problem
-from .passes import Sample
+from ..reading.facts import Facts
+from .passes import Sample, plain_gram
 from .rows import ChunkedRows
 from .survey import Survey
 
@@ -106,3 +108,20 @@ class ChunkedProblem(Problem):
 
     def _design(self) -> ChunkedDesign:
         return ChunkedDesign(self, self.survey)
+
+    def _facts(self) -> None:
+        """They wait for the model without features."""
+
+    def record_null(self, loss: float, curvature: float) -> None:
+        design, survey = self.design, self.survey
+        scale = design.scale[: self.data.d]
+        spreads = design.spreads[: self.data.d] / np.where(scale, scale, 1)
+        facts = Facts(survey.count, survey.weight, loss, curvature, spreads, self.positive)
+        self.setting = replace(self.setting, facts=facts)
+
+    def covariances(self, columns: Indices) -> Floats:
+        """Of these columns of the design, in one pass; without an intercept they are not centred."""
+        gram = self.rows.total(plain_gram, (self.sample, columns), add)
+        means = gram[0, 1:] * self.options.fit_intercept
+        scale = self.design.scale[columns]
+        return (gram[1:, 1:] - np.outer(means, means)) * np.outer(scale, scale)

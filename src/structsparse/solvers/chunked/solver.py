@@ -109,6 +109,7 @@ class ChunkedSolver(LinearSolver):
         sets = self.sets
         place = self._ground_at(model, sets.checked(sets.reachable if sets.is_whole else sets.free), True)
         self.null = self._point(place)
+        problem.record_null(place.sums.value, place.sums.curvature)
         return place
 
     def _fit_unpenalized(self, null: Place) -> Descent:

@@ -1,5 +1,7 @@
 """Which operators are written out, and the problem on one that is not."""
 
+from dataclasses import replace
+
 from ... import limits
 from ..._base.checks import Floats
 from ..._matrix.data import CHUNK, Data
@@ -9,6 +11,7 @@ from ...structures.base import Family, Structure
 from ...structures.linear import LinearFamily
 from ..options import Options
 from ..problem import Problem
+from ..reading.facts import Facts
 from .design import OperatorDesign
 
 WRITTEN_OUT = 4 * CHUNK  # entries up to which the solvers for matrices are the faster
@@ -52,3 +55,7 @@ class OperatorProblem(Problem):
         design = OperatorDesign(self.data, self.loss, self.positive, self.family.free)
         design.null_gradient = design.correlate(self.null.residual)
         return design
+
+    def _facts(self) -> Facts | None:
+        facts = super()._facts()
+        return facts and replace(facts, has_exact_spreads=False)
