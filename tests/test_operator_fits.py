@@ -134,6 +134,15 @@ def test_outputs_share_a_product(rng, matrix_free):
     assert widths.count(5) >= fit.n_iter > 1
 
 
+@pytest.mark.parametrize("built", [lambda A: A, lambda A: (2 * A + aslinearoperator(np.eye(30))).T, lambda A: A.H @ A])
+def test_code_for_vectors_gets_only_vectors(built, rng):
+    X, y, shapes = rng.standard_normal((30, 30)), rng.standard_normal(30), set()
+    A = LinearOperator(X.shape, *(lambda v, M=M: shapes.add(v.shape) or M @ v for M in (X, X.T)), dtype=float)
+    plain = ss.solve(built(aslinearoperator(X)) @ np.eye(30), y, ss.L1(), 0.1)
+    assert_allclose(ss.solve(built(A), y, ss.L1(), 0.1).coef, plain.coef, atol=1e-6)
+    assert shapes == {(30,)}
+
+
 @pytest.mark.parametrize("shape", [(40, 30), (30, 40), (2100, 2100)])
 @pytest.mark.parametrize("fault", ["scaled", "one entry", "affine"])
 def test_a_wrong_adjoint_is_caught(shape, fault, rng):

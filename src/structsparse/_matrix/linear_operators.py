@@ -27,6 +27,23 @@ def is_linear_operator(value: object) -> bool:
     return hasattr(value, "matvec") and hasattr(value, "shape")
 
 
+def _defines(operator: object, product: str) -> bool:
+    """Whether "matmat" or "rmatmat" is the operator's own, and that of every operator that it is made of.
+
+    SciPy's stand-in hands `matvec` matrices of one column. Code for vectors may then give other numbers, or broadcast
+    them to an n x n array, so it cannot even be tried.
+    """
+    from scipy.sparse.linalg import LinearOperator
+
+    def overrides(name: str) -> bool:
+        return getattr(type(operator), name) is not getattr(LinearOperator, name)
+
+    is_given = vars(operator).get(f"_CustomLinearOperator__{product}_impl", True) is not None
+    is_own = overrides(product) or overrides(f"_{product}") or (overrides("_matmat") and overrides("_adjoint"))
+    parts = [part for part in getattr(operator, "args", ()) if isinstance(part, LinearOperator)]
+    return is_given and is_own and all(_defines(part, either) for part in parts for either in ("matmat", "rmatmat"))
+
+
 class Products:
     """A LinearOperator whose products are checked, and are float64."""
 
@@ -77,23 +94,20 @@ class Products:
 
     @cached_property
     def _has_matmat(self) -> bool:
-        return self._agree(self.operator.matmat, self.operator.matvec, self.n, self.d)
+        operator = self.operator
+        return _defines(operator, "matmat") and self._agree(operator.matmat, operator.matvec, self.n, self.d)
 
     @cached_property
     def _has_rmatmat(self) -> bool:
-        return self._agree(self.operator.rmatmat, self.operator.rmatvec, self.d, self.n)
+        operator = self.operator
+        return _defines(operator, "rmatmat") and self._agree(operator.rmatmat, operator.rmatvec, self.d, self.n)
 
     def _agree(
         self, of_many: Callable[[Floats], ArrayLike], of_one: Callable[[Floats], ArrayLike], length: int, width: int
     ) -> bool:
-        """SciPy's default `matmat` hands `matvec` matrices of one column. Code for vectors, such as an FFT along the
-        last axis, then fails or gives other numbers."""
         probes = np.random.default_rng(0).standard_normal((width, PROBES))
         expected = self._by_columns(of_one, probes, length)
-        try:
-            found = self._checked(of_many, probes, length)
-        except Exception:  # the operator's own code may raise anything
-            return False
+        found = self._checked(of_many, probes, length)
         return bool(np.abs(found - expected).max() <= self._allowed_mismatch * np.abs(expected).max())
 
     @property
