@@ -10,6 +10,7 @@ import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 from scipy import sparse
+from scipy.sparse.linalg import aslinearoperator
 
 import gap_twin
 import loss_twins
@@ -228,3 +229,26 @@ def test_a_worker_that_dies_in_a_step_changes_nothing(rng, tmp_path):
         assert log.stat().st_size > len(passes) > 4
         gap_twin.check(fit, "logistic", X, y, groups)
     assert_allclose(fit.coef, local.coef, atol=1e-12)
+
+
+def test_a_norm_of_ones_own_on_chunks_and_on_an_operator(rng, monkeypatch):
+    class Largest(ss.Norm):
+        def norm(self, b):
+            return np.abs(b).max()
+
+        def dual_norm(self, z):
+            return np.abs(z).sum()
+
+        def prox(self, v, step):
+            return v - ss.project(v, ss.L1(), step)
+
+    monkeypatch.setattr("structsparse.solvers.matrix_free.problem.WRITTEN_OUT", 0)
+    X = rng.standard_normal((N, 6))
+    X[:, 5] = 2
+    y = loss_twins.response("logistic", X, rng)
+    plain, *others = (
+        ss.solve(A, y, Largest(), 0.1, loss="logistic", tol=1e-9)
+        for A in (X, da.from_array(X, (200, 6)), aslinearoperator(X))
+    )
+    for fit in others:
+        assert_allclose(fit.decision_function(X), plain.decision_function(X), atol=1e-3)
