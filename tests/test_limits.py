@@ -28,7 +28,7 @@ LIMITS = {
     "draws times columns": lambda: ss.Accumulator(ss.L1(), draws=2**20).add(HUGE[:2]),
     "dual points": lambda: ss.path(HUGE[:, :1], np.arange(10**4), ss.L1(), n_alphas=10**5),
     "entries in coefs": lambda: ss.Path((ss.solve(HUGE[:2], [0, 1], ss.L1(), 1),) * 10**5).coefs,
-    "Dask array": lambda: ss.solve(da.ones((20, 10**6)), Y, ss.L1(), 1),
+    "Dask array": lambda: ss.solve(da.ones((20, 10**4)), Y, ss.L1(), 1, q=2),
 }
 
 

@@ -121,9 +121,9 @@ def test_a_fold_downdates_the_covariances(rng):
     )
 
 
-def test_dask_refuses_several_responses(rng):
+def test_dask_takes_several_responses(rng):
     da = pytest.importorskip("dask.array")
     X, Y = sample(rng)
+    plain = ss.solve(X, Y, ss.L1(), 0.1, tol=1e-9)
     for given in (Y, da.from_array(Y)):
-        with pytest.raises(ValueError, match="several responses need X in memory"):
-            ss.solve(da.from_array(X), given, ss.L1(), 0.1)
+        assert_allclose(ss.solve(da.from_array(X), given, ss.L1(), 0.1, tol=1e-9).coef, plain.coef, atol=1e-4)

@@ -6,7 +6,7 @@ DENSE_ENTRIES = 2**28  # of any one dense array that is built: 2 GB
 GRAM_SIDE = 8192  # of a square matrix that is factored: 512 MB
 SPECTRUM_SIDE = 2048  # past it `bounds.moments` uses an operator's trace, not its eigenvalues
 STREAMED_GROUP_SIZE = 256  # the same, for rows that arrive in chunks
-STREAMED_COLUMNS = 2048  # of a Dask array to fit: each task holds their Gram matrix
+STREAMED_COLUMNS = 2048  # in the working set of a fit on a Dask array: each task holds their Gram matrix
 PATH_LENGTH = 100_000
 GMT_BYTES = 2**27  # after decompression
 

@@ -13,7 +13,7 @@ from .._base.alignment import warn_of_row_order
 from .._base.checks import Floats, Indices, frozen
 from .._base.report import Report, Rows, at_most, listing
 from .._base.tables import Table, row_labels
-from .._matrix.data import Data
+from .._matrix.linear_operators import OperatorData, data_of
 from ..losses import BaselineHazard
 from ..losses.base import Labels, checked_offset
 from ..structures.base import Structure
@@ -323,7 +323,9 @@ class Path(ReadablePath, Report):
         coefs = self.sparse_coefs
         if first.setting.outputs:
             coefs = coefs.reshape(-1, width).tocsr()
-        if (data := Data.of(matrix)).is_sparse:
+        if isinstance(data := data_of(matrix), OperatorData):
+            scores = data.scores(coefs)
+        elif data.is_sparse:
             scores = data.times(coefs.T)
         else:
             used = np.flatnonzero(np.bincount(coefs.indices))

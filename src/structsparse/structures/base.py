@@ -13,6 +13,7 @@ import numpy as np
 
 from .._base.checks import Floats, Indices, vector
 from .._matrix.data import Data
+from .._matrix.linear_operators import OperatorData, data_of
 from .._sampler.signs import Signs
 
 
@@ -167,8 +168,10 @@ class Structure(ABC):
 
     def _scores(self, X: Any, coef: Floats, training_rows: Any, columns: tuple[Any, ...] | None) -> Floats:
         """A model's values on X, without its intercept."""
-        data = Data.of(X)
+        data = data_of(X)
         require_width(data.d, len(coef), "the model")
+        if isinstance(data, OperatorData):
+            return data.products.times(coef[:, None])[:, 0]
         if columns is not None and data.names is not None and data.names != columns:
             raise ValueError("X must have the columns that the model was fitted on, in the same order")
         data.require_finite()

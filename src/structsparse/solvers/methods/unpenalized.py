@@ -34,7 +34,7 @@ class Unpenalized:
         self.inverse: Callable[[Floats], Floats] | None = None
         self.separating: set[int] = set()
         few = len(self.columns) <= min(MOST_MULTIPLIED, 2 * CHUNK // loss.size)
-        self.by_products = few and not loss.has_diagonal_hessian
+        self.by_products = few and not loss.has_diagonal_hessian and design.has_entries(self.columns)
 
     def settle(self, point: Point, coefs: Floats) -> tuple[Point, Floats, bool]:
         """The best coefficients of `columns`, the point they give, and whether Newton's method converged.
@@ -106,6 +106,7 @@ class Unpenalized:
             return lambda gradient: axes @ gradient / curvatures @ axes
         if (
             not self.loss.has_diagonal_hessian
+            or not design.has_entries(self.columns)
             or side > MOST_FACTORED
             or (design.data.is_sparse and design.n * count * side > 2**33)
             or side * count > 32 * CHUNK
@@ -132,7 +133,7 @@ class Unpenalized:
     @cached_property
     def _basis(self) -> tuple[Floats, Floats]:
         """Directions, as rows, whose images in the scores are orthonormal but for the ridge; and those images."""
-        images = self.design.compiled.transposed(self.columns) * self.norming[:, None]
+        images = self.design.transposed(self.columns) * self.norming[:, None]
         stacked = np.hstack([images / self.design.n**0.5, np.sqrt(2 * self.ridge) * np.eye(len(images))])
         _, singular, vectors = np.linalg.svd(np.linalg.qr(stacked.T, mode="r"))
         kept = singular > COLLINEAR * singular[0]

@@ -22,6 +22,7 @@ class Facts:
     spreads: Floats | None  # the columns' standard deviations, or root mean squares if they were not centred
     positive: NDArray[np.bool_] | None = None
     event_share: float = 1.0  # of the weight, for survival times
+    has_exact_spreads: bool = True  # those of a large LinearOperator are estimates
 
     @classmethod
     def of(cls, design: Design | None, loss: BoundLoss, null: Point, sample_weight: ArrayLike | None) -> "Facts | None":

@@ -14,6 +14,7 @@ from ...structures import L1, Entropy, Kernels
 from ...structures.base import require_width
 from ...structures.linear import LinearFamily
 from ...structures.sets import is_sets
+from ..chunked.problem import ChunkedProblem
 from ..design import Design
 from ..options import Options
 from ..outputs import RepeatedDesign
@@ -95,6 +96,8 @@ def _rank(problem: Problem, plain: Fit) -> int:
     design = design.one if isinstance(design, RepeatedDesign) else design
     if not len(columns):
         return 0
+    if isinstance(problem, ChunkedProblem):
+        return _rank_of(problem.covariances(columns))
     weights = np.full(design.n, 1 / design.n) if problem.loss.weights is None else problem.loss.weights
     if min(len(columns), design.n) > limits.SPECTRUM_SIDE:  # too costly to find, so taken to be full
         return min(len(columns), design.n - problem.loss.fit_intercept)
@@ -105,5 +108,9 @@ def _rank(problem: Problem, plain: Fit) -> int:
             gram += block.T @ block
     else:
         gram = design.gram(columns, np.zeros(len(columns)), weights)
+    return _rank_of(gram)
+
+
+def _rank_of(gram: Floats) -> int:
     values = np.linalg.eigvalsh(gram)
     return int(np.count_nonzero(values > COLLINEAR * values[-1]))

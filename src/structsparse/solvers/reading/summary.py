@@ -239,7 +239,7 @@ def _terms(
     effects = coefs - np.where(references < 0, 0, coefs[:, references])
     with np.errstate(over="ignore"):
         ratios = np.exp(effects - effects[0] if setting.loss == "multinomial" else effects)
-    spreads = None if setting.facts is None else setting.facts.spreads
+    spreads = setting.facts.spreads if setting.facts and setting.facts.has_exact_spreads else None
     owners: dict[int, list[Hashable]] = {}
     for name, members in zip(groups, _members(fits[0], selected), strict=True):
         for column in members.tolist():
