@@ -4,12 +4,16 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int32_t, int64_t
 
-from structsparse_ext._simd cimport SS_MAX_ORDERS, Run, optional, select_kernels, ss_kernels
+from structsparse_ext._simd cimport (
+    SS_BOOL, SS_FLOAT32, SS_FLOAT64, SS_INT8, SS_MAX_ORDERS, SS_UINT8, Run, optional, select_kernels, ss_kernels,
+)
 
 import numpy as np
 
 cdef const ss_kernels* simd = select_kernels()
 INSTRUCTION_SET = simd.name.decode()
+
+cdef dict ENTRY_TYPES = {"d": SS_FLOAT64, "f": SS_FLOAT32, "b": SS_INT8, "B": SS_UINT8, "?": SS_BOOL}
 
 cdef extern from "compiler.h" nogil:
     void PREFETCH(const void*)
@@ -36,12 +40,13 @@ cdef const char* address(array) except? NULL:
 
 
 cdef class Matrix:
-    """Borrows an aligned, native float32 or float64 array, or a CSR or CSC matrix of the same."""
+    """Borrows an aligned, native float32 or float64 array, a CSR or CSC matrix of the same, or an array of bytes."""
 
     def __init__(self, X):
         cdef View* view = &self.view
         view.n, view.d = X.shape
-        view.single = X.dtype.itemsize == sizeof(float)
+        view.type = ENTRY_TYPES[X.dtype.char]
+        view.single = view.type == SS_FLOAT32
         if isinstance(X, np.ndarray):
             self.owner = X
             view.layout = DENSE
@@ -132,12 +137,12 @@ cdef class Matrix:
             elif X.row_stride == item_size(X):
                 for j in range(X.d):
                     simd.moments_down(
-                        X.values + j * X.column_stride, X.single, X.n, shift[j], scale[j], w, u, column
+                        X.values + j * X.column_stride, X.type, X.n, shift[j], scale[j], w, u, column
                     )
                     out[0, j], out[1, j], out[2, j] = column[0], column[1], column[2]
             elif X.column_stride == item_size(X):
                 simd.moments_across(
-                    X.values, X.single, X.n, X.row_stride, X.d, &shift[0], &scale[0], w, u, &out[0, 0]
+                    X.values, X.type, X.n, X.row_stride, X.d, &shift[0], &scale[0], w, u, &out[0, 0]
                 )
             else:
                 for i in range(X.n):
@@ -196,7 +201,7 @@ cdef class Matrix:
                 for batch in range((count + BATCH - 1) // BATCH):
                     at = batch * BATCH
                     size = column_runs(X, &columns[at], count - at, runs)
-                    simd.combine(runs, runs + LEAD, size, X.single, &coefs[at], NULL, X.n, &out[0])
+                    simd.combine(runs, runs + LEAD, size, X.type, &coefs[at], NULL, X.n, &out[0])
             else:
                 for i in range(X.n):
                     total = 0
@@ -247,7 +252,7 @@ cdef class Matrix:
                     for k in range(size):
                         runs[k] = <Run>&right[index_at(X, at + k), 0]
                         values[k] = value_at(X, at + k)
-                    simd.combine(runs, NULL, size, False, values, NULL, right.shape[1], &out[i - first, 0])
+                    simd.combine(runs, NULL, size, SS_FLOAT64, values, NULL, right.shape[1], &out[i - first, 0])
                     at += size
         return result
 
@@ -290,7 +295,7 @@ cdef double mean_power(const double[::1] values, double shift, double scale, int
     cdef double total = 0, lost = 0, term, grown
     cdef double moments[3]
     while first < n:
-        simd.moments_down(<Run>&values[first], False, min(SHORT_SUM, n - first), shift, scale, NULL, NULL, moments)
+        simd.moments_down(<Run>&values[first], SS_FLOAT64, min(SHORT_SUM, n - first), shift, scale, NULL, NULL, moments)
         term = moments[power - 1] - lost
         grown = total + term
         lost = grown - total - term

@@ -276,7 +276,7 @@ cdef class Hadamard(Scratch):
         strip.multipliers = optional(self.multipliers)
         strip.rows = X.n
         strip.row_stride = X.row_stride
-        strip.single = X.single
+        strip.type = X.type
         with nogil:
             while first < total:
                 strip.count = <int>min((1 + wide) * panel, total - first)

@@ -5,6 +5,12 @@ ctypedef const char* Run
 
 cdef extern from "kernels.h" nogil:
     enum:
+        SS_FLOAT64
+        SS_FLOAT32
+        SS_BYTE
+        SS_INT8
+        SS_UINT8
+        SS_BOOL
         SS_BLOCKS
         SS_LINE
         SS_MAX_STRIP
@@ -17,7 +23,7 @@ cdef extern from "kernels.h" nogil:
     ctypedef struct ss_dense:
         const char* values
         int64_t n, d, row_stride, column_stride
-        int single
+        int type
 
     ctypedef struct ss_code:
         pass
@@ -29,7 +35,7 @@ cdef extern from "kernels.h" nogil:
         double squares[SS_MAX_STRIP]
         const double* multipliers
         int64_t rows, row_stride
-        int count, single
+        int count, type
 
     ctypedef struct ss_sparse_column:
         const char* values
@@ -106,6 +112,7 @@ cdef extern from "kernels.h" nogil:
         void (*pool)(const double*, double, int64_t, double, double*, double*) noexcept nogil
         void (*power_sums)(const double*, int64_t, double, int, double*) noexcept nogil
 
+    int ss_item_size(int type)
     uint64_t ss_hash(uint64_t key, uint64_t row)
     const ss_kernels* ss_select()
 

@@ -3,15 +3,19 @@
 - the columns that have been swept, in float32;
 - float64 copies of the columns in use, where X does not hold them contiguously;
 - a sketch of all of X in 8 bits, for screening.
+
+A matrix of bytes has only the copies, which are bytes too. The sweeps read those, or its own contiguous columns.
 """
 cimport cython
 from libc.math cimport fabs, frexp, ldexp, rint
 from libc.stdint cimport int64_t
+from libc.stdlib cimport llabs
 from libc.string cimport memcpy, memset
 
-from structsparse_ext._matrix cimport Matrix, View, entry, item_size, read
+from structsparse_ext._matrix cimport Matrix, View, item_size, read
+from structsparse_ext._simd cimport SS_BYTE, SS_FLOAT32, SS_FLOAT64, ss_item_size
 from structsparse_ext._solver.design cimport Design
-from structsparse_ext._solver.kernels cimport SS_FLOAT_PADDING, Kernels, Runs, pieces_of, solver_kernels
+from structsparse_ext._solver.kernels cimport SS_FLOAT_PADDING, ByteCache, Kernels, Runs, pieces_of, solver_kernels
 from structsparse_ext._solver.runtime cimport Task, Team, address
 from structsparse_ext._solver.sketch cimport Sketch
 
@@ -29,18 +33,26 @@ cdef enum:
     TILE_ROWS = 256
     ROWS_AHEAD = 16  # no processor foresees a stride of a whole row
     GATHER_COST = 8  # of one column of a row-major matrix, in columns of a pass over its rows
+    BYTE_GATHER_COST = 24
     SKETCH_COST = 6  # columns of the sketch that are read in the time of one of X
     IDLE_PRODUCTS = 4
     LEAST_CHECKS = 4  # that repay building the sketch
 
 cdef double NEAR_ORIGIN = 2  # spreads; a column whose mean is nearer is cached without a shift
+cdef double LARGEST_BYTE_SCALE = 1e9  # more takes rows of next to no weight, and they must not overflow
+
+cdef enum Form:  # of a column's values
+    WIDE  # float64
+    NARROW  # float32 or bytes
+    STRIDED  # only the matrix has them
+    FORMS
 
 cdef struct Column:
     # The design's column is (values - shift) * factor, exactly.
     const char* values  # contiguous; NULL if only the matrix has it
     double shift, factor
     int64_t last_use  # in the count of products
-    bint single
+    bint narrow
     bint copied  # `values` is ours
     bint filled  # the cache has it,
     bint exact  # without rounding
@@ -53,9 +65,11 @@ cdef class DenseDesign(Design):
     cdef View X
     cdef const double* means
     cdef const double* scale
-    cdef bint by_rows, by_columns, sketched
+    cdef bint by_rows, by_columns, sketched, bytes
+    cdef int64_t gather_cost
     cdef Column* columns
     cdef float** cached
+    cdef ByteCache byte_cache  # `cached`, where it points to bytes
     cdef int64_t* heights  # a cached column is zero from there on, as in a triangular matrix
     cdef bint ragged
     cdef int64_t products, last_reclaimed
@@ -63,7 +77,7 @@ cdef class DenseDesign(Design):
     cdef double* cache_scales
     cdef int64_t copies_left
     cdef int64_t gathered  # columns, since the last pass over the rows
-    cdef double** spare_copies
+    cdef const char** spare_copies
     cdef int64_t spare_count
     cdef Sketch sketch
     # Scratch.
@@ -83,8 +97,10 @@ cdef class DenseDesign(Design):
         self.means = <double*>address(means, np.float64, self.d)
         self.scale = <double*>address(scale, np.float64, self.d)
         self.by_columns = self.X.row_stride == item_size(&self.X) or self.n == 1
-        self.by_rows = self.X.column_stride == item_size(&self.X) and not self.by_columns
-        self.sketched = sketched and (self.by_rows or self.by_columns)
+        self.by_rows = llabs(self.X.column_stride) < llabs(self.X.row_stride) and not self.by_columns
+        self.sketched = sketched and (self.by_columns or self.by_rows and self.X.column_stride == item_size(&self.X))
+        self.bytes = self.X.type & SS_BYTE
+        self.gather_cost = BYTE_GATHER_COST if self.bytes else GATHER_COST
         self.column_cost = self.padded
         self.heights = self.arena.indices(self.d)
         self.copies_left = most_copies
@@ -92,7 +108,10 @@ cdef class DenseDesign(Design):
         self.cached = <float**>self.arena.zeros(self.d * sizeof(float*))
         self.cache_shifts = self.arena.doubles(self.d)
         self.cache_scales = self.arena.doubles(self.d)
-        self.spare_copies = <double**>self.arena.take(self.d * sizeof(double*))
+        self.byte_cache = ByteCache(
+            <const char**>self.cached, self.cache_shifts, self.cache_scales, self.n, self.X.type
+        )
+        self.spare_copies = <const char**>self.arena.take(self.d * sizeof(char*))
         self.listed = <int64_t*>self.arena.take(self.d * sizeof(int64_t))
         self.addresses = <const char**>self.arena.take(self.d * sizeof(char*))
         self.shifts = <double*>self.arena.take(self.d * sizeof(double))
@@ -102,9 +121,9 @@ cdef class DenseDesign(Design):
         for j in range(self.d):
             self.columns[j].shift = self.means[j]
             self.columns[j].factor = self.scale[j]
+            self.columns[j].narrow = self.bytes or self.by_columns and self.X.single
             if self.by_columns:
                 self.columns[j].values = self.X.values + j * self.X.column_stride
-                self.columns[j].single = self.X.single
             if self.scale[j] and self.spreads[j]:
                 self.plan_cache(j)
 
@@ -114,9 +133,12 @@ cdef class DenseDesign(Design):
         cdef int exponent
         frexp(spread, &exponent)
         unit = ldexp(1, exponent - 1)
-        if fabs(self.means[j]) > NEAR_ORIGIN * spread:
-            self.cache_shifts[j] = rint(self.means[j] / unit) * unit
         self.cache_scales[j] = 1 / unit
+        if self.bytes:
+            self.cache_shifts[j] = rint(self.means[j])
+            self.cache_scales[j] = min(1 / unit, LARGEST_BYTE_SCALE)
+        elif fabs(self.means[j]) > NEAR_ORIGIN * spread:
+            self.cache_shifts[j] = rint(self.means[j] / unit) * unit
         self.multipliers[j] = self.scale[j] * unit
         self.cached_means[j] = (self.means[j] - self.cache_shifts[j]) * self.scale[j]
 
@@ -129,9 +151,9 @@ cdef class DenseDesign(Design):
         self.columns[j].last_use = self.products
         if self.spare_count:
             self.spare_count -= 1
-            self.columns[j].values = <char*>self.spare_copies[self.spare_count]
+            self.columns[j].values = self.spare_copies[self.spare_count]
         elif self.copies_left:
-            self.columns[j].values = <char*>self.arena.take(self.n * sizeof(double))
+            self.columns[j].values = <char*>self.arena.take(self.n * (1 if self.bytes else sizeof(double)))
             self.copies_left -= 1
         self.columns[j].copied = self.columns[j].values != NULL
         return 0
@@ -145,7 +167,7 @@ cdef class DenseDesign(Design):
                 self.release_copy(j)
 
     cdef void release_copy(self, int64_t j) noexcept nogil:
-        self.spare_copies[self.spare_count] = <double*>self.columns[j].values
+        self.spare_copies[self.spare_count] = self.columns[j].values
         self.spare_count += 1
         self.columns[j].values = NULL
         self.columns[j].copied = False
@@ -181,12 +203,25 @@ cdef class DenseDesign(Design):
                         <char*>tile[k], False, height, self.cache_shifts[j], self.cache_scales[j], self.cached[j] + top
                     )
 
+    cdef void gather_bytes(self, const int64_t* chosen, int64_t count) noexcept nogil:
+        cdef int64_t stride = self.X.row_stride, ahead = ROWS_AHEAD * stride, band, top, i, k
+        cdef const char* source
+        cdef char* copy
+        for band in range(pieces_of(self.n, ROWS_AHEAD)):
+            top = band * ROWS_AHEAD
+            for k in range(count):
+                source = self.X.values + chosen[k] * self.X.column_stride + top * stride
+                copy = <char*>self.columns[chosen[k]].values + top
+                for i in range(min(ROWS_AHEAD, self.n - top)):
+                    PREFETCH_FAR(source + i * stride + ahead)
+                    copy[i] = source[i * stride]
+
     cdef void fill_cache(self, int64_t j) noexcept nogil:
         cdef Column* column = &self.columns[j]
         memset(self.cached[j] + self.n, 0, (self.padded - self.n) * sizeof(float))
         column.filled = True
         column.exact = column.values != NULL and simd.narrow(
-            column.values, column.single, self.n, self.cache_shifts[j], self.cache_scales[j], self.cached[j]
+            column.values, column.narrow, self.n, self.cache_shifts[j], self.cache_scales[j], self.cached[j]
         )
         cdef int64_t height = self.n
         while height and self.cached[j][height - 1] == 0:
@@ -198,6 +233,8 @@ cdef class DenseDesign(Design):
         self.listed_count = 0
         for k in range(count):
             self.columns[columns[k]].last_use = self.products
+        if self.bytes:
+            return self.cache_bytes(columns, count)
         for k in range(count):
             j = columns[k]
             if self.cached[j] == NULL:
@@ -217,12 +254,25 @@ cdef class DenseDesign(Design):
                 self.read_from_cache(self.listed[k])
         return 0
 
+    cdef int cache_bytes(self, const int64_t* columns, int64_t count) except -1 nogil:
+        cdef Column* column
+        cdef int64_t k
+        for k in range(count):
+            column = &self.columns[columns[k]]
+            self.copies_left += column.values == NULL or column.copied  # the cache is not counted, nor reclaimed
+            if column.values == NULL:
+                self.give_copy(columns[k])
+                self.list_column(columns[k])
+            column.copied = False
+            self.cached[columns[k]] = <float*>column.values
+        return self.load_listed(gather_piece)
+
     cdef void read_from_cache(self, int64_t j) noexcept nogil:
         cdef Column* column = &self.columns[j]
         if column.copied:
             self.release_copy(j)
         column.values = <char*>self.cached[j]
-        column.single = True
+        column.narrow = True
         column.shift = (self.means[j] - self.cache_shifts[j]) * self.cache_scales[j]
         column.factor = self.multipliers[j]
 
@@ -239,7 +289,7 @@ cdef class DenseDesign(Design):
             missing += self.columns[columns[k]].values == NULL
         if missing == 0:
             return False
-        if self.by_rows and count - missing + GATHER_COST * (missing + spent) > self.d:
+        if self.by_rows and count - missing + self.gather_cost * (missing + spent) > self.d:
             return True
         self.gathered += missing
         self.listed_count = 0
@@ -254,28 +304,33 @@ cdef class DenseDesign(Design):
     # Exact products
 
     cdef Runs rows(self) noexcept nogil:
-        return Runs(NULL, self.X.values, self.X.row_stride, self.n, self.d, NULL, self.means, self.X.single)
+        return Runs(NULL, self.X.values, self.X.row_stride, self.n, self.d, NULL, self.means, self.X.type)
 
     cdef Runs all_columns(self) noexcept nogil:
-        return Runs(NULL, self.X.values, self.X.column_stride, self.d, self.n, self.means, NULL, self.X.single)
+        return Runs(NULL, self.X.values, self.X.column_stride, self.d, self.n, self.means, NULL, self.X.type)
 
-    cdef Runs runs_among(self, const int64_t* columns, int64_t count, bint single) noexcept nogil:
-        # Those of one type that are contiguous; `listed` gets their places in `columns`.
+    cdef int64_t step_of(self, const Runs* runs, int form) noexcept nogil:
+        return self.X.row_stride if form == STRIDED else ss_item_size(runs.type)
+
+    cdef Runs runs_among(self, const int64_t* columns, int64_t count, int form) noexcept nogil:
+        # Those of one form; `listed` gets their places in `columns`.
         cdef const Column* column
         cdef int64_t found = 0, k
+        cdef int type = self.X.type if self.bytes or form == STRIDED else SS_FLOAT32 if form == NARROW else SS_FLOAT64
         for k in range(count):
             column = &self.columns[columns[k]]
-            if column.values != NULL and column.single == single:
+            if form == (STRIDED if column.values == NULL else NARROW if column.narrow else WIDE):
                 self.listed[found] = k
                 self.addresses[found] = column.values
+                if form == STRIDED:
+                    self.addresses[found] = self.X.values + columns[k] * self.X.column_stride
                 self.shifts[found] = column.shift
                 found += 1
-        return Runs(self.addresses, NULL, 0, found, self.n, self.shifts, NULL, single)
+        return Runs(self.addresses, NULL, 0, found, self.n, self.shifts, NULL, type)
 
     cdef int correlate(self, const int64_t* columns, int64_t count, const double* vector, double* out) except -1 nogil:
         cdef Runs runs
-        cdef int64_t single, i, j, k
-        cdef double total
+        cdef int64_t form, j, k
         # A pass also clears the sketch's slack, which makes ever more columns doubtful. So one is made whenever
         # gathering has cost as much since the last.
         if self.prefers_rows(columns, count, 0 if self.sketch is None else self.gathered):
@@ -283,42 +338,28 @@ cdef class DenseDesign(Design):
             self.gathered = 0
             runs = self.rows()
             memset(out, 0, self.d * sizeof(double))
-            combine(self.team, &runs, vector, self.partials, out)
+            combine(self.team, &runs, self.X.column_stride, vector, self.partials, out)
             for j in range(self.d):
                 out[j] *= self.scale[j]
             return True
-        for single in range(2):
-            runs = self.runs_among(columns, count, single)
-            dots(self.team, &runs, vector, self.numbers)
+        for form in range(FORMS):
+            runs = self.runs_among(columns, count, form)
+            dots(self.team, &runs, self.step_of(&runs, form), vector, self.numbers)
             for k in range(runs.count):
                 j = columns[self.listed[k]]
                 out[j] = self.numbers[k] * self.columns[j].factor
-        for k in range(count):
-            j = columns[k]
-            if self.columns[j].values == NULL:
-                total = 0
-                for i in range(self.n):
-                    total += (entry(&self.X, i, j) - self.means[j]) * vector[i]
-                out[j] = total * self.scale[j]
-                self.team.count_work(GATHER_COST * self.n)
         return False
 
     cdef int add_product(self, const int64_t* columns, int64_t count, const double* coefs, double* out) except -1 nogil:
         cdef Runs runs
-        cdef int64_t single, i, j, k
+        cdef int64_t form, k
         if self.prefers_rows(columns, count, 0):
             return self.add_product_by_rows(columns, count, coefs, out)
-        for single in range(2):
-            runs = self.runs_among(columns, count, single)
+        for form in range(FORMS):
+            runs = self.runs_among(columns, count, form)
             for k in range(runs.count):
                 self.numbers[k] = coefs[self.listed[k]] * self.columns[columns[self.listed[k]]].factor
-            combine(self.team, &runs, self.numbers, self.partials, out)
-        for k in range(count):
-            j = columns[k]
-            if self.columns[j].values == NULL:
-                for i in range(self.n):
-                    out[i] += (entry(&self.X, i, j) - self.means[j]) * (coefs[k] * self.scale[j])
-                self.team.count_work(GATHER_COST * self.n)
+            combine(self.team, &runs, self.step_of(&runs, form), self.numbers, self.partials, out)
         return 0
 
     cdef int add_product_by_rows(self, const int64_t* columns, int64_t count, const double* coefs,
@@ -331,7 +372,7 @@ cdef class DenseDesign(Design):
             self.numbers[columns[k]] = coefs[k] * self.scale[columns[k]]
         if self.row_sums == NULL:
             self.row_sums = self.arena.doubles(self.n)
-        dots(self.team, &runs, self.numbers, self.row_sums)
+        dots(self.team, &runs, self.X.column_stride, self.numbers, self.row_sums)
         for k in range(self.n):
             out[k] += self.row_sums[k]
         return 0
@@ -364,15 +405,24 @@ cdef class DenseDesign(Design):
 
     cdef void cached_dots(self, const int64_t* columns, const int64_t* ahead, int64_t count, const float* vector,
                           double* out) noexcept nogil:
+        if self.bytes:
+            simd.byte_dots(&self.byte_cache, columns, ahead, count, vector, out)
+            return
         simd.cached_dots(<const float**>self.cached, columns, ahead, count, vector, self.height(columns, count), out)
 
     cdef void cached_add(self, const int64_t* columns, int64_t count, const double* coefs, const float* weights,
                          float* out) noexcept nogil:
+        if self.bytes:
+            simd.byte_add(&self.byte_cache, columns, count, coefs, weights, out)
+            return
         simd.cached_add(<const float**>self.cached, columns, count, coefs, weights, self.height(columns, count), out)
 
     cdef void cached_moments(self, int64_t column, int64_t ahead, const float* weights, const float* vector,
                              double* out) noexcept nogil:
-        simd.cached_moments(self.cached[column], self.cached[ahead], weights, vector, self.padded, out)
+        if self.bytes:
+            simd.byte_moments(&self.byte_cache, column, ahead, weights, vector, out)
+        else:
+            simd.cached_moments(self.cached[column], self.cached[ahead], weights, vector, self.padded, out)
         out[0] *= self.multipliers[column]
         out[1] *= self.multipliers[column] * self.multipliers[column]
         out[2] *= self.multipliers[column]
@@ -380,9 +430,11 @@ cdef class DenseDesign(Design):
 
 cdef void gather_piece(void* job, int64_t piece) noexcept nogil:
     cdef int64_t first = piece * TILE_COLUMNS
-    (<DenseDesign>job).gather(
-        (<DenseDesign>job).listed + first, min(TILE_COLUMNS, (<DenseDesign>job).listed_count - first)
-    )
+    cdef int64_t count = min(TILE_COLUMNS, (<DenseDesign>job).listed_count - first)
+    if (<DenseDesign>job).bytes:
+        (<DenseDesign>job).gather_bytes((<DenseDesign>job).listed + first, count)
+    else:
+        (<DenseDesign>job).gather((<DenseDesign>job).listed + first, count)
 
 
 cdef void fill_piece(void* job, int64_t piece) noexcept nogil:

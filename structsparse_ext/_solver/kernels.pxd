@@ -6,6 +6,8 @@ from structsparse_ext._simd cimport select_kernels
 
 cdef extern from "solver/table.h" nogil:
     enum:
+        SS_BYTE_DEPTH
+        SS_BYTE_STRIP
         SS_FLOAT_PADDING
         SS_SKETCH_PANEL
         SS_SKETCH_RANGE
@@ -17,7 +19,14 @@ cdef extern from "solver/table.h" nogil:
         int64_t stride, count, length
         const double* shifts
         const double* along
-        int single
+        int type
+
+    ctypedef struct ByteCache "ss_byte_cache":
+        const char** at
+        const double* shifts
+        const double* scales
+        int64_t length
+        int type
 
     ctypedef struct Kernels "ss_solver_kernels":
         void (*dots)(const Runs*, int64_t, int64_t, const double*, double*) noexcept nogil
@@ -25,6 +34,10 @@ cdef extern from "solver/table.h" nogil:
         double (*dot)(const double*, const double*, int64_t) noexcept nogil
         double (*weighted_sizes)(const double*, const double*, int64_t) noexcept nogil
         void (*sums)(const double*, int64_t, double*) noexcept nogil
+        void (*strided_dots)(const Runs*, int64_t, int64_t, int64_t, const double*, double*) noexcept nogil
+        void (*strided_combine)(
+            const Runs*, int64_t, int64_t, int64_t, const double*, int64_t, int64_t, double*
+        ) noexcept nogil
         int (*narrow)(const char*, int, int64_t, double, double, float*) noexcept nogil
         void (*cached_dots)(
             const float**, const int64_t*, const int64_t*, int64_t, const float*, int64_t, double*
@@ -37,6 +50,13 @@ cdef extern from "solver/table.h" nogil:
         void (*sketch_rows)(const Runs*, int64_t, int64_t, double*, int8_t*) noexcept nogil
         void (*sketch_columns)(const Runs*, int64_t, int64_t, double*, int8_t*) noexcept nogil
         void (*sketch_product)(const int8_t*, const float*, int64_t, double*) noexcept nogil
+        void (*byte_dots)(
+            const ByteCache*, const int64_t*, const int64_t*, int64_t, const float*, double*
+        ) noexcept nogil
+        void (*byte_add)(const ByteCache*, const int64_t*, int64_t, const double*, const float*, float*) noexcept nogil
+        void (*byte_moments)(const ByteCache*, int64_t, int64_t, const float*, const float*, double*) noexcept nogil
+        void (*byte_rows_product)(const Runs*, int64_t, int64_t, const float*, double*) noexcept nogil
+        void (*byte_columns_product)(const Runs*, int64_t, int64_t, const float*, double*) noexcept nogil
         void (*project)(const double*, int64_t, int64_t, const double*, const double*, double*, double*) noexcept nogil
         void (*expand)(const double*, int64_t, int64_t, const double*, double*) noexcept nogil
         double (*shrink)(double*, const double*, int64_t, double, double) noexcept nogil

@@ -4,12 +4,14 @@
 
 #if defined(_MSC_VER) && !defined(__clang__)
 #define INLINE static __forceinline
+#define OUTLINED static __declspec(noinline)
 #define UNROLL
 #define ROLLED
 #define PREFETCH(p) ((void)(p))
 #define PREFETCH_FAR(p) ((void)(p))
 #else
 #define INLINE static inline __attribute__((always_inline))
+#define OUTLINED static __attribute__((noinline, unused))
 #define UNROLL _Pragma("GCC unroll 16")
 #define ROLLED _Pragma("GCC unroll 1")
 #define PREFETCH(p) __builtin_prefetch(p)

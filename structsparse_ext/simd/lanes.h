@@ -53,9 +53,6 @@ INLINE __mmask8 first_lanes(int count) { return (__mmask8)((1u << count) - 1); }
 INLINE doubles dload_first(const double *p, int count) { return _mm512_maskz_loadu_pd(first_lanes(count), p); }
 INLINE void dstore_first(double *p, doubles v, int count) { _mm512_mask_storeu_pd(p, first_lanes(count), v); }
 INLINE doubles widen(const float *p) { return _mm512_cvtps_pd(_mm256_loadu_ps(p)); }
-INLINE floats from_bytes(const int8_t *p) {
-    return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128((const __m128i *)p)));
-}
 INLINE doubles dmax(doubles a, doubles b) { return _mm512_max_pd(a, b); }
 INLINE doubles dmin(doubles a, doubles b) { return _mm512_min_pd(a, b); }
 INLINE double dsum(doubles v) { return _mm512_reduce_add_pd(v); }
@@ -81,9 +78,6 @@ INLINE void dstore_first(double *p, doubles v, int count) {
     for (int k = 0; k < count; k++) p[k] = v[k]; /* a masked store is slow on AMD processors */
 }
 INLINE doubles widen(const float *p) { return _mm256_cvtps_pd(_mm_loadu_ps(p)); }
-INLINE floats from_bytes(const int8_t *p) {
-    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)p)));
-}
 INLINE doubles dmax(doubles a, doubles b) { return _mm256_max_pd(a, b); }
 INLINE doubles dmin(doubles a, doubles b) { return _mm256_min_pd(a, b); }
 INLINE double dsum(doubles v) {
@@ -122,11 +116,6 @@ INLINE doubles widen(const float *p) {
     return dload(lanes);
 }
 #endif
-INLINE floats from_bytes(const int8_t *p) {
-    float lanes[FLOATS];
-    for (int k = 0; k < FLOATS; k++) lanes[k] = p[k];
-    return fload(lanes);
-}
 INLINE doubles dmax(doubles a, doubles b) { return dselect(WHERE(a > b), a, b); }
 INLINE doubles dmin(doubles a, doubles b) { return dselect(WHERE(a < b), a, b); }
 INLINE double dsum(doubles v) {
@@ -171,8 +160,6 @@ INLINE void dtranspose(doubles *v) {
 #endif
 }
 
-INLINE double read_one(const char *p, int single) { return single ? *(const float *)p : *(const double *)p; }
-
 INLINE doubles dabs(doubles a) { return dmax(a, -a); }
 
 /* `count` lanes, which is a constant in a loop's body and a variable in its tail. */
@@ -181,15 +168,6 @@ INLINE doubles dread(const double *p, int count) { return count == DOUBLES ? dlo
 INLINE void dwrite(double *p, doubles v, int count) {
     if (count == DOUBLES) dstore(p, v);
     else dstore_first(p, v, count);
-}
-
-/* The same from entry i of float32 (`single`) or float64 data. */
-INLINE doubles read_either(const char *p, int single, int64_t i, int count) {
-    if (!single) return dread((const double *)p + i, count);
-    if (count == DOUBLES) return widen((const float *)p + i);
-    float lanes[DOUBLES] = {0};
-    for (int k = 0; k < count; k++) lanes[k] = ((const float *)p)[i + k];
-    return widen(lanes);
 }
 
 /* Runs the statements for each vector of start..stop, with its first entry as `i` and its lanes as `count`. */

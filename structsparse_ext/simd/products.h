@@ -1,15 +1,15 @@
 /* Passes over contiguous runs of a dense matrix. Sums are float64 whatever the input. */
 #include "kernels.h"
-#include "lanes.h"
+#include "entries.h"
 
 #define STREAMS 8        /* rows read at once. Far apart, they keep more loads in flight than one stream does. */
 #define STREAM_AHEAD 512 /* bytes; hardware prefetch stops at page boundaries */
-#define RUN_AHEAD 2048   /* the same for a single stream */
+#define RUN_AHEAD 2048   /* the same for a type stream */
 
-INLINE void moments_down_as(const char *x, int single, int64_t n, double shift, double scale, const double *w,
+INLINE void moments_down_as(const char *x, int type, int64_t n, double shift, double scale, const double *w,
                             const double *u, double *out) {
     enum { DEPTH = 2 }; /* independent sums hide the latency of an addition */
-    const int item = single ? 4 : 8;
+    const int item = ss_item_size(type);
     doubles sum[DEPTH], squares[DEPTH], dot[DEPTH];
     int64_t i = 0;
     UNROLL for (int k = 0; k < DEPTH; k++) sum[k] = squares[k] = dot[k] = dfill(0);
@@ -17,7 +17,7 @@ INLINE void moments_down_as(const char *x, int single, int64_t n, double shift, 
         UNROLL for (int k = 0; k < DEPTH * DOUBLES * item; k += LINE_BYTES) PREFETCH(x + i * item + RUN_AHEAD + k);
         UNROLL for (int k = 0; k < DEPTH; k++) {
             const int64_t at = i + k * DOUBLES;
-            const doubles v = (read_either(x, single, at, DOUBLES) - shift) * scale;
+            const doubles v = (read_entries(x, type, at, DOUBLES) - shift) * scale;
             const doubles weighted = w ? v * dload(w + at) : v;
             sum[k] += weighted;
             squares[k] += weighted * v;
@@ -28,7 +28,7 @@ INLINE void moments_down_as(const char *x, int single, int64_t n, double shift, 
     out[1] = dsum(squares[0] + squares[1]);
     out[2] = dsum(dot[0] + dot[1]);
     for (; i < n; i++) {
-        const double v = (read_one(x + i * item, single) - shift) * scale, weighted = w ? v * w[i] : v;
+        const double v = (read_one(x + i * item, type) - shift) * scale, weighted = w ? v * w[i] : v;
         out[0] += weighted;
         out[1] += weighted * v;
         if (u) out[2] += v * u[i];
@@ -36,14 +36,14 @@ INLINE void moments_down_as(const char *x, int single, int64_t n, double shift, 
 }
 
 /* v = (x - shift) * scale;  out = w @ v, w @ v**2, u @ v.  NULL means ones for w and zeros for u. */
-static void moments_down(const char *x, int single, int64_t n, double shift, double scale, const double *w,
+static void moments_down(const char *x, int type, int64_t n, double shift, double scale, const double *w,
                          const double *u, double *out) {
-    if (single) moments_down_as(x, 1, n, shift, scale, w, u, out);
-    else moments_down_as(x, 0, n, shift, scale, w, u, out);
+#define MOMENTS_DOWN(type) moments_down_as(x, type, n, shift, scale, w, u, out)
+    FOR_ITS_TYPE(MOMENTS_DOWN, type);
 }
 
 /* Adds `rows` rows, `gap` apart, from row `first` on. */
-INLINE void moments_rows(const char *x, int single, int rows, int64_t first, int64_t gap, int64_t stride, int64_t d,
+INLINE void moments_rows(const char *x, int type, int rows, int64_t first, int64_t gap, int64_t stride, int64_t d,
                          const double *shift, const double *scale, const double *w, const double *u, double *out) {
     double weight[STREAMS], other[STREAMS];
     UNROLL for (int r = 0; r < rows; r++) {
@@ -56,8 +56,8 @@ INLINE void moments_rows(const char *x, int single, int rows, int64_t first, int
         doubles dot = u ? dread(out + 2 * d + i, count) : dfill(0);
         UNROLL for (int r = 0; r < rows; r++) {
             const char *row = x + (first + r * gap) * stride;
-            PREFETCH(row + i * (single ? 4 : 8) + STREAM_AHEAD);
-            const doubles v = (read_either(row, single, i, count) - centre) * factor;
+            if (fetches(type, i)) PREFETCH(row + i * ss_item_size(type) + STREAM_AHEAD);
+            const doubles v = (read_entries(row, type, i, count) - centre) * factor;
             const doubles weighted = w ? v * weight[r] : v;
             sum += weighted;
             squares += weighted * v;
@@ -70,15 +70,16 @@ INLINE void moments_rows(const char *x, int single, int rows, int64_t first, int
 }
 
 /* moments_down of every column of a row-major matrix, added to the three rows of out. */
-static void moments_across(const char *x, int single, int64_t n, int64_t stride, int64_t d, const double *shift,
+static void moments_across(const char *x, int type, int64_t n, int64_t stride, int64_t d, const double *shift,
                            const double *scale, const double *w, const double *u, double *out) {
     const int64_t gap = n / STREAMS;
     for (int64_t i = 0; i < gap; i++) {
-#define MOMENTS(single, w, u) moments_rows(x, single, STREAMS, i, gap, stride, d, shift, scale, w, u, out)
-        if (w || u) single ? MOMENTS(1, w, u) : MOMENTS(0, w, u);
-        else single ? MOMENTS(1, 0, 0) : MOMENTS(0, 0, 0);
+#define MOMENTS(type, w, u) moments_rows(x, type, STREAMS, i, gap, stride, d, shift, scale, w, u, out)
+        if (type & SS_BYTE) MOMENTS(ANY_BYTE(type), w, u);
+        else if (w || u) type ? MOMENTS(SS_FLOAT32, w, u) : MOMENTS(SS_FLOAT64, w, u);
+        else type ? MOMENTS(SS_FLOAT32, 0, 0) : MOMENTS(SS_FLOAT64, 0, 0);
     }
-    for (int64_t i = gap * STREAMS; i < n; i++) moments_rows(x, single, 1, i, 0, stride, d, shift, scale, w, u, out);
+    for (int64_t i = gap * STREAMS; i < n; i++) moments_rows(x, type, 1, i, 0, stride, d, shift, scale, w, u, out);
 }
 
 /* Runs are too short for the hardware's prefetcher, so each product may fetch the runs that come `next`. */
@@ -86,10 +87,10 @@ INLINE void fetch(const char *const *next, int count, int64_t bytes) {
     UNROLL for (int c = 0; c < count; c++) PREFETCH_FAR(next[c] + bytes);
 }
 
-INLINE void dots_(const char *const *x, const char *const *next, int runs, int single, const double *v, int64_t n,
+INLINE void dots_(const char *const *x, const char *const *next, int runs, int type, const double *v, int64_t n,
                   double *out) {
     enum { STEP = 16, DEPTH = 2 };
-    const int item = single ? 4 : 8;
+    const int item = ss_item_size(type);
     const int64_t whole = n - n % STEP;
     doubles sum[5][DEPTH];
     UNROLL for (int c = 0; c < runs; c++) sum[c][0] = sum[c][1] = dfill(0);
@@ -98,19 +99,19 @@ INLINE void dots_(const char *const *x, const char *const *next, int runs, int s
         UNROLL for (int k = 0; k < STEP / DOUBLES; k++) {
             const doubles other = dload(v + i + k * DOUBLES);
             UNROLL for (int c = 0; c < runs; c++)
-                sum[c][k % DEPTH] += read_either(x[c], single, i + k * DOUBLES, DOUBLES) * other;
+                sum[c][k % DEPTH] += read_entries(x[c], type, i + k * DOUBLES, DOUBLES) * other;
         }
     }
     UNROLL for (int c = 0; c < runs; c++) {
         double total = dsum(sum[c][0] + sum[c][1]);
-        ROLLED for (int64_t i = whole; i < n; i++) total += read_one(x[c] + i * item, single) * v[i];
+        ROLLED for (int64_t i = whole; i < n; i++) total += read_one(x[c] + i * item, type) * v[i];
         out[c] = total;
     }
 }
 
-INLINE void combine_(const char *const *x, const char *const *next, int runs, int single, const double *a,
+INLINE void combine_(const char *const *x, const char *const *next, int runs, int type, const double *a,
                      const double *w, int64_t n, double *out) {
-    const int item = single ? 4 : 8;
+    const int item = ss_item_size(type);
     const char *run[5];
     double factor[5];
     UNROLL for (int c = 0; c < runs; c++) {
@@ -121,31 +122,37 @@ INLINE void combine_(const char *const *x, const char *const *next, int runs, in
         if (next && i * item % LINE_BYTES == 0) fetch(next, runs, i * item);
         const doubles before = dread(out + i, count);
         doubles sum = w ? dfill(0) : before;
-        UNROLL for (int c = 0; c < runs; c++) sum += read_either(run[c], single, i, count) * factor[c];
+        UNROLL for (int c = 0; c < runs; c++) sum += read_entries(run[c], type, i, count) * factor[c];
         dwrite(out + i, w ? sum * dread(w + i, count) + before : sum, count);
     });
 }
 
-/* Runs go five at a time, which fills the registers; CALL(width, single) handles runs c to c + width. */
-#define IN_BATCHES(CALL)                                                   \
+/* Runs go five at a time, which fills the registers; CALL(width, type) handles runs c to c + width. */
+#define IN_BATCHES(CALL)                                                           \
     for (int64_t c = 0; c < count; c += 5) switch (count - c) {            \
-        case 1: if (single) CALL(1, 1); else CALL(1, 0); break;            \
-        case 2: if (single) CALL(2, 1); else CALL(2, 0); break;            \
-        case 3: if (single) CALL(3, 1); else CALL(3, 0); break;            \
-        case 4: if (single) CALL(4, 1); else CALL(4, 0); break;            \
-        default: if (single) CALL(5, 1); else CALL(5, 0);                  \
+        case 1: if (type) CALL(1, SS_FLOAT32); else CALL(1, SS_FLOAT64); break; \
+        case 2: if (type) CALL(2, SS_FLOAT32); else CALL(2, SS_FLOAT64); break; \
+        case 3: if (type) CALL(3, SS_FLOAT32); else CALL(3, SS_FLOAT64); break; \
+        case 4: if (type) CALL(4, SS_FLOAT32); else CALL(4, SS_FLOAT64); break; \
+        default: if (type) CALL(5, SS_FLOAT32); else CALL(5, SS_FLOAT64);       \
     }
 
-/* out[c] = x[c] @ v. `next` is NULL, or has `count` runs like x. */
-static void dots(const char *const *x, const char *const *next, int64_t count, int single, const double *v,
+/* out[c] = x[c] @ v. `next` is NULL, or has `count` runs like x. Not for bytes. */
+static void dots(const char *const *x, const char *const *next, int64_t count, int type, const double *v,
                  int64_t n, double *out) {
 #define DOTS(width, kind) dots_(x + c, next ? next + c : 0, width, kind, v, n, out + c)
     IN_BATCHES(DOTS)
 }
 
 /* out += w * sum(a[c] * x[c]), with NULL as ones */
-static void combine(const char *const *x, const char *const *next, int64_t count, int single, const double *a,
+static void combine(const char *const *x, const char *const *next, int64_t count, int type, const double *a,
                     const double *w, int64_t n, double *out) {
 #define COMBINE(width, kind) combine_(x + c, next ? next + c : 0, width, kind, a + c, w, n, out)
+    if (type & SS_BYTE) {
+        int64_t c = 0;
+        for (; c + 5 <= count; c += 5) COMBINE(5, ANY_BYTE(type));
+        for (; c < count; c++) COMBINE(1, ANY_BYTE(type));
+        return;
+    }
     IN_BATCHES(COMBINE)
 }

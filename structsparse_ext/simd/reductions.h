@@ -1,6 +1,6 @@
 /* From the rows of a dense matrix to their dual norms. A lane is a row, so the sets' shapes do not matter. */
 #include "kernels.h"
-#include "lanes.h"
+#include "entries.h"
 #include "pool.h"
 
 #define ROW_AHEAD 512     /* bytes */
@@ -32,23 +32,23 @@ INLINE pools close_set(pools held, doubles sum, double scale, double p) {
 }
 
 /* v[k] = entry j + k of each row, for k < count. The rows' entries are adjacent. */
-INLINE void read_across(const char *const *rows, int single, int64_t j, int count, doubles *v) {
+INLINE void read_across(const char *const *rows, int type, int64_t j, int count, doubles *v) {
     UNROLL for (int r = 0; r < DOUBLES; r++) {
-        PREFETCH(rows[r] + j * (single ? 4 : 8) + ROW_AHEAD);
-        v[r] = read_either(rows[r], single, j, count);
+        if (fetches(type, j)) PREFETCH(rows[r] + j * ss_item_size(type) + ROW_AHEAD);
+        v[r] = read_entries(rows[r], type, j, count);
     }
     dtranspose(v);
 }
 
 /* For an infinite p, and sets that are runs of columns, one after another to the last: the sums stay in a register. */
-INLINE pools pool_runs(const char *const *rows, int single, int64_t d, const ss_sets *sets) {
+INLINE pools pool_runs(const char *const *rows, int type, int64_t d, const ss_sets *sets) {
     pools held = {dfill(0), dfill(0), dfill(0)};
     doubles sum = dfill(0);
     const int64_t *stop = sets->starts + 1;
     const double *scale = sets->scales;
     EACH_VECTOR(0, d, {
         doubles v[DOUBLES];
-        read_across(rows, single, i, count, v);
+        read_across(rows, type, i, count, v);
         UNROLL for (int k = 0; k < DOUBLES; k++) {
             if (k >= count) break;
             sum += v[k] * v[k];
@@ -63,13 +63,13 @@ INLINE pools pool_runs(const char *const *rows, int single, int64_t d, const ss_
 }
 
 /* squares = (rows[:height] ** 2).T;  returns their sum. Lanes past `height` are overwritten by the next column. */
-INLINE doubles square_rows(const char *const *rows, int single, int64_t stride, int64_t d, int height,
+INLINE doubles square_rows(const char *const *rows, int type, int64_t stride, int64_t d, int height,
                            double *squares) {
-    const int64_t whole = stride == (single ? 4 : 8) ? d - d % DOUBLES : 0;
+    const int64_t whole = stride == ss_item_size(type) ? d - d % DOUBLES : 0;
     doubles all = dfill(0);
     for (int64_t j = 0; j < whole; j += DOUBLES) {
         doubles v[DOUBLES], sum = dfill(0);
-        read_across(rows, single, j, DOUBLES, v);
+        read_across(rows, type, j, DOUBLES, v);
         UNROLL for (int k = 0; k < DOUBLES; k++) {
             dstore(squares + (j + k) * height, v[k] * v[k]);
             sum += v[k] * v[k];
@@ -78,7 +78,7 @@ INLINE doubles square_rows(const char *const *rows, int single, int64_t stride, 
     }
     for (int64_t j = whole; j < d; j++) {
         double lanes[DOUBLES];
-        UNROLL for (int r = 0; r < DOUBLES; r++) lanes[r] = read_one(rows[r] + j * stride, single);
+        UNROLL for (int r = 0; r < DOUBLES; r++) lanes[r] = read_one(rows[r] + j * stride, type);
         const doubles v = dload(lanes);
         dstore(squares + j * height, v * v);
         all += v * v;
@@ -115,7 +115,7 @@ static int are_runs(const ss_sets *sets, int64_t d) {
 
 /* Up to DOUBLES rows at a time. Far apart, they keep more loads in flight than neighbours do. */
 static void norms_by_rows(const ss_dense *X, const ss_sets *sets, double p, double *out, double *work, int64_t room) {
-    const int item = X->single ? 4 : 8;
+    const int item = ss_item_size(X->type);
     const int runs = isinf(p) && X->column_stride == item && are_runs(sets, X->d);
     const int height = runs || (room - DOUBLES) / X->d >= DOUBLES ? DOUBLES : (int)((room - DOUBLES) / X->d);
     const int64_t turns = (X->n + height - 1) / height;
@@ -128,10 +128,11 @@ static void norms_by_rows(const ss_dense *X, const ss_sets *sets, double p, doub
             rows[r] = X->values + (r < height && first + r * apart < X->n ? first + r * apart : first) * X->row_stride;
         pools held;
         if (runs) {
-            held = X->single ? pool_runs(rows, 1, X->d, sets) : pool_runs(rows, 0, X->d, sets);
+#define POOL_RUNS(type) pool_runs(rows, type, X->d, sets)
+            held = FOR_ITS_TYPE(POOL_RUNS, X->type);
         } else {
-            const doubles sum = X->single ? square_rows(rows, 1, X->column_stride, X->d, height, work)
-                                          : square_rows(rows, 0, X->column_stride, X->d, height, work);
+#define SQUARE_ROWS(type) square_rows(rows, type, X->column_stride, X->d, height, work)
+            const doubles sum = FOR_ITS_TYPE(SQUARE_ROWS, X->type);
             held = pool_squares(work, height, sum, sets, p);
         }
         double top[DOUBLES], total[DOUBLES], all[DOUBLES];
@@ -152,14 +153,14 @@ typedef struct {
 } column_batch;
 
 /* sums += factors @ columns**2;  returns the total of the new sums */
-INLINE double add_columns(const column_batch *batch, int single, int64_t n, double *sums, double *top) {
+INLINE double add_columns(const column_batch *batch, int type, int64_t n, double *sums, double *top) {
     const column_batch b = *batch;
     doubles all = dfill(0);
     EACH_VECTOR(0, n, {
         doubles sum = b.opens ? dfill(0) : dread(sums + i, count);
         ROLLED for (int c = 0; c < b.count; c++) {
-            const doubles v = read_either(b.at[c], single, i, count);
-            PREFETCH_FAR(b.next[c] + i * (single ? 4 : 8));
+            const doubles v = read_entries(b.at[c], type, i, count);
+            if (fetches(type, i)) PREFETCH_FAR(b.next[c] + i * ss_item_size(type));
             sum += v * b.factors[c] * v;
         }
         all += sum;
@@ -189,7 +190,8 @@ static void norms_by_columns(const ss_dense *X, const ss_sets *sets, double p, d
                 batch.next[c] = X->values + sets->members[next] * X->column_stride;
                 batch.factors[c] = sets->factors ? sets->factors[k] * sets->factors[k] : 1;
             }
-            all += X->single ? add_columns(&batch, 1, X->n, sums, top) : add_columns(&batch, 0, X->n, sums, top);
+#define ADD_COLUMNS(type) add_columns(&batch, type, X->n, sums, top)
+            all += FOR_ITS_TYPE(ADD_COLUMNS, X->type);
         }
         if (batches ? !isinf(p) : sets->cumulative) pool(sums, square, X->n, p, top, total);
     }
@@ -206,7 +208,7 @@ static int cover_all(const ss_sets *sets, int64_t d, char *seen) {
  * finite, very large or all very small. `work` has `room` doubles: at least d + SS_MAX_LANES, and at best
  * SS_MAX_LANES * (d + 1) and 3 * SS_ROW_BLOCK. */
 static void row_norms(const ss_dense *X, const ss_sets *sets, double p, double *out, double *work, int64_t room) {
-    const int item = X->single ? 4 : 8;
+    const int item = ss_item_size(X->type);
     const int64_t step = room / 3 < SS_ROW_BLOCK ? room / 3 : SS_ROW_BLOCK;
     if (X->row_stride != item || X->n < 4 * DOUBLES || !cover_all(sets, X->d, (char *)work)) {
         norms_by_rows(X, sets, p, out, work, room);

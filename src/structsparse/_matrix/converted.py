@@ -9,6 +9,7 @@ from .._base.checks import Floats, Indices, real_array
 from .._base.threads import spans
 from .chunks import chunk_of
 from .data import CHUNK, EVERY, Data
+from .inputs import holds_bytes
 
 PIECE = 2 * CHUNK  # entries converted at once
 LEAST_COLUMNS = 8  # in a piece, however tall
@@ -57,4 +58,4 @@ class Converted(Data):
 
 
 def needs_converting(array: NDArray[np.generic]) -> bool:
-    return array.dtype.char not in "fd" or not array.dtype.isnative or not array.flags.aligned
+    return not (holds_bytes(array) or (array.dtype.char in "fd" and array.dtype.isnative and array.flags.aligned))

@@ -13,7 +13,7 @@ from structsparse_ext._matrix import Matrix
 from .._base.checks import Floats, Indices, is_sparse, not_finite
 from .._base.tables import column_names, in_memory, row_labels
 from .._base.threads import ordered_map, spans
-from .inputs import checked_matrix
+from .inputs import checked_matrix, holds_bytes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,11 +38,12 @@ class Data:
         self.first_row = 0  # of a larger matrix that this is a chunk of
 
     @classmethod
-    def of(cls, X: Any, name: str = "X") -> "Data":
+    def of(cls, X: Any, name: str = "X", keep_bytes: bool = False) -> "Data":
+        """With `keep_bytes`, `array` may be int8, uint8 or bool, in which NumPy's own arithmetic overflows."""
         if type(X) is np.ndarray:
-            return cls(checked_matrix(X, name), name)
+            return cls(checked_matrix(X, name, keep_bytes), name)
         X = in_memory(X, name)
-        data = cls(checked_matrix(X, name), name, column_names(X, name))
+        data = cls(checked_matrix(X, name, keep_bytes), name, column_names(X, name))
         data.row_labels = row_labels(X)
         return data
 
@@ -60,6 +61,15 @@ class Data:
         if self.is_sparse:
             return self.array.format == "csr"
         return abs(self.array.strides[0]) > abs(self.array.strides[1])
+
+    @property
+    def is_bytes(self) -> bool:
+        return holds_bytes(self.array)
+
+    @property
+    def float_type(self) -> np.dtype[np.floating]:
+        """That of the entries, or float64 for bytes."""
+        return np.dtype(np.float64) if self.is_bytes else self.array.dtype
 
     @property
     def is_mapped(self) -> bool:
@@ -148,6 +158,8 @@ class Data:
         return peaks
 
     def require_finite(self, columns: Indices | None = None) -> None:
+        if self.is_bytes:
+            return
         if columns is None:
             self.column_norms()
         elif len(columns):
@@ -207,7 +219,7 @@ class Data:
                 product = (self.array if stop - start == self.n else self.array[rows]) @ right
                 return product.toarray() if is_sparse(product) else product
             out = np.empty((stop - start, *right.shape[1:]))
-            for part in spans(stop - start, 4 * CHUNK // self.d):
+            for part in spans(stop - start, (1 if self.is_bytes else 4) * CHUNK // self.d):
                 out[part] = self.array[rows][part] @ right
         return out
 

@@ -6,15 +6,25 @@ import numpy as np
 
 from structsparse_ext._matrix import Matrix
 
-from .._base.checks import is_sparse, real_array
+from .._base.checks import is_sparse, plain_array, real_array
 from .._base.tables import is_tabular, numbers_of
 
+BYTE_TYPES = (np.int8, np.uint8, np.bool_)
 
-def checked_matrix(X: Any, name: str) -> Any:
+
+def holds_bytes(X: object) -> bool:
+    """Whether X is a dense array, NumPy's or another's, of a one-byte type that the kernels read."""
+    dtype = getattr(X, "dtype", None)
+    return isinstance(dtype, np.dtype) and dtype.type in BYTE_TYPES and not is_sparse(X)
+
+
+def checked_matrix(X: Any, name: str, keep_bytes: bool = False) -> Any:
     """A dense, CSR or CSC matrix that the kernels can read. Its values are checked as they are read."""
     if type(X) is not np.ndarray and is_tabular(X):
         X = numbers_of(X, name)
-    if not is_sparse(X):
+    if keep_bytes and holds_bytes(X):
+        X = plain_array(X, name)
+    elif not is_sparse(X):
         X = real_array(X, name)
     if X.ndim != 2:
         raise ValueError(f"{name} must be two-dimensional, got shape {X.shape}")

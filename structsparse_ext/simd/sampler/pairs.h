@@ -17,7 +17,7 @@ static void add_pairs(const ss_sampler *sampler, const ss_strip *rows, int64_t d
     for (int64_t k = diagonal < 0 ? 0 : diagonal; k < stop; k++) {
         const uint64_t bits = ss_hash(key, first_row + k);
         for (int c = 0; c < rows->count && diagonal + c < k; c++)
-            add_image(tables, size, bits ^ row_bits[c], read_one(rows->column[c] + k * rows->row_stride, rows->single));
+            add_image(tables, size, bits ^ row_bits[c], read_real(rows->column[c] + k * rows->row_stride, rows->type));
     }
 }
 
@@ -53,7 +53,7 @@ static void bucket_pairs(ss_sampler *sampler, const ss_dense *tile, int64_t diag
     for (int64_t first = 0; first < tile->n && diagonal + first + 1 < tile->d; first += PANEL) {
         const int count = tile->n - first < PANEL ? (int)(tile->n - first) : PANEL;
         const int64_t meets = diagonal + first, clear = meets + PANEL < 0 ? 0 : meets + PANEL;
-        ss_strip rows = {.rows = tile->d, .row_stride = tile->column_stride, .count = count, .single = tile->single};
+        ss_strip rows = {.rows = tile->d, .row_stride = tile->column_stride, .count = count, .type = tile->type};
         for (int c = 0; c < count; c++) {
             rows.column[c] = tile->values + (first + c) * tile->row_stride;
             rows.scale[c] = 1;

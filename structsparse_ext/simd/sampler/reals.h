@@ -2,7 +2,7 @@
 #ifndef SS_REALS_H
 #define SS_REALS_H
 
-#include "lanes.h"
+#include "entries.h"
 #include "table.h"
 
 #ifdef SS_SINGLE

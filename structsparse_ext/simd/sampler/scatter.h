@@ -10,6 +10,7 @@
 #define ROWS_AHEAD 32   /* prefetch distance across rows, whose short pieces the hardware does not foresee */
 #define BYTES_AHEAD 384 /* and down columns */
 #define STAGED_ROWS 16
+#define STAGED_BYTES 2048
 
 #define FOUR_SIGNS(bits) (bits) & 1 ? -1 : 1, (bits) & 2 ? -1 : 1, (bits) & 4 ? -1 : 1, (bits) & 8 ? -1 : 1
 #define SIXTEEN_SIGNS(bits) FOUR_SIGNS(bits), FOUR_SIGNS(bits + 1), FOUR_SIGNS(bits + 2), FOUR_SIGNS(bits + 3)
@@ -66,7 +67,7 @@ INLINE void scatter_rows_as(ss_strip *strip, batch rows, const char *at, int64_t
             doubles halves[HALVES];
             UNROLL for (int h = 0; h < HALVES; h++) {
                 const int c = k * LANES + h * DOUBLES;
-                doubles v = read_either(at, single, c, DOUBLES);
+                doubles v = read_entries(at, single, c, DOUBLES);
                 if (!plain) v = (v - dload(strip->shift + c)) * dload(strip->scale + c) * multiplier;
                 squares[k * HALVES + h] += v * v;
                 halves[h] = v;
@@ -98,8 +99,8 @@ static void scatter_staged(ss_strip *strip, batch rows, int plain) {
             const char *at = strip->column[c] + rows.first * stride;
             if (!c || c == strip->count - 1 || (uintptr_t)strip->column[c] / 32 != (uintptr_t)strip->column[c - 1] / 32)
                 for (int i = 0; i < STAGED_ROWS; i++) PREFETCH_FAR(at + (i + ROWS_AHEAD) * stride);
-            if (strip->single) for (int i = 0; i < rows.count; i++) staged[i][c] = read_one(at + i * stride, 1);
-            else for (int i = 0; i < rows.count; i++) staged[i][c] = read_one(at + i * stride, 0);
+            if (strip->type == SS_FLOAT32) for (int i = 0; i < rows.count; i++) staged[i][c] = read_real(at + i * stride, 1);
+            else for (int i = 0; i < rows.count; i++) staged[i][c] = read_real(at + i * stride, 0);
         }
         scatter_rows(strip, rows, (const char *)staged, sizeof staged[0], 0, plain);
     }
@@ -124,7 +125,7 @@ INLINE void scatter_columns(ss_strip *strip, batch rows, int single, int plain) 
                 UNROLL for (int line = 0; line < LANES * item; line += SS_LINE) PREFETCH(at + BYTES_AHEAD + line);
                 doubles halves[HALVES];
                 UNROLL for (int h = 0; h < HALVES; h++) {
-                    doubles v = read_either(at, single, h * DOUBLES, DOUBLES);
+                    doubles v = read_entries(at, single, h * DOUBLES, DOUBLES);
                     if (!plain) v = (v - strip->shift[c]) * strip->scale[c] * multiplier[h];
                     squares[c] += v * v;
                     halves[h] = v;
@@ -142,15 +143,15 @@ INLINE void scatter_columns(ss_strip *strip, batch rows, int single, int plain) 
 /* How many of the rows can be read in whole panels. Past a strip's last column lie other entries of the matrix,
  * or the gaps between them, except in its last rows. */
 static int64_t readable_rows(const ss_strip *strip, batch rows) {
-    const int excess = (PANEL - strip->count % PANEL) % PANEL * (strip->single ? 4 : 8);
+    const int excess = (PANEL - strip->count % PANEL) % PANEL * ss_item_size(strip->type);
     if (!excess) return rows.count;
     if (strip->row_stride <= 0) return 0;
     const int64_t count = strip->rows - (excess + strip->row_stride - 1) / strip->row_stride - rows.first;
     return count < 0 ? 0 : count < rows.count ? count : rows.count;
 }
 
-static void scatter_batch(ss_strip *strip, batch rows) {
-    const int single = strip->single, item = single ? 4 : 8;
+OUTLINED void scatter_batch(ss_strip *strip, batch rows) {
+    const int single = strip->type == SS_FLOAT32, item = single ? 4 : 8;
     int adjacent = 1, plain = !strip->multipliers;
     for (int c = 0; c < strip->count; c++) {
         adjacent &= strip->column[c] - strip->column[0] == c * item;
@@ -170,6 +171,66 @@ static void scatter_batch(ss_strip *strip, batch rows) {
     rows.codes += direct.count;
     rows.count -= direct.count;
     if (rows.count) scatter_staged(strip, rows, plain);
+}
+
+/* out = float32(bytes) */
+OUTLINED void unpack(const char *bytes, int type, int64_t count, float *out) {
+    int64_t i = 0;
+    for (; i + FLOATS <= count; i += FLOATS) fstore(out + i, floats_of_bytes(bytes + i, type));
+    ROLLED for (; i < count; i++) out[i] = (float)read_byte(bytes + i, type);
+}
+
+/* out = the strip's rows from `first` on, `width` bytes apart */
+INLINE void pack_rows(const ss_strip *strip, int64_t first, int64_t count, int width, int adjacent, char *out) {
+    const int64_t stride = strip->row_stride;
+    if (adjacent && readable_rows(strip, (batch){.first = first, .count = count}) == count) {
+        const char *at = strip->column[0] + first * stride;
+        for (int64_t i = 0; i < count; i++, at += stride) {
+            PREFETCH_FAR(at + 2 * ROWS_AHEAD * stride);
+            PREFETCH_FAR(at + 2 * ROWS_AHEAD * stride + width - 1);
+            UNROLL for (int k = 0; k < 2 * PANEL; k += PANEL)
+                if (k < width) memcpy(out + i * width + k, at + k, PANEL);
+        }
+        return;
+    }
+    for (int c = 0; c < strip->count; c++) {
+        const char *at = strip->column[c] + first * stride;
+        if (!c || c == strip->count - 1 || (uintptr_t)strip->column[c] / 32 != (uintptr_t)strip->column[c - 1] / 32)
+            for (int64_t i = 0; i < count; i++) PREFETCH_FAR(at + (i + count) * stride);
+        for (int64_t i = 0; i < count; i++) out[i * width + c] = at[i * stride];
+    }
+}
+
+/* Bytes become float32 a tile at a time. That is exact, and the tile stays in L1. */
+static void scatter_bytes(ss_strip *strip, batch rows) {
+    const int width = strip->count > PANEL ? 2 * PANEL : PANEL, height = STAGED_BYTES / width;
+    const int by_columns = strip->row_stride == 1 && width == PANEL;
+    char bytes[STAGED_BYTES] = {0};
+    floats aligned[STAGED_BYTES / FLOATS];
+    float *entries = (float *)aligned;
+    int adjacent = 1;
+    ss_strip tile = *strip;
+    tile.type = SS_FLOAT32;
+    tile.rows = height + 1; /* so that every row is read in whole panels */
+    tile.row_stride = (by_columns ? 1 : width) * sizeof(float);
+    for (int c = 0; c < width; c++) /* as in `prepare`, the first column fills the panel */
+        tile.column[c] = (const char *)(entries + (c < strip->count ? c : 0) * (by_columns ? height : 1));
+    for (int c = 0; c < strip->count; c++) adjacent &= strip->column[c] - strip->column[0] == c;
+    for (int64_t done = 0; done < rows.count; done += height) {
+        const int64_t first = rows.first + done, count = rows.count - done < height ? rows.count - done : height;
+        if (by_columns) {
+            for (int c = 0; c < strip->count; c++) {
+                for (int at = 0; at < height; at += SS_LINE) PREFETCH(strip->column[c] + first + height + at);
+                unpack(strip->column[c] + first, strip->type, count, entries + c * height);
+            }
+        } else {
+            pack_rows(strip, first, count, width, adjacent, bytes);
+            unpack(bytes, strip->type, count * width, entries);
+        }
+        if (strip->multipliers) tile.multipliers = strip->multipliers + first;
+        scatter_batch(&tile, (batch){0, count, rows.size, rows.codes + done, rows.buckets});
+    }
+    memcpy(strip->squares, tile.squares, sizeof tile.squares);
 }
 
 /* Zeroes the squares, and fills the last panel with columns that may be read. Returns the columns in its panels. */
@@ -200,7 +261,9 @@ static void scatter(ss_sampler *sampler, ss_strip *strip) {
     for (int64_t first = 0; first < strip->rows; first += step) {
         const int64_t count = strip->rows - first < step ? strip->rows - first : step;
         if (first && sets_aside) move_buckets(sampler->buckets, sampler->aside, vectors);
-        scatter_batch(strip, (batch){first, count, sampler->size, codes_of(sampler, first, count), sampler->buckets});
+        const batch rows = {first, count, sampler->size, codes_of(sampler, first, count), sampler->buckets};
+        if (strip->type & SS_BYTE) scatter_bytes(strip, rows);
+        else scatter_batch(strip, rows);
     }
     if (sets_aside) move_buckets(sampler->aside, sampler->buckets, vectors);
 }

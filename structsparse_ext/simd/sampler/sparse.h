@@ -16,7 +16,7 @@ INLINE double add_images(const ss_sampler *sampler, ss_sparse_column x, uint64_t
     memset(columns, 0, SS_BLOCKS * size * sizeof(real));
     for (int64_t k = 0; k < x.stored; k++) {
         const int64_t row = row_of(x, k);
-        double value = read_one(x.values + k * (x.single ? 4 : 8), x.single) * x.scale;
+        double value = read_real(x.values + k * (x.single ? 4 : 8), x.single) * x.scale;
         if (x.multipliers) value *= x.multipliers[row];
         squares += value * value;
         add_image(columns, size, ss_hash(key, first_row + row), (real)value);
@@ -41,7 +41,7 @@ static double bucket_sparse(const ss_sampler *sampler, ss_sparse_column x) {
     for (int64_t k = 0; k < x.stored; k++) {
         const int64_t row = row_of(x, k);
         const double multiplier = x.multipliers ? x.multipliers[row] : 1;
-        const double entry = read_one(x.values + k * (x.single ? 4 : 8), x.single);
+        const double entry = read_real(x.values + k * (x.single ? 4 : 8), x.single);
         const double centred = (entry - x.shift) * x.scale * multiplier;
         add_entry(buckets, size, ss_hash(key, first_row + row), (entry - inner_shift) * x.scale * multiplier);
         squares += centred * centred;

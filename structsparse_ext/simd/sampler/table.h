@@ -8,6 +8,8 @@
 
 #include <stdint.h>
 
+#include "../entry_types.h"
+
 #define SS_BLOCKS 4          /* independent blocks of draws; each takes 16 bits of a row's hash */
 #define SS_LINE 64           /* bytes. A *panel* is as many columns as there are reals in a line. */
 #define SS_MAX_STRIP 32      /* columns in two panels of float32 */
@@ -22,11 +24,11 @@ static inline uint64_t ss_hash(uint64_t key, uint64_t row) {
     return z ^ (z >> 31);
 }
 
-/* A dense matrix of float32 (`single`) or float64 entries. Strides are in bytes. */
+/* A dense matrix. Strides are in bytes. */
 typedef struct {
     const char *values;
     int64_t n, d, row_stride, column_stride;
-    int single;
+    int type;
 } ss_dense;
 
 /* A row's hash, ready for addressing: 8 times its bucket in each block, and its place in a table of signs. */
@@ -39,10 +41,10 @@ typedef struct {
     double squares[SS_MAX_STRIP]; /* the result: each column's sum of squares */
     const double *multipliers;    /* one per row, or NULL */
     int64_t rows, row_stride;
-    int count, single;
+    int count, type;
 } ss_strip;
 
-/* One sparse column, read in the same way. */
+/* One sparse column of float32 (`single`) or float64 entries, read in the same way. */
 typedef struct {
     const char *values, *indices;
     const double *multipliers;

@@ -1,5 +1,8 @@
 /* The float64 products that gaps rest on. Entries are centred one by one, so a large mean does not cancel. */
-#include "lanes.h"
+#ifndef SS_EXACT_H
+#define SS_EXACT_H
+
+#include "entries.h"
 #include "table.h"
 
 enum { RUNS_AT_ONCE = 4, SHORT_RUN_BYTES = 16384, FETCH_AHEAD_BYTES = 1024 };
@@ -25,47 +28,49 @@ INLINE batch batch_at(const ss_runs *runs, int64_t first, int width, int64_t byt
     return b;
 }
 
-INLINE doubles centred(const batch *b, int c, int single, const double *along, int64_t i, int count) {
-    PREFETCH_FAR(b->ahead[c] + i * (single ? 4 : 8));
-    return read_either(b->run[c], single, i, count) - (along ? dread(along + i, count) : b->shift[c]);
+INLINE doubles centred(const batch *b, int c, int type, const double *along, int64_t i, int count) {
+    if (fetches(type, i)) PREFETCH_FAR(b->ahead[c] + i * ss_item_size(type));
+    return read_entries(b->run[c], type, i, count) - (along ? dread(along + i, count) : b->shift[c]);
 }
 
-INLINE void dots_(const ss_runs *runs, int64_t first, int width, int single, const double *along, const double *v,
+INLINE void dots_(const ss_runs *runs, int64_t first, int width, int type, const double *along, const double *v,
                   double *out) {
     const int64_t n = runs->length;
-    const batch b = batch_at(runs, first, width, n * (single ? 4 : 8));
+    const batch b = batch_at(runs, first, width, n * ss_item_size(type));
     doubles even[RUNS_AT_ONCE], odd[RUNS_AT_ONCE];
     int64_t j = 0;
     UNROLL for (int c = 0; c < width; c++) even[c] = odd[c] = dfill(0);
     for (; j + 2 * DOUBLES <= n; j += 2 * DOUBLES)
         UNROLL for (int c = 0; c < width; c++) {
-            even[c] += centred(&b, c, single, along, j, DOUBLES) * dload(v + j);
-            odd[c] += centred(&b, c, single, along, j + DOUBLES, DOUBLES) * dload(v + j + DOUBLES);
+            even[c] += centred(&b, c, type, along, j, DOUBLES) * dload(v + j);
+            odd[c] += centred(&b, c, type, along, j + DOUBLES, DOUBLES) * dload(v + j + DOUBLES);
         }
     EACH_VECTOR(j, n,
-        UNROLL for (int c = 0; c < width; c++) even[c] += centred(&b, c, single, along, i, count) * dread(v + i, count);
+        UNROLL for (int c = 0; c < width; c++) even[c] += centred(&b, c, type, along, i, count) * dread(v + i, count);
     );
     UNROLL for (int c = 0; c < width; c++) out[first + c] = dsum(even[c] + odd[c]);
 }
 
-INLINE void combine_(const ss_runs *runs, int64_t first, int width, int single, const double *along, const double *a,
+INLINE void combine_(const ss_runs *runs, int64_t first, int width, int type, const double *along, const double *a,
                      int64_t start, int64_t stop, double *out) {
-    const batch b = batch_at(runs, first, width, (stop - start) * (single ? 4 : 8));
+    const batch b = batch_at(runs, first, width, (stop - start) * ss_item_size(type));
     doubles factor[RUNS_AT_ONCE];
     UNROLL for (int c = 0; c < width; c++) factor[c] = dfill(a[first + c]);
     EACH_VECTOR(start, stop,
         doubles sum = dread(out + i, count);
-        UNROLL for (int c = 0; c < width; c++) sum += centred(&b, c, single, along, i, count) * factor[c];
+        UNROLL for (int c = 0; c < width; c++) sum += centred(&b, c, type, along, i, count) * factor[c];
         dwrite(out + i, sum, count);
     );
 }
 
-/* CALL(width, single, along) handles `width` runs from c on, and is compiled for each kind of runs. */
-#define FOR_ITS_KIND(CALL, width)                          \
-    if (runs->along && runs->single) CALL(width, 1, runs->along); \
-    else if (runs->along) CALL(width, 0, runs->along);     \
-    else if (runs->single) CALL(width, 1, NULL);           \
-    else CALL(width, 0, NULL)
+/* CALL(width, type, along) handles `width` runs from c on, and is compiled for each kind of runs. */
+#define FOR_ITS_KIND(CALL, width)                                                      \
+    if (runs->along && runs->type & SS_BYTE) CALL(width, ANY_BYTE(runs->type), runs->along); \
+    else if (runs->type & SS_BYTE) CALL(width, ANY_BYTE(runs->type), NULL);            \
+    else if (runs->along && runs->type) CALL(width, SS_FLOAT32, runs->along);          \
+    else if (runs->along) CALL(width, SS_FLOAT64, runs->along);                        \
+    else if (runs->type) CALL(width, SS_FLOAT32, NULL);                                \
+    else CALL(width, SS_FLOAT64, NULL)
 
 #define FOR_EACH_RUN(CALL)                                                                   \
     int64_t c = first;                                                                       \
@@ -73,15 +78,15 @@ INLINE void combine_(const ss_runs *runs, int64_t first, int width, int single, 
     for (; c < last; c++) { FOR_ITS_KIND(CALL, 1); }
 
 /* out[first:last] = runs[first:last] @ v */
-static void dots(const ss_runs *runs, int64_t first, int64_t last, const double *v, double *out) {
-#define DOTS(width, single, along) dots_(runs, c, width, single, along, v, out)
+OUTLINED void dots(const ss_runs *runs, int64_t first, int64_t last, const double *v, double *out) {
+#define DOTS(width, type, along) dots_(runs, c, width, type, along, v, out)
     FOR_EACH_RUN(DOTS)
 }
 
 /* out[start:stop] += a[first:last] @ runs[first:last, start:stop] */
-static void combine(const ss_runs *runs, int64_t first, int64_t last, const double *a, int64_t start, int64_t stop,
-                    double *out) {
-#define COMBINE(width, single, along) combine_(runs, c, width, single, along, a, start, stop, out)
+OUTLINED void combine(const ss_runs *runs, int64_t first, int64_t last, const double *a, int64_t start, int64_t stop,
+                      double *out) {
+#define COMBINE(width, type, along) combine_(runs, c, width, type, along, a, start, stop, out)
     FOR_EACH_RUN(COMBINE)
 }
 
@@ -119,3 +124,5 @@ static void sums(const double *a, int64_t n, double *out) {
     dstore(lanes, peak);
     for (int k = 0; k < DOUBLES; k++) out[2] = lanes[k] > out[2] ? lanes[k] : out[2];
 }
+
+#endif

@@ -2,7 +2,7 @@
    The sketch is a sequence of panels, each of shape (rows, SS_SKETCH_PANEL). */
 #include <math.h>
 
-#include "lanes.h"
+#include "entries.h"
 #include "table.h"
 
 INLINE double entry_of(const char *x, int single, int64_t i) {
@@ -45,7 +45,7 @@ INLINE void sketch_rows_(const ss_runs *rows, int single, int64_t first, int64_t
 
 /* Sketches `count` columns of a row-major matrix, at most 8 panels, from the panel that starts at column `first`. */
 static void sketch_rows(const ss_runs *rows, int64_t first, int64_t count, double *steps, int8_t *out) {
-    if (rows->single) sketch_rows_(rows, 1, first, count, steps, out);
+    if (rows->type == SS_FLOAT32) sketch_rows_(rows, 1, first, count, steps, out);
     else sketch_rows_(rows, 0, first, count, steps, out);
 }
 
@@ -55,7 +55,7 @@ INLINE double peak_of(const char *column, int single, int64_t n, double mean) {
     int64_t i = 0;
     for (; i + DOUBLES <= n; i += DOUBLES) {
         PREFETCH_FAR(column + i * (single ? 4 : 8) + 4096);
-        peaks = dmax(peaks, dabs(read_either(column, single, i, DOUBLES) - mean));
+        peaks = dmax(peaks, dabs(read_entries(column, single, i, DOUBLES) - mean));
     }
     dstore(lanes, peaks);
     for (int k = 0; k < DOUBLES; k++) peak = lanes[k] > peak ? lanes[k] : peak;
@@ -101,7 +101,7 @@ INLINE void sketch_columns_(const ss_runs *columns, int single, int64_t first, i
 
 /* The same for a column-major matrix. */
 static void sketch_columns(const ss_runs *columns, int64_t first, int64_t count, double *steps, int8_t *out) {
-    if (columns->single) sketch_columns_(columns, 1, first, count, steps, out);
+    if (columns->type == SS_FLOAT32) sketch_columns_(columns, 1, first, count, steps, out);
     else sketch_columns_(columns, 0, first, count, steps, out);
 }
 
@@ -117,7 +117,7 @@ static void sketch_product(const int8_t *panel, const float *v, int64_t n, doubl
         for (int64_t i = top; i < stop; i++) {
             PREFETCH(panel + (i + 64) * SS_SKETCH_PANEL);
             UNROLL for (int k = 0; k < VECTORS; k++)
-                sum[k] += from_bytes(panel + i * SS_SKETCH_PANEL + k * FLOATS) * ffill(v[i]);
+                sum[k] += floats_of_bytes((const char *)panel + i * SS_SKETCH_PANEL + k * FLOATS, SS_INT8) * ffill(v[i]);
         }
         UNROLL for (int k = 0; k < VECTORS; k++) fstore(lanes + k * FLOATS, sum[k]);
         for (int j = 0; j < SS_SKETCH_PANEL; j++) out[j] += lanes[j];

@@ -2,10 +2,12 @@
 #include "table.h"
 
 #include "blocks.h"
+#include "bytes.h"
 #include "cached.h"
 #include "exact.h"
 #include "logistic.h"
 #include "sketch.h"
+#include "strided.h"
 
 const ss_solver_kernels SS_NAMED(ss_solver_, SS_BUILD) = {
     .dots = dots,
@@ -13,6 +15,8 @@ const ss_solver_kernels SS_NAMED(ss_solver_, SS_BUILD) = {
     .dot = dot,
     .weighted_sizes = weighted_sizes,
     .sums = sums,
+    .strided_dots = strided_dots,
+    .strided_combine = strided_combine,
     .narrow = narrow,
     .cached_dots = cached_dots,
     .cached_add = cached_add,
@@ -21,6 +25,11 @@ const ss_solver_kernels SS_NAMED(ss_solver_, SS_BUILD) = {
     .sketch_rows = sketch_rows,
     .sketch_columns = sketch_columns,
     .sketch_product = sketch_product,
+    .byte_dots = byte_dots,
+    .byte_add = byte_add,
+    .byte_moments = byte_moments,
+    .byte_rows_product = byte_rows_product,
+    .byte_columns_product = byte_columns_product,
     .project = project,
     .expand = expand,
     .shrink = shrink,

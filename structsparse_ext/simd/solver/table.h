@@ -4,20 +4,32 @@
 
 #include <stdint.h>
 
+#include "../entry_types.h"
+
 #define SS_FLOAT_PADDING 16 /* float32 vectors are padded with zeros to a multiple of this length */
 #define SS_SKETCH_PANEL 64  /* columns of a sketch that are stored together, row by row */
 #define SS_SKETCH_RANGE 127
 #define SS_SKETCH_ROWS 1024 /* the longest sum that a sketch's product takes in float32 */
+#define SS_BYTE_DEPTH 128   /* the same for a product with a matrix of bytes, */
+#define SS_BYTE_STRIP 4096  /* which takes up to so many columns at once */
 
-/* Contiguous runs of float32 (`single`) or float64 entries: a dense matrix's columns, or its rows. */
+/* Contiguous runs of entries of one type: a dense matrix's columns, or its rows. */
 typedef struct {
     const char *const *at; /* each run's address, or NULL if run c is at base + c * stride */
     const char *base;
     int64_t stride, count, length;
     const double *shifts; /* subtracted from the entries: one per run, */
     const double *along;  /* or one per position in a run. Either may be NULL. */
-    int single;
+    int type;
 } ss_runs;
+
+/* Columns of bytes, for the sweeps. Column j is (at[j] - shifts[j]) * scales[j], and its shift is a whole number. */
+typedef struct {
+    const char *const *at;
+    const double *shifts, *scales;
+    int64_t length;
+    int type;
+} ss_byte_cache;
 
 typedef struct {
     /* exact.h */
@@ -26,6 +38,9 @@ typedef struct {
     double (*dot)(const double *, const double *, int64_t);
     double (*weighted_sizes)(const double *, const double *, int64_t);
     void (*sums)(const double *, int64_t, double *);
+    /* strided.h */
+    void (*strided_dots)(const ss_runs *, int64_t, int64_t, int64_t, const double *, double *);
+    void (*strided_combine)(const ss_runs *, int64_t, int64_t, int64_t, const double *, int64_t, int64_t, double *);
     /* cached.h */
     int (*narrow)(const char *, int, int64_t, double, double, float *);
     void (*cached_dots)(const float *const *, const int64_t *, const int64_t *, int64_t, const float *, int64_t,
@@ -37,6 +52,12 @@ typedef struct {
     void (*sketch_rows)(const ss_runs *, int64_t, int64_t, double *, int8_t *);
     void (*sketch_columns)(const ss_runs *, int64_t, int64_t, double *, int8_t *);
     void (*sketch_product)(const int8_t *, const float *, int64_t, double *);
+    /* bytes.h */
+    void (*byte_dots)(const ss_byte_cache *, const int64_t *, const int64_t *, int64_t, const float *, double *);
+    void (*byte_add)(const ss_byte_cache *, const int64_t *, int64_t, const double *, const float *, float *);
+    void (*byte_moments)(const ss_byte_cache *, int64_t, int64_t, const float *, const float *, double *);
+    void (*byte_rows_product)(const ss_runs *, int64_t, int64_t, const float *, double *);
+    void (*byte_columns_product)(const ss_runs *, int64_t, int64_t, const float *, double *);
     /* blocks.h */
     void (*project)(const double *, int64_t, int64_t, const double *, const double *, double *, double *);
     void (*expand)(const double *, int64_t, int64_t, const double *, double *);
