@@ -35,7 +35,7 @@ INLINE __m128i load_bytes(const char *p, int type, int count) {
     return type == SS_BOOL ? _mm_min_epu8(bytes, _mm_set1_epi8(1)) : bytes;
 }
 
-#define EXTENDED(prefix, lane, count)                                       \
+#define EXTENDED(prefix, lane, count)                                             \
     (type == SS_INT8    ? prefix##_cvtepi8_##lane(load_bytes(p, SS_INT8, count))  \
      : type == SS_UINT8 ? prefix##_cvtepu8_##lane(load_bytes(p, SS_UINT8, count)) \
                         : prefix##_cvtepu8_##lane(load_bytes(p, SS_BOOL, count)))
@@ -107,6 +107,15 @@ INLINE doubles read_entries(const char *p, int type, int64_t i, int count) {
     float lanes[DOUBLES] = {0};
     for (int k = 0; k < count; k++) lanes[k] = ((const float *)p)[i + k];
     return widen(lanes);
+}
+
+/* v[c] = read_entries(runs[c], ...), for c < width. The kinds of bytes are told apart once for them all. */
+INLINE void read_runs(const char *const *runs, int width, int type, int64_t i, int count, doubles *v) {
+#define READ_RUNS(type) UNROLL for (int c = 0; c < width; c++) v[c] = read_entries(runs[c], type, i, count)
+    if (!(type & SS_BYTE) || count != DOUBLES) READ_RUNS(type);
+    else if (type == SS_INT8) READ_RUNS(SS_INT8);
+    else if (type == SS_UINT8) READ_RUNS(SS_UINT8);
+    else READ_RUNS(SS_BOOL);
 }
 
 /* Whether the vector at entry i should prefetch. Many vectors of bytes share a line, and one request is enough. */

@@ -15,9 +15,12 @@ INLINE void moments_down_as(const char *x, int type, int64_t n, double shift, do
     UNROLL for (int k = 0; k < DEPTH; k++) sum[k] = squares[k] = dot[k] = dfill(0);
     for (; i + DEPTH * DOUBLES <= n; i += DEPTH * DOUBLES) {
         UNROLL for (int k = 0; k < DEPTH * DOUBLES * item; k += LINE_BYTES) PREFETCH(x + i * item + RUN_AHEAD + k);
+        const char *const vectors[DEPTH] = {x, x + DOUBLES * item};
+        doubles entries[DEPTH];
+        read_runs(vectors, DEPTH, type, i, DOUBLES, entries);
         UNROLL for (int k = 0; k < DEPTH; k++) {
             const int64_t at = i + k * DOUBLES;
-            const doubles v = (read_entries(x, type, at, DOUBLES) - shift) * scale;
+            const doubles v = (entries[k] - shift) * scale;
             const doubles weighted = w ? v * dload(w + at) : v;
             sum[k] += weighted;
             squares[k] += weighted * v;
@@ -45,8 +48,10 @@ static void moments_down(const char *x, int type, int64_t n, double shift, doubl
 /* Adds `rows` rows, `gap` apart, from row `first` on. */
 INLINE void moments_rows(const char *x, int type, int rows, int64_t first, int64_t gap, int64_t stride, int64_t d,
                          const double *shift, const double *scale, const double *w, const double *u, double *out) {
+    const char *row[STREAMS];
     double weight[STREAMS], other[STREAMS];
     UNROLL for (int r = 0; r < rows; r++) {
+        row[r] = x + (first + r * gap) * stride;
         weight[r] = w ? w[first + r * gap] : 1;
         other[r] = u ? u[first + r * gap] : 0;
     }
@@ -54,10 +59,12 @@ INLINE void moments_rows(const char *x, int type, int rows, int64_t first, int64
         const doubles centre = dread(shift + i, count), factor = dread(scale + i, count);
         doubles sum = dread(out + i, count), squares = dread(out + d + i, count);
         doubles dot = u ? dread(out + 2 * d + i, count) : dfill(0);
+        doubles entries[STREAMS];
+        if (fetches(type, i))
+            UNROLL for (int r = 0; r < rows; r++) PREFETCH(row[r] + i * ss_item_size(type) + STREAM_AHEAD);
+        read_runs(row, rows, type, i, count, entries);
         UNROLL for (int r = 0; r < rows; r++) {
-            const char *row = x + (first + r * gap) * stride;
-            if (fetches(type, i)) PREFETCH(row + i * ss_item_size(type) + STREAM_AHEAD);
-            const doubles v = (read_entries(row, type, i, count) - centre) * factor;
+            const doubles v = (entries[r] - centre) * factor;
             const doubles weighted = w ? v * weight[r] : v;
             sum += weighted;
             squares += weighted * v;
@@ -75,11 +82,13 @@ static void moments_across(const char *x, int type, int64_t n, int64_t stride, i
     const int64_t gap = n / STREAMS;
     for (int64_t i = 0; i < gap; i++) {
 #define MOMENTS(type, w, u) moments_rows(x, type, STREAMS, i, gap, stride, d, shift, scale, w, u, out)
-        if (type & SS_BYTE) MOMENTS(ANY_BYTE(type), w, u);
-        else if (w || u) type ? MOMENTS(SS_FLOAT32, w, u) : MOMENTS(SS_FLOAT64, w, u);
-        else type ? MOMENTS(SS_FLOAT32, 0, 0) : MOMENTS(SS_FLOAT64, 0, 0);
+#define WEIGHTED(type) MOMENTS(type, w, u)
+#define PLAIN(type) MOMENTS(type, NULL, NULL)
+        if (w || u) FOR_ITS_TYPE(WEIGHTED, type);
+        else FOR_ITS_TYPE(PLAIN, type);
     }
-    for (int64_t i = gap * STREAMS; i < n; i++) moments_rows(x, type, 1, i, 0, stride, d, shift, scale, w, u, out);
+#define ONE_ROW(type) moments_rows(x, type, 1, i, 0, stride, d, shift, scale, w, u, out)
+    for (int64_t i = gap * STREAMS; i < n; i++) FOR_ITS_TYPE(ONE_ROW, type);
 }
 
 /* Runs are too short for the hardware's prefetcher, so each product may fetch the runs that come `next`. */
@@ -128,8 +137,8 @@ INLINE void combine_(const char *const *x, const char *const *next, int runs, in
 }
 
 /* Runs go five at a time, which fills the registers; CALL(width, type) handles runs c to c + width. */
-#define IN_BATCHES(CALL)                                                           \
-    for (int64_t c = 0; c < count; c += 5) switch (count - c) {            \
+#define IN_BATCHES(CALL)                                                        \
+    for (int64_t c = 0; c < count; c += 5) switch (count - c) {                 \
         case 1: if (type) CALL(1, SS_FLOAT32); else CALL(1, SS_FLOAT64); break; \
         case 2: if (type) CALL(2, SS_FLOAT32); else CALL(2, SS_FLOAT64); break; \
         case 3: if (type) CALL(3, SS_FLOAT32); else CALL(3, SS_FLOAT64); break; \

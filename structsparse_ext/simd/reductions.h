@@ -33,10 +33,9 @@ INLINE pools close_set(pools held, doubles sum, double scale, double p) {
 
 /* v[k] = entry j + k of each row, for k < count. The rows' entries are adjacent. */
 INLINE void read_across(const char *const *rows, int type, int64_t j, int count, doubles *v) {
-    UNROLL for (int r = 0; r < DOUBLES; r++) {
-        if (fetches(type, j)) PREFETCH(rows[r] + j * ss_item_size(type) + ROW_AHEAD);
-        v[r] = read_entries(rows[r], type, j, count);
-    }
+    if (fetches(type, j))
+        UNROLL for (int r = 0; r < DOUBLES; r++) PREFETCH(rows[r] + j * ss_item_size(type) + ROW_AHEAD);
+    read_runs(rows, DOUBLES, type, j, count, v);
     dtranspose(v);
 }
 

@@ -10,7 +10,7 @@
 #define ROWS_AHEAD 32   /* prefetch distance across rows, whose short pieces the hardware does not foresee */
 #define BYTES_AHEAD 384 /* and down columns */
 #define STAGED_ROWS 16
-#define STAGED_BYTES 2048
+#define STAGED_BYTES 4096
 
 #define FOUR_SIGNS(bits) (bits) & 1 ? -1 : 1, (bits) & 2 ? -1 : 1, (bits) & 4 ? -1 : 1, (bits) & 8 ? -1 : 1
 #define SIXTEEN_SIGNS(bits) FOUR_SIGNS(bits), FOUR_SIGNS(bits + 1), FOUR_SIGNS(bits + 2), FOUR_SIGNS(bits + 3)
@@ -92,6 +92,7 @@ static void scatter_rows(ss_strip *strip, batch rows, const char *at, int64_t st
 /* For any layout: a few rows at a time are copied together. */
 static void scatter_staged(ss_strip *strip, batch rows, int plain) {
     double staged[STAGED_ROWS][2 * PANEL] = {{0}};
+    const int single = strip->type == SS_FLOAT32;
     const int64_t stride = strip->row_stride, stop = rows.first + rows.count;
     for (; rows.first < stop; rows.first += STAGED_ROWS, rows.codes += STAGED_ROWS) {
         rows.count = stop - rows.first < STAGED_ROWS ? stop - rows.first : STAGED_ROWS;
@@ -99,7 +100,7 @@ static void scatter_staged(ss_strip *strip, batch rows, int plain) {
             const char *at = strip->column[c] + rows.first * stride;
             if (!c || c == strip->count - 1 || (uintptr_t)strip->column[c] / 32 != (uintptr_t)strip->column[c - 1] / 32)
                 for (int i = 0; i < STAGED_ROWS; i++) PREFETCH_FAR(at + (i + ROWS_AHEAD) * stride);
-            if (strip->type == SS_FLOAT32) for (int i = 0; i < rows.count; i++) staged[i][c] = read_real(at + i * stride, 1);
+            if (single) for (int i = 0; i < rows.count; i++) staged[i][c] = read_real(at + i * stride, 1);
             else for (int i = 0; i < rows.count; i++) staged[i][c] = read_real(at + i * stride, 0);
         }
         scatter_rows(strip, rows, (const char *)staged, sizeof staged[0], 0, plain);
@@ -176,7 +177,7 @@ OUTLINED void scatter_batch(ss_strip *strip, batch rows) {
 /* out = float32(bytes) */
 OUTLINED void unpack(const char *bytes, int type, int64_t count, float *out) {
     int64_t i = 0;
-    for (; i + FLOATS <= count; i += FLOATS) fstore(out + i, floats_of_bytes(bytes + i, type));
+    UNROLL for (; i + FLOATS <= count; i += FLOATS) fstore(out + i, floats_of_bytes(bytes + i, type));
     ROLLED for (; i < count; i++) out[i] = (float)read_byte(bytes + i, type);
 }
 

@@ -16,15 +16,16 @@ typedef struct {
 /* CALL(width, type) handles `width` runs of the batch from c on. */
 #define FOR_ITS_BYTES(CALL, width, type) \
     ((type) == SS_INT8 ? CALL(width, SS_INT8) : (type) == SS_UINT8 ? CALL(width, SS_UINT8) : CALL(width, SS_BOOL))
-#define FOR_THE_BATCH(CALL)                                       \
-    for (int c = 0; c < b->count;)                                \
-        if (b->count == BYTE_RUNS) {                              \
-            FOR_ITS_BYTES(CALL, BYTE_RUNS, b->type), c += BYTE_RUNS; \
-        } else if (b->count - c >= 2) {                           \
-            FOR_ITS_BYTES(CALL, 2, b->type), c += 2;              \
-        } else {                                                  \
-            FOR_ITS_BYTES(CALL, 1, b->type), c++;                 \
-        }
+#define FOR_THE_BATCH(CALL)                                 \
+    if (b->count == BYTE_RUNS) {                            \
+        const int c = 0;                                    \
+        FOR_ITS_BYTES(CALL, BYTE_RUNS, b->type);            \
+    } else {                                                \
+        int c = 0;                                          \
+        if (b->count >= 2) FOR_ITS_BYTES(CALL, 2, b->type); \
+        c = b->count - 1;                                   \
+        if (b->count % 2) FOR_ITS_BYTES(CALL, 1, b->type);  \
+    }
 
 INLINE void batch_dots_(const byte_batch *b, int first, int width, int type, const float *v, float *out) {
     const int depth = width == 1 ? 4 : 2; /* independent sums hide the latency of an addition */
@@ -78,12 +79,13 @@ OUTLINED void batch_add(const byte_batch *b, const float *a, const float *w, flo
     FOR_THE_BATCH(BATCH_ADD)
     ROLLED for (int64_t i = b->length - b->length % FLOATS; i < b->length; i++) {
         float sum = 0;
-        ROLLED for (int c = 0; c < b->count; c++) sum += ((float)read_byte(b->run[c] + i, b->type) - b->shift[c]) * a[c];
+        ROLLED for (int c = 0; c < b->count; c++)
+            sum += ((float)read_byte(b->run[c] + i, b->type) - b->shift[c]) * a[c];
         out[i] += w ? sum * w[i] : sum;
     }
 }
 
-/* The sweeps. These three are those of cached.h. */
+/* The sweeps. These three do what their namesakes in cached.h do. */
 
 INLINE byte_batch batch_of(const ss_byte_cache *cache, const int64_t *columns, const int64_t *next, int64_t left) {
     byte_batch b = {.count = left < BYTE_RUNS ? (int)left : BYTE_RUNS, .type = cache->type, .length = cache->length};

@@ -28,25 +28,29 @@ INLINE batch batch_at(const ss_runs *runs, int64_t first, int width, int64_t byt
     return b;
 }
 
-INLINE doubles centred(const batch *b, int c, int type, const double *along, int64_t i, int count) {
-    if (fetches(type, i)) PREFETCH_FAR(b->ahead[c] + i * ss_item_size(type));
-    return read_entries(b->run[c], type, i, count) - (along ? dread(along + i, count) : b->shift[c]);
+/* x[c] = the vector of run c at entry i, centred */
+INLINE void centred(const batch *b, int width, int type, const double *along, int64_t i, int count, doubles *x) {
+    if (fetches(type, i)) UNROLL for (int c = 0; c < width; c++) PREFETCH_FAR(b->ahead[c] + i * ss_item_size(type));
+    read_runs(b->run, width, type, i, count, x);
+    UNROLL for (int c = 0; c < width; c++) x[c] -= along ? dread(along + i, count) : b->shift[c];
 }
 
 INLINE void dots_(const ss_runs *runs, int64_t first, int width, int type, const double *along, const double *v,
                   double *out) {
     const int64_t n = runs->length;
     const batch b = batch_at(runs, first, width, n * ss_item_size(type));
-    doubles even[RUNS_AT_ONCE], odd[RUNS_AT_ONCE];
+    doubles even[RUNS_AT_ONCE], odd[RUNS_AT_ONCE], x[RUNS_AT_ONCE];
     int64_t j = 0;
     UNROLL for (int c = 0; c < width; c++) even[c] = odd[c] = dfill(0);
-    for (; j + 2 * DOUBLES <= n; j += 2 * DOUBLES)
-        UNROLL for (int c = 0; c < width; c++) {
-            even[c] += centred(&b, c, type, along, j, DOUBLES) * dload(v + j);
-            odd[c] += centred(&b, c, type, along, j + DOUBLES, DOUBLES) * dload(v + j + DOUBLES);
-        }
+    for (; j + 2 * DOUBLES <= n; j += 2 * DOUBLES) {
+        centred(&b, width, type, along, j, DOUBLES, x);
+        UNROLL for (int c = 0; c < width; c++) even[c] += x[c] * dload(v + j);
+        centred(&b, width, type, along, j + DOUBLES, DOUBLES, x);
+        UNROLL for (int c = 0; c < width; c++) odd[c] += x[c] * dload(v + j + DOUBLES);
+    }
     EACH_VECTOR(j, n,
-        UNROLL for (int c = 0; c < width; c++) even[c] += centred(&b, c, type, along, i, count) * dread(v + i, count);
+        centred(&b, width, type, along, i, count, x);
+        UNROLL for (int c = 0; c < width; c++) even[c] += x[c] * dread(v + i, count);
     );
     UNROLL for (int c = 0; c < width; c++) out[first + c] = dsum(even[c] + odd[c]);
 }
@@ -54,22 +58,23 @@ INLINE void dots_(const ss_runs *runs, int64_t first, int width, int type, const
 INLINE void combine_(const ss_runs *runs, int64_t first, int width, int type, const double *along, const double *a,
                      int64_t start, int64_t stop, double *out) {
     const batch b = batch_at(runs, first, width, (stop - start) * ss_item_size(type));
-    doubles factor[RUNS_AT_ONCE];
+    doubles factor[RUNS_AT_ONCE], x[RUNS_AT_ONCE];
     UNROLL for (int c = 0; c < width; c++) factor[c] = dfill(a[first + c]);
     EACH_VECTOR(start, stop,
         doubles sum = dread(out + i, count);
-        UNROLL for (int c = 0; c < width; c++) sum += centred(&b, c, type, along, i, count) * factor[c];
+        centred(&b, width, type, along, i, count, x);
+        UNROLL for (int c = 0; c < width; c++) sum += x[c] * factor[c];
         dwrite(out + i, sum, count);
     );
 }
 
 /* CALL(width, type, along) handles `width` runs from c on, and is compiled for each kind of runs. */
-#define FOR_ITS_KIND(CALL, width)                                                      \
+#define FOR_ITS_KIND(CALL, width)                                                            \
     if (runs->along && runs->type & SS_BYTE) CALL(width, ANY_BYTE(runs->type), runs->along); \
-    else if (runs->type & SS_BYTE) CALL(width, ANY_BYTE(runs->type), NULL);            \
-    else if (runs->along && runs->type) CALL(width, SS_FLOAT32, runs->along);          \
-    else if (runs->along) CALL(width, SS_FLOAT64, runs->along);                        \
-    else if (runs->type) CALL(width, SS_FLOAT32, NULL);                                \
+    else if (runs->type & SS_BYTE) CALL(width, ANY_BYTE(runs->type), NULL);                  \
+    else if (runs->along && runs->type) CALL(width, SS_FLOAT32, runs->along);                \
+    else if (runs->along) CALL(width, SS_FLOAT64, runs->along);                              \
+    else if (runs->type) CALL(width, SS_FLOAT32, NULL);                                      \
     else CALL(width, SS_FLOAT64, NULL)
 
 #define FOR_EACH_RUN(CALL)                                                                   \

@@ -115,9 +115,9 @@ static void sketch_product(const int8_t *panel, const float *v, int64_t n, doubl
         float lanes[SS_SKETCH_PANEL];
         UNROLL for (int k = 0; k < VECTORS; k++) sum[k] = ffill(0);
         for (int64_t i = top; i < stop; i++) {
-            PREFETCH(panel + (i + 64) * SS_SKETCH_PANEL);
-            UNROLL for (int k = 0; k < VECTORS; k++)
-                sum[k] += floats_of_bytes((const char *)panel + i * SS_SKETCH_PANEL + k * FLOATS, SS_INT8) * ffill(v[i]);
+            const char *row = (const char *)panel + i * SS_SKETCH_PANEL;
+            PREFETCH(row + 64 * SS_SKETCH_PANEL);
+            UNROLL for (int k = 0; k < VECTORS; k++) sum[k] += floats_of_bytes(row + k * FLOATS, SS_INT8) * ffill(v[i]);
         }
         UNROLL for (int k = 0; k < VECTORS; k++) fstore(lanes + k * FLOATS, sum[k]);
         for (int j = 0; j < SS_SKETCH_PANEL; j++) out[j] += lanes[j];
