@@ -97,9 +97,11 @@ cdef class DenseDesign(Design):
         self.means = <double*>address(means, np.float64, self.d)
         self.scale = <double*>address(scale, np.float64, self.d)
         self.by_columns = self.X.row_stride == item_size(&self.X) or self.n == 1
-        self.by_rows = llabs(self.X.column_stride) < llabs(self.X.row_stride) and not self.by_columns
-        self.sketched = sketched and (self.by_columns or self.by_rows and self.X.column_stride == item_size(&self.X))
+        self.by_rows = self.X.column_stride == item_size(&self.X) and not self.by_columns
+        self.sketched = sketched and (self.by_rows or self.by_columns)
         self.bytes = self.X.type & SS_BYTE
+        if self.bytes and not self.by_columns:  # few of them are copied, so even rows with gaps are worth a pass
+            self.by_rows |= llabs(self.X.column_stride) < llabs(self.X.row_stride)
         self.gather_cost = BYTE_GATHER_COST if self.bytes else GATHER_COST
         self.column_cost = self.padded
         self.heights = self.arena.indices(self.d)

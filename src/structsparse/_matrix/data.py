@@ -201,6 +201,8 @@ class Data:
         block = self.array[rows]
         if isinstance(columns, slice):
             block = block[:, columns]
+        elif self.is_bytes and len(columns) and (np.diff(columns) == 1).all():  # converting is the only copy needed
+            block = block[:, columns[0] : columns[-1] + 1]
         else:
             block = block.take(columns, axis=1) if self.by_rows and block.flags.c_contiguous else block.T[columns].T
         return block.astype(np.float64, copy=False)
