@@ -72,7 +72,7 @@ def test_large_groups_fall_back_to_traces(rng, monkeypatch):
     assert ss.bounds.moments(X, groups) < ss.bounds.moments(da.from_array(X, 20), groups) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("dtype", [np.int8, np.float64])
+@pytest.mark.parametrize("dtype", [np.int8, np.int16, np.float64])
 def test_a_memory_map_takes_bounded_memory(dtype, tmp_path, rng):
     X = np.lib.format.open_memmap(tmp_path / "X.npy", "w+", dtype, (200_000, 100))
     X[:] = rng.integers(-5, 6, X.shape, np.int8)
@@ -82,7 +82,7 @@ def test_a_memory_map_takes_bounded_memory(dtype, tmp_path, rng):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8 * X.size / 2
-    sample = hadamard.in_float64 if dtype is np.int8 else ss.rademacher_complexity  # converted chunks are float64
+    sample = hadamard.in_float64 if dtype is np.int16 else ss.rademacher_complexity  # converted chunks are float64
     assert_same_draws(found, sample(np.array(X, float), groups, center=True, rng=0))
 
 

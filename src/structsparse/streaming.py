@@ -79,7 +79,7 @@ class Accumulator:
 
     def add(self, X: object, offset: int | None = None) -> Self:
         """Add the rows X, the first of which is row `offset` of the whole; by default they come last."""
-        data = Data.of(X)
+        data = Data.of(X, keep_bytes=True)
         # A row's signs depend on its place, so no other chunk may come last while this one is summed.
         with self._lock if offset is None else nullcontext():
             end = self._ranges[-1][1] if self._ranges else 0

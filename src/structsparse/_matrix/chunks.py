@@ -15,7 +15,7 @@ FAN_IN = 4
 
 
 def chunk_of(block: object, first_row: int, multipliers: Floats | None) -> Data:
-    data = Data.of(block)
+    data = Data.of(block, keep_bytes=True)
     data.first_row, data.multipliers = first_row, multipliers
     return data
 

@@ -172,7 +172,7 @@ class OperatorData(Data):
 
 def data_of(X: object) -> Data:
     """For predictions, which need only products."""
-    return OperatorData(Products(X, "X")) if is_linear_operator(X) else Data.of(X)
+    return OperatorData(Products(X, "X")) if is_linear_operator(X) else Data.of(X, keep_bytes=True)
 
 
 class ImplicitStack:

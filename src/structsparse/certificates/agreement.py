@@ -96,7 +96,7 @@ def _probe(model: Model, X: object, data: Data, scores: Floats, labels: NDArray[
 
 def _rows_like(X: object, data: Data, column: int, values: Floats) -> ArrayLike:
     """Rows that are 0 outside one column, held as X is."""
-    values = values.astype(data.array.dtype)
+    values = values.astype(data.float_type)
     count = len(values)
     if is_sparse(X):
         from scipy import sparse

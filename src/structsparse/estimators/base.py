@@ -17,6 +17,7 @@ from .._base.alignment import is_shuffled, warn_of_row_order
 from .._base.checks import Floats, choice, finite_array, nonnegative, number, some, warn
 from .._base.factors import Coding
 from .._base.tables import Names, Table, column_names, row_labels
+from .._matrix.data import Data
 from ..losses import BaseLoss
 from ..losses.base import Labels, checked_offset
 from ..solvers import Fit, Summary, alpha_max, noise_alpha
@@ -270,7 +271,7 @@ class Penalized(BaseEstimator):
         X = self._new_rows(X)
         first = self.fits_[0]
         if first._kernel_norms is None:
-            scores = X @ np.atleast_2d(self.coef_).T + self.intercept_
+            scores = Data(X).times(np.atleast_2d(self.coef_).T) + self.intercept_
         else:
             scores = np.column_stack([fit.decision_function(X) for fit in self.fits_])
         if offset is None:

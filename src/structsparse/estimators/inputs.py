@@ -9,8 +9,9 @@ from .._base.alignment import is_shuffled
 from .._base.checks import labels, plain_array, require_unmasked, some
 from .._base.tables import Names, column_names, in_memory, is_tabular, row_labels
 from .._matrix.data import Data
+from .._matrix.inputs import BYTE_TYPES
 
-ARRAYS = {"accept_sparse": ("csr", "csc"), "dtype": (np.float64, np.float32)}
+ARRAYS = {"accept_sparse": ("csr", "csc"), "dtype": (np.float64, np.float32, *BYTE_TYPES)}
 
 
 def gathered(value: ArrayLike, name: str) -> ArrayLike:

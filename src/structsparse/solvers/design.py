@@ -19,6 +19,7 @@ VARIANCE_NOISE = 1e-14  # of the mean square about a row
 SPREAD_NOISE = 1e-15  # of the mean
 FAR = 100  # spreads; a sparse column with such a mean loses too many digits to implicit centring
 COPIED_SHARE = 0.45  # of a float64 matrix; with its cache and its sketch, that stays under 1.2 times its size
+COPIED_BYTES_SHARE = 0.1  # of a matrix of bytes, beside its working set
 SPARE_BYTES = 36e6  # for all three, if that allows more
 CACHE_AND_SKETCH_BYTES = 5  # an entry
 LEAST_SKETCHED = (2**17, 64)  # entries and columns; a smaller matrix is simply read
@@ -88,10 +89,13 @@ class Design:
             # A logistic fit may come to give no weight to the rows that a far column lacks.
             data = filled(data, far_but_for_zeros(data))
             return SparseDesign(data.matrix, self.means, self.scale, self.spreads, self.team)
+        sketched = data.entries >= LEAST_SKETCHED[0] and self.d >= LEAST_SKETCHED[1]
+        if data.is_bytes:
+            copies = int(COPIED_BYTES_SHARE * self.d)
+            return DenseDesign(data.matrix, self.means, self.scale, self.spreads, self.team, copies, sketched)
         spare = 0 if data.is_mapped else int((SPARE_BYTES / self.n - CACHE_AND_SKETCH_BYTES * self.d) / 8)
         double = data.array.itemsize == 8  # otherwise the cache alone may be as large as X, and is the copy
         copies = max(spare, int(COPIED_SHARE * self.d) * double)
-        sketched = data.entries >= LEAST_SKETCHED[0] and self.d >= LEAST_SKETCHED[1]
         sketched &= spare > 0 or double or self.d > 2 * self.n
         return DenseDesign(data.matrix, self.means, self.scale, self.spreads, self.team, copies, sketched)
 

@@ -184,7 +184,9 @@ class Folds:
         if not (unit := np.abs(residuals).max()):
             return 0.0
         terms = weights * residuals / unit
-        _, variances, gradient = Data.of(self.X).moments(self.means, self.scale, terms**2, terms)[:, small]
+        _, variances, gradient = Data.of(self.X, keep_bytes=True).moments(self.means, self.scale, terms**2, terms)[
+            :, small
+        ]
         shrinkage = 2 * self.options.ridge + alpha * (1 - self.options.mix)
         gradient -= shrinkage * coef[small] * self.scale[small] / unit
         gradient[self.positive[small] & (gradient < 0)] = 0

@@ -139,7 +139,7 @@ class Structure(ABC):
         return cached
 
     def _with_sample(self, X: Any) -> tuple["Structure", Family, Data]:
-        data = Data.of(X)
+        data = Data.of(X, keep_bytes=True)
         resolved = self._resolve(data.d, data.names)
         return resolved, resolved._family(data.d), data
 

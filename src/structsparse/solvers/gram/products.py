@@ -8,6 +8,7 @@ from structsparse_ext._matrix import Matrix
 
 from ..._base.checks import Floats, Indices
 from ..._base.threads import ordered_map, spans
+from ..._matrix.byte_products import byte_products
 from ..._matrix.data import CHUNK, Data
 
 UNIT_ROUNDOFF = 2.0**-53
@@ -106,6 +107,8 @@ def cross_products(
         with np.errstate(all="ignore"):
             if sparse:
                 return Matrix(part.tocsr()).row_products(roots**2), (others * roots) @ part, others @ others.T
+            if data.is_bytes and origin is None and weights is None:
+                return *byte_products(part, others), others @ others.T
             part = part.toarray() if data.is_sparse else part
             part = part.astype(np.float64, copy=False) if origin is None else part - origin
             part = part if weights is None else part * roots[:, None]

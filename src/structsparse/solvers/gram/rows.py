@@ -40,7 +40,7 @@ class RowProducts:
         return cls(loss.targets / loss.unit, loss.origin, loss.weights, origin, constant, loss.fit_intercept)
 
     def over(self, X: object, rows: Indices | None, workers: int) -> CrossProducts:
-        return cross_products(Data.of(X), self.y, self.weights, self.origin, rows, workers)
+        return cross_products(Data.of(X, keep_bytes=True), self.y, self.weights, self.origin, rows, workers)
 
     def finished(self, sums: CrossProducts) -> CrossProducts | None:
         """None if rounding may be all that is left of some column's variance, as in a sparse one far from zero."""

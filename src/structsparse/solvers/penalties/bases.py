@@ -83,7 +83,7 @@ class Bases:
             triangle = np.asarray(np.linalg.qr(np.vstack([triangle, block]), mode="r"))
         _, found, right = np.linalg.svd(triangle, full_matrices=False)
         # The entries' own rounding, as in float32 or far from zero, must not pass for a direction.
-        rounding = np.finfo(self.data.array.dtype).eps * np.sqrt(np.sum(1 + (means * scale) ** 2))
+        rounding = np.finfo(self.data.float_type).eps * np.sqrt(np.sum(1 + (means * scale) ** 2))
         rank = np.count_nonzero(found > max(COLLINEAR * found[0], min(rounding, found[0] / 2)))
         singular = np.zeros(size)
         vectors = np.zeros((size, size))
