@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import cached_property
 from math import sqrt
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,7 +37,7 @@ from .models import (
     rounded_scores,
 )
 from .pipelines import without_pipeline
-from .result import CUT, FIXED, IID, TAIL, Certificate
+from .result import CUT, ERROR_RATE, FIXED, IID, TAIL, Certificate
 from .scorecard import Scorecard
 
 SAMPLER_SHARE = 0.1  # of the norm-based certificate's delta
@@ -46,6 +46,50 @@ WEIGHTED = (
     "sample weights cannot be certified: the bound is for independent rows that count equally. "
     "The model may have been fitted with weights, but certify it without sample_weight"
 )
+
+
+@overload
+def certify(  # type: ignore[overload-overlap]
+    model: Path,
+    X: object,
+    y: object,
+    *,
+    structure: Structure | None = ...,
+    delta: float = ...,
+    method: str = ...,
+    loss: str | None = ...,
+    clip: float | None = ...,
+    y_range: tuple[float, float] | None = ...,
+    unit: float = ...,
+    q: float | None = ...,
+    tail: float = ...,
+    sampled: bool = ...,
+    sample_weight: None = ...,
+    rng: object = ...,
+    workers: int = ...,
+) -> list[Certificate]: ...
+
+
+@overload
+def certify(
+    model: object,
+    X: object,
+    y: object,
+    *,
+    structure: Structure | None = ...,
+    delta: float = ...,
+    method: str = ...,
+    loss: str | None = ...,
+    clip: float | None = ...,
+    y_range: tuple[float, float] | None = ...,
+    unit: float = ...,
+    q: float | None = ...,
+    tail: float = ...,
+    sampled: bool = ...,
+    sample_weight: None = ...,
+    rng: object = ...,
+    workers: int = ...,
+) -> Certificate: ...
 
 
 def certify(
@@ -66,7 +110,7 @@ def certify(
     sample_weight: None = None,
     rng: Any = None,
     workers: int = 1,
-) -> Any:
+) -> Certificate | list[Certificate]:
     """A `Certificate`: a bound on the model's error on new data, with probability at least 1 - delta.
 
     Parameters
@@ -86,9 +130,33 @@ def certify(
     tail : for a countable family whose first operators are the structure, a bound on the sum of the others'
         squared Hilbert-Schmidt norms on these rows. How many are listed may then depend on the rows.
     sampled : use the sampler's upper limit for the complexity, at a tenth of delta; else `bounds.moments`.
+    sample_weight : refused. The model may have been fitted with weights, but these rows count equally.
+    rng, workers : for the sampler.
 
+    Returns
+    -------
+    Certificate, or a list of them for a `Path`. A classifier's has `class_bounds` too. A balanced `Scorecard`
+    gets a bound on its mean class error, unless `method` or `loss` is given.
+
+    Raises
+    ------
+    ValueError : where the method does not cover the model, the loss or the preprocessing.
+
+    Notes
+    -----
     Every argument but the model must be chosen without looking at the rows. So must the seed: do not keep
     the best of several calls.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import structsparse as ss
+    >>> X = np.random.default_rng(0).choice([-1.0, 1.0], (2000, 6))
+    >>> y = X[:, 0] > 0
+    >>> fit = ss.solve(X, y, ss.L1(), 0.1, loss="logistic")
+    >>> certificate = ss.certify(fit, X, y, method="sparse")
+    >>> certificate.bound < 0.01, certificate.class_bounds[True] < 0.02
+    (True, True)
     """
     delta, method = (
         probability(delta, "delta"),
@@ -123,7 +191,8 @@ def certify(
         shared = delta / len(models)
         results = [replace(holdout(each, X, y, regression, shared), delta=delta) for each in models]
     elif isinstance(model, Scorecard) and method == "auto" and structure is None and regression is None and not tail:
-        results = [_certify_scorecard(describe(model, X), X, y, delta)]
+        balanced = model.objective == "balanced" and loss is None
+        results = [_certify_scorecard(describe(model, X), X, y, delta, balanced)]
     else:
         described = [_declared(describe(each, X), structure, q) for each in models]
         sampler = Sampler(rng, worker_count(workers)) if flag(sampled, "sampled") else None
@@ -135,7 +204,7 @@ def certify(
     return results if isinstance(model, Path) else results[0]
 
 
-def _certify_scorecard(model: Model, X: Any, y: Any, delta: float) -> Certificate:
+def _certify_scorecard(model: Model, X: Any, y: Any, delta: float, balanced: bool) -> Certificate:
     assert model.structure is not None
     require_same_columns(model, X)
     _, family, data = model.structure._with_sample(X)
@@ -143,7 +212,7 @@ def _certify_scorecard(model: Model, X: Any, y: Any, delta: float) -> Certificat
     data.require_finite()
     signs, classes = class_signs(y, data.n, model.classes)
     astray = departures(model, X, data, _linear_scores(model, data), classes)[0] > 0
-    return scorecard_certificate(model.coef, model.intercept, family, data, signs, delta, astray)
+    return scorecard_certificate(model.coef, model.intercept, family, data, signs, classes, delta, balanced, astray)
 
 
 def _linear_scores(model: Model, data: Data) -> Scores:
@@ -247,6 +316,7 @@ class Certifier:
         evaluated, family = self._evaluate(model)
         loss, y, n, found = self.loss, self.y, self.sample.n, {}
         scores = evaluated.values
+        by_class = []
         distances, gave_labels = departures(model, self.X, self.sample.data, evaluated, self.labels)
         # A row on which `predict` may be on the other side of 0 counts as an error.
         astray = (distances > 0) & (distances >= np.abs(scores))
@@ -259,22 +329,27 @@ class Certifier:
             intercept = abs(model.intercept) if model.fit_intercept else None
             delta = self.share * (1 - SAMPLER_SHARE if self.sampler else 1)
             if loss is None:
-                found["rademacher"] = norm_based.classification(
-                    y * scores - slack, norm, intercept, self.complexity, delta
-                )
+                margins = y * scores - slack
+                found["rademacher"] = norm_based.classification(margins, norm, intercept, self.complexity, delta)
+                by_class.append(norm_based.by_class(margins, y, norm, intercept, self.complexity, delta))
             else:
                 mean = loss.mean(y, scores, slack)
                 found["rademacher"] = norm_based.regression(
                     mean, loss, norm, intercept, self.complexity, n, delta, self.unit
                 )
         if "sparse" in self.methods:
-            found["sparse"] = cell_bound(model, family, self.sample.data, y, self.share, astray)
+            bound, terms, limits = cell_bound(model, family, self.sample.data, y, self.share, astray)
+            found["sparse"] = bound, terms
+            by_class.append(limits)
         method = min(found, key=lambda name: found[name][0])
         bound, terms = found[method]
         terms = terms | {f"{name}_bound": other for name, (other, _) in found.items() if name != method}
         if loss is None:
-            facts = "error rate", float(np.mean((y * scores <= 0) | astray)), self.constant_error, 1.0
+            facts = ERROR_RATE, float(np.mean((y * scores <= 0) | astray)), self.constant_error, 1.0
         else:
             facts = loss.name, loss.mean(y, scores), self.constant_error, loss.worst
         assumptions = (IID, FIXED, *([TAIL] if self.tail else []), *([loss.assumption] if loss else [CUT] * is_cut))
-        return Certificate(float(bound), method, self.delta, n, *facts, terms, assumptions)
+        class_bounds = {}
+        if self.labels is not None:
+            class_bounds = dict(zip(self.labels.tolist(), np.min(by_class, 0).tolist(), strict=True))
+        return Certificate(float(bound), method, self.delta, n, *facts, terms, assumptions, class_bounds)

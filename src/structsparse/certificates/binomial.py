@@ -3,6 +3,10 @@
 from collections.abc import Callable
 from math import exp, lgamma, log, log1p
 
+import numpy as np
+from numpy.typing import NDArray
+
+from .._base.checks import Indices
 from ..formulas import binomial_upper
 
 TRUSTED_NATS = 150  # up to which SciPy's inverse has been checked
@@ -33,6 +37,18 @@ def binomial_limit(errors: int, n: int, nats: float) -> float:
         return tail + allowance <= -nats
 
     return _first_above(errors / n, is_excluded)
+
+
+def class_limits(wrong: NDArray[np.bool_], codes: Indices, classes: int, nats: float) -> list[float]:
+    """A limit on each class's error; they hold at once. `codes` are the rows' classes, and one without rows gets 1.
+
+    Given all the labels, the rows of each class are an independent sample of it, and the number of classes that
+    occur is fixed. So only those share the failure probability.
+    """
+    sizes = np.bincount(codes, minlength=classes).tolist()
+    errors = np.bincount(codes[wrong], minlength=classes).tolist()
+    nats += log(np.count_nonzero(sizes))
+    return [binomial_limit(count, size, nats) if size else 1.0 for count, size in zip(errors, sizes, strict=True)]
 
 
 def bounded_limit(mean: float, n: int, nats: float) -> float:

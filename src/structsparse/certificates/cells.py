@@ -8,7 +8,7 @@ from .._base.checks import Floats, Indices
 from .._matrix.data import Data
 from ..structures.base import Family
 from ..structures.sets import SetFamily
-from .binomial import binomial_limit, log_choose
+from .binomial import binomial_limit, class_limits, log_choose
 from .models import Mask, Model, rounded_scores
 
 RESOLUTIONS = 2 ** np.arange(13)
@@ -57,20 +57,23 @@ def _union(groups: SetFamily, chosen: Indices) -> Indices:
 
 def cell_bound(
     model: Model, family: Family, data: Data, signs: Floats, delta: float, astray: Mask
-) -> tuple[float, dict[str, float]]:
-    """Rows that are `astray` count as errors."""
+) -> tuple[float, dict[str, float], list[float]]:
+    """The bound, its terms, and the two classes' limits. Rows that are `astray` count as errors."""
     groups = coding_groups(family)
     chosen = cover(groups, model.coef, model.selected)
     largest = max(np.abs(model.coef).max(), abs(model.intercept))
     if chosen is None or largest == 0:
-        return 1.0, {}
+        return 1.0, {}, [1.0, 1.0]
     columns = _union(groups, chosen)
     rounded = np.round(np.outer(np.r_[model.coef[columns], model.intercept] / largest, RESOLUTIONS))
     (scores, slack, _), lengths = rounded_scores(data, columns, rounded[:-1], rounded[-1])
     near = signs[:, None] * scores - slack <= (lengths[:, None] + model.fit_intercept) * (CELL + 1e-9)
-    inside = (near | astray[:, None]).sum(0)
+    inside = near | astray[:, None]
+    codes = (signs > 0).astype(np.int64)
     options = []
-    for resolution, count in zip(RESOLUTIONS.tolist(), inside.tolist(), strict=True):
+    by_class = np.ones(2)
+    for resolution, wrong in zip(RESOLUTIONS.tolist(), inside.T, strict=True):
+        count = int(wrong.sum())
         nats = cell_nats(groups.count, len(chosen), len(columns) + model.fit_intercept, resolution)
         terms = {
             "cell_error": count / data.n,
@@ -79,4 +82,6 @@ def cell_bound(
             "groups": len(chosen),
         }
         options.append((binomial_limit(count, data.n, nats - log(delta)), terms))
-    return min(options, key=lambda option: option[0])
+        # The union bound covers every code for each class, so each may take its own best resolution.
+        by_class = np.minimum(by_class, class_limits(wrong, codes, 2, nats - log(delta)))
+    return *min(options, key=lambda option: option[0]), by_class.tolist()

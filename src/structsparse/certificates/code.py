@@ -8,15 +8,16 @@ distribution with that scale and a heavy tail.
 from math import log
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._base.checks import Floats, Indices
 from .._matrix.data import Data
 from ..structures.base import Family
-from .binomial import binomial_limit, log_choose
+from .binomial import binomial_limit, class_limits, log_choose
 from .cells import coding_groups, subset_nats
 from .losses import minority_share
 from .models import Mask, rounded_scores
-from .result import FIXED, IID, Certificate
+from .result import ERROR_RATE, FIXED, IID, MEAN_CLASS_ERROR, Certificate, mean_limit
 
 SCALES = 2.0 ** np.arange(-1, 9)[:, None]
 
@@ -55,7 +56,15 @@ class Code:
 
 
 def scorecard_certificate(
-    coef: Floats, intercept: float, family: Family, data: Data, signs: Floats, delta: float, astray: Mask | bool = False
+    coef: Floats,
+    intercept: float,
+    family: Family,
+    data: Data,
+    signs: Floats,
+    classes: NDArray[np.generic],
+    delta: float,
+    balanced: bool,
+    astray: Mask | bool = False,
 ) -> Certificate:
     """Rows that tie, or that rounding could make tie, and those that are `astray`, count as errors."""
     used = np.flatnonzero(coef)
@@ -63,15 +72,17 @@ def scorecard_certificate(
         raise ValueError("model is no scorecard: its coefficients must be even and its intercept odd")
     nats = Code(family).nats(used, (coef[used] // 2).astype(np.int64), int(intercept // 2))
     (scores, slack, _), _ = rounded_scores(data, used, coef[used], intercept)
-    errors = int(((signs * scores <= 2 * slack) | astray).sum())
-    facts = "error rate", float(np.mean((signs * scores <= 0) | astray)), minority_share(signs), 1.0
+    doubtful = (signs * scores <= 2 * slack) | astray
+    wrong = (signs * scores <= 0) | astray
+    errors = int(doubtful.sum())
+    limits = class_limits(doubtful, (signs > 0).astype(np.int64), 2, nats - log(delta))
+    if balanced:
+        bound = mean_limit(limits)
+        rates = [float(wrong[rows].mean()) for rows in (signs < 0, signs > 0) if rows.any()]
+        facts = MEAN_CLASS_ERROR, sum(rates) / len(rates), 0.5
+    else:
+        bound = binomial_limit(errors, data.n, nats - log(delta))
+        facts = ERROR_RATE, float(wrong.mean()), minority_share(signs)
     terms = {"errors": errors, "code_nats": nats, "columns": len(used)}
-    return Certificate(
-        binomial_limit(errors, data.n, nats - log(delta)),
-        "scorecard",
-        delta,
-        data.n,
-        *facts,
-        terms,
-        (IID, FIXED),
-    )
+    class_bounds = dict(zip(classes.tolist(), limits, strict=True))
+    return Certificate(bound, "scorecard", delta, data.n, *facts, 1.0, terms, (IID, FIXED), class_bounds)

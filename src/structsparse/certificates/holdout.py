@@ -5,14 +5,14 @@ from math import log
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._base.checks import Floats, labels, some, vector
+from .._base.checks import Floats, Indices, labels, some, vector
 from ..solvers import Fit
 from ..structures import Euclidean
 from .agreement import PREDICTIONS, ROOM, are_among, predicted, require_centred
-from .binomial import binomial_limit, bounded_limit
+from .binomial import binomial_limit, bounded_limit, class_limits
 from .losses import NO_VALUES, RegressionLoss, class_signs, require_known
 from .models import classes_of, describe, require_same_columns
-from .result import CUT, IID, UNSEEN, Certificate
+from .result import CUT, ERROR_RATE, IID, UNSEEN, Certificate
 
 
 def holdout(model: object, X: object, y: ArrayLike, loss: RegressionLoss | None, delta: float) -> Certificate:
@@ -28,15 +28,40 @@ def holdout(model: object, X: object, y: ArrayLike, loss: RegressionLoss | None,
         facts = loss.name, mean, loss.best_constant(y), loss.worst
         return Certificate(bound, "holdout", delta, n, *facts, {}, (IID, UNSEEN, loss.assumption))
     predictions, is_cut = _labels(model, X, y)
-    n = len(predictions)
-    found, codes = labels(y, "y", n)
+    found, codes = labels(y, "y", len(predictions))
     if classes is not None:
         require_known(found, np.asarray(classes))
-    errors = int((predictions != found[codes]).sum())
-    facts = "error rate", errors / n, float(1 - np.bincount(codes).max() / n), 1.0
-    assumptions = (IID, UNSEEN, CUT) if is_cut else (IID, UNSEEN)
-    bound = binomial_limit(errors, n, -log(delta))
-    return Certificate(bound, "holdout", delta, n, *facts, {"errors": errors}, assumptions)
+        known = np.asarray(classes).tolist()
+        codes = np.array([known.index(label) for label in found.tolist()])[codes]
+        found = np.asarray(classes)
+    return label_certificate(predictions, found, codes, delta, "holdout", (CUT,) if is_cut else ())
+
+
+def label_certificate(
+    predictions: NDArray[np.generic],
+    classes: NDArray[np.generic],
+    codes: Indices,
+    delta: float,
+    method: str,
+    assumptions: tuple[str, ...],
+) -> Certificate:
+    """From a model's predictions on rows that it never saw, whose labels are classes[codes]."""
+    n = len(codes)
+    wrong = predictions != classes[codes]
+    errors = int(wrong.sum())
+    return Certificate(
+        bound=binomial_limit(errors, n, -log(delta)),
+        method=method,
+        delta=delta,
+        n=n,
+        loss=ERROR_RATE,
+        training_error=errors / n,
+        constant_error=float(1 - np.bincount(codes).max() / n),
+        worst=1.0,
+        terms={"errors": errors},
+        assumptions=(IID, UNSEEN, *assumptions),
+        class_bounds=dict(zip(classes.tolist(), class_limits(wrong, codes, len(classes), -log(delta)), strict=True)),
+    )
 
 
 def _scores(model: object, X: object) -> Floats:

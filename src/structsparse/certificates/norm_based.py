@@ -49,6 +49,22 @@ def classification(
     return _least(options, 1.0)
 
 
+def by_class(
+    margins: Floats, signs: Floats, norm: float, intercept: float | None, complexity: float, delta: float
+) -> list[float]:
+    """`classification` on each class's rows, which given the labels are a sample of it. The limits hold at once.
+
+    Leaving rows out cannot raise the expected supremum of a signed sum, so `complexity`, which is that over n,
+    serves for a class once it is divided by the class's share of the rows.
+    """
+    classes = signs < 0, signs > 0
+    share = delta / sum(bool(rows.any()) for rows in classes)
+    return [
+        classification(margins[rows], norm, intercept, complexity / float(rows.mean()), share)[0] if rows.any() else 1.0
+        for rows in classes
+    ]
+
+
 def regression(
     mean_loss: float,
     loss: RegressionLoss,

@@ -1,15 +1,39 @@
 """A classifier with a few small integer coefficients, and its certificate."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
-from .._base.checks import Floats
+from .._base.alignment import repeated, warn_of_row_order
+from .._base.checks import Floats, Indices, labels, some
 from .._base.report import Report, Rows, cell
+from .._base.tables import Names, column_names, in_memory, row_labels
+from .._matrix.data import Data
+from ..solvers.options import normalized_weights
 from ..structures import Structure
+from ..structures.base import require_width
 from .result import Certificate
+
+if TYPE_CHECKING:
+    from sklearn.utils import Tags
+
+
+def _plain(label: object) -> object:
+    """As JSON can hold it."""
+    label = label.item() if isinstance(label, np.generic) else label
+    return label if isinstance(label, str | int | float) and label == label else str(label)
+
+
+def _columns_at(table: Any, places: Indices) -> object:
+    if row_labels(table) is not None and hasattr(table, "iloc"):  # pandas, whose names may repeat
+        return table.iloc[:, places]
+    import narwhals.stable.v2 as nw
+
+    frame = nw.from_native(table)
+    return frame.select([frame.columns[place] for place in places]).to_native()
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -17,22 +41,126 @@ class Scorecard(Report):
     """Predicts classes[1] where X @ coef + intercept > 0.
 
     The coefficients are even and the intercept is odd, so that rows of yes-or-no features never tie.
-    `points` maps each group in use to its columns' coefficients, by name.
+    scikit-learn's scorers take a card as it is, and `CalibratedClassifierCV` takes it in a `FrozenEstimator`.
+
+    Attributes
+    ----------
+    coef, intercept : the points of every column of X, and those to start from.
+    points : from each group in use to its columns' points, by name.
+    certificate : the bound on what `objective`, "error" or "balanced", names; with limits for both classes.
+    classes : the two labels, in order.
+    advice : if the card is a constant, why, and what to try. Otherwise it is empty.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import structsparse as ss
+    >>> X = np.random.default_rng(0).integers(2, size=(500, 3))
+    >>> card = ss.fit_certified(X, np.where(X[:, 1], "ill", "well"), ss.L1())
+    >>> card.to_dict()["points"]
+    [{'group': 1, 'column': 1, 'points': -2}]
+    >>> card.predict([[np.nan, 1, np.nan]]).tolist()
+    ['ill']
     """
 
     coef: Floats
     intercept: float
     certificate: Certificate
-    classes: Any
-    points: dict[Any, dict[Any, int]]
+    classes: NDArray[np.generic]
+    points: dict[Hashable, dict[Hashable, int]]
     structure: Structure
-    feature_names: tuple[Any, ...] | None
+    feature_names: Names | None
+    # Released pickles lack these, and get the defaults.
+    objective: str = "error"
+    advice: str = ""
 
-    def decision_function(self, X: Any) -> Floats:
-        return self.structure._scores(X, self.coef, None, self.feature_names) + self.intercept
+    @property
+    def columns(self) -> Names:
+        """The columns that have points: their names, or their positions if X had no names."""
+        used = np.flatnonzero(self.coef).tolist()
+        return tuple(used if self.feature_names is None else [self.feature_names[j] for j in used])
 
-    def predict(self, X: Any) -> Any:
+    def decision_function(self, X: object) -> Floats:
+        """Each row's total. Only `columns` are read: a table needs no others, and an array may hold NaN in them."""
+        X = in_memory(X, "X")
+        used = np.flatnonzero(self.coef)
+        places = used
+        if (names := column_names(X)) is None:
+            data = Data.of(X)
+            require_width(data.d, len(self.coef), "the model")
+        else:
+            places = self._places_among(names, used)
+            if not len(used) and hasattr(X, "__len__"):
+                return np.full(len(X), self.intercept)
+            data = Data.of(_columns_at(X, places))
+            places = np.arange(len(used))
+        data.require_finite(places)
+        return data.matrix.combine(places, self.coef[used]) + self.intercept
+
+    def _places_among(self, names: Names, used: Indices) -> Indices:
+        if self.feature_names in (None, names):
+            require_width(len(names), len(self.coef), "the model")
+            return used
+        if missing := [name for name in self.columns if name not in names]:
+            raise ValueError(f"X must have the columns that the card uses, but lacks {some(missing)}")
+        ambiguous = {*repeated(names), *repeated(self.feature_names or ())}
+        if twice := [name for name in self.columns if name in ambiguous]:
+            raise ValueError(f"the columns of X cannot be matched by name: {some(twice)} occur more than once")
+        return np.array([names.index(name) for name in self.columns], np.int64)
+
+    def predict(self, X: object) -> NDArray[np.generic]:
+        """Each row's label."""
         return self.classes[(self.decision_function(X) > 0).astype(np.intp)]
+
+    def score(self, X: object, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The share of correct predictions."""
+        warn_of_row_order(row_labels(X), y=y, sample_weight=sample_weight)
+        predictions = self.predict(X)
+        found, codes = labels(y, "y", len(predictions))
+        return float(np.average(predictions == found[codes], weights=normalized_weights(sample_weight, len(codes))))
+
+    def to_dict(self) -> dict[str, object]:
+        """All that is needed to apply the card elsewhere, and its certificate, as plain values ready for JSON."""
+        return {
+            "classes": [_plain(label) for label in self.classes],
+            "intercept": int(self.intercept),
+            "points": [
+                {"group": _plain(group), "column": _plain(column), "points": value}
+                for group, each in self.points.items()
+                for column, value in each.items()
+            ],
+            "objective": self.objective,
+            "advice": self.advice,
+            "certificate": self.certificate.to_dict(),
+        }
+
+    @property
+    def classes_(self) -> NDArray[np.generic]:
+        """`classes`, under scikit-learn's name."""
+        return self.classes
+
+    def fit(self, X: object, y: object = None, **ignored: object) -> NoReturn:
+        """Raises a TypeError. scikit-learn recognises an estimator by this method."""
+        raise TypeError(
+            "a Scorecard cannot be refitted: call fit_certified for a new one, "
+            "or wrap this one in sklearn.frozen.FrozenEstimator to keep it as it is"
+        )
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def __sklearn_clone__(self) -> Self:
+        return self
+
+    def __sklearn_tags__(self) -> "Tags":
+        from sklearn.utils import ClassifierTags, InputTags, Tags, TargetTags
+
+        return Tags(
+            estimator_type="classifier",
+            target_tags=TargetTags(required=True),
+            classifier_tags=ClassifierTags(multi_class=False),
+            input_tags=InputTags(sparse=True),
+        )
 
     def _table(self) -> tuple[str, Rows]:
         rows = [(group, column, f"{value:+d}") for group, each in self.points.items() for column, value in each.items()]
@@ -44,4 +172,4 @@ class Scorecard(Report):
         ]
 
     def _notes(self) -> Sequence[str]:
-        return self.certificate._notes()
+        return [*filter(None, [self.advice]), *self.certificate._notes()]

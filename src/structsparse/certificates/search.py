@@ -2,69 +2,100 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from math import log
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from .._base.alignment import warn_of_row_order
-from .._base.checks import Floats, Indices, probability
-from .._matrix.data import CHUNK, EVERY, Data
-from ..solvers.options import Options
-from ..solvers.route import fitter_for
-from ..structures import L1, Kernels, Structure
-from ..structures.base import checked
+from .._base.checks import Floats, Indices
 from .binomial import binomial_limit
-from .cells import coding_groups
-from .code import Code, scorecard_certificate
-from .losses import class_signs
-from .scorecard import Scorecard
+from .code import Code
+from .result import mean_limit
 
-MOST_COLUMNS = 48  # in a starting support
-POOL = 256  # columns that the search may use
 TOTALS = 4096  # thresholds lie within this of 0
 EFFORT = 2e8  # row visits in the integer search; a count, so that the result does not depend on the machine
 CALL_COST = 12000  # of one trial, in row visits
 
 
+class Cut(NamedTuple):
+    """A threshold on the totals, and what it gets wrong."""
+
+    offset: int
+    errors: tuple[int, int]  # among the negative rows and the positive ones
+    cost: int  # their weighted sum
+
+
 @dataclass(frozen=True)
 class Card:
     points: Indices  # one per column of the pool
-    offset: int
-    errors: int
+    cut: Cut
     nats: float
 
 
+def _errors_per_nat(errors: int, n: int, nats: float) -> float:
+    """How many errors raise the limit as much as one more nat does."""
+    rate = max(errors, 1) / n
+    limit = min(binomial_limit(errors, n, nats), 1 - 1e-9)
+    return 1 / max(log(limit * (1 - rate) / max(rate * (1 - limit), 1e-12)), 0.01) if rate < 1 else 1
+
+
 class Search:
-    def __init__(self, columns: Floats, pool: Indices, signs: Floats, code: Code, delta: float) -> None:
-        self.columns, self.pool, self.signs, self.code, self.delta = columns, pool, signs, code, delta
-        self.n, self.positive = len(signs), (signs > 0).astype(np.intp)
-        self.positives, self.spent = int(self.positive.sum()), 0
+    """Among cards with points on at most `most` of `columns`, which are rows here and are `pool` of X."""
+
+    def __init__(
+        self, columns: Floats, pool: Indices, signs: Floats, code: Code, delta: float, balanced: bool, most: int
+    ) -> None:
+        self.columns = columns
+        self.pool = pool
+        self.signs = signs
+        self.code = code
+        self.delta = delta
+        self.balanced = balanced
+        self.most = most
+        self.n = len(signs)
+        self.positive = (signs > 0).astype(np.intp)
+        self.sizes = np.bincount(self.positive).tolist()
+        self.costs = self.sizes[::-1] if balanced else [1, 1]  # of an error in each class; integers tie exactly
+        weights = np.array(self.costs, float)[self.positive]
+        self.weights = weights / weights.mean()
         self.spreads = np.maximum(columns.std(1), 1e-300)
+        self.spent = 0
+
+    def samples(self, card: Card) -> list[tuple[int, int, float]]:
+        """The errors, rows and nats of each binomial limit in the card's bound."""
+        nats = card.nats - log(self.delta)
+        if not self.balanced:
+            return [(sum(card.cut.errors), self.n, nats)]
+        return [(errors, size, nats + log(2)) for errors, size in zip(card.cut.errors, self.sizes, strict=True)]
 
     def bound(self, card: Card) -> float:
-        return binomial_limit(card.errors, self.n, card.nats - log(self.delta))
+        return mean_limit([binomial_limit(*sample) for sample in self.samples(card)])
 
     def totals(self, points: Indices) -> Floats:
         used = np.flatnonzero(points)
         return points[used] @ self.columns[used]
 
-    def threshold(self, totals: Floats) -> tuple[int, int]:
-        """The offset with the fewest errors, and their number."""
+    def threshold(self, totals: Floats) -> Cut:
+        """The offset whose errors cost least."""
         self.spent += self.n + CALL_COST
         bins = (np.clip(totals, -TOTALS, TOTALS) + (TOTALS + 0.5)).astype(np.intp)
         lowest = int(bins.min())
         bins += bins
         bins += self.positive - 2 * lowest
         counts = np.bincount(bins, minlength=(int(bins.max()) | 1) + 1)
-        errors = np.cumsum(np.concatenate([[self.n - self.positives], counts[1::2] - counts[::2]]))
-        offsets = TOTALS - lowest - np.flatnonzero(errors == errors.min())
-        return int(offsets[np.abs(offsets + 0.5).argmin()]), int(errors.min())
+        negatives, positives = counts[::2], counts[1::2]
+        changes = self.costs[1] * positives - self.costs[0] * negatives
+        costs = np.cumsum(np.concatenate([[self.costs[0] * self.sizes[0]], changes]))
+        best = np.flatnonzero(costs == costs.min())
+        place = int(best[np.abs(TOTALS - lowest - best + 0.5).argmin()])
+        errors = int(negatives[place:].sum()), int(positives[:place].sum())
+        return Cut(TOTALS - lowest - place, errors, int(costs[place]))
 
-    def card(self, points: Indices, found: tuple[int, int] | None = None) -> Card:
-        offset, errors = found or self.threshold(self.totals(points))
+    def card(self, points: Indices, cut: Cut | None = None) -> Card:
+        cut = cut or self.threshold(self.totals(points))
         used = np.flatnonzero(points)
-        return Card(points, offset, errors, self.code.nats(self.pool[used], points[used], offset))
+        return Card(points, cut, self.code.nats(self.pool[used], points[used], cut.offset))
 
     def refit(self, support: Indices) -> tuple[Floats, Floats]:
         """A nearly unpenalised logistic fit, and how much each coefficient matters to it."""
@@ -73,9 +104,9 @@ class Search:
         coef = np.zeros(len(Z))
         for _ in range(12):
             misses = 1 / (1 + np.exp(np.clip(self.signs * (coef @ Z), -40, 40)))
-            scaled = Z * np.sqrt(misses * (1 - misses))
+            scaled = Z * np.sqrt(self.weights * misses * (1 - misses))
             covariance = np.linalg.inv(scaled @ scaled.T + np.eye(len(Z)))
-            step = covariance @ (Z @ (misses * self.signs) - coef)
+            step = covariance @ (Z @ (self.weights * misses * self.signs) - coef)
             coef += step / max(1, np.abs(step).max() / 4)
             if np.abs(step).max() < 0.05:
                 break
@@ -89,35 +120,42 @@ class Search:
             cards.append(self.card(points))
         return min(cards, key=self.bound)
 
-    def starts(self, supports: list[Indices]) -> Iterator[Card]:
-        """Each support refitted and rounded; then the largest, losing its weakest column step by step."""
-        for support in supports:
-            yield self.rounded(support, self.refit(support)[0])
-        support = max(supports, key=len)
+    def pruned(self, support: Indices) -> Iterator[Card]:
+        """The support refitted and rounded, as it loses its weakest columns step by step, once it is small enough."""
         while len(support):
             coef, importance = self.refit(support)
-            yield self.rounded(support, coef)
+            if len(support) <= self.most:
+                yield self.rounded(support, coef)
             support = support[np.argsort(importance)[1 + len(support) // 16 :]]
+
+    def starts(self, supports: list[Indices]) -> Iterator[Card]:
+        """A card for each support; then all that the largest gives."""
+        for support in supports:
+            yield from islice(self.pruned(support), 1)
+        yield from self.pruned(max(supports, key=len))
 
     def descend(self, card: Card, rng: np.random.Generator) -> Card:
         """Changes one column's points at a time, with errors and code length traded at the bound's own rate."""
-        rate, limit = max(card.errors, 1) / self.n, min(self.bound(card), 1 - 1e-9)
-        errors_per_nat = 1 / max(log(limit * (1 - rate) / max(rate * (1 - limit), 1e-12)), 0.01) if rate < 1 else 1
+        cost_per_nat = sum(
+            cost * _errors_per_nat(*sample) for cost, sample in zip(self.costs, self.samples(card), strict=False)
+        )
         totals, improved = self.totals(card.points), True
         while improved and self.spent < EFFORT:
             improved = False
             for j in rng.permutation(len(self.pool)).tolist():
                 own = int(card.points[j])
+                if not own and np.count_nonzero(card.points) >= self.most:
+                    continue
                 stride = max(abs(own) // 4, 2) if own else int(np.clip(totals.std() / self.spreads[j] / 6, 2, TOTALS))
                 for step in dict.fromkeys([-own, 1, -1, stride, -stride] if own else [1, -1, stride, -stride]):
                     trial = totals + step * self.columns[j]
                     found = self.threshold(trial)
-                    if found[1] > card.errors + errors_per_nat * (16 if own else -1):
+                    if found.cost > card.cut.cost + cost_per_nat * (16 if own else -1):
                         continue
                     points = card.points.copy()
                     points[j] += step
                     other = self.card(points, found)
-                    if other.errors - card.errors < errors_per_nat * (card.nats - other.nats) - 1e-9:
+                    if found.cost - card.cut.cost < cost_per_nat * (card.nats - other.nats) - 1e-9:
                         card, totals, improved = other, trial, True
                         break
         return card
@@ -132,79 +170,18 @@ class Search:
         if kind == 1:
             return self.card(points)
         support = np.union1d(np.flatnonzero(points), rng.choice(len(points), 4))
-        return self.rounded(support, self.refit(support)[0])
+        return next(self.pruned(support))
 
-    def run(self, supports: list[Indices]) -> Card:
+    def run(self, supports: list[Indices]) -> tuple[Card, Card | None]:
+        """The best card, and the best start that is not the constant."""
         rng = np.random.default_rng(0)
         distinct = {card.points.tobytes(): card for card in self.starts(supports)}
         best, self.spent = self.card(np.zeros(len(self.pool), np.int64)), 0
-        for card in sorted(distinct.values(), key=self.bound)[:5]:
+        ranked = sorted(distinct.values(), key=self.bound)
+        for card in ranked[:5]:
             best = min(best, card, self.descend(card, rng), key=self.bound)
         idle = 0
         while self.spent < EFFORT and idle < 25:
             other = min(best, self.descend(self.shaken(best, rng), rng), key=self.bound)
             best, idle = other, idle + 1 if other is best else 0
-        return best
-
-
-def _supports(data: Data, signs: Floats, structure: Structure, reachable: Indices) -> Iterator[Indices]:
-    """The largest coefficients along the structure's path, and along the Lasso's."""
-    weights = np.full(data.d, np.inf)
-    weights[reachable] = 1
-    for penalty in dict.fromkeys([structure, L1() if len(reachable) == data.d else L1(weights)]):
-        solver = fitter_for(data.array, signs, penalty, None, Options("logistic", standardize=True)).solver
-        for alpha in solver.alpha_max * np.geomspace(0.8, 2e-3, 14) if solver.alpha_max else ():
-            sizes = np.abs(solver.solve(alpha, 1e-2, 200).coef.dense())
-            yield np.argsort(-sizes, kind="stable")[: min(np.count_nonzero(sizes), MOST_COLUMNS)]
-            if np.count_nonzero(sizes) > MOST_COLUMNS:
-                break
-
-
-def fit_certified(X: Any, y: Any, structure: Structure, *, delta: float = 0.05) -> Scorecard:
-    """The classifier with the smallest certificate that a search finds, trained on all the rows.
-
-    It refits on supports along the path, rounds to small integers and improves those. The result is a
-    `Scorecard`, with `coef`, `intercept`, `certificate` and `predict`. Scale the features to about [-1, 1]
-    first, by constants that do not come from these rows. The search is deterministic.
-    """
-    delta = probability(delta, "delta")
-    structure, family, data = checked(structure)._with_sample(X)
-    if isinstance(structure, Kernels):
-        raise ValueError("fit_certified needs a structure over columns; for Kernels, use solve and then certify")
-    warn_of_row_order(data.row_labels, y=y)
-    signs, classes = class_signs(y, data.n, None)
-    if data.column_norms().max() > 1e100:
-        raise data.too_large()
-    reachable = family.reachable  # type: ignore[attr-defined]
-    supports = [support for support in _supports(data, signs, structure, reachable) if len(support)]
-    room = int(np.clip(16 * CHUNK // data.n, MOST_COLUMNS, POOL))
-    wanted = np.concatenate([*supports, reachable if len(reachable) <= room else reachable[:0]])
-    pool = np.sort(np.array(list(dict.fromkeys(wanted.tolist()))[:room], np.int64))
-    coef, intercept = np.zeros(data.d), 1.0 if signs.sum() > 0 else -1.0
-    if supports:
-        search = Search(np.ascontiguousarray(data.raw(EVERY, pool).T), pool, signs, Code(family), delta)
-        card = search.run(
-            [np.flatnonzero(np.isin(pool, support)) for support in supports if np.isin(support, pool).any()]
-        )
-        coef[pool], intercept = 2 * card.points, 2.0 * card.offset + 1
-    certificate = scorecard_certificate(coef, intercept, family, data, signs, delta)
-    return Scorecard(
-        coef,
-        intercept,
-        certificate,
-        classes,
-        _named_points(coef, structure, family, data),
-        structure,
-        data.names,
-    )
-
-
-def _named_points(coef: Floats, structure: Structure, family: Any, data: Data) -> dict[Any, dict[Any, int]]:
-    used, named = np.flatnonzero(coef), dict[Any, dict[Any, int]]()
-    columns = used.tolist() if data.names is None else [data.names[j] for j in used]
-    groups = (
-        structure._operator_names(Code(family).home[used], data.names) if coding_groups(family) is family else columns
-    )
-    for group, column, value in zip(groups, columns, coef[used].tolist(), strict=True):
-        named.setdefault(group, {})[column] = int(value)
-    return named
+        return best, next((card for card in ranked if card.points.any()), None)
