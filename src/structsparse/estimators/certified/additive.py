@@ -1,0 +1,184 @@
+"""The default models: a sum of terms, one variable each, fitted by the group elastic net."""
+
+from collections.abc import Hashable, Iterator
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+from scipy.special import log_softmax, softmax
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from ... import limits
+from ..._base.checks import Floats, Indices, labels, some, vector
+from ..._base.tables import Names
+from ...solvers import Fit, Path, alpha_max, path
+from ...structures import Groups
+from .columns import Table
+from .summary import AdditiveSummary
+from .terms import Cells, Term, learn_terms
+
+MIX = 0.5
+ALPHAS = np.geomspace(1, 1e-4, 17)  # of alpha_max
+TOL = 1e-4
+FOLDS = 5
+ENOUGH_VALIDATED = 10_000  # rows, after which the remaining folds are left out
+
+
+def _design(terms: list[Term], table: Table) -> sparse.csr_array:
+    blocks = []
+    entries = 0
+    for term in terms:
+        limits.require(table.n * term.width, limits.DENSE_ENTRIES, f"the size of the features of {term.name!r}")
+        blocks.append(sparse.csc_array(term.features(table.column(term.place))))
+        entries += blocks[-1].nnz
+        limits.require(entries, limits.DENSE_ENTRIES, "the number of nonzero features", "give an estimator")
+    return sparse.hstack(blocks, format="csc").tocsr()
+
+
+def _validation_rows(strata: Indices) -> Iterator[NDArray[np.bool_]]:
+    """The rows of each stratum are dealt out in turn. One that is alone always trains, so no fit lacks a class."""
+    folds = np.empty(len(strata), np.int64)
+    folds[np.argsort(strata, kind="stable")] = np.arange(len(strata)) % FOLDS
+    folds[np.bincount(strata)[strata] == 1] = FOLDS
+    for fold in range(FOLDS):
+        if (folds == fold).any() and np.count_nonzero(folds < fold) < ENOUGH_VALIDATED:
+            yield folds == fold
+
+
+def _row_losses(scores: Floats, y: Floats | Indices, loss: str) -> Floats:
+    """Of shape (rows, alphas)."""
+    if loss == "squared":
+        return (scores - y[:, None]) ** 2
+    if loss == "logistic":
+        return np.logaddexp(0, (1 - 2 * y[:, None]) * scores)
+    return -log_softmax(scores, axis=-1)[np.arange(len(y)), :, y]
+
+
+def _tuned_fit(
+    design: sparse.csr_array, y: Floats | Indices, groups: Groups, loss: str, weights: Floats, strata: Indices
+) -> Fit:
+    """At the penalty with the least cross-validated loss."""
+    alphas = ALPHAS * alpha_max(design, y, groups, loss=loss, sample_weight=weights, mix=MIX)
+
+    def fits(rows: Indices, alphas: Floats) -> Path:
+        X = design[rows].tocsc()
+        return path(
+            X, y[rows], groups, alphas=alphas, loss=loss, sample_weight=weights[rows], mix=MIX, tol=TOL, duals=False
+        )
+
+    if not alphas[0]:  # no feature varies with y, and any penalty gives the constant
+        return fits(np.arange(len(y)), np.ones(1))[0]
+    totals = np.zeros(len(alphas))
+    for held in _validation_rows(strata):
+        scores = fits(np.flatnonzero(~held), alphas).decision_function(design[np.flatnonzero(held)])
+        totals += weights[held] @ _row_losses(scores, y[held], loss)
+    return fits(np.arange(len(y)), alphas[: totals.argmin() + 1])[-1]
+
+
+class Additive(BaseEstimator):
+    """Fitted attributes: `terms_`, those in use; `coefs_`, a (features, outputs) array for each; `intercept_`."""
+
+    terms_: list[Term]
+    coefs_: list[Floats]
+    intercept_: Floats
+    _names: Names | None
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    @property
+    def selected_groups_(self) -> list[Hashable]:
+        """The columns that the model uses."""
+        return list(dict.fromkeys(term.name for term in self.terms_))
+
+    def _fit_terms(
+        self, X: object, y: Floats | Indices, loss: str, weights: Floats, strata: Indices, constant: Floats
+    ) -> None:
+        """`constant` is the intercept of the model without terms."""
+        table = Table(X)
+        validate_data(self, X, skip_check_array=True)
+        self._names = table.names
+        self.terms_, self.coefs_, self.intercept_ = [], [], constant
+        terms = learn_terms(table, with_lines=loss == "squared")
+        if not terms or y.min() == y.max():
+            return
+        widths = [term.width for term in terms]
+        groups = Groups(np.repeat(np.arange(len(terms)), widths), "sqrt_size")
+        fit = _tuned_fit(_design(terms, table), y, groups, loss, weights, strata)
+        coefs = np.split(np.atleast_2d(fit.coef).T, np.cumsum(widths)[:-1])
+        self.terms_ = [terms[group] for group in fit.selected]
+        self.coefs_ = [coefs[group].copy() for group in fit.selected]
+        self.intercept_ = np.array(fit.intercept, ndmin=1)
+
+    def _scores(self, X: object) -> Floats:
+        """Of shape (rows, outputs). A row's scores do not depend on the other rows, not even by rounding."""
+        check_is_fitted(self, "terms_")
+        table = Table(X)
+        validate_data(self, X, reset=False, skip_check_array=True)
+        if self._names is not None and table.names not in (None, self._names):  # names that are not text
+            raise ValueError(f"X must have the columns {some(self._names)}, in the same order")
+        scores = np.tile(self.intercept_, (table.n, 1))
+        for term, coef in zip(self.terms_, self.coefs_, strict=True):
+            scores += term.scores(table.column(term.place), coef)
+        return scores
+
+
+class AdditiveClassifier(ClassifierMixin, Additive):
+    """Logistic or multinomial, on the ranges of each number and the levels of each factor."""
+
+    def fit(self, X: object, y: ArrayLike, sample_weight: Floats | None = None) -> Self:
+        """The weights are positive."""
+        self.classes_, codes = labels(y, "y")
+        weights = np.ones(len(codes)) if sample_weight is None else sample_weight
+        constant = np.log(np.bincount(codes, weights))
+        is_binary = len(self.classes_) == 2
+        loss = "logistic" if is_binary else "multinomial"
+        self._fit_terms(X, codes, loss, weights, codes, np.diff(constant) if is_binary else constant - constant.mean())
+        return self
+
+    def _class_scores(self, X: object) -> Floats:
+        scores = self._scores(X)
+        return np.c_[np.zeros(len(scores)), scores] if len(self.classes_) == 2 else scores
+
+    def decision_function(self, X: object) -> Floats:
+        scores = self._scores(X)
+        return scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def predict(self, X: object) -> NDArray[np.generic]:
+        best = self._class_scores(X).argmax(1)
+        return self.classes_[best]
+
+    def predict_proba(self, X: object) -> Floats:
+        return softmax(self._class_scores(X), axis=1)
+
+    def summary(self) -> AdditiveSummary:
+        check_is_fitted(self, "terms_")
+        effects = {
+            term.name: tuple(zip(term.cell_names(), map(tuple, (term.basis @ coef).tolist()), strict=True))
+            for term, coef in zip(self.terms_, self.coefs_, strict=True)
+            if isinstance(term, Cells)
+        }
+        scored = self.classes_[-len(self.intercept_) :]
+        return AdditiveSummary(tuple(scored.tolist()), tuple(self.intercept_.tolist()), effects, self.n_features_in_)
+
+
+class AdditiveRegressor(RegressorMixin, Additive):
+    """Least squares. Each number has a line beside its steps, which few rows cannot fit well."""
+
+    def fit(self, X: object, y: ArrayLike) -> Self:
+        y = vector(y, "y")
+        centre = float(y.mean())
+        unit = float(y.std()) or 1.0  # the ridge in the penalty would otherwise depend on the units of y
+        n = len(y)
+        self._fit_terms(X, (y - centre) / unit, "squared", np.ones(n), np.zeros(n, np.int64), np.zeros(1))
+        self.coefs_ = [coef * unit for coef in self.coefs_]
+        self.intercept_ = self.intercept_ * unit + centre
+        return self
+
+    def predict(self, X: object) -> Floats:
+        return self._scores(X)[:, 0]

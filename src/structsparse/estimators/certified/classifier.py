@@ -1,0 +1,178 @@
+"""A classifier that is learnt on some rows and certified on the others."""
+
+from collections.abc import Hashable
+from inspect import Parameter, signature
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn import config_context
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.pipeline import Pipeline
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted
+
+from ..._base.checks import Floats, Indices, labels, probability, some, warn
+from ...certificates.agreement import are_among, predicted
+from ...certificates.holdout import label_certificate
+from ...certificates.result import ONE_SEED
+from ..classification import ClassWeight, _class_factors
+from .additive import AdditiveClassifier
+from .base import Certified, Seed, gathered, learner_has, take
+from .summary import AdditiveSummary
+
+NEVER = float(np.finfo(np.float32).min)  # the score of a class that was not learnt; metrics refuse -inf
+
+
+def _weight_argument(learner: BaseEstimator) -> str:
+    """The name under which its `fit` takes the rows' weights."""
+    if isinstance(learner, Pipeline):
+        name, last = learner.steps[-1]
+        return f"{name}__{_weight_argument(last)}"
+    parameters = signature(learner.fit).parameters.values()
+    if not any(each.name == "sample_weight" or each.kind == Parameter.VAR_KEYWORD for each in parameters):
+        raise ValueError(f"class_weight needs an estimator that takes sample_weight; {type(learner).__name__} does not")
+    return "sample_weight"
+
+
+class CertifiedClassifier(ClassifierMixin, Certified):
+    """A classifier for raw tables, with a proved limit on its error.
+
+    This is a hold-out, done for you. Everything is learnt on a random pilot part of the rows, that very model
+    predicts, and its errors on the other rows give `certificate_`. A model refitted on all rows has no certificate,
+    and neither has the best of several seeds or settings.
+
+    Parameters
+    ----------
+    estimator : any scikit-learn classifier or Pipeline that treats each row by itself; a clone is fitted.
+        The default is an additive model on the ranges of each number and the levels of each factor, which selects
+        whole variables. It takes unscaled numbers, text, categories and missing values.
+    delta : the certificate fails with at most this probability.
+    holdout : the share of the rows that certify. The split is not stratified, which would void the proof.
+    class_weight : None, "balanced" or a dict from label to weight. It weighs the pilot rows only, and
+        `certificate_.bound` stays a limit on the error rate. See `class_bounds` and `balanced_bound` there.
+    random_state : the seed of the split. None gives a new split for each fit.
+
+    Attributes
+    ----------
+    certificate_ : Certificate
+    estimator_ : the fitted model, which saw only the pilot.
+    holdout_rows_ : the positions of the rows that certified it.
+    classes_ : all labels of y. One that the pilot lacks is never predicted, and has the probability 0.
+    selected_groups_ : the columns that the default model uses.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import structsparse as ss
+    >>> rng = np.random.default_rng(0)
+    >>> X = [[age, town] for age, town in zip(rng.integers(18, 90, 1000), rng.choice(["Ely", "Rye"], 1000))]
+    >>> y = ["yes" if town == "Ely" else "no" for _, town in X]
+    >>> model = ss.CertifiedClassifier().fit(X, y)
+    >>> model.certificate_.verdict
+    'With 95% confidence, the error rate on new data is at most 0.00994.'
+    >>> model.predict([[None, "Ely"]]).tolist()
+    ['yes']
+    """
+
+    estimator_: BaseEstimator
+    classes_: NDArray[np.generic]
+    holdout_rows_: Indices
+
+    _default = AdditiveClassifier
+
+    def __init__(
+        self,
+        estimator: BaseEstimator | None = None,
+        *,
+        delta: float = 0.05,
+        holdout: float = 0.3,
+        class_weight: ClassWeight = None,
+        random_state: Seed = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.delta = delta
+        self.holdout = holdout
+        self.class_weight = class_weight
+        self.random_state = random_state
+
+    def fit(self, X: object, y: ArrayLike) -> Self:
+        """Learn on the pilot, and certify on the rest. There is no `sample_weight`: those rows must count equally."""
+        delta = probability(self.delta, "delta")
+        share = probability(self.holdout, "holdout")
+        model = self._unfitted("classifier")
+        X, targets, order = self._sample(X, y)
+        classes, codes = labels(targets, "y")
+        check_classification_targets(targets)
+        if len(classes) < 2:
+            raise ValueError(f"y must hold at least two classes, got one class: {some(classes.tolist())}")
+        pilot, held = np.split(order, [-int(np.clip(round(share * len(order)), 1, len(order) - 1))])
+        self._learn(model, X, classes, codes, pilot)
+        predictions = predicted(model, take(X, held), len(held))
+        if not are_among(predictions, classes):
+            raise ValueError(f"estimator predicts values that are not the labels of y ({some(classes.tolist())})")
+        if len(unlearnt := np.setdiff1d(codes, codes[pilot])):
+            warn(f"no pilot row has the class {some(classes[unlearnt].tolist())}, so the model never predicts it")
+        self.certificate_ = label_certificate(predictions, classes, codes[held], delta, "split", (ONE_SEED,))
+        self.estimator_ = model
+        self.classes_ = classes
+        self.holdout_rows_ = np.sort(held)
+        self._describe_columns(model)
+        return self
+
+    def _learn(
+        self, model: BaseEstimator, X: object, classes: NDArray[np.generic], codes: Indices, pilot: Indices
+    ) -> None:
+        """Fits `model`. Nothing that it gets depends on a row outside the pilot."""
+        if self.class_weight is None:
+            model.fit(take(X, pilot), classes[codes[pilot]])
+            return
+        counts = np.bincount(codes[pilot], minlength=len(classes)).astype(np.float64)
+        weights = _class_factors(self.class_weight, classes, counts)[codes[pilot]]
+        if not weights.any():
+            raise ValueError("class_weight leaves no pilot row with any weight")
+        if isinstance(self.class_weight, str):
+            weights /= weights.mean()  # as scikit-learn scales them, which matters beside a penalty
+        pilot = pilot[weights > 0]
+        with config_context(enable_metadata_routing=False):  # under which Pipelines take no step__argument
+            model.fit(take(X, pilot), classes[codes[pilot]], **{_weight_argument(model): weights[weights > 0]})
+
+    def _shipped(self) -> BaseEstimator:
+        check_is_fitted(self, "certificate_")
+        return self.estimator_
+
+    def _for_all_classes(self, columns: Floats, fill: float) -> Floats:
+        whole = np.full((len(columns), len(self.classes_)), fill)
+        whole[:, np.searchsorted(self.classes_, self.estimator_.classes_)] = columns
+        return whole
+
+    def predict(self, X: object) -> NDArray[np.generic]:
+        """Each row's label. These are the predictions that `certificate_` is about."""
+        return predicted(self._shipped(), gathered(X))
+
+    @available_if(learner_has("predict_proba"))
+    def predict_proba(self, X: object) -> Floats:
+        """Estimates, a column for each of `classes_`. Under `class_weight` they are for the reweighted classes."""
+        return self._for_all_classes(self._shipped().predict_proba(gathered(X)), 0.0)
+
+    @available_if(learner_has("decision_function"))
+    def decision_function(self, X: object) -> Floats:
+        """A column for each class; for two classes, a vector that is positive for the second."""
+        scores = self._shipped().decision_function(gathered(X))
+        if len(self.estimator_.classes_) == len(self.classes_):
+            return scores
+        whole = self._for_all_classes(np.c_[-scores, scores] if scores.ndim == 1 else scores, NEVER)
+        return whole[:, 1] - whole[:, 0] if len(self.classes_) == 2 else whole
+
+    @available_if(learner_has("summary"))
+    def summary(self) -> AdditiveSummary:
+        """The default model as a table: what each range or level of each variable in use adds to the scores.
+
+        It prints, renders in a notebook, and has `to_dict()`. A given estimator gives its own, if it has one.
+        """
+        return self._shipped().summary()
+
+    @property
+    def selected_groups_(self) -> list[Hashable]:
+        return self._shipped().selected_groups_

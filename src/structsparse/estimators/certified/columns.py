@@ -1,0 +1,113 @@
+"""A raw table, read a column at a time: as numbers with NaN, or as labels with None."""
+
+from collections.abc import Hashable
+from decimal import Decimal
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils.validation import check_array
+
+from ..._base.checks import MISSING, Floats, is_sparse
+from ..._base.tables import NUMBERS, column_names, numbers_of
+
+if TYPE_CHECKING:
+    from narwhals.stable.v2 import Series
+
+NUMBER_TYPES = Real, Decimal, np.bool_
+LABEL_TYPES = str, bytes, *NUMBER_TYPES
+
+
+def _is_missing(item: object) -> bool:
+    return item is None or type(item).__name__ in MISSING or (isinstance(item, NUMBER_TYPES) and item != item)
+
+
+class Column:
+    """One column. `is_factor` is what its type declares; where that says nothing, the values decide."""
+
+    def __init__(self, name: Hashable, values: NDArray[Any], is_factor: bool = False) -> None:
+        self.name = name
+        self.values = values
+        self.is_factor = is_factor
+
+    def require_plain_entries(self) -> None:
+        if self.is_factor or self.values.dtype != object:
+            return
+        for kind in set(map(type, self.values)) - {type(None)}:
+            if not issubclass(kind, LABEL_TYPES) and kind.__name__ not in MISSING:
+                raise TypeError(
+                    f"X: column {self.name!r} holds a {kind.__name__}, but each entry of this argument "
+                    "must be a string, a number or missing"
+                )
+
+    def labels(self) -> list[Hashable]:
+        items = self.values.tolist()
+        missing = {item for item in set(items) if _is_missing(item)}
+        return [None if item in missing else item for item in items] if missing else items
+
+    def holds_numbers(self) -> bool:
+        if self.is_factor or self.values.dtype.kind in NUMBERS:
+            return not self.is_factor
+        return all(item is None or isinstance(item, NUMBER_TYPES) for item in set(self.labels()))
+
+    def numbers(self) -> Floats:
+        if self.values.dtype.kind in NUMBERS:
+            values = self.values.astype(np.float64)
+        else:
+            items = self.labels()
+            if others := [item for item in items if item is not None and not isinstance(item, NUMBER_TYPES)]:
+                raise ValueError(
+                    f"X: column {self.name!r} held numbers in the rows that were learnt from, but also holds "
+                    f"{others[0]!r}; make that a missing value, or make the whole column text"
+                )
+            values = np.array(items, np.float64)
+        if np.isinf(values).any():
+            raise ValueError(f"X: column {self.name!r} contains infinity; make that a large number, or a missing value")
+        return values
+
+
+def _table_column(series: "Series[Any]", name: Hashable) -> Column:
+    import narwhals.stable.v2 as nw
+
+    dtype = series.dtype
+    if dtype.is_numeric() or dtype == nw.Boolean:
+        values = numbers_of(series.to_native(), f"X: column {name!r}")
+        return Column(name, values)
+    if dtype.is_temporal() or dtype.is_nested():
+        raise ValueError(f"X: column {name!r} has the type {dtype}; turn it into numbers or text, or drop it")
+    items = np.fromiter(series.to_list(), object, len(series))
+    column = Column(name, items, dtype in (nw.Categorical, nw.Enum))
+    column.require_plain_entries()
+    return column
+
+
+class Table:
+    """Columns are converted when they are asked for, so a prediction pays only for those in use."""
+
+    def __init__(self, X: object) -> None:
+        if is_sparse(X):
+            raise TypeError("the default model takes no sparse X; make it dense, or give an estimator that does")
+        self.names = column_names(X)
+        self.source: Any
+        if self.names is None:
+            # NumPy would turn a list of numbers and text into text.
+            is_listed = isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "US"
+            self.source = check_array(np.array(X, object) if is_listed else X, dtype=None, ensure_all_finite=False)
+            if self.source.dtype.kind not in NUMBERS + "OUST":
+                raise ValueError(f"X must hold numbers or text, got dtype {self.source.dtype}")
+            if self.source.dtype == object:
+                for place in range(self.source.shape[1]):
+                    self.column(place).require_plain_entries()
+        else:
+            import narwhals.stable.v2 as nw
+
+            self.source = nw.from_native(X, eager_only=True)  # type: ignore[call-overload]
+        self.n, self.d = self.source.shape
+        if not self.n or not self.d:
+            raise ValueError(f"X is empty: its shape is {self.source.shape}")
+
+    def column(self, place: int) -> Column:
+        if self.names is None:
+            return Column(place, self.source[:, place])
+        return _table_column(self.source.get_column(self.source.columns[place]), self.names[place])

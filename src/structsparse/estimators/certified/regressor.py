@@ -1,0 +1,108 @@
+"""A regressor that is certified by predicting each block of rows from those before it."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from ..._base.checks import Floats, choice, probability, vector
+from ...certificates.agreement import PREDICTIONS, predicted
+from ...certificates.losses import RegressionLoss
+from ...certificates.sequential import block_ends, sequential_certificate
+from .additive import AdditiveRegressor
+from .base import Certified, Seed, gathered, take
+
+
+def _values(model: BaseEstimator, X: object, n: int | None = None) -> Floats:
+    return vector(predicted(model, X, n), PREDICTIONS)
+
+
+class CertifiedRegressor(RegressorMixin, Certified):
+    """A regressor for raw tables, with a proved limit on its mean absolute or squared error.
+
+    The rows are shuffled and cut into seven blocks. Each block after the first is predicted by a model fitted on
+    all before it, and those errors give `certificate_`. It is about the average of the six models, each clipped to
+    `y_range`, which is what `predict` returns. A model refitted on all rows has no certificate, and neither has
+    the best of several seeds or settings.
+
+    Parameters
+    ----------
+    estimator : any scikit-learn regressor or Pipeline that treats each row by itself; clones are fitted.
+        The default is an additive model, with a line and steps for each number and the levels of each factor.
+        It takes unscaled numbers, text, categories and missing values.
+    y_range : (low, high), where y surely lies, also in new data. It must not be read off these rows.
+    loss : the error to bound, "absolute" or "squared". It does not change the fit.
+    delta : the certificate fails with at most this probability.
+    random_state : the seed of the shuffle. None gives a new order for each fit.
+
+    Attributes
+    ----------
+    certificate_ : Certificate. For "squared", `terms["root_bound"]` limits the root mean squared error.
+    estimators_ : the fitted models, in the order of their number of rows.
+    weights_ : their shares of the average.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import structsparse as ss
+    >>> X = np.random.default_rng(0).uniform(0, 1000, (1000, 2))
+    >>> model = ss.CertifiedRegressor(y_range=(0, 10)).fit(X, X[:, 0] / 100)
+    >>> model.certificate_.bound < 0.2, round(float(model.predict([[500, np.nan]])[0]))
+    (True, 5)
+    """
+
+    estimators_: list[BaseEstimator]
+    weights_: Floats
+
+    _default = AdditiveRegressor
+
+    def __init__(
+        self,
+        estimator: BaseEstimator | None = None,
+        *,
+        y_range: Sequence[float],
+        loss: str = "absolute",
+        delta: float = 0.05,
+        random_state: Seed = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.y_range = y_range
+        self.loss = loss
+        self.delta = delta
+        self.random_state = random_state
+
+    def fit(self, X: object, y: ArrayLike) -> Self:
+        """Fit the models and certify their average. There is no `sample_weight`: the rows must count equally."""
+        delta = probability(self.delta, "delta")
+        if self.y_range is None:
+            raise ValueError("y_range must be (low, high), where y surely lies: an unbounded error cannot be certified")
+        loss = RegressionLoss.declared(choice(self.loss, "loss", ("absolute", "squared")), None, self.y_range)
+        X, given, order = self._sample(X, y)
+        targets = loss.targets(given, len(order))
+        ends = block_ends(len(order))
+        models = []
+        predictions = []
+        for start, stop in pairwise(ends.tolist()):
+            model = self._unfitted("regressor")
+            model.fit(take(X, order[:start]), targets[order[:start]])
+            predictions.append(_values(model, take(X, order[start:stop]), stop - start))
+            models.append(model)
+        self.certificate_ = sequential_certificate(targets[order[ends[0] :]], np.concatenate(predictions), loss, delta)
+        self.estimators_ = models
+        self.weights_ = np.diff(ends) / self.certificate_.n
+        self._certified_loss = loss  # `set_params` must not change what is predicted
+        self._describe_columns(models[-1])
+        return self
+
+    def predict(self, X: object) -> Floats:
+        """Each row's value, within `y_range`. These are the predictions that `certificate_` is about."""
+        check_is_fitted(self, "certificate_")
+        X = gathered(X)
+        ends = self._certified_loss.y_range
+        assert ends is not None
+        pairs = zip(self.weights_, self.estimators_, strict=True)
+        return np.clip(sum(weight * np.clip(_values(model, X), *ends) for weight, model in pairs), *ends)
