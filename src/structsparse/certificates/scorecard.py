@@ -95,7 +95,7 @@ class Scorecard(Report):
             data = Data.of(_columns_at(X, places))
             places = np.arange(len(used))
         data.require_finite(places)
-        return data.matrix.combine(places, self.coef[used]) + self.intercept
+        return data.array[:, places] @ self.coef[used] + self.intercept
 
     def _places_among(self, names: Names, used: Indices) -> Indices:
         if self.feature_names in (None, names):

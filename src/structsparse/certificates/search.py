@@ -16,6 +16,10 @@ from .result import mean_limit
 TOTALS = 4096  # thresholds lie within this of 0
 EFFORT = 2e8  # row visits in the integer search; a count, so that the result does not depend on the machine
 CALL_COST = 12000  # of one trial, in row visits
+COST_RATIOS = 1, 0.5, 2  # tried for a balanced card: a small class's limit rises faster than its error does
+LEAST_SLOPE = 1e-9  # of a limit that has reached 1
+
+Costs = tuple[float, float]  # of an error in each class
 
 
 class Cut(NamedTuple):
@@ -23,7 +27,9 @@ class Cut(NamedTuple):
 
     offset: int
     errors: tuple[int, int]  # among the negative rows and the positive ones
-    cost: int  # their weighted sum
+
+    def cost(self, costs: Costs) -> float:
+        return costs[0] * self.errors[0] + costs[1] * self.errors[1]
 
 
 @dataclass(frozen=True)
@@ -56,8 +62,7 @@ class Search:
         self.n = len(signs)
         self.positive = (signs > 0).astype(np.intp)
         self.sizes = np.bincount(self.positive).tolist()
-        self.costs = self.sizes[::-1] if balanced else [1, 1]  # of an error in each class; integers tie exactly
-        weights = np.array(self.costs, float)[self.positive]
+        weights = 1 / np.array(self.sizes)[self.positive] if balanced else np.ones(self.n)
         self.weights = weights / weights.mean()
         self.spreads = np.maximum(columns.std(1), 1e-300)
         self.spent = 0
@@ -72,11 +77,22 @@ class Search:
     def bound(self, card: Card) -> float:
         return mean_limit([binomial_limit(*sample) for sample in self.samples(card)])
 
+    def slopes(self, card: Card) -> tuple[Costs, float]:
+        """In proportion, what an error in each class and a nat add to the bound of cards near this one."""
+        samples = self.samples(card)
+        if not self.balanced:
+            return (1, 1), _errors_per_nat(*samples[0])
+        per_nat = [
+            max(binomial_limit(errors, n, nats + 1) - binomial_limit(errors, n, nats), LEAST_SLOPE)
+            for errors, n, nats in samples
+        ]
+        return (per_nat[0] / _errors_per_nat(*samples[0]), per_nat[1] / _errors_per_nat(*samples[1])), sum(per_nat)
+
     def totals(self, points: Indices) -> Floats:
         used = np.flatnonzero(points)
         return points[used] @ self.columns[used]
 
-    def threshold(self, totals: Floats) -> Cut:
+    def threshold(self, totals: Floats, costs: Costs) -> Cut:
         """The offset whose errors cost least."""
         self.spent += self.n + CALL_COST
         bins = (np.clip(totals, -TOTALS, TOTALS) + (TOTALS + 0.5)).astype(np.intp)
@@ -85,15 +101,20 @@ class Search:
         bins += self.positive - 2 * lowest
         counts = np.bincount(bins, minlength=(int(bins.max()) | 1) + 1)
         negatives, positives = counts[::2], counts[1::2]
-        changes = self.costs[1] * positives - self.costs[0] * negatives
-        costs = np.cumsum(np.concatenate([[self.costs[0] * self.sizes[0]], changes]))
-        best = np.flatnonzero(costs == costs.min())
+        extra = np.cumsum(np.concatenate([[0], costs[1] * positives - costs[0] * negatives]))
+        best = np.flatnonzero(extra == extra.min())
         place = int(best[np.abs(TOTALS - lowest - best + 0.5).argmin()])
         errors = int(negatives[place:].sum()), int(positives[:place].sum())
-        return Cut(TOTALS - lowest - place, errors, int(costs[place]))
+        return Cut(TOTALS - lowest - place, errors)
 
-    def card(self, points: Indices, cut: Cut | None = None) -> Card:
-        cut = cut or self.threshold(self.totals(points))
+    def card(self, points: Indices) -> Card:
+        totals = self.totals(points)
+        if not self.balanced:
+            return self.cut_at(points, self.threshold(totals, (1, 1)))
+        cuts = dict.fromkeys(self.threshold(totals, (ratio * self.sizes[1], self.sizes[0])) for ratio in COST_RATIOS)
+        return min((self.cut_at(points, cut) for cut in cuts), key=self.bound)
+
+    def cut_at(self, points: Indices, cut: Cut) -> Card:
         used = np.flatnonzero(points)
         return Card(points, cut, self.code.nats(self.pool[used], points[used], cut.offset))
 
@@ -136,9 +157,7 @@ class Search:
 
     def descend(self, card: Card, rng: np.random.Generator) -> Card:
         """Changes one column's points at a time, with errors and code length traded at the bound's own rate."""
-        cost_per_nat = sum(
-            cost * _errors_per_nat(*sample) for cost, sample in zip(self.costs, self.samples(card), strict=False)
-        )
+        costs, cost_per_nat = self.slopes(card)
         totals, improved = self.totals(card.points), True
         while improved and self.spent < EFFORT:
             improved = False
@@ -149,13 +168,14 @@ class Search:
                 stride = max(abs(own) // 4, 2) if own else int(np.clip(totals.std() / self.spreads[j] / 6, 2, TOTALS))
                 for step in dict.fromkeys([-own, 1, -1, stride, -stride] if own else [1, -1, stride, -stride]):
                     trial = totals + step * self.columns[j]
-                    found = self.threshold(trial)
-                    if found.cost > card.cut.cost + cost_per_nat * (16 if own else -1):
+                    found = self.threshold(trial, costs)
+                    rise = found.cost(costs) - card.cut.cost(costs)
+                    if rise > cost_per_nat * (16 if own else -1):
                         continue
                     points = card.points.copy()
                     points[j] += step
-                    other = self.card(points, found)
-                    if found.cost - card.cut.cost < cost_per_nat * (card.nats - other.nats) - 1e-9:
+                    other = self.cut_at(points, found)
+                    if rise < cost_per_nat * (card.nats - other.nats - 1e-9):
                         card, totals, improved = other, trial, True
                         break
         return card
