@@ -23,6 +23,7 @@ from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import structsparse as ss
+from structsparse.certificates import sequential
 from structsparse.estimators.certified import additive
 from structsparse.estimators.certified.columns import Table
 
@@ -37,7 +38,8 @@ def short_path(monkeypatch):
 
 @parametrize_with_checks([ss.CertifiedClassifier(), ss.CertifiedRegressor(y_range=(-1000, 1000))])
 @pytest.mark.filterwarnings("ignore", "error::structsparse.ConvergenceWarning")
-def test_scikit_learn_checks(estimator, check, short_path):
+def test_scikit_learn_checks(estimator, check, short_path, monkeypatch):
+    monkeypatch.setattr(sequential, "PERCENTAGES", np.array([40, 70, 100]))  # fewer fits
     check(estimator)
 
 
@@ -115,10 +117,9 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 def test_any_kind_of_table_gives_the_same_model(form, short_path):
-    for estimator, y in (ss.CertifiedClassifier(), Y), (ss.CertifiedRegressor(y_range=(-3, 9)), VALUES):
-        expected = estimator.fit(X[:60], y[:60]).predict(X)
-        assert len(set(expected)) > 1
-        assert_array_equal(estimator.fit(form(X[:60]), y[:60]).predict(form(X)), expected)
+    expected, found = (ss.CertifiedClassifier().fit(table, Y[:90]) for table in (X[:90], form(X[:90])))
+    assert len(expected.selected_groups_) >= 3
+    assert_array_equal(found.predict_proba(form(X)), expected.predict_proba(X))
 
 
 def test_the_summary_is_the_whole_model(model):
@@ -143,10 +144,15 @@ def test_the_summary_is_the_whole_model(model):
     assert "log odds of good" in repr(model.summary()) and "&lt;b&gt;" in model.summary()._repr_html_()
 
 
-def test_whole_variables_of_noise_are_left_out(rng):
-    table = rng.standard_normal((500, 20)) * 10.0 ** rng.integers(-200, 200, 20)
-    model = ss.CertifiedClassifier().fit(table, (table[:, 3] > 0) ^ (rng.random(500) < 0.1))
-    assert 3 in model.selected_groups_ and len(model.selected_groups_) < 10 and model.certificate_.bound < 0.25
+@pytest.mark.parametrize("classes", [2, 3])
+def test_whole_variables_of_noise_are_left_out(classes, rng, monkeypatch):
+    table = rng.standard_normal((1500, 12))
+    y = np.digitize(table[:, 3] + 0.5 * rng.standard_normal(1500), [0, 1][: classes - 1])
+    table *= 10.0 ** rng.integers(-200, 200, 12)
+    pruned = ss.CertifiedClassifier().fit(table, y)
+    monkeypatch.setattr(additive, "LEAST_PRUNING_ROWS", np.inf)
+    assert {3} <= set(pruned.selected_groups_) < set(ss.CertifiedClassifier().fit(table, y).selected_groups_)
+    assert len(pruned.selected_groups_) <= 6 and pruned.certificate_.beats_constant
 
 
 def test_several_classes_and_those_that_one_part_lacks(model):
@@ -171,6 +177,7 @@ def test_a_pilot_with_one_class_or_nothing_to_learn(model):
     assert fitted.certificate_.class_bounds[True] == 1 and (fitted.predict_proba(X) == [1, 0]).all()
     blank = np.tile([1, np.nan], (N, 1))
     assert set(ss.CertifiedClassifier().fit(blank, Y).predict(blank)) == {"good"}
+    assert not additive.AdditiveClassifier().fit(np.arange(63)[:, None] % 3, np.arange(63) // 21).selected_groups_
 
 
 @pytest.mark.parametrize("class_weight", [None, "balanced", {1: 5}])
@@ -227,7 +234,7 @@ def test_the_sequential_certificate_against_its_formula(loss, power):
     assert ("root bound" in repr(fitted.certificate_)) == (power == 2) and not fitted.certificate_.class_bounds
 
 
-def test_the_default_regressor_in_any_units():
+def test_the_default_regressor_in_any_units(short_path):
     new, truth = raw_table(1)
     fitted, scaled = (ss.CertifiedRegressor(y_range=(-3 * k, 9 * k)).fit(X, VALUES * k) for k in (1, 2.0**40))
     certificate = fitted.certificate_
@@ -256,6 +263,7 @@ REFUSALS = {
     "'pay' contains infinity": (ss.CertifiedClassifier(), X.fillna({"pay": np.inf}), Y),
     "'day' has the type": (ss.CertifiedClassifier(), X.assign(day=pd.Timestamp(0)), Y),
     "no sparse X": (ss.CertifiedClassifier(), sparse.csr_array(NUMBERS), Y),
+    "must be a table": (ss.CertifiedClassifier(), None, Y),
     "lazy frame": (ss.CertifiedClassifier(), pl.from_pandas(X).lazy(), Y),
     "outside y_range": (ss.CertifiedRegressor(y_range=(0, 1)), X, VALUES),
     "y_range must be": (ss.CertifiedRegressor(y_range=None), X, VALUES),

@@ -22,9 +22,11 @@ from .terms import Cells, Term, learn_terms
 
 MIX = 0.5
 ALPHAS = np.geomspace(1, 1e-4, 17)  # of alpha_max
+NEGLIGIBLE_ALPHA = 1e-10  # features and y are of order 1, so a smaller alpha_max is rounding
 TOL = 1e-4
 FOLDS = 5
 ENOUGH_VALIDATED = 10_000  # rows, after which the remaining folds are left out
+LEAST_PRUNING_ROWS = 1000  # on fewer, the validation rows cannot tell a weak term from noise
 
 
 def _design(terms: list[Term], table: Table) -> sparse.csr_array:
@@ -57,25 +59,56 @@ def _row_losses(scores: Floats, y: Floats | Indices, loss: str) -> Floats:
     return -log_softmax(scores, axis=-1)[np.arange(len(y)), :, y]
 
 
-def _tuned_fit(
-    design: sparse.csr_array, y: Floats | Indices, groups: Groups, loss: str, weights: Floats, strata: Indices
-) -> Fit:
-    """At the penalty with the least cross-validated loss."""
-    alphas = ALPHAS * alpha_max(design, y, groups, loss=loss, sample_weight=weights, mix=MIX)
+class Tuning:
+    """Chooses the penalty, and then the terms, by the loss on the folds' validation rows."""
 
-    def fits(rows: Indices, alphas: Floats) -> Path:
-        X = design[rows].tocsc()
-        return path(
-            X, y[rows], groups, alphas=alphas, loss=loss, sample_weight=weights[rows], mix=MIX, tol=TOL, duals=False
-        )
+    def __init__(
+        self, design: sparse.csr_array, widths: list[int], y: Floats | Indices, loss: str, weights: Floats
+    ) -> None:
+        self.design = design
+        self.owners = np.repeat(np.arange(len(widths)), widths)
+        self.ends = np.cumsum([0, *widths])
+        self.penalties = np.sqrt(widths)
+        self.y = y
+        self.loss = loss
+        self.weights = weights
 
-    if not alphas[0]:  # no feature varies with y, and any penalty gives the constant
-        return fits(np.arange(len(y)), np.ones(1))[0]
-    totals = np.zeros(len(alphas))
-    for held in _validation_rows(strata):
-        scores = fits(np.flatnonzero(~held), alphas).decision_function(design[np.flatnonzero(held)])
-        totals += weights[held] @ _row_losses(scores, y[held], loss)
-    return fits(np.arange(len(y)), alphas[: totals.argmin() + 1])[-1]
+    def fits(self, rows: Indices, alphas: Floats, kept: NDArray[np.bool_] | bool = True) -> Path:
+        groups = Groups(self.owners, np.where(kept, self.penalties, np.inf))
+        X, y, weights = self.design[rows].tocsc(), self.y[rows], self.weights[rows]
+        return path(X, y, groups, alphas=alphas, loss=self.loss, sample_weight=weights, mix=MIX, tol=TOL, duals=False)
+
+    def losses(self, scores: Floats, rows: Indices) -> Floats:
+        """One total for each fit."""
+        return self.weights[rows] @ _row_losses(scores, self.y[rows], self.loss)
+
+    def gains(self, fit: Fit, rows: Indices) -> Floats:
+        """For each term, how much the loss on these rows rises if it is replaced by its mean."""
+        X = self.design[rows].tocsc()
+        scores = fit.decision_function(X)
+        whole = self.losses(scores[:, None], rows)[0]
+        gains = np.zeros(len(self.penalties))
+        for term in fit.selected:
+            own = slice(*self.ends[term : term + 2])
+            part = X[:, own] @ fit.coef.T[own]
+            without = scores - part + np.average(part, 0, self.weights[rows])
+            gains[term] = self.losses(without[:, None], rows)[0] - whole
+        return gains
+
+    def best_fit(self, strata: Indices) -> Fit | None:
+        """None if no term helps. The penalty that predicts best lets noise in, so the terms must earn their place."""
+        groups = Groups(self.owners, self.penalties)
+        alphas = ALPHAS * alpha_max(self.design, self.y, groups, loss=self.loss, sample_weight=self.weights, mix=MIX)
+        if alphas[0] < NEGLIGIBLE_ALPHA:
+            return None
+        folds = [(self.fits(np.flatnonzero(~held), alphas), np.flatnonzero(held)) for held in _validation_rows(strata)]
+        if not folds:
+            return None
+        best = np.argmin(sum(self.losses(fits.decision_function(self.design[rows]), rows) for fits, rows in folds))
+        kept = np.ones(len(self.penalties), bool)
+        if len(self.y) >= LEAST_PRUNING_ROWS:
+            kept = np.sum([self.gains(fits[best], rows) for fits, rows in folds], 0) > 0
+        return self.fits(np.arange(len(self.y)), alphas[: best + 1], kept)[-1] if kept.any() else None
 
 
 class Additive(BaseEstimator):
@@ -108,8 +141,9 @@ class Additive(BaseEstimator):
         if not terms or y.min() == y.max():
             return
         widths = [term.width for term in terms]
-        groups = Groups(np.repeat(np.arange(len(terms)), widths), "sqrt_size")
-        fit = _tuned_fit(_design(terms, table), y, groups, loss, weights, strata)
+        fit = Tuning(_design(terms, table), widths, y, loss, weights).best_fit(strata)
+        if fit is None:
+            return
         coefs = np.split(np.atleast_2d(fit.coef).T, np.cumsum(widths)[:-1])
         self.terms_ = [terms[group] for group in fit.selected]
         self.coefs_ = [coefs[group].copy() for group in fit.selected]
