@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import cached_property
 from math import sqrt
-from typing import Any, NamedTuple, overload
+from typing import Any, NamedTuple, Protocol, TypedDict, Unpack, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,50 +48,35 @@ WEIGHTED = (
 )
 
 
-@overload
-def certify(  # type: ignore[overload-overlap]
-    model: Path,
-    X: object,
-    y: object,
-    *,
-    structure: Structure | None = ...,
-    delta: float = ...,
-    method: str = ...,
-    loss: str | None = ...,
-    clip: float | None = ...,
-    y_range: tuple[float, float] | None = ...,
-    unit: float = ...,
-    q: float | None = ...,
-    tail: float = ...,
-    sampled: bool = ...,
-    sample_weight: None = ...,
-    rng: object = ...,
-    workers: int = ...,
-) -> list[Certificate]: ...
+class _Options(TypedDict, total=False):
+    structure: Structure | None
+    delta: float
+    method: str
+    loss: str | None
+    clip: float | None
+    y_range: tuple[float, float] | None
+    unit: float
+    q: float | None
+    tail: float
+    sampled: bool
+    sample_weight: None
+    rng: object
+    workers: int
+
+
+class _Estimator(Protocol):
+    """It comes first, since to a type checker a class with an untyped base could be a `Path` too."""
+
+    @property
+    def fit(self) -> object: ...
 
 
 @overload
-def certify(
-    model: object,
-    X: object,
-    y: object,
-    *,
-    structure: Structure | None = ...,
-    delta: float = ...,
-    method: str = ...,
-    loss: str | None = ...,
-    clip: float | None = ...,
-    y_range: tuple[float, float] | None = ...,
-    unit: float = ...,
-    q: float | None = ...,
-    tail: float = ...,
-    sampled: bool = ...,
-    sample_weight: None = ...,
-    rng: object = ...,
-    workers: int = ...,
-) -> Certificate: ...
-
-
+def certify(model: _Estimator, X: object, y: object, **options: Unpack[_Options]) -> Certificate: ...
+@overload
+def certify(model: Path, X: object, y: object, **options: Unpack[_Options]) -> list[Certificate]: ...  # type: ignore[overload-overlap]
+@overload
+def certify(model: object, X: object, y: object, **options: Unpack[_Options]) -> Certificate: ...
 def certify(
     model: Any,
     X: Any,

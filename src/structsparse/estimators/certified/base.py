@@ -1,12 +1,13 @@
 """What the certified estimators share. Rows are only counted, shuffled and handed on; their values are not read."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils import Tags, _safe_indexing, check_random_state, get_tags, indexable
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import column_or_1d
 
 from ..._base.alignment import warn_of_row_order
@@ -15,6 +16,7 @@ from ..._base.tables import in_memory, is_tabular, row_labels
 from ...certificates import Certificate
 
 Seed = int | np.random.RandomState | np.random.Generator | None
+Method = TypeVar("Method")
 
 
 def gathered(X: object) -> object:
@@ -31,9 +33,9 @@ def take(X: object, rows: Indices) -> object:
     return nw.from_native(X, allow_series=True)[rows].to_native()  # type: ignore[call-overload]
 
 
-def learner_has(method: str) -> Callable[["Certified"], bool]:
-    """For `available_if`."""
-    return lambda self: hasattr(self.estimator_ if hasattr(self, "estimator_") else self._learner(), method)
+def if_learner_has(method: str) -> Callable[[Method], Method]:
+    """`available_if`, with the method's type kept."""
+    return available_if(lambda self: hasattr(getattr(self, "estimator_", self._learner()), method))
 
 
 class Certified(BaseEstimator):

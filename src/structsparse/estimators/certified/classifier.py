@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.pipeline import Pipeline
-from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
@@ -19,7 +18,7 @@ from ...certificates.holdout import label_certificate
 from ...certificates.result import ONE_SEED
 from ..classification import ClassWeight, _class_factors
 from .additive import AdditiveClassifier
-from .base import Certified, Seed, gathered, learner_has, take
+from .base import Certified, Seed, gathered, if_learner_has, take
 from .summary import AdditiveSummary
 
 NEVER = float(np.finfo(np.float32).min)  # the score of a class that was not learnt; metrics refuse -inf
@@ -151,12 +150,12 @@ class CertifiedClassifier(ClassifierMixin, Certified):
         """Each row's label. These are the predictions that `certificate_` is about."""
         return predicted(self._shipped(), gathered(X))
 
-    @available_if(learner_has("predict_proba"))
+    @if_learner_has("predict_proba")
     def predict_proba(self, X: object) -> Floats:
         """Estimates, a column for each of `classes_`. Under `class_weight` they are for the reweighted classes."""
         return self._for_all_classes(self._shipped().predict_proba(gathered(X)), 0.0)
 
-    @available_if(learner_has("decision_function"))
+    @if_learner_has("decision_function")
     def decision_function(self, X: object) -> Floats:
         """A column for each class; for two classes, a vector that is positive for the second."""
         scores = self._shipped().decision_function(gathered(X))
@@ -165,7 +164,7 @@ class CertifiedClassifier(ClassifierMixin, Certified):
         whole = self._for_all_classes(np.c_[-scores, scores] if scores.ndim == 1 else scores, NEVER)
         return whole[:, 1] - whole[:, 0] if len(self.classes_) == 2 else whole
 
-    @available_if(learner_has("summary"))
+    @if_learner_has("summary")
     def summary(self) -> AdditiveSummary:
         """The default model as a table: what each range or level of each variable in use adds to the scores.
 
