@@ -40,7 +40,7 @@ REGRESSIONS = {
     "diabetes": ((0, 400), 53.4, 77.8),
     "birthwt": ((0, 6), 0.84, 1.43),
 }
-REGRESSION_ALLOWANCE = 1.02  # those targets are one run's figures, which other shuffles only come near
+REGRESSION_ALLOWANCE = 1.02  # the targets are ridge regression's figures, to be matched within this factor
 
 Rows = Iterator[list[object]]
 
