@@ -80,7 +80,7 @@ class Certified(BaseEstimator):
         X = gathered(X)
         if is_tabular(X) and not hasattr(X, "__len__"):
             raise TypeError("X is a lazy frame; collect it first")
-        if X is None or isinstance(X, dict):
+        if X is None or type(X) is dict:  # a sparse dok matrix is a subclass
             raise TypeError(f"X must be a table, an array or a list of rows, got {type(X).__name__}")
         warn_of_row_order(row_labels(X), y=y)
         targets = column_or_1d(plain_array(y, "y"), warn=True)
