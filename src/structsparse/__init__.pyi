@@ -16,6 +16,8 @@ from .certificates import fit_certified as fit_certified
 from .complexity import Complexity as Complexity
 from .complexity import rademacher_complexity as rademacher_complexity
 from .complexity import signed_sums as signed_sums
+from .estimators import CertifiedClassifier as CertifiedClassifier
+from .estimators import CertifiedRegressor as CertifiedRegressor
 from .estimators import GroupLasso as GroupLasso
 from .estimators import GroupLassoClassifier as GroupLassoClassifier
 from .estimators import GroupLassoClassifierCV as GroupLassoClassifierCV

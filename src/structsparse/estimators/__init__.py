@@ -8,12 +8,15 @@ except ImportError as error:
         "install structsparse with its 'sklearn' extra, structsparse[sklearn]"
     ) from error
 
+from .certified import CertifiedClassifier, CertifiedRegressor
 from .cox import GroupLassoCox, GroupLassoCoxCV
 from .cross_validation import GroupLassoClassifierCV, GroupLassoCV
 from .linear import GroupLasso, GroupLassoClassifier
 from .multiple_kernels import MultipleKernelClassifier, MultipleKernelRegressor
 
 __all__ = [
+    "CertifiedClassifier",
+    "CertifiedRegressor",
     "GroupLasso",
     "GroupLassoCV",
     "GroupLassoClassifier",
