@@ -7,16 +7,22 @@ from structsparse_ext._solver.cancel cimport Watch, exchange_watch
 
 
 cdef class Handle:
-    cdef object solver
+    cdef object solver  # None until the first call
     cdef Watch watch
     cdef bytes message
 
     def __init__(self):
+        # No Python code may run here: a pending Ctrl-C would be raised in it, where no status can report it.
+        self.message = b""
+
+
+cdef object solver_of(Handle handle):
+    if handle.solver is None:
         # The checks, units and routes are those of `solve`, and so lie in the layer above this one.
         from structsparse.solvers.handle import SolverHandle
 
-        self.solver = SolverHandle()
-        self.message = b""
+        handle.solver = SolverHandle()
+    return handle.solver
 
 
 cdef int call(void* solver, str method, tuple arguments) noexcept:
@@ -25,7 +31,7 @@ cdef int call(void* solver, str method, tuple arguments) noexcept:
     cdef Handle handle = <Handle>solver
     cdef Watch* earlier = exchange_watch(&handle.watch)
     try:
-        status, message = handle.solver.call(method, *arguments)
+        status, message = solver_of(handle).call(method, *arguments)
     except KeyboardInterrupt:
         PyErr_SetInterrupt()  # Python raises it again once the caller returns
         status, message = CANCELLED, "the fit was interrupted"

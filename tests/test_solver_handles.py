@@ -1,10 +1,13 @@
 """The solver behind cython_api.pxd, called through ctypes as compiled code would call it."""
 
+import _thread
 import ctypes
+import operator
 import signal
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -212,6 +215,20 @@ def test_ctrl_c_cancels_and_still_reaches_python(data, monkeypatch):
         solver.solve([0.1], api.CANCELLED)
         threading.Event().wait(1)
     assert solver.message == "the fit was interrupted"
+
+
+def test_ctrl_c_outlasts_the_next_handles_of_a_compiled_loop(data):
+    X, y = data
+    used = Solver(X, y)
+    used.solve([0.1])
+    made = []
+    calls = [_thread.interrupt_main, partial(api.solver_free, used.handle), api.solver_new]
+    used.handle = None
+    with pytest.raises(KeyboardInterrupt):
+        made.extend(map(operator.call, calls))  # as in compiled code, no bytecode runs between the calls
+        threading.Event().wait(1)
+    assert made[-1] is not None
+    api.solver_free(made[-1])
 
 
 def test_a_solver_refuses_a_second_caller(data):
