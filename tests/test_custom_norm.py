@@ -185,6 +185,15 @@ def test_broken_laws_are_named(methods, message, data):
         ss.rademacher_complexity(data[0], lasso_with(**methods), draws=1)
 
 
+@pytest.mark.parametrize("factor", [0.99, 1.01])
+def test_a_batch_that_disagrees_with_dual_norm_is_named(factor, data):
+    faulty = lasso_with(dual_norms=lambda self, rows: factor * np.abs(rows).max(axis=1))
+    with pytest.raises(ValueError, match="dual_norms differs from dual_norm"):
+        ss.rademacher_complexity(data[0], faulty, draws=1)
+    with pytest.raises(ValueError, match="dual_norms differs from dual_norm"):
+        ss.dual_norm(data[0], faulty)
+
+
 def test_a_false_l2_bound_is_named(data):
     with pytest.raises(ValueError, match="l2_bound is too small"):
         ss.rademacher_complexity(data[0], lasso_with(l2_bound=lambda self, width: 0.2), draws=1)

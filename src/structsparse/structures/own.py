@@ -60,7 +60,7 @@ class Norm(Structure):
         """The minimiser of sum((b - v)**2) / 2 + step * norm(b), for step > 0."""
 
     def dual_norms(self, rows: Floats) -> ArrayLike:
-        """`dual_norm` of each row of a matrix. Overriding it affects only the speed."""
+        """`dual_norm` of each row of a matrix. An override is for speed, and must give the same values."""
         return [self.dual_norm(row) for row in rows]
 
     def l2_bound(self, width: int) -> float | None:
@@ -171,6 +171,9 @@ class OwnFamily(LinearFamily):
             raise ValueError(f"{self.name}.dual_norms is negative, or 0 for a vector that is not, so it is no norm")
         if self.l2_bound and (values > self.l2_bound * (1 + VIOLATION) * np.linalg.norm(scaled, axis=1)).any():
             raise ValueError(f"{self.name}.l2_bound is too small: dual_norm(z) exceeds it times the l2 norm of z")
+        overridden = type(self.structure).dual_norms is not Norm.dual_norms
+        if overridden and abs(values[-1] - self.vector_dual_norm(scaled[-1], np.inf)) > VIOLATION * values[-1]:
+            raise ValueError(f"{self.name}.dual_norms differs from dual_norm on one of the rows")
         return values / units
 
     def row_norms(self, data: Data, p: float, workers: int = 1) -> Floats:
