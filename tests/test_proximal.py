@@ -201,6 +201,22 @@ def test_the_ends_of_the_range(name, q, rng):
         assert ss.norm(small, structure, q=q) <= tiny
 
 
+@pytest.mark.parametrize("name", QUICK)
+@pytest.mark.parametrize("scale", [1e-308, 1e-312])
+def test_a_subnormal_ball_holds_the_result(name, scale, rng):
+    structure = CASES[name][0]
+    v = 3 * rng.standard_normal(D)
+    nearest = ss.project(scale * v, structure, scale)
+    assert ss.norm(nearest, structure) <= scale
+    assert_allclose(nearest / scale, ss.project(v, structure, 1.0), atol=1e-4)
+
+
+@pytest.mark.parametrize("operation", [*OPERATIONS, lambda v, s, _, **options: ss.decompose(v, s, **options).upper])
+def test_max_iter_may_be_any_size(operation, rng):
+    arguments = rng.standard_normal(D), CASES["overlap"][0], 0.5
+    assert_array_equal(operation(*arguments, max_iter=10**30), operation(*arguments))
+
+
 def test_a_small_ball_far_away():
     assert_allclose(ss.project([1e17, -1e17, 3], ss.L1(), 1), [0.5, -0.5, 0], rtol=1e-13)
 

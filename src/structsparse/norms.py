@@ -1,5 +1,6 @@
 """A structure's norm, its dual, and the Hilbert-Schmidt norms of its operators on a sample."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, overload
@@ -21,7 +22,6 @@ from .structures.sets import SetFamily
 
 FLOAT = np.dtype(np.float64)
 LEAST_NORMAL = float(np.finfo(float).tiny)
-LEAST_FLOAT = float(np.finfo(float).smallest_subnormal)
 NORM_TOL = 1e-6
 NORM_STEPS = 20_000
 
@@ -207,7 +207,7 @@ def decompose(
     >>> [part.tolist() for part in found.parts]
     [[3.0, 4.0], [1.0]]
     """
-    p, tol, max_iter = conjugate(q), probability(tol, "tol"), integer(max_iter, "max_iter")
+    p, tol, max_iter = conjugate(q), probability(tol, "tol"), min(integer(max_iter, "max_iter"), sys.maxsize)
     beta = in_memory(beta, "beta")
     names = entry_names(beta)
     coefs = _in_column_order(checked(structure)._coefficients(beta, "beta"), names, structure, X, "beta")
@@ -216,8 +216,7 @@ def decompose(
     lower, upper, parts, steps = family.decompose(coefs, float(q), tol, max_iter)
     converged = steps == 0 or upper == lower or upper - lower <= tol * upper
     if upper < LEAST_NORMAL and isinstance(family, LinearFamily) and np.delete(coefs, family.free).any():
-        underflow = (family.count + 1) * LEAST_FLOAT
-        lower, upper = max(lower - underflow, 0), upper + underflow
+        lower, upper = max(lower - family.underflow, 0), upper + family.underflow
     if not converged:
         warn(
             f"after {steps} steps the norm is only known to lie in {interval(lower, upper)}; raise max_iter or tol",

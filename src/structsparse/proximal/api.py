@@ -1,5 +1,6 @@
 """`prox` and `project`: their checks, and where their results go."""
 
+import sys
 from collections.abc import Callable
 from typing import TypeVar, overload
 
@@ -227,7 +228,7 @@ def _apply(
     method: Method, operation: Operation, values: Reals, size: float, out: Reals | None, tol: float, max_iter: int
 ) -> Reals:
     tol = probability(tol, "tol")
-    max_iter = integer(max_iter, "max_iter")
+    max_iter = min(integer(max_iter, "max_iter"), sys.maxsize)
     if out is None:
         out = np.empty(values.shape, values.dtype)
     _require_fitting(out, values)

@@ -84,6 +84,7 @@ class Method(ABC):
 
     def project(self, rows: Reals, radius: float, out: Reals, tol: float, max_iter: int) -> float:
         self._copy(rows, out)
+        radius = max(radius - self.family.underflow, 0)  # `norm` adds this; only a subnormal radius feels it
         if radius == 0:
             out[:, self.penalized] = 0
         if radius in (0, np.inf):

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .sets import SetFamily
 
 UNIT_ROUNDOFF = 2.0**-53
+LEAST_FLOAT = float(np.finfo(float).smallest_subnormal)
 NO_COLUMNS: Indices = np.zeros(0, np.int64)
 
 
@@ -122,6 +123,11 @@ class LinearFamily(Family):
     def rounding(self) -> float:
         """A bound on the relative rounding error of a norm computed from its parts."""
         return (self.width / 2 + 64) * UNIT_ROUNDOFF
+
+    @property
+    def underflow(self) -> float:
+        """A bound on the absolute error that is added where a norm is subnormal."""
+        return (self.count + 1) * LEAST_FLOAT
 
     def exactly(self, value: float, latent: Floats) -> Bracket:
         return Bracket(value * (1 - self.rounding), value * (1 + self.rounding), self.parts(latent))
