@@ -83,6 +83,7 @@ class Complexity(Report):
 
     @property
     def draws(self) -> int:
+        """The number of sign vectors drawn."""
         return len(self.samples)
 
     def _limits(self, delta: float) -> tuple[float, float]:
