@@ -1,5 +1,6 @@
 """What the user chose, checked once; and the constants that only tests and benchmarks change."""
 
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -56,7 +57,7 @@ class Options:
             ridge=nonnegative(self.ridge, "ridge"),
             q=number(self.q, "q", 1, ends="[]"),
             tol=positive(self.tol, "tol"),
-            max_iter=integer(self.max_iter, "max_iter"),
+            max_iter=min(integer(self.max_iter, "max_iter"), sys.maxsize),
             progress=flag(self.progress, "progress"),
             duals=flag(self.duals, "duals"),
             workers=worker_count(self.workers),
