@@ -7,6 +7,8 @@ from typing import Any, Self
 
 from . import limits
 from ._base.checks import Floats, conjugate, flag, integer
+from ._base.tables import Names
+from ._base.types import Integer, MatrixLike, Seed
 from ._matrix.data import Data
 from ._sampler.signs import ROUND_SHIFT, HadamardSigns, Signs, draw_key
 from ._statistics.moments import checked_tail
@@ -28,9 +30,27 @@ class Accumulator:
 
     Parameters
     ----------
-    structure : any but `Kernels`.
-    q, draws, center, rng : as in `rademacher_complexity`.
-    spectra : False skips the groups' Gram matrices; `bounds.moments` then uses their traces.
+    structure : Structure
+        It defines the norm; any but `Kernels`.
+    q : float, default 1
+        The norm takes the l_q norm over its parts; from 1 to inf.
+    draws : int, default 4096
+        The number of signed sums, which is rounded up as for the method "hadamard".
+    center : bool, default False
+        Subtract the column means of all the rows.
+    spectra : bool, default True
+        False skips the groups' Gram matrices; `bounds.moments` then uses their traces.
+    rng : int or numpy.random.Generator, optional
+        It fixes the signs. Give the same integer to accumulators that are to be merged.
+
+    Attributes
+    ----------
+    structure : Structure
+        As given.
+    q : float
+        As given.
+    n : int
+        The number of rows so far.
 
     Examples
     --------
@@ -50,19 +70,20 @@ class Accumulator:
         structure: Structure,
         *,
         q: float = 1,
-        draws: int = 4096,
+        draws: Integer = 4096,
         center: bool = False,
         spectra: bool = True,
-        rng: Any = None,
+        rng: Seed = None,
     ) -> None:
         if isinstance(checked(structure), Kernels):
             raise ValueError("Kernels needs the whole sample in memory, and cannot be accumulated")
         limits.require(draws := integer(draws, "draws"), limits.DRAWS, "draws")
-        self.structure, self.q = structure, q
+        self.structure = structure
+        self.q = q
         self._needs = Needs(flag(spectra, "spectra"), conjugate(q), flag(center, "center"))
         self._signs = HadamardSigns(draws, draw_key(rng))
         self._ranges: list[tuple[int, int]] = []
-        self._held: tuple[Structure, Any, Summary, Floats, Floats] | None = None
+        self._held: tuple[Structure, Names | None, Summary, Floats, Floats] | None = None
         self._lock = RLock()  # over _ranges and _held, which are replaced together and never changed in place
 
     def __getstate__(self) -> dict[str, object]:
@@ -77,8 +98,26 @@ class Accumulator:
         """The number of rows so far."""
         return sum(stop - start for start, stop in self._ranges)
 
-    def add(self, X: object, offset: int | None = None) -> Self:
-        """Add the rows X, the first of which is row `offset` of the whole; by default they come last."""
+    def add(self, X: MatrixLike, offset: Integer | None = None) -> Self:
+        """Add a chunk of rows.
+
+        Parameters
+        ----------
+        X : array_like of shape (rows, d)
+            A dense or sparse matrix, or a table, with the columns of the first chunk.
+        offset : int, optional
+            The index of its first row in the whole sample. By default it follows the last row so far.
+
+        Returns
+        -------
+        Accumulator
+            This one, so that calls can be chained.
+
+        Raises
+        ------
+        ValueError
+            If the rows overlap earlier ones, have other columns, or are not finite. Nothing is then added.
+        """
         data = Data.of(X, keep_bytes=True)
         # A row's signs depend on its place, so no other chunk may come last while this one is summed.
         with self._lock if offset is None else nullcontext():
@@ -107,7 +146,18 @@ class Accumulator:
         )
 
     def merge(self, other: "Accumulator") -> Self:
-        """Add the rows of `other`, which is left as it was."""
+        """Add the rows of another accumulator.
+
+        Parameters
+        ----------
+        other : Accumulator
+            Made with the same arguments and seed, and holding rows at other offsets. It is left as it was.
+
+        Returns
+        -------
+        Accumulator
+            This one.
+        """
         if not isinstance(other, Accumulator):
             raise TypeError(f"other must be an Accumulator, got {type(other).__name__}")
         mine, theirs = ((a.structure, a._needs, a._signs.draws, a._signs.key) for a in (self, other))
@@ -120,7 +170,7 @@ class Accumulator:
         structure, names, summary, sums, ones = held
         return self._take(ranges, structure, names, summary, sums.copy(), ones)
 
-    def _require_same_columns(self, width: int, names: Any) -> None:
+    def _require_same_columns(self, width: int, names: Names | None) -> None:
         if self._held:
             require_width(width, len(self._held[3]), "the first chunk")
             if None not in (names, self._held[1]) and names != self._held[1]:
@@ -130,7 +180,7 @@ class Accumulator:
         self,
         ranges: list[tuple[int, int]],
         structure: Structure,
-        names: Any,
+        names: Names | None,
         summary: Summary,
         sums: Floats,
         ones: Floats,
@@ -148,16 +198,46 @@ class Accumulator:
         return self
 
     def complexity(self, *, sharp: bool = False, tail: float = 0.0) -> Complexity:
-        """As `rademacher_complexity`; `tail` is over all the rows."""
+        """The Rademacher complexity of the rows so far.
+
+        Parameters
+        ----------
+        sharp : bool, default False
+            Narrow the confidence limits with each operator's eigenvalues.
+        tail : float, default 0
+            As in `rademacher_complexity`, over all the rows.
+
+        Returns
+        -------
+        Complexity
+            The estimate, with its confidence limits.
+        """
         tail = checked_tail(tail, conjugate(self.q))
         return measure(_Held(self), self._signs, self.q, flag(sharp, "sharp"), tail=tail)
 
     def compare(self, *, delta: float = 0.05, tail: float = 0.0) -> Comparison:
-        """As `bounds.compare`."""
+        """The bounds on the complexity of the rows so far, beside its estimate.
+
+        Parameters
+        ----------
+        delta, tail : float
+            As in `bounds.compare`.
+
+        Returns
+        -------
+        Comparison
+            It prints as a table.
+        """
         return comparison(self._as_sample(self.structure), self._signs, self.q, delta, tail)
 
     def signed_sums(self) -> Floats:
-        """As `signed_sums(X, ..., method="hadamard")` on all the rows."""
+        """As `signed_sums(X, ..., method="hadamard")` on the rows so far.
+
+        Returns
+        -------
+        ndarray of shape (draws, d)
+            The signs times X, for a dual norm of your own.
+        """
         return _Held(self).signed_sums(self._signs)
 
     def _as_sample(self, structure: Structure) -> "_Held":

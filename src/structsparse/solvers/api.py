@@ -1,7 +1,6 @@
 """`solve`, `path`, and the functions that choose alpha."""
 
-from dataclasses import replace
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +9,7 @@ from .. import limits
 from .._base.alignment import order_for
 from .._base.checks import Floats, choice, finite_array, integer, is_dask, nonnegative, number, vector
 from .._base.tables import Names, entry_names
+from .._base.types import Integer, MatrixLike, Seed
 from .._matrix.linear_operators import is_linear_operator
 from ..losses import BaseLoss
 from ..structures.base import Structure
@@ -19,14 +19,14 @@ from .entropy import entropy_fitter
 from .fitter import Fitter
 from .matrix_free.problem import entries_for
 from .noise import choose_alpha
-from .options import MAX_ITER, Options
+from .options import MAX_ITER, ModelOptions, Options
 from .penalties.choices import Standardize
 from .results import Fit, Path
 from .route import fit_path, fitter_for
 
 
 def alpha_max(
-    X: object,
+    X: MatrixLike,
     y: ArrayLike,
     structure: Structure,
     *,
@@ -36,7 +36,7 @@ def alpha_max(
     ridge: float = 0.0,
     standardize: Standardize = False,
     q: float = 1,
-    workers: int = 1,
+    workers: Integer = 1,
     offset: ArrayLike | None = None,
     positive: bool | ArrayLike = False,
     mix: float = 1.0,
@@ -47,7 +47,18 @@ def alpha_max(
 
     Parameters
     ----------
-    X, y, structure : as in `solve`, and so are the options.
+    X : array_like of shape (n, d)
+        Samples as rows, of any kind that `solve` takes.
+    y : array_like of shape (n,) or (n, outputs)
+        A value or a label for each row.
+    structure : Structure
+        It defines the norm.
+    loss, fit_intercept, sample_weight, offset, positive : optional
+        The loss and the model, as in `solve`.
+    ridge, standardize, q, mix, penalty, gamma : optional
+        The penalty, as in `solve`.
+    workers : int, default 1
+        Threads, with -1 for all cores.
 
     Returns
     -------
@@ -63,19 +74,19 @@ def alpha_max(
     >>> round(ss.alpha_max(X, y, ss.L1()), 6)
     3.0
     """
-    options = Options(loss, fit_intercept, standardize, ridge, q, duals=False, workers=workers, positive=positive)
-    options = replace(options, mix=mix, penalty=penalty, gamma=gamma)
-    return fitter_for(X, y, structure, sample_weight, options, offset=offset).alpha_max
+    model: ModelOptions = {"loss": loss, "fit_intercept": fit_intercept, "ridge": ridge, "standardize": standardize}
+    model |= {"q": q, "workers": workers, "positive": positive, "mix": mix, "penalty": penalty, "gamma": gamma}
+    return fitter_for(X, y, structure, sample_weight, Options.of(model, duals=False), offset=offset).alpha_max
 
 
 def solve(
-    X: object,
+    X: MatrixLike,
     y: ArrayLike,
     structure: Structure,
     alpha: float | str | None = None,
     *,
     radius: float | None = None,
-    max_groups: int | None = None,
+    max_groups: Integer | None = None,
     loss: str | BaseLoss = "squared",
     fit_intercept: bool = True,
     sample_weight: ArrayLike | None = None,
@@ -83,9 +94,9 @@ def solve(
     standardize: Standardize = False,
     q: float = 1,
     tol: float = 1e-6,
-    max_iter: int = MAX_ITER,
+    max_iter: Integer = MAX_ITER,
     warm_start: Fit | ArrayLike | None = None,
-    workers: int = 1,
+    workers: Integer = 1,
     offset: ArrayLike | None = None,
     positive: bool | ArrayLike = False,
     mix: float = 1.0,
@@ -96,31 +107,54 @@ def solve(
 
     Parameters
     ----------
-    X : with samples as rows: dense, sparse, a table, a SciPy `LinearOperator` or a Dask array.
-    y : one value or label for each row.
-    structure : it defines the norm.
-    alpha : the penalty, or "noise" for `noise_alpha` with its defaults and rng=0.
-    radius : in place of alpha, for the least loss with norm(coef) <= radius.
-    max_groups : in place of alpha, for the least loss on at most so many groups of `L1` or `Groups`.
-    loss : "squared", (y - f)**2 / 2, where a 2-D y is several responses; "logistic" or "smooth_hinge", for any two
-        labels, of which the larger is positive; "multinomial", "poisson", "huber", "cox"; or an object from `losses`.
-    fit_intercept : whether the model has one; the Cox loss never does.
-    sample_weight : nonnegative; the loss is their weighted mean, so integers act as repeated rows.
-    ridge : the weight of the squared coefficients, the unpenalised ones included.
-    standardize : penalise the coefficients of columns scaled to variance 1 (to mean square 1 without an
-        intercept). X is not copied, and the result is in the original units. "groups" orthonormalises
-        each group, in a copy, so that its penalty is weight * norm(centred X_g @ coef_g) / sqrt(n).
-    q : the norm takes the l_q norm over its parts. From 1 to 2, or to inf for `L1` and `Groups` without overlap.
-    tol : the duality gap to reach, relative to the objective of the intercept-only model.
-    max_iter : sweeps, steps or passes. Reaching it gives a `ConvergenceWarning` and `converged=False`.
-    warm_start : an earlier `Fit`, or coefficients.
-    workers : threads, with -1 for all cores. The result has the same bits for any number.
-    offset : added to the scores; one number for each row, and output.
-    positive : True, or a mask of the columns whose coefficients may not be negative.
-    mix : from 0 to 1; the elastic net, alpha * (mix * norm(coef) + (1 - mix) / 2 * sum(coef**2)).
-    penalty : "lasso", the norm itself; or "mcp" or "scad", concave in each group's norm, with the threshold
-        alpha * weight. These give a stationary point, and their `gap` does not prove a minimum: see `Fit`.
-    gamma : the norm, in thresholds, from which a concave penalty is flat; by default 3 for "mcp" and 4 for "scad".
+    X : array_like of shape (n, d)
+        Samples as rows: a dense, sparse or memory-mapped matrix, a table, a SciPy `LinearOperator` or a Dask array.
+    y : array_like of shape (n,) or (n, outputs)
+        A value or a label for each row. The squared loss takes several responses as columns. For the Cox loss the
+        columns are time, event and optionally stratum.
+    structure : Structure
+        It defines the norm: `L1()` gives the Lasso, and `Groups(labels)` the group Lasso.
+    alpha : float or "noise", optional
+        The weight of the norm; from `alpha_max` up, no group is selected. "noise" is `noise_alpha` with its defaults
+        and rng=0. Give exactly one of `alpha`, `radius` and `max_groups`.
+    radius : float, optional
+        Find the least loss with norm(coef) <= radius.
+    max_groups : int, optional
+        Find the least loss on at most so many groups of `L1` or `Groups`.
+    loss : str or an object from `losses`, default "squared"
+        "squared" is (y - f)**2 / 2. "logistic" and "smooth_hinge" take any two labels, of which the larger is
+        positive. The others are "multinomial", "poisson", "huber" and "cox". Subclass `losses.Loss` for your own.
+    fit_intercept : bool, default True
+        Whether the model has an intercept, which is not penalised. The Cox loss never has one.
+    sample_weight : array_like of shape (n,), optional
+        Nonnegative. The loss is the weighted mean, so integers act as repeated rows.
+    ridge : float, default 0
+        The weight of the squared coefficients, the unpenalised ones included.
+    standardize : bool or "groups", default False
+        True penalises the coefficients of columns scaled to variance 1 (to mean square 1 without an intercept),
+        and does not copy X. "groups" orthonormalises each group, in a copy, so that its penalty is
+        weight * norm(centred X_g @ coef_g) / sqrt(n). Either way the result is in the original units.
+    q : float, default 1
+        The norm takes the l_q norm over its parts. From 1 to 2, or to inf for `L1` and `Groups` without overlap.
+    tol : float, default 1e-6
+        The duality gap to reach, relative to the objective of the model without features.
+    max_iter : int, default 100000
+        The most sweeps, or steps on a `LinearOperator`, or passes over a Dask array.
+    warm_start : Fit or array_like, optional
+        An earlier fit, or coefficients, to start from.
+    workers : int, default 1
+        Threads, with -1 for all cores. The result has the same bits for any number.
+    offset : array_like of shape (n,) or (n, outputs), optional
+        Added to the scores, such as the logarithm of a count's exposure.
+    positive : bool or array_like of bool, default False
+        True, or a mask of the columns whose coefficients may not be negative.
+    mix : float, default 1
+        From 0 to 1. Below 1 the penalty is the elastic net, alpha * (mix * norm(coef) + (1 - mix) / 2 * sum(coef**2)).
+    penalty : {"lasso", "mcp", "scad"}, default "lasso"
+        "lasso" is the norm itself. The others are concave in each group's norm, with the threshold alpha * weight.
+        They give a stationary point, and their `gap` does not prove a minimum: see `Fit`.
+    gamma : float, optional
+        The norm, in thresholds, from which a concave penalty is flat; by default 3 for "mcp" and 4 for "scad".
 
     Returns
     -------
@@ -133,6 +167,17 @@ def solve(
         For values that are not finite, shapes that do not match, options that cannot be combined with each other or
         with this kind of X, and a `LinearOperator` whose `rmatvec` is not its adjoint.
 
+    Warns
+    -----
+    ConvergenceWarning
+        If `max_iter` or rounding stops the fit above `tol`, or unpenalised columns have no finite best coefficients.
+        The fit is still returned, with `converged=False`.
+
+    See Also
+    --------
+    path : Many alphas at once, which is faster than one by one.
+    GroupLassoCV : Chooses alpha by cross-validation.
+
     Examples
     --------
     >>> import numpy as np
@@ -142,14 +187,22 @@ def solve(
     >>> fit = ss.solve(X, y, ss.L1(), alpha=2)
     >>> fit.coef.round(4).tolist(), fit.converged
     ([1.0, 0.0], True)
+
+    A group is selected whole or not at all. Here the labels depend on the first of four:
+
+    >>> X = np.random.default_rng(0).standard_normal((200, 8))
+    >>> labels = np.where(X[:, 0] > X[:, 1], "yes", "no")
+    >>> groups = ss.Groups([0, 0, 1, 1, 2, 2, 3, 3])
+    >>> fit = ss.solve(X, labels, groups, alpha=0.1, loss="logistic")
+    >>> fit.selected.tolist(), fit.predict([[2, 0, 0, 0, 0, 0, 0, 0]]).tolist()
+    ([0], ['yes'])
     """
-    options: dict[str, Any] = {"loss": loss, "fit_intercept": fit_intercept, "sample_weight": sample_weight}
+    options: ModelOptions = {"loss": loss, "fit_intercept": fit_intercept, "sample_weight": sample_weight}
     options |= {"ridge": ridge, "standardize": standardize, "q": q, "workers": workers}
     options |= {"offset": offset, "positive": positive, "mix": mix, "penalty": penalty, "gamma": gamma}
     require_one(alpha=alpha, radius=radius, max_groups=max_groups)
     if alpha is None:
-        del options["sample_weight"], options["offset"]
-        chosen = Options(**options, tol=tol, max_iter=max_iter)
+        chosen = Options.of(options, tol=tol, max_iter=max_iter)
         require_supported(X, structure, chosen, max_groups is not None)
         if max_groups is not None and is_linear_operator(X):
             X = entries_for(X, "max_groups")
@@ -163,15 +216,15 @@ def solve(
 
 
 def noise_alpha(
-    X: object,
+    X: MatrixLike,
     y: ArrayLike,
     structure: Structure,
     level: float = 0.05,
     *,
-    n_alphas: int = 100,
+    n_alphas: Integer = 100,
     eps: float = 1e-2,
-    rng: Any = None,
-    **options: Any,
+    rng: Seed = None,
+    **options: Unpack[ModelOptions],
 ) -> float:
     """A penalty that pure noise would pass in only about `level` of the samples, without cross-validation.
 
@@ -182,11 +235,22 @@ def noise_alpha(
 
     Parameters
     ----------
-    X, y, structure : as in `solve`, but X may not be a Dask array.
-    level : the share of samples of pure noise in which some group would be selected.
-    n_alphas, eps : the alphas to choose from, as in `path`.
-    rng : a seed or a NumPy generator.
-    **options : those of `alpha_max`.
+    X : array_like of shape (n, d)
+        Samples as rows, of any kind that `solve` takes but a Dask array.
+    y : array_like of shape (n,)
+        A value or a label for each row.
+    structure : Structure
+        It defines the norm.
+    level : float, default 0.05
+        The share of samples of pure noise in which some group would be selected.
+    n_alphas : int, default 100
+        The number of alphas to choose from.
+    eps : float, default 0.01
+        The ratio of the smallest of them to `alpha_max`.
+    rng : int or numpy.random.Generator, optional
+        A seed or a generator, for the signs and the permutations.
+    **options
+        The keyword arguments of `alpha_max`.
 
     Returns
     -------
@@ -213,11 +277,10 @@ def noise_alpha(
         raise ValueError("noise_alpha needs X in memory, and cannot take a Dask array")
     if is_linear_operator(X):
         X = entries_for(X, "alpha='noise'")
-    if unknown := options.keys() - (alpha_max.__kwdefaults__ or {}).keys():
+    if unknown := options.keys() - ModelOptions.__optional_keys__:
         raise TypeError(f"noise_alpha takes the options of alpha_max, and {min(unknown)!r} is not one of them")
-    sample_weight = options.pop("sample_weight", None)
-    offset = options.pop("offset", None)
-    fitter = fitter_for(X, y, structure, sample_weight, Options(**options, duals=False), offset=offset)
+    chosen = Options.of(options, duals=False)
+    fitter = fitter_for(X, y, structure, options.get("sample_weight"), chosen, offset=options.get("offset"))
     if (loss := fitter.setting.loss) not in ("squared", "logistic") or fitter.setting.outputs:
         which = "several responses" if loss == "squared" else f"the {loss} loss"
         raise ValueError(f"alpha='noise' covers the squared and logistic losses, and not {which}")
@@ -226,7 +289,7 @@ def noise_alpha(
     return choose_alpha(fitter, fitter.alpha_max * steps, level, rng)
 
 
-def grid(largest: float, n_alphas: int, eps: float) -> Floats:
+def grid(largest: float, n_alphas: Integer, eps: float) -> Floats:
     """`n_alphas` values from `largest` down to eps * largest, evenly spaced in the logarithm."""
     limits.require(n_alphas := integer(n_alphas, "n_alphas"), limits.PATH_LENGTH, "n_alphas")
     return largest * np.geomspace(1, number(eps, "eps", 0, 1, "(]"), n_alphas)
@@ -262,12 +325,12 @@ def _started(fitter: Fitter, start: Fit | ArrayLike | None) -> Fit | ArrayLike |
 
 
 def path(
-    X: object,
+    X: MatrixLike,
     y: ArrayLike,
     structure: Structure,
     *,
     alphas: ArrayLike | None = None,
-    n_alphas: int = 100,
+    n_alphas: Integer = 100,
     eps: float = 1e-2,
     loss: str | BaseLoss = "squared",
     fit_intercept: bool = True,
@@ -276,11 +339,11 @@ def path(
     standardize: Standardize = False,
     q: float = 1,
     tol: float = 1e-6,
-    max_iter: int = MAX_ITER,
+    max_iter: Integer = MAX_ITER,
     warm_start: Fit | ArrayLike | None = None,
     progress: bool = False,
     duals: bool = True,
-    workers: int = 1,
+    workers: Integer = 1,
     offset: ArrayLike | None = None,
     positive: bool | ArrayLike = False,
     mix: float = 1.0,
@@ -291,16 +354,38 @@ def path(
 
     Parameters
     ----------
-    X, y, structure : as in `solve`, and so are the options that are not listed here.
-    alphas : the penalties, in any order. The fits are computed from the largest down.
-    n_alphas, eps : without `alphas`, their number, and the ratio of the last to the first.
-    progress : shows a bar.
-    duals : with False the gaps are computed as usual, but their dual points, n numbers a fit, are not kept.
+    X : array_like of shape (n, d)
+        Samples as rows, of any kind that `solve` takes.
+    y : array_like of shape (n,) or (n, outputs)
+        A value or a label for each row.
+    structure : Structure
+        It defines the norm.
+    alphas : array_like, optional
+        The penalties, in any order. The fits are computed from the largest down, each starting from the last.
+    n_alphas : int, default 100
+        Without `alphas`, their number. They are evenly spaced in the logarithm.
+    eps : float, default 0.01
+        Without `alphas`, the ratio of the last to the first.
+    loss, fit_intercept, sample_weight, offset, positive : optional
+        The loss and the model, as in `solve`.
+    ridge, standardize, q, mix, penalty, gamma : optional
+        The penalty, as in `solve`.
+    tol, max_iter, warm_start, workers : optional
+        As in `solve`. `tol` and `max_iter` hold for each alpha, and `warm_start` serves the largest.
+    progress : bool, default False
+        Show a bar. It needs the `progress` extra.
+    duals : bool, default True
+        False leaves each `Fit.dual` empty, which saves n numbers a fit. The gaps are the same.
 
     Returns
     -------
     Path
         The fits, in the order of `alphas`.
+
+    Warns
+    -----
+    ConvergenceWarning
+        Once, for all the fits that have `converged=False`.
 
     Examples
     --------
@@ -311,8 +396,9 @@ def path(
     >>> ss.path(X, y, ss.L1(), alphas=[4, 2, 0.5]).coefs.round(4).tolist()
     [[0.0, 0.0], [1.0, 0.0], [2.5, 0.5]]
     """
-    options = Options(loss, fit_intercept, standardize, ridge, q, tol, max_iter, progress, duals, workers, positive)
-    options = replace(options, mix=mix, penalty=penalty, gamma=gamma)
+    model: ModelOptions = {"loss": loss, "fit_intercept": fit_intercept, "ridge": ridge, "standardize": standardize}
+    model |= {"q": q, "workers": workers, "positive": positive, "mix": mix, "penalty": penalty, "gamma": gamma}
+    options = Options.of(model, tol=tol, max_iter=max_iter, progress=progress, duals=duals)
     values = grid(1.0, n_alphas, eps) if alphas is None else checked_alphas(alphas)
     if isinstance(structure, Entropy):
         X = entries_for(X, "Entropy") if is_linear_operator(X) else X

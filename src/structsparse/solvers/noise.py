@@ -8,6 +8,7 @@ import numpy as np
 from .._base.checks import Floats
 from .._matrix.data import CHUNK, Data
 from .._matrix.scaled import Scaled
+from .._base.types import Seed
 from .._sampler.signs import ExplicitSigns, HadamardSigns, Signs, draw_key
 from ..losses.base import row_weights
 from .fitter import Fitter
@@ -77,7 +78,7 @@ class Noise:
         return self._quantile(self._draws(shuffles, weights * size))
 
 
-def choose_alpha(fitter: Fitter, alphas: Floats, level: float, rng: Any) -> float:
+def choose_alpha(fitter: Fitter, alphas: Floats, level: float, rng: Seed) -> float:
     """The last of the decreasing `alphas`, from alpha_max on, before the noise's quantile first exceeds one."""
     chosen, key = float(alphas[0]), draw_key(rng)
     if chosen == 0:

@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -21,10 +22,28 @@ from .._base.checks import (
 )
 from .._base.tables import Names, entry_names
 from .._base.threads import worker_count
+from .._base.types import Integer
 from ..losses import LOSSES, BaseLoss
 from .penalties.choices import Standardize, checked_gamma, checked_mix, checked_standardize
 
 MAX_ITER = 100_000
+
+
+class ModelOptions(TypedDict, total=False):
+    """The keyword arguments of `alpha_max`."""
+
+    loss: str | BaseLoss
+    fit_intercept: bool
+    sample_weight: ArrayLike | None
+    ridge: float
+    standardize: Standardize
+    q: float
+    workers: Integer
+    offset: ArrayLike | None
+    positive: bool | ArrayLike
+    mix: float
+    penalty: str
+    gamma: float | None
 
 
 @dataclass(frozen=True)
@@ -64,6 +83,12 @@ class Options:
             mix=checked_mix(self.mix),
         )
         vars(self)["gamma"] = checked_gamma(self.penalty, self.gamma, self.q)
+
+    @classmethod
+    def of(cls, given: ModelOptions, **more: Any) -> "Options":
+        """From the arguments as users give them, less those that have an entry for each row."""
+        kept: dict[str, Any] = {name: value for name, value in given.items() if name not in ("sample_weight", "offset")}
+        return cls(**kept, **more)
 
     @property
     def loss_function(self) -> BaseLoss:

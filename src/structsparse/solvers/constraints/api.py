@@ -3,6 +3,7 @@
 from numpy.typing import ArrayLike
 
 from ..._base.checks import finite_array, integer, is_dask, nonnegative
+from ..._base.types import Integer
 from ...structures import L1, Entropy, Groups, Structure
 from ...structures.base import checked
 from ..combinations import refuse, refuse_options
@@ -28,7 +29,9 @@ def require_supported(X: object, structure: Structure, options: Options, counts_
         refuse(problem, {f"{type(structure).__name__}: it needs L1 or Groups": not isinstance(structure, L1 | Groups)})
 
 
-def fit_constrained(fitter: Fitter, radius: float | None, max_groups: int | None, start: Fit | ArrayLike | None) -> Fit:
+def fit_constrained(
+    fitter: Fitter, radius: float | None, max_groups: Integer | None, start: Fit | ArrayLike | None
+) -> Fit:
     """The fitter has checked `start`, and begins from it."""
     if max_groups is None:
         return fit_in_ball(fitter, nonnegative(radius, "radius"), start.alpha if isinstance(start, Fit) else None)
