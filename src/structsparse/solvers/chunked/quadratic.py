@@ -9,13 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._base.checks import Floats, Indices
-from ..._matrix.data import CHUNK
-from ...structures.base import Family, Structure
-from ...structures.operators import MatrixFamily
 from ..base import Solver
-from ..fitter import Fitter
-from ..options import MAX_ITER, Options
+from ..options import Options
 from ..problem import Problem
+from ..working_model import GivenFamily, WorkingModel, upper_root
 from .problem import ChunkedProblem
 
 # Shares of the curvature at the start, which keep the Hessian definite. The multinomial one is always singular.
@@ -23,7 +20,6 @@ FLOOR = 1e-14
 COUPLED_FLOOR = 1e-9
 FLAT_SHARE = 0.01  # of that curvature, in the caution that a step gets after one was too long
 SECANT_RANGE = (1e-3, 1e3)  # of the curvature along a step over the model's; outside it that is rounding
-TOL_RANGE = (1e-15, 1e-4)
 
 Entry = TypeVar("Entry", bound=np.generic)
 
@@ -85,30 +81,6 @@ class Hessian:
         return replace(self, matrix=self.matrix + change.T @ (change / seen) - image.T @ (image / modelled))
 
 
-class _Given(Structure):
-    """A family that is already built, such as one that spans the outputs."""
-
-    def __init__(self, family: Family) -> None:
-        self._set(family=family)
-
-    def _build(self, width: int) -> Family:
-        family: Family = vars(self)["family"]
-        return family
-
-
-def _root(matrix: Floats) -> Floats:
-    """Upper triangular, with root.T @ root = matrix, or a little more where rounding has left that indefinite."""
-    from scipy.linalg.lapack import dpotrf
-
-    root, failed = dpotrf(matrix)
-    extra = FLOOR
-    while failed and (extra := 100 * extra) < 1e3:
-        root, failed = dpotrf(matrix + extra * np.diag(np.abs(matrix.diagonal())))
-    if failed:
-        raise ValueError("X or y is too large or too small: the Hessian leaves the range of float64; rescale them")
-    return np.asarray(root)
-
-
 class Quadratic:
     """The model about `at`, where the loss has these slopes, packed as the Hessian's variables."""
 
@@ -129,7 +101,7 @@ class Quadratic:
         intercepts = np.full(hessian.outputs, problem.options.fit_intercept)
         moving = hessian.pack(np.isin(design.every % design.data.d, free), intercepts)[0]
         ridges = np.where(hessian.is_intercept, 0, 2 * ridge)
-        root = _root((self.matrix + np.diag(ridges))[np.ix_(moving, moving)])
+        root = upper_root((self.matrix + np.diag(ridges))[np.ix_(moving, moving)])
         targets = solve_triangular(root, (self.slopes - ridges * self.start)[:, moving].T, trans="T")
         steps = solve_triangular(root, targets).T
         lowest = np.full(self.start.shape, -np.inf)
@@ -158,7 +130,7 @@ class Quadratic:
         first = np.flatnonzero(hessian.is_intercept & self.problem.options.fit_intercept)
         rest = np.flatnonzero(~hessian.is_intercept)
         order, count = np.append(first, rest), len(first)
-        root = _root(self.matrix[np.ix_(order, order)])
+        root = upper_root(self.matrix[np.ix_(order, order)])
         pulls = solve_triangular(root, self.slopes[:, order].T, trans="T")
         lower = root[count:, count:]
         targets = pulls[count:] + lower @ self.start[:, rest].T
@@ -178,36 +150,12 @@ class Quadratic:
         accuracy: float,
         solver_for: Callable[[Problem], Solver],
     ) -> tuple[Floats, Floats, float]:
-        """The columns outside the working set are zeros, so the structure serves as it is, whatever it is."""
-        problem, hessian, family = self.problem, self.hessian, self.problem.family
-        rows, d = len(root), problem.data.d
+        problem, hessian, d = self.problem, self.hessian, self.problem.data.d
         copies = len(root) // len(hessian.columns)  # of the columns, one for each output that the Hessian couples
         places = (d * np.arange(copies)[:, None] + hessian.columns).ravel()
-        structure = _Given(family) if copies > 1 else problem.structure
+        structure = GivenFamily(problem.family) if copies > 1 else problem.structure
         positive = False if problem.positive is None else np.tile(problem.positive, copies)
         options = Options(fit_intercept=False, ridge=ridge, q=problem.options.q, positive=positive)
         y = targets if problem.loss.outputs and copies == 1 else targets[:, 0]
-        inner = Problem(_widened(root * rows**0.5, places, d * copies), y * rows**0.5, structure, None, options)
-        fitter = Fitter(inner, solver := solver_for(inner))
-        inverse = np.divide(1, fitter.scale, out=np.zeros(len(fitter.scale)), where=fitter.scale > 0)
-        if self.at.coef.any():
-            latent = family.rescaled(self.at.latent, inverse, inner.loss.unit / solver.unit)
-            solver.start_from(self.at.coef * inverse, latent)
-        null = float(np.sum(targets**2)) / 2
-        tol = float(np.clip(accuracy / (null or 1), *TOL_RANGE))
-        solution = solver.solve(float(fitter.scaled(np.array([alpha]))[0]), tol, MAX_ITER)
-        latent = solution.latent.dense() * fitter.latent_scale
-        coef = family.to_coef(latent) if isinstance(family, MatrixFamily) else solution.coef.dense() * fitter.scale
-        return coef, latent, min(solution.gap, tol) * null
-
-
-def _widened(matrix: Floats, places: Indices, width: int) -> object:
-    """With its columns at `places`, among zeros."""
-    from scipy.sparse import csc_array
-
-    if len(matrix) * width <= max(4 * CHUNK, 2 * matrix.size):
-        wide = np.zeros((len(matrix), width), order="F")
-        wide[:, places] = matrix
-        return wide
-    rows, columns = np.nonzero(matrix)
-    return csc_array((matrix[rows, columns], (rows, places[columns])), shape=(len(matrix), width))
+        inner = WorkingModel(root, y, places, d * copies, structure, options)
+        return inner.least(alpha, self.at.coef, self.at.latent, accuracy, solver_for)
