@@ -26,6 +26,7 @@ STALLING = 0.8  # of the last slope
 ROUNDING = 1e-13  # of an objective
 INNER_SHARE = 0.01  # of tol, to which the quadratic model is minimised at first
 TIGHTENING = 0.1  # of that, after a step that did not halve the gap
+HARMLESS = 1e-4  # of the gap's square; a model that is minimised so closely is not what holds the gap up
 STALE = 0.03  # the scores' moves, in spreads of the residual, after which the Gram matrix is measured again
 CAUTION_GROWTH = (3, 30)
 CAUTION_DECAY = 0.25
@@ -115,7 +116,8 @@ class Descent:
         self.primal = self.objective(model, sums)
         null = self.ground.null or inf
         before, self.estimate = self.estimate, max(self.primal - max(float(dual), 0), 0) / null
-        if self.estimate > max(before / 2, goal.tol):
+        self.is_slow = self.estimate > max(before / 2, goal.tol)
+        if self.is_slow and self.accuracy > HARMLESS * self.estimate**2 * null:
             self.accuracy *= TIGHTENING
         self.gap = self.estimate
         if not (self.is_settled and dual >= 0):  # the only dual point known to be feasible is 0
@@ -146,7 +148,9 @@ class Descent:
 
     def _wanted(self) -> Indices | None:
         (model, _, hessian), goal, ground = self.place, self.goal, self.ground
-        sets, is_stale = ground.working_sets, self.drift > STALE
+        sets = ground.working_sets
+        # Near the corners of a Huber loss the curvature changes over moves that are tiny beside the residuals.
+        is_stale = self.drift > STALE or (self.is_slow and self.drift > 0)
         if self.only_free:
             columns = np.union1d(self.free, sets.in_use(self.trial.coef))
             return sets.checked(columns) if is_stale or not np.isin(columns, hessian.columns).all() else None
