@@ -64,7 +64,7 @@ def solver_for(problem: Problem) -> Solver:
     assert isinstance(family, LinearFamily)
     parts = problem.loss, problem.null, problem.ridge * design.unit * design.unit, options.q
     if isinstance(design, OperatorDesign):
-        return OperatorSolver(design, family, *parts)
+        return OperatorSolver(design, family, *parts, solver_for)
     if options.q == 1 and family.block_form is not None:
         solver = BlockSolver(design, family, *parts)
         if options.mix < 1:

@@ -1,5 +1,6 @@
 """Accelerated proximal gradients, where the products with X are what costs."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from math import inf
 from typing import NamedTuple
@@ -10,8 +11,10 @@ from ..._base.checks import Floats
 from ...losses import BoundLoss, Point
 from ...structures.linear import LinearFamily
 from ...structures.sets import is_sets
-from ..base import LinearSolver, Patience, Solution
+from ..base import LinearSolver, Patience, Solution, Solver
+from ..problem import Problem
 from .design import OperatorDesign
+from .newton import WorkingNewton
 from .steps import BlockSteps
 
 LENGTHEN = 0.97  # of the Lipschitz estimate, at each step; a step that proves too long costs a product
@@ -23,6 +26,10 @@ CLOSELY_WATCHED = 20  # steps; after each so many, looks at the gap are one step
 MOST_STEPS_PER_LOOK = 10
 PATIENCE = 100  # looks
 LONGEST_EXTRAPOLATION = 2  # of the last stretch of the path
+FIRST_NEWTON = 50  # steps at one alpha, which most operators never need
+NEWTON_PAUSE = 5  # steps; it doubles whenever the gap has not halved since the last Newton step
+NEWTON_SHARE = 0.01  # of tol, to which its quadratic model is minimised
+NEWTON_LENGTHS = (1, 0.5, 0.25, 0.1)
 
 
 class Iterate(NamedTuple):
@@ -35,18 +42,27 @@ class OperatorSolver(LinearSolver):
     """FISTA with restarts, at one product with X and one with its transpose for each step.
 
     Scores are linear, so those of an extrapolated point need no product. The gradient there also estimates the gap,
-    and a product is spent on the proof only when that estimate is below tol.
+    and a product is spent on the proof only when that estimate is below tol. Where the steps are slow, as on a blur,
+    Newton steps on the columns in use come between them.
     """
 
     design: OperatorDesign
 
     def __init__(
-        self, design: OperatorDesign, family: LinearFamily, loss: BoundLoss, null: Point, ridge: float, q: float
+        self,
+        design: OperatorDesign,
+        family: LinearFamily,
+        loss: BoundLoss,
+        null: Point,
+        ridge: float,
+        q: float,
+        solver_for: Callable[[Problem], Solver],
     ) -> None:
         super().__init__(design, family, loss, null, ridge, q)
         curvatures = null.curvature.sum() / design.outputs * design.spreads**2 + 2 * ridge
         by_blocks = q == 1 and family.block_form is not None
         self.norm = norm = BlockSteps(family, curvatures) if by_blocks else family.proximal(q, curvatures)
+        self.newton = WorkingNewton(self, solver_for) if by_blocks else None
         self.first = Iterate(norm.variables(self.first_coef), self.first_coef, self.first_point)
         self.solved: list[tuple[float, Iterate]] = [(self.alpha_max, self.first)]  # the last two
         self.start: Iterate | None = None
@@ -64,11 +80,12 @@ class OperatorSolver(LinearSolver):
         return gap + self.allowance, shrink
 
     def start_from(self, coef: Floats, latent: Floats | None) -> None:
-        norm = self.norm
-        if latent is not None and isinstance(norm, BlockSteps) and is_sets(self.family):
-            self.start = self._at(self._feasible(norm.from_latent(latent, coef)))
-        else:
-            self.start = self._at(norm.variables(coef))
+        self.start = self._at(self._variables(coef, latent))
+
+    def _variables(self, coef: Floats, latent: Floats | None) -> Floats:
+        if latent is not None and isinstance(self.norm, BlockSteps) and is_sets(self.family):
+            return self._feasible(self.norm.from_latent(latent, coef))
+        return self.norm.variables(coef)
 
     def _feasible(self, x: Floats) -> Floats:
         return x if self.bounded is None else np.where(self.bounded & (x < 0), 0, x)
@@ -119,20 +136,38 @@ class OperatorSolver(LinearSolver):
             self.lipschitz *= float(np.clip(np.nan_to_num(bend / length**2 / self.lipschitz, nan=inf), *SHORTEN))
         return new, length
 
+    def _objective(self, at: Iterate, alpha: float, size: float) -> float:
+        return at.point.value + alpha * size + self.ridge * float(at.coef @ at.coef)
+
+    def _newton_step(self, at: Iterate, objective: float, alpha: float, tol: float) -> Iterate | None:
+        """A better iterate, if the step finds one."""
+        assert self.newton is not None
+        latent = self.family.with_free(self.norm.to_latent(at.x).copy(), at.coef)
+        found = self.newton.least(at.coef, latent, at.point, alpha, NEWTON_SHARE * tol * self.null.value)
+        goal = self._at(self._variables(*found), at.point)
+        for length in NEWTON_LENGTHS:
+            trial = goal if length == 1 else self._at(at.x + length * (goal.x - at.x), at.point)
+            if self._objective(trial, alpha, self.norm.value(trial.x)) < objective:
+                return trial
+        return None
+
     def iterate(self, alpha: float, tol: float, max_iter: int) -> Solution:
         current = ahead = self._origin(alpha)
         patience = Patience(PATIENCE)
         age = steps = next_look = next_proof = 0
+        next_newton, pause, last_estimate = FIRST_NEWTON, NEWTON_PAUSE, inf
         length = 0.0
         while True:
             gradient = self._gradient(ahead)
             new, length = self._step(ahead, gradient, alpha, length / 100)
             steps += 1
+            if self.newton:
+                self.newton.credit += 1
             if steps >= min(next_look, max_iter):
                 next_look = steps + min(1 + steps // CLOSELY_WATCHED, MOST_STEPS_PER_LOOK)
                 size = self.norm.value(new.x)
                 latent = self.norm.to_latent(new.x).copy()
-                objective = new.point.value + alpha * size + self.ridge * float(new.coef @ new.coef)
+                objective = self._objective(new, alpha, size)
                 estimate = self._estimate(objective, ahead, gradient, new.x, alpha)
                 last = steps >= max_iter or patience.exhausted(estimate, objective)
                 if last or (estimate <= tol and steps >= next_proof):
@@ -141,6 +176,13 @@ class OperatorSolver(LinearSolver):
                         self.solved = [self.solved[-1], (alpha, new)]
                         return replace(solution, n_iter=steps)
                     next_proof = steps + 2 + steps // 4
+                if self.newton and steps >= next_newton and self.newton.covers(new.coef, new.point):
+                    pause = NEWTON_PAUSE if estimate < last_estimate / 2 else 2 * pause
+                    next_newton, last_estimate = steps + pause, min(estimate, last_estimate)
+                    if better := self._newton_step(new, objective, alpha, tol):
+                        current = ahead = better
+                        age, next_look = 0, 0
+                        continue
             age = 0 if (self.norm.metric * (new.x - ahead.x)) @ (new.x - current.x) < 0 else age + 1
             ahead = self._beyond(current, new, age / (age + 3))
             current = new

@@ -1,0 +1,76 @@
+"""Proximal Newton steps on the columns in use, for operators on which gradient steps are slow."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..._base.checks import Floats, Indices
+from ...losses import Point
+from ...structures.linear import NO_COLUMNS
+from ..base import LinearSolver, Solver
+from ..options import Options
+from ..problem import Problem
+from ..working_model import GivenFamily, WorkingModel, upper_root
+
+MOST_COLUMNS = 2048
+ENTRIES_PER_LENGTH = 64  # of a Hessian, per row and column of X; a sweep over more would cost more than a step
+MOST_SWEEPS = 1000
+DAMPING = 1e-12  # of the curvature at the start, which keeps the Hessian definite
+
+
+class WorkingNewton:
+    """Holds the loss's Hessian on some columns, from two products for each.
+
+    A gradient step earns the right to measure one column, so the products at most double if Newton's steps are no help.
+    """
+
+    def __init__(self, solver: LinearSolver, solver_for: Callable[[Problem], Solver]) -> None:
+        self.solver = solver
+        self.solver_for = solver_for
+        design = solver.design
+        self.most = min(MOST_COLUMNS, int((ENTRIES_PER_LENGTH * (solver.loss.size + design.d)) ** 0.5))
+        self.credit = 0
+        self.columns = NO_COLUMNS
+        self.hessian: Floats = np.empty((0, 0))
+        self.measured_at = solver.null
+
+    def covers(self, coef: Floats, point: Point) -> bool:
+        """Extends the Hessian to the columns in use, if they are few enough and that has been earned."""
+        used = np.flatnonzero(coef)
+        if not 0 < len(used) <= self.most:
+            return False
+        new = np.setdiff1d(used, self.columns)
+        if len(new) > self.credit:
+            return False
+        kept = np.isin(self.columns, used) | (len(self.columns) + len(new) <= self.most)
+        if not kept.any() or (not self.solver.loss.is_quadratic and len(used) <= self.credit):
+            kept[:] = False
+            new = used
+            self.measured_at = point
+        self._measure(kept.nonzero()[0], new)
+        return True
+
+    def _measure(self, kept: Indices, new: Indices) -> None:
+        design, loss = self.solver.design, self.solver.loss
+        columns = np.append(self.columns[kept], new)
+        hessian = np.empty((len(columns), len(columns)))
+        hessian[: len(kept), : len(kept)] = self.hessian[np.ix_(kept, kept)]
+        for place in range(len(kept), len(columns)):
+            curved = loss.hessian_times(self.measured_at, design.times(columns[place : place + 1], np.ones(1)))
+            hessian[place] = hessian[:, place] = design.correlate(curved, columns)
+        self.columns = columns
+        self.hessian = hessian
+        self.credit -= len(new)
+
+    def least(self, coef: Floats, latent: Floats, point: Point, alpha: float, accuracy: float) -> tuple[Floats, Floats]:
+        """The penalised minimum of the quadratic model about `coef`, and its decomposition."""
+        from scipy.linalg import solve_triangular
+
+        solver, design, columns = self.solver, self.solver.design, self.columns
+        typical = solver.null.curvature.sum() * design.spreads[columns] ** 2
+        root = upper_root(self.hessian + np.diag(DAMPING * (typical + self.hessian.diagonal())))
+        targets = solve_triangular(root, design.correlate(point.residual, columns), trans="T") + root @ coef[columns]
+        positive = False if design.positive is None else design.positive
+        options = Options(fit_intercept=False, ridge=solver.ridge, max_iter=MOST_SWEEPS, positive=positive)
+        model = WorkingModel(root, targets, columns, design.d, GivenFamily(solver.family), options)
+        return model.least(alpha, coef, latent, accuracy, self.solver_for)[:2]
