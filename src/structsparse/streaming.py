@@ -10,6 +10,7 @@ from ._base.checks import Floats, conjugate, flag, integer
 from ._base.tables import Names
 from ._base.types import Integer, MatrixLike, Seed
 from ._matrix.data import Data
+from ._matrix.linear_operators import Products, is_linear_operator
 from ._sampler.signs import ROUND_SHIFT, HadamardSigns, Signs, draw_key
 from ._statistics.moments import checked_tail
 from ._statistics.streams import Stream
@@ -104,7 +105,7 @@ class Accumulator:
         Parameters
         ----------
         X : array_like of shape (rows, d)
-            A dense or sparse matrix, or a table, with the columns of the first chunk.
+            Dense, sparse or a table, with the columns of the first chunk. A `LinearOperator` is written out.
         offset : int, optional
             The index of its first row in the whole sample. By default it follows the last row so far.
 
@@ -118,6 +119,8 @@ class Accumulator:
         ValueError
             If the rows overlap earlier ones, have other columns, or are not finite. Nothing is then added.
         """
+        if is_linear_operator(X):
+            X = Products(X, "X").entries()
         data = Data.of(X, keep_bytes=True)
         # A row's signs depend on its place, so no other chunk may come last while this one is summed.
         with self._lock if offset is None else nullcontext():

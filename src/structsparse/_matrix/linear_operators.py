@@ -135,18 +135,24 @@ class Products:
             )
         return float(np.finfo(np.float32 if mismatch > DOUBLE_MISMATCH else np.float64).eps)
 
+    def columns(self, columns: Indices) -> Floats:
+        """These columns of the matrix, from a product for each."""
+        out = np.empty((self.n, len(columns)), order="F")
+        for span in spans(len(columns), CHUNK // max(self.n, self.d)):
+            out[:, span] = self.times((np.arange(self.d)[:, None] == columns[span]).astype(np.float64))
+        return out
+
     def entries(self) -> Floats:
         """The matrix itself, from a product for each of its columns, or of its rows if they are fewer."""
         limits.require(self.n * self.d, limits.DENSE_ENTRIES, f"the size of {self.name}, a LinearOperator,")
         if has_transpose := self.has_transpose():
             self.require_adjoint()
-        by_rows = self.n < self.d and has_transpose
-        product = self.transpose_times if by_rows else self.times
-        length, count = (self.d, self.n) if by_rows else (self.n, self.d)
-        out = np.empty((length, count), order="F")
-        for span in spans(count, CHUNK // max(self.n, self.d)):
-            out[:, span] = product(np.eye(count, span.stop - span.start, -span.start))
-        return out.T if by_rows else out
+        if self.n >= self.d or not has_transpose:
+            return self.columns(np.arange(self.d))
+        out = np.empty((self.n, self.d))
+        for span in spans(self.n, CHUNK // self.d):
+            out[span] = self.transpose_times(np.eye(self.n, span.stop - span.start, -span.start)).T
+        return out
 
 
 class OperatorData(Data):

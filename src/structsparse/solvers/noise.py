@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from .._base.checks import Floats
+from .._base.types import Seed
 from .._matrix.data import CHUNK, Data
 from .._matrix.scaled import Scaled
-from .._base.types import Seed
 from .._sampler.signs import ExplicitSigns, HadamardSigns, Signs, draw_key
 from ..losses.base import row_weights
 from .fitter import Fitter

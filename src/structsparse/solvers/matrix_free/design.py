@@ -67,11 +67,9 @@ class OperatorDesign(Design):
             columns = columns[:0]
         self.places = np.full(self.data.d, -1)  # among the rows of `held`
         self.places[columns] = np.arange(len(columns))
-        self.held = np.empty((len(columns), self.n))
-        for span in spans(len(columns), BATCH // max(self.n, self.data.d)):
-            chosen = columns[span]
-            units = (np.arange(self.data.d)[:, None] == chosen).astype(np.float64)
-            self.held[span] = ((self.products.times(units) - self.means[chosen]) * self.scale[chosen]).T
+        self.held = self.products.columns(columns).T
+        self.held -= self.means[columns, None]
+        self.held *= self.scale[columns, None]
 
     def has_entries(self, columns: Indices) -> bool:
         return len(columns) <= len(self.held) * self.outputs and bool((self.places[columns % self.data.d] >= 0).all())

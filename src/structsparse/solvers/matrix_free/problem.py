@@ -7,11 +7,12 @@ from ..._base.checks import Floats
 from ..._matrix.data import CHUNK, Data
 from ..._matrix.linear_operators import OperatorData, Products
 from ...structures import Kernels
-from ...structures.base import Family, Structure
+from ...structures.base import Family, Structure, checked
 from ...structures.linear import LinearFamily
 from ..options import Options
 from ..problem import Problem
 from ..reading.facts import Facts
+from ..working_model import among_zeros
 from .design import OperatorDesign
 
 WRITTEN_OUT = 4 * CHUNK  # entries up to which the solvers for matrices are the faster
@@ -30,16 +31,30 @@ def matrix_or_operator(X: object, structure: Structure, options: Options) -> obj
     products = Products(X, "X")
     if products.n * products.d <= WRITTEN_OUT:
         return products.entries()
+    if isinstance(checked(structure), Kernels):
+        return entries_for(X, "Kernels")
     needs = {
-        f"standardize={options.standardize!r}": bool(options.standardize),
+        "standardize=True, or a refit,": options.standardize is True,
+        "standardize='groups'": options.standardize == "groups",
         f"penalty={options.penalty!r}": options.penalty != "lasso",
-        "Kernels": isinstance(structure, Kernels),
         "a fit without rmatvec": not products.has_transpose(),
     }
     for need, is_given in needs.items():
         if is_given:
-            return entries_for(X, need)
+            return _reachable_entries(products, structure, need)
     return X
+
+
+def _reachable_entries(products: Products, structure: Structure, need: str) -> object:
+    """Where few columns may be used, as in a refit, the others are left as zeros."""
+    family = structure._resolve(products.d, None)._family(products.d)
+    if not isinstance(family, LinearFamily) or 2 * len(columns := family.reachable) > products.d:
+        return entries_for(products.operator, need)
+    what = f"{need} needs the entries of {len(columns):,} columns of X, a LinearOperator, and their number"
+    limits.require(products.n * len(columns), limits.DENSE_ENTRIES, what)
+    if products.has_transpose():
+        products.require_adjoint()
+    return among_zeros(products.columns(columns), columns, products.d)
 
 
 class OperatorProblem(Problem):
