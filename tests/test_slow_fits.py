@@ -90,6 +90,11 @@ def test_newton_steps_on_an_operator_reach_the_fits_on_its_matrix(y, structure, 
     np.testing.assert_allclose(found.coefs @ BLUR, expected.coefs @ BLUR, atol=1e-3)
 
 
+def test_a_path_keeps_its_hessian():
+    path = ss.path(Counted(BLUR), Y, ss.L1(), n_alphas=15)
+    assert path.converged and np.median([fit.n_iter for fit in path]) < newton.FIRST_STEPS / 2
+
+
 def test_an_easy_operator_takes_no_newton_step(models):
     assert ss.solve(Counted(np.eye(SIDE)), Y, ss.L1(), 1e-3).converged
     assert not models
@@ -111,7 +116,7 @@ def test_a_refit_writes_out_only_the_selected_columns():
 def test_a_refit_past_the_limit_is_named(monkeypatch):
     fit = ss.solve(operator := Counted(BLUR), Y, ss.L1(), 0.01)
     monkeypatch.setattr(ss.limits, "DENSE_ENTRIES", SIDE)
-    with pytest.raises(ValueError, match=f"a refit, needs the entries of {len(fit.selected)} columns"):
+    with pytest.raises(ValueError, match=f"a refit .* needs the entries of {len(fit.selected)} columns"):
         fit.refit(operator, Y)
 
 

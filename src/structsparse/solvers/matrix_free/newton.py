@@ -1,6 +1,8 @@
 """Proximal Newton steps on the columns in use, for operators on which gradient steps are slow."""
 
+from bisect import bisect
 from collections.abc import Callable
+from math import inf, log
 
 import numpy as np
 
@@ -15,6 +17,9 @@ from ..working_model import GivenFamily, WorkingModel, upper_root
 MOST_COLUMNS = 2048
 ENTRIES_PER_LENGTH = 64  # of a Hessian, per row and column of X; a sweep over more would cost more than a step
 MOST_SWEEPS = 1000
+FIRST_STEPS = 50  # at one alpha, before a Hessian is begun; most operators never need so many
+LEAST_PAUSE = 5  # gradient steps between Newton steps; it doubles whenever the gap has not halved
+STAKE = 0.5  # of the products that gradient steps would still take, which may go into a Hessian
 DAMPING = 1e-12  # of the curvature at the start, which keeps the Hessian definite
 
 
@@ -34,16 +39,17 @@ class WorkingNewton:
         self.hessian: Floats = np.empty((0, 0))
         self.measured_at = solver.null
 
-    def covers(self, coef: Floats, point: Point) -> bool:
-        """Extends the Hessian to the columns in use, if they are few enough and that has been earned."""
+    def covers(self, coef: Floats, point: Point, worth: float) -> bool:
+        """Extends the Hessian to the columns in use, if that has been earned and takes at most `worth` of them."""
         used = np.flatnonzero(coef)
         if not 0 < len(used) <= self.most:
             return False
         new = np.setdiff1d(used, self.columns)
-        if len(new) > self.credit:
+        budget = min(self.credit, worth)
+        if len(new) > budget:
             return False
         kept = np.isin(self.columns, used) | (len(self.columns) + len(new) <= self.most)
-        if not kept.any() or (not self.solver.loss.is_quadratic and len(used) <= self.credit):
+        if not kept.any() or (not self.solver.loss.is_quadratic and len(used) <= budget):
             kept[:] = False
             new = used
             self.measured_at = point
@@ -74,3 +80,36 @@ class WorkingNewton:
         options = Options(fit_intercept=False, ridge=solver.ridge, max_iter=MOST_SWEEPS, positive=positive)
         model = WorkingModel(root, targets, columns, design.d, GivenFamily(solver.family), options)
         return model.least(alpha, coef, latent, accuracy, self.solver_for)[:2]
+
+
+class Schedule:
+    """When to take a Newton step, at one alpha."""
+
+    def __init__(self, newton: WorkingNewton | None, tol: float) -> None:
+        self.newton = newton
+        self.tol = tol
+        self.next = LEAST_PAUSE if newton and len(newton.columns) else FIRST_STEPS
+        self.pause = LEAST_PAUSE
+        self.last_gap = inf  # the least at a Newton step
+        self.steps = [0]
+        self.gaps = [1.0]  # the least so far, after so many steps
+
+    def is_due(self, steps: int, gap: float, coef: Floats, point: Point) -> bool:
+        """Takes note of the gap. If a step is due, the Hessian is ready for it."""
+        if self.newton is None:
+            return False
+        self.newton.credit += steps - self.steps[-1]
+        self.steps.append(steps)
+        self.gaps.append(gap := min(gap, self.gaps[-1]))
+        if steps < self.next or gap <= self.tol or not self.newton.covers(coef, point, STAKE * self._steps_to_go()):
+            return False
+        self.pause = LEAST_PAUSE if gap < self.last_gap / 2 else 2 * self.pause
+        self.next = steps + self.pause
+        self.last_gap = gap
+        return True
+
+    def _steps_to_go(self) -> float:
+        """At the rate of the later half of the steps so far."""
+        half = bisect(self.steps, self.steps[-1] // 2) - 1
+        fall = log(self.gaps[half] / self.gaps[-1])
+        return (self.steps[-1] - self.steps[half]) * log(self.gaps[-1] / self.tol) / fall if fall else inf

@@ -34,7 +34,7 @@ def matrix_or_operator(X: object, structure: Structure, options: Options) -> obj
     if isinstance(checked(structure), Kernels):
         return entries_for(X, "Kernels")
     needs = {
-        "standardize=True, or a refit,": options.standardize is True,
+        "a refit or standardize=True": options.standardize is True,
         "standardize='groups'": options.standardize == "groups",
         f"penalty={options.penalty!r}": options.penalty != "lasso",
         "a fit without rmatvec": not products.has_transpose(),

@@ -14,7 +14,7 @@ from ...structures.sets import is_sets
 from ..base import LinearSolver, Patience, Solution, Solver
 from ..problem import Problem
 from .design import OperatorDesign
-from .newton import WorkingNewton
+from .newton import Schedule, WorkingNewton
 from .steps import BlockSteps
 
 LENGTHEN = 0.97  # of the Lipschitz estimate, at each step; a step that proves too long costs a product
@@ -26,9 +26,7 @@ CLOSELY_WATCHED = 20  # steps; after each so many, looks at the gap are one step
 MOST_STEPS_PER_LOOK = 10
 PATIENCE = 100  # looks
 LONGEST_EXTRAPOLATION = 2  # of the last stretch of the path
-FIRST_NEWTON = 50  # steps at one alpha, which most operators never need
-NEWTON_PAUSE = 5  # steps; it doubles whenever the gap has not halved since the last Newton step
-NEWTON_SHARE = 0.01  # of tol, to which its quadratic model is minimised
+NEWTON_SHARE = 0.01  # of tol, to which a Newton step's quadratic model is minimised
 NEWTON_LENGTHS = (1, 0.5, 0.25, 0.1)
 
 
@@ -155,14 +153,12 @@ class OperatorSolver(LinearSolver):
         current = ahead = self._origin(alpha)
         patience = Patience(PATIENCE)
         age = steps = next_look = next_proof = 0
-        next_newton, pause, last_estimate = FIRST_NEWTON, NEWTON_PAUSE, inf
+        schedule = Schedule(self.newton, tol)
         length = 0.0
         while True:
             gradient = self._gradient(ahead)
             new, length = self._step(ahead, gradient, alpha, length / 100)
             steps += 1
-            if self.newton:
-                self.newton.credit += 1
             if steps >= min(next_look, max_iter):
                 next_look = steps + min(1 + steps // CLOSELY_WATCHED, MOST_STEPS_PER_LOOK)
                 size = self.norm.value(new.x)
@@ -176,13 +172,11 @@ class OperatorSolver(LinearSolver):
                         self.solved = [self.solved[-1], (alpha, new)]
                         return replace(solution, n_iter=steps)
                     next_proof = steps + 2 + steps // 4
-                if self.newton and steps >= next_newton and self.newton.covers(new.coef, new.point):
-                    pause = NEWTON_PAUSE if estimate < last_estimate / 2 else 2 * pause
-                    next_newton, last_estimate = steps + pause, min(estimate, last_estimate)
-                    if better := self._newton_step(new, objective, alpha, tol):
-                        current = ahead = better
-                        age, next_look = 0, 0
-                        continue
+                is_due = schedule.is_due(steps, estimate, new.coef, new.point)
+                if is_due and (better := self._newton_step(new, objective, alpha, tol)):
+                    current = ahead = better
+                    age = next_look = 0
+                    continue
             age = 0 if (self.norm.metric * (new.x - ahead.x)) @ (new.x - current.x) < 0 else age + 1
             ahead = self._beyond(current, new, age / (age + 3))
             current = new
