@@ -77,7 +77,7 @@ def without_arguments(text):
     text = text.replace("Overload(", "Overload[")
     count = 1
     while count:
-        text, count = re.subn(r"(?<!TypedDict)\([^()]*\)", "", text)
+        text, count = re.subn(r"(TypedDict)?\(([^()]*)\)", lambda m: f"TypedDict[{m[2]}]" if m[1] else "", text)
     return text
 
 
