@@ -8,13 +8,14 @@ project(
 
 py = import('python').find_installation(pure: false)
 
+if get_option('old_glibc')
+  add_project_arguments('-include', meson.project_source_root() / 'structsparse_ext/old_glibc.h', language: 'c')
+endif
+
 subdir('structsparse_ext')
 
-caches = ['__pycache__']
-foreach package : [
-  '_base', '_matrix', '_sampler', '_statistics', 'bounds', 'certificates', 'estimators', 'formulas', 'losses',
-  'solvers', 'solvers/gram', 'solvers/methods', 'structures',
-]
-  caches += package / '__pycache__'
-endforeach
+# install_subdir takes no patterns.
+package = meson.project_source_root() / 'src/structsparse'
+find_caches = 'import glob, sys; print(*glob.glob("**/__pycache__", root_dir=sys.argv[1], recursive=True))'
+caches = run_command(py, '-c', find_caches, package, check: true).stdout().split()
 install_subdir('src/structsparse', install_dir: py.get_install_dir(), exclude_directories: caches)
