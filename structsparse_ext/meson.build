@@ -45,7 +45,7 @@ simd = static_library(
 )
 
 directives = [
-  'wraparound=False', 'cdivision=True', 'initializedcheck=False', 'auto_pickle=False',
+  'wraparound=False', 'cdivision=True', 'initializedcheck=False', 'auto_pickle=False', 'freethreading_compatible=True',
   'boundscheck=' + (get_option('boundscheck') ? 'True' : 'False'),
 ]
 modules = {
