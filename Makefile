@@ -1,6 +1,6 @@
 # Each target makes its own virtual environment under .venvs, and installs the built wheel into it.
 PYTHON ?= python3
-SOURCES := pyproject.toml meson.build meson.options \
+SOURCES := pyproject.toml meson.build meson.options tools/backend.py \
 	$(shell find src structsparse_ext -type f -not -name '*.pyc')
 JOBS ?= 2
 LINTERS := ruff mypy cython-lint
@@ -10,7 +10,8 @@ WHEEL = $$(ls build/wheel/*.whl)
 # The tests' matrices are small, and BLAS threads only slow them down.
 export OPENBLAS_NUM_THREADS ?= 1
 
-.PHONY: demo docs test test-neon test-sanitize test-wheel wheel bench bench-solvers bench-losses bench-all clean
+.PHONY: demo docs test test-arm test-windows test-free-threaded test-sanitize test-wheel wheel
+.PHONY: bench bench-solvers bench-losses bench-all clean
 
 build/wheel/.built: $(SOURCES)
 	rm -rf build/wheel
@@ -46,9 +47,22 @@ test: build/wheel/.built
 	for build in $$others; do STRUCTSPARSE_SIMD=$$build .venvs/test/bin/pytest -q -n $(JOBS) -m kernels || exit 1; done
 	.venvs/test/bin/pytest -q -n $(JOBS) $(PYTEST_ARGS)
 
-# Under emulation; the script names what it needs.
-test-neon:
-	PYTHON=$(PYTHON) sh tests/neon.sh build/neon $(PYTEST_ARGS)
+# docs/platforms.md lists what these three need. A second run compiles only what changed.
+FEWER_TESTS := --skip-missing --few-cases
+
+test-arm:
+	PYTHON=$(PYTHON) JOBS=$(JOBS) sh tools/emulate.sh arm build/arm $(FEWER_TESTS) -m kernels $(PYTEST_ARGS)
+
+test-windows:
+	PYTHON=$(PYTHON) JOBS=$(JOBS) sh tools/emulate.sh windows build/windows $(FEWER_TESTS) -m "not plain_build" $(PYTEST_ARGS)
+
+FREE_THREADED ?= python3.14t
+test-free-threaded:
+	$(FREE_THREADED) -m venv .venvs/free-threaded
+	.venvs/free-threaded/bin/pip install --quiet --no-compile . \
+		-Cbuild-dir=build/free-threaded -Ccompile-args=-j$(JOBS) -Csetup-args=-Doptimization=1
+	.venvs/free-threaded/bin/python tools/install_test_extras.py
+	.venvs/free-threaded/bin/pytest -q $(FEWER_TESTS) -m "kernels or threads" $(PYTEST_ARGS)
 
 # Needs gcc, and about 15 minutes. Python itself leaks by design, so leaks have a test of their own.
 test-sanitize:
@@ -61,12 +75,14 @@ test-sanitize:
 		.venvs/sanitize/bin/pytest -q --capture=sys -m "not plain_build" $(PYTEST_ARGS)
 
 # The sdist holds what is committed, and the wheel is built from the sdist.
+# auditwheel refuses a symbol that is newer than this tag; structsparse_ext/old_glibc.h is where to add it.
+MANYLINUX = manylinux_2_17_$(shell uname -m)
 wheel:
 	rm -rf dist build/dist
 	$(PYTHON) -m venv .venvs/wheel
 	.venvs/wheel/bin/pip install --quiet --no-compile build auditwheel patchelf twine
-	.venvs/wheel/bin/python -m build --outdir build/dist
-	PATH="$(CURDIR)/.venvs/wheel/bin:$$PATH" auditwheel repair --wheel-dir dist build/dist/*.whl
+	.venvs/wheel/bin/python -m build --outdir build/dist -Csetup-args=-Dold_glibc=true -Ccompile-args=-j$(JOBS)
+	PATH="$(CURDIR)/.venvs/wheel/bin:$$PATH" auditwheel repair --plat $(MANYLINUX) --wheel-dir dist build/dist/*.whl
 	cp build/dist/*.tar.gz dist
 	.venvs/wheel/bin/twine check --strict dist/*
 
