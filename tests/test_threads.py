@@ -106,6 +106,19 @@ def test_threads_make_the_first_calls():
     assert run_python(code) == ["True"]
 
 
+def test_no_module_asks_for_a_lazy_name_while_it_loads():
+    """It would hold its import lock and wait for the package's, while another thread may do the reverse."""
+    code = """if True:
+        import importlib, pkgutil, structsparse as ss
+        ss._load = print
+        for module in pkgutil.walk_packages(ss.__path__, "structsparse."):
+            if ".estimators" not in module.name or importlib.util.find_spec("sklearn"):
+                importlib.import_module(module.name)
+        ss.solve
+    """
+    assert run_python(code) == ["solve"]
+
+
 @pytest.mark.parametrize("module", ["scipy.sparse", "dask.array", "dask.dataframe"])
 def test_another_thread_is_halfway_through_an_import(module, monkeypatch):
     X = [[3.0, 0.0], [4.0, 1.0]]
