@@ -49,12 +49,20 @@ test: build/wheel/.built
 
 # docs/platforms.md lists what these three need. A second run compiles only what changed.
 FEWER_TESTS := --skip-missing --few-cases
+KERNEL_TESTS = $(shell grep -l mark.kernels tests/test_*.py)
+# Emulated vector arithmetic is about a hundred times slower, and each of these would take minutes.
+SLOW_ON_ARM := span_tasks or coverage or dual_norms_of_signed_sums or every_structure_and_layout or million_rows \
+	or matrix_case or laws or too_wide or identical_bits or wide_sparse_path
+# Threads, files, old pickles and calls from C also depend on the system.
+SYSTEM_TESTS := $(addprefix tests/test_,threads.py gmt.py released.py solver_handles.py)
 
 test-arm:
-	PYTHON=$(PYTHON) JOBS=$(JOBS) sh tools/emulate.sh arm build/arm $(FEWER_TESTS) -m kernels $(PYTEST_ARGS)
+	PYTHON=$(PYTHON) JOBS=$(JOBS) sh tools/emulate.sh arm build/arm $(FEWER_TESTS) \
+		$(KERNEL_TESTS) -m kernels -k "not ($(SLOW_ON_ARM))" $(PYTEST_ARGS)
 
 test-windows:
-	PYTHON=$(PYTHON) JOBS=$(JOBS) sh tools/emulate.sh windows build/windows $(FEWER_TESTS) -m "not plain_build" $(PYTEST_ARGS)
+	PYTHON=$(PYTHON) JOBS=$(JOBS) sh tools/emulate.sh windows build/windows $(FEWER_TESTS) \
+		$(sort $(KERNEL_TESTS) $(SYSTEM_TESTS)) -m "not plain_build" $(PYTEST_ARGS)
 
 FREE_THREADED ?= python3.14t
 test-free-threaded:
@@ -62,7 +70,8 @@ test-free-threaded:
 	.venvs/free-threaded/bin/pip install --quiet --no-compile . \
 		-Cbuild-dir=build/free-threaded -Ccompile-args=-j$(JOBS) -Csetup-args=-Doptimization=1
 	.venvs/free-threaded/bin/python tools/install_test_extras.py
-	.venvs/free-threaded/bin/pytest -q $(FEWER_TESTS) -m "kernels or threads" $(PYTEST_ARGS)
+	.venvs/free-threaded/bin/pytest -q $(FEWER_TESTS) \
+		$(sort $(KERNEL_TESTS) $(SYSTEM_TESTS)) -m "not plain_build" $(PYTEST_ARGS)
 
 # Needs gcc, and about 15 minutes. Python itself leaks by design, so leaks have a test of their own.
 test-sanitize:
@@ -80,9 +89,10 @@ MANYLINUX = manylinux_2_17_$(shell uname -m)
 wheel:
 	rm -rf dist build/dist
 	$(PYTHON) -m venv .venvs/wheel
-	.venvs/wheel/bin/pip install --quiet --no-compile build auditwheel patchelf twine
+	.venvs/wheel/bin/pip install --quiet --no-compile build auditwheel abi3audit patchelf twine
 	.venvs/wheel/bin/python -m build --outdir build/dist -Csetup-args=-Dold_glibc=true -Ccompile-args=-j$(JOBS)
 	PATH="$(CURDIR)/.venvs/wheel/bin:$$PATH" auditwheel repair --plat $(MANYLINUX) --wheel-dir dist build/dist/*.whl
+	.venvs/wheel/bin/abi3audit --strict dist/*.whl
 	cp build/dist/*.tar.gz dist
 	.venvs/wheel/bin/twine check --strict dist/*
 

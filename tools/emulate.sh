@@ -31,7 +31,7 @@ windows)
     # Meson reads the last key, which PEP 739 spells with an underscore.
     libpython="\"link_extensions\": true, \"dynamic\": \"python3.dll\", \"dynamic_stableabi\": \"python3.dll\",
         \"dynamic-stableabi\": \"$prefix/python3.dll\""
-    extras='cvxpy dask matplotlib polars pyarrow tqdm'
+    extras=cvxpy
     # NumPy needs functions that Wine's own C runtime lacks.
     export WINEPREFIX="$work/wine" WINEDEBUG=-all WINEDLLOVERRIDES='ucrtbase=n,b;mscoree=;mshtml='
     run() {
@@ -92,7 +92,6 @@ _PYTHON_HOST_PLATFORM=$platform python -m build --wheel --no-isolation --outdir 
     > "$work/build.log" 2>&1 || { cat "$work/build.log"; exit 1; }
 
 # Unlike pip, uv evaluates the requirements' markers for the other platform.
-# shellcheck disable=SC2086
 uv pip install --quiet --python "$work/host/bin/python" --target "$library/site-packages" \
     --python-platform $uv_platform --only-binary :all: --reinstall-package structsparse \
     "$work"/dist/*.whl pytest hypothesis pandas scikit-learn $extras
