@@ -2,10 +2,12 @@
 
 import io
 import pickle
+import re
 import subprocess
 import sys
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from threading import Barrier
 from types import ModuleType
 
@@ -108,15 +110,13 @@ def test_threads_make_the_first_calls():
 
 def test_no_module_asks_for_a_lazy_name_while_it_loads():
     """It would hold its import lock and wait for the package's, while another thread may do the reverse."""
-    code = """if True:
-        import importlib, pkgutil, structsparse as ss
-        ss._load = print
-        for module in pkgutil.walk_packages(ss.__path__, "structsparse."):
-            if ".estimators" not in module.name or importlib.util.find_spec("sklearn"):
-                importlib.import_module(module.name)
-        ss.solve
-    """
-    assert run_python(code) == ["solve"]
+    package, asked = Path(ss.__file__).parent, set()
+    for file in package.rglob("*.py"):
+        dots = len(file.relative_to(package).parts)
+        asked.update(re.findall(rf"^from \.{{{dots}}} import (.*)", file.read_text(encoding="utf-8"), re.M))
+    names = sorted({name for line in asked for name in line.split(", ")})
+    assert "limits" in names
+    assert run_python(f"import structsparse as ss; print(*(name for name in {names} if name not in vars(ss)))") == []
 
 
 @pytest.mark.parametrize("module", ["scipy.sparse", "dask.array", "dask.dataframe"])

@@ -19,7 +19,6 @@ arm)
     conda_platform=linux-aarch64 uv_platform=aarch64-manylinux_2_28 platform=linux-aarch64
     library=$prefix/lib/python$version headers=include/python$version suffix=.abi3.so
     libpython='"link_extensions": false'
-    extras=
     run() {
         qemu-aarch64 -cpu neoverse-n1 -L /usr/$triplet "$prefix/bin/python$version" "$@"
     }
@@ -31,7 +30,6 @@ windows)
     # Meson reads the last key, which PEP 739 spells with an underscore.
     libpython="\"link_extensions\": true, \"dynamic\": \"python3.dll\", \"dynamic_stableabi\": \"python3.dll\",
         \"dynamic-stableabi\": \"$prefix/python3.dll\""
-    extras=cvxpy
     # NumPy needs functions that Wine's own C runtime lacks.
     export WINEPREFIX="$work/wine" WINEDEBUG=-all WINEDLLOVERRIDES='ucrtbase=n,b;mscoree=;mshtml='
     run() {
@@ -92,9 +90,10 @@ _PYTHON_HOST_PLATFORM=$platform python -m build --wheel --no-isolation --outdir 
     > "$work/build.log" 2>&1 || { cat "$work/build.log"; exit 1; }
 
 # Unlike pip, uv evaluates the requirements' markers for the other platform.
+# cvxpy is left out, since its solver does not load under Wine 8.
 uv pip install --quiet --python "$work/host/bin/python" --target "$library/site-packages" \
     --python-platform $uv_platform --only-binary :all: --reinstall-package structsparse \
-    "$work"/dist/*.whl pytest hypothesis pandas scikit-learn $extras
+    "$work"/dist/*.whl pytest hypothesis pandas scikit-learn
 python -m compileall -qq -x '/tests?/' "$library" || true
 
 if [ "$target" = arm ]; then
