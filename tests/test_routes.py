@@ -129,14 +129,18 @@ def test_groups_far_from_entering_are_cleared_without_reading(overlap, weighted,
 
 @pytest.mark.parametrize("switch", ["anderson", "extrapolation", "newton"])
 def test_accelerations_save_sweeps(switch, rng, monkeypatch):
-    X = rng.standard_normal((80, 200)) + 3 * rng.standard_normal((80, 1))
-    y, groups = twins.response(X, rng, "squared"), ss.Groups(np.arange(200) // 4)
-    monkeypatch.setattr(TUNING, "newton", switch == "newton")
-    fitter, path = run(X, y, groups, 50, 0.01)
-    monkeypatch.setattr(TUNING, switch, False)
-    plain, slow = run(X, y, groups, 50, 0.01)
-    assert fitter.solver.core.counts["sweeps"] < 0.9 * plain.solver.core.counts["sweeps"]
-    assert_allclose(objectives(path, X, y), objectives(slow, X, y), atol=1e-6)
+    sweeps = np.zeros(2)
+    for _ in range(4):  # on one problem, rounding alone moves the count by a tenth
+        X = rng.standard_normal((80, 200)) + 3 * rng.standard_normal((80, 1))
+        y, groups = twins.response(X, rng, "squared"), ss.Groups(np.arange(200) // 4)
+        monkeypatch.setattr(TUNING, "newton", switch == "newton")
+        monkeypatch.setattr(TUNING, switch, True)
+        fitter, path = run(X, y, groups, 50, 0.01)
+        monkeypatch.setattr(TUNING, switch, False)
+        plain, slow = run(X, y, groups, 50, 0.01)
+        sweeps += fitter.solver.core.counts["sweeps"], plain.solver.core.counts["sweeps"]
+        assert_allclose(objectives(path, X, y), objectives(slow, X, y), atol=1e-6)
+    assert sweeps[0] < 0.9 * sweeps[1]
 
 
 @pytest.mark.parametrize("loss", ["squared", "logistic"])
