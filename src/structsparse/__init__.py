@@ -3,11 +3,23 @@
 Names load on first use, which keeps the import short and scikit-learn, matplotlib and Dask optional.
 """
 
+from threading import RLock
+
 import lazy_loader
 
-from . import _released  # registers the old homes of pickled names
+# _released registers the old homes of pickled names. Modules import `limits` from here, and must not wait for the lock.
+from . import _released, limits
 
-__getattr__, __dir__, _names = lazy_loader.attach_stub(__name__, __file__)
+_load, __dir__, _names = lazy_loader.attach_stub(__name__, __file__)
+_loading = RLock()
+
+
+def __getattr__(name: str) -> object:
+    if name not in _names:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    with _loading:  # threads that enter one package through different modules make Python raise _DeadlockError
+        return _load(name)
+
 
 # `import *` leaves out the estimators, so that it works without scikit-learn.
 _ESTIMATORS = ("GroupLasso", "MultipleKernel", "Certified")

@@ -241,7 +241,9 @@ def sum_by(places: Indices, values: Any, length: int = 0) -> Floats:
 
 
 def is_sparse(value: object) -> bool:
-    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value)
+    # A module that another thread is still importing is in sys.modules without its names.
+    issparse = getattr(sys.modules.get("scipy.sparse"), "issparse", None)
+    return issparse is not None and issparse(value)
 
 
 def some(items: Sequence[Any], most: int = 5) -> str:

@@ -52,6 +52,9 @@ class Report:
             if isinstance(value, np.ndarray):
                 value.flags.writeable = False
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self).copy()  # another thread may fill a cached property while this is pickled
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self.__post_init__()

@@ -46,12 +46,12 @@ def is_tabular(value: object) -> bool:
 
 
 def is_dask(X: object) -> bool:
-    return "dask.array" in sys.modules and isinstance(X, sys.modules["dask.array"].Array)
+    return isinstance(X, getattr(sys.modules.get("dask.array"), "Array", ()))  # another thread may be importing it
 
 
 def _is_dask_table(value: object) -> bool:
     frames = sys.modules.get("dask.dataframe")
-    return frames is not None and isinstance(value, frames.DataFrame | frames.Series)
+    return frames is not None and isinstance(value, (getattr(frames, "DataFrame", ()), getattr(frames, "Series", ())))
 
 
 def with_known_sizes(array: Any) -> Any:
@@ -66,7 +66,7 @@ def with_sliceable_chunks(array: Any) -> Any:
 def _sliceable(chunk: Any) -> Any:
     """SciPy cuts only its compressed formats, and older versions of Dask join only its matrix classes."""
     sparse = sys.modules.get("scipy.sparse")
-    if sparse is None or not sparse.issparse(chunk):
+    if sparse is None or not hasattr(sparse, "issparse") or not sparse.issparse(chunk):
         return chunk
     if chunk.format not in ("csr", "csc"):
         chunk = chunk.copy()  # the constructors check what the conversion trusts
