@@ -196,7 +196,7 @@ FUNCTIONS = [
     *(ss.L1, ss.Groups, ss.SumOfGroups, ss.Cone, ss.Operators, ss.Kernels, ss.Accumulator),
     *(getattr(ss.bounds, name) for name in ss.bounds.__all__[1:]),
     *(getattr(ss.formulas, name) for name in ss.formulas.__all__),
-    *(getattr(ext, name) for name in ext.__all__[1:]),
+    *(getattr(ext, name) for name in ext.__all__[1:] if name != "get_include"),
 ]
 ODD = [
     *(
