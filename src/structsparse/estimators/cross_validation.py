@@ -16,6 +16,7 @@ from .._base.checks import Floats, choice, flag, positive, real_array, some, war
 from .._base.tables import Table
 from ..losses import BaseLoss
 from ..losses.base import Labels
+from ..solvers import Path
 from ..solvers.api import checked_alphas, grid
 from ..solvers.folds import Folds
 from ..solvers.options import MAX_ITER
@@ -31,6 +32,7 @@ from .scoring import Scorer, takes_weights
 from .splits import Split, draw_splits
 
 POLISH = 1e-2  # of tol
+PATH_END = 0.5  # of the best alpha; the fits beyond it are the costliest, and nobody chose them
 Metadata = dict[str, object]
 FINDINGS = {True: "the score still improves", False: "some columns are still held back"}
 
@@ -44,6 +46,7 @@ class CrossValidated(OnGroups):
     cv_stderr_: Floats
 
     progress = False  # for estimators that were pickled without it
+    _paths: tuple[Path, ...] = ()  # on all rows, one for each target; `plots.path` draws them
     _runner = FoldRunner
 
     def fit(
@@ -92,10 +95,19 @@ class CrossValidated(OnGroups):
             runner.warn_of_poor_folds()
             self._record(self._search(runner, steps * (largest or 1.0)))
             chosen = self._chosen()
+            self._paths = tuple(self._path(problem, sample) for problem in problems)
             # A concave penalty has many local minima: the one that was scored lies along the grid.
             first = chosen if options.penalty == "lasso" else 0
             self._solve(sample, self.alphas_[first : chosen + 1])
             return self._polished(sample) if chosen >= len(steps) else self
+
+    def _path(self, problem: Folds, sample: Sample) -> Path:
+        """It has to be fitted now, since the estimator keeps no X."""
+        alphas = self.alphas_[: np.count_nonzero(self.alphas_ > PATH_END * self.best_alpha_) + 1]
+        fits = problem.fitter_on_all(len(alphas)).fits(alphas)
+        setting = self._in_user_terms(fits[0], sample).setting
+        setting = replace(setting, feature_names=self._names, training_rows=None)
+        return Path(tuple(replace(fit, setting=setting) for fit in fits))
 
     def _polished(self, sample: Sample) -> Self:
         """On an extended grid a fit often separates or interpolates its rows, so `tol` fixes fewer digits.

@@ -1,0 +1,19 @@
+"""Plots. Each takes an optional Axes and returns the one it drew on. They need the `plot` extra."""
+
+from ._alphas import certificates, cross_validation, path
+from ._bounds import bounds
+from ._forest import summary
+from ._rankings import kernel_weights, pvalues, stability
+from ._survival import survival
+
+__all__ = [
+    "bounds",
+    "certificates",
+    "cross_validation",
+    "kernel_weights",
+    "path",
+    "pvalues",
+    "stability",
+    "summary",
+    "survival",
+]

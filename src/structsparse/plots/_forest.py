@@ -1,0 +1,207 @@
+"""A summary's effects, a row for each column."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .._base.checks import flag, integer
+from ..solvers import Fit, Summary
+from ..solvers.reading.summary import Term, _ratio_cell
+from ._drawing import COLORS, FAINT, PLAIN, axes, counted, legend, name_rows, require, row_font, short
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from ..estimators.base import Penalized
+
+LARGEST_LOG = 100.0  # of a ratio that is drawn in its place; a log axis overflows on far larger ones
+SPREAD = 0.6  # of a row's height, over which several outputs lie
+MARKERS = "os^Dv"
+FEW_DOUBLINGS, MANY_DOUBLINGS = 2.5, 8  # across a log axis
+
+
+@dataclass
+class Row:
+    """A column, or without effects a heading. An effect is on the scale of the scores: the log of any ratio."""
+
+    name: Hashable
+    group: tuple[Hashable, ...] = ()  # the largest that holds it, if any does
+    reference: Hashable = None
+    effects: dict[Hashable, float] = field(default_factory=dict)  # by output
+    size: float = 0.0  # of the largest standardised effect
+
+    @property
+    def is_reference(self) -> bool:
+        return self.reference is not None and self.name == self.reference
+
+    @property
+    def names_its_group(self) -> bool:
+        level = self.reference is not None
+        return all(self.name == group or (level and str(self.name).startswith(f"{group}[")) for group in self.group)
+
+
+def _columns(found: Summary, standardized: bool) -> list[Row]:
+    coefs = {(term.name, term.output): term.coef for term in found.terms}
+
+    def contrast(term: Term, output: Hashable) -> float:
+        return coefs.get((term.name, output), 0) - coefs.get((term.reference, output), 0)
+
+    rows: dict[Hashable, Row] = {}
+    for term in found.terms:
+        row = rows.setdefault(term.name, Row(term.name, term.groups[:1], term.reference))
+        effect = contrast(term, term.output)
+        if found.loss == "multinomial":
+            if term.output == found.outputs[0]:
+                continue
+            effect -= contrast(term, found.outputs[0])
+        is_slope = term.reference is None and term.standardized is not None and term.coef
+        scaled = effect * (term.standardized or 0) / term.coef if is_slope else effect
+        row.effects[term.output] = scaled if standardized else effect
+        row.size = max(row.size, abs(scaled))
+    return list(rows.values())
+
+
+def _largest(columns: list[Row], top: int) -> list[Row]:
+    """In their own order, and with the reference of any level."""
+    largest = sorted(columns, key=lambda row: -row.size)[:top]
+    kept = {row.name for row in largest} | {row.reference for row in largest}
+    return [row for row in columns if row.name in kept]
+
+
+def _blocks(columns: list[Row]) -> list[list[Row]]:
+    """Each group's rows, under a heading unless their names say which group it is."""
+    blocks = [list(rows) for _, rows in groupby(columns, lambda row: row.group)]
+    return [rows if all(row.names_its_group for row in rows) else [Row(rows[0].group[0]), *rows] for rows in blocks]
+
+
+def _value(row: Row, has_ratios: bool) -> str:
+    if row.is_reference:
+        return "reference"
+    if not row.effects:
+        return ""
+    (effect,) = row.effects.values()
+    with np.errstate(over="ignore"):
+        ratio = _ratio_cell(Term(row.name, (), None, effect, None, float(np.exp(effect)), None))
+    return str(ratio) if has_ratios else f"{effect:.3g}"
+
+
+def _ratio_axis(ax: "Axes") -> None:
+    from matplotlib import ticker
+
+    ax.set_xscale("log")
+    low, high = ax.get_xlim()
+    doublings = np.log2(high) - np.log2(low)
+    if doublings < FEW_DOUBLINGS:
+        ax.xaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
+    elif doublings < MANY_DOUBLINGS:
+        ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+    ax.xaxis.set_major_formatter("{x:.10g}")
+    ax.xaxis.set_minor_locator(ticker.NullLocator())
+
+
+def _axis_label(found: Summary, rows: Sequence[Row], standardized: bool) -> str:
+    if not found.terms:
+        return "group norm"
+    spread = "standard deviation" if found.intercepts or found.loss == "cox" else "root mean square"
+    units = [f"per {spread if standardized else 'unit'}"] * any(row.reference is None for row in rows)
+    units += ["against the reference level"] * any(row.reference is not None for row in rows)
+    label = f"{found.ratio_name or 'coefficient'} {', or '.join(units)}"
+    if found.ratio_name and found.classes:
+        which = "each class" if len(found.outputs) > 1 else short(found.classes[-1:])[0]
+        against = "the rest" if found.loss == "logistic" and len(found.outputs) > 1 else short(found.classes[:1])[0]
+        label += f"\n(odds of {which} against {against})"
+    return label
+
+
+def _draw_effects(ax: "Axes", rows: Sequence[Row], outputs: Sequence[Hashable], has_ratios: bool) -> None:
+    origin = float(has_ratios)
+    ax.axvline(origin, color="black", linewidth=0.8)
+    handles = []
+    for rank, output in enumerate(outputs):
+        own = [(place, row) for place, row in enumerate(rows) if output in row.effects]
+        places = np.array([place for place, _ in own]) + SPREAD * ((rank + 0.5) / len(outputs) - 0.5)
+        effects = np.array([row.effects[output] for _, row in own])
+        values = np.exp(effects.clip(-LARGEST_LOG, LARGEST_LOG)) if has_ratios else effects
+        color = f"C{rank % COLORS}"
+        # No stem to the line of no effect, which could be taken for an interval.
+        look = {"marker": MARKERS[rank // COLORS % len(MARKERS)], "color": color, "linestyle": ""}
+        is_reference = np.array([row.is_reference for _, row in own], bool)
+        size = 6 if len(outputs) == 1 else 4
+        handles.append(ax.plot(values[~is_reference], places[~is_reference])[0])
+        handles[-1].set(markersize=size, **look)
+        ax.plot(values[is_reference], places[is_reference])[0].set(markersize=size, markerfacecolor="white", **look)
+    if len(outputs) > 1:
+        legend(ax, handles, short(outputs))
+    if has_ratios:
+        _ratio_axis(ax)
+
+
+def summary(
+    model: "Summary | Fit | Penalized", ax: "Axes | None" = None, *, top: int = 25, standardized: bool = True
+) -> "Axes":
+    """A forest-style plot of the selected columns, by group. It has no intervals, which would ignore the selection.
+
+    It shows odds, rate or hazard ratios on a log scale where the loss has them, and otherwise coefficients.
+    A factor's levels are compared with its reference, which is hollow. For `Kernels` it shows their norms.
+
+    Parameters
+    ----------
+    model : a `Summary`, a `Fit` or a fitted estimator.
+    ax : where to draw; by default a new figure.
+    top : how many columns are shown: those with the largest standardised effects. Their references come with them.
+    standardized : give the effect of one standard deviation of each column of numbers, so that columns can be
+        compared. False gives that of one unit, as the summary prints it.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import pandas as pd, structsparse as ss
+    >>> table = pd.DataFrame({"arm": ["drug", "placebo"] * 2, "age": [40, 40, 41, 41]})
+    >>> ax = ss.plots.summary(ss.GroupLasso(alpha=0.1).fit(table, [5, 1, 5, 1]).summary())
+    >>> [label.get_text() for label in ax.get_yticklabels()], ax.get_xlabel()
+    (['arm[drug]', 'arm[placebo]'], 'coefficient against the reference level')
+    """
+    readable = isinstance(model, Summary | Fit) or hasattr(model, "fits_")
+    require(model, "model", readable, "a Summary, a Fit or a fitted estimator")
+    top = integer(top, "top")
+    found = model if isinstance(model, Summary) else model.summary()
+    # Released pickles have no spreads.
+    standardized = flag(standardized, "standardized") and all(term.standardized is not None for term in found.terms)
+    outputs = found.outputs[found.loss == "multinomial" :]
+    columns = _columns(found, standardized)
+    if not found.terms:
+        outputs = (None,)
+        norms = zip(found.groups, found.group_norms.tolist(), strict=True)
+        columns = [Row(name, (name,), None, {None: norm}, norm) for name, norm in norms]
+    shown = _largest(columns, top)
+    blocks = _blocks(shown)
+    rows = [row for block in blocks for row in block]
+    names = short(row.name for row in rows)
+    if hidden := len(columns) - len(shown):
+        names.append(f"{counted(hidden, 'smaller effect')} not shown")
+    ax = axes(ax, rows=len(names))
+    if not rows:
+        ax.text(0.5, 0.5, "no group is selected", transform=ax.transAxes, ha="center", va="center")
+        ax.set(xticks=[], yticks=[])
+        return ax
+
+    has_ratios = bool(found.ratio_name and found.terms)
+    _draw_effects(ax, rows, outputs, has_ratios)
+    edges = np.cumsum([0, *map(len, blocks)]) - 0.5
+    for start, end in zip(edges[:-1:2], edges[1::2], strict=True):
+        ax.axhspan(start, end, color=FAINT, alpha=0.3, linewidth=0, zorder=0)
+    name_rows(ax, names)
+    for label, row in zip(ax.get_yticklabels(), rows, strict=False):
+        label.set_fontweight("normal" if row.effects else "bold")
+    if len(outputs) == 1:
+        beside = {"transform": ax.get_yaxis_transform(), "va": "center", "fontsize": row_font(ax, len(names))}
+        for place, row in enumerate(rows):
+            ax.text(1.01, place, _value(row, has_ratios)).set(**beside)
+    ax.set_xlabel(_axis_label(found, shown, standardized)).set(**PLAIN)
+    return ax
