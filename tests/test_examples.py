@@ -1,0 +1,122 @@
+"""The scripts in examples/, and the one that draws the docs' pictures."""
+
+import os
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import matplotlib.pyplot
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import structsparse_ext as ext
+
+ROOT = Path(__file__).parents[1]
+matplotlib.use("Agg")
+read_table = runpy.run_path(str(ROOT / "examples" / "spreadsheet.py"))["read_table"]
+
+
+@pytest.fixture
+def example(monkeypatch, capsys):
+    def run(name, *arguments):
+        monkeypatch.syspath_prepend(ROOT / "examples")
+        monkeypatch.setattr(sys, "argv", [name, *map(os.fspath, arguments)])
+        runpy.run_path(str(ROOT / "examples" / name))
+        matplotlib.pyplot.close("all")
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_the_demo_prints_what_the_readme_shows(example):
+    printed = example("demo.py")
+    shown = re.search(r"```text\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.S)[1]
+    assert f"instruction set: {ext.INSTRUCTION_SET}" in printed
+    assert [line for line in shown.splitlines() if line not in printed and line != "..."] == []
+
+
+def test_the_countable_example(example):
+    rows = np.array([line.split() for line in example("countable.py").splitlines() if line[-1].isdigit()], float)
+    for family in (rows[:4], rows[4:]):
+        assert (np.diff(family[:, 1]) > 0).all() and np.ptp(family[:, 2]) < 0.01
+
+
+CLEAN = "Größe,stage of disease,n\n1.5,None,3\n,II,4\n-2.25,,5\n"
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        CLEAN.encode(),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.replace(",", "\t").encode("utf-16"),
+        CLEAN.replace(",", ";").encode(),
+        CLEAN.replace(",", ";").replace(".", ",").replace("\n", "\r\n").encode("cp1252"),
+        CLEAN.replace(",", " , ").encode(),
+        CLEAN.replace("\n,", "\nNA,").replace(",,", ",#N/A,").encode(),
+        (CLEAN.replace("\n", ",\r") + ",,,\r").encode(),
+    ],
+)
+def test_a_saved_table_reads_like_a_clean_one(saved, tmp_path):
+    (tmp_path / "x.csv").write_bytes(saved)
+    expected = {"Größe": [1.5, np.nan, -2.25], "stage of disease": ["None", "II", np.nan], "n": [3, 4, 5]}
+    pd.testing.assert_frame_equal(read_table(tmp_path / "x.csv"), pd.DataFrame(expected), check_dtype=False)
+
+
+@pytest.fixture
+def patients(rng):
+    table = pd.DataFrame({"id": [f"P{k}" for k in range(200)], "tumour stage": rng.choice(["I", "II", None], 200)})
+    table["age"] = rng.normal(60, 10, 200).round(1)
+    years = rng.exponential(np.exp(-1.5 * (table["tumour stage"] == "II") - 0.08 * (table["age"] - 60)))
+    table.loc[:2, "age"] = np.nan
+    return table.assign(years=np.minimum(years, 2).round(4), died=(years < 2).astype(int))
+
+
+def test_the_clinical_example(example, tmp_path, patients):
+    patients.to_csv(tmp_path / "a.csv", index=False)
+    patients.add_prefix(" ").to_csv(tmp_path / "b.csv", index=False, sep=";", decimal=",", encoding="utf-8-sig")
+    clean, saved = (
+        example("clinical.py", tmp_path / f"{k}.csv", "years", "died", tmp_path / "p.png", "id") for k in "ab"
+    )
+    assert clean == saved
+    assert "197 of 200 rows" in clean and "tumour stage[<missing>]" in clean
+    ratios = {name: float(re.search(rf"{name} .* (\S+)\n", clean)[1]) for name in (r"stage\[II\]", "age  ")}
+    assert np.log(list(ratios.values())) == pytest.approx([1.5, 0.08], rel=0.3)
+    assert (tmp_path / "p.png").stat().st_size > 5000
+
+
+def test_a_comma_that_may_mark_thousands_is_refused(example, tmp_path, patients):
+    patients.assign(cells=[f"{900 + k:,}" for k in range(200)]).to_csv(tmp_path / "x.csv", index=False)
+    with pytest.raises(ValueError, match=r"column 'cells' .* numbers as text"):
+        example("clinical.py", tmp_path / "x.csv", "years", "died", tmp_path / "p.png", "id")
+
+
+@pytest.mark.parametrize("cuts", [[0], [-1, 1]])
+def test_the_pathway_example(cuts, example, tmp_path, rng):
+    table = pd.DataFrame(rng.standard_normal((120, 40)), columns=[f" G{j}" for j in range(40)])
+    table["state"] = np.array(["ill", "well", "cured"])[np.digitize(table.iloc[:, 8:13].sum(axis=1), cuts)]
+    table.iloc[0, -1] = table.iloc[1, 9] = np.nan
+    table.rename(index="S{}".format).to_csv(tmp_path / "x.csv", index_label="sample", sep=";", decimal=",")
+    sets = ("\t".join([f"P{k}", "na", *(f"G{j}" for j in range(4 * k, 4 * k + 5))]) for k in range(6))
+    (tmp_path / "p.gmt").write_text("\n".join(sets))
+    printed = example("pathways.py", tmp_path / "x.csv", "state", tmp_path / "p.gmt", tmp_path / "p.png", "sample")
+    assert "119 samples have a class; 1 missing" in printed
+    assert re.findall(r"(P\d) +\S+ +selected", printed) == ["P2"]
+    assert re.search(r"statistic\n +P2 +0.000245", printed)
+    assert (tmp_path / "p.png").stat().st_size > 5000
+
+
+def test_every_picture_in_the_docs_is_drawn_by_the_script(tmp_path, monkeypatch):
+    folder = ROOT / "docs" / "pictures"
+    monkeypatch.setattr(sys, "argv", ["draw.py", str(tmp_path)])
+    runpy.run_path(str(folder / "draw.py"), run_name="__main__")
+    pages = "".join(page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *folder.parent.glob("*.md")])
+    drawn = {file.name for file in tmp_path.iterdir()}
+    assert drawn == {file.name for file in folder.glob("*.png")} == set(re.findall(r"pictures/(\w+\.png)", pages))
+    for name in drawn:
+        with Image.open(tmp_path / name) as new, Image.open(folder / name) as kept:
+            assert new.size == kept.size and len(new.getcolors()) > 10
+        assert (folder / name).stat().st_size < 40_000
