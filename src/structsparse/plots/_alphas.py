@@ -12,7 +12,7 @@ from ..certificates import certify
 from ..solvers import Path
 from ..solvers.reading.summary import _members
 from ..structures import Kernels
-from ._drawing import PLAIN, UNNAMED, axes, counted, legend, require, sample_line, short, style
+from ._drawing import PLAIN, UNNAMED, axes, counted, legend, log_axis, require, sample_line, short, style
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
@@ -25,7 +25,7 @@ CROSS_VALIDATED = "a fitted GroupLassoCV, GroupLassoClassifierCV or GroupLassoCo
 
 def _alpha_axis(ax: "Axes", alphas: Floats) -> None:
     if alphas.min() > 0:
-        ax.set_xscale("log")
+        log_axis(ax)
     elif alphas.max() > 0:  # linear only between 0 and the next alpha
         ax.set_xscale("symlog", linthresh=alphas[alphas > 0].min(), linscale=0.3)
         ax.set_xlim(0, alphas.max())
@@ -122,13 +122,13 @@ def path(
     named = used[order[:top]]
     curves, ranks = _coefficients(paths, named, scaled) if coefficients else (norms, np.argsort(order))
 
-    ax = axes(ax, entries=len(named) + 1)
+    names = short(setting.structure._operator_names(named, setting.column_names))
+    ax = axes(ax, entries=names)
     marker = "o" if alphas[0] == alphas[-1] else ""
     if (unnamed := ranks >= len(named)).any():
         ax.plot(alphas, curves[:, unnamed], marker=marker, **UNNAMED)
     entries: dict[Artist, str] = {}
-    column_names = setting.column_names or setting.structure._known_names()
-    for rank, name in enumerate(short(setting.structure._operator_names(named, column_names))):
+    for rank, name in enumerate(names):
         # The largest lie on top. A group whose columns all went to others keeps its place in the legend.
         ax.plot(alphas, curves[:, ranks == rank], marker=marker, zorder=2 + 1 / (rank + 2), **style(rank))
         entries[sample_line(style(rank))] = name
@@ -202,7 +202,7 @@ def certificates(fits: Path, X: ArrayLike | Table, y: ArrayLike, ax: "Axes | Non
     """
     require(fits, "fits", isinstance(fits, Path), "a Path")
     ordered = _ascending(fits)
-    results = certify(ordered, X, y, **options)  # type: ignore[call-overload]
+    results = certify(ordered, X, y, **options)  # type: ignore[arg-type]
     ax = axes(ax)
     handles = [
         ax.plot(ordered.alphas, [result.bound for result in results])[0],

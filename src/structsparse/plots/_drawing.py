@@ -15,11 +15,14 @@ if TYPE_CHECKING:
 
 LONGEST_NAME = 40
 CONTEXT = 8  # characters before the place where two long names differ
-WIDTH, HEIGHT = 8.0, 4.5  # inches, as are the next three
+WIDTH, HEIGHT = 6.5, 4.5  # inches, as are the next four
 ROW_HEIGHT = 0.21
 MARGINS = 1.2
-LEGEND_WIDTH = 3.0
+LETTER_WIDTH = 0.075
+KEY_WIDTH = 0.6  # of a legend's column, without its names
 LEGEND_ROWS = 21
+USUAL_NAME = 12  # characters
+FEW_DOUBLINGS, MANY_DOUBLINGS = 3, 8  # across a log axis
 POINTS = 72  # in an inch
 COLORS = 10  # in matplotlib's cycle
 DASHES = ("-", "--", "-.", ":")
@@ -36,8 +39,8 @@ class Style(TypedDict):
 UNNAMED = Style(color=FAINT, linestyle="-", linewidth=0.6)
 
 
-def axes(ax: "Axes | None", *, rows: int | None = None, entries: int = 0) -> "Axes":
-    """The user's, or new ones with room for so many named rows, or entries of a legend."""
+def axes(ax: "Axes | None", *, rows: Sequence[str] | None = None, entries: Sequence[str] = ()) -> "Axes":
+    """The user's, or new ones with room for these names of rows, or in a legend."""
     try:
         from matplotlib.axes import Axes
     except ImportError as error:
@@ -49,8 +52,9 @@ def axes(ax: "Axes | None", *, rows: int | None = None, entries: int = 0) -> "Ax
         return ax
     from matplotlib import pyplot
 
-    width = WIDTH + LEGEND_WIDTH * (entries // LEGEND_ROWS)
-    height = HEIGHT if rows is None else MARGINS + ROW_HEIGHT * max(rows, 4)
+    longest = max([USUAL_NAME, *map(len, rows or entries)])
+    width = WIDTH + (KEY_WIDTH + LETTER_WIDTH * longest) * (1 + (len(entries) + 1) // LEGEND_ROWS)
+    height = HEIGHT if rows is None else MARGINS + ROW_HEIGHT * max(len(rows), 4)
     return pyplot.subplots(figsize=(width, height), layout="constrained")[1]
 
 
@@ -106,6 +110,20 @@ def legend(ax: "Axes", handles: Sequence["Artist"], names: Sequence[str], *, abo
     )
     for text, name in zip(box.get_texts(), names, strict=True):
         text.set(text=name, **PLAIN)
+
+
+def log_axis(ax: "Axes") -> None:
+    """With plain numbers, since matplotlib's own labels collide on a short range."""
+    from matplotlib import ticker
+
+    ax.set_xscale("log")
+    doublings = np.ptp(np.log2(ax.get_xlim()))
+    if doublings >= MANY_DOUBLINGS:
+        return
+    few = doublings < FEW_DOUBLINGS
+    ax.xaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]) if few else ticker.LogLocator(subs=(1, 2, 5)))
+    ax.xaxis.set_major_formatter("{x:.10g}")
+    ax.xaxis.set_minor_locator(ticker.NullLocator())
 
 
 def row_font(ax: "Axes", rows: int) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 from .._base.checks import flag, integer
 from ..solvers import Fit, Summary
 from ..solvers.reading.summary import Term, _ratio_cell
-from ._drawing import COLORS, FAINT, PLAIN, axes, counted, legend, name_rows, require, row_font, short
+from ._drawing import COLORS, FAINT, PLAIN, axes, counted, legend, log_axis, name_rows, require, row_font, short
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 LARGEST_LOG = 100.0  # of a ratio that is drawn in its place; a log axis overflows on far larger ones
 SPREAD = 0.6  # of a row's height, over which several outputs lie
 MARKERS = "os^Dv"
-FEW_DOUBLINGS, MANY_DOUBLINGS = 2.5, 8  # across a log axis
 
 
 @dataclass
@@ -88,20 +87,6 @@ def _value(row: Row, has_ratios: bool) -> str:
     return str(ratio) if has_ratios else f"{effect:.3g}"
 
 
-def _ratio_axis(ax: "Axes") -> None:
-    from matplotlib import ticker
-
-    ax.set_xscale("log")
-    low, high = ax.get_xlim()
-    doublings = np.log2(high) - np.log2(low)
-    if doublings < FEW_DOUBLINGS:
-        ax.xaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
-    elif doublings < MANY_DOUBLINGS:
-        ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
-    ax.xaxis.set_major_formatter("{x:.10g}")
-    ax.xaxis.set_minor_locator(ticker.NullLocator())
-
-
 def _axis_label(found: Summary, rows: Sequence[Row], standardized: bool) -> str:
     if not found.terms:
         return "group norm"
@@ -136,7 +121,7 @@ def _draw_effects(ax: "Axes", rows: Sequence[Row], outputs: Sequence[Hashable], 
     if len(outputs) > 1:
         legend(ax, handles, short(outputs))
     if has_ratios:
-        _ratio_axis(ax)
+        log_axis(ax)
 
 
 def summary(
@@ -185,7 +170,7 @@ def summary(
     names = short(row.name for row in rows)
     if hidden := len(columns) - len(shown):
         names.append(f"{counted(hidden, 'smaller effect')} not shown")
-    ax = axes(ax, rows=len(names))
+    ax = axes(ax, rows=names)
     if not rows:
         ax.text(0.5, 0.5, "no group is selected", transform=ax.transAxes, ha="center", va="center")
         ax.set(xticks=[], yticks=[])

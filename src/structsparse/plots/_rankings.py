@@ -35,7 +35,7 @@ def _dots(
     top = integer(top, "top")
     named, rest = np.split(ranking, [top + (len(ranking) == top + 1)])  # a last row for one group can have its name
     labels = short(names[group] for group in named) + [counted(len(rest), "other")] * bool(len(rest))
-    ax = axes(ax, rows=len(labels))
+    ax = axes(ax, rows=labels)
     rows = np.arange(len(named))
     ax.hlines(rows, origin, values[named], color=FAINT, linewidth=1)
     ax.scatter(values[named], rows, c=colors[named], s=28, zorder=3, clip_on=False)
@@ -153,11 +153,11 @@ def kernel_weights(
     weights = np.atleast_2d(estimator.kernel_weights_).mean(0)
     named, rest = np.split(np.argsort(-weights, kind="stable"), [integer(top, "top")])
     names = short(estimator.structure_._operator_names(named, None))
-    ax = axes(ax, rows=len(names) + 1)
-    ax.barh(range(len(names)), weights[named])
+    names += [f"{len(rest)} others, together"] * bool(len(rest))
+    ax = axes(ax, rows=names)
+    ax.barh(range(len(named)), weights[named])
     if len(rest):
-        ax.barh(len(names), weights[rest].sum(), color="0.7")
-        names.append(f"{len(rest)} others, together")
+        ax.barh(len(named), weights[rest].sum(), color="0.7")
     name_rows(ax, names)
     ax.set_xlabel("kernel weight")
     return ax

@@ -91,11 +91,12 @@ def survival(
     others = order[~np.isin(order, named)]
     drawn = _evenly(others, MOST_UNNAMED)
 
-    ax = axes(ax, entries=len(named))
+    shown = [name + remarks[k] for k, name in zip(named, short(names[k] for k in named), strict=True)]
+    ax = axes(ax, entries=shown)
     ax.step(at, curves[drawn].T, where="post", **UNNAMED)
     entries: dict[Artist, str] = {}
-    for rank, (curve, name) in enumerate(zip(named, short(names[k] for k in named), strict=True)):
-        entries[ax.step(at, curves[curve], where="post", **style(rank))[0]] = name + remarks[curve]
+    for rank, (curve, name) in enumerate(zip(named, shown, strict=True)):
+        entries[ax.step(at, curves[curve], where="post", **style(rank))[0]] = name
     if len(others):
         entries[sample_line(UNNAMED)] = f"{len(drawn)} of " * (len(drawn) < len(others)) + counted(len(others), "other")
     legend(ax, list(entries), list(entries.values()))
