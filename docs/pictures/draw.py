@@ -1,0 +1,80 @@
+"""Draws the pictures of the docs and the README, from made-up data and scikit-learn's own.
+
+Usage: draw.py [FOLDER]   (by default this file's)
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from PIL import Image
+from sklearn.datasets import load_breast_cancer
+
+import structsparse as ss
+
+DPI = 90
+PALETTE = 64  # colours, which keeps the files small
+
+
+def clinical() -> Figure:
+    rng = np.random.default_rng(1)
+    n = 600
+    patients = pd.DataFrame(
+        {
+            "arm": pd.Categorical(rng.choice(["placebo", "drug"], n), ["placebo", "drug"]),
+            "stage": rng.choice(["I", "II", "III", "IV"], n),
+            "site": rng.choice(list("ABCDE"), n),
+            "sex": rng.choice(["f", "m"], n),
+            "age": rng.normal(60, 10, n),
+            "albumin": rng.normal(3.5, 0.4, n),
+            "weight": rng.normal(75, 12, n),
+        }
+    )
+    risk = patients["stage"].map({"I": 0, "II": 0.3, "III": 0.8, "IV": 1.3}) - 0.6 * (patients["arm"] == "drug")
+    risk += 0.04 * (patients["age"] - 60) - 0.7 * (patients["albumin"] - 3.5)
+    years = rng.exponential(8 * np.exp(-risk))
+    follow_up = rng.uniform(3, 10, n)
+    outcomes = np.column_stack([np.minimum(years, follow_up), years <= follow_up])
+    model = ss.GroupLassoCoxCV(weights="sqrt_size", standardize=True, scoring="neg_deviance").fit(patients, outcomes)
+
+    figure = Figure((11, 3.8), DPI, layout="constrained")
+    left, right = figure.subplots(1, 2, width_ratios=[5, 4])
+    ss.plots.summary(model, left)
+    ss.plots.survival(model, patients, right, labels="stage " + patients["stage"]).set_xlabel("years")
+    return figure
+
+
+def pathways() -> Figure:
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((200, 1500))
+    sets = {f"pathway {k + 1}": range(5 * k, min(5 * k + 7, 1500)) for k in range(300)}
+    effects = {16: 0.55, 120: 0.45, 241: 0.4, 77: 0.25}
+    y = sum(size * X[:, 5 * k : 5 * k + 7].sum(axis=1) for k, size in effects.items()) + rng.standard_normal(200)
+    groups = ss.Groups(sets, "sqrt_size")
+
+    figure = Figure((11, 3.8), DPI, layout="constrained")
+    left, right = figure.subplots(1, 2)
+    ss.plots.stability(ss.stability_selection(X, y, groups, standardize=True, rng=0), left, top=12)
+    ss.plots.pvalues(ss.group_pvalues(X, y, groups, rng=0), right, top=12)
+    return figure
+
+
+def path() -> Figure:
+    X, y = load_breast_cancer(return_X_y=True, as_frame=True)
+    measured = [name.removeprefix("mean ").removeprefix("worst ").removesuffix(" error") for name in X.columns]
+    model = ss.GroupLassoClassifierCV(measured, standardize=True, rule="1se").fit(X, y)
+
+    figure = Figure((8, 3.8), DPI, layout="constrained")
+    ss.plots.path(model, figure.subplots())
+    return figure
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parent
+    for draw in (clinical, pathways, path):
+        file = folder / f"{draw.__name__}.png"
+        draw().savefig(file)
+        with Image.open(file) as picture:
+            picture.convert("RGB").quantize(PALETTE, Image.Quantize.MAXCOVERAGE).save(file, optimize=True)
