@@ -10,7 +10,7 @@ from charset_normalizer import from_path
 def read_table(file: str) -> pd.DataFrame:
     """Between semicolons a comma is a decimal mark. Elsewhere "1,234" stays text, which the fit refuses by name."""
     text = str(from_path(file, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()).strip("\r\n")
-    separator = csv.Sniffer().sniff(text.splitlines()[0], ",;\t|").delimiter
+    separator = csv.Sniffer().sniff(io.StringIO(text, None).readline(), ",;\t|").delimiter
     options = {"sep": separator, "decimal": "," if separator == ";" else ".", "skipinitialspace": True}
     # "None" is a level in many clinical tables, so the missing cells are listed.
     missing = {"na_values": ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "."], "keep_default_na": False}

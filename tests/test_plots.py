@@ -244,8 +244,11 @@ def test_every_group_is_drawn_at_its_value(name, field, ax, crowd):
     result = crowd[name]
     values = getattr(result, field)
     _, named, rest = getattr(ss.plots, name)(result, ax, top=3).collections
-    assert rows(ax)[-1] == "297 others" and set(AWKWARD[:2]) == set(rows(ax)[:2])
-    assert_allclose(named.get_offsets()[:2, 0], [values[result.names.index(row)] for row in rows(ax)[:2]])
+    assert rows(ax)[-1] == "297 others" and "_hidden" in rows(ax)
+    assert named.get_offsets()[rows(ax).index("_hidden"), 0] == values[result.names.index("_hidden")]
+    # Selected groups come before an unpenalised one.
+    strongest = np.sort(np.delete(values, result.unpenalized))[::-1] if name == "stability" else np.sort(values)
+    assert_allclose(np.sort(named.get_offsets()[:, 0]), np.sort(strongest[:3]))
     assert_allclose(np.sort([*named.get_offsets()[:, 0], *rest.get_offsets()[:, 0]]), np.sort(values))
     assert ax.lines[0].get_xdata()[0] == (0.75 if name == "stability" else 0.05)
 

@@ -202,7 +202,7 @@ def certificates(fits: Path, X: ArrayLike | Table, y: ArrayLike, ax: "Axes | Non
     """
     require(fits, "fits", isinstance(fits, Path), "a Path")
     ordered = _ascending(fits)
-    results = certify(ordered, X, y, **options)  # type: ignore[arg-type]
+    results = certify(ordered, X, y, **options)  # type: ignore[call-overload]
     ax = axes(ax)
     handles = [
         ax.plot(ordered.alphas, [result.bound for result in results])[0],

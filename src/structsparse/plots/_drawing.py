@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
-from os.path import commonprefix
-from typing import TYPE_CHECKING, TypedDict
+from itertools import takewhile
+from typing import TYPE_CHECKING, Literal, TypedDict
 
 import numpy as np
 
@@ -25,14 +25,15 @@ USUAL_NAME = 12  # characters
 FEW_DOUBLINGS, MANY_DOUBLINGS = 3, 8  # across a log axis
 POINTS = 72  # in an inch
 COLORS = 10  # in matplotlib's cycle
-DASHES = ("-", "--", "-.", ":")
+Dashes = Literal["-", "--", "-.", ":"]
+DASHES: tuple[Dashes, ...] = ("-", "--", "-.", ":")
 FAINT = "0.8"
 PLAIN = {"parse_math": False, "usetex": False}  # names are text, whatever they contain
 
 
 class Style(TypedDict):
     color: str
-    linestyle: str
+    linestyle: Dashes
     linewidth: float
 
 
@@ -89,7 +90,8 @@ def short(names: Iterable[Hashable]) -> list[str]:
         if count == 1:
             break
         alike = [text for text in shown if shown[text] == label]
-        start = max(len(commonprefix(alike)) - CONTEXT, half - CONTEXT)
+        shared = sum(1 for _ in takewhile(lambda letters: len(set(letters)) == 1, zip(*alike, strict=False)))
+        start = max(shared, half) - CONTEXT
         for text in alike:
             end = start + half + CONTEXT - 2
             shown[text] = f"{text[: half - CONTEXT]}\u2026{text[start:end]}" + "\u2026" * (end < len(text))
