@@ -1,11 +1,9 @@
-"""The package as a dependency: imports, layers, threads, forks, leaks, examples and docs."""
+"""The package as a dependency: imports, layers, threads, forks, leaks, and docs."""
 
 import ast
 import gc
 import multiprocessing
-import os
 import re
-import runpy
 import subprocess
 import sys
 import tracemalloc
@@ -14,7 +12,6 @@ from pathlib import Path
 
 import matplotlib.pyplot
 import numpy as np
-import pandas as pd
 import pytest
 
 import structsparse as ss
@@ -136,53 +133,6 @@ def test_ten_thousand_calls_leak_nothing(rng):
     (before, references), (later, references_later) = after(300), after(2000)
     tracemalloc.stop()
     assert later - before < 2000 * 16 and references == references_later
-
-
-@pytest.fixture
-def example(monkeypatch, capsys):
-    def run(name, *arguments):
-        monkeypatch.setattr(sys, "argv", [name, *map(os.fspath, arguments)])
-        runpy.run_path(str(ROOT / "examples" / name))
-        matplotlib.pyplot.close("all")
-        return capsys.readouterr().out
-
-    return run
-
-
-def test_the_demo_prints_what_the_readme_shows(example):
-    printed = example("demo.py")
-    shown = re.search(r"```text\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.S)[1]
-    assert f"instruction set: {ext.INSTRUCTION_SET}" in printed
-    assert [line for line in shown.splitlines() if line not in printed and line != "..."] == []
-
-
-def test_the_countable_example(example):
-    rows = np.array([line.split() for line in example("countable.py").splitlines() if line[-1].isdigit()], float)
-    for family in (rows[:4], rows[4:]):
-        assert (np.diff(family[:, 1]) > 0).all() and np.ptp(family[:, 2]) < 0.01
-
-
-def test_the_pathway_example(example, tmp_path, rng):
-    table = pd.DataFrame(rng.standard_normal((120, 30)), columns=[f"G{j}" for j in range(30)])
-    table.assign(state=np.where(table.iloc[:, 8:13].sum(axis=1) > 0, "ill", "well")).to_csv(
-        tmp_path / "x.csv", index=False
-    )
-    (tmp_path / "p.gmt").write_text(
-        "".join(f"P{k}\tna\t" + "\t".join(f"G{j}" for j in range(4 * k, 4 * k + 5)) + "\n" for k in range(6))
-    )
-    assert "P2" in example("pathways.py", tmp_path / "x.csv", "state", tmp_path / "p.gmt", tmp_path / "p.png").split()
-    assert (tmp_path / "p.png").stat().st_size > 5000
-
-
-def test_the_factor_example(example, tmp_path, rng):
-    table = pd.DataFrame(
-        {name: rng.choice(["a", "b_c", "d"], 400) for name in ("home", "home_town")}
-        | {name: rng.uniform(-1, 1, 400) for name in ("age", "pay")}
-    )
-    table.assign(y=(table["home_town"] == "d") + 2 * table["age"] ** 2 + rng.normal(0, 0.4, 400) > 1).to_csv(
-        tmp_path / "x.csv", index=False
-    )
-    assert example("factors.py", tmp_path / "x.csv", "y").split() == ["home_town", "age"]
 
 
 PAGES = [

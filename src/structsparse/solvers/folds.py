@@ -3,6 +3,7 @@
 On covariances the folds share their work: a fold's are those of all the rows, less those of the rows it leaves out.
 """
 
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -85,6 +86,17 @@ class Folds:
 
         if (sums := self._downdated(train, workers)) is None:
             return alone(self.fits)
+        return on_covariances(sums, Source(self.setting, options, None), lambda: alone(1))
+
+    def fitter_on_all(self, fits: int) -> Fitter:
+        """For so many fits on all the rows, without dual points."""
+        options = replace(self.options, duals=False)
+
+        def alone(fits: int) -> Fitter:
+            return fitter_for(self.X, self.y, self.setting.structure, self.weights, options, fits, self.offset)
+
+        if self.shared is None or (sums := self.shared[0].finished(deepcopy(self.shared[1]))) is None:
+            return alone(fits)
         return on_covariances(sums, Source(self.setting, options, None), lambda: alone(1))
 
     def _weighted(self, rows: Indices) -> Indices:
