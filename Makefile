@@ -11,7 +11,7 @@ WHEEL = $$(ls build/wheel/*.whl)
 export OPENBLAS_NUM_THREADS ?= 1
 
 .PHONY: demo docs test test-arm test-windows test-free-threaded test-sanitize test-wheel wheel
-.PHONY: bench bench-solvers bench-losses bench-all clean
+.PHONY: bench bench-solvers bench-losses bench-certificates bench-all clean
 
 build/wheel/.built: $(SOURCES)
 	rm -rf build/wheel
@@ -81,7 +81,7 @@ test-sanitize:
 		-Csetup-args=-Db_sanitize=address,undefined -Csetup-args=-Db_lundef=false
 	LD_PRELOAD="$(ASAN)" ASAN_OPTIONS=detect_leaks=0:malloc_context_size=2 \
 		UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 \
-		.venvs/sanitize/bin/pytest -q --capture=sys -m "not plain_build" $(PYTEST_ARGS)
+		.venvs/sanitize/bin/pytest -q -n $(JOBS) --capture=sys -m "not plain_build" $(PYTEST_ARGS)
 
 # The sdist holds what is committed, and the wheel is built from the sdist.
 # auditwheel refuses a symbol that is newer than this tag; structsparse_ext/old_glibc.h is where to add it.
@@ -121,10 +121,16 @@ bench-losses: build/wheel/.built
 	$(call environment,peers,bench)
 	.venvs/peers/bin/python benchmarks/losses.py $(ARGS)
 
-bench-all: bench bench-solvers bench-losses
+# For example ARGS=--quick, or ARGS='--section split credit'.
+bench-certificates: build/wheel/.built
+	$(call environment,certificates,sklearn,pandas optbinning)
+	.venvs/certificates/bin/python benchmarks/certificates.py $(WITH_DATA) $(ARGS)
+
+bench-all: bench bench-solvers bench-losses bench-certificates
 	$(call environment,bench,sklearn$(COMMA)dask)
-	for name in tightness scaling accelerations noise r_fits certificates cluster large_indices; do \
+	for name in tightness scaling accelerations noise r_fits cluster large_indices; do \
 		.venvs/bench/bin/python benchmarks/$$name.py $(WITH_DATA) || exit 1; done
+	for name in pvalues proximal genotypes; do .venvs/bench/bin/python benchmarks/$$name.py || exit 1; done
 COMMA := ,
 
 clean:
