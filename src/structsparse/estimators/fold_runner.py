@@ -13,6 +13,7 @@ from sklearn import config_context, get_config
 from sklearn.utils.parallel import Parallel, delayed
 
 from .._base.checks import Floats, Indices, is_sparse, some, warn
+from .._base.progress import progress_bar
 from .._base.threads import ordered_map, spans
 from ..solvers import Fit, Path
 from ..solvers.folds import Folds, cut
@@ -79,14 +80,12 @@ class FoldRunner:
         return self._collected(alphas, chain(whole, shared))
 
     def _collected(self, alphas: Floats, folds: Iterable[Outcome]) -> Stretch:
-        if not self.model.progress:
-            return Stretch(alphas, list(folds))
-        try:
-            from tqdm.auto import tqdm
-        except ImportError as error:
-            raise ImportError("progress=True needs tqdm: install structsparse with its 'progress' extra") from error
-        with tqdm(folds, f"alpha down to {alphas[-1]:.3g}", len(self.splits), unit="fold") as bar:
-            return Stretch(alphas, list(bar))
+        outcomes = []
+        with progress_bar(f"alpha down to {alphas[-1]:.3g}", len(self.splits), "fold", self.model.progress) as advance:
+            for outcome in folds:
+                outcomes.append(outcome)
+                advance(1)
+        return Stretch(alphas, outcomes)
 
     def extend(self, earlier: Stretch, alphas: Floats) -> Stretch:
         folds = [

@@ -1,6 +1,6 @@
 """Stability selection with complementary pairs. docs/inference.md proves its bound."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from fractions import Fraction
 from math import inf, isqrt, nextafter
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from .. import limits
 from .._base.checks import ConvergenceWarning, Indices, flag, integer, number, positive, sum_by, warn
+from .._base.progress import progress_bar
 from .._base.threads import ordered_map, worker_count
 from .._sampler.signs import Seed, draw_key
 from ..losses import BaseLoss
@@ -128,7 +129,8 @@ def stability_selection(
 
     race = Race(folds, problem.setting.feature_names, candidates, max_groups, steps, alphas is None)
     choices = ordered_map(race.on, halves(strata, pairs, draw_key(rng)), workers)
-    counts = _tally(_with_bar(choices, 2 * pairs) if progress else choices, len(free))
+    with progress_bar("stability", 2 * pairs, "half", progress) as advance:
+        counts = _tally(choices, len(free), advance)
     names = problem.setting.structure._operator_names(np.arange(len(free)), problem.setting.feature_names)
     return Stability(
         frequencies=np.where(free, 1.0, counts / (2 * pairs)),
@@ -193,20 +195,13 @@ def _assumptions(max_groups: int, count: int, stratified: bool, has_constant: bo
     )
 
 
-def _with_bar(choices: Iterable[Choice], total: int) -> Iterable[Choice]:
-    try:
-        from tqdm.auto import tqdm
-    except ImportError as error:
-        raise ImportError("progress=True needs tqdm: install structsparse with its 'progress' extra") from error
-    return tqdm(choices, total=total, desc="stability", unit="half")
-
-
-def _tally(choices: Iterable[Choice], groups: int) -> Indices:
+def _tally(choices: Iterable[Choice], groups: int, advance: Callable[[int], object]) -> Indices:
     """How many halves chose each group. Warns once of those without a fit, and once of those that did not converge."""
     counts = np.zeros(groups, np.int64)
     fitted = []
     failures = []
     for choice in choices:
+        advance(1)
         counts += choice.groups
         fitted.append(choice.fitted)
         if choice.failure:
