@@ -1,6 +1,8 @@
 """The losses. `solve` takes one by its name, or as an object from here; or a subclass of `Loss` of the user's own."""
 
-from .base import BaseLoss, BoundLoss, Point
+from .base import BaseLoss
+from .base import BoundLoss as BoundLoss  # for the solvers; like Point and LOSSES, it is not public
+from .base import Point as Point
 from .cox import BaselineHazard, Cox
 from .custom import Loss
 from .hinge import SmoothHinge
@@ -14,16 +16,13 @@ _DEFAULTS = Squared(), Logistic(), Poisson(), Multinomial(), Cox(), Huber(), Smo
 LOSSES: dict[str, BaseLoss] = {loss.name: loss for loss in _DEFAULTS}
 
 __all__ = [
-    "LOSSES",
     "BaseLoss",
     "BaselineHazard",
-    "BoundLoss",
     "Cox",
     "Huber",
     "Logistic",
     "Loss",
     "Multinomial",
-    "Point",
     "Poisson",
     "SmoothHinge",
     "Squared",
