@@ -5,8 +5,7 @@ Every sign is a function of one key, the round and the row's index, so threads, 
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -14,16 +13,14 @@ from structsparse_ext._sampler import BLOCKS, STRIP, Fold, Hadamard, row_hashes
 
 from .._base.checks import Floats, Indices
 from .._base.threads import spans
+from .._base.types import Seed
 from .._matrix.data import CHUNK, Data
 
 ROUND_SHIFT = 44  # a hash's counter is the round above this bit and the row below it
 MAX_BLOCK = 8192
-Seed: TypeAlias = (
-    "SupportsIndex | Sequence[int] | np.random.SeedSequence | np.random.Generator | np.random.RandomState | None"
-)
 
 
-def draw_key(rng: Any) -> int:
+def draw_key(rng: Seed) -> int:
     try:
         if rng is None or type(rng) is int:  # the same key, without the cost of a Generator
             return int(np.random.PCG64(rng).random_raw())

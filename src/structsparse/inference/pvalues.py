@@ -7,7 +7,8 @@ from .. import limits
 from .._base.alignment import warn_of_row_order
 from .._base.checks import choice, integer
 from .._base.threads import worker_count
-from .._sampler.signs import Seed, draw_key
+from .._base.types import MatrixLike, Seed
+from .._sampler.signs import draw_key
 from ..losses import BaseLoss
 from ..structures import L1, Euclidean, Structure
 from ..structures.base import checked
@@ -25,7 +26,7 @@ LEAST_KEPT = 0.9
 
 
 def group_pvalues(
-    X: object,
+    X: MatrixLike,
     y: ArrayLike,
     structure: Structure,
     *,

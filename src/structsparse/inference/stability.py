@@ -13,7 +13,8 @@ from .. import limits
 from .._base.checks import ConvergenceWarning, Indices, flag, integer, number, positive, sum_by, warn
 from .._base.progress import progress_bar
 from .._base.threads import ordered_map, worker_count
-from .._sampler.signs import Seed, draw_key
+from .._base.types import MatrixLike, Seed
+from .._sampler.signs import draw_key
 from ..losses import BaseLoss
 from ..solvers.api import checked_alphas, grid
 from ..solvers.options import MAX_ITER, Options
@@ -33,7 +34,7 @@ LEAST_HALF = 2  # rows
 
 
 def stability_selection(
-    X: object,
+    X: MatrixLike,
     y: ArrayLike,
     structure: Structure,
     *,
