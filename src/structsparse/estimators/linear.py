@@ -9,14 +9,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from .._base.checks import integer, some
+from .._base.checks import integer
 from .._base.tables import Names, Table
 from ..losses import BaseLoss
 from ..solvers.options import MAX_ITER
 from ..solvers.penalties.choices import Standardize
 from ..structures import L1, Cone, Euclidean, Groups, Kernels, Structure
-from ..structures.grouping import Grouping, Weights
-from ..structures.membership import Membership, has_exceptions
+from ..structures.grouping import Grouping
+from ..structures.levels import by_column, over_levels
+from ..structures.membership import has_exceptions
 from .base import FixedPenalty, Penalized
 from .classification import Classification, ClassWeight
 from .precomputed import is_precomputed
@@ -94,14 +95,7 @@ class OnGroups(Penalized):
     def _structure(self) -> Structure:
         width, names = getattr(self, "n_features_in_", 0), self._column_labels
         structure = self._described(width, names)
-        if self._coding is None or isinstance(structure, Euclidean):
-            return structure._resolve(width, names)
-        if isinstance(structure, L1):
-            structure = _by_column(width, names, structure._resolve(width, names).weights)
-        if not isinstance(structure, Grouping):
-            factors = [name for name, levels in zip(names or (), self._coding.levels, strict=True) if levels]
-            raise ValueError(f"{type(structure).__name__} does not take factors, such as the columns {some(factors)}")
-        return structure._over_levels(self._coding)
+        return structure._resolve(width, names) if self._coding is None else over_levels(structure, self._coding)
 
     def _described(self, width: int, names: Names | None) -> Structure:
         """Over the columns that the user gave."""
@@ -120,17 +114,12 @@ class OnGroups(Penalized):
         if groups is None:
             by_name = isinstance(self.weights, Mapping) or has_exceptions(self.weights)
             by_size = isinstance(self.weights, str) and self._coding is not None
-            return _by_column(width, names, self.weights) if by_name or by_size else L1(self.weights)
+            return by_column(width, names, self.weights) if by_name or by_size else L1(self.weights)
         if isinstance(groups, Integral):
             if width % integer(groups, "groups"):
                 raise ValueError(f"groups = {groups} is a group size, but does not divide n_features = {width}")
             groups = np.arange(width) // groups
         return Groups(groups, self.weights, uncovered=self.uncovered)
-
-
-def _by_column(width: int, names: Names | None, weights: Weights) -> Groups:
-    """A group for each column, under its name."""
-    return Groups(Membership(names or tuple(range(width)), np.arange(width + 1), np.arange(width), width), weights)
 
 
 class GroupLasso(Regression, OnGroups, FixedPenalty):

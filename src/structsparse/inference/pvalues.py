@@ -14,6 +14,7 @@ from ..structures import L1, Euclidean, Structure
 from ..structures.base import checked
 from ..structures.grouping import Grouping
 from ..structures.sets import SetFamily
+from .inputs import encoded
 from .resampling import Pairs, Permutations, kept_by_pairing
 from .responses import Response, response
 from .results import GroupPValues
@@ -47,7 +48,8 @@ def group_pvalues(
 
     Parameters
     ----------
-    X : dense, sparse or a table, with samples as rows. The columns' units do not matter.
+    X : dense, sparse or a table, with samples as rows. The columns' units do not matter. A text or
+        categorical column becomes an indicator for each level, and these stay together.
     y : numbers, a matrix of several responses, class labels, or survival times.
     structure : `Groups`, `SparseGroups`, `SumOfGroups`, `L1` or `Euclidean`. Weights do not matter, except that
         a group of weight inf is not tested.
@@ -90,6 +92,7 @@ def group_pvalues(
             "group_pvalues needs groups of columns: Groups, SparseGroups, SumOfGroups, L1 or Euclidean; "
             f"got {type(structure).__name__}"
         )
+    X, structure, _ = encoded(X, structure, y=y)
     structure, family, data = structure._with_sample(X)
     assert isinstance(family, SetFamily)
     if data.n < 2:

@@ -17,14 +17,15 @@ from .._base.types import MatrixLike, Seed
 from .._sampler.signs import draw_key
 from ..losses import BaseLoss
 from ..solvers.api import checked_alphas, grid
-from ..solvers.options import MAX_ITER, Options
+from ..solvers.options import MAX_ITER, Options, positive_columns
 from ..solvers.penalties.choices import Standardize
 from ..solvers.problem import Problem
-from ..structures import Structure
+from ..structures import Norm, Structure
 from ..structures.grouping import Grouping
 from ..structures.sets import SetFamily
 from ..structures.sum_of_groups import SumFamily
 from .halves import Choice, Mask, Race, folds_of, halves, strata_of
+from .inputs import encoded
 from .results import Stability
 
 if TYPE_CHECKING:
@@ -72,7 +73,7 @@ def stability_selection(
 
     Parameters
     ----------
-    X, y, structure : as for `path`.
+    X, y, structure : as for `path`. X may also be a table with text or categorical columns, as for the estimators.
     threshold : the frequency from which a group is selected; above 0.5, and at most 1.
     expected_false : the bound to aim for, 1 by default. `max_groups` is the largest that meets it, but at least 1.
     max_groups : in place of `expected_false`, how many groups each half may choose.
@@ -94,7 +95,7 @@ def stability_selection(
     Raises
     ------
     ValueError
-        If no group is penalised, the rows are too few to halve, or no half has anything to fit.
+        If `structure` is a `Norm`, no group is penalised, the rows are too few to halve, or no half can be fitted.
 
     Examples
     --------
@@ -116,6 +117,11 @@ def stability_selection(
     options = replace(options, positive=positive, mix=mix, penalty=penalty, gamma=gamma)
     if options.mix == 0:
         raise ValueError("mix=0 is a ridge, which keeps every group; stability selection needs mix > 0")
+    if isinstance(structure, Norm):
+        raise ValueError(f"stability_selection needs groups to choose among, and a Norm ({structure!r}) names none")
+    X, structure, coding = encoded(X, structure, y=y, sample_weight=sample_weight, offset=offset)
+    if coding is not None and (mask := positive_columns(positive, len(coding.columns), coding.columns)) is not None:
+        options = replace(options, positive=mask[coding.owners])
     problem = Problem(X, y, structure, sample_weight, options, offset)
     folds = folds_of(problem)
     free, candidates, has_constant = _roles(problem, folds)
@@ -128,16 +134,17 @@ def stability_selection(
     if any(len(rows) == 1 for rows in strata):
         warn("y has a single row of some class, or a single event or censored time; it is in no half-sample")
 
-    race = Race(folds, problem.setting.feature_names, candidates, max_groups, steps, alphas is None)
+    columns = problem.setting.feature_names if coding is None else coding.names
+    race = Race(folds, columns, candidates, max_groups, steps, alphas is None)
     choices = ordered_map(race.on, halves(strata, pairs, draw_key(rng)), workers)
     with progress_bar("stability", 2 * pairs, "half", progress) as advance:
         counts = _tally(choices, len(free), advance)
-    names = problem.setting.structure._operator_names(np.arange(len(free)), problem.setting.feature_names)
+    names = problem.setting.structure._operator_names(np.arange(len(free)), columns)
     return Stability(
         frequencies=np.where(free, 1.0, counts / (2 * pairs)),
         names=tuple(names),
         bound=_rounded_up(min(max_groups**2 / (margin * count), Fraction(count))),
-        assumptions=_assumptions(max_groups, count, len(strata) > 1, has_constant),
+        assumptions=_assumptions(max_groups, count, len(strata) > 1, has_constant, coding is not None),
         threshold=threshold,
         max_groups=max_groups,
         pairs=pairs,
@@ -186,13 +193,16 @@ def _rounded_up(exact: Fraction) -> float:
     return float(exact) if Fraction(repr(float(exact))) >= exact else nextafter(float(exact), inf)
 
 
-def _assumptions(max_groups: int, count: int, stratified: bool, has_constant: bool) -> tuple[str, ...]:
+def _assumptions(
+    max_groups: int, count: int, stratified: bool, has_constant: bool, has_factors: bool
+) -> tuple[str, ...]:
     given = ", given the size of each class" if stratified else ""
     return (
         "the rows are independent and identically distributed",
         f"a half-sample chooses no false group with a chance above {max_groups}/{count}{given}",
         "the options were not chosen by looking at the data",
         *["the groups that are constant here are so in every sample"] * has_constant,
+        *["the factors have the same levels in every sample"] * has_factors,
     )
 
 
