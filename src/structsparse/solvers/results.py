@@ -12,7 +12,8 @@ from .. import limits
 from .._base.alignment import warn_of_row_order
 from .._base.checks import Floats, Indices, frozen
 from .._base.report import Report, Rows, at_most, listing
-from .._base.tables import Table, row_labels
+from .._base.tables import row_labels
+from .._base.types import MatrixLike
 from .._matrix.linear_operators import OperatorData, data_of
 from ..losses import BaselineHazard
 from ..losses.base import Labels, checked_offset
@@ -22,7 +23,7 @@ from .reading.readable import ReadableFit, ReadablePath
 from .setting import Setting  # released pickles look for it in this module
 
 if TYPE_CHECKING:
-    from scipy.sparse import csr_array
+    from .._base.sparse_types import CsrArray
 
 NO_DUAL: Floats = frozen(np.empty(0))
 
@@ -33,20 +34,39 @@ class Fit(ReadableFit, Report):
 
     Attributes
     ----------
-    coef, intercept : in the original units. For `Kernels`, `coef` holds dual coefficients, (m, n).
-        With several outputs they are (outputs, d) and (outputs,), and `dual` is (n, outputs).
-    gap : the objective is within gap * (the intercept-only model's objective) of the optimum.
-    dual : the dual point behind `gap`, one entry per row; dual_norm(X.T @ dual / n) <= alpha.
-        Under `standardize` that holds for the scaled X, and a ridge adds a term. It is empty with duals=False.
-    stationarity : None, unless the penalty is concave. Then it is the distance from the first-order conditions,
-        and `gap` and `dual` belong to the penalty's tangent at `coef`: they do not prove a global or local minimum.
-    converged : whether `gap`, and `stationarity` if there is one, reached `tol`.
-    selected, selected_names : the groups whose part is not zero.
-    parts, group_norms : per group, its part and that part's l2 norm.
-    structure : the structure, matched to the columns of X.
-    radius, max_groups : the limit, if one stood in for alpha. `gap` is then among the models within it.
-    search : with `max_groups`, "exact" if all choices of groups were covered, and otherwise "swaps".
-    deviance, null_deviance, df, aic, bic, ebic, penalized_norms : for reading the fit, with `summary` and `refit`.
+    alpha : float
+        The weight of the penalty.
+    loss : str
+        Its name.
+    coef, intercept : ndarray or float
+        In the original units. For `Kernels`, `coef` holds dual coefficients, (m, n). With several outputs they are
+        (outputs, d) and (outputs,), and `dual` is (n, outputs).
+    gap : float
+        The objective is within gap * (the intercept-only model's objective) of the optimum.
+    dual : ndarray
+        The dual point behind `gap`, one entry per row; dual_norm(X.T @ dual / n) <= alpha. Under `standardize` that
+        holds for the scaled X, and a ridge adds a term. It is empty with duals=False.
+    stationarity : float or None
+        None, unless the penalty is concave. Then it is the distance from the first-order conditions, and `gap` and
+        `dual` belong to the penalty's tangent at `coef`: they do not prove a global or local minimum.
+    converged : bool
+        Whether `gap`, and `stationarity` if there is one, reached `tol`.
+    n_iter : int
+        How many sweeps or steps the solver took.
+    setting : Setting
+        What the fits of one call share, such as their options. Its fields may change between versions.
+    selected, selected_names
+        The groups whose part is not zero.
+    parts, group_norms
+        Per group, its part and that part's l2 norm.
+    structure : Structure
+        The structure, matched to the columns of X.
+    radius, max_groups : float, int or None
+        The limit, if one stood in for alpha. `gap` is then among the models within it.
+    search : str or None
+        With `max_groups`, "exact" if all choices of groups were covered, and otherwise "swaps".
+    deviance, null_deviance, df, aic, bic, ebic, penalized_norms
+        For reading the fit, with `summary` and `refit`.
 
     Examples
     --------
@@ -120,8 +140,8 @@ class Fit(ReadableFit, Report):
         """The labels in order, so that the positive one of two is last; None for a regression."""
         return self.setting.classes
 
-    def decision_function(self, X: ArrayLike | Table, offset: ArrayLike | None = None) -> Floats:
-        """X @ coef.T + intercept + offset"""
+    def decision_function(self, X: MatrixLike, offset: ArrayLike | None = None) -> Floats:
+        """X @ coef.T + intercept + offset. As in `solve`, X may be sparse, a table or a `LinearOperator`."""
         setting = self.setting
         if setting.outputs:
             return Path((self,)).decision_function(X, offset)[:, 0]
@@ -129,30 +149,31 @@ class Fit(ReadableFit, Report):
         scores = self.structure._scores(setting.encoded(X), coef, setting.training_rows, setting.feature_names)
         return scores + self.intercept + _offset_for(X, offset, scores.shape)
 
-    def predict(self, X: ArrayLike | Table, offset: ArrayLike | None = None) -> NDArray[Any]:
+    def predict(self, X: MatrixLike, offset: ArrayLike | None = None) -> NDArray[Any]:
         """Values for a regression, means for "poisson", labels for a classification, and log risks for "cox"."""
         return self._predictions(self._scores_with(X, offset))
 
-    def _scores_with(self, X: ArrayLike | Table, offset: ArrayLike | None) -> Floats:
+    def _scores_with(self, X: MatrixLike, offset: ArrayLike | None) -> Floats:
         """A subclass may override `decision_function` without an offset."""
         return self.decision_function(X) if offset is None else self.decision_function(X, offset)
 
     def _predictions(self, scores: Floats) -> Any:
         return self.setting.loss_function.predict(scores, self.classes)
 
-    def predict_proba(self, X: ArrayLike | Table, offset: ArrayLike | None = None) -> Floats:
+    def predict_proba(self, X: MatrixLike, offset: ArrayLike | None = None) -> Floats:
         """The probability of each of `classes`."""
         return self.setting.loss_function.probabilities(self._scores_with(X, offset))
 
     @property
     def baseline_hazard(self) -> BaselineHazard:
+        """After a Cox fit, the hazard of a row whose score is 0."""
         if self._baseline is None:
             raise ValueError("a baseline hazard needs a fit with loss='cox' and duals=True")
         return self._baseline
 
     def predict_survival_function(
         self,
-        X: ArrayLike | Table,
+        X: MatrixLike,
         times: ArrayLike | None = None,
         *,
         strata: ArrayLike | None = None,
@@ -164,14 +185,12 @@ class Fit(ReadableFit, Report):
 
     def _table(self) -> tuple[str, Rows]:
         given = {"radius": self.radius, "max_groups": self.max_groups, "search": self.search}
+        intercept = listing([f"{b:.4g}" for b in np.ravel(self.intercept)]) if self.setting.outputs else self.intercept
         return f"Fit: {self.loss} loss, {self.structure!r}", [
             ("alpha", self.alpha),
             *(row for row in given.items() if row[1] is not None),
             ("selected", f"{len(self.selected)} of {len(self.group_norms)}: {listing(self.selected_names)}"),
-            (
-                "intercept",
-                listing([f"{b:.4g}" for b in np.ravel(self.intercept)]) if self.setting.outputs else self.intercept,
-            ),
+            *[("intercept", intercept)] * self.setting.loss_function.has_intercept,
             *self._accuracy(),
         ]
 
@@ -236,10 +255,14 @@ class Path(ReadablePath, Report):
 
     Attributes
     ----------
-    fits : the fits themselves.
-    alphas, intercepts, gaps, coefs : those of the fits, with an entry or a row for each.
-    deviances, dfs, aic, bic, ebic : likewise; `select` chooses a fit by them.
-    converged : whether all the fits did.
+    fits : tuple of Fit
+        The fits themselves.
+    alphas, intercepts, gaps, coefs : ndarray
+        Those of the fits, with an entry or a row for each.
+    deviances, dfs, aic, bic, ebic : ndarray
+        Likewise; `select` chooses a fit by them.
+    converged : bool
+        Whether all the fits did.
 
     Examples
     --------
@@ -298,7 +321,7 @@ class Path(ReadablePath, Report):
         return all(fit.converged for fit in self.fits)
 
     @property
-    def sparse_coefs(self) -> "csr_array":
+    def sparse_coefs(self) -> "CsrArray":
         """`coefs` as a CSR array, with each fit flattened to a row."""
         from scipy import sparse
 
@@ -312,7 +335,7 @@ class Path(ReadablePath, Report):
         limits.require(int(np.prod(shape)), limits.DENSE_ENTRIES, "the number of entries in coefs", "use sparse_coefs")
         return frozen(self.sparse_coefs.toarray().reshape(shape))
 
-    def decision_function(self, X: ArrayLike | Table, offset: ArrayLike | None = None) -> Floats:
+    def decision_function(self, X: MatrixLike, offset: ArrayLike | None = None) -> Floats:
         """One column per fit; with several outputs, (rows, fits, outputs)."""
         first = self._first
         if first._kernel_norms is not None:
@@ -337,7 +360,7 @@ class Path(ReadablePath, Report):
             scores += np.expand_dims(_offset_for(X, offset, scores[:, 0].shape), 1)
         return scores
 
-    def predict(self, X: ArrayLike | Table, offset: ArrayLike | None = None) -> NDArray[Any]:
+    def predict(self, X: MatrixLike, offset: ArrayLike | None = None) -> NDArray[Any]:
         """One column per fit, as `Fit.predict` gives it."""
         scores = self.decision_function(X) if offset is None else self.decision_function(X, offset)
         return self._first._predictions(scores)

@@ -5,8 +5,9 @@ from math import inf, lgamma, log, pi
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ..._base.checks import choice, nonnegative, warn
+from ..._base.checks import choice, finite_array, nonnegative, warn
 from ...structures.sets import SetFamily
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ LIKELIHOODS = ("squared", "logistic", "multinomial", "poisson", "cox")
 MOST_DF = 0.5  # of the observations, where a path can interpolate them
 
 
-def criterion(fit: "Fit", name: str, gamma: float = 1.0) -> float:
+def criterion(fit: "Fit", name: str, gamma: float = 1.0, df: float | None = None) -> float:
     if fit.loss not in LIKELIHOODS:
         raise ValueError(f"{name} needs a likelihood, and the {fit.loss} loss is none; use cross-validation")
     facts = fit._facts(name)
@@ -31,7 +32,7 @@ def criterion(fit: "Fit", name: str, gamma: float = 1.0) -> float:
     if fit.loss == "squared":  # one variance for all responses, at its best value
         size *= fit.setting.outputs or 1
         misfit = size * (log(2 * pi * misfit / size) + 1) if misfit > 0 else -inf
-    value = misfit + fit.df * (2 if name == "aic" else log(max(size, 1)))
+    value = misfit + (fit.df if df is None else df) * (2 if name == "aic" else log(max(size, 1)))
     return value + 2 * gamma * _log_choices(fit) if name == "ebic" else value
 
 
@@ -48,13 +49,18 @@ def _log_choices(fit: "Fit") -> float:
     return lgamma(count + 1) - lgamma(chosen + 1) - lgamma(count - chosen + 1)
 
 
-def best_fit(fits: Sequence["Fit"], name: str, gamma: float, max_df: float | None) -> "Fit":
+def best_fit(fits: Sequence["Fit"], name: str, gamma: float, max_df: float | None, dfs: ArrayLike | None) -> "Fit":
     choice(name, "criterion", CRITERIA)
     gamma = nonnegative(gamma, "gamma")
     if not fits:
         raise ValueError("the path is empty: it holds no fits")
-    ordered = sorted(fits, key=lambda fit: -fit.alpha)  # a tie goes to the larger penalty
-    values = [criterion(fit, name, gamma) for fit in ordered]
+    given = None if dfs is None else finite_array(dfs, "dfs")
+    if given is not None and (given.shape != (len(fits),) or given.min() < 0):
+        raise ValueError(f"dfs must hold a number of at least 0 for each of the {len(fits)} fits")
+    order = sorted(range(len(fits)), key=lambda place: -fits[place].alpha)  # a tie goes to the larger penalty
+    ordered = [fits[place] for place in order]
+    values = [criterion(fits[place], name, gamma, None if given is None else given[place]) for place in order]
+    counts = [fit.df for fit in ordered] if given is None else given[order].tolist()
     first = ordered[0]
     rows = first._facts(name).rows
     limit = inf
@@ -62,7 +68,7 @@ def best_fit(fits: Sequence["Fit"], name: str, gamma: float, max_df: float | Non
         limit = max_df if max_df == inf else nonnegative(max_df, "max_df")
     elif first._coef.shape[-1] + first.setting.fit_intercept >= rows:
         limit = MOST_DF * rows * ((first.setting.outputs or 1) - (first.loss == "multinomial"))
-    allowed = [place for place, fit in enumerate(ordered) if fit.df <= limit]
+    allowed = [place for place, df in enumerate(counts) if df <= limit]
     if not allowed:
         raise ValueError(f"no fit of the path has df <= {limit:g}; raise max_df, or add larger alphas")
     best = min(allowed, key=values.__getitem__)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from ... import limits
 from ..._base.checks import Floats, Indices, sum_by
+from ..._matrix.nonzeros import Sparse
 from ...structures import Entropy, Kernels
 from ...structures.sets import SetFamily
 from ...structures.sum_of_groups import SumFamily
@@ -26,7 +27,7 @@ TWINS = 1e-12  # of the largest eigenvalue, below which overlapping groups repea
 
 
 class Entries(NamedTuple):
-    """The nonzero entries of the groups' parts, on the scale that was penalised."""
+    """The nonzero entries of the groups' parts."""
 
     groups: Indices
     columns: Indices
@@ -34,9 +35,10 @@ class Entries(NamedTuple):
     values: Floats
 
 
-def penalized_entries(fit: "Fit", family: SetFamily) -> Entries:
+def own_entries(fit: "Fit", family: SetFamily, latent: Sparse | None = None) -> Entries:
+    """In the user's units, or else from another latent vector."""
     outputs = fit.setting.outputs or 1
-    latent = fit._latent if fit._orthonormal is None else fit._orthonormal
+    latent = fit._latent if latent is None else latent
     if isinstance(family, SumFamily):  # its latent vector is the coefficients
         values = latent.dense()[family.members]
         at = places = np.flatnonzero(values)
@@ -45,11 +47,17 @@ def penalized_entries(fit: "Fit", family: SetFamily) -> Entries:
         places, values = latent.places[latent.values != 0], latent.values[latent.values != 0]
         at = places // outputs
     columns = family.members[at]
-    if fit._orthonormal is not None:  # each group has coordinates of its own
-        return Entries(family.owners[at], columns, places, values)
-    if fit.setting.standardize:
-        values = values * fit._spreads("the penalised scale")[columns]
     return Entries(family.owners[at], columns, columns * outputs + places % outputs, values)
+
+
+def penalized_entries(fit: "Fit", family: SetFamily) -> Entries:
+    """On the scale that was penalised."""
+    entries = own_entries(fit, family, fit._orthonormal)
+    if fit._orthonormal is not None:  # each group has coordinates of its own
+        return entries._replace(cells=np.arange(len(entries.cells)))
+    if fit.setting.standardize:
+        return entries._replace(values=entries.values * fit._spreads("the penalised scale")[entries.columns])
+    return entries
 
 
 def group_lengths(entries: Entries, count: int) -> Floats:
@@ -59,21 +67,33 @@ def group_lengths(entries: Entries, count: int) -> Floats:
     return lengths
 
 
-def degrees_of_freedom(fit: "Fit", facts: Facts) -> float:
+def _score_count(fit: "Fit") -> int:
+    return (fit.setting.outputs or 1) - (fit.loss == "multinomial")  # only the classes' differences matter
+
+
+def intercept_count(fit: "Fit") -> int:
+    return _score_count(fit) * fit.setting.fit_intercept
+
+
+def counted_family(fit: "Fit", what: str) -> SetFamily:
+    """The fit's groups, if their penalty has a Hessian that is known here."""
     setting = fit.setting
+    name = type(setting.structure).__name__
     if isinstance(setting.structure, Kernels | Entropy):
-        raise ValueError(f"df is not estimated for {type(setting.structure).__name__}")
-    scores = (setting.outputs or 1) - (setting.loss == "multinomial")  # only their differences matter
-    intercepts = scores * setting.fit_intercept
-    if fit._rank is not None:
-        return float(fit._rank * scores + intercepts)
+        raise ValueError(f"{what} is not estimated for {name}")
     family = setting.structure._family(fit._coef.shape[-1])
     if not isinstance(family, SetFamily) or not (family.factors is None or isinstance(family, SumFamily)):
-        name = type(setting.structure).__name__
-        raise ValueError(f"df is estimated for L1, Groups, SparseGroups, SumOfGroups and Euclidean, not for {name}")
+        raise ValueError(f"{what} is estimated for L1, Groups, SparseGroups, SumOfGroups and Euclidean, not for {name}")
     if setting.q != 1:
-        raise ValueError(f"df is estimated only for q = 1, got q = {setting.q:g}")
-    return float(min(_divergence(fit, facts, family) + intercepts, facts.rows * scores))
+        raise ValueError(f"{what} is estimated only for q = 1, got q = {setting.q:g}")
+    return family
+
+
+def degrees_of_freedom(fit: "Fit", facts: Facts) -> float:
+    if fit._rank is not None:
+        return float(fit._rank * _score_count(fit) + intercept_count(fit))
+    estimate = _divergence(fit, facts, counted_family(fit, "df")) + intercept_count(fit)
+    return float(min(estimate, facts.rows * _score_count(fit)))
 
 
 def _divergence(fit: "Fit", facts: Facts, family: SetFamily) -> float:
@@ -96,7 +116,7 @@ def _divergence(fit: "Fit", facts: Facts, family: SetFamily) -> float:
     plain = hessian / smooth  # what each coefficient would count without the norm
 
     lengths = group_lengths(entries, family.count)
-    slopes = _slopes(fit, family, lengths)
+    slopes = slopes_of(fit, family, lengths)
     if isinstance(family, SumFamily):  # an absolute value does not bend
         slopes[np.bincount(entries.groups, minlength=family.count) == 1] = 0
     paying = slopes[entries.groups] > 0
@@ -120,8 +140,8 @@ def _divergence(fit: "Fit", facts: Facts, family: SetFamily) -> float:
         return across + float(np.sum(right / left))
     if adds:
         left, right = _products(directions * np.sqrt(bends / smooth[at]), groups, at, kept, plain * kept**2)
-        return across + _trace_of_ratio(np.eye(len(used)) - left, right)
-    return across + _trace_of_ratio(*_products(directions * np.sqrt(stiffness[at]), groups, at, kept, gains))
+        return across + trace_of_ratio(np.eye(len(used)) - left, right)
+    return across + trace_of_ratio(*_products(directions * np.sqrt(stiffness[at]), groups, at, kept, gains))
 
 
 def _curvature(fit: "Fit", facts: Facts) -> float:
@@ -131,7 +151,7 @@ def _curvature(fit: "Fit", facts: Facts) -> float:
     return facts.curvature
 
 
-def _slopes(fit: "Fit", family: SetFamily, lengths: Floats) -> Floats:
+def slopes_of(fit: "Fit", family: SetFamily, lengths: Floats) -> Floats:
     """Of the penalty, in each group's norm."""
     setting = fit.setting
     thresholds = fit.alpha * setting.mix * np.where(lengths > 0, family.weights, 0)
@@ -161,7 +181,8 @@ def _products(loads: Floats, groups: Indices, cells: Indices, *diagonals: Floats
     return [(matrix.multiply(each) @ matrix.T).toarray() for each in diagonals]
 
 
-def _trace_of_ratio(left: Floats, right: Floats) -> float:
+def trace_of_ratio(left: Floats, right: Floats) -> float:
+    """trace(right / left), where the directions in which `left` is singular count for nothing."""
     sizes = np.sqrt(np.where(left.diagonal() > 0, left.diagonal(), 1))
     norming = np.outer(sizes, sizes)
     return float(np.sum(np.linalg.pinv(left / norming, TWINS, hermitian=True) * (right / norming)))

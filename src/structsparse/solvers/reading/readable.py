@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, cast
 from numpy.typing import ArrayLike
 
 from ..._base.checks import Floats
-from ..._base.tables import Table
+from ..._base.types import MatrixLike
 from .criteria import best_fit, criterion
 from .facts import Facts, unavailable
 from .freedom import degrees_of_freedom
@@ -49,9 +49,46 @@ class ReadableFit:
         """An estimate of the degrees of freedom, which include the intercept.
 
         It is the divergence of the fitted values if the selected columns are taken to be uncorrelated: the number of
-        nonzero coefficients for the Lasso, and Yuan and Lin's estimate for orthonormal groups.
+        nonzero coefficients for the Lasso, and Yuan and Lin's estimate for orthonormal groups. On correlated groups
+        it tends to be too large; `divergence` takes X, and is exact.
         """
         return degrees_of_freedom(self._fit, self._facts("df"))
+
+    def divergence(
+        self, X: MatrixLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None, offset: ArrayLike | None = None
+    ) -> float:
+        """The degrees of freedom with the columns' correlations, which `df` lacks since a fit keeps no X.
+
+        It is the sum over the rows of the derivative of the fitted mean in that row's y. For least squares with
+        normal noise and a convex penalty, that is Stein's unbiased estimate of the degrees of freedom.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset
+            Those of this fit, in memory.
+
+        Returns
+        -------
+        float
+            With the intercept.
+
+        Raises
+        ------
+        ValueError
+            If the sample gives another loss than the fit's own, or the fit has no `df`, no likelihood or no alpha.
+
+        Examples
+        --------
+        >>> import numpy as np, structsparse as ss
+        >>> X = np.array([[1.0, 1], [-1, -1], [1, 1], [-1, -1]])
+        >>> y = [3, -3, 2, -2]
+        >>> fit = ss.solve(X, y, ss.Groups(["twins", "twins"]), 1.0)
+        >>> round(fit.df, 1), round(fit.divergence(X, y), 1)
+        (2.6, 2.0)
+        """
+        from .divergence import divergence_of  # which needs the solvers, as they need this module
+
+        return divergence_of(self._fit, X, y, sample_weight, offset)
 
     @property
     def aic(self) -> float:
@@ -91,13 +128,14 @@ class ReadableFit:
           dose   0       2     4
         Intercept: 1
         Deviance: 16, from 144 without features; estimated df: 2
+        df is the divergence of the fitted values, with the selected columns taken to be uncorrelated.
         """
         setting = self._fit.setting
         return summarize([self._fit], setting.column_names or setting.structure._known_names(), setting.classes)
 
     def refit(
         self,
-        X: ArrayLike | Table,
+        X: MatrixLike,
         y: ArrayLike,
         *,
         sample_weight: ArrayLike | None = None,
@@ -107,8 +145,10 @@ class ReadableFit:
 
         Parameters
         ----------
-        X, y : the rows of this fit, or others with the same columns.
-        sample_weight, offset : as in `solve`; needed if this fit had them.
+        X, y : array_like
+            The rows of this fit, or others with the same columns.
+        sample_weight, offset : array_like, optional
+            As in `solve`; needed if this fit had them.
 
         Returns
         -------
@@ -160,15 +200,22 @@ class ReadablePath:
     def ebic(self) -> Floats:
         return self._path._each("ebic")
 
-    def select(self, criterion: str = "bic", *, gamma: float = 1.0, max_df: float | None = None) -> "Fit":
+    def select(
+        self, criterion: str = "bic", *, gamma: float = 1.0, max_df: float | None = None, dfs: ArrayLike | None = None
+    ) -> "Fit":
         """The fit with the least information criterion.
 
         Parameters
         ----------
-        criterion : "aic", "bic", or "ebic", the extended BIC, which suits many groups.
-        gamma : the weight of the term that "ebic" adds to "bic".
-        max_df : fits with more degrees of freedom are passed over. By default that is half the rows if X has enough
-            columns to interpolate them, since every criterion falls without end as it does so.
+        criterion : str
+            "aic", "bic", or "ebic", the extended BIC, which suits many groups.
+        gamma : float
+            The weight of the term that "ebic" adds to "bic".
+        max_df : float, optional
+            Fits with more degrees of freedom are passed over. By default that is half the rows if X has enough columns
+            to interpolate them, since every criterion falls without end as it does so.
+        dfs : array_like, optional
+            The degrees of freedom of each fit, in place of its `df`; such as its `divergence`.
 
         Returns
         -------
@@ -187,4 +234,4 @@ class ReadablePath:
         >>> ss.path(X[:, :4], X @ [2, 0, 0, 0, 1], ss.L1()).select("bic").selected_names
         [0]
         """
-        return best_fit(self._path.fits, criterion, gamma, max_df)
+        return best_fit(self._path.fits, criterion, gamma, max_df, dfs)

@@ -8,8 +8,10 @@ from numpy.typing import ArrayLike
 from ... import limits
 from ..._base.alignment import is_shuffled
 from ..._base.checks import Floats, Indices, some, warn
-from ..._base.tables import Table, column_names
+from ..._base.tables import column_names
+from ..._base.types import MatrixLike
 from ..._matrix.nonzeros import Sparse
+from ...losses.base import Labels
 from ...structures import L1, Entropy, Kernels
 from ...structures.base import require_width
 from ...structures.linear import LinearFamily
@@ -26,23 +28,13 @@ TOL = 1e-9
 COLLINEAR = 1e-12  # of the largest eigenvalue of the columns' correlations
 
 
-def refitted(fit: Fit, X: ArrayLike | Table, y: ArrayLike, weights: ArrayLike | None, offset: ArrayLike | None) -> Fit:
+def refitted(fit: Fit, X: MatrixLike, y: ArrayLike, weights: ArrayLike | None, offset: ArrayLike | None) -> Fit:
     setting = fit.setting
     d = fit._coef.shape[-1]
     family = None if isinstance(setting.structure, Kernels | Entropy) else setting.structure._family(d)
     if not isinstance(family, LinearFamily) or family.mixes_columns:
         raise ValueError(f"refit needs a structure that selects columns, and not {type(setting.structure).__name__}")
-    if setting.weighted and weights is None:
-        raise ValueError("the fit had sample_weight, so refit needs it too; pass ones to refit without weights")
-    if setting.has_offset and offset is None:
-        raise ValueError("the fit had an offset, so refit needs it too; pass zeros to refit without one")
-    matrix = setting.encoded(X)
-    if len(shape := np.shape(matrix)) == 2:  # type: ignore[call-overload]
-        require_width(shape[1], d, "the model")
-    known = setting.feature_names or setting.structure._known_names()
-    names = column_names(matrix)
-    if is_shuffled(names, known) or (names and setting.feature_names and names != known):
-        raise ValueError("X must have the columns that the model was fitted on, in the same order")
+    matrix = matrix_for(fit, X, weights, offset, "refit")
     columns = _selected_columns(fit, family)
     allowed = np.full(d, np.inf)
     allowed[columns] = 1
@@ -51,7 +43,7 @@ def refitted(fit: Fit, X: ArrayLike | Table, y: ArrayLike, weights: ArrayLike | 
     fitter = fitter_for(matrix, y, L1(allowed), weights, options, offset=offset)
     fitter.column_names = setting.column_names
     found = fitter.setting
-    if found.outputs != setting.outputs or (found.classes is not None and len(found.classes) != len(setting.classes)):
+    if found.outputs != setting.outputs or _count(found.classes) != _count(setting.classes):
         raise ValueError(f"y must have the {setting.outputs} responses or classes that the model was fitted on")
     (plain,) = fit_path(fitter, np.zeros(1))
     if found.facts is not None and len(columns) + found.fit_intercept >= found.facts.rows:
@@ -68,6 +60,27 @@ def refitted(fit: Fit, X: ArrayLike | Table, y: ArrayLike, weights: ArrayLike | 
         _latent=_latent(fit, family, np.atleast_2d(plain.coef)),
         _rank=_rank(fitter.problem, plain),
     )
+
+
+def matrix_for(fit: Fit, X: MatrixLike, weights: ArrayLike | None, offset: ArrayLike | None, what: str) -> object:
+    """X with the columns of the fit, which must get all that it had."""
+    setting = fit.setting
+    if setting.weighted and weights is None:
+        raise ValueError(f"the fit had sample_weight, so {what} needs it too; ones stand for no weights")
+    if setting.has_offset and offset is None:
+        raise ValueError(f"the fit had an offset, so {what} needs it too; zeros stand for none")
+    matrix = setting.encoded(X)
+    if len(shape := np.shape(matrix)) == 2:  # type: ignore[call-overload]
+        require_width(shape[1], fit._coef.shape[-1], "the model")
+    known = setting.feature_names or setting.structure._known_names()
+    names = column_names(matrix)
+    if is_shuffled(names, known) or (names and setting.feature_names and names != known):
+        raise ValueError("X must have the columns that the model was fitted on, in the same order")
+    return matrix
+
+
+def _count(classes: Labels | None) -> int:
+    return 0 if classes is None else len(classes)
 
 
 def _selected_columns(fit: Fit, family: LinearFamily) -> Indices:

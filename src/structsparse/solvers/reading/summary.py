@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from ..results import Fit
 
 RATIOS = {"logistic": "odds ratio", "multinomial": "odds ratio", "poisson": "rate ratio", "cox": "hazard ratio"}
+DF_NOTE = "df is the divergence of the fitted values, with the selected columns taken to be uncorrelated."
+REFIT_NOTE = "Refitted: df is the rank of the columns. On the rows that selected them, effects tend to be too large."
 MOST_PRINTED = 500  # coefficients
 MOST_GROUPS_IN_A_CELL = 2
 MOST_ZEROS = 12  # after the 1 of a ratio
@@ -30,13 +32,20 @@ class Term(NamedTuple):
 
     Attributes
     ----------
-    name : its column, or its position if the columns have no names. A factor's level is "factor[level]".
-    groups : the selected groups that it belongs to.
-    output : its class or the position of its response, if there are several; otherwise None.
-    coef : in the original units.
-    standardized : `coef` times the column's standard deviation, or its root mean square without an intercept.
-    ratio : the odds, rate or hazard ratio for one unit of the column, or for a level against `reference`.
-    reference : for a level, the name of its factor's first level.
+    name : hashable
+        Its column, or its position if the columns have no names. A factor's level is "factor[level]".
+    groups : tuple
+        The selected groups that it belongs to.
+    output : hashable
+        Its class or the position of its response, if there are several; otherwise None.
+    coef : float
+        In the original units.
+    standardized : float or None
+        `coef` times the column's standard deviation, or its root mean square without an intercept.
+    ratio : float or None
+        The odds, rate or hazard ratio for one unit of the column, or for a level against `reference`.
+    reference : hashable
+        For a level, the name of its factor's first level.
     """
 
     name: Hashable
@@ -54,15 +63,26 @@ class Summary(Report):
 
     Attributes
     ----------
-    loss, alpha, converged : as in `Fit`.
-    groups : the names of the selected groups, from the largest down.
-    group_norms : their norms, on the scale that was penalised.
-    group_count : how many groups there are in all.
-    terms : a `Term` for each coefficient of those groups that is not zero, and for the other levels of its factor.
-    ratio_name : "odds ratio", "rate ratio" or "hazard ratio"; None if the loss has none.
-    classes : a classifier's labels. The odds are of the last of two; or of each against the first, or the rest.
-    outputs, intercepts : the classes or responses, or (None,) for one score; and their intercepts, if there are any.
-    deviance, null_deviance, df : as in `Fit`, and None where it has none. One against the rest, they are sums.
+    loss, alpha, converged
+        As in `Fit`.
+    groups : tuple
+        The names of the selected groups, from the largest down.
+    group_norms : ndarray
+        Their norms, on the scale that was penalised.
+    group_count : int
+        How many groups there are in all.
+    terms : tuple of Term
+        A `Term` for each coefficient of those groups that is not zero, and for the other levels of its factor.
+    ratio_name : str or None
+        "odds ratio", "rate ratio" or "hazard ratio"; None if the loss has none.
+    classes : tuple
+        A classifier's labels. The odds are of the last of two; or of each against the first, or the rest.
+    outputs, intercepts : tuple
+        The classes or responses, or (None,) for one score; and their intercepts, if there are any.
+    deviance, null_deviance, df : float or None
+        As in `Fit`, and None where it has none. One against the rest, they are sums.
+    is_refit : bool
+        Whether it is of a `refit`, whose `df` is a rank.
 
     Examples
     --------
@@ -87,6 +107,7 @@ class Summary(Report):
     deviance: float | None
     null_deviance: float | None
     df: float | None
+    is_refit: bool = False
 
     def to_dict(self) -> dict[str, object]:
         """The attributes, as plain Python values.
@@ -108,7 +129,8 @@ class Summary(Report):
     def _table(self) -> tuple[str, Rows]:
         title = f"{self.loss} loss, alpha = {self.alpha:.4g}: {len(self.groups)} of {self.group_count} groups selected"
         if not self.terms:
-            return title, [("group", "norm"), *zip(self.groups, self.group_norms.tolist(), strict=True)]
+            rows = list(zip(self.groups, self.group_norms.tolist(), strict=True))
+            return title, [("group", "norm"), *rows] if rows else []
         terms = self.terms[:MOST_PRINTED]
         columns: dict[str | None, Sequence[object]] = {
             "group": [_group_cell(term.groups) for term in terms],
@@ -133,6 +155,8 @@ class Summary(Report):
         if self.deviance is not None:
             df = "" if self.df is None else f"; estimated df: {self.df:.4g}"
             notes.append(f"Deviance: {self.deviance:.6g}, from {self.null_deviance:.6g} without features{df}")
+        if self.df is not None:
+            notes.append(REFIT_NOTE if self.is_refit else DF_NOTE)
         if self.ratio_name and self.terms:
             levels = ", or for a level against its reference" * any(term.reference for term in self.terms)
             notes.append(f"A ratio is for one unit of its column{levels}.{self._odds()}")
@@ -192,6 +216,7 @@ def summarize(fits: Sequence["Fit"], names: Names | None, classes: Labels | None
     selected = selected[np.argsort(-norms[selected], kind="stable")]
     groups = first.structure._operator_names(selected, names)
     terms = () if isinstance(first.structure, Kernels) else _terms(fits, names, outputs, selected, groups)
+    deviance, null_deviance, df = (_total(fits, name) for name in ("deviance", "null_deviance", "df"))
     return Summary(
         first.loss,
         first.alpha,
@@ -204,7 +229,10 @@ def summarize(fits: Sequence["Fit"], names: Names | None, classes: Labels | None
         labels,
         outputs,
         tuple(np.ravel([fit.intercept for fit in fits]).tolist()) if setting.fit_intercept else (),
-        *(_total(fits, name) for name in ("deviance", "null_deviance", "df")),
+        deviance,
+        null_deviance,
+        df,
+        is_refit=first._rank is not None,
     )
 
 
