@@ -15,7 +15,8 @@ from .tables import NUMBERS, Names, _is_pandas_table, _native, _wrapped, column_
 
 if TYPE_CHECKING:
     from narwhals import DataFrame
-    from scipy.sparse import csc_array
+
+    from .sparse_types import CscArray
 
 Levels = tuple[Hashable, ...]
 Cells = NDArray[np.object_]
@@ -77,7 +78,7 @@ class Coding:
             names += [column] if levels is None else [f"{column}[{MISSING if k is None else k}]" for k in levels]
         return tuple(names)
 
-    def matrix(self, X: object) -> "Floats | csc_array":
+    def matrix(self, X: object) -> "Floats | CscArray":
         """A level that the fit has not seen has no indicator, so it adds nothing to the score."""
         from scipy import sparse
 
@@ -114,7 +115,7 @@ class Coding:
                 f"X must have the columns {some(self.columns)}, in the same order{faults}"
             )
 
-    def _require_finite(self, numbers: "Floats | csc_array", places: Indices) -> None:
+    def _require_finite(self, numbers: "Floats | CscArray", places: Indices) -> None:
         values = numbers if isinstance(numbers, np.ndarray) else numbers.data
         if (finite := np.isfinite(values)).all():
             return
@@ -126,7 +127,7 @@ class Coding:
             row = int(numbers.indices[finite.argmin()])
         raise not_finite("X", numbers[row, column], f"row {row}, column {self.columns[places[column]]!r}")
 
-    def _indicators(self, cells: Cells, place: int) -> "csc_array":
+    def _indicators(self, cells: Cells, place: int) -> "CscArray":
         from scipy import sparse
         from sklearn.preprocessing import OneHotEncoder
 
@@ -168,7 +169,7 @@ class _Columns:
         kinds = nw.String, nw.Categorical, nw.Enum, nw.Object
         return [place for place, dtype in enumerate(self.frame.schema.values()) if dtype in kinds]
 
-    def numbers(self, places: list[int]) -> "Floats | csc_array":
+    def numbers(self, places: list[int]) -> "Floats | CscArray":
         return numbers_of(self.native.iloc[:, places] if self.frame is None else self.frame[:, places], "X")
 
     def cells(self, place: int) -> Cells:

@@ -13,14 +13,13 @@ from structsparse_ext._sampler import BLOCKS, STRIP, Fold, Hadamard, row_hashes
 
 from .._base.checks import Floats, Indices
 from .._base.threads import spans
-from .._base.types import Seed
 from .._matrix.data import CHUNK, Data
 
 ROUND_SHIFT = 44  # a hash's counter is the round above this bit and the row below it
 MAX_BLOCK = 8192
 
 
-def draw_key(rng: Seed) -> int:
+def draw_key(rng: Any) -> int:
     try:
         if rng is None or type(rng) is int:  # the same key, without the cost of a Generator
             return int(np.random.PCG64(rng).random_raw())

@@ -48,20 +48,28 @@ def group_pvalues(
 
     Parameters
     ----------
-    X : dense, sparse or a table, with samples as rows. The columns' units do not matter. A text or
-        categorical column becomes an indicator for each level, and these stay together.
-    y : numbers, a matrix of several responses, class labels, or survival times.
-    structure : `Groups`, `SparseGroups`, `SumOfGroups`, `L1` or `Euclidean`. Weights do not matter, except that
-        a group of weight inf is not tested.
-    draws : how many versions of the sample are compared, with the observed one. "paired" rounds it up to a power
-        of two, and to at least 64.
-    method : "permutation" shuffles y. "paired" swaps rows of low and high y, which is far faster on many rows,
-        but loses power if y is skewed or unbalanced; it takes one response or two classes, without strata.
-        "auto" pairs from 1000 rows on, if the pairs keep 90% of y's variance.
-    loss : only says how to read y, as in `solve`: "multinomial" for classes coded as numbers, and "cox" for times
-        and events. By default text and booleans are classes, a record array is survival, and the rest is numbers.
-    rng : a seed or a `numpy.random.Generator`.
-    workers : threads, with -1 for all cores. The result is the same for any number.
+    X : array_like, sparse matrix or table
+        Dense, sparse or a table, with samples as rows. The columns' units do not matter. A text or categorical column
+        becomes an indicator for each level, and these stay together.
+    y : array_like
+        Numbers, a matrix of several responses, class labels, or survival times.
+    structure : Structure
+        `Groups`, `SparseGroups`, `SumOfGroups`, `L1` or `Euclidean`. Weights do not matter, except that a group of
+        weight inf is not tested.
+    draws : int
+        How many versions of the sample are compared, with the observed one. "paired" rounds it up to a power of two,
+        and to at least 64.
+    method : str
+        "permutation" shuffles y. "paired" swaps rows of low and high y, which is far faster on many rows, but loses
+        power if y is skewed or unbalanced; it takes one response or two classes, without strata. "auto" pairs from 1000
+        rows on, if the pairs keep 90% of y's variance.
+    loss : str or loss object
+        Only says how to read y, as in `solve`: "multinomial" for classes coded as numbers, and "cox" for times and
+        events. By default text and booleans are classes, a record array is survival, and the rest is numbers.
+    rng : int or numpy.random.Generator, optional
+        A seed or a `numpy.random.Generator`.
+    workers : int
+        Threads, with -1 for all cores. The result is the same for any number.
 
     Returns
     -------

@@ -22,15 +22,24 @@ class Stability(Report):
 
     Attributes
     ----------
-    frequencies : for each group, the share of the half-samples that chose it.
-    names : the groups' names, in the same order.
-    selected, selected_names : the groups whose frequency is at least `threshold`.
-    bound : a limit on the expected number of false groups among those, under `assumptions`.
-    assumptions : the conditions of `bound`, in words.
-    threshold, max_groups, pairs : as given, or as chosen.
-    candidates : how many groups competed: the penalised ones that are not dropped, empty or constant.
-    unpenalized : the groups that are in every fit. `bound` and `max_groups` do not count them.
-    mean_groups : how many candidates a half-sample chose, on average.
+    frequencies : ndarray
+        For each group, the share of the half-samples that chose it.
+    names : tuple
+        The groups' names, in the same order.
+    selected, selected_names
+        The groups whose frequency is at least `threshold`.
+    bound : float
+        A limit on the expected number of false groups among those, under `assumptions`.
+    assumptions : tuple of str
+        The conditions of `bound`, in words.
+    threshold, max_groups, pairs
+        As given, or as chosen.
+    candidates : int
+        How many groups competed: the penalised ones that are not dropped, empty or constant.
+    unpenalized : ndarray of int
+        The groups that are in every fit. `bound` and `max_groups` do not count them.
+    mean_groups : float
+        How many candidates a half-sample chose, on average.
 
     Examples
     --------
@@ -83,13 +92,19 @@ class GroupPValues(Report):
 
     Attributes
     ----------
-    pvalues : one for each group, already adjusted for all the groups. None is below 1 / draws.
-    names : the groups' names, in the same order.
-    statistics : how many standard deviations each group lies above its own draws. They order groups whose p-values
-        tie. A group that is dropped, empty or constant has -inf, and the p-value 1.
-    method : "permutation" or "paired".
-    draws : how many there were, with the observed sample as one.
-    response : how y was read: "numbers", "classes" or "survival".
+    pvalues : ndarray
+        One for each group, already adjusted for all the groups. None is below 1 / draws.
+    names : tuple
+        The groups' names, in the same order.
+    statistics : ndarray
+        How many standard deviations each group lies above its own draws. They order groups whose p-values tie. A group
+        that is dropped, empty or constant has -inf, and the p-value 1.
+    method : str
+        "permutation" or "paired".
+    draws : int
+        How many there were, with the observed sample as one.
+    response : str
+        How y was read: "numbers", "classes" or "survival".
 
     Examples
     --------

@@ -73,19 +73,29 @@ def stability_selection(
 
     Parameters
     ----------
-    X, y, structure : as for `path`. X may also be a table with text or categorical columns, as for the estimators.
-    threshold : the frequency from which a group is selected; above 0.5, and at most 1.
-    expected_false : the bound to aim for, 1 by default. `max_groups` is the largest that meets it, but at least 1.
-    max_groups : in place of `expected_false`, how many groups each half may choose.
-    pairs : how many times the rows are split. Each split gives two halves.
-    stratify : give both halves the same number of each class, or of events for "cox". Other losses ignore it.
-    rng : a seed or a `numpy.random.Generator`.
-    workers : threads, with -1 for all cores. Each holds a copy of half of X. The result is the same for any number.
-    progress : show a bar.
-    alphas, n_alphas, eps : each half's path, by default from its own `alpha_max` down. The bound does not cover
-        `alphas` that were chosen by looking at the data.
-    loss, fit_intercept, sample_weight, ridge, standardize, tol, max_iter, offset, positive, mix, penalty, gamma :
-        as for `path`. A row goes to one half with all its weight.
+    X, y, structure
+        As for `path`. X may also be a table with text or categorical columns, as for the estimators.
+    threshold : float
+        The frequency from which a group is selected; above 0.5, and at most 1.
+    expected_false : float, optional
+        The bound to aim for, 1 by default. `max_groups` is the largest that meets it, but at least 1.
+    max_groups : int, optional
+        In place of `expected_false`, how many groups each half may choose.
+    pairs : int
+        How many times the rows are split. Each split gives two halves.
+    stratify : bool
+        Give both halves the same number of each class, or of events for "cox". Other losses ignore it.
+    rng : int or numpy.random.Generator, optional
+        A seed or a `numpy.random.Generator`.
+    workers : int
+        Threads, with -1 for all cores. Each holds a copy of half of X. The result is the same for any number.
+    progress : bool
+        Show a bar.
+    alphas, n_alphas, eps
+        Each half's path, by default from its own `alpha_max` down. The bound does not cover `alphas` that were chosen
+        by looking at the data.
+    loss, fit_intercept, sample_weight, ridge, standardize, tol, max_iter, offset, positive, mix, penalty, gamma
+        As for `path`. A row goes to one half with all its weight.
 
     Returns
     -------

@@ -156,6 +156,21 @@ class BoundLoss:
 
 
 class BaseLoss(ABC):
+    """The type of every loss object, for annotations. For a loss of your own, subclass `Loss`.
+
+    Attributes
+    ----------
+    name : str
+        As `Fit.loss` gives it.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> loss: ss.losses.BaseLoss = ss.losses.Huber(2.0)
+    >>> loss.name
+    'huber'
+    """
+
     name: ClassVar[str]
     has_intercept: ClassVar[bool] = True
     # What has happened when unpenalised columns let the loss fall for ever.
@@ -170,4 +185,5 @@ class BaseLoss(ABC):
         return scores if classes is None else classes[(scores > 0).astype(np.intp)]
 
     def probabilities(self, scores: Floats) -> Floats:
+        """A column for each class; an error for a loss that models no probabilities."""
         raise ValueError(f"predict_proba needs a fit with loss='logistic' or 'multinomial', not {self.name!r}")

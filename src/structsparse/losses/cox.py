@@ -19,7 +19,12 @@ LEAST_WEIGHT = 1e-100  # a lighter row is left out, since a risk set's squared w
 class BaselineHazard:
     """The hazard of a row whose score is 0, by Breslow's estimator, or Efron's under his ties.
 
-    It jumps by exp(log_jumps[k]) at jump_times[k], in the stratum strata[codes[k]].
+    Attributes
+    ----------
+    strata : ndarray or None
+        Their labels; None if y had none.
+    codes, jump_times, log_jumps : ndarray
+        It jumps by exp(log_jumps[k]) at jump_times[k], in the stratum strata[codes[k]].
 
     Examples
     --------
@@ -106,7 +111,8 @@ class Cox(BaseLoss):
 
     Parameters
     ----------
-    ties : "efron" or "breslow".
+    ties : str
+        "efron" or "breslow".
 
     Examples
     --------

@@ -19,7 +19,8 @@ class SmoothHinge(BaseLoss):
 
     Parameters
     ----------
-    width : from 1e-6 to 1e6.
+    width : float
+        From 1e-6 to 1e6.
 
     Examples
     --------

@@ -21,7 +21,8 @@ class Huber(BaseLoss):
 
     Parameters
     ----------
-    delta : positive, in the units of y.
+    delta : float
+        Positive, in the units of y.
 
     Examples
     --------

@@ -1,7 +1,7 @@
 """Named, weighted groups of columns: what `Groups` and `SumOfGroups` share."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -23,7 +23,7 @@ POLICIES = ("error", "singletons", "unpenalized", "drop")
 
 
 class Grouping(Labelled):
-    names: tuple[Any, ...]
+    names: Names
     uncovered: str
     _starts: Indices
     _members: Indices | tuple[Any, ...]
@@ -52,12 +52,14 @@ class Grouping(Labelled):
 
         Parameters
         ----------
-        sizes : one for each group. The keys of a dict or the index of a Series name them.
-        weights : as in `Groups`.
+        sizes : sequence of int, dict or Series
+            One for each group. The keys of a dict or the index of a Series name them.
+        weights : array_like, dict, str or tuple, optional
+            As in `Groups`.
 
         Returns
         -------
-        The groups.
+        Groups
 
         Examples
         --------
@@ -92,16 +94,21 @@ class Grouping(Labelled):
 
         Parameters
         ----------
-        columns : the names, or a table. A ColumnTransformer's ``step__`` is skipped. A formula's "race[T.2]"
-            belongs to "race", and "race[T.2]:age" to "race:age".
-        weights : as in `Groups`.
-        sep : any other column's group is its name up to the first of these.
-        prefixes : the original names, where they contain `sep` too. The longest that fits is used, and a column
-            that none fits is a group of its own.
+        columns : iterable of str
+            The names, or a table. A ColumnTransformer's ``step__`` is skipped. A formula's "race[T.2]" belongs to
+            "race", and "race[T.2]:age" to "race:age".
+        weights : array_like, dict, str or tuple, optional
+            As in `Groups`.
+        sep : str
+            Any other column's group is its name up to the first of these.
+        prefixes : iterable of str, optional
+            The original names, where they contain `sep` too. The longest that fits is used, and a column that none fits
+            is a group of its own.
 
         Returns
         -------
-        The groups. They remember the names, and match a table that has them in another order.
+        Groups
+            They remember the names, and match a table that has them in another order.
 
         Examples
         --------
@@ -134,15 +141,19 @@ class Grouping(Labelled):
 
         Parameters
         ----------
-        path : a plain or gzipped file.
-        weights, uncovered : as in `Groups`.
-        columns : the names to match the members to; by default those of a table, when the groups are used.
-            A member that differs from one column only in case is matched to it, with a warning.
-        encoding : needed only if the file is not UTF-8, UTF-16 or Windows-1252.
+        path : str or path-like
+            A plain or gzipped file.
+        weights, uncovered
+            As in `Groups`.
+        columns : iterable of str
+            The names to match the members to; by default those of a table, when the groups are used. A member that
+            differs from one column only in case is matched to it, with a warning.
+        encoding : str, optional
+            Needed only if the file is not UTF-8, UTF-16 or Windows-1252.
 
         Returns
         -------
-        The groups.
+        Groups
 
         Examples
         --------
@@ -161,11 +172,13 @@ class Grouping(Labelled):
 
         Parameters
         ----------
-        columns : their names, a table, or their number.
+        columns : iterable, table or int
+            Their names, a table, or their number.
 
         Returns
         -------
-        Groups whose members are indices, with `uncovered` applied.
+        Groups
+            Its members are indices, with `uncovered` applied.
 
         Examples
         --------
@@ -184,16 +197,18 @@ class Grouping(Labelled):
 
     @property
     def weights(self) -> Floats:
+        """One for each group."""
         return with_root_sizes(self._weights, self.sizes)
 
     @property
     def sizes(self) -> Indices:
+        """How many members each group has."""
         return np.diff(self._starts)
 
     @property
-    def members(self) -> list[Sequence[Any]]:
-        """Each group's columns."""
-        return [self._members[start:stop] for start, stop in zip(self._starts[:-1], self._starts[1:], strict=True)]  # type: ignore[misc]
+    def members(self) -> list[Indices | Names]:
+        """Each group's columns: an array of indices, or a tuple while there are names among them."""
+        return [self._members[start:stop] for start, stop in zip(self._starts[:-1], self._starts[1:], strict=True)]
 
     def __repr__(self) -> str:
         over = "" if self._width is None else f" over {self._width} columns"

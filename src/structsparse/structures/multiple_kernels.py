@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from structsparse_ext._sampler import Pool
 
@@ -48,8 +49,8 @@ class Kernels(Labelled):
     5.0
     """
 
-    kernels: tuple[Kernel, ...] | str
-    names: tuple[Any, ...] | None
+    kernels: tuple[Callable[[Any, Any], ArrayLike], ...] | str
+    names: Names | None
 
     def __init__(self, kernels: Iterable[Kernel] | Mapping[Any, Kernel] | str) -> None:
         if isinstance(kernels, str) and kernels == "precomputed":
