@@ -6,17 +6,17 @@ from dataclasses import fields, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from sklearn import exceptions
-from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from .._base import checks
 from .._base.alignment import is_shuffled, warn_of_row_order
-from .._base.checks import Floats, choice, finite_array, nonnegative, number, some, warn
+from .._base.checks import Floats, choice, finite_array, nonnegative, number, warn
 from .._base.factors import Coding
-from .._base.tables import Names, Table, column_names, row_labels
+from .._base.tables import Names, column_names, row_labels
+from .._base.types import MatrixLike
 from .._matrix.data import Data
 from ..losses import BaseLoss
 from ..losses.base import Labels, checked_offset
@@ -27,6 +27,7 @@ from ..solvers.route import fitter_for
 from ..structures import Structure
 from . import precomputed
 from .inputs import ARRAYS, are_text, as_matrix, as_targets, gathered, new_matrix
+from .typed import BaseEstimator
 
 
 class ConvergenceWarning(checks.ConvergenceWarning, exceptions.ConvergenceWarning):
@@ -64,7 +65,15 @@ class Penalized(BaseEstimator):
     dual_gap_: float
     n_iter_: int
     fits_: list[Fit]
+    structure_: Structure
     n_features_in_: int
+    feature_names_in_: NDArray[np.object_]
+
+    q: float
+    ridge: float
+    fit_intercept: bool
+    tol: float
+    max_iter: int
 
     # For estimators that lack these parameters, or were pickled without them.
     workers = 1
@@ -94,6 +103,11 @@ class Penalized(BaseEstimator):
     @property
     def _precomputed(self) -> bool:
         raise NotImplementedError
+
+    @property
+    def _spans_outputs(self) -> bool:
+        """Whether the structure takes several responses."""
+        return False
 
     @contextmanager
     def _refitting(self) -> Iterator[None]:
@@ -248,7 +262,7 @@ class Penalized(BaseEstimator):
 
     def _about(self, target: int, targets: int) -> str:
         """The start of a message on one of the targets."""
-        return f"for class {some(self.classes_[[target]])} against the rest, " if targets > 1 else ""
+        return ""
 
     def _adopt(self, fits: list[Fit]) -> Self:
         self.fits_, self.alpha_ = fits, fits[0].alpha
@@ -295,9 +309,14 @@ def for_score(X: object, y: ArrayLike, sample_weight: ArrayLike | None) -> tuple
 
 
 class FixedPenalty(Penalized):
+    alpha: float | str
+    warm_start: bool
+    noise_level: float
+    random_state: object
+
     def fit(
         self,
-        X: ArrayLike | Table,
+        X: MatrixLike,
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         *,

@@ -1,24 +1,24 @@
 """What makes an estimator a classifier: its losses, its classes and their weights, and its predictions."""
 
 from collections.abc import Hashable, Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import huber, log_expit, log_softmax, logsumexp
-from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
-from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
 from .._base.checks import Floats, choice, labels, nonnegative, some, sum_by
-from .._base.tables import Table
+from .._base.types import MatrixLike
 from ..losses import LOSSES, BaseLoss, Logistic, Multinomial, SmoothHinge
 from ..losses.base import Labels, row_weights
 from ..solvers import Fit
 from ..solvers.options import Options, normalized_weights
-from .base import for_score, only_if_given
+from .base import Penalized, for_score, only_if_given
+from .typed import ClassifierMixin, available_if
 
-ClassWeight = str | Mapping[Hashable, float] | None
+ClassWeight = str | Mapping[Any, float] | None  # the keys of a Mapping are invariant
 
 
 def _class_factors(class_weight: ClassWeight, classes: Labels, totals: Floats) -> Floats:
@@ -50,14 +50,14 @@ def _has_probabilities(model: "Classification") -> bool:
     return True
 
 
-class Classification(ClassifierMixin):
+class Classification(ClassifierMixin, Penalized):
     """One against the rest, the probabilities are normalised."""
 
     classes_: Labels
 
     # For estimators that lack these parameters, or were pickled without them.
     loss: str | BaseLoss = "logistic"
-    class_weight: ClassWeight = None
+    class_weight: str | Mapping[Hashable, float] | None = None
     multi_class = "ovr"
 
     _fold_rows = 0  # how many trained it, if it is the model of a fold
@@ -96,6 +96,9 @@ class Classification(ClassifierMixin):
         target[~np.isin(y, self.classes_)] = self.classes_[0]  # these rows have no weight
         return [target]
 
+    def _about(self, target: int, targets: int) -> str:
+        return f"for class {some(self.classes_[[target]].tolist())} against the rest, " if targets > 1 else ""
+
     def _completed(self, scores: Floats, fit: Fit, offset: Floats | None) -> Floats:
         """A class that a fold's multinomial fit lacks gets the odds of half a row."""
         assert fit.classes is not None
@@ -122,20 +125,21 @@ class Classification(ClassifierMixin):
         margins = np.where(own[:, None, -scores.shape[-1] :], scores, -scores)
         return huber(loss.width, np.maximum(1 - margins, 0)).sum(-1) / loss.width
 
-    def decision_function(self, X: ArrayLike | Table, *, offset: ArrayLike | None = None) -> Floats:
+    def decision_function(self, X: MatrixLike, *, offset: ArrayLike | None = None) -> Floats:
         """A column for each class; for two classes, a vector that is positive for the second."""
         scores = self._scores(X, offset)
         if scores.shape[1] == 2 and self.fits_[0].setting.outputs:
             return scores[:, 1] - scores[:, 0]
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
-    def predict(self, X: ArrayLike | Table, *, offset: ArrayLike | None = None) -> Labels:
+    def predict(self, X: MatrixLike, *, offset: ArrayLike | None = None) -> Labels:
+        """The label with the highest score, for each row."""
         scores = self.decision_function(X, **only_if_given(offset))
         return self.classes_[(scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(1)]
 
     def score(
         self,
-        X: ArrayLike | Table,
+        X: MatrixLike,
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         *,
@@ -146,9 +150,11 @@ class Classification(ClassifierMixin):
         return accuracy_score(y, self.predict(X, **only_if_given(offset)), sample_weight=sample_weight)
 
     @available_if(_has_probabilities)
-    def predict_log_proba(self, X: ArrayLike | Table, *, offset: ArrayLike | None = None) -> Floats:
+    def predict_log_proba(self, X: MatrixLike, *, offset: ArrayLike | None = None) -> Floats:
+        """The logarithms of `predict_proba`."""
         return _log_probabilities(self._scores(X, offset), self.fits_[0].setting.loss_function)
 
     @available_if(_has_probabilities)
-    def predict_proba(self, X: ArrayLike | Table, *, offset: ArrayLike | None = None) -> Floats:
+    def predict_proba(self, X: MatrixLike, *, offset: ArrayLike | None = None) -> Floats:
+        """The probability of each of `classes_`, for each row."""
         return np.exp(self.predict_log_proba(X, **only_if_given(offset)))

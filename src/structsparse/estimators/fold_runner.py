@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 from joblib import effective_n_jobs
@@ -17,9 +17,13 @@ from .._base.progress import progress_bar
 from .._base.threads import ordered_map, spans
 from ..solvers import Fit, Path
 from ..solvers.folds import Folds, cut
-from .base import Penalized
+from .classification import Classification
+from .regression import Regression
 from .scoring import Scorer, on_rows, ranks_classes, told_classes
 from .splits import Split
+
+if TYPE_CHECKING:
+    from .cross_validation import CrossValidated
 
 SCORED_AT_ONCE = 2**18  # rows times alphas times targets
 Paths = list[list[Fit]]  # one per target
@@ -52,7 +56,7 @@ class Stretch(NamedTuple):
 class FoldRunner:
     """It pickles, for joblib. `model` is a copy of the estimator, and `metadata` is for the scorer."""
 
-    model: Penalized
+    model: "CrossValidated"
     problems: list[Folds]
     y: NDArray[np.generic]
     offset: Floats | None
@@ -109,7 +113,7 @@ class FoldRunner:
         return max(shares, default=0.0)
 
     def warn_of_poor_folds(self) -> None:
-        if not hasattr(self.model, "classes_"):
+        if not isinstance(self.model, Classification):
             if count := sum(self.problems[0].has_no_fit(split.train) for split in self.splits):
                 lacking = "no event" if self.problems[0].setting.loss == "cox" else "no positive count"
                 warn(
@@ -164,7 +168,8 @@ class FoldRunner:
             return none, "no test row has any weight"
         scorer = self.scorer
         model = copy.copy(self.model)
-        model._fold_rows = len(train)
+        if isinstance(model, Classification):
+            model._fold_rows = len(train)
         if scorer is None:
             return self._default_scores(model, paths, train, test)
         offset = None if self.offset is None else self.offset.reshape(len(self.y), -1)
@@ -192,7 +197,7 @@ class FoldRunner:
         return scores, reason if np.isnan(scores).all() else None
 
     def _default_scores(
-        self, model: Penalized, paths: Paths, train: Indices, test: Indices
+        self, model: "CrossValidated", paths: Paths, train: Indices, test: Indices
     ) -> tuple[Floats, str | None]:
         """A few rows at a time, since their scores for every alpha and target may be far larger than X."""
         X, weights, setting = self.problems[0].X, self.problems[0].weights, self.problems[0].setting
@@ -203,17 +208,18 @@ class FoldRunner:
             test = test[weights[test] > 0]
         shares = np.ones(len(test)) if weights is None else weights[test]
         total = np.zeros(len(paths[0]))
+        row_losses = cast(Classification | Regression, model)._row_losses
         for span in spans(len(test), SCORED_AT_ONCE // max(outputs * len(total), width // 8)):
             part = test[span]
             rows = cut(X, part, train)
             each = [path.decision_function(rows) for path in models]
             offset = None if self.offset is None else self.offset[part].reshape(len(part), 1, -1)
             scores = model._completed(each[0] if setting.outputs else np.stack(each, -1), paths[0][0], offset)
-            total -= shares[span] @ model._row_losses(scores, self.y[part], setting.loss_function)
+            total -= shares[span] @ row_losses(scores, self.y[part], setting.loss_function)
         return total / shares.sum(), None
 
     def _by_scorer(
-        self, scorer: Scorer, model: Penalized, paths: Paths, offset: Floats | None, train: Indices, test: Indices
+        self, scorer: Scorer, model: "CrossValidated", paths: Paths, offset: Floats | None, train: Indices, test: Indices
     ) -> Floats:
         X, y = cut(self.problems[0].X, test, train), self.y[test]
         model._fold_offset = None if offset is None else offset[test]

@@ -3,19 +3,20 @@
 import copy
 from collections.abc import Hashable, Mapping
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.checks import integer
-from .._base.tables import Names, Table
+from .._base.tables import Names
+from .._base.types import MatrixLike
 from ..losses import BaseLoss
 from ..solvers.options import MAX_ITER
 from ..solvers.penalties.choices import Standardize
 from ..structures import L1, Cone, Euclidean, Groups, Kernels, Structure
-from ..structures.grouping import Grouping
+from ..structures.grouping import Grouping, Weights
 from ..structures.levels import by_column, over_levels
 from ..structures.membership import has_exceptions
 from .base import FixedPenalty, Penalized
@@ -27,6 +28,11 @@ TOL = 1e-9
 
 
 class OnGroups(Penalized):
+    groups: object
+    weights: object
+    uncovered: str
+    standardize: Standardize
+
     @property
     def _precomputed(self) -> bool:
         return isinstance(self.groups, Kernels) and is_precomputed(self.groups)
@@ -50,7 +56,7 @@ class OnGroups(Penalized):
 
     def refit(
         self,
-        X: ArrayLike | Table,
+        X: MatrixLike,
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         *,
@@ -60,11 +66,13 @@ class OnGroups(Penalized):
 
         Parameters
         ----------
-        X, y, sample_weight, offset : as in `fit`. They must have the same columns, levels and classes.
+        X, y, sample_weight, offset
+            As in `fit`. They must have the same columns, levels and classes.
 
         Returns
         -------
-        The copy, whose `alpha_` is 0. This estimator stays as it is.
+        estimator
+            The copy, whose `alpha_` is 0. This estimator stays as it is.
 
         Examples
         --------
@@ -99,7 +107,7 @@ class OnGroups(Penalized):
 
     def _described(self, width: int, names: Names | None) -> Structure:
         """Over the columns that the user gave."""
-        groups = self.groups
+        groups, weights = self.groups, cast(Weights, self.weights)
         if callable(groups):
             if self._input_names is None:
                 raise ValueError(
@@ -108,18 +116,18 @@ class OnGroups(Penalized):
                 )
             groups = groups(list(self._input_names))
         if isinstance(groups, Structure):
-            if self.weights is not None or self.uncovered != "error":
+            if weights is not None or self.uncovered != "error":
                 raise ValueError("groups is already a structure: give it the weights and uncovered itself")
             return groups
         if groups is None:
-            by_name = isinstance(self.weights, Mapping) or has_exceptions(self.weights)
-            by_size = isinstance(self.weights, str) and self._coding is not None
-            return by_column(width, names, self.weights) if by_name or by_size else L1(self.weights)
+            by_name = isinstance(weights, Mapping) or has_exceptions(weights)
+            by_size = isinstance(weights, str) and self._coding is not None
+            return by_column(width, names, weights) if by_name or by_size else L1(weights)
         if isinstance(groups, Integral):
             if width % integer(groups, "groups"):
                 raise ValueError(f"groups = {groups} is a group size, but does not divide n_features = {width}")
             groups = np.arange(width) // groups
-        return Groups(groups, self.weights, uncovered=self.uncovered)
+        return Groups(groups, weights, uncovered=self.uncovered)
 
 
 class GroupLasso(Regression, OnGroups, FixedPenalty):
@@ -127,23 +135,35 @@ class GroupLasso(Regression, OnGroups, FixedPenalty):
 
     Parameters
     ----------
-    groups : None for a group per column; a group size; anything that `Groups` takes; any structure; or a function
-        from the column names to one of these, such as `Groups.from_prefixes`. It speaks of a table's own columns:
-        a text or categorical one becomes an indicator for each level, and these stay together.
-    alpha : the penalty, or "noise" for `noise_alpha` at `noise_level`, seeded by `random_state`;
-        None is NumPy's global state.
-    weights, uncovered : as in `Groups`.
-    ridge, q, fit_intercept, standardize, tol, max_iter, workers, positive, mix, penalty, gamma : as in `solve`.
-    warm_start : start from the previous fit.
-    loss : "squared", which also takes a 2-D y; "poisson"; "huber"; or such an object from `losses`.
+    groups : None, int, array_like, dict, Structure or callable
+        None for a group per column; a group size; anything that `Groups` takes; any structure; or a function from the
+        column names to one of these, such as `Groups.from_prefixes`. It speaks of a table's own columns: a text or
+        categorical one becomes an indicator for each level, and these stay together.
+    alpha : float or str
+        The penalty, or "noise" for `noise_alpha`.
+    noise_level, random_state
+        The `level` and the seed of `noise_alpha`. None is NumPy's global state.
+    weights, uncovered
+        As in `Groups`.
+    ridge, q, fit_intercept, standardize, tol, max_iter, workers, positive, mix, penalty, gamma
+        As in `solve`.
+    warm_start : bool
+        Start from the previous fit.
+    loss : str or loss object
+        "squared", which also takes a 2-D y; "poisson"; "huber"; or such an object from `losses`.
 
     Attributes
     ----------
     coef_, intercept_, alpha_, structure_, dual_gap_, n_iter_
-    coef_names_ : a name for each column of `coef_`.
-    selected_groups_ : the names of the groups in use.
-    group_norms_ : the l2 norm of each group's part.
-    fits_ : the `Fit`, in a list.
+        Those of the `Fit`.
+    coef_names_ : list
+        A name for each column of `coef_`.
+    selected_groups_ : list
+        The names of the groups in use.
+    group_norms_ : ndarray
+        The l2 norm of each group's part.
+    fits_ : list of Fit
+        The `Fit`, in a list.
 
     Examples
     --------
@@ -181,15 +201,22 @@ class GroupLasso(Regression, OnGroups, FixedPenalty):
 
 
 class GroupLassoClassifier(Classification, OnGroups, FixedPenalty):
-    """Classification with a structured penalty. The other parameters and the attributes are those of `GroupLasso`.
+    """Classification with a structured penalty. The attributes are those of `GroupLasso`.
 
     Parameters
     ----------
-    loss : "logistic"; "smooth_hinge", which gives no probabilities; or such an object from `losses`.
-    class_weight : "balanced", or a dict from label to weight. It multiplies `sample_weight`.
-    multi_class : with "ovr", more than two classes are fitted **one against the rest**, each with its own groups.
-        `coef_` and `fits_` then have an entry per class, and `selected_groups_` is the union. "multinomial" is
-        one fit, whose groups span the classes, with a row of `coef_` for each class, even of two.
+    groups, alpha, weights, uncovered, warm_start, noise_level, random_state
+        As in `GroupLasso`.
+    ridge, q, fit_intercept, standardize, tol, max_iter, workers, positive, mix, penalty, gamma
+        As in `solve`.
+    loss : str or loss object
+        "logistic"; "smooth_hinge", which gives no probabilities; or such an object from `losses`.
+    class_weight : str or dict, optional
+        "balanced", or a dict from label to weight. It multiplies `sample_weight`.
+    multi_class : str
+        With "ovr", more than two classes are fitted **one against the rest**, each with its own groups. `coef_` and
+        `fits_` then have an entry per class, and `selected_groups_` is the union. "multinomial" is one fit, whose
+        groups span the classes, with a row of `coef_` for each class, even of two.
 
     Examples
     --------

@@ -1,6 +1,6 @@
 """Estimators that learn a function and the mixture of kernels it lives in."""
 
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,10 +19,10 @@ from .regression import Regression
 
 
 class _MultipleKernel(FixedPenalty):
+    kernels: object
     normalize: str | None = None  # for estimators that were pickled without it
     structure_: Kernels
     kernel_weights_: Floats
-    _spans_outputs = False
     _trace_scales: Floats | None = None  # of precomputed kernels
 
     @property
@@ -36,7 +36,7 @@ class _MultipleKernel(FixedPenalty):
 
     def _structure(self) -> Structure:
         if self.kernels is not None:
-            kernels = self.kernels if isinstance(self.kernels, Kernels) else Kernels(self.kernels)
+            kernels = self.kernels if isinstance(self.kernels, Kernels) else Kernels(cast(Any, self.kernels))
             return kernels._resolve(getattr(self, "n_features_in_", 0), self._column_labels)
         per_column = 1 / self.n_features_in_
         widths = {"wide": 0.1, "medium": 1, "narrow": 10}
@@ -84,16 +84,23 @@ class MultipleKernelRegressor(Regression, _MultipleKernel):
 
     Parameters
     ----------
-    kernels : anything that `Kernels` takes. The default, a linear and three Gaussian kernels, suits
-        standardised columns. With "precomputed", X is (m, n, n) or (n, n, m); splitters can cut only the second.
-    q : 1 selects kernels, and 2 weighs them all alike.
-    normalize : "trace" scales each kernel so that its diagonal has mean 1 on the training rows; "diagonal"
-        takes k(a, b) / sqrt(k(a, a) * k(b, b)). The other parameters are those of `GroupLasso`.
+    kernels : list, dict, Kernels or str, optional
+        Anything that `Kernels` takes. The default, a linear and three Gaussian kernels, suits standardised columns.
+        With "precomputed", X is (m, n, n) or (n, n, m); splitters can cut only the second.
+    q : float
+        1 selects kernels, and 2 weighs them all alike.
+    normalize : str, optional
+        "trace" scales each kernel so that its diagonal has mean 1 on the training rows; "diagonal" takes k(a, b) /
+        sqrt(k(a, a) * k(b, b)).
+    alpha, ridge, fit_intercept, tol, max_iter, warm_start, noise_level, random_state, loss
+        As in `GroupLasso`.
 
     Attributes
     ----------
-    kernel_weights_ : the mixture of kernels that the model uses. They sum to 1, unless it is empty.
-    dual_coef_, coef_ : the dual coefficients, (m, n). The other attributes are those of `GroupLasso`.
+    kernel_weights_ : ndarray
+        The mixture of kernels that the model uses. They sum to 1, unless it is empty.
+    dual_coef_, coef_ : ndarray
+        The dual coefficients, (m, n). The other attributes are those of `GroupLasso`.
 
     Examples
     --------
@@ -130,7 +137,12 @@ class MultipleKernelClassifier(Classification, _MultipleKernel):
 
     Parameters
     ----------
-    loss, class_weight : as in `GroupLassoClassifier`. The others are those of `MultipleKernelRegressor`.
+    loss, class_weight
+        As in `GroupLassoClassifier`.
+    kernels, alpha, q, normalize
+        As in `MultipleKernelRegressor`.
+    ridge, fit_intercept, tol, max_iter, warm_start, noise_level, random_state
+        As in `GroupLasso`.
 
     Examples
     --------

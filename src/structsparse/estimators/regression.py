@@ -3,20 +3,20 @@
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import huber
-from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
 from .._base.checks import Floats, choice
-from .._base.tables import Table
+from .._base.types import MatrixLike
 from ..losses import LOSSES, BaseLoss, Huber, Loss, Poisson, Squared
 from ..solvers.options import Options
-from .base import for_score, only_if_given
+from .base import Penalized, for_score, only_if_given
+from .typed import RegressorMixin
 
 CRITERIA = {"squared": "mean squared error", "poisson": "mean Poisson deviance", "huber": "mean Huber loss"}
 
 
-class Regression(RegressorMixin):
+class Regression(RegressorMixin, Penalized):
     loss: str | BaseLoss = "squared"  # for estimators that were pickled without it
 
     def __sklearn_tags__(self) -> Tags:
@@ -64,14 +64,14 @@ class Regression(RegressorMixin):
             excess = scores - np.log(counted)
             return 2 * np.where(values > 0, counted * (np.expm1(excess) - excess), np.exp(scores))
 
-    def predict(self, X: ArrayLike | Table, *, offset: ArrayLike | None = None) -> Floats:
+    def predict(self, X: MatrixLike, *, offset: ArrayLike | None = None) -> Floats:
         """The scores plus `offset`; for the Poisson loss, the means."""
         scores = self._scores(X, offset)
         return self.fits_[0]._predictions(scores if self.fits_[0].setting.outputs else scores[:, 0])
 
     def score(
         self,
-        X: ArrayLike | Table,
+        X: MatrixLike,
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         *,
