@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from scipy.sparse.linalg import aslinearoperator
 
 import structsparse as ss
 
@@ -83,6 +84,8 @@ def test_refusals():
     for other in ((X, Y[::-1]), (X[::-1], Y), (X, np.column_stack([Y, Y]))):
         with pytest.raises(ValueError, match="that the model was fitted on"):
             fitted(Y, GROUPS).divergence(*other)
+    with pytest.raises(TypeError, match="cannot take a LinearOperator"):
+        fitted(Y, GROUPS).divergence(aslinearoperator(X), Y)
     with pytest.raises(ValueError, match="needs a likelihood"):
         fitted(Y, GROUPS, loss="huber").divergence(X, Y)
     with pytest.raises(ValueError, match="radius or max_groups"):

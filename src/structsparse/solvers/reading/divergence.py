@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from ... import limits
 from ..._base.checks import Floats, Indices
 from ..._base.types import MatrixLike
+from ..._matrix.linear_operators import is_linear_operator
 from ...losses.base import row_weights
 from ...structures import L1
 from ...structures.sets import SetFamily
@@ -49,6 +50,8 @@ def divergence_of(
         raise ValueError(f"divergence needs a likelihood, and the {fit.loss} loss is none")
     if fit.radius is not None or fit.max_groups is not None:
         raise ValueError("divergence needs a fit at a given alpha, and not one with radius or max_groups")
+    if is_linear_operator(X):
+        raise TypeError("divergence needs X in memory, and cannot take a LinearOperator")
     matrix = matrix_for(fit, X, weights, offset, "divergence")
     problem = Problem(matrix, y, L1(), weights, Options(setting.loss_function, setting.fit_intercept), offset)
     loss = problem.loss
