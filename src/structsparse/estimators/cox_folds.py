@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from .._base.checks import Floats, Indices
@@ -11,16 +13,18 @@ from ..losses.survival import survival
 from ..solvers import Fit, Path
 from ..solvers.folds import cut
 from ..solvers.options import normalized_weights
-from .base import Penalized
 from .concordance import NO_PAIRS, Pairs
 from .fold_runner import SCORED_AT_ONCE, FoldRunner, Paths
+
+if TYPE_CHECKING:
+    from .cross_validation import CrossValidated
 
 LEAST_FITS_AT_ONCE = 8  # each batch reads the rows again
 
 
 class CoxRunner(FoldRunner):
     def _default_scores(
-        self, model: Penalized, paths: Paths, train: Indices, test: Indices
+        self, model: "CrossValidated", paths: Paths, train: Indices, test: Indices
     ) -> tuple[Floats, str | None]:
         if model.scoring == "neg_deviance":
             return -self._added_deviances(paths[0], train, test), None

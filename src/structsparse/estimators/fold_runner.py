@@ -133,7 +133,7 @@ class FoldRunner:
         weights = self.problems[0].weights
         rows = rows if weights is None else rows[weights[rows] > 0]
         if self.problems[0].setting.outputs:
-            return np.isin(self.model.classes_, self.y[rows])
+            return np.isin(cast(Classification, self.model).classes_, self.y[rows])
         found = np.array([problem.y[rows].any() for problem in self.problems])
         return found if len(found) > 1 else np.r_[not self.problems[0].y[rows].all(), found]
 
@@ -174,7 +174,7 @@ class FoldRunner:
             return self._default_scores(model, paths, train, test)
         offset = None if self.offset is None else self.offset.reshape(len(self.y), -1)
         model._forget_table()
-        if not hasattr(model, "classes_"):
+        if not isinstance(model, Classification):
             return self._by_scorer(scorer, model, paths, offset, train, test), None
         test = test[np.isin(self.y[test], model.classes_)]  # other labels have no weight
         if (present := self._present(test)).all():
@@ -219,7 +219,13 @@ class FoldRunner:
         return total / shares.sum(), None
 
     def _by_scorer(
-        self, scorer: Scorer, model: "CrossValidated", paths: Paths, offset: Floats | None, train: Indices, test: Indices
+        self,
+        scorer: Scorer,
+        model: "CrossValidated",
+        paths: Paths,
+        offset: Floats | None,
+        train: Indices,
+        test: Indices,
     ) -> Floats:
         X, y = cut(self.problems[0].X, test, train), self.y[test]
         model._fold_offset = None if offset is None else offset[test]
