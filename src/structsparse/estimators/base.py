@@ -109,6 +109,11 @@ class Penalized(BaseEstimator):
         """Whether the structure takes several responses."""
         return False
 
+    @property
+    def _criterion(self) -> str:
+        """What cross-validation maximises by default, in words."""
+        raise NotImplementedError
+
     @contextmanager
     def _refitting(self) -> Iterator[None]:
         """A fit that fails, for whatever reason, leaves the estimator as it was."""

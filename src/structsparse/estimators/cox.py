@@ -9,7 +9,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._base.alignment import warn_of_row_order
 from .._base.checks import Floats, choice
-from .._base.tables import Table, row_labels
+from .._base.tables import row_labels
+from .._base.types import MatrixLike
 from ..losses import BaselineHazard, Cox
 from ..losses.base import Labels
 from ..losses.survival import survival
@@ -37,6 +38,7 @@ def as_records(y: ArrayLike, n: int | None) -> Labels:
 
 
 class _Survival(OnGroups):
+    ties: str
     _criterion = "concordance"
 
     def __sklearn_tags__(self) -> Tags:
@@ -55,16 +57,17 @@ class _Survival(OnGroups):
 
     @property
     def baseline_hazard_(self) -> BaselineHazard:
+        """The hazard of a row whose score is 0."""
         check_is_fitted(self, "fits_")
         return self.fits_[0].baseline_hazard
 
-    def predict(self, X: ArrayLike | Table, *, offset: ArrayLike | None = None) -> Floats:
+    def predict(self, X: MatrixLike, *, offset: ArrayLike | None = None) -> Floats:
         """The log of each row's relative risk: the higher it is, the sooner the event."""
         return self._scores(X, offset)[:, 0]
 
     def predict_survival_function(
         self,
-        X: ArrayLike | Table,
+        X: MatrixLike,
         times: ArrayLike | None = None,
         *,
         strata: ArrayLike | None = None,
@@ -76,7 +79,7 @@ class _Survival(OnGroups):
 
     def score(
         self,
-        X: ArrayLike | Table,
+        X: MatrixLike,
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         *,
@@ -96,11 +99,17 @@ class GroupLassoCox(_Survival, FixedPenalty):
 
     Parameters
     ----------
-    ties : "efron" or "breslow". The others are those of `GroupLasso`, but `alpha` must be a number.
+    ties : str
+        "efron" or "breslow".
+    groups, alpha, weights, uncovered, warm_start, workers
+        As in `GroupLasso`, but `alpha` must be a number.
+    ridge, q, standardize, tol, max_iter, positive, mix, penalty, gamma
+        As in `solve`.
 
     Attributes
     ----------
-    baseline_hazard_ : that of a row whose score is 0. The others are those of `GroupLasso`; there is no intercept.
+    baseline_hazard_ : BaselineHazard
+        That of a row whose score is 0. The others are those of `GroupLasso`; there is no intercept.
 
     Examples
     --------
@@ -135,7 +144,7 @@ class GroupLassoCox(_Survival, FixedPenalty):
 
     def fit(
         self,
-        X: ArrayLike | Table,
+        X: MatrixLike,
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         *,
@@ -152,10 +161,17 @@ class GroupLassoCoxCV(_Survival, CrossValidated):
 
     Parameters
     ----------
-    scoring : "concordance", the default; "neg_deviance", which is smoother and suits small folds; or a function
-        of (estimator, X, y).
-    cv : the default folds share the events evenly, and a splitter gets the events as its y.
-    ties : as in `GroupLassoCox`. The others are those of `GroupLassoCV`.
+    scoring : str or callable, optional
+        "concordance", the default; "neg_deviance", which is smoother and suits small folds; or a function of
+        (estimator, X, y).
+    cv : int, splitter or iterable, optional
+        The default folds share the events evenly, and a splitter gets the events as its y.
+    groups, weights, uncovered, ties
+        As in `GroupLassoCox`.
+    alphas, n_alphas, eps, rule, n_jobs, workers, cv_tol, progress
+        As in `GroupLassoCV`.
+    ridge, q, standardize, tol, max_iter, positive, mix, penalty, gamma
+        As in `solve`.
 
     Examples
     --------

@@ -1,7 +1,6 @@
 """Scores of a fold of survival times, which are no means over its rows."""
 
 from collections.abc import Iterator
-
 from typing import TYPE_CHECKING
 
 import numpy as np

@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn import get_config
 from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
-from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+from sklearn.utils.metadata_routing import MethodMapping, process_routing
 
 from .._base.checks import Floats, choice, flag, positive, real_array, some, warn
-from .._base.tables import Table
+from .._base.types import MatrixLike
 from ..losses import BaseLoss
 from ..losses.base import Labels
 from ..solvers import Path
@@ -30,6 +30,7 @@ from .linear import TOL, OnGroups
 from .regression import Regression
 from .scoring import Scorer, takes_weights
 from .splits import Split, draw_splits
+from .typed import MetadataRouter
 
 POLISH = 1e-2  # of tol
 PATH_END = 0.5  # of the best alpha; the fits beyond it are the costliest, and nobody chose them
@@ -45,13 +46,22 @@ class CrossValidated(OnGroups):
     cv_mean_: Floats
     cv_stderr_: Floats
 
+    alphas: ArrayLike | None
+    n_alphas: int
+    eps: float
+    cv: object
+    scoring: object
+    rule: str
+    n_jobs: int | None
+    cv_tol: float
+
     progress = False  # for estimators that were pickled without it
     _paths: tuple[Path, ...] = ()  # on all rows, one for each target; `plots.path` draws them
     _runner = FoldRunner
 
     def fit(
         self,
-        X: ArrayLike | Table,
+        X: MatrixLike,
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         row_groups: ArrayLike | None = None,
@@ -68,7 +78,9 @@ class CrossValidated(OnGroups):
         flag(self.progress, "progress")
         cv_tol = positive(self.cv_tol, "cv_tol")
         given = self.alphas is not None
-        steps = np.sort(checked_alphas(self.alphas))[::-1] if given else grid(1.0, self.n_alphas, self.eps)
+        steps = (
+            grid(1.0, self.n_alphas, self.eps) if self.alphas is None else np.sort(checked_alphas(self.alphas))[::-1]
+        )
         scorer = self._scorer()
         for_splitter, for_scorer = self._routed(sample_weight, row_groups, params)
         with self._refitting():
@@ -257,21 +269,34 @@ class GroupLassoCV(Regression, CrossValidated):
 
     Parameters
     ----------
-    alphas, n_alphas, eps : as in `path`. If all three are at their defaults, the grid goes on while the score
-        improves materially. Any other grid is kept, with a warning if it ends too soon.
-    cv : a number of folds (5), a splitter, or a list of splits. Row groups go to `fit`, as `row_groups`.
-    scoring : a scikit-learn scorer or its name. The default is minus the mean squared error, Poisson
-        deviance or other loss.
-    rule : "best", or "1se" for the largest alpha within one standard error of the best score.
-    n_jobs, workers : folds run through joblib, or else on so many threads; the scores are the same.
-    cv_tol : the duality gap in the folds; `tol` is that of the final fit.
-    progress : show a bar over the folds, and another each time that the grid goes on.
+    groups, weights, uncovered, loss
+        As in `GroupLasso`.
+    ridge, q, fit_intercept, standardize, tol, max_iter, positive, mix, penalty, gamma
+        As in `solve`.
+    alphas, n_alphas, eps
+        As in `path`. If all three are at their defaults, the grid goes on while the score improves materially. Any
+        other grid is kept, with a warning if it ends too soon.
+    cv : int, splitter or iterable, optional
+        A number of folds (5), a splitter, or a list of splits. Row groups go to `fit`, as `row_groups`.
+    scoring : str or callable, optional
+        A scikit-learn scorer or its name. The default is minus the mean squared error, Poisson deviance or other loss.
+    rule : str
+        "best", or "1se" for the largest alpha within one standard error of the best score.
+    n_jobs, workers : int
+        Folds run through joblib, or else on so many threads; the scores are the same.
+    cv_tol : float
+        The duality gap in the folds; `tol` is that of the final fit.
+    progress : bool
+        Show a bar over the folds, and another each time that the grid goes on.
 
     Attributes
     ----------
-    alphas_, alpha_, best_alpha_ : the decreasing grid, the value used, and the one that scored best.
-    cv_scores_, cv_converged_ : (folds, alphas). A fold that did not converge also warns.
-    cv_mean_, cv_stderr_ : the scores' mean and its standard error.
+    alphas_, alpha_, best_alpha_
+        The decreasing grid, the value used, and the one that scored best.
+    cv_scores_, cv_converged_ : ndarray
+        (folds, alphas). A fold that did not converge also warns.
+    cv_mean_, cv_stderr_ : ndarray
+        The scores' mean and its standard error.
 
     Examples
     --------
@@ -320,7 +345,12 @@ class GroupLassoClassifierCV(Classification, CrossValidated):
 
     Parameters
     ----------
-    groups, loss, class_weight, multi_class : as in `GroupLassoClassifier`. The others are those of `GroupLassoCV`.
+    groups, weights, uncovered, loss, class_weight, multi_class
+        As in `GroupLassoClassifier`.
+    cv, scoring, alphas, n_alphas, eps, rule, n_jobs, workers, cv_tol, progress
+        As in `GroupLassoCV`.
+    ridge, q, fit_intercept, standardize, tol, max_iter, positive, mix, penalty, gamma
+        As in `solve`.
 
     Examples
     --------

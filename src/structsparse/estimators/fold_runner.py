@@ -125,7 +125,7 @@ class FoldRunner:
         if missing.any():
             warn(
                 f"the training rows of {missing.any(1).sum()} of the {len(missing)} folds lack a class "
-                f"({some(self.model.classes_[missing.any(0)])}); there it gets a small constant probability"
+                f"({some(self.model.classes_[missing.any(0)].tolist())}); there it gets a small constant probability"
             )
 
     def _present(self, rows: Indices) -> NDArray[np.bool_]:
@@ -179,7 +179,7 @@ class FoldRunner:
         test = test[np.isin(self.y[test], model.classes_)]  # other labels have no weight
         if (present := self._present(test)).all():
             return self._by_scorer(scorer, model, paths, offset, train, test), None
-        reason = f"the test rows lack a class ({some(model.classes_[~present])})"
+        reason = f"the test rows lack a class ({some(model.classes_[~present].tolist())})"
         if not ranks_classes(scorer):
             scorer = told_classes(scorer, model.classes_)
         elif present.sum() < 2:

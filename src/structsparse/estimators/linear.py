@@ -122,7 +122,7 @@ class OnGroups(Penalized):
         if groups is None:
             by_name = isinstance(weights, Mapping) or has_exceptions(weights)
             by_size = isinstance(weights, str) and self._coding is not None
-            return by_column(width, names, weights) if by_name or by_size else L1(weights)
+            return by_column(width, names, weights) if by_name or by_size else L1(cast("ArrayLike | None", weights))
         if isinstance(groups, Integral):
             if width % integer(groups, "groups"):
                 raise ValueError(f"groups = {groups} is a group size, but does not divide n_features = {width}")

@@ -9,6 +9,7 @@ from sklearn.utils import Tags
 from .._base.checks import Floats, choice
 from .._base.types import MatrixLike
 from ..losses import LOSSES, BaseLoss, Huber, Loss, Poisson, Squared
+from ..losses.base import Labels
 from ..solvers.options import Options
 from .base import Penalized, for_score, only_if_given
 from .typed import RegressorMixin
@@ -46,7 +47,7 @@ class Regression(RegressorMixin, Penalized):
     def _criterion(self) -> str:
         return "minus " + CRITERIA.get(self.fits_[0].loss, "mean loss")
 
-    def _row_losses(self, scores: Floats, y: Floats, loss: BaseLoss) -> Floats:
+    def _row_losses(self, scores: Floats, y: Labels, loss: BaseLoss) -> Floats:
         """Of shape (rows, alphas), from scores of shape (rows, alphas, outputs). A perfect prediction has 0."""
         values = np.asarray(y, np.float64).reshape(len(y), 1, -1)
         if isinstance(loss, Squared):
