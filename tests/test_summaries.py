@@ -76,3 +76,11 @@ def test_long_and_empty_summaries():
     summary = ss.solve(X, X[:, 0], ss.Euclidean(), 0.1).summary()
     assert len(summary.to_dict()["terms"]) == 600 and "100 more" in repr(summary)
     assert "0 of 600 groups" in repr(ss.solve(X, X[:, 0], ss.L1(), 100).summary())
+
+
+def test_nothing_is_printed_of_what_a_fit_lacks():
+    X = [[0.0], [1.0], [0.0], [1.0]]
+    cox = ss.solve(X, [[1, 1], [2, 0], [3, 1], [4, 0]], ss.L1(), 9.0, loss="cox")
+    assert "intercept" not in repr(cox)
+    assert "intercept" in repr(ss.solve(X, [1, 2, 3, 4], ss.L1(), 9.0))
+    assert repr(cox.summary()).splitlines()[1].startswith("Deviance")
