@@ -107,6 +107,7 @@ class Folds:
         y = self.y[train]
         offset = None if self.offset is None else self.offset[train]
         if self.setting.loss == "multinomial" and len(weighted := self._weighted(train)):
+            assert self.setting.classes is not None
             present = np.isin(self.setting.classes, self.y[weighted])
             y[np.isin(y, self.setting.classes[~present])] = self.y[weighted[0]]
             offset = None if offset is None else offset[:, present]

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from .. import limits
 from .._base.checks import ConvergenceWarning, Floats, is_dask, warn
+from .._base.progress import progress_bar
 from .._matrix.linear_operators import is_linear_operator
 from ..losses import Cox, Squared
 from ..structures import Kernels, Structure
@@ -202,17 +203,13 @@ def fit_path(fitter: Fitter, alphas: Floats, warning: type[Warning] = Convergenc
 
 
 def _with_progress(fitter: Fitter, alphas: Floats) -> list[Fit]:
-    try:
-        from tqdm.auto import tqdm
-    except ImportError as error:
-        raise ImportError("progress=True needs tqdm: install structsparse with its 'progress' extra") from error
     fits: list[Fit] = []
     # Each call on covariances reads X once more, for the dual points.
     step = max(len(alphas) // (10 if isinstance(fitter, GramFitter) else 200), 1)
     if isinstance(fitter, ChunkedFitter):  # its alphas share passes only within a call
         step = max(len(alphas) // 10, 10)
-    with tqdm(total=len(alphas), desc="path", unit="fit") as bar:
+    with progress_bar("path", len(alphas), "fit") as advance:
         for first in range(0, len(alphas), step):
             fits += fitter.fits(alphas[first : first + step])
-            bar.update(len(fits) - bar.n)
+            advance(len(fits) - first)
     return fits

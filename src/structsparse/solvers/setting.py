@@ -1,11 +1,11 @@
 """What the fits of one call share."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from .._base.factors import Coding
 from .._base.tables import Names
 from ..losses import LOSSES, BaseLoss
+from ..losses.base import Labels
 from ..structures.base import Structure
 from .reading.facts import Facts
 
@@ -19,9 +19,9 @@ class Setting:
     fit_intercept: bool
     standardize: bool | str
     weighted: bool
-    classes: Any
-    feature_names: tuple[Any, ...] | None
-    training_rows: Any  # a copy, kept only by kernels given as functions
+    classes: Labels | None
+    feature_names: Names | None
+    training_rows: object  # a copy, kept only by kernels given as functions
     # Released pickles lack these, and get the defaults.
     given_loss: BaseLoss | None = None
     outputs: int = 0  # 0 where the scores are a vector, and not a matrix
