@@ -22,25 +22,25 @@ from sklearn.preprocessing import StandardScaler
 
 import structsparse as ss
 
-SPLIT_TARGETS = {"adult": 0.148, "mushroom": 0.002, "spambase": 0.075, "krvskp": 0.046}
+# Targets are text, since a figure is compared with them at their digits.
+SPLIT_TARGETS = {"adult": "0.148", "mushroom": "0.002", "spambase": "0.075", "krvskp": "0.046"}
 SECONDS_ON_ADULT = 5
 # Published: the best PAC-Bayes bound in Biggs and Guedj (AISTATS 2023), for a randomised classifier.
 PUBLISHED_AND_TARGET = {
-    "adult": (0.211, 0.200),
-    "mushroom": (0.055, 0.015),
-    "spambase": (0.306, 0.130),
-    "krvskp": (0.164, 0.110),
+    "adult": (0.211, "0.200"),
+    "mushroom": (0.055, "0.015"),
+    "spambase": (0.306, "0.130"),
+    "krvskp": (0.164, "0.110"),
 }
 CREDIT_LABELS = {"germancredit": "creditability", "credit_data": "Status", "lending_club": "Class"}
 AUC_ALLOWANCE = 0.03
 BINNING_ROWS = 100  # set aside to choose a scorecard's thresholds and levels
-# The range of y, and the targets for the mean absolute error and the root mean squared error.
+# The range of y, and the targets for the mean absolute and the root mean squared error: ridge regression's figures.
 REGRESSIONS = {
-    "adult's age": ((17, 90), 8.16, 10.42),
-    "diabetes": ((0, 400), 53.4, 77.8),
-    "birthwt": ((0, 6), 0.84, 1.43),
+    "adult's age": ((17, 90), "8.16", "10.42"),
+    "diabetes": ((0, 400), "53.4", "77.8"),
+    "birthwt": ((0, 6), "0.84", "1.43"),
 }
-REGRESSION_ALLOWANCE = 1.02  # the targets are ridge regression's figures, to be matched within this factor
 
 Rows = Iterator[list[object]]
 
@@ -50,8 +50,13 @@ def measured(measure: Callable[[np.ndarray, np.ndarray], list[float]], n: int, s
     return np.array([measure(*np.split(np.random.default_rng(seed).permutation(n), [int(0.8 * n)])) for seed in seeds])
 
 
-def against(value: float, target: float, is_met: bool, style: str = ".4f") -> str:
-    return f"{value:{style}} ({target:.4g}{'' if is_met else ', MISSED'})"
+def against(value: float, target: float | str, is_met: bool, style: str) -> str:
+    return f"{value:{style}} ({target}{'' if is_met else ', MISSED'})"
+
+
+def at_most(value: float, target: str, style: str = ".4f") -> str:
+    digits = len(target.partition(".")[2])
+    return against(value, target, round(value, digits) <= float(target), style)
 
 
 def split_figures(X: np.ndarray, y: np.ndarray, train: np.ndarray, test: np.ndarray) -> list[float]:
@@ -69,7 +74,7 @@ def split_rows(folder: Path, seeds: range) -> Rows:
         bound, *others, _ = figures.mean(0)
         slowest = figures[:, -1].max()
         goal = f" ({SECONDS_ON_ADULT} s{', MISSED' * bool(slowest > SECONDS_ON_ADULT)})" * (name == "adult")
-        yield [name, against(bound, target, bound <= target), *(f"{v:.4f}" for v in others), duration(slowest) + goal]
+        yield [name, at_most(bound, target), *(f"{v:.4f}" for v in others), duration(slowest) + goal]
 
 
 def scaled(name: str, X: np.ndarray) -> np.ndarray:
@@ -94,7 +99,7 @@ def card_rows(folder: Path, seeds: range) -> Rows:
         measure = partial(card_figures, scaled(name, data["X"]), data["y"], ss.Groups(data["groups"]))
         figures = measured(measure, len(data["y"]), seeds)
         bound, error, limit, columns, _ = figures.mean(0)
-        certificate = against(bound, target, bound <= target)
+        certificate = at_most(bound, target)
         yield [name, published, certificate, f"{error:.4f}", f"{limit:.4f}", columns, duration(figures[:, -1].max())]
 
 
@@ -201,7 +206,7 @@ def regression_rows(folder: Path, seeds: range) -> Rows:
             means = measured(measure, len(y), seeds).mean(0).reshape(2, 3)
             row: list[object] = [name, label]
             for (bound, *others), target in zip(means, targets, strict=True):
-                row += [against(bound, target, bound <= REGRESSION_ALLOWANCE * target, ".4g")]
+                row += [at_most(bound, target, "#.4g")]
                 row += [f"{value:.4g}" for value in others]
             yield row
 
