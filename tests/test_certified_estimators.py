@@ -212,7 +212,11 @@ def test_seeds():
         return ss.CertifiedClassifier(SVC(), random_state=seed).fit(NUMBERS[:60], SIDES[:60]).holdout_rows_.tolist()
 
     assert held(3) == held(np.random.RandomState(3)) != held(np.random.default_rng(3))
+    assert held(np.random.default_rng(3)) == held(np.random.SeedSequence(3)) == held(np.random.PCG64(3)) == held([3])
     assert held(None) != held(None)
+    for bad in -1, 1.5, "three":
+        with pytest.raises((TypeError, ValueError), match="random_state must be"):
+            held(bad)
 
 
 @pytest.mark.parametrize(("loss", "power"), [("absolute", 1), ("squared", 2)])

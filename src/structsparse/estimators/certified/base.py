@@ -13,9 +13,9 @@ from sklearn.utils.validation import column_or_1d
 from ..._base.alignment import warn_of_row_order
 from ..._base.checks import Indices, plain_array, require_unmasked
 from ..._base.tables import in_memory, is_tabular, row_labels
+from ..._base.types import Seed
 from ...certificates import Certificate
 
-Seed = int | np.random.RandomState | np.random.Generator | None
 Method = TypeVar("Method")
 
 
@@ -31,6 +31,16 @@ def take(X: object, rows: Indices) -> object:
     import narwhals.stable.v2 as nw
 
     return nw.from_native(X, allow_series=True)[rows].to_native()  # type: ignore[call-overload]
+
+
+def _shuffled(n: int, seed: Seed) -> Indices:
+    """The seeds that scikit-learn takes mean what they do there; the others, what they do in NumPy."""
+    try:
+        if seed is None or isinstance(seed, int | np.integer | np.random.RandomState):
+            return check_random_state(seed).permutation(n)
+        return np.random.default_rng(seed).permutation(n)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"random_state must be None, a seed or a Generator: {error}") from None
 
 
 def if_learner_has(method: str) -> Callable[[Method], Method]:
@@ -87,8 +97,7 @@ class Certified(BaseEstimator):
         X, targets = indexable(X, targets)
         if (n := len(targets)) < 2:
             raise ValueError(f"X has {n} sample(s), but at least 2 are needed: one to learn from and one to certify on")
-        seed = self.random_state
-        return X, targets, (seed if isinstance(seed, np.random.Generator) else check_random_state(seed)).permutation(n)
+        return X, targets, _shuffled(n, self.random_state)
 
     def _describe_columns(self, model: BaseEstimator) -> None:
         for name in ("n_features_in_", "feature_names_in_"):

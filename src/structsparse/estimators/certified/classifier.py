@@ -13,12 +13,13 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from ..._base.checks import Floats, Indices, labels, probability, some, warn
+from ..._base.types import Seed
 from ...certificates.agreement import are_among, predicted
 from ...certificates.holdout import label_certificate
 from ...certificates.result import ONE_SEED
 from ..classification import ClassWeight, _class_factors
 from .additive import AdditiveClassifier
-from .base import Certified, Seed, gathered, if_learner_has, take
+from .base import Certified, gathered, if_learner_has, take
 from .summary import AdditiveSummary
 
 NEVER = float(np.finfo(np.float32).min)  # the score of a class that was not learnt; metrics refuse -inf

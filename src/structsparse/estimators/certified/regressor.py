@@ -10,11 +10,12 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from ..._base.checks import Floats, choice, probability, vector
+from ..._base.types import Seed
 from ...certificates.agreement import PREDICTIONS, predicted
 from ...certificates.losses import RegressionLoss
 from ...certificates.sequential import block_ends, sequential_certificate
 from .additive import AdditiveRegressor
-from .base import Certified, Seed, gathered, take
+from .base import Certified, gathered, take
 
 
 def _values(model: BaseEstimator, X: object, n: int | None = None) -> Floats:
