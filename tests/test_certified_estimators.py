@@ -290,3 +290,23 @@ def test_new_rows_must_be_like_the_old(model):
     with pytest.raises(ValueError, match=r"'age' held numbers.*'old'"):
         model.predict(X.assign(age="old"))
     assert_array_equal(model.predict(X.assign(town=np.nan)), model.predict(X.assign(town=None)))
+
+
+@pytest.mark.parametrize(
+    ("learnt", "given"),
+    [
+        (["1", "2", "A"], [1, 2]),
+        (["True", "False", "?"], [True, False]),
+        (pd.Categorical([1, 2, 3]), ["1", "2"]),
+        ([b"a", b"b", b"c"], ["a", "b"]),
+        (pd.cut([1, 2, 3], [0, 1, 2, 3]), ["(0, 1]", "(1, 2]"]),
+    ],
+)
+def test_a_factor_that_comes_back_in_another_type_is_refused(learnt, given, short_path):
+    """A file of new rows whose codes happen to be all digits is read as numbers."""
+    codes = np.arange(90) % 3
+    table = pd.DataFrame({"grade": learnt}).iloc[codes]
+    fitted = ss.CertifiedClassifier().fit(table, codes == 0)
+    assert fitted.predict(table[:2]).tolist() == [True, False]
+    with pytest.raises(ValueError, match=r"'grade' held .* but now holds"):
+        fitted.predict(pd.DataFrame({"grade": given}))

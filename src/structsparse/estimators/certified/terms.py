@@ -1,13 +1,13 @@
 """The terms of an additive model. Each is learnt from one column, and is one group of the penalty."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..._base.checks import Floats, Indices
-from .columns import Column, Table
+from .columns import NUMBER_TYPES, Column, Table
 
 THRESHOLD_BUDGET = 200  # shared by the columns that have more than two values
 THRESHOLDS_PER_COLUMN = 2, 16
@@ -80,22 +80,39 @@ class Steps(Cells):
         return [f"<= {ends[0]}", *between, f"> {ends[-1]}", MISSING_CELL]
 
 
+def _kinds(labels: Iterable[Hashable]) -> set[str]:
+    """Labels of different kinds are never equal, as the code "1" is not the 1 that a file reader may make of it."""
+    return {
+        "numbers" if isinstance(label, NUMBER_TYPES) else "text" if isinstance(label, str) else type(label).__name__
+        for label in labels
+        if label is not None
+    }
+
+
 @dataclass(frozen=True, eq=False)
 class Levels(Cells):
     """The common levels of a factor, among which None is what is missing; and last, all others."""
 
     levels: tuple[Hashable, ...]
+    kinds: set[str]  # of all labels that were seen, the rare ones too
 
     @classmethod
     def learn(cls, place: int, name: Hashable, labels: list[Hashable]) -> "Levels":
         """From the labels that occur, not from a categorical type's list, which other rows may have made."""
         common = [level for level, rows in Counter(labels).most_common(MOST_LEVELS) if rows >= LEAST_LEVEL_ROWS]
         levels = tuple(sorted(common, key=lambda level: (level is None, str(level))))
-        return cls(place, name, np.eye(len(levels) + 1, len(levels)), levels)
+        return cls(place, name, np.eye(len(levels) + 1, len(levels)), levels, _kinds(set(labels)))
 
     def cells(self, column: Column) -> Indices:
+        labels = column.labels()
+        given = _kinds(set(labels))
+        if self.kinds and given and self.kinds.isdisjoint(given):  # every row would silently count as a new level
+            raise ValueError(
+                f"X: column {self.name!r} held {' and '.join(sorted(self.kinds))} in the rows that were learnt "
+                f"from, but now holds {' and '.join(sorted(given))}; give it the same type"
+            )
         places = {level: place for place, level in enumerate(self.levels)}
-        return np.array([places.get(label, len(places)) for label in column.labels()], np.int64)
+        return np.array([places.get(label, len(places)) for label in labels], np.int64)
 
     def cell_names(self) -> list[str]:
         return [*(MISSING_CELL if level is None else str(level) for level in self.levels), OTHER_CELL]
