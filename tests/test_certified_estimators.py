@@ -16,6 +16,7 @@ from sklearn.dummy import DummyRegressor
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -190,6 +191,15 @@ def test_a_pipeline_is_fitted_on_the_pilot_with_its_class_weights(class_weight, 
     pilot = np.setdiff1d(np.arange(N), fitted.holdout_rows_)
     pipeline.set_params(logisticregression__class_weight=class_weight).fit(NUMBERS[pilot], SIDES[pilot])
     assert_allclose(fitted.predict_proba(NUMBERS), pipeline.predict_proba(NUMBERS), atol=1e-7)
+
+
+def test_class_weights_reach_a_pipeline_inside_a_search():
+    pipeline = make_pipeline(StandardScaler(), LogisticRegression())
+    direct, searched = (
+        ss.CertifiedClassifier(learner, class_weight="balanced").fit(NUMBERS, SIDES)
+        for learner in (pipeline, GridSearchCV(pipeline, {"logisticregression__C": [1.0]}, cv=2))
+    )
+    assert_allclose(searched.predict_proba(NUMBERS), direct.predict_proba(NUMBERS))
 
 
 def test_balanced_weights_find_a_rare_class(short_path):

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
@@ -30,6 +31,8 @@ def _weight_argument(learner: BaseEstimator) -> str:
     if isinstance(learner, Pipeline):
         name, last = learner.steps[-1]
         return f"{name}__{_weight_argument(last)}"
+    if isinstance(learner, GridSearchCV | RandomizedSearchCV):
+        return _weight_argument(learner.estimator)
     parameters = signature(learner.fit).parameters.values()
     if not any(each.name == "sample_weight" or each.kind == Parameter.VAR_KEYWORD for each in parameters):
         raise ValueError(f"class_weight needs an estimator that takes sample_weight; {type(learner).__name__} does not")
