@@ -320,3 +320,15 @@ def test_a_factor_that_comes_back_in_another_type_is_refused(learnt, given, shor
     assert fitted.predict(table[:2]).tolist() == [True, False]
     with pytest.raises(ValueError, match=r"'grade' held .* but now holds"):
         fitted.predict(pd.DataFrame({"grade": given}))
+
+
+def test_certify_points_to_the_certificate_that_a_model_has(model):
+    with pytest.raises(TypeError, match="its own certificate_"):
+        ss.certify(model, X, Y)
+
+
+def test_a_regression_on_factors_is_cut_at_zero_on_new_rows():
+    table, signs = X[["town", "age"]].fillna("none"), np.where(X["town"] == "Ely", 1, -1) * np.where(SIDES, -1, 1)
+    fitted = ss.GroupLasso(alpha=0.01).fit(table[:300], signs[:300])
+    found = ss.certify(fitted, table[300:], signs[300:], method="holdout", loss="zero_one")
+    assert 0 < found.training_error == np.mean(np.sign(fitted.predict(table[300:])) != signs[300:]) < 0.4

@@ -11,7 +11,7 @@ from ..structures import Euclidean
 from .agreement import PREDICTIONS, ROOM, are_among, predicted, require_centred
 from .binomial import binomial_limit, bounded_limit, class_limits
 from .losses import NO_VALUES, RegressionLoss, class_signs, require_known
-from .models import classes_of, describe, require_same_columns
+from .models import classes_of, describe, is_ours, require_same_columns
 from .result import CUT, ERROR_RATE, IID, UNSEEN, Certificate
 
 
@@ -101,5 +101,8 @@ def _linear_values(model: object, X: object, predictions: NDArray[np.generic]) -
     is_linear = isinstance(model, Fit) or (hasattr(model, "coef_") and hasattr(model, "intercept_"))
     if not is_linear or predictions.dtype.kind not in "iuf" or np.size(getattr(model, "intercept_", 0)) > 1:
         return None
-    values, scores = predictions.astype(np.float64), _scores(model, X)
+    values = predictions.astype(np.float64)
+    if is_ours(model):  # its links were refused by name, and its columns may be factors
+        return values
+    scores = _scores(model, X)
     return values if np.abs(values - scores).max() <= ROOM * np.abs(scores).max() else None

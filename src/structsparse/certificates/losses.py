@@ -81,7 +81,7 @@ def class_signs(y: Any, n: int, classes: Any) -> tuple[Floats, Any]:
     if len(classes) != 2:
         raise ValueError(
             f"this certificate needs two classes, got {len(classes)}. For more than two classes, certify "
-            "each against the rest with a share of delta, or use method='holdout'"
+            "each against the rest with a share of delta, or use CertifiedClassifier or method='holdout'"
         )
     require_known(found, classes)
     return np.array([1.0 if label == classes[1] else -1.0 for label in found])[codes], classes

@@ -119,7 +119,9 @@ def _coefficients(model: Any) -> Model:
         )
     if not (hasattr(model, "coef_") and hasattr(model, "intercept_")):
         raise TypeError(
-            f"model must be a Fit or a fitted linear model with coef_ and intercept_, got {type(model).__name__}"
+            f"model must be a Fit or a fitted linear model with coef_ and intercept_, got {type(model).__name__}. "
+            + ("It has its own certificate_; or use" if hasattr(model, "certificate_") else "For any other, use")
+            + " method='holdout' on rows that it never saw"
         )
     classes = classes_of(model)
     names = tuple(model.feature_names_in_) if hasattr(model, "feature_names_in_") else None
