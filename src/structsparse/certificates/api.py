@@ -1,12 +1,14 @@
 """`certify`: its arguments, and the route that each kind of model takes."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Protocol, TypedDict, Unpack, overload
+from typing import Any, Protocol, overload
 
 from .._base.alignment import warn_of_row_order
 from .._base.checks import choice, flag, nonnegative, number, probability
 from .._base.tables import in_memory, row_labels
 from .._base.threads import worker_count
+from .._base.types import Integer, Seed
 from ..solvers import Path
 from ..structures import Structure
 from ..structures.base import checked, require_width
@@ -33,22 +35,6 @@ WEIGHTED = (
 )
 
 
-class _Options(TypedDict, total=False):
-    structure: Structure | None
-    delta: float
-    method: str
-    loss: str | None
-    clip: float | None
-    y_range: tuple[float, float] | None
-    unit: float
-    q: float | None
-    tail: float
-    sampled: bool
-    sample_weight: None
-    rng: object
-    workers: int
-
-
 class _Estimator(Protocol):
     """It comes first, since to a type checker a class with an untyped base could be a `Path` too."""
 
@@ -57,11 +43,65 @@ class _Estimator(Protocol):
 
 
 @overload
-def certify(model: _Estimator, X: object, y: object, **options: Unpack[_Options]) -> Certificate: ...
+def certify(
+    model: _Estimator,
+    X: object,
+    y: object,
+    *,
+    structure: Structure | None = ...,
+    delta: float = ...,
+    method: str = ...,
+    loss: str | None = ...,
+    clip: float | None = ...,
+    y_range: Sequence[float] | None = ...,
+    unit: float = ...,
+    q: float | None = ...,
+    tail: float = ...,
+    sampled: bool = ...,
+    sample_weight: None = ...,
+    rng: Seed = ...,
+    workers: Integer = ...,
+) -> Certificate: ...
 @overload
-def certify(model: Path, X: object, y: object, **options: Unpack[_Options]) -> list[Certificate]: ...  # type: ignore[overload-overlap]
+def certify(  # type: ignore[overload-overlap]
+    model: Path,
+    X: object,
+    y: object,
+    *,
+    structure: Structure | None = ...,
+    delta: float = ...,
+    method: str = ...,
+    loss: str | None = ...,
+    clip: float | None = ...,
+    y_range: Sequence[float] | None = ...,
+    unit: float = ...,
+    q: float | None = ...,
+    tail: float = ...,
+    sampled: bool = ...,
+    sample_weight: None = ...,
+    rng: Seed = ...,
+    workers: Integer = ...,
+) -> list[Certificate]: ...
 @overload
-def certify(model: object, X: object, y: object, **options: Unpack[_Options]) -> Certificate: ...
+def certify(
+    model: object,
+    X: object,
+    y: object,
+    *,
+    structure: Structure | None = ...,
+    delta: float = ...,
+    method: str = ...,
+    loss: str | None = ...,
+    clip: float | None = ...,
+    y_range: Sequence[float] | None = ...,
+    unit: float = ...,
+    q: float | None = ...,
+    tail: float = ...,
+    sampled: bool = ...,
+    sample_weight: None = ...,
+    rng: Seed = ...,
+    workers: Integer = ...,
+) -> Certificate: ...
 def certify(
     model: Any,
     X: Any,
@@ -72,45 +112,64 @@ def certify(
     method: str = "auto",
     loss: str | None = None,
     clip: float | None = None,
-    y_range: tuple[float, float] | None = None,
+    y_range: Sequence[float] | None = None,
     unit: float = 1.0,
     q: float | None = None,
     tail: float = 0.0,
     sampled: bool = True,
     sample_weight: None = None,
-    rng: Any = None,
-    workers: int = 1,
+    rng: Seed = None,
+    workers: Integer = 1,
 ) -> Certificate | list[Certificate]:
     """A `Certificate`: a bound on the model's error on new data, with probability at least 1 - delta.
 
     Parameters
     ----------
-    model : a `Fit`, a `Scorecard`, one of the estimators, or any fitted model with `coef_` and `intercept_`,
-        which needs `structure`. A `Path` gives a list of certificates that all hold at once.
-        The certificate is about what `predict` returns; a model that departs from its coefficients is refused.
-    X, y : the rows, which may be those that the model was fitted and tuned on (except for "holdout").
-    method : "rademacher", from the model's norm; "sparse", from the size of a classifier's support;
-        "auto", the smaller of those that apply, with delta shared; or "holdout", for rows the model never
-        saw, where any model with `predict` will do.
-    loss : "zero_one" for classifiers; "squared" or "absolute" for regression, with `clip` or `y_range`.
-    clip : each error counts as at most this.
-    y_range : where y surely lies. Predictions are clipped to it.
-    unit : a typical size of y, for regression.
-    q : of the norm; by default the model's own, or 1.
-    tail : for a countable family whose first operators are the structure, a bound on the sum of the others'
-        squared Hilbert-Schmidt norms on these rows. How many are listed may then depend on the rows.
-    sampled : use the sampler's upper limit for the complexity, at a tenth of delta; else `bounds.moments`.
-    sample_weight : refused. The model may have been fitted with weights, but these rows count equally.
-    rng, workers : for the sampler.
+    model : Fit, Path, Scorecard or a fitted estimator
+        Any other model with `coef_` and `intercept_` needs `structure`. The certificate is about what `predict`
+        returns; a model that departs from its coefficients is refused.
+    X, y : array-like or table
+        The rows, which may be those that the model was fitted and tuned on (except for "holdout").
+    structure : Structure, optional
+        By default the model's own.
+    delta : float
+        The certificate fails with at most this probability.
+    method : str
+        "rademacher", from the model's norm; "sparse", from the size of a classifier's support; "auto", the smaller
+        of those that apply, with delta shared; or "holdout", for rows the model never saw, where any model with
+        `predict` will do.
+    loss : str, optional
+        "zero_one" for classifiers; "squared" or "absolute" for regression, with `clip` or `y_range`.
+    clip : float, optional
+        Each error counts as at most this.
+    y_range : (float, float), optional
+        Where y surely lies. Predictions are clipped to it.
+    unit : float
+        A typical size of y, for regression.
+    q : float, optional
+        Of the norm; by default the model's own, or 1.
+    tail : float
+        For a countable family whose first operators are the structure, a bound on the sum of the others' squared
+        Hilbert-Schmidt norms on these rows. How many are listed may then depend on the rows.
+    sampled : bool
+        Use the sampler's upper limit for the complexity, at a tenth of delta; else `bounds.moments`.
+    sample_weight : None
+        Weights are refused. The model may have been fitted with them, but these rows count equally.
+    rng : seed or Generator, optional
+        For the sampler.
+    workers : int
+        The sampler's threads.
 
     Returns
     -------
-    Certificate, or a list of them for a `Path`. A classifier's has `class_bounds` too. A balanced `Scorecard`
-    gets a bound on its mean class error, unless `method` or `loss` is given.
+    Certificate or list of Certificate
+        A `Path` gives a list whose bounds all hold at once. A classifier's has `class_bounds` too. A balanced
+        `Scorecard` gets a bound on its mean class error, unless `method`, `loss`, `structure` or `tail` is given.
 
     Raises
     ------
-    ValueError : where the method does not cover the model, the loss or the preprocessing.
+    ValueError
+        Where the method does not cover the model, the loss or the preprocessing.
 
     Notes
     -----

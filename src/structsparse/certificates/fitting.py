@@ -42,18 +42,24 @@ def fit_certified(
 
     Parameters
     ----------
-    X : numbers of about [-1, 1], or indicators. Their scales, bins and levels must not come from these rows;
+    X : array-like, sparse matrix or table
+        Numbers of about [-1, 1], or indicators. Their scales, bins and levels must not come from these rows;
         `CertifiedClassifier` takes a raw table.
-    y : two classes.
-    structure : over the columns. Naming several columns of one group costs less than as many apart.
-    delta : the certificate fails with at most this probability.
-    objective : what is minimised and bounded: "error", the error rate; or "balanced", the mean of the two
-        classes' errors, which suits a rare class.
-    max_columns : the most columns that may have points.
+    y : array-like
+        Two classes.
+    structure : Structure
+        Over the columns. Naming several columns of one group costs less than as many apart.
+    delta : float
+        The certificate fails with at most this probability.
+    objective : {"error", "balanced"}
+        What is minimised and bounded: the error rate, or the mean of the two classes' errors, which suits a rare class.
+    max_columns : int, optional
+        The most columns that may have points. The bound covers all cards at once, so several values may be tried.
 
     Returns
     -------
-    Scorecard : with `points`, `certificate` and `predict`. If it is a constant, its `advice` says why.
+    Scorecard
+        With `points`, `certificate` and `predict`. If it is a constant, its `advice` says why.
 
     Examples
     --------

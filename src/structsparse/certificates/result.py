@@ -27,14 +27,26 @@ class Certificate(Report):
 
     Attributes
     ----------
-    bound, delta, n, loss : the claim. `loss` names what is bounded, such as "error rate".
-    method : "rademacher", "sparse", "scorecard", "holdout", "split" or "sequential".
-    training_error : the model's mean loss on the n rows, which for the last three methods it had not seen.
-    constant_error : that of the best constant prediction on those rows.
-    worst : the largest value that the loss can take.
-    terms : how the bound came about.
-    assumptions : what has to be true for it to hold.
-    class_bounds : from each label to a limit on the error among new rows of that class; empty for a regression.
+    bound, delta : float
+        The limit, and the probability with which it may fail.
+    method : str
+        "rademacher", "sparse", "scorecard", "holdout", "split" or "sequential".
+    n : int
+        The number of rows that certify.
+    loss : str
+        What is bounded, such as "error rate".
+    training_error : float
+        The model's mean loss on the n rows, which for the last three methods it had not seen.
+    constant_error : float
+        That of the best constant prediction on those rows.
+    worst : float
+        The largest value that the loss can take.
+    terms : dict
+        How the bound came about.
+    assumptions : tuple of str
+        What has to be true for it to hold.
+    class_bounds : dict
+        From each label to a limit on the error among new rows of that class; empty for a regression.
         They hold at once with probability at least 1 - delta. That is a claim of its own: it holds together with
         `bound` with probability at least 1 - 2 * delta, unless `bound` is their mean.
 
@@ -68,7 +80,7 @@ class Certificate(Report):
 
     @property
     def balanced_bound(self) -> float | None:
-        """A limit on the mean of the classes' errors, which holds whenever `class_bounds` do. None without them."""
+        """A limit on the mean error of the classes in `class_bounds`, which holds whenever they do; or None."""
         return mean_limit(list(self.class_bounds.values())) if self.class_bounds else None
 
     @property

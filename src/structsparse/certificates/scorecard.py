@@ -45,11 +45,24 @@ class Scorecard(Report):
 
     Attributes
     ----------
-    coef, intercept : the points of every column of X, and those to start from.
-    points : from each group in use to its columns' points, by name.
-    certificate : the bound on what `objective`, "error" or "balanced", names; with limits for both classes.
-    classes : the two labels, in order.
-    advice : if the card is a constant, why, and what to try. Otherwise it is empty.
+    coef : ndarray
+        The points of every column of X.
+    intercept : float
+        The points to start from.
+    certificate : Certificate
+        The bound on what `objective` names, with limits for both classes.
+    classes : ndarray
+        The two labels, in order.
+    points : dict
+        From each group in use to its columns' points, by name.
+    structure : Structure
+        The one that the card was fitted with.
+    feature_names : tuple or None
+        The names of all columns of X, if it had any.
+    objective : str
+        "error" or "balanced".
+    advice : str
+        If the card is a constant, why, and what to try. Otherwise it is empty.
 
     Examples
     --------

@@ -1,7 +1,7 @@
 """What the certified estimators share. Rows are only counted, shuffled and handed on; their values are not read."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,6 +17,18 @@ from ..._base.types import Seed
 from ...certificates import Certificate
 
 Method = TypeVar("Method")
+
+
+class Learner(Protocol):
+    """A scikit-learn estimator. That library has no types, so naming its class would say Any."""
+
+    def get_params(self, deep: bool = True) -> dict[str, object]: ...
+
+
+class Predictor(Learner, Protocol):
+    """One that has been fitted."""
+
+    def predict(self, X: object) -> NDArray[np.generic]: ...
 
 
 def gathered(X: object) -> object:
@@ -49,7 +61,7 @@ def if_learner_has(method: str) -> Callable[[Method], Method]:
 
 
 class Certified(BaseEstimator):
-    estimator: BaseEstimator | None
+    estimator: Learner | None
     random_state: Seed
     certificate_: Certificate
     n_features_in_: int

@@ -20,7 +20,7 @@ from ...certificates.holdout import label_certificate
 from ...certificates.result import ONE_SEED
 from ..classification import ClassWeight, _class_factors
 from .additive import AdditiveClassifier
-from .base import Certified, gathered, if_learner_has, take
+from .base import Certified, Learner, Predictor, gathered, if_learner_has, take
 from .summary import AdditiveSummary
 
 NEVER = float(np.finfo(np.float32).min)  # the score of a class that was not learnt; metrics refuse -inf
@@ -48,22 +48,32 @@ class CertifiedClassifier(ClassifierMixin, Certified):
 
     Parameters
     ----------
-    estimator : any scikit-learn classifier or Pipeline that treats each row by itself; a clone is fitted.
-        The default is an additive model on the ranges of each number and the levels of each factor, which selects
-        whole variables. It takes unscaled numbers, text, categories and missing values.
-    delta : the certificate fails with at most this probability.
-    holdout : the share of the rows that certify. The split is not stratified, which would void the proof.
-    class_weight : None, "balanced" or a dict from label to weight. It weighs the pilot rows only, and
-        `certificate_.bound` stays a limit on the error rate. See `class_bounds` and `balanced_bound` there.
-    random_state : the seed of the split. None gives a new split for each fit.
+    estimator : scikit-learn classifier or Pipeline, optional
+        It must treat each row by itself; a clone is fitted. The default is an additive model on the ranges of each
+        number and the levels of each factor, which selects whole variables. It takes unscaled numbers, text,
+        categories and missing values.
+    delta : float
+        The certificate fails with at most this probability.
+    holdout : float
+        The share of the rows that certify. The split is not stratified, which would void the proof.
+    class_weight : "balanced" or dict, optional
+        From label to weight. It weighs the pilot rows only, and `certificate_.bound` stays a limit on the error
+        rate. See `class_bounds` and `balanced_bound` there.
+    random_state : seed or Generator
+        Of the split. None gives a new split for each fit.
 
     Attributes
     ----------
     certificate_ : Certificate
-    estimator_ : the fitted model, which saw only the pilot.
-    holdout_rows_ : the positions of the rows that certified it.
-    classes_ : all labels of y. One that the pilot lacks is never predicted, and has the probability 0.
-    selected_groups_ : the columns that the default model uses.
+        The limits on the errors of `predict`.
+    estimator_ : classifier
+        The fitted model, which saw only the pilot.
+    holdout_rows_ : ndarray
+        The positions of the rows that certified it.
+    classes_ : ndarray
+        All labels of y. One that the pilot lacks is never predicted, and has the probability 0.
+    selected_groups_ : list
+        The columns that the default model uses.
 
     Examples
     --------
@@ -79,7 +89,7 @@ class CertifiedClassifier(ClassifierMixin, Certified):
     ['yes']
     """
 
-    estimator_: BaseEstimator
+    estimator_: Predictor
     classes_: NDArray[np.generic]
     holdout_rows_: Indices
 
@@ -87,7 +97,7 @@ class CertifiedClassifier(ClassifierMixin, Certified):
 
     def __init__(
         self,
-        estimator: BaseEstimator | None = None,
+        estimator: Learner | None = None,
         *,
         delta: float = 0.05,
         holdout: float = 0.3,
@@ -147,7 +157,7 @@ class CertifiedClassifier(ClassifierMixin, Certified):
 
     def _for_all_classes(self, columns: Floats, fill: float) -> Floats:
         whole = np.full((len(columns), len(self.classes_)), fill)
-        whole[:, np.searchsorted(self.classes_, self.estimator_.classes_)] = columns
+        whole[:, np.searchsorted(self.classes_, self._shipped().classes_)] = columns
         return whole
 
     def predict(self, X: object) -> NDArray[np.generic]:
@@ -163,7 +173,7 @@ class CertifiedClassifier(ClassifierMixin, Certified):
     def decision_function(self, X: object) -> Floats:
         """A column for each class; for two classes, a vector that is positive for the second."""
         scores = self._shipped().decision_function(gathered(X))
-        if len(self.estimator_.classes_) == len(self.classes_):
+        if len(self._shipped().classes_) == len(self.classes_):
             return scores
         whole = self._for_all_classes(np.c_[-scores, scores] if scores.ndim == 1 else scores, NEVER)
         return whole[:, 1] - whole[:, 0] if len(self.classes_) == 2 else whole

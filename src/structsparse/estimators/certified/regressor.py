@@ -15,7 +15,7 @@ from ...certificates.agreement import PREDICTIONS, predicted
 from ...certificates.losses import RegressionLoss
 from ...certificates.sequential import block_ends, sequential_certificate
 from .additive import AdditiveRegressor
-from .base import Certified, gathered, take
+from .base import Certified, Learner, Predictor, gathered, take
 
 
 def _values(model: BaseEstimator, X: object, n: int | None = None) -> Floats:
@@ -32,19 +32,26 @@ class CertifiedRegressor(RegressorMixin, Certified):
 
     Parameters
     ----------
-    estimator : any scikit-learn regressor or Pipeline that treats each row by itself; clones are fitted.
-        The default is an additive model, with a line and steps for each number and the levels of each factor.
-        It takes unscaled numbers, text, categories and missing values.
-    y_range : (low, high), where y surely lies, also in new data. It must not be read off these rows.
-    loss : the error to bound, "absolute" or "squared". It does not change the fit.
-    delta : the certificate fails with at most this probability.
-    random_state : the seed of the shuffle. None gives a new order for each fit.
+    estimator : scikit-learn regressor or Pipeline, optional
+        It must treat each row by itself; clones are fitted. The default is an additive model, with a line and steps
+        for each number and the levels of each factor. It takes unscaled numbers, text, categories and missing values.
+    y_range : (float, float)
+        Where y surely lies, also in new data. It must not be read off these rows.
+    loss : {"absolute", "squared"}
+        The error to bound. It does not change the fit.
+    delta : float
+        The certificate fails with at most this probability.
+    random_state : seed or Generator
+        Of the shuffle. None gives a new order for each fit.
 
     Attributes
     ----------
-    certificate_ : Certificate. For "squared", `terms["root_bound"]` limits the root mean squared error.
-    estimators_ : the fitted models, in the order of their number of rows.
-    weights_ : their shares of the average.
+    certificate_ : Certificate
+        For "squared", `terms["root_bound"]` limits the root mean squared error.
+    estimators_ : list
+        The fitted models, in the order of their number of rows.
+    weights_ : ndarray
+        Their shares of the average.
 
     Examples
     --------
@@ -56,14 +63,14 @@ class CertifiedRegressor(RegressorMixin, Certified):
     (True, 5)
     """
 
-    estimators_: list[BaseEstimator]
+    estimators_: list[Predictor]
     weights_: Floats
 
     _default = AdditiveRegressor
 
     def __init__(
         self,
-        estimator: BaseEstimator | None = None,
+        estimator: Learner | None = None,
         *,
         y_range: Sequence[float],
         loss: str = "absolute",

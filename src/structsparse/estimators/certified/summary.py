@@ -12,10 +12,14 @@ class AdditiveSummary(Report):
 
     Attributes
     ----------
-    classes : the classes that have a score. Of two that is only the second, and its score is its log odds.
-    intercept : a number for each of `classes`.
-    effects : from each variable in use to its cells: their names, each with a number for each of `classes`.
-    variables : how many the table had.
+    classes : tuple
+        The classes that have a score. Of two that is only the second, and its score is its log odds.
+    intercept : tuple of float
+        A number for each of `classes`.
+    effects : dict
+        From each variable in use to its cells: their names, each with a number for each of `classes`.
+    variables : int
+        How many the table had.
     """
 
     classes: tuple[Hashable, ...]
