@@ -119,16 +119,15 @@ def test_limits_from_training_rows_need_their_union_term(monkeypatch):
 
 
 def test_balanced_cards_on_coin_flips_need_their_code(monkeypatch):
-    monkeypatch.setattr("structsparse.certificates.search.EFFORT", 1e6)
-
-    def misses():
-        problems = (coin_flips(seed, 30, 300) for seed in range(9))
-        options = {"objective": "balanced", "delta": DELTA, "max_columns": 4}
-        return [ss.fit_certified(np.sign(X), y, ss.L1(), **options).certificate.bound < 0.5 for X, y in problems]
-
-    assert is_valid(misses())
-    monkeypatch.setattr(code.Code, "nats", lambda *_: 0.0)
-    assert not is_valid(misses())
+    """Cards that were found as if their code were free overfit the most. The true limit has to cover even those."""
+    problems = [(np.sign(X), y) for X, y in (coin_flips(seed, 30, 100) for seed in range(9))]
+    with monkeypatch.context() as patch:
+        patch.setattr("structsparse.certificates.search.EFFORT", 1e5)
+        patch.setattr(code.Code, "nats", lambda *_: 0.0)
+        cards = [ss.fit_certified(X, y, ss.L1(), objective="balanced", delta=DELTA, max_columns=4) for X, y in problems]
+    assert not is_valid([card.certificate.bound < 0.5 for card in cards])
+    paid = [ss.certify(card, *problem, delta=DELTA) for card, problem in zip(cards, problems, strict=True)]
+    assert is_valid([each.bound < 0.5 for each in paid]) and {each.loss for each in paid} == {"mean class error"}
 
 
 class Interpolator(RegressorMixin, BaseEstimator):

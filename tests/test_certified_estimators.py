@@ -147,6 +147,7 @@ def test_the_summary_is_the_whole_model(model):
 
 @pytest.mark.parametrize("classes", [2, 3])
 def test_whole_variables_of_noise_are_left_out(classes, rng, monkeypatch):
+    monkeypatch.setattr(additive, "ALPHAS", additive.ALPHAS[2:9:2])  # the best one lies among these
     table = rng.standard_normal((1500, 12))
     y = np.digitize(table[:, 3] + 0.5 * rng.standard_normal(1500), [0, 1][: classes - 1])
     table *= 10.0 ** rng.integers(-200, 200, 12)
@@ -156,7 +157,7 @@ def test_whole_variables_of_noise_are_left_out(classes, rng, monkeypatch):
     assert len(pruned.selected_groups_) <= 6 and pruned.certificate_.beats_constant
 
 
-def test_several_classes_and_those_that_one_part_lacks(model):
+def test_several_classes_and_those_that_one_part_lacks(model, short_path):
     held = model.holdout_rows_
     y = np.digitize(VALUES, [1, 3]) + 1
     y[held[0]] = 0

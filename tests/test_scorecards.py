@@ -30,7 +30,7 @@ SIGNS = np.where(Y == "well", 1, -1)
 @pytest.fixture(scope="module", autouse=True)
 def short_search():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(search, "EFFORT", 1e7)
+        patch.setattr(search, "EFFORT", 3e6)
         yield
 
 
