@@ -16,6 +16,7 @@ from .data import CHUNK, Data
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+WRITTEN_OUT = 4 * CHUNK  # entries up to which an operator becomes a matrix, which is then the faster
 BATCH = 4 * CHUNK  # entries in the vectors of one product
 PROBES = 2  # random vectors on each side, in the tests of an operator
 # By how much two ways to one product may differ, relative to its size, in float64 and in float32.

@@ -17,6 +17,7 @@ from .._matrix.filled import far_but_for_zeros, filled
 SQUARES_RANGE = (1e-200, 1e200)  # sums of squares outside it are computed again, rescaled
 VARIANCE_NOISE = 1e-14  # of the mean square about a row
 SPREAD_NOISE = 1e-15  # of the mean
+NEAR_ORIGIN = 4  # spreads; a mean that is nearer cancels little if it is subtracted after a product
 FAR = 100  # spreads; a sparse column with such a mean loses too many digits to implicit centring
 COPIED_SHARE = 0.45  # of a float64 matrix; with its cache and its sketch, that stays under 1.2 times its size
 COPIED_BYTES_SHARE = 0.1  # of a matrix of bytes, beside its working set
@@ -37,15 +38,22 @@ class Design:
     def __init__(
         self, data: Data, weights: Floats | None, center: bool, standardize: bool, null_residual: Floats
     ) -> None:
-        self.n = data.n
-        self.d = data.d
-        self.every = np.arange(self.d)
-        self.team = Team()
+        self._set_shape(data)
         self._measure(data, weights, center, standardize, null_residual)
         if center and data.is_sparse:
             far = np.flatnonzero(np.abs(self.means) * np.where(self.scale, self.scale, 1) > FAR * self.spreads)
             if len(far) and (full := filled(data, far)) is not data:
                 self._measure(full, weights, center, standardize, null_residual)
+
+    def _set_shape(self, data: Data, outputs: int = 1, positive: NDArray[np.bool_] | None = None) -> None:
+        """With several outputs, column k * d + j is column j of X in output k."""
+        self.data = data
+        self.outputs = outputs
+        self.n = data.n
+        self.d = data.d * outputs
+        self.every = np.arange(self.d)
+        self.team = Team()
+        self.positive = None if positive is None else np.tile(positive, outputs)
 
     def _measure(
         self, data: Data, weights: Floats | None, center: bool, standardize: bool, null_residual: Floats

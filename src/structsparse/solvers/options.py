@@ -27,6 +27,7 @@ from ..losses import LOSSES, BaseLoss
 from .penalties.choices import Standardize, checked_gamma, checked_mix, checked_standardize
 
 MAX_ITER = 100_000
+NO_WEIGHT = "sample_weight is all zero: at least one weight must be positive"
 
 
 class ModelOptions(TypedDict, total=False):
@@ -124,7 +125,7 @@ def normalized_weights(sample_weight: ArrayLike | None, n: int) -> Floats | None
         return None
     weights = checked_weights(sample_weight, n)
     if not weights.any():
-        raise ValueError("sample_weight is all zero: at least one weight must be positive")
+        raise ValueError(NO_WEIGHT)
     weights = weights / weights.max()
     return None if weights.min() == 1 else weights / weights.sum()
 

@@ -23,17 +23,12 @@ class RepeatedDesign(Design):
 
     def __init__(self, one: Design, outputs: int, null_residual: Floats) -> None:
         self.one = one
-        self.outputs = outputs
-        self.data = one.data
-        self.n = one.n
-        self.d = one.d * outputs
-        self.every = np.arange(self.d)
+        self._set_shape(one.data, outputs, one.positive)
         self.team = one.team
         self.unit = one.unit
         self.means = np.tile(one.means, outputs)
         self.scale = np.tile(one.scale, outputs)
         self.spreads = np.tile(one.spreads, outputs)
-        self.positive = None if one.positive is None else np.tile(one.positive, outputs)
         self.null_gradient = self.correlate(null_residual)
 
     @cached_property

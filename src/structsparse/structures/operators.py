@@ -12,7 +12,7 @@ from .._base.checks import Floats, Indices, is_sparse
 from .._base.tables import Names
 from .._base.threads import spans
 from .._matrix.data import CHUNK, EVERY, Data, reciprocal_power_of_two
-from .._matrix.linear_operators import ImplicitStack, Products, is_linear_operator
+from .._matrix.linear_operators import WRITTEN_OUT, ImplicitStack, Products, is_linear_operator
 from .._sampler.signs import Signs
 from .base import Bracket, Spectra, lp_norm, require_width
 from .labelled import Labelled
@@ -36,7 +36,6 @@ CONDITION_6 = (
 SINGULAR = 1e13  # the norm of the inverse of sum(M @ M.T), scaled to a unit diagonal, that counts as infinite
 INVERSE_STEPS = 3
 INVERSE_SAFETY = 16  # inverse iteration approaches that norm from below
-WRITTEN_OUT = 4 * CHUNK  # entries up to which LinearOperators become matrices
 SLAB = 4 * CHUNK  # entries of X @ M held at once for an implicit M, or as many as X has
 
 

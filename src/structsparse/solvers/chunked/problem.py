@@ -5,8 +5,6 @@ from operator import add
 
 import numpy as np
 
-from structsparse_ext._solver.runtime import Team
-
 from ... import limits
 from ..._base.checks import Floats, Indices
 from ..._matrix.data import Data
@@ -15,15 +13,14 @@ from ...losses import Loss
 from ...losses.base import Rows
 from ...structures.base import Structure, checked
 from ...structures.linear import LinearFamily
-from ..design import SPREAD_NOISE, Design
-from ..options import Options
+from ..design import NEAR_ORIGIN, SPREAD_NOISE, Design
+from ..options import NO_WEIGHT, Options
 from ..problem import Problem
 from ..reading.facts import Facts
 from .passes import Sample, plain_gram
 from .rows import ChunkedRows
 from .survey import Survey
 
-NEAR_ORIGIN = 4  # spreads; a column whose mean is nearer loses little to rounding without being centred
 SPREAD_RANGE = (1e-140, 1e140)
 
 
@@ -44,13 +41,8 @@ class ChunkedDesign(Design):
     """The scales alone, repeated for each output. `means` is 0 for the columns that need no centring."""
 
     def __init__(self, problem: "ChunkedProblem", survey: Survey) -> None:
-        self.data = problem.data
-        self.outputs = outputs = problem.loss.outputs or 1
-        self.n = self.data.n
-        self.d = self.data.d * outputs
-        self.every = np.arange(self.d)
-        self.team = Team()
-        self.positive = None if problem.positive is None else np.tile(problem.positive, outputs)
+        outputs = problem.loss.outputs or 1
+        self._set_shape(problem.data, outputs, problem.positive)
         means, spreads = survey.means, survey.spreads
         if not problem.options.fit_intercept:
             means, spreads = np.zeros(len(means)), np.hypot(means, spreads)
@@ -91,7 +83,7 @@ class ChunkedProblem(Problem):
         function, rows = self.options.loss_function, self.rows
         self.survey = survey = rows.total(Survey.of, function, Survey.merge)
         if not survey.count:
-            raise ValueError("sample_weight is all zero: at least one weight must be positive")
+            raise ValueError(NO_WEIGHT)
         shares = None if survey.shares is None else survey.shares / survey.weight
         # A mean need not be a value that a user's loss takes.
         guesses = self.options.fit_intercept and not isinstance(function, Loss)

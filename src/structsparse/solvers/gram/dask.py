@@ -11,7 +11,7 @@ from ..._matrix.nonzeros import Sparse
 from ...losses.base import Intercept
 from ...structures import Structure
 from ..chunked.rows import Chunk, ChunkedRows
-from ..options import Options, positive_columns
+from ..options import NO_WEIGHT, Options, positive_columns
 from ..problem import Problem
 from ..reading.facts import Facts
 from ..results import Fit
@@ -30,7 +30,7 @@ def dask_source(rows: ChunkedRows, structure: Structure, options: Options) -> tu
     setting = Problem(np.zeros((1, rows.d)), np.zeros((1, *rows.y.shape[1:])), structure, None, options).setting
     sums = rows.total(_cross_products, None, CrossProducts.merge)
     if not sums.weight:
-        raise ValueError("sample_weight is all zero: at least one weight must be positive")
+        raise ValueError(NO_WEIGHT)
     if not options.fit_intercept:
         sums.move_to_origin()
     if not np.isfinite(sums.products).all():

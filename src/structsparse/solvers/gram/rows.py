@@ -9,12 +9,12 @@ from ..._base.checks import Floats, Indices, frozen
 from ..._base.threads import ordered_map, spans
 from ..._matrix.data import CHUNK, Data
 from ...losses.base import Intercept, row_weights
+from ..design import NEAR_ORIGIN
 from ..problem import Problem
 from ..results import Fit
 from .products import PRODUCT_WORK, CrossProducts, cross_products
 from .root import Source
 
-NEAR_ORIGIN = 4  # spreads; where all the means are nearer, subtracting them after a product cancels little
 COPY_COST = 40  # of a column, in the multiplications of it that BLAS does in that time
 
 

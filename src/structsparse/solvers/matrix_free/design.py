@@ -3,8 +3,6 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from structsparse_ext._solver.runtime import Team
-
 from ..._base.checks import Floats, Indices
 from ..._base.threads import spans
 from ..._matrix.data import CHUNK, reciprocal_power_of_two
@@ -22,23 +20,15 @@ MOST_HELD = (100, 16 * CHUNK)  # unpenalised columns that are written out, at a 
 
 
 class OperatorDesign(Design):
-    """With several outputs, column k * d + j is column j in output k.
-
-    The means are exact. The spreads are estimates, which shape the steps and never enter a gap.
-    """
+    """The means are exact. The spreads are estimates, which shape the steps and never enter a gap."""
 
     data: OperatorData
 
     def __init__(self, data: OperatorData, loss: BoundLoss, positive: NDArray[np.bool_] | None, free: Indices) -> None:
-        self.data = data
+        outputs = loss.outputs or 1
+        self._set_shape(data, outputs, positive)
         self.products = products = data.products
         self.epsilon = products.require_adjoint()
-        self.outputs = outputs = loss.outputs or 1
-        self.n = data.n
-        self.d = data.d * outputs
-        self.every = np.arange(self.d)
-        self.team = Team()
-        self.positive = None if positive is None else np.tile(positive, outputs)
         weights = row_weights(loss.weights, data.n)
         means = products.transpose_times(weights[:, None])[:, 0] if loss.fit_intercept else np.zeros(data.d)
         spreads = self._probe(weights, loss.fit_intercept)

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from ... import limits
 from ..._base.checks import Floats
-from ..._matrix.data import CHUNK, Data
-from ..._matrix.linear_operators import OperatorData, Products
+from ..._matrix.data import Data
+from ..._matrix.linear_operators import WRITTEN_OUT, OperatorData, Products
 from ...structures import Kernels
 from ...structures.base import Family, Structure, checked
 from ...structures.linear import LinearFamily
@@ -14,8 +14,6 @@ from ..problem import Problem
 from ..reading.facts import Facts
 from ..working_model import among_zeros
 from .design import OperatorDesign
-
-WRITTEN_OUT = 4 * CHUNK  # entries up to which the solvers for matrices are the faster
 
 
 def entries_for(X: object, need: str) -> Floats:
