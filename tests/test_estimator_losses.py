@@ -16,6 +16,7 @@ from sklearn.linear_model import ElasticNetCV, LogisticRegression, MultiTaskLass
 from sklearn.model_selection import KFold, cross_val_score
 
 import structsparse as ss
+from loss_twins import LogCosh
 from released import record
 from structsparse.solvers.folds import Folds
 
@@ -23,14 +24,6 @@ N = 90
 GROUPS = ss.Groups(list("aabbcc"))
 FOLDS = KFold(3, shuffle=True, random_state=0)
 SHORT_GRID = pytest.mark.filterwarnings("ignore:the score still improves")
-
-
-class LogCosh(ss.losses.Loss):
-    def value(self, y, scores):
-        return np.logaddexp(scores - y, y - scores) - np.log(2)
-
-    def gradient(self, y, scores):
-        return np.tanh(scores - y)
 
 
 def huber(residuals):

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import structsparse as ss
+from twins import lists
 
 
 @pytest.fixture(scope="module")
@@ -18,10 +19,6 @@ def saved(tmp_path_factory):
         return file
 
     return save
-
-
-def lists(groups):
-    return dict(zip(groups.names, map(list, groups.members), strict=True))
 
 
 def test_empty_sets_are_skipped_with_one_warning(saved):

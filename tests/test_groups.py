@@ -12,10 +12,7 @@ from numpy.testing import assert_allclose
 
 import structsparse as ss
 import twins
-
-
-def lists(groups):
-    return dict(zip(groups.names, map(list, groups.members), strict=True))
+from twins import lists
 
 
 @pytest.mark.parametrize("wrap", [list, tuple, np.array, pd.Series, pd.Categorical, pl.Series, pd.Index])

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import structsparse as ss
+from twins import lists
 
 RNG = np.random.default_rng(0)
 NAMES = ["a_1", "a_2", "b_1", "b_2", "c_1"]
@@ -34,10 +35,6 @@ TWINS = {
     "Operators": (ss.Operators([POINTS.T, MIXING[::-1]]), ss.Operators([POINTS.to_numpy().T, MIXING.to_numpy()])),
     "Cone": (ss.Cone(POINTS), ss.Cone(POINTS.to_numpy())),
 }
-
-
-def lists(groups):
-    return dict(zip(groups.names, map(list, groups.members), strict=True))
 
 
 @given(kind=st.sampled_from(sorted(TWINS)), order=st.permutations(NAMES), again=st.permutations(NAMES))

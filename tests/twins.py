@@ -11,6 +11,10 @@ from scipy.special import xlogy
 import structsparse as ss
 
 
+def lists(groups):
+    return dict(zip(groups.names, map(list, groups.members), strict=True))
+
+
 def projections(groups, d, weights=None):
     weights = np.ones(len(groups)) if weights is None else weights
     return [np.eye(d)[:, list(group)] / weight for group, weight in zip(groups, weights, strict=True)]
