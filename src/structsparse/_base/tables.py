@@ -7,7 +7,7 @@ the caller reports with its place.
 import sys
 from collections.abc import Hashable, Iterable
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,13 +26,6 @@ LIBRARIES = frozenset({"pandas", "polars", "pyarrow", "modin", "narwhals"})
 PLAIN = frozenset({np.ndarray, list, tuple, type(None)})  # tested first, since a tiny call takes a microsecond
 NUMBERS = "biuf"  # the kinds of dtype
 ENCODE = "encode it as indicator columns (pandas.get_dummies, OneHotEncoder), or cast it if it holds measurements"
-
-
-class Table(Protocol):
-    """For annotations: a table or a sparse matrix, which `ArrayLike` does not always admit."""
-
-    @property
-    def shape(self) -> tuple[object, ...]: ...
 
 
 @lru_cache(maxsize=256)

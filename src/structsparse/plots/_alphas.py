@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from .._base.checks import Floats, Indices, flag, integer, warn
 from .._base.report import confidence
-from .._base.tables import Table
+from .._base.types import MatrixLike
 from ..certificates import certify
 from ..solvers import Path
 from ..solvers.reading.summary import _members
@@ -179,7 +179,7 @@ def cross_validation(estimator: "CrossValidated", ax: "Axes | None" = None) -> "
     return ax
 
 
-def certificates(fits: Path, X: ArrayLike | Table, y: ArrayLike, ax: "Axes | None" = None, **options: object) -> "Axes":
+def certificates(fits: Path, X: MatrixLike, y: ArrayLike, ax: "Axes | None" = None, **options: object) -> "Axes":
     """The certificate and the training error along a path.
 
     Parameters

@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 from .._base import checks
 from .._base.alignment import warn_of_row_order
 from .._base.checks import Floats, Indices, integer, vector
-from .._base.tables import Table, row_labels
+from .._base.tables import row_labels
+from .._base.types import MatrixLike
 from ..solvers import Fit
 from ._drawing import UNNAMED, axes, counted, legend, require, sample_line, short, style
 
@@ -36,7 +37,7 @@ def _means(curves: Floats, labels: ArrayLike) -> tuple[Floats, list[str], list[s
 
 def survival(
     model: "Fit | GroupLassoCox | GroupLassoCoxCV",
-    X: ArrayLike | Table,
+    X: MatrixLike,
     ax: "Axes | None" = None,
     *,
     labels: ArrayLike | None = None,
