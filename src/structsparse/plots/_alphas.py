@@ -83,15 +83,20 @@ def path(
 
     Parameters
     ----------
-    fits : a `Path`, or a fitted CV estimator, whose path on all rows is drawn down to half of `best_alpha_`.
-    ax : where to draw; by default a new figure.
-    top : how many groups are named: those with the most area under their curve, or for an estimator the largest
+    fits : Path or estimator
+        Of a fitted CV estimator, the path on all rows is drawn down to half of `best_alpha_`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default a new figure.
+    top : int
+        How many groups are named: those with the most area under their curve, or for an estimator the largest
         at the alpha that it chose. The others are grey.
-    coefficients : draw the signed coefficients instead, each in the colour of the first named group that holds it.
+    coefficients : bool
+        Draw the signed coefficients instead, each in the colour of the first named group that holds it.
 
     Returns
     -------
     matplotlib.axes.Axes
+        The one that was drawn on.
 
     Raises
     ------
@@ -101,10 +106,13 @@ def path(
     Examples
     --------
     >>> import numpy as np, structsparse as ss
-    >>> X = np.array([[100.0, 1], [-100, 1], [100, -1], [-100, -1]])
-    >>> fits = ss.path(X, X @ [0.03, 1], ss.Groups(["dose", "age"]), standardize=True)
-    >>> [text.get_text() for text in ss.plots.path(fits).get_legend().get_texts()]
-    ['dose', 'age']
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.standard_normal((100, 8))
+    >>> y = X[:, :5] @ [2, -2, 1, 1, 0.6] + rng.standard_normal(100)
+    >>> groups = ss.Groups.from_sizes({"dose": 2, "diet": 2, "age": 1, "site": 3})
+    >>> ax = ss.plots.path(ss.path(X, y, groups, standardize=True), top=3)
+    >>> [text.get_text() for text in ax.get_legend().get_texts()]
+    ['dose', 'diet', 'age', '1 other']
     """
     paths = _paths(fits)
     top = integer(top, "top", 0)
@@ -150,18 +158,23 @@ def cross_validation(estimator: "CrossValidated", ax: "Axes | None" = None) -> "
 
     Parameters
     ----------
-    estimator : a fitted `GroupLassoCV`, `GroupLassoClassifierCV` or `GroupLassoCoxCV`.
-    ax : where to draw; by default a new figure.
+    estimator : GroupLassoCV, GroupLassoClassifierCV or GroupLassoCoxCV
+        A fitted one.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default a new figure.
 
     Returns
     -------
     matplotlib.axes.Axes
+        The one that was drawn on.
 
     Examples
     --------
     >>> import numpy as np, structsparse as ss
-    >>> X = np.sin(np.outer(np.arange(200), [1, 2, 3, 4, 5]))
-    >>> ss.plots.cross_validation(ss.GroupLassoCV(2).fit(X[:, :4], X @ [2, 1, 0, 0, 1])).get_xlabel()
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.standard_normal((80, 40))
+    >>> y = X[:, 0] - X[:, 1] + rng.standard_normal(80)
+    >>> ss.plots.cross_validation(ss.GroupLassoCV(groups=2).fit(X, y)).get_xlabel()
     'alpha'
     """
     require(estimator, "estimator", hasattr(estimator, "cv_mean_"), CROSS_VALIDATED)
@@ -184,19 +197,27 @@ def certificates(fits: Path, X: MatrixLike, y: ArrayLike, ax: "Axes | None" = No
 
     Parameters
     ----------
-    fits, X, y, **options : as for `certify`.
-    ax : where to draw; by default a new figure.
+    fits : Path
+        The models, whose certificates all hold at once.
+    X, y : array_like
+        The rows, as for `certify`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default a new figure.
+    **options
+        Passed on to `certify`, such as `delta` and `rng`.
 
     Returns
     -------
     matplotlib.axes.Axes
+        The one that was drawn on.
 
     Examples
     --------
     >>> import numpy as np, structsparse as ss
-    >>> X = np.random.default_rng(0).standard_normal((200, 2))
-    >>> y = X[:, 0] > 0
-    >>> ax = ss.plots.certificates(ss.path(X, y, ss.L1(), loss="logistic", n_alphas=3), X, y, rng=0)
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.standard_normal((1000, 5))
+    >>> y = X[:, :3] @ [3, 2, 1] + rng.standard_normal(1000) > 0
+    >>> ax = ss.plots.certificates(ss.path(X, y, ss.L1(), loss="logistic", n_alphas=12), X, y, rng=0)
     >>> ax.get_legend().get_texts()[0].get_text()
     '95% certificate'
     """

@@ -18,12 +18,15 @@ def bounds(comparison: Comparison, ax: "Axes | None" = None) -> "Axes":
 
     Parameters
     ----------
-    comparison : the result of `bounds.compare`.
-    ax : where to draw; by default a new figure.
+    comparison : Comparison
+        The result of `bounds.compare`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default a new figure.
 
     Returns
     -------
     matplotlib.axes.Axes
+        The one that was drawn on.
 
     Raises
     ------

@@ -134,23 +134,30 @@ def summary(
 
     Parameters
     ----------
-    model : a `Summary`, a `Fit` or a fitted estimator.
-    ax : where to draw; by default a new figure.
-    top : how many columns are shown: those with the largest standardised effects. Their references come with them.
-    standardized : give the effect of one standard deviation of each column of numbers, so that columns can be
-        compared. False gives that of one unit, as the summary prints it.
+    model : Summary, Fit or estimator
+        An estimator must be fitted.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default a new figure.
+    top : int
+        How many columns are shown: those with the largest standardised effects. Their references come with them.
+    standardized : bool
+        Give the effect of one standard deviation of each column of numbers, so that columns can be compared.
+        False gives that of one unit, as the summary prints it.
 
     Returns
     -------
     matplotlib.axes.Axes
+        The one that was drawn on.
 
     Examples
     --------
-    >>> import pandas as pd, structsparse as ss
-    >>> table = pd.DataFrame({"arm": ["drug", "placebo"] * 2, "age": [40, 40, 41, 41]})
-    >>> ax = ss.plots.summary(ss.GroupLasso(alpha=0.1).fit(table, [5, 1, 5, 1]).summary())
-    >>> [label.get_text() for label in ax.get_yticklabels()], ax.get_xlabel()
-    (['arm[drug]', 'arm[placebo]'], 'coefficient against the reference level')
+    >>> import numpy as np, pandas as pd, structsparse as ss
+    >>> rng = np.random.default_rng(0)
+    >>> table = pd.DataFrame({"arm": ["placebo", "placebo", "drug"] * 100, "age": rng.normal(60, 10, 300)})
+    >>> relapsed = 0.05 * (table["age"] - 60) - 2 * (table["arm"] == "drug") + rng.logistic(size=300) > 0
+    >>> ax = ss.plots.summary(ss.GroupLassoClassifier(standardize=True).fit(table, relapsed))
+    >>> sorted(label.get_text() for label in ax.get_yticklabels())
+    ['age', 'arm[drug]', 'arm[placebo]']
     """
     readable = isinstance(model, Summary | Fit) or hasattr(model, "fits_")
     require(model, "model", readable, "a Summary, a Fit or a fitted estimator")

@@ -50,21 +50,29 @@ def stability(result: Stability, ax: "Axes | None" = None, *, top: int = 20) -> 
 
     Parameters
     ----------
-    result : that of `stability_selection`.
-    ax : where to draw; by default a new figure.
-    top : how many of the most frequent groups are named. The others are ticks in one last row.
+    result : Stability
+        That of `stability_selection`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default a new figure.
+    top : int
+        How many of the most frequent groups are named. The others are ticks in one last row.
 
     Returns
     -------
     matplotlib.axes.Axes
+        The one that was drawn on.
 
     Examples
     --------
     >>> import numpy as np, structsparse as ss
-    >>> X = np.random.default_rng(0).standard_normal((100, 8))
-    >>> ax = ss.plots.stability(ss.stability_selection(X, X[:, 2], ss.L1(), pairs=5, rng=0), top=1)
-    >>> [label.get_text() for label in ax.get_yticklabels()]
-    ['2', '7 others']
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.standard_normal((100, 300))
+    >>> y = X[:, :3] @ [2, 1, 0.5] + rng.standard_normal(100)
+    >>> genes = ss.Groups([f"gene {j}" for j in range(300)])
+    >>> ax = ss.plots.stability(ss.stability_selection(X, y, genes, pairs=20, rng=0), top=8)
+    >>> names = [label.get_text() for label in ax.get_yticklabels()]
+    >>> names[0], names[-1]
+    ('gene 0', '292 others')
     """
     require(result, "result", isinstance(result, Stability), "the result of stability_selection")
     frequencies = result.frequencies
@@ -91,22 +99,31 @@ def pvalues(result: GroupPValues, ax: "Axes | None" = None, *, top: int = 20, le
 
     Parameters
     ----------
-    result : that of `group_pvalues`.
-    ax : where to draw; by default a new figure.
-    top : how many of the strongest groups are named. The others are ticks in one last row.
-    level : groups at or below it are coloured.
+    result : GroupPValues
+        That of `group_pvalues`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default a new figure.
+    top : int
+        How many of the strongest groups are named. The others are ticks in one last row.
+    level : float
+        Groups at or below it are coloured.
 
     Returns
     -------
     matplotlib.axes.Axes
+        The one that was drawn on.
 
     Examples
     --------
     >>> import numpy as np, structsparse as ss
-    >>> X = np.random.default_rng(0).standard_normal((100, 8))
-    >>> ax = ss.plots.pvalues(ss.group_pvalues(X, X[:, 2], ss.L1(), draws=1000, rng=0), top=1)
-    >>> [label.get_text() for label in ax.get_yticklabels()]
-    ['2', '7 others']
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.standard_normal((100, 300))
+    >>> y = X[:, :3] @ [2, 1, 0.5] + rng.standard_normal(100)
+    >>> genes = ss.Groups([f"gene {j}" for j in range(300)])
+    >>> ax = ss.plots.pvalues(ss.group_pvalues(X, y, genes, draws=1000, rng=0), top=8)
+    >>> names = [label.get_text() for label in ax.get_yticklabels()]
+    >>> names[0], names[-1]
+    ('gene 0', '292 others')
     """
     require(result, "result", isinstance(result, GroupPValues), "the result of group_pvalues")
     level = probability(level, "level")
@@ -132,22 +149,26 @@ def kernel_weights(
 
     Parameters
     ----------
-    estimator : a fitted `MultipleKernelRegressor` or `MultipleKernelClassifier`.
-    ax : where to draw; by default a new figure.
-    top : how many kernels are named. One last bar is the sum of the others.
+    estimator : MultipleKernelRegressor or MultipleKernelClassifier
+        A fitted one.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default a new figure.
+    top : int
+        How many kernels are named. One last bar is the sum of the others.
 
     Returns
     -------
     matplotlib.axes.Axes
+        The one that was drawn on.
 
     Examples
     --------
     >>> import numpy as np, structsparse as ss
-    >>> X = np.random.default_rng(0).standard_normal((30, 2))
-    >>> kernels = {"age": ss.kernels.Linear(columns=[0]), "dose": ss.kernels.Linear(columns=[1])}
-    >>> ax = ss.plots.kernel_weights(ss.MultipleKernelRegressor(kernels).fit(X, X[:, 1]))
+    >>> X = np.random.default_rng(0).standard_normal((30, 3))
+    >>> kernels = {name: ss.kernels.Linear(columns=[j]) for j, name in enumerate(["age", "dose", "weight"])}
+    >>> ax = ss.plots.kernel_weights(ss.MultipleKernelRegressor(kernels).fit(X, X @ [1, 2, 0]))
     >>> [label.get_text() for label in ax.get_yticklabels()]
-    ['dose', 'age']
+    ['dose', 'age', 'weight']
     """
     require(estimator, "estimator", hasattr(estimator, "kernel_weights_"), "a fitted multiple-kernel estimator")
     weights = np.atleast_2d(estimator.kernel_weights_).mean(0)

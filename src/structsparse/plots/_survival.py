@@ -50,24 +50,34 @@ def survival(
 
     Parameters
     ----------
-    model : a fitted `GroupLassoCox` or `GroupLassoCoxCV`, or a `Fit` with the Cox loss.
-    X : the rows to predict for.
-    ax : where to draw; by default a new figure.
-    labels : a name for each row, by default its index. Rows that share one are drawn as their mean curve.
-    top : how many curves are named, evenly spaced from the best to the worst. Up to 300 others are grey.
-    times : where the curves are computed; by default from 0 to the last event, at every step.
-    strata, offset : as in `predict_survival_function`.
+    model : GroupLassoCox, GroupLassoCoxCV or Fit
+        A fitted estimator, or a `Fit` with the Cox loss.
+    X : array_like or table
+        The rows to predict for.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default a new figure.
+    labels : array_like, optional
+        A name for each row, by default its index. Rows that share one are drawn as their mean curve.
+    top : int
+        How many curves are named, evenly spaced from the best to the worst. Up to 300 others are grey.
+    times : array_like, optional
+        Where the curves are computed; by default from 0 to the last event, at every step.
+    strata, offset : array_like, optional
+        As in `predict_survival_function`.
 
     Returns
     -------
     matplotlib.axes.Axes
+        The one that was drawn on.
 
     Examples
     --------
     >>> import numpy as np, structsparse as ss
-    >>> X = np.array([[1.0], [0], [1], [0]])
-    >>> fit = ss.solve(X, [[1, 1], [2, 1], [3, 1], [4, 0]], ss.L1(), 0.05, loss="cox")
-    >>> ax = ss.plots.survival(fit, [[1], [0]], labels=["smoker", "never smoked"])
+    >>> smokes = np.arange(200) % 2
+    >>> years = np.random.default_rng(0).exponential(10 / (1 + 2 * smokes))
+    >>> outcomes = np.column_stack([np.minimum(years, 8), years < 8])
+    >>> model = ss.GroupLassoCox().fit(smokes[:, None], outcomes)
+    >>> ax = ss.plots.survival(model, [[1], [0]], labels=["smoker", "never smoked"])
     >>> [text.get_text() for text in ax.get_legend().get_texts()]
     ['never smoked', 'smoker']
     """
