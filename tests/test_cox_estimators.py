@@ -180,3 +180,11 @@ def test_bad_input(X, y):
             model.fit(X, target)
     with pytest.raises(ValueError, match="needs a pair"):
         GroupLassoCox().fit(X, y).score(X, y * [1, 0, 1])
+
+
+@pytest.mark.parametrize("held", [pd.DataFrame, np.array, list])
+@pytest.mark.parametrize("model", [ss.GroupLassoCox(), ss.GroupLassoCoxCV()])
+def test_events_in_words_are_told_how_to_be_coded(model, held):
+    y = held([[time, ["dead", "alive"][time % 2]] for time in range(20)])
+    with pytest.raises(ValueError, match="1 for an event and 0 for a censored time; got the text 'dead', 'alive'"):
+        model.fit(np.arange(20.0)[:, None], y)

@@ -6,12 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._base.checks import Floats, Indices, labels, plain_array, some, vector
+from .._base.factors import NUMBER
 from .._base.tables import column_names
 from .base import Labels
 
 TIME_WORDS = {"time", "duration"}
 EVENT_WORDS = {"event", "status", "died", "dead", "death"}
 ENTRY_WORDS = {"start", "tstart", "entry"}
+EVENT_CODING = "the events in y, its second column, must be 1 for an event and 0 for a censored time"
 
 
 class Survival(NamedTuple):
@@ -24,18 +26,25 @@ class Survival(NamedTuple):
 def survival(y: ArrayLike, n: int | None = None) -> Survival:
     """From the columns time, event and optionally stratum; or from a record array of event and time."""
     columns = _columns(y)
+    _refuse_words(columns[1])
     times = vector(columns[0], "the times in y", n)
     events = vector(columns[1], "the events in y", n)
     if times.min() < 0:
         raise ValueError(f"the times in y must not be negative, got {times.min()} at row {times.argmin()}")
     if (wrong := (events != 0) & (events != 1)).any():
-        raise ValueError(
-            "the events in y, its second column, must be 1 for an event and 0 for a censored time; "
-            f"got {some(np.unique(events[wrong]).tolist())}"
-        )
+        raise ValueError(f"{EVENT_CODING}; got {some(np.unique(events[wrong]).tolist())}")
     if len(columns) == 2:
         return Survival(times, events, None, np.zeros(len(times), np.int64))
     return Survival(times, events, *labels(columns[2], "the strata in y", n))
+
+
+def _refuse_words(events: Labels) -> None:
+    """Only the user knows which word is the event."""
+    if events.dtype.kind not in "OUT":
+        return
+    texts = dict.fromkeys(cell for cell in events.tolist() if isinstance(cell, str))
+    if words := [text for text in texts if not NUMBER.fullmatch(text.strip())]:
+        raise ValueError(f"{EVENT_CODING}; got the text {some(words)}. Code it so, as by `column == label_of_an_event`")
 
 
 def _columns(y: ArrayLike) -> list[Labels]:
