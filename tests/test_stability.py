@@ -237,3 +237,12 @@ def test_the_result_is_frozen_pickles_and_prints():
 def test_bad_input_is_named(changes, message):
     with pytest.raises(ValueError, match=message):
         ss.stability_selection(**{"X": X0, "y": Y0, "structure": GROUPS, "pairs": 2} | changes)
+
+
+def test_close_calls_are_named():
+    def printed(pairs):
+        frequencies = np.array([1, 0.77, 0.74, 0.3])
+        return repr(ss.Stability(frequencies, tuple("abcd"), 1.0, (), 0.75, 3, pairs, 4, np.zeros(0, int), 3.0))
+
+    assert "(raise pairs): b, c\n" in printed(50)
+    assert "raise pairs" not in printed(50_000)

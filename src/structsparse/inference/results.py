@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._base.checks import Floats, Indices, probability
-from .._base.report import Report, Rows, at_most
+from .._base.report import Report, Rows, at_most, cell, listing
 
 SHOWN = 10  # groups in a printed table
 LEVEL = 0.05
+NEAR = 2  # standard errors of a frequency, over the draws of half-samples
 
 
 def _rest(groups: int, shown: int) -> list[str]:
@@ -77,9 +78,19 @@ class Stability(Report):
         title = f"Stability selection: {len(self.selected)} of {len(self.names)} groups reach {self.threshold:g}"
         return title, [("group", "frequency", ""), *rows]
 
+    def _close_calls(self) -> list[str]:
+        # The pairs are independent, and one's share lies in [0, 1], so its variance is at most f (1 - f).
+        errors = np.sqrt(self.frequencies * (1 - self.frequencies) / self.pairs)
+        near = np.flatnonzero(np.abs(self.frequencies - self.threshold) < NEAR * errors)
+        names = listing([cell(self.names[group]) for group in near])
+        return [f"Near the threshold, where another rng could decide otherwise (raise pairs): {names}"] * bool(
+            len(near)
+        )
+
     def _notes(self) -> Sequence[str]:
         return [
             *_rest(len(self.names), SHOWN),
+            *self._close_calls(),
             f"Each of {2 * self.pairs} half-samples chose up to {self.max_groups} of {self.candidates} groups.",
             f"Expected false selections: at most {at_most(self.bound, 3)} (Shah and Samworth), provided that",
             *(f"- {assumption}" for assumption in self.assumptions),
