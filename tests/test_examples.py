@@ -83,8 +83,9 @@ def test_the_clinical_example(example, tmp_path, patients):
     )
     assert clean == saved
     assert "197 of 200 rows" in clean and "tumour stage[<missing>]" in clean
-    ratios = {name: float(re.search(rf"{name} .* (\S+)\n", clean)[1]) for name in (r"stage\[II\]", "age  ")}
-    assert np.log(list(ratios.values())) == pytest.approx([1.5, 0.08], rel=0.3)
+    names = r"stage\[I\]", r"stage\[II\]", " age  "
+    first, second, age = np.log([float(re.search(rf"{name} .* (\S+)\n", clean)[1]) for name in names])
+    assert [second - first, age] == pytest.approx([1.5, 0.08], rel=0.3)
     assert (tmp_path / "p.png").stat().st_size > 5000
 
 

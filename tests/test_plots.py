@@ -154,6 +154,7 @@ def test_released_pickles_plot(ax):
 @pytest.mark.parametrize("standardized", [False, True])
 def test_a_forest_has_the_ratios(standardized, ax, patients):
     table, outcomes = patients
+    table = table.astype({"stage": "category"})
     model = ss.GroupLassoCox(standardize=True).fit(table, outcomes)
     assert ss.plots.summary(model, ax, standardized=standardized) is ax
     first, second, third, age = model.coef_
@@ -161,12 +162,13 @@ def test_a_forest_has_the_ratios(standardized, ax, patients):
     effects["age"] = age * (table["age"].std(ddof=0) if standardized else 1)
     assert dots(ax) == {name: [pytest.approx(np.exp(effect))] for name, effect in effects.items()}
     printed = dict(zip(rows(ax), (text.get_text() for text in ax.texts), strict=True))
-    assert printed["stage[I]"] == "reference" and float(printed["age"]) == pytest.approx(np.exp(effects["age"]), 1e-3)
+    assert printed["stage[I]"] == f"reference (n = {(table['stage'] == 'I').sum()})"
+    assert float(printed["age"]) == pytest.approx(np.exp(effects["age"]), 1e-3)
     assert ax.get_xscale() == "log" and ax.get_xlabel().startswith("hazard ratio") and not ax.collections
 
 
 def test_a_forest_keeps_the_reference_of_a_level(ax, patients):
-    table, _ = patients
+    table = patients[0].astype({"stage": "category"})
     ss.plots.summary(ss.GroupLasso().fit(table, 5.0 * (table["stage"] == "III") + 0.01 * table["age"]), ax, top=1)
     assert rows(ax) == ["stage[I]", "stage[III]", "2 smaller effects not shown"]
     assert dots(ax)["stage[III]"] == [pytest.approx(5, abs=0.1)]

@@ -11,6 +11,7 @@ import structsparse as ss
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame({"age": RNG.normal(50, 10, 150), "arm": RNG.choice(list("abc"), 150), "noise": RNG.random(150)})
+TABLE["arm"] = TABLE["arm"].astype("category")
 RISK = (TABLE["age"].to_numpy() - 50) / 10 + 2 * (TABLE["arm"] == "c").to_numpy() + RNG.standard_normal(150)
 THREE = np.array(["low", "mid", "top"])[np.digitize(RISK, [0, 1.5])]
 ROWS = pd.DataFrame({"age": [50.0, 51, 50], "arm": ["a", "a", "c"], "noise": 0.5})
@@ -41,7 +42,7 @@ def test_ratios(model, y, name, quantity):
     terms = {term.name: term for term in summary.terms}  # of the last class
     base, older, treated = quantity(model)
     assert_allclose([terms["age"].ratio, terms["arm[c]"].ratio], [older / base, treated / base])
-    assert_allclose(terms["age"].standardized, np.atleast_2d(model.coef_)[-1, 0] * TABLE["age"].std(ddof=0))
+    assert_allclose(terms["age"].standardized, np.log(older / base) * TABLE["age"].std(ddof=0))
     assert terms["arm[c]"].reference == "arm[a]" and terms["arm[c]"].groups == ("arm",)
     assert summary.ratio_name == name and name in repr(summary) and set(summary.groups) == set(model.selected_groups_)
     assert json.loads(json.dumps(summary.to_dict()))["terms"][0]["coef"] == summary.terms[0].coef
@@ -64,7 +65,7 @@ def test_overlap_and_several_responses():
 
 
 def test_names_stay_text():
-    table = TABLE.rename(columns={"age": "<b>age\n"}).replace({"c": "<script>"})
+    table = TABLE.astype({"arm": str}).rename(columns={"age": "<b>age\n"}).replace({"c": "<script>"})
     summary = ss.GroupLassoClassifier().fit(table, np.where(RISK > 0, "<i>", "0")).summary()
     html = summary._repr_html_()
     assert "&lt;script&gt;" in html and not any(tag in html for tag in ("<b>", "<script>", "<i>"))

@@ -24,7 +24,7 @@ def clinical() -> Figure:
     patients = pd.DataFrame(
         {
             "arm": pd.Categorical(rng.choice(["placebo", "drug"], n), ["placebo", "drug"]),
-            "stage": rng.choice(["I", "II", "III", "IV"], n),
+            "stage": pd.Categorical(rng.choice(["I", "II", "III", "IV"], n)),
             "site": rng.choice(list("ABCDE"), n),
             "sex": rng.choice(["f", "m"], n),
             "age": rng.normal(60, 10, n),
@@ -32,7 +32,8 @@ def clinical() -> Figure:
             "weight": rng.normal(75, 12, n),
         }
     )
-    risk = patients["stage"].map({"I": 0, "II": 0.3, "III": 0.8, "IV": 1.3}) - 0.6 * (patients["arm"] == "drug")
+    stages = patients["stage"].astype(str)
+    risk = stages.map({"I": 0, "II": 0.3, "III": 0.8, "IV": 1.3}) - 0.6 * (patients["arm"] == "drug")
     risk += 0.04 * (patients["age"] - 60) - 0.7 * (patients["albumin"] - 3.5)
     years = rng.exponential(8 * np.exp(-risk))
     follow_up = rng.uniform(3, 10, n)
@@ -42,7 +43,7 @@ def clinical() -> Figure:
     figure = Figure((11, 3.8), DPI, layout="constrained")
     left, right = figure.subplots(1, 2, width_ratios=[5, 4])
     ss.plots.summary(model, left)
-    ss.plots.survival(model, patients, right, labels="stage " + patients["stage"]).set_xlabel("years")
+    ss.plots.survival(model, patients, right, labels="stage " + stages).set_xlabel("years")
     return figure
 
 

@@ -1,10 +1,11 @@
 """Text and categorical columns of a table, as an indicator for each level."""
 
 import re
+from collections import Counter
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,12 +31,21 @@ LEAST_SPARSE_ENTRIES = 2**16
 LEAST_IDENTIFIERS = 20  # levels
 
 
+class Factor(NamedTuple):
+    levels: Levels
+    counts: tuple[int, ...]
+    reference: int  # its place among the levels
+
+
 @dataclass(frozen=True)
 class Coding:
     """A table's columns, and the levels of those that are factors. The level None stands for a missing cell."""
 
     columns: Names
     levels: tuple[Levels | None, ...]
+    # These serve summaries, and have an entry for each column of the matrix, which is -1 for one of numbers.
+    counts: Indices = field(compare=False)  # the rows that have its level
+    references: Indices = field(compare=False)  # the column of the level that it is compared with
 
     @classmethod
     def of(cls, X: object) -> "Coding | None":
@@ -43,12 +53,19 @@ class Coding:
         if (columns := column_names(X)) is None:
             return None
         table = _Columns(X)
-        found = {place: table.levels(place, columns[place]) for place in table.candidates()}
-        if all(levels is None for levels in found.values()):
+        found = {place: factor for place in table.candidates() if (factor := table.factor(place, columns[place]))}
+        if not found:
             return None
         if twice := repeated(columns):
             raise ValueError(f"X has repeated column names: {some(twice)}")
-        coding = cls(columns, tuple(found.get(place) for place in range(len(columns))))
+        factors = [found.get(place) for place in range(len(columns))]
+        counts: list[int] = []
+        references: list[int] = []
+        for factor in factors:
+            references += [-1] if factor is None else [len(counts) + factor.reference] * len(factor.levels)
+            counts += [-1] if factor is None else factor.counts
+        levels = tuple(None if factor is None else factor.levels for factor in factors)
+        coding = cls(columns, levels, np.array(counts, np.int64), np.array(references, np.int64))
         if twice := repeated(coding.names):
             raise ValueError(f"X has columns or levels that would share a name: {some(twice)}; rename them")
         return coding
@@ -77,6 +94,11 @@ class Coding:
         for column, levels in zip(self.columns, self.levels, strict=True):
             names += [column] if levels is None else [f"{column}[{MISSING if k is None else k}]" for k in levels]
         return tuple(names)
+
+    def recounted(self, matrix: "Floats | CscArray") -> "Coding":
+        """With the counts of these rows, and the same references."""
+        counts = np.ravel(matrix.T @ np.ones(matrix.shape[0]))
+        return replace(self, counts=np.where(self.references < 0, -1, counts).astype(np.int64))
 
     def matrix(self, X: object) -> "Floats | CscArray":
         """A level that the fit has not seen has no indicator, so it adds nothing to the score."""
@@ -192,18 +214,18 @@ class _Columns:
             return column.dtype.categories
         return () if column.dtype == nw.Categorical else None
 
-    def levels(self, place: int, name: Hashable) -> Levels | None:
-        """Those that occur; None for a column of objects that are not text."""
+    def factor(self, place: int, name: Hashable) -> Factor | None:
+        """With the levels that occur; None for a column of objects that are not text."""
         cells = self.cells(place).tolist()
         declared = self._declared(place)
         kinds = set(map(type, cells)) - {type(None)}
         if declared is None and not any(issubclass(kind, str) for kind in kinds):
             return None
         try:
-            found = set(cells)
+            found = Counter(cells)
         except TypeError as error:
             raise ValueError(f"X: column {name!r} must hold real numbers or text: {error}") from None
-        present = found - {None}
+        present = set(found) - {None}
         _refuse_numbers(cells, present, name, declared is not None)
         if declared is None and len(present) >= max(LEAST_IDENTIFIERS, self.n / 2):
             warn(
@@ -211,9 +233,12 @@ class _Columns:
                 "drop it if it identifies the rows, convert it if it holds dates, or make it categorical"
             )
         ordered = [level for level in declared or () if level in present]
-        if not ordered:
+        reference = 0
+        if present and not ordered:
             ordered = sorted(present, key=str if len(kinds) > 1 else None)  # type: ignore[arg-type]
-        return (*ordered, *found - present)
+            reference = ordered.index(max(ordered, key=found.__getitem__))  # a rare one would make every ratio noisy
+        levels = (*ordered, *set(found) - present)
+        return Factor(levels, tuple(found[level] for level in levels), reference)
 
 
 def _refuse_numbers(cells: list[Hashable], present: set[Hashable], name: Hashable, is_categorical: bool) -> None:

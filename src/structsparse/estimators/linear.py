@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from .._base.checks import integer
+from .._base.checks import Floats, integer
 from .._base.tables import Names
 from .._base.types import MatrixLike
 from ..losses import BaseLoss
@@ -92,6 +92,7 @@ class OnGroups(Penalized):
             raise ValueError("refit needs X with the columns and the levels that the model was fitted on")
         if not np.array_equal(getattr(other, "classes_", ()), getattr(self, "classes_", ())):
             raise ValueError("refit needs y with the classes that the model was fitted on")
+        other._coding = self._coding and self._coding.recounted(cast(Floats, sample.X))  # the references stay
         weights = np.ones(len(sample.y)) if sample.weights is None else sample.weights
         table = sample.X if self._coding is None else X
         fits = [

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._base.checks import flag, integer
 from ..solvers import Fit, Summary
-from ..solvers.reading.summary import Term, _ratio_cell
+from ..solvers.reading.summary import NOT_CONVERGED, ratio_text
 from ._drawing import COLORS, FAINT, PLAIN, axes, counted, legend, log_axis, name_rows, require, row_font, short
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 LARGEST_LOG = 100.0  # of a ratio that is drawn in its place; a log axis overflows on far larger ones
 SPREAD = 0.6  # of a row's height, over which several outputs lie
+COUNT_ROOM = 0.15  # of the axis
 MARKERS = "os^Dv"
 
 
@@ -31,6 +32,7 @@ class Row:
     reference: Hashable = None
     effects: dict[Hashable, float] = field(default_factory=dict)  # by output
     size: float = 0.0  # of the largest standardised effect
+    count: int | None = None  # of the rows with this level
 
     @property
     def is_reference(self) -> bool:
@@ -43,22 +45,13 @@ class Row:
 
 
 def _columns(found: Summary, standardized: bool) -> list[Row]:
-    coefs = {(term.name, term.output): term.coef for term in found.terms}
-
-    def contrast(term: Term, output: Hashable) -> float:
-        return coefs.get((term.name, output), 0) - coefs.get((term.reference, output), 0)
-
     rows: dict[Hashable, Row] = {}
     for term in found.terms:
-        row = rows.setdefault(term.name, Row(term.name, term.groups[:1], term.reference))
-        effect = contrast(term, term.output)
-        if found.loss == "multinomial":
-            if term.output == found.outputs[0]:
-                continue
-            effect -= contrast(term, found.outputs[0])
-        is_slope = term.reference is None and term.standardized is not None and term.coef
-        scaled = effect * (term.standardized or 0) / term.coef if is_slope else effect
-        row.effects[term.output] = scaled if standardized else effect
+        row = rows.setdefault(term.name, Row(term.name, term.groups[:1], term.reference, count=term.rows))
+        if found.loss == "multinomial" and term.output == found.outputs[0]:
+            continue
+        scaled = term.coef if term.reference is not None or term.standardized is None else term.standardized
+        row.effects[term.output] = scaled if standardized else term.coef
         row.size = max(row.size, abs(scaled))
     return list(rows.values())
 
@@ -83,14 +76,13 @@ def _value(row: Row, has_ratios: bool) -> str:
         return ""
     (effect,) = row.effects.values()
     with np.errstate(over="ignore"):
-        ratio = _ratio_cell(Term(row.name, (), None, effect, None, float(np.exp(effect)), None))
-    return str(ratio) if has_ratios else f"{effect:.3g}"
+        return ratio_text(float(np.exp(effect))) if has_ratios else f"{effect:.3g}"
 
 
 def _axis_label(found: Summary, rows: Sequence[Row], standardized: bool) -> str:
     if not found.terms:
         return "group norm"
-    spread = "standard deviation" if found.intercepts or found.loss == "cox" else "root mean square"
+    spread = "standard deviation" if found.fit_intercept or found.loss == "cox" else "root mean square"
     units = [f"per {spread if standardized else 'unit'}"] * any(row.reference is None for row in rows)
     units += ["against the reference level"] * any(row.reference is not None for row in rows)
     label = f"{found.ratio_name or 'coefficient'} {', or '.join(units)}"
@@ -124,13 +116,21 @@ def _draw_effects(ax: "Axes", rows: Sequence[Row], outputs: Sequence[Hashable], 
         log_axis(ax)
 
 
+def _widen(ax: "Axes") -> None:
+    """To the right, on whichever scale it has."""
+    scale = ax.xaxis.get_transform()
+    left, right = scale.transform(np.array(ax.get_xlim()))
+    ax.set_xlim(*scale.inverted().transform(np.array([left, right + COUNT_ROOM * (right - left)])))
+
+
 def summary(
     model: "Summary | Fit | Penalized", ax: "Axes | None" = None, *, top: int = 25, standardized: bool = True
 ) -> "Axes":
     """A forest-style plot of the selected columns, by group. It has no intervals, which would ignore the selection.
 
     It shows odds, rate or hazard ratios on a log scale where the loss has them, and otherwise coefficients.
-    A factor's levels are compared with its reference, which is hollow. For `Kernels` it shows their norms.
+    A factor's levels are compared with its reference, which is hollow, and n counts their rows.
+    For `Kernels` it shows their norms.
 
     Parameters
     ----------
@@ -191,9 +191,15 @@ def summary(
     name_rows(ax, names)
     for label, row in zip(ax.get_yticklabels(), rows, strict=False):
         label.set_fontweight("normal" if row.effects else "bold")
-    if len(outputs) == 1:
-        beside = {"transform": ax.get_yaxis_transform(), "va": "center", "fontsize": row_font(ax, len(names))}
-        for place, row in enumerate(rows):
-            ax.text(1.01, place, _value(row, has_ratios)).set(**beside)
-    ax.set_xlabel(_axis_label(found, shown, standardized)).set(**PLAIN)
+    beside = {"transform": ax.get_yaxis_transform(), "va": "center", "fontsize": row_font(ax, len(names))}
+    for place, row in enumerate(rows):
+        count = "" if row.count is None else f"(n = {row.count})"
+        if len(outputs) == 1:
+            ax.text(1.01, place, f"{_value(row, has_ratios)} {count}".strip()).set(**beside)
+        elif count:  # inside, since the legend is to the right
+            ax.text(0.995, place, count, ha="right", color="0.4").set(**beside)
+    if len(outputs) > 1 and any(row.count is not None for row in rows):
+        _widen(ax)
+    caution = f"\n{NOT_CONVERGED}" * (not found.converged)
+    ax.set_xlabel(_axis_label(found, shown, standardized) + caution).set(**PLAIN)
     return ax

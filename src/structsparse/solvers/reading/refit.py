@@ -1,13 +1,15 @@
 """The unpenalised fit on the columns that a penalised one selected."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ... import limits
 from ..._base.alignment import is_shuffled
-from ..._base.checks import Floats, Indices, some, warn
+from ..._base.checks import ConvergenceWarning, Floats, Indices, some, warn
+from ..._base.report import at_most
 from ..._base.tables import column_names
 from ..._base.types import MatrixLike
 from ..._matrix.nonzeros import Sparse
@@ -18,11 +20,12 @@ from ...structures.linear import LinearFamily
 from ...structures.sets import is_sets
 from ..chunked.problem import ChunkedProblem
 from ..design import Design
+from ..fitter import Fitter
 from ..options import Options
 from ..outputs import RepeatedDesign
 from ..problem import Problem
 from ..results import Fit
-from ..route import fit_path, fitter_for
+from ..route import fitter_for
 
 TOL = 1e-9
 COLLINEAR = 1e-12  # of the largest eigenvalue of the columns' correlations
@@ -41,24 +44,47 @@ def refitted(fit: Fit, X: MatrixLike, y: ArrayLike, weights: ArrayLike | None, o
     positive = False if setting.facts is None or setting.facts.positive is None else setting.facts.positive
     options = Options(setting.loss_function, setting.fit_intercept, True, tol=TOL, positive=positive)
     fitter = fitter_for(matrix, y, L1(allowed), weights, options, offset=offset)
-    fitter.column_names = setting.column_names
     found = fitter.setting
     if found.outputs != setting.outputs or _count(found.classes) != _count(setting.classes):
         raise ValueError(f"y must have the {setting.outputs} responses or classes that the model was fitted on")
-    (plain,) = fit_path(fitter, np.zeros(1))
+    (plain,) = fitter.fits(np.zeros(1))
+    if not plain.converged:
+        gap = at_most(plain.gap, 3, "e")
+        warn(f"the refit did not converge (duality gap {gap}): {_cause(fitter, fit)}", ConvergenceWarning)
     if found.facts is not None and len(columns) + found.fit_intercept >= found.facts.rows:
         warn(
             f"the selected groups ({some(fit.selected_names)}) have {len(columns)} columns for {found.facts.rows} "
             "rows, so the refit can interpolate y and its coefficients need not be unique"
         )
     # The structure stays the one that was chosen before the data was seen, which certificates rely on.
-    kept = {name: getattr(setting, name) for name in ("structure", "q", "coding")}
+    kept = {name: getattr(setting, name) for name in ("structure", "q")}
+    kept["coding"] = setting.coding and setting.coding.recounted(cast("Floats", matrix))
     kept["feature_names"] = setting.feature_names or found.feature_names
     return replace(
         plain,
         setting=replace(found, standardize=bool(setting.standardize), **kept),
         _latent=_latent(fit, family, np.atleast_2d(plain.coef)),
         _rank=_rank(fitter.problem, plain),
+    )
+
+
+def _cause(fitter: Fitter, fit: Fit) -> str:
+    """With remedies of its own, since a refit takes none of the solver's options."""
+    if not fitter.solver.separating:
+        return "the selected columns may be nearly collinear; keep the penalised fit, or refit one with fewer groups"
+    places = sorted({j % fit._coef.shape[-1] for j in fitter.solver.separating})
+    names = fit.setting.column_names
+    remedy = "keep the penalised fit, or refit one without them"
+    if (coding := fit.setting.coding) is not None:
+        # One level can drag all its factor's indicators along, so the factor is named.
+        places = np.unique(coding.owners[places]).tolist()
+        names = coding.columns
+        if coding.is_factor[places].any():
+            remedy += ", or merge rare levels, whose rows the summary counts"
+    columns = [j if names is None else names[j] for j in places]
+    return (
+        f"{fitter.setting.loss_function.divergence}, on some rows or all, by the columns {some(columns)}, "
+        f"so some of their coefficients have no finite best value; {remedy}"
     )
 
 

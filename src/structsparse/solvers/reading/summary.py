@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 RATIOS = {"logistic": "odds ratio", "multinomial": "odds ratio", "poisson": "rate ratio", "cox": "hazard ratio"}
 DF_NOTE = "df is the divergence of the fitted values, with the selected columns taken to be uncorrelated."
 REFIT_NOTE = "Refitted: df is the rank of the columns. On the rows that selected them, effects tend to be too large."
+LEVEL_NOTE = "A level's coef is against its reference, unlike in coef_."
+NOT_CONVERGED = "The fit did NOT converge."
 MOST_PRINTED = 500  # coefficients
 MOST_GROUPS_IN_A_CELL = 2
 MOST_ZEROS = 12  # after the 1 of a ratio
@@ -39,13 +41,15 @@ class Term(NamedTuple):
     output : hashable
         Its class or the position of its response, if there are several; otherwise None.
     coef : float
-        In the original units.
+        In the original units. A level's is against `reference`, and a multinomial class's against the first class.
     standardized : float or None
         `coef` times the column's standard deviation, or its root mean square without an intercept.
     ratio : float or None
-        The odds, rate or hazard ratio for one unit of the column, or for a level against `reference`.
+        The odds, rate or hazard ratio, exp(`coef`).
     reference : hashable
-        For a level, the name of its factor's first level.
+        For a level, the name of the one that it is compared with: the first of a declared order, or the commonest.
+    rows : int or None
+        For a level, how many rows had it, whatever their weights.
     """
 
     name: Hashable
@@ -55,6 +59,7 @@ class Term(NamedTuple):
     standardized: float | None
     ratio: float | None
     reference: Hashable
+    rows: int | None = None
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -78,11 +83,14 @@ class Summary(Report):
     classes : tuple
         A classifier's labels. The odds are of the last of two; or of each against the first, or the rest.
     outputs, intercepts : tuple
-        The classes or responses, or (None,) for one score; and their intercepts, if there are any.
+        The classes or responses, or (None,) for one score; and their scores at the reference levels where all numbers
+        are 0. There are none for the Cox loss, or if the fit has neither an intercept nor a selected factor.
     deviance, null_deviance, df : float or None
         As in `Fit`, and None where it has none. One against the rest, they are sums.
     is_refit : bool
         Whether it is of a `refit`, whose `df` is a rank.
+    fit_intercept : bool
+        Whether the fit had an intercept of its own.
 
     Examples
     --------
@@ -108,6 +116,7 @@ class Summary(Report):
     null_deviance: float | None
     df: float | None
     is_refit: bool = False
+    fit_intercept: bool = True
 
     def to_dict(self) -> dict[str, object]:
         """The attributes, as plain Python values.
@@ -136,31 +145,41 @@ class Summary(Report):
             "group": [_group_cell(term.groups) for term in terms],
             "column": [term.name for term in terms],
             "response" if self.loss == "squared" else "class": [term.output for term in terms],
-            "coef": [term.coef for term in terms],
-            "standardized": [term.standardized for term in terms],
-            self.ratio_name: [_ratio_cell(term) for term in terms],
+            "rows": [term.rows for term in terms],
+            "coef": ["reference" if self._is_reference(term) else term.coef for term in terms],
+            "standardized": [None if self._is_reference(term) else term.standardized for term in terms],
+            self.ratio_name: [None if term.ratio is None else ratio_text(term.ratio) for term in terms],
         }
         shown = {name: cells for name, cells in columns.items() if name and any(each is not None for each in cells)}
-        return title, [tuple(shown), *zip(*shown.values(), strict=True)]
+        body = zip(*(["" if each is None else each for each in cells] for cells in shown.values()), strict=True)
+        return title, [tuple(shown), *body]
+
+    def _is_reference(self, term: Term) -> bool:
+        is_first_class = self.loss == "multinomial" and term.output == self.outputs[0]
+        return is_first_class or (term.reference is not None and term.name == term.reference)
 
     def _notes(self) -> Sequence[str]:
         notes = []
+        has_levels = any(term.reference is not None for term in self.terms)
         if len(self.terms) > MOST_PRINTED:
             notes.append(f"... and {len(self.terms) - MOST_PRINTED} more, which to_dict() has.")
         if len(self.terms) > MOST_PRINTED or any(len(term.groups) > MOST_GROUPS_IN_A_CELL for term in self.terms):
             notes.append(f"Groups: {listing([cell(name) for name in self.groups], MOST_PRINTED)}")
         if self.intercepts:
             pairs = zip(self.outputs, self.intercepts, strict=True)
-            notes.append("Intercept: " + ", ".join(cell(b) + ("" if k is None else f" ({cell(k)})") for k, b in pairs))
+            values = ", ".join(cell(b) + ("" if k is None else f" ({cell(k)})") for k, b in pairs)
+            notes.append(f"Intercept{' at the reference levels' * has_levels}: {values}")
         if self.deviance is not None:
             df = "" if self.df is None else f"; estimated df: {self.df:.4g}"
             notes.append(f"Deviance: {self.deviance:.6g}, from {self.null_deviance:.6g} without features{df}")
         if self.df is not None:
             notes.append(REFIT_NOTE if self.is_refit else DF_NOTE)
+        if has_levels:
+            notes.append(LEVEL_NOTE)
         if self.ratio_name and self.terms:
-            levels = ", or for a level against its reference" * any(term.reference for term in self.terms)
-            notes.append(f"A ratio is for one unit of its column{levels}.{self._odds()}")
-        return notes + ["The fit did NOT converge."] * (not self.converged)
+            levels = ", or for a level" * has_levels
+            notes.append(f"A ratio is exp(coef), for one unit of its column{levels}.{self._odds()}")
+        return notes + [NOT_CONVERGED] * (not self.converged)
 
     def _odds(self) -> str:
         if not self.classes:
@@ -175,14 +194,10 @@ def _group_cell(groups: Sequence[Hashable]) -> str:
     return ", ".join(map(str, groups[:MOST_GROUPS_IN_A_CELL])) + f" and {more} more" * (more > 0)
 
 
-def _ratio_cell(term: Term) -> str | None:
+def ratio_text(ratio: float) -> str:
     """With more digits near 1, where a column's unit is small."""
-    if term.ratio is None:
-        return None
-    if term.name == term.reference:
-        return "reference"
-    zeros = int(np.clip(-np.log10(abs(term.ratio - 1) or 1), 1, MOST_ZEROS))
-    return f"{term.ratio:.{3 + zeros}g}"
+    zeros = int(np.clip(-np.log10(abs(ratio - 1) or 1), 1, MOST_ZEROS))
+    return f"{ratio:.{3 + zeros}g}"
 
 
 def _plain(value: object) -> object:
@@ -228,12 +243,28 @@ def summarize(fits: Sequence["Fit"], names: Names | None, classes: Labels | None
         RATIOS.get(first.loss),
         labels,
         outputs,
-        tuple(np.ravel([fit.intercept for fit in fits]).tolist()) if setting.fit_intercept else (),
+        _intercepts(fits),
         deviance,
         null_deviance,
         df,
         is_refit=first._rank is not None,
+        fit_intercept=setting.fit_intercept,
     )
+
+
+def _intercepts(fits: Sequence["Fit"]) -> tuple[float, ...]:
+    """They take up what the terms leave out, so that the summary gives the fit's own predictions."""
+    setting = fits[0].setting
+    intercepts = np.ravel([fit.intercept for fit in fits])
+    has_any = setting.fit_intercept
+    if setting.coding is not None and setting.loss != "cox":
+        references = np.unique(setting.coding.references[setting.coding.references >= 0])
+        coefs = np.vstack([fit._coef.dense() for fit in fits])
+        intercepts = intercepts + coefs[:, references].sum(1)
+        has_any = has_any or bool(coefs[:, setting.coding.references >= 0].any())
+    if setting.loss == "multinomial":
+        intercepts = intercepts - intercepts[0]
+    return tuple(intercepts.tolist()) if has_any else ()
 
 
 def _total(fits: Sequence["Fit"], name: str) -> float | None:
@@ -260,13 +291,16 @@ def _terms(
     setting = fits[0].setting
     coefs = np.vstack([fit._coef.dense() for fit in fits])
     shown = coefs != 0
-    references = np.full(coefs.shape[1], -1)
+    references = counts = np.full(coefs.shape[1], -1)
     if (coding := setting.coding) is not None:
         shown = np.logical_or.reduceat(shown, coding.starts[:-1], axis=1)[:, coding.owners]
-        references = np.where(coding.is_factor, coding.starts[:-1], -1)[coding.owners]
-    effects = coefs - np.where(references < 0, 0, coefs[:, references])
+        references, counts = coding.references, coding.counts
+        coefs = coefs - np.where(references < 0, 0, coefs[:, references])
+    if setting.loss == "multinomial":
+        coefs = coefs - coefs[0]
+        shown = shown | shown[0]
     with np.errstate(over="ignore"):
-        ratios = np.exp(effects - effects[0] if setting.loss == "multinomial" else effects)
+        ratios = np.exp(coefs)
     spreads = setting.facts.spreads if setting.facts and setting.facts.has_exact_spreads else None
     owners: dict[int, list[Hashable]] = {}
     for name, members in zip(groups, _members(fits[0], selected), strict=True):
@@ -284,6 +318,7 @@ def _terms(
             None if spreads is None else float(coefs[k, j] * spreads[j]),
             float(ratios[k, j]) if setting.loss in RATIOS else None,
             None if references[j] < 0 else labels[references[j]],
+            None if counts[j] < 0 else int(counts[j]),
         )
         for j, own in owners.items()
         for k in np.flatnonzero(shown[:, j]).tolist()
