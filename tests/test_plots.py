@@ -270,3 +270,8 @@ def test_bad_input_opens_no_figure(crowd):
     with pytest.raises(ValueError, match="cox"):
         ss.plots.survival(crowd["summary"], np.zeros((1, 300)))
     assert matplotlib.pyplot.get_fignums() == before
+
+
+def test_the_largest_bound_lies_clear_of_the_frame(ax):
+    table = ss.bounds.compare(np.random.default_rng(0).standard_normal((50, 4)), ss.L1(), rng=0)
+    assert ss.plots.bounds(table, ax).get_xlim()[1] > 1.03 * max(table.bounds.values())

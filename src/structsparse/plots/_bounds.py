@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 BINS = 40
+MARGIN = 1.05  # keeps the largest bound off the frame
 
 
 def bounds(comparison: Comparison, ax: "Axes | None" = None) -> "Axes":
@@ -52,5 +53,6 @@ def bounds(comparison: Comparison, ax: "Axes | None" = None) -> "Axes":
     lines += [ax.axvline(value, color=f"C{k}", linestyle="--") for k, (_, value) in enumerate(entries)]
     names = [f"{name}: {value / sampled.estimate:.2f}x" for name, value in entries]
     legend(ax, [*handles, *lines], [f"{sampled.draws} draws", f"their mean: {sampled.estimate:.3g}", *names])
-    ax.set(xlabel="Rademacher complexity", ylabel="draws", xlim=(0, None))
+    largest = max([edges[-1], *(value for _, value in entries if value < np.inf)])
+    ax.set(xlabel="Rademacher complexity", ylabel="draws", xlim=(0, MARGIN * largest))
     return ax
