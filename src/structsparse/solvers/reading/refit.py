@@ -71,7 +71,7 @@ def refitted(fit: Fit, X: MatrixLike, y: ArrayLike, weights: ArrayLike | None, o
 def _cause(fitter: Fitter, fit: Fit) -> str:
     """With remedies of its own, since a refit takes none of the solver's options."""
     if not fitter.solver.separating:
-        return "the selected columns may be nearly collinear; keep the penalised fit, or refit one with fewer groups"
+        return "its steps stalled, as on nearly collinear columns; keep the penalised fit, or refit a smaller one"
     places = sorted({j % fit._coef.shape[-1] for j in fitter.solver.separating})
     names = fit.setting.column_names
     remedy = "keep the penalised fit, or refit one without them"
