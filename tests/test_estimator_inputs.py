@@ -5,6 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.sparse.linalg import aslinearoperator
+from sklearn.base import clone
 from sklearn.model_selection import GroupKFold
 
 import structsparse as ss
@@ -106,3 +108,11 @@ def test_rows_in_another_order_are_warned_of(call):
     with pytest.warns(UserWarning, match=f"{call.split()[1]} has the index of X in another order") as caught:
         ON_ROWS[call](CLASSES[::-1])
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize(
+    "estimator", [ss.GroupLasso(), ss.GroupLassoClassifierCV(), ss.CertifiedClassifier()], ids=repr
+)
+def test_a_linear_operator_is_refused_by_name(estimator, rng):
+    with pytest.raises(TypeError, match="X is a LinearOperator"):
+        clone(estimator).fit(aslinearoperator(rng.standard_normal((40, 3))), np.arange(40) % 2)

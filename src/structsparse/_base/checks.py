@@ -17,6 +17,7 @@ from .tables import is_dask as is_dask
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 MISSING = ("NAType", "NaTType")  # of pandas
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 

@@ -4,12 +4,12 @@ from math import log
 
 import numpy as np
 
-from .._base.checks import Floats, Indices
+from .._base.checks import Floats, Indices, Mask
 from .._matrix.data import Data
 from ..structures.base import Family
 from ..structures.sets import SetFamily
 from .binomial import binomial_limit, class_limits, log_choose
-from .models import Mask, Model, rounded_scores
+from .models import Model, rounded_scores
 
 RESOLUTIONS = 2 ** np.arange(13)
 CELL = 0.5 + 1e-9  # the excess covers the rounding of K * theta, and of the classifier's own sums

@@ -10,13 +10,13 @@ from math import log
 import numpy as np
 from numpy.typing import NDArray
 
-from .._base.checks import Floats, Indices
+from .._base.checks import Floats, Indices, Mask
 from .._matrix.data import Data
 from ..structures.base import Family
 from .binomial import binomial_limit, class_limits, log_choose
 from .cells import coding_groups, subset_nats
 from .losses import minority_share
-from .models import Mask, rounded_scores
+from .models import rounded_scores
 from .result import ERROR_RATE, FIXED, IID, MEAN_CLASS_ERROR, Certificate, mean_limit
 
 SCALES = 2.0 ** np.arange(-1, 9)[:, None]

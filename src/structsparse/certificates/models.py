@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from .._base.alignment import is_shuffled, order_for
 from .._base.checks import Floats, Indices, finite_array, is_sparse
@@ -15,8 +15,6 @@ from ..losses import Huber, Logistic, SmoothHinge, Squared
 from ..solvers import Fit
 from ..structures import Structure
 from .scorecard import Scorecard
-
-Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)

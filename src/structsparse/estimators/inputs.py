@@ -1,5 +1,7 @@
 """Tables are read as the functions read them. scikit-learn checks the arrays, and words the errors about names."""
 
+from typing import TypeVar
+
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
@@ -10,12 +12,16 @@ from .._base.checks import labels, plain_array, require_unmasked, some
 from .._base.tables import Names, column_names, in_memory, is_tabular, row_labels
 from .._matrix.data import Data
 from .._matrix.inputs import BYTE_TYPES
+from .._matrix.linear_operators import is_linear_operator
 
+Input = TypeVar("Input")
 ARRAYS = {"accept_sparse": ("csr", "csc"), "dtype": (np.float64, np.float32, *BYTE_TYPES)}
 
 
-def gathered(value: ArrayLike, name: str) -> ArrayLike:
+def gathered(value: Input, name: str) -> Input:
     """scikit-learn would gather a Dask collection of any size, and would drop a mask."""
+    if is_linear_operator(value):
+        raise TypeError(f"{name} is a LinearOperator, which the estimators cannot take; use solve or path")
     value = in_memory(value, name)
     require_unmasked(value, name)
     return value

@@ -8,9 +8,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from .._base.checks import Floats, Indices, plain_array
+from .._base.checks import Floats, Indices, Mask, plain_array
 from .._base.threads import spans
 from ..losses.survival import survival
 from ..solvers import Fit
@@ -22,7 +21,6 @@ from ..structures import Kernels
 if TYPE_CHECKING:
     from ..solvers.folds import Folds
 
-Mask = NDArray[np.bool_]
 STRETCH = 5  # alphas that are fitted before the groups are counted
 # A step at which too many groups enter is cut into so many parts, at most so many times over.
 PARTS = 8

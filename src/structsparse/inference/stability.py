@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import limits
-from .._base.checks import ConvergenceWarning, Indices, flag, integer, number, positive, sum_by, warn
+from .._base.checks import ConvergenceWarning, Indices, Mask, flag, integer, number, positive, sum_by, warn
 from .._base.progress import progress_bar
 from .._base.threads import ordered_map, worker_count
 from .._base.types import MatrixLike, Seed
@@ -24,7 +24,7 @@ from ..structures import Norm, Structure
 from ..structures.grouping import Grouping
 from ..structures.sets import SetFamily
 from ..structures.sum_of_groups import SumFamily
-from .halves import Choice, Mask, Race, folds_of, halves, strata_of
+from .halves import Choice, Race, folds_of, halves, strata_of
 from .inputs import encoded
 from .results import Stability
 

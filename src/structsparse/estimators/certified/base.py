@@ -11,10 +11,11 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import column_or_1d
 
 from ..._base.alignment import warn_of_row_order
-from ..._base.checks import Indices, plain_array, require_unmasked
-from ..._base.tables import in_memory, is_tabular, row_labels
+from ..._base.checks import Indices, plain_array
+from ..._base.tables import is_tabular, row_labels
 from ..._base.types import Seed
 from ...certificates import Certificate
+from ..inputs import gathered
 
 Method = TypeVar("Method")
 
@@ -29,12 +30,6 @@ class Predictor(Learner, Protocol):
     """One that has been fitted."""
 
     def predict(self, X: object) -> NDArray[np.generic]: ...
-
-
-def gathered(X: object) -> object:
-    X = in_memory(X, "X")
-    require_unmasked(X, "X")
-    return X
 
 
 def take(X: object, rows: Indices) -> object:
@@ -99,7 +94,7 @@ class Certified(BaseEstimator):
         """X in a form whose rows can be picked, y as a vector, and an order that depends only on their number."""
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
-        X = gathered(X)
+        X = gathered(X, "X")
         if is_tabular(X) and not hasattr(X, "__len__"):
             raise TypeError("X is a lazy frame; collect it first")
         if X is None or type(X) is dict:  # a sparse dok matrix is a subclass

@@ -19,8 +19,9 @@ from ...certificates.agreement import are_among, predicted
 from ...certificates.holdout import label_certificate
 from ...certificates.result import ONE_SEED
 from ..classification import ClassWeight, _class_factors
+from ..inputs import gathered
 from .additive import AdditiveClassifier
-from .base import Certified, Learner, Predictor, gathered, if_learner_has, take
+from .base import Certified, Learner, Predictor, if_learner_has, take
 from .summary import AdditiveSummary
 
 NEVER = float(np.finfo(np.float32).min)  # the score of a class that was not learnt; metrics refuse -inf
@@ -162,17 +163,17 @@ class CertifiedClassifier(ClassifierMixin, Certified):
 
     def predict(self, X: object) -> NDArray[np.generic]:
         """Each row's label. These are the predictions that `certificate_` is about."""
-        return predicted(self._shipped(), gathered(X))
+        return predicted(self._shipped(), gathered(X, "X"))
 
     @if_learner_has("predict_proba")
     def predict_proba(self, X: object) -> Floats:
         """Estimates, a column for each of `classes_`. Under `class_weight` they are for the reweighted classes."""
-        return self._for_all_classes(self._shipped().predict_proba(gathered(X)), 0.0)
+        return self._for_all_classes(self._shipped().predict_proba(gathered(X, "X")), 0.0)
 
     @if_learner_has("decision_function")
     def decision_function(self, X: object) -> Floats:
         """A column for each class; for two classes, a vector that is positive for the second."""
-        scores = self._shipped().decision_function(gathered(X))
+        scores = self._shipped().decision_function(gathered(X, "X"))
         if len(self._shipped().classes_) == len(self.classes_):
             return scores
         whole = self._for_all_classes(np.c_[-scores, scores] if scores.ndim == 1 else scores, NEVER)

@@ -14,8 +14,9 @@ from ..._base.types import Seed
 from ...certificates.agreement import PREDICTIONS, predicted
 from ...certificates.losses import RegressionLoss
 from ...certificates.sequential import block_ends, sequential_certificate
+from ..inputs import gathered
 from .additive import AdditiveRegressor
-from .base import Certified, Learner, Predictor, gathered, take
+from .base import Certified, Learner, Predictor, take
 
 
 def _values(model: BaseEstimator, X: object, n: int | None = None) -> Floats:
@@ -109,7 +110,7 @@ class CertifiedRegressor(RegressorMixin, Certified):
     def predict(self, X: object) -> Floats:
         """Each row's value, within `y_range`. These are the predictions that `certificate_` is about."""
         check_is_fitted(self, "certificate_")
-        X = gathered(X)
+        X = gathered(X, "X")
         ends = self._certified_loss.y_range
         assert ends is not None
         pairs = zip(self.weights_, self.estimators_, strict=True)

@@ -3,9 +3,8 @@
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ..._base.checks import Floats, Indices, sum_by
+from ..._base.checks import Floats, Indices, Mask, sum_by
 from ..._base.threads import spans
 from ..._matrix.data import CHUNK
 from ...losses import BoundLoss, Point
@@ -16,7 +15,6 @@ from ..design import Design
 LARGEST_SYSTEM = 1400  # three such matrices take 47 MB; a larger system is solved by conjugate gradients
 MOST_BOUNDS = 100  # that one step may reach
 MOST_ITERATIVE_BOUNDS = 2
-Mask = NDArray[np.bool_]
 Inverse = Callable[[Floats], Floats]
 
 
