@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 import structsparse as ss
 import twins
+from structsparse.solvers.base import Patience
 
 
 def separated(kind, rng, n=300):
@@ -125,3 +126,9 @@ def test_one_outlying_row_does_not_slow_a_logistic_fit(seed, size):
     y = X[:, :5].sum(1) + rng.standard_normal(200) > 0
     X[0] *= size
     assert ss.solve(X, y, ss.Groups(np.arange(100) // 5), 0.02, loss="logistic", max_iter=3000).converged
+
+
+@pytest.mark.parametrize("objective", [2.0, 0.0, -2.0])
+def test_an_objective_that_stands_still_is_no_progress(objective):
+    patience = Patience(3)
+    assert [patience.exhausted(1.0, objective) for _ in range(4)] == [False, False, False, True]

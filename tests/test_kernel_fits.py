@@ -203,6 +203,7 @@ def test_lost_digits_are_in_the_gap_and_the_warning(form, origin, fit_intercept,
         best = ss.solve(X, y, ss.Euclidean(), 0.01, tol=1e-9, max_iter=1000, **options)
     assert len(messages) == (not fit.converged) and all("centre the columns" in text for text in messages)
     assert fit.converged or origin > 1e2
+    assert fit.n_iter < 1000  # it gives up once rounding stops it
     value = twins.mean_loss(loss, y, fit.decision_function(given)) + 0.01 * np.linalg.norm(exact_slopes(X, fit.coef[0]))
     least = twins.mean_loss(loss, y, best.decision_function(X)) + 0.01 * np.linalg.norm(best.coef)
     null = null_loss(loss, y) if fit_intercept else twins.mean_loss(loss, y, np.zeros(100))

@@ -12,7 +12,7 @@ cdef inline int idle_rounds(Patience* patience, double gap, double objective) no
     if gap < 0.9 * patience.gap:
         patience.gap = gap
         patience.idle = 0
-    if objective < patience.objective * (1 - noise):
+    if objective + noise * abs(objective) < patience.objective:  # rounding can make it negative
         patience.objective = objective
         patience.idle = 0
     return patience.idle

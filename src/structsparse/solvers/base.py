@@ -24,6 +24,7 @@ from .methods.nonnegative import minimizer_over
 from .methods.unpenalized import Unpenalized
 
 STRETCH = 10  # solutions that are held at once, each with its rows
+OBJECTIVE_NOISE = 1e-14
 
 
 @dataclass(slots=True)
@@ -83,7 +84,7 @@ class Patience:
         if gap < 0.9 * self.gap:
             self.gap = gap
             self.idle = 0
-        if objective < self.objective * (1 - 1e-14):
+        if objective + OBJECTIVE_NOISE * abs(objective) < self.objective:  # rounding can make it negative
             self.objective = objective
             self.idle = 0
         return self.idle >= self.rounds

@@ -129,7 +129,7 @@ class WeightSolver(KernelSolver):
 
         def at(theta: Floats) -> tuple[Point, float]:
             fitted = kernel @ theta
-            ridge = float(theta @ fitted) / 2
+            ridge = abs(float(theta @ fitted)) / 2  # a rounded kernel is indefinite, and would reward huge steps
             return (point := self.loss.at(fitted)), point.value + ridge
 
         theta = self.theta
@@ -147,6 +147,8 @@ class WeightSolver(KernelSolver):
             for length in 0.5 ** np.arange(30):
                 if (trial := at(theta + length * step))[1] <= value * (1 + 1e-13):
                     break
+            else:
+                break  # rounding has spoilt the step
             theta, (point, value) = theta + length * step, trial
             # A factorisation is kept for as long as it converges quickly.
             if not self.loss.is_quadratic and decrement > max(previous / 30, 1e-14 * value):
