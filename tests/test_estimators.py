@@ -1,4 +1,5 @@
 import pickle
+import re
 import warnings
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn import exceptions
+from sklearn.base import clone
 from sklearn.feature_selection import SelectFromModel
 from sklearn.linear_model import Lasso, LassoCV
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score
@@ -67,6 +69,9 @@ def test_scikit_learn_checks(estimator, check):
     if "check_class_weight" in repr(check) and "multinomial" in repr(estimator):
         # Under its class weights of 1e7 to 1, rounding holds the gap just above tol, and the fit says so.
         warnings.filterwarnings("ignore", r".*duality gap \S+e-09.*rounding error")
+    if "check_sample_weight_equivalence" in repr(check) and re.search("multinomial|hinge", repr(estimator)):
+        # It compares two fits to seven digits, which the default gap does not promise on these flat losses.
+        estimator = clone(estimator).set_params(tol=1e-12)
     check(estimator)
 
 
