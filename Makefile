@@ -73,7 +73,7 @@ test-free-threaded:
 	.venvs/free-threaded/bin/pytest -q $(FEWER_TESTS) \
 		$(sort $(KERNEL_TESTS) $(SYSTEM_TESTS)) -m "not plain_build" $(PYTEST_ARGS)
 
-# Needs gcc, and about 15 minutes. Python itself leaks by design, so leaks have a test of their own.
+# Needs gcc, and about 20 minutes on two cores. Python itself leaks by design, so leaks have a test of their own.
 test-sanitize:
 	$(PYTHON) -m venv .venvs/sanitize
 	.venvs/sanitize/bin/pip install --quiet --no-compile ".[test]" -Csetup-args=-Dboundscheck=true \
