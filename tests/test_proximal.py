@@ -208,7 +208,7 @@ def test_a_subnormal_ball_holds_the_result(name, scale, rng):
     v = 3 * rng.standard_normal(D)
     nearest = ss.project(scale * v, structure, scale)
     assert ss.norm(nearest, structure) <= scale
-    assert_allclose(nearest / scale, ss.project(v, structure, 1.0), atol=1e-4)
+    assert np.abs(nearest - scale * ss.project(v, structure, 1.0)).max() <= 1e-4 * scale
 
 
 @pytest.mark.parametrize("operation", [*OPERATIONS, lambda v, s, _, **options: ss.decompose(v, s, **options).upper])

@@ -22,7 +22,7 @@ LABELS = ("predict", "classes", "classes_")
 # NumPy spells these with Any itself: the shape of an NDArray, its abstract scalars, and ArrayLike.
 NUMPYS_OWN = re.compile(
     r"ndarray\[(tuple\[Any, \.\.\.\]|Any),"
-    r"|numpy\.(generic|floating|integer)\[Any\]"
+    r"|numpy\.(generic|floating|integer|signedinteger)\[Any\]"
     r"|_SupportsArray\[numpy\.dtype\[Any\]\]"
 )
 

@@ -14,7 +14,7 @@ Floats = NDArray[np.float64]
 
 rng = np.random.default_rng(0)
 X: Floats = rng.standard_normal((80, 6))
-y: Floats = X[:, 0] + X[:, 1] + rng.standard_normal(80) / 4
+y: Floats = X[:, :2].sum(axis=1) + rng.standard_normal(80) / 4
 labels = ["ill" if value > 0 else "well" for value in y]
 groups = Groups(np.arange(6) // 2)
 overlapping = ss.Groups({"left": [0, 1, 2, 3], "right": [2, 3, 4, 5]}, weights=[1, 2.5])
