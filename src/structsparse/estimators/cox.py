@@ -1,6 +1,6 @@
 """Estimators for survival times."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +16,7 @@ from ..losses.base import Labels
 from ..losses.survival import survival
 from ..solvers.options import MAX_ITER, normalized_weights
 from ..solvers.penalties.choices import Standardize
+from ..structures.grouping import Weights
 from .alpha_grid import EPS, N_ALPHAS
 from .base import FixedPenalty, only_if_given
 from .concordance import Pairs
@@ -23,6 +24,7 @@ from .cox_folds import CoxRunner
 from .cross_validation import CrossValidated, Metadata
 from .inputs import gathered
 from .linear import TOL, OnGroups
+from .parameters import Folding, GroupsLike
 from .scoring import Scorer
 from .splits import DEFAULT_FOLDS, Split, draw_splits
 
@@ -122,10 +124,10 @@ class GroupLassoCox(_Survival, FixedPenalty):
 
     def __init__(
         self,
-        groups: Any = None,
+        groups: GroupsLike = None,
         alpha: float = 0.01,
         *,
-        weights: Any = None,
+        weights: Weights = None,
         uncovered: str = "error",
         ridge: float = 0.0,
         q: float = 1,
@@ -186,16 +188,16 @@ class GroupLassoCoxCV(_Survival, CrossValidated):
 
     def __init__(
         self,
-        groups: Any = None,
+        groups: GroupsLike = None,
         *,
-        alphas: Any = None,
+        alphas: ArrayLike | None = None,
         n_alphas: int = N_ALPHAS,
         eps: float = EPS,
-        cv: Any = None,
-        scoring: Any = None,
+        cv: Folding = None,
+        scoring: str | Scorer | None = None,
         rule: str = "best",
         n_jobs: int | None = None,
-        weights: Any = None,
+        weights: Weights = None,
         uncovered: str = "error",
         ridge: float = 0.0,
         q: float = 1,

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Sized
 from dataclasses import replace
-from typing import Any, Self, cast
+from typing import Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -22,11 +22,13 @@ from ..solvers.folds import Folds
 from ..solvers.options import MAX_ITER
 from ..solvers.penalties.choices import Standardize
 from ..solvers.route import fitter_for
+from ..structures.grouping import Weights
 from .alpha_grid import EPS, MATERIAL, MOST_STRETCHES, N_ALPHAS, WORTH_KEEPING, Judge, mean_scores, next_stretch, scored
 from .base import ConvergenceWarning, Sample
 from .classification import Classification, ClassWeight
 from .fold_runner import FoldRunner, Stretch
 from .linear import TOL, OnGroups
+from .parameters import Folding, GroupsLike
 from .regression import Regression
 from .scoring import Scorer, takes_weights
 from .splits import Split, draw_splits
@@ -308,16 +310,16 @@ class GroupLassoCV(Regression, CrossValidated):
 
     def __init__(
         self,
-        groups: Any = None,
+        groups: GroupsLike = None,
         *,
-        alphas: Any = None,
+        alphas: ArrayLike | None = None,
         n_alphas: int = N_ALPHAS,
         eps: float = EPS,
-        cv: Any = None,
-        scoring: Any = None,
+        cv: Folding = None,
+        scoring: str | Scorer | None = None,
         rule: str = "best",
         n_jobs: int | None = None,
-        weights: Any = None,
+        weights: Weights = None,
         uncovered: str = "error",
         ridge: float = 0.0,
         q: float = 1,
@@ -363,16 +365,16 @@ class GroupLassoClassifierCV(Classification, CrossValidated):
 
     def __init__(
         self,
-        groups: Any = None,
+        groups: GroupsLike = None,
         *,
-        alphas: Any = None,
+        alphas: ArrayLike | None = None,
         n_alphas: int = N_ALPHAS,
         eps: float = EPS,
-        cv: Any = None,
-        scoring: Any = None,
+        cv: Folding = None,
+        scoring: str | Scorer | None = None,
         rule: str = "best",
         n_jobs: int | None = None,
-        weights: Any = None,
+        weights: Weights = None,
         uncovered: str = "error",
         ridge: float = 0.0,
         q: float = 1,

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Hashable, Mapping
 from numbers import Integral
-from typing import Any, Self, cast
+from typing import Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._base.checks import Floats, integer
 from .._base.tables import Names
-from .._base.types import MatrixLike
+from .._base.types import MatrixLike, Seed
 from ..losses import BaseLoss
 from ..solvers.options import MAX_ITER
 from ..solvers.penalties.choices import Standardize
@@ -21,6 +21,7 @@ from ..structures.levels import by_column, over_levels
 from ..structures.membership import has_exceptions
 from .base import FixedPenalty, Penalized
 from .classification import Classification, ClassWeight
+from .parameters import GroupsLike
 from .precomputed import is_precomputed
 from .regression import Regression
 
@@ -177,10 +178,10 @@ class GroupLasso(Regression, OnGroups, FixedPenalty):
 
     def __init__(
         self,
-        groups: Any = None,
+        groups: GroupsLike = None,
         alpha: float | str = 0.01,
         *,
-        weights: Any = None,
+        weights: Weights = None,
         uncovered: str = "error",
         ridge: float = 0.0,
         q: float = 1,
@@ -190,7 +191,7 @@ class GroupLasso(Regression, OnGroups, FixedPenalty):
         max_iter: int = MAX_ITER,
         warm_start: bool = False,
         noise_level: float = 0.05,
-        random_state: Any = 0,
+        random_state: Seed = 0,
         workers: int = 1,
         loss: str | BaseLoss = "squared",
         positive: bool | ArrayLike = False,
@@ -229,10 +230,10 @@ class GroupLassoClassifier(Classification, OnGroups, FixedPenalty):
 
     def __init__(
         self,
-        groups: Any = None,
+        groups: GroupsLike = None,
         alpha: float | str = 0.01,
         *,
-        weights: Any = None,
+        weights: Weights = None,
         uncovered: str = "error",
         ridge: float = 0.0,
         q: float = 1,
@@ -242,7 +243,7 @@ class GroupLassoClassifier(Classification, OnGroups, FixedPenalty):
         max_iter: int = MAX_ITER,
         warm_start: bool = False,
         noise_level: float = 0.05,
-        random_state: Any = 0,
+        random_state: Seed = 0,
         workers: int = 1,
         loss: str | BaseLoss = "logistic",
         class_weight: ClassWeight = None,
