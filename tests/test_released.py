@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from functools import cache
 
 import numpy as np
 import pytest
@@ -9,52 +10,71 @@ from numpy.testing import assert_allclose
 from sklearn.base import BaseEstimator, clone
 
 import structsparse as ss
-from released import record
+from released import examples, record
 
-ANSWERS = json.loads((record.HERE / "answers-1.json").read_text())
-SIGNATURES = json.loads((record.HERE / "signatures-1.json").read_text())
-
-
-@pytest.fixture(scope="module")
-def stored():
-    return pickle.loads((record.HERE / "version-1.pickle").read_bytes())
+FORMATS = 1, 2
+ANSWERS = {number: json.loads((record.HERE / f"answers-{number}.json").read_text()) for number in FORMATS}
+SIGNATURES = {number: json.loads((record.HERE / f"signatures-{number}.json").read_text()) for number in FORMATS}
 
 
-@pytest.mark.parametrize("name", ANSWERS)
-def test_a_stored_object_answers_as_it_did(name, stored):
-    for thing in stored[name], pickle.loads(pickle.dumps(stored[name])):
-        found = record.answers(thing)
-        for question, expected in ANSWERS[name].items():
-            if isinstance(expected, dict) and question == "bounds":
+@cache
+def contents(number):
+    return pickle.loads((record.HERE / f"version-{number}.pickle").read_bytes())
+
+
+def stored(number, name):
+    """The first release pickled its objects together, and the later ones one by one."""
+    return contents(number)[name] if number == 1 else pickle.loads(contents(number)[name])
+
+
+def cases(among=None):
+    return [(number, name) for number in FORMATS for name in ANSWERS[number] if among is None or name in among]
+
+
+@pytest.mark.parametrize(("number", "name"), cases())
+def test_a_stored_object_answers_as_it_did(number, name):
+    old = stored(number, name)
+    for thing in old, pickle.loads(pickle.dumps(old)):
+        found = record.answers(name, thing)
+        for question, expected in ANSWERS[number][name].items():
+            if isinstance(expected, dict) and question.endswith("bounds"):
                 assert found[question] == pytest.approx(expected)
             elif np.asarray(expected).dtype.kind == "f":
                 assert_allclose(found[question], expected, rtol=1e-8, atol=1e-12, err_msg=question)
             else:
                 assert found[question] == expected, question
-        assert "object at 0x" not in repr(thing)
+        assert "structsparse" not in repr(thing)  # which the default repr of an object would show
 
 
-def test_stored_structures_equal_new_ones(stored):
-    for name, structure in record.structures().items():
-        assert stored[name] == structure and structure == stored[name]
-
-
-def test_stored_fits_are_warm_starts(stored):
-    X, y = record.sample()
-    for name, structure in record.structures().items():
-        old = stored[f"Fit, {name}"]
-        assert_allclose(ss.solve(X, y, structure, old.alpha, warm_start=old).predict(X), old.predict(X), atol=5e-3)
+@pytest.mark.parametrize(("number", "name"), cases(examples.structures()))
+def test_a_stored_structure_equals_a_new_one_and_its_fit_is_a_warm_start(number, name):
+    X, y = examples.sample()
+    structure, old = examples.structures()[name], stored(number, f"Fit, {name}")
+    assert stored(number, name) == structure and structure == stored(number, name)
+    assert_allclose(ss.solve(X, y, structure, old.alpha, warm_start=old).predict(X), old.predict(X), atol=5e-3)
 
 
 @pytest.mark.filterwarnings("ignore:the score still improves")  # the stored grids are short
-def test_stored_estimators_fit_again(stored):
-    X, y = record.sample()
-    estimators = [thing for thing in stored.values() if isinstance(thing, BaseEstimator)]
+def test_estimators_of_the_first_release_fit_again():
+    X, y = examples.sample()
+    estimators = [thing for thing in contents(1).values() if isinstance(thing, BaseEstimator)]
     assert len(estimators) == 6
     for old in estimators:
         target = old.predict(X) if hasattr(old, "classes_") else y
         again = pickle.loads(pickle.dumps(old)).fit(X, target)
         assert_allclose(again.coef_, clone(old).fit(X, target).coef_)
+
+
+@pytest.mark.filterwarnings("ignore:the score still improves")
+@pytest.mark.parametrize("name", [name for name in ANSWERS[2] if name.startswith(("GroupLasso", "MultipleKernel"))])
+def test_a_stored_estimator_keeps_the_settings_that_it_was_fitted_with(name):
+    _, X, y, more = examples.estimators()[name]
+    old = stored(2, name)
+    again = clone(pickle.loads(pickle.dumps(old))).fit(X, y, **more)
+    assert again.alpha_ == pytest.approx(old.alpha_)
+    assert_allclose(again.coef_, old.coef_, atol=1e-3)
+    if hasattr(old, "cv_scores_"):
+        assert_allclose(again.cv_scores_, old.cv_scores_, atol=1e-2)
 
 
 def test_private_names_that_pickles_hold():
@@ -64,11 +84,12 @@ def test_private_names_that_pickles_hold():
     assert pickle.loads(b"cstructsparse._checks\nConvergenceWarning\n.") is ss.ConvergenceWarning
 
 
-def test_released_signatures_and_defaults_stand():
+@pytest.mark.parametrize("number", FORMATS)
+def test_released_signatures_and_defaults_stand(number):
     """A signature may only gain parameters that have defaults, after its positional ones."""
     now = record.signatures()
-    now["solve"][3][2] = SIGNATURES["solve"][3][2]  # alpha has gained a default, which breaks no call
-    for name, released in SIGNATURES.items():
+    now["solve"][3][2] = SIGNATURES[number]["solve"][3][2]  # alpha has gained a default, which breaks no call
+    for name, released in SIGNATURES[number].items():
         positional = [parameter for parameter in released if parameter[1].startswith("POSITIONAL")]
         assert now[name][: len(positional)] == positional, name
         assert [parameter for parameter in released if parameter not in now[name]] == [], name
