@@ -53,7 +53,7 @@ def test_a_missing_extra_is_named(module, use, extra):
 
 
 LAYERS = [
-    "limits _released _base",
+    "limits _base",
     "_matrix kernels",
     "_sampler losses",
     "structures",

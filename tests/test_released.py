@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, clone
 
 import structsparse as ss
 from released import examples, record
+from structsparse._base import stored as formats
 
 FORMATS = 1, 2
 ANSWERS = {number: json.loads((record.HERE / f"answers-{number}.json").read_text()) for number in FORMATS}
@@ -75,6 +76,18 @@ def test_a_stored_estimator_keeps_the_settings_that_it_was_fitted_with(name):
     assert_allclose(again.coef_, old.coef_, atol=1e-3)
     if hasattr(old, "cv_scores_"):
         assert_allclose(again.cv_scores_, old.cv_scores_, atol=1e-2)
+
+
+@pytest.mark.parametrize(
+    "name", ["Groups", "Fit, L1", "Path", "Certificate", "GroupLasso", "CertifiedRegressor, table"]
+)
+def test_a_newer_format_is_refused_before_its_classes_are_looked_up(name, monkeypatch):
+    thing = stored(2, name)
+    with monkeypatch.context() as patch:
+        patch.setattr(formats, "own_stamp", lambda: formats.Stamp(formats.FORMAT + 1, "9.1.0"))
+        newer = pickle.dumps(thing, protocol=2).replace(type(thing).__module__.encode(), b"structsparse.not_yet")
+    with pytest.raises(ValueError, match=rf"structsparse 9\.1\.0 in format 4, but structsparse {ss.__version__} reads"):
+        pickle.loads(newer)
 
 
 def test_private_names_that_pickles_hold():

@@ -7,8 +7,9 @@ from threading import RLock
 
 import lazy_loader
 
-# _released registers the old homes of pickled names. Modules import `limits` from here, and must not wait for the lock.
-from . import _released, limits
+# Modules import `limits` from here, and must not wait for the lock. `stored` registers the old homes of pickled names.
+from . import limits
+from ._base import stored as _stored
 
 _load, __dir__, _names = lazy_loader.attach_stub(__name__, __file__)
 _loading = RLock()

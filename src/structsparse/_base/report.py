@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from .stored import State, Stored
+
 Rows = Sequence[Sequence[Any]]
 
 
@@ -44,7 +46,7 @@ def listing(names: Sequence[Any], most: int = 8) -> str:
     return ", ".join(map(str, names[:most])) + more or "none"
 
 
-class Report:
+class Report(Stored):
     """Base of the result dataclasses: read-only arrays, and a title above rows."""
 
     def __post_init__(self) -> None:
@@ -55,7 +57,7 @@ class Report:
     def __getstate__(self) -> dict[str, object]:
         return vars(self).copy()  # another thread may fill a cached property while this is pickled
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def _restore(self, state: State) -> None:
         vars(self).update(state)
         self.__post_init__()
 

@@ -75,9 +75,6 @@ class Certificate(Report):
     assumptions: tuple[str, ...]
     class_bounds: dict[Hashable, float] = field(default_factory=dict)
 
-    def __setstate__(self, state: dict[str, object]) -> None:
-        super().__setstate__({"class_bounds": {}} | state)  # released pickles lack them
-
     @property
     def balanced_bound(self) -> float | None:
         """A limit on the mean error of the classes in `class_bounds`, which holds whenever they do; or None."""

@@ -15,6 +15,7 @@ from .._base import checks
 from .._base.alignment import is_shuffled, warn_of_row_order
 from .._base.checks import Floats, choice, finite_array, nonnegative, number, warn
 from .._base.factors import Coding
+from .._base.stored import Stored
 from .._base.tables import Names, column_names, row_labels
 from .._base.types import MatrixLike
 from .._matrix.data import Data
@@ -53,7 +54,7 @@ class Sample(NamedTuple):
             yield target, self.offset if whole else np.asarray(self.offset)[:, index]
 
 
-class Penalized(BaseEstimator):
+class Penalized(Stored, BaseEstimator):
     """Fitted attributes: `coef_`, `intercept_`, `alpha_`, `structure_`, `selected_groups_` (names),
     `group_norms_`, `dual_gap_`, `n_iter_`, and `fits_`, which holds one `Fit` per target."""
 

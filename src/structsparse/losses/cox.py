@@ -9,6 +9,7 @@ from structsparse_ext._solver.loss import CoxLoss
 
 from .. import limits
 from .._base.checks import Floats, Indices, choice, frozen, labels, some, vector
+from .._base.stored import Stored
 from .base import NORMALIZED_NOISE, BaseLoss, BoundLoss, Labels, Rows
 from .survival import survival
 
@@ -16,7 +17,7 @@ LEAST_WEIGHT = 1e-100  # a lighter row is left out, since a risk set's squared w
 
 
 @dataclass(frozen=True, eq=False)
-class BaselineHazard:
+class BaselineHazard(Stored):
     """The hazard of a row whose score is 0, by Breslow's estimator, or Efron's under his ties.
 
     Attributes

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from .._base.factors import Coding
+from .._base.stored import Stored
 from .._base.tables import Names
 from ..losses import LOSSES, BaseLoss
 from ..losses.base import Labels
@@ -11,7 +12,7 @@ from .reading.facts import Facts
 
 
 @dataclass(frozen=True, eq=False)
-class Setting:
+class Setting(Stored):
     structure: Structure
     loss: str
     q: float

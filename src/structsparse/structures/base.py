@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from .._base.checks import Floats, Indices, vector
+from .._base.stored import State, Stored
 from .._matrix.data import Data
 from .._matrix.linear_operators import OperatorData, data_of
 from .._sampler.signs import Signs
@@ -82,7 +83,7 @@ class Family(ABC):
     def decompose(self, beta: Floats, q: float, tol: float, max_iter: int) -> Bracket: ...
 
 
-class Structure(ABC):
+class Structure(Stored, ABC):
     """A family of operators, which defines a norm. Structures are immutable, comparable and picklable.
 
     For a structure of your own, subclass `Norm`.
@@ -110,7 +111,7 @@ class Structure(ABC):
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_cache"}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def _restore(self, state: State) -> None:
         self._set(**state)
 
     def __eq__(self, other: object) -> bool:

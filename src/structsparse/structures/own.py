@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from .. import limits
 from .._base.checks import Floats, frozen, nonnegative, positive, real_array
+from .._base.stored import State
 from .._base.threads import spans
 from .._matrix.data import CHUNK, Data, reciprocal_power_of_two
 from .._sampler.plans import signed_sums
@@ -75,12 +76,13 @@ class Norm(Structure):
     __delattr__ = object.__delattr__  # type: ignore[assignment]
     __eq__ = object.__eq__
     __hash__ = object.__hash__
+    __reduce__ = object.__reduce__
 
     @property
     def _cache(self) -> dict[Any, Any]:  # type: ignore[override]
         return {}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def _restore(self, state: State) -> None:
         vars(self).update(state)
 
     def _build(self, width: int) -> "OwnFamily":

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ... import limits
 from ..._base.checks import Floats, Indices, labels, some, vector
+from ..._base.stored import Stored
 from ..._base.tables import Names
 from ...solvers import Fit, Path, alpha_max, path
 from ...structures import Groups
@@ -111,7 +112,7 @@ class Tuning:
         return self.fits(np.arange(len(self.y)), alphas[: best + 1], kept)[-1] if kept.any() else None
 
 
-class Additive(BaseEstimator):
+class Additive(Stored, BaseEstimator):
     """Fitted attributes: `terms_`, those in use; `coefs_`, a (features, outputs) array for each; `intercept_`."""
 
     terms_: list[Term]

@@ -12,6 +12,7 @@ from sklearn.utils.validation import column_or_1d
 
 from ..._base.alignment import warn_of_row_order
 from ..._base.checks import Indices, plain_array
+from ..._base.stored import Stored
 from ..._base.tables import is_tabular, row_labels
 from ..._base.types import Seed
 from ...certificates import Certificate
@@ -55,7 +56,7 @@ def if_learner_has(method: str) -> Callable[[Method], Method]:
     return available_if(lambda self: hasattr(getattr(self, "estimator_", self._learner()), method))
 
 
-class Certified(BaseEstimator):
+class Certified(Stored, BaseEstimator):
     estimator: Learner | None
     random_state: Seed
     certificate_: Certificate

@@ -1,0 +1,98 @@
+"""Pickles: the format number that they carry, and the history of the earlier formats.
+
+Formats 1 and 2 are those of versions 0.1 and 0.2. They carry no number, so one upgrade serves both.
+"""
+
+import sys
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from types import ModuleType
+from typing import NamedTuple
+
+FORMAT = 3
+UNNUMBERED = 2
+State = dict[str, object]
+
+
+class Stamp(NamedTuple):
+    """It comes first in a pickle, so that a newer format is refused before any of its classes is looked up."""
+
+    format: int
+    version: str
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return checked_stamp, tuple(self)
+
+
+@cache
+def own_stamp() -> Stamp:
+    from .config import __version__
+
+    return Stamp(FORMAT, __version__)
+
+
+def checked_stamp(format: int, version: str) -> Stamp:
+    if format > FORMAT:
+        raise ValueError(
+            f"this object was stored by structsparse {version} in format {format}, but structsparse "
+            f"{own_stamp().version} reads formats up to {FORMAT}; upgrade structsparse to open it"
+        )
+    return Stamp(format, version)
+
+
+def blank(stamp: Stamp, kind: type) -> object:
+    """An object that holds only its format, until `__setstate__` fills it."""
+    thing: object = object.__new__(kind)
+    vars(thing)["_format"] = stamp.format
+    return thing
+
+
+class Stored:
+    """The base of the structures, results and estimators, whose pickles every later version must open."""
+
+    def __reduce__(self) -> str | tuple[object, ...]:
+        return blank, (own_stamp(), type(self)), self.__getstate__() or {}
+
+    def __setstate__(self, state: State) -> None:
+        stored_in = vars(self).pop("_format", UNNUMBERED)
+        ours = [kind.__name__ for kind in type(self).__mro__ if kind.__module__.startswith("structsparse.")]
+        for format in range(stored_in, FORMAT):
+            for kind in reversed(ours):
+                if upgrade := UPGRADES.get((kind, format)):
+                    state = upgrade(state)
+        self._restore(state)
+
+    def _restore(self, state: State) -> None:
+        vars(self).update(state)
+
+
+def _with_defaults(**defaults: object) -> Callable[[State], State]:
+    """An upgrade that gives a state the fields that it lacks."""
+    return lambda state: defaults | state
+
+
+# For a class and a format, the function that takes its state, or that of a subclass, to the next format.
+UPGRADES: dict[tuple[str, int], Callable[[State], State]] = {
+    ("Certificate", 2): lambda state: {"class_bounds": {}} | state,
+}
+
+# For a module that pickles name and that no longer exists, each name that they may hold and its module now.
+MOVED = {
+    "_checks": {"ConvergenceWarning": "_base.checks"},
+    "solvers.distributed": {"_fitted": "solvers.gram.dask"},
+}
+
+
+class _Moved(ModuleType):
+    """It imports nothing until a pickle asks for a name."""
+
+    def __getattr__(self, name: str) -> object:
+        homes = MOVED[self.__name__.removeprefix("structsparse.")]
+        if name not in homes:
+            raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"structsparse.{homes[name]}"), name)
+
+
+for _old in MOVED:
+    sys.modules[f"structsparse.{_old}"] = _Moved(f"structsparse.{_old}")
