@@ -140,3 +140,21 @@ def test_gmt_errors(content, message, tmp_path, monkeypatch):
     (tmp_path / "sets.gmt").write_bytes(content)
     with pytest.raises(ValueError, match=message):
         ss.Groups.from_gmt(tmp_path / "sets.gmt")
+
+
+@pytest.mark.parametrize(
+    ("weights", "plain", "default"),
+    [
+        (None, [1, 1, 1], [2, 3**0.5, 1]),
+        ({"a": 0}, [0, 1, 1], [0, 3**0.5, 1]),
+        ({"b": 1}, [1, 1, 1], [2, 1, 1]),
+        (1, [1, 1, 1], [1, 1, 1]),
+        ([1, 1, 1], [1, 1, 1], [1, 1, 1]),
+        ((2, {"a": 0}), [0, 2, 2], [0, 2, 2]),
+    ],
+)
+def test_only_groups_that_were_given_no_weight_get_the_default(weights, plain, default):
+    labels = list("aaaabbbc")
+    for groups in ss.Groups(labels, weights), ss.SumOfGroups(labels, weights), ss.SparseGroups(labels, 0.5, weights):
+        assert groups.weights.tolist() == plain
+        assert groups._with_default_weights().weights == pytest.approx(default)

@@ -4,11 +4,11 @@ Formats 1 and 2 are those of versions 0.1 and 0.2. They carry no number, so one 
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from importlib import import_module
 from types import ModuleType
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 FORMAT = 3
 UNNUMBERED = 2
@@ -72,9 +72,16 @@ def _with_defaults(**defaults: object) -> Callable[[State], State]:
     return lambda state: defaults | state
 
 
+def _with_weighted(state: State) -> State:
+    """Weights that are all 1 count as not given."""
+    weights = cast("Iterable[float] | None", state["_weights"])
+    return state | {"_weighted": () if weights is not None and all(each == 1 for each in weights) else None}
+
+
 # For a class and a format, the function that takes its state, or that of a subclass, to the next format.
 UPGRADES: dict[tuple[str, int], Callable[[State], State]] = {
     ("Certificate", 2): lambda state: {"class_bounds": {}} | state,
+    ("Grouping", 2): _with_weighted,
 }
 
 # For a module that pickles name and that no longer exists, each name that they may hold and its module now.

@@ -129,6 +129,17 @@ class Structure(Stored, ABC):
         """The same structure, with whatever depends on the columns spelled out."""
         return self
 
+    def _with_default_weights(self) -> "Structure":
+        """With sqrt(size) for each group that was given no weight. A table's factors must be spelled out first."""
+        return self
+
+    def _takes_standardize(self) -> bool:
+        """Whether the coefficients belong to columns that may be rescaled."""
+        from .entropy import Entropy
+        from .multiple_kernels import Kernels
+
+        return not isinstance(self, Entropy | Kernels)
+
     def _known_names(self) -> tuple[Any, ...] | None:
         """Those of the columns, where a resolved structure has them."""
         return None

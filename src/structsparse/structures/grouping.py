@@ -18,7 +18,7 @@ from .labelled import Labelled
 from .matching import match_labels, match_names
 from .membership import ROOT_SIZE, Membership, group_names, group_weights, offsets, parse_groups, with_root_sizes
 
-Weights = ArrayLike | Mapping[Any, float] | str | tuple[str, Mapping[Any, float]] | None
+Weights = ArrayLike | Mapping[Any, float] | str | tuple[str | float, Mapping[Any, float]] | None
 POLICIES = ("error", "singletons", "unpenalized", "drop")
 
 
@@ -29,19 +29,22 @@ class Grouping(Labelled):
     _members: Indices | tuple[Any, ...]
     _width: int | None
     _weights: Floats | None  # None, or ROOT_SIZE for some: the root of each size, once the members are matched
+    _weighted: Names | None  # the groups that were given a weight, or None if all were
     _columns: tuple[Any, ...] | None  # that members by name were matched to
     _any_case: bool = False  # members may differ from their columns in case
     _what = "groups"
 
     def __init__(self, groups: Any, weights: Weights = None, *, uncovered: str = "error") -> None:
         found = groups if isinstance(groups, Membership) else parse_groups(groups)
+        values, weighted = group_weights(weights, found.names)
         self._set(
             names=found.names,
             uncovered=choice(uncovered, "uncovered", POLICIES),
             _starts=found.starts,
             _members=found.members,
             _width=found.width,
-            _weights=group_weights(weights, found.names),
+            _weights=values,
+            _weighted=weighted,
             _columns=None,
             _labels=found.labels,
         )
@@ -244,6 +247,15 @@ class Grouping(Labelled):
             assert names is not None
             resolved = self._spelled_out(*match_labels(starts, members, self._labels, matches, names), width, names)
         return resolved._changed(_labels=self._labels_after(names, matches is not None), _in_order=True)
+
+    def _with_default_weights(self) -> Self:
+        if self._weighted is None:
+            return self
+        given = set(self._weighted)
+        # The group that uncovered="unpenalized" adds keeps its weight of 0.
+        by_size = np.array([name not in given for name in self.names]) & (self.weights > 0)
+        weights = None if by_size.all() else np.where(by_size, ROOT_SIZE, self.weights)
+        return self._changed(_weights=weights, _weighted=None)
 
     def _known_names(self) -> Names | None:
         return self._columns or self._labels

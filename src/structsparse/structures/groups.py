@@ -17,11 +17,12 @@ class Groups(Grouping):
         A label per column; a list of index lists; or a dict from names to column indices or names.
         Groups from labels are ordered by sorted label; the other forms keep their order. A Series of labels
         is matched to the columns by its index, and the index of a Series of lists names the groups.
-    weights : array_like, dict, str or tuple, optional
-        A number in [0, inf] per group, a dict or a Series by group name, or "sqrt_size". The default is 1.
-        0 leaves a group unpenalised, and inf drops it. ("sqrt_size", {"age": 0}) makes exceptions by name.
+    weights : float, array_like, dict, str or tuple, optional
+        A number in [0, inf] for all groups or for each, a dict or a Series by group name, or "sqrt_size". 0 leaves a
+        group unpenalised, and inf drops it. A group that is given none has 1, but sqrt(size) in the estimators and
+        `stability_selection`. ("sqrt_size", {"age": 0}) and (1, {"age": 0}) say what the other groups get.
     uncovered : str
-        What to do with columns in no group: "error", "singletons" (a group of weight 1 for each),
+        What to do with columns in no group: "error", "singletons" (a group for each),
         "unpenalized" (one group of weight 0) or "drop". Added groups come last.
 
     Examples

@@ -7,11 +7,11 @@ from .._base.checks import Floats, Indices
 from .._base.tables import Names, column_names
 from .base import Structure, _same
 
-MATCHING = ("_cache", "_labels", "_in_order", "_any_case")
+NOT_COMPARED = ("_cache", "_labels", "_in_order", "_any_case", "_weighted")  # none of them changes the norm
 
 
 class Labelled(Structure):
-    """The defaults stand for structures without labels, and for those that were pickled before they had any."""
+    """The defaults stand for structures without labels."""
 
     _what: str  # the argument that had the labels
     _labels: Names | None = None  # one for each column
@@ -23,7 +23,7 @@ class Labelled(Structure):
             return NotImplemented
         if None not in (self._labels, other._labels) and self._labels != other._labels:
             return False
-        return all(_same(value, vars(other)[name]) for name, value in vars(self).items() if name not in MATCHING)
+        return all(_same(value, vars(other)[name]) for name, value in vars(self).items() if name not in NOT_COMPARED)
 
     __hash__ = Structure.__hash__
 

@@ -1,8 +1,9 @@
 """From the forms in which people write groups and weights to flat arrays."""
 
-from collections.abc import Collection, Mapping, Set
+from collections.abc import Collection, Mapping, Sequence, Set
 from itertools import chain
-from typing import Any, NamedTuple
+from numbers import Real
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -129,23 +130,33 @@ def _as_text(names: Names, index: Names) -> Names:
     return names if all(map(is_integer, index)) else tuple(str(name) if is_integer(name) else name for name in names)
 
 
-def has_exceptions(weights: object) -> bool:
-    """Whether it has the form ("sqrt_size", weights by name)."""
-    return isinstance(weights, tuple | list) and len(weights) == 2 and isinstance(weights[0], str)
+def has_exceptions(weights: object) -> TypeGuard[Sequence[object]]:
+    """Whether it has the form ("sqrt_size" or a number, weights by name)."""
+    if not isinstance(weights, tuple | list) or len(weights) != 2:
+        return False
+    return isinstance(weights[0], str) or isinstance(weights[1], Mapping) or is_tabular(weights[1])
 
 
-def group_weights(weights: Any, names: Names) -> Floats | None:
-    """None for "sqrt_size", and ROOT_SIZE for the groups that keep it beside exceptions."""
+def group_weights(weights: Any, names: Names) -> tuple[Floats | None, Names | None]:
+    """The weights, and the groups that were given one, which is None if all were.
+
+    The weights are None for "sqrt_size", and ROOT_SIZE for the groups that keep it beside exceptions.
+    """
     if weights is None:
-        return np.ones(len(names))
+        return np.ones(len(names)), ()
     if isinstance(weights, str) and weights == "sqrt_size":
-        return None
+        return None, None
     if not has_exceptions(weights):
-        return penalty_weights(weights, names)
-    exceptions = _by_name(weights[1], names)
-    if weights[0] != "sqrt_size" or not isinstance(exceptions, Mapping):
-        raise ValueError(f"weights with exceptions must be ('sqrt_size', a dict by group name), got {weights!r}")
-    return np.where([name in exceptions for name in names], penalty_weights(exceptions, names), ROOT_SIZE)
+        weights = _by_name(in_memory(weights, "weights"), names)
+        return penalty_weights(weights, names), tuple(weights) if isinstance(weights, Mapping) else None
+    others, exceptions = weights[0], _by_name(weights[1], names)
+    if isinstance(others, Real):
+        return penalty_weights(exceptions, names, others), None
+    if others != "sqrt_size" or not isinstance(exceptions, Mapping):
+        raise ValueError(
+            f"weights with exceptions must be ('sqrt_size', a dict by group name) or (a number, one), got {weights!r}"
+        )
+    return np.where([name in exceptions for name in names], penalty_weights(exceptions, names), ROOT_SIZE), None
 
 
 def with_root_sizes(weights: Floats | None, sizes: Indices) -> Floats:
@@ -155,17 +166,17 @@ def with_root_sizes(weights: Floats | None, sizes: Indices) -> Floats:
     return roots if weights is None else np.where(weights == ROOT_SIZE, roots, weights)
 
 
-def penalty_weights(weights: Any, names: Names | None) -> Floats:
-    """One weight per name, from a sequence, or from a dict or a Series, in which a missing name means 1."""
+def penalty_weights(weights: Any, names: Names | None, others: Real | float = 1.0) -> Floats:
+    """One weight per name: from a number, a sequence, or a dict or a Series, whose missing names get `others`."""
     if isinstance(weights, str):
         raise ValueError(f"weights must be numbers or 'sqrt_size', got {weights!r}")
-    if names is not None:
-        weights = _by_name(in_memory(weights, "weights"), names)
+    if names is not None and isinstance(weights, Real) and not isinstance(weights, bool):
+        weights = [weights] * len(names)
     if isinstance(weights, Mapping) and names is not None:
         known = set(names)
         if unknown := [name for name in weights if name not in known]:
             raise ValueError(f"weights names groups that do not exist: {some(unknown)}")
-        weights = [weights.get(name, 1.0) for name in names]
+        weights = [weights.get(name, others) for name in names]
     array = real_array(weights, "weights").astype(np.float64)
     require_vector(array, "weights", None if names is None else len(names), "group")
     if not (array >= 0).all():
