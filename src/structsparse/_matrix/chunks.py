@@ -5,7 +5,7 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 from .._base.checks import Floats
-from .._base.tables import with_sliceable_chunks
+from .._base.tables import with_checked_chunks
 from .data import Data
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def require_matrix(X: Any) -> None:
 
 def with_whole_rows(X: "Array") -> "Array":
     """In chunks that have all the columns."""
-    X = with_sliceable_chunks(X)
+    X = with_checked_chunks(X, "X")
     if len(X.chunks[1]) > 1:
         largest = max(X.chunks[0]) * X.shape[1] * X.dtype.itemsize
         X = X.rechunk({0: "auto", 1: -1} if largest > 2**27 else {1: -1}, method="tasks")

@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 from .. import limits
 from .._base.alignment import warn_of_row_order
 from .._base.checks import choice, integer
+from .._base.tables import rows_in_memory
 from .._base.threads import worker_count
 from .._base.types import MatrixLike, Seed
 from .._sampler.signs import draw_key
@@ -100,6 +101,7 @@ def group_pvalues(
             "group_pvalues needs groups of columns: Groups, SparseGroups, SumOfGroups, L1 or Euclidean; "
             f"got {type(structure).__name__}"
         )
+    X, y = rows_in_memory(X=X, y=y)
     X, structure, _ = encoded(X, structure, y=y)
     structure, family, data = structure._with_sample(X)
     assert isinstance(family, SetFamily)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from ..._base.alignment import warn_of_row_order
 from ..._base.checks import Floats, finite_array, is_dask, plain_array, real_array, require_vector
-from ..._base.tables import with_known_sizes
+from ..._base.tables import require_paired_rows, with_checked_chunks, with_known_sizes
 from ..._matrix.chunks import chunk_of, require_matrix, tree, with_whole_rows
 from ..._matrix.data import Data
 from ...losses import BaseLoss, Logistic, Multinomial, SmoothHinge, Squared
@@ -58,6 +58,7 @@ class ChunkedRows:
         self, X: "Array", y: ArrayLike, sample_weight: ArrayLike | None, offset: ArrayLike | None, loss: BaseLoss
     ) -> None:
         require_matrix(X)
+        require_paired_rows(X=X, y=y, sample_weight=sample_weight, offset=offset)
         warn_of_row_order(None, y=y, sample_weight=sample_weight, offset=offset)
         self.X = with_whole_rows(X)
         self.n, self.d = map(int, X.shape)
@@ -70,7 +71,7 @@ class ChunkedRows:
     ) -> "Array":
         import dask.array as da
 
-        values = with_known_sizes(given) if is_dask(given) else read(given, name)
+        values = with_checked_chunks(with_known_sizes(given), name) if is_dask(given) else read(given, name)
         is_matrix = may_be_matrix and values.ndim == 2 and values.shape[1]
         require_vector(values[:, 0] if is_matrix else values, name, self.n)
         chunks = (self.X.chunks[0], *values.shape[1:])
