@@ -41,7 +41,7 @@ def test_cox(form):
         "array": SURVIVAL,
         "records": np.rec.fromarrays([event > 0, time * 1.0], names="Status,Days"),
         "frame": pd.DataFrame({"event": event > 0, "days": time}),
-        "stratified": pd.DataFrame({"days": time, "sex": 1, "Event": event}),
+        "stratified": pd.DataFrame({"days": time, "Strata": 1, "Event": event}),
     }[form]
     efron, breslow = (ss.solve(X, y, PAIRS, 0.1, loss=ss.losses.Cox(ties), tol=1e-10) for ties in ("efron", "breslow"))
     assert_allclose(efron.coef, [0.2236, 2.0612, 0.4280, -0.4073], atol=1e-4)
@@ -74,7 +74,7 @@ def test_several_responses():
 
 
 def test_the_baseline_of_the_empty_model_is_nelson_and_aalens_in_each_stratum():
-    y = pd.DataFrame({"time": [1, 2, 2, 3, 1, 4], "event": [1, 1, 1, 0, 0, 1], "site": list("aaaabb")})
+    y = pd.DataFrame({"time": [1, 2, 2, 3, 1, 4], "event": [1, 1, 1, 0, 0, 1], "stratum": list("aaaabb")})
     breslow, efron = (ss.solve(X[:6], y, PAIRS, 1e9, loss=ss.losses.Cox(ties)) for ties in ("breslow", "efron"))
     assert_allclose(breslow.baseline_hazard.cumulative([1, 2, 9]), [[1 / 4, 1 / 4 + 2 / 3, 1 / 4 + 2 / 3], [0, 0, 1]])
     assert_allclose(

@@ -30,6 +30,7 @@ from .inference import GroupPValues as GroupPValues
 from .inference import Stability as Stability
 from .inference import group_pvalues as group_pvalues
 from .inference import stability_selection as stability_selection
+from .losses.survival import Survival as Survival
 from .norms import Decomposition as Decomposition
 from .norms import decompose as decompose
 from .norms import dual_norm as dual_norm

@@ -230,6 +230,8 @@ def labels(value: Any, name: str, length: int | None = None) -> tuple[NDArray[An
         finite_array(array, name)
     elif array.dtype.kind == "O":
         require_present(array, name)
+    elif array.dtype.kind in "mM" and np.isnat(array).any():
+        raise ValueError(f"{name} has a missing label (NaT) at index {np.isnat(array).argmax()}")
     try:
         distinct, codes = np.unique(array, return_inverse=True)
     except TypeError:

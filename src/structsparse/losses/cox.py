@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 from structsparse_ext._solver.loss import CoxLoss
 
 from .. import limits
-from .._base.checks import Floats, Indices, choice, frozen, labels, some, vector
+from .._base.checks import Floats, Indices, choice, frozen, labels, some
 from .._base.stored import Stored
 from .base import NORMALIZED_NOISE, BaseLoss, BoundLoss, Labels, Rows
-from .survival import survival
+from .survival import durations, survival
 
 LEAST_WEIGHT = 1e-100  # a lighter row is left out, since a risk set's squared weight must stay in range
 
@@ -60,9 +60,7 @@ class BaselineHazard(Stored):
             return np.exp(-np.exp(scores[:, None] + logs[self._codes_of(strata, len(scores))]))
 
     def _log_cumulative(self, times: ArrayLike | None) -> Floats:
-        times = self.times if times is None else vector(np.atleast_1d(times), "times")
-        if times.min() < 0:
-            raise ValueError(f"times must not be negative, got {times.min()}")
+        times = self.times if times is None else durations(np.atleast_1d(times), "times")
         count = 1 if self.strata is None else len(self.strata)
         limits.require(count * len(times), limits.DENSE_ENTRIES, "the number of strata times the number of times")
         logs = np.empty((count, len(times)))
@@ -94,6 +92,8 @@ class BoundCox(BoundLoss):
     jump_codes: Indices = field(kw_only=True)
     jump_times: Floats = field(kw_only=True)
     event_share: float = field(kw_only=True)  # of the weight
+    event_count: int = field(kw_only=True)  # this and the next are among the rows that have weight
+    stratum_count: int = field(kw_only=True)  # 1 without strata
 
     def intercepts(self, found: Floats) -> Floats:
         return np.zeros(found.shape)
@@ -107,8 +107,8 @@ class BoundCox(BoundLoss):
 class Cox(BaseLoss):
     """Minus the log partial likelihood, over the number of rows.
 
-    y has the columns time, event and optionally stratum, or is scikit-survival's record array. Under Efron's rule,
-    tied events share their mean sample weight.
+    y is a `Survival`, scikit-survival's record array, or has the columns time, event and optionally stratum. Under
+    Efron's rule, tied events share their mean sample weight.
 
     Parameters
     ----------
@@ -141,6 +141,8 @@ class Cox(BaseLoss):
             weighted = "" if rows.weights is None else " of positive sample_weight"
             raise ValueError(f"y has no events{weighted}: every time is censored, so the cox loss is constant")
         opens = np.append(True, codes[1:] != codes[:-1])
+        if len(opens) > 1 and opens.all():
+            raise ValueError("each of the strata in y has a single row, so the cox loss has no rows to compare")
         firsts = np.flatnonzero(opens | np.append(True, times[1:] != times[:-1]))
         deaths = np.add.reduceat(events, firsts)
         jumps = np.flatnonzero(deaths)
@@ -154,6 +156,8 @@ class Cox(BaseLoss):
             may_diverge=True,
             residual_noise=NORMALIZED_NOISE * event_share,
             event_share=event_share,
+            event_count=int(events.sum()),
+            stratum_count=int(opens.sum()),
             likelihood=likelihood,
             offsets=rows.offsets(),
             strata=strata,
