@@ -33,7 +33,7 @@ jobs:
           python-version: "3.13"
       - run: python -m pip install "cibuildwheel==4.4.*"
       - run: python -m cibuildwheel --output-dir dist
-      - uses: actions/upload-artifact@v5
+      - uses: actions/upload-artifact@v7
         with:
           name: wheels-${{ matrix.runner }}
           path: dist/*.whl
@@ -47,7 +47,7 @@ jobs:
           persist-credentials: false
       - run: pipx run build --sdist
       - run: pipx run twine check --strict dist/*
-      - uses: actions/upload-artifact@v5
+      - uses: actions/upload-artifact@v7
         with:
           name: sdist
           path: dist/*.tar.gz
