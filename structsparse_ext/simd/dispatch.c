@@ -12,11 +12,19 @@ extern const ss_kernels ss_avx2;
 #include <intrin.h>
 
 static int runs_avx2(void) {
-    const int fma_and_xsave = 1 << 12 | 1 << 27;
-    int basic[4], extended[4];
-    __cpuid(basic, 1);
-    __cpuidex(extended, 7, 0);
-    return (basic[2] & fma_and_xsave) == fma_and_xsave && (_xgetbv(0) & 6) == 6 && extended[1] & 1 << 5;
+    const int fma_osxsave_and_avx = 1 << 12 | 1 << 27 | 1 << 28;
+    const int avx2 = 1 << 5;
+    const unsigned xmm_and_ymm = 1 << 1 | 1 << 2;
+    int registers[4];
+    /* Past its highest leaf, a processor answers with the bits of another leaf. */
+    __cpuid(registers, 0);
+    if (registers[0] < 7) return 0;
+    __cpuid(registers, 1);
+    if ((registers[2] & fma_osxsave_and_avx) != fma_osxsave_and_avx) return 0;
+    /* The operating system must save the vector registers. Asking it is legal only with OSXSAVE. */
+    if ((_xgetbv(0) & xmm_and_ymm) != xmm_and_ymm) return 0;
+    __cpuidex(registers, 7, 0);
+    return (registers[1] & avx2) != 0;
 }
 #else
 static int runs_avx2(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
