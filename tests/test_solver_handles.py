@@ -208,6 +208,15 @@ def test_a_callback_cancels_its_own_solver_alone(data):
     assert calls == []
 
 
+@pytest.fixture
+def ctrl_c():
+    """Python's own handler, which it does not install in a background job: that inherits an ignored SIGINT."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+@pytest.mark.usefixtures("ctrl_c")
 def test_ctrl_c_cancels_and_still_reaches_python(data, monkeypatch):
     solver = Solver(*data)
     monkeypatch.setattr("structsparse.solvers.handle.poll", lambda: signal.raise_signal(signal.SIGINT))
@@ -217,6 +226,7 @@ def test_ctrl_c_cancels_and_still_reaches_python(data, monkeypatch):
     assert solver.message == "the fit was interrupted"
 
 
+@pytest.mark.usefixtures("ctrl_c")
 def test_ctrl_c_outlasts_the_next_handles_of_a_compiled_loop(data):
     X, y = data
     used = Solver(X, y)
