@@ -1,6 +1,7 @@
 """No bound is below the truth; each erratum's counterexample; known limits."""
 
 import itertools
+from inspect import signature
 
 import numpy as np
 import pytest
@@ -227,3 +228,52 @@ def test_compare_renders(rng):
     table = ss.bounds.compare(rng.standard_normal((30, 4)), ss.L1(), rng=0)
     for text in (repr(table), table._repr_html_()):
         assert f"{table['moments'] / table.complexity.estimate:.2f}x" in text and "effective" in text
+
+
+LINEAR = {"w_bound": 2, "x_bound": 3}
+FALLING = {
+    "binomial_upper": {"errors": 37, "delta": 0.05},
+    "covering_margin_risk": {"margin_error": 0.01, "margin": 0.5, "rate": 0.5, "constant": 1, "delta": 0.05},
+    "expected_finite_family": {"x_bound": 1, "count": 10},
+    "expected_second_moment": {"x_bound": 1, "second_moment": 10},
+    "margin_risk": {"margin_error": 0.01, "margin": 0.5, "p": 2, "delta": 0.05, **LINEAR},
+    "rademacher_entropy": {"entropy_bound": 2, "x_bound": 1},
+    "rademacher_l1": {"d": 50, **LINEAR},
+    "rademacher_lp": {"p": 3, **LINEAR},
+    "risk": {"empirical": 0.01, "lipschitz": 1, "rademacher": 0.01, "delta": 0.05},
+    "stability": {"gradient_bound": 1, "ridge": 0.1, "delta": 0.05},
+}
+COVERS = {
+    "log_cover_entropy": {"entropy_bound": 1, "eps": 0.5, **LINEAR},
+    "log_cover_l0": {"support": 4, "d": 100},
+    "log_cover_l1": {"d": 100, "eps": 0.5, **LINEAR},
+    "log_cover_lp": {"p": 2, "eps": 0.5, **LINEAR},
+}
+
+
+@pytest.mark.parametrize("target", [0.5, 0.05])
+@pytest.mark.parametrize(
+    "name", [name for name in formulas.__all__ if "n" in signature(getattr(formulas, name)).parameters]
+)
+def test_sample_size_inverts_every_bound(name, target):
+    function = getattr(formulas, name)
+
+    def bound(n):
+        return function(n=n, **COVERS[name]) / n if name in COVERS else function(n=n, **FALLING[name])
+
+    n = formulas.sample_size(bound, target=target)
+    assert bound(n) <= target < bound(n - 1)
+
+
+def test_sample_size_starts_where_the_bound_is_defined():
+    # 59 trials without a failure are the textbook's proof of 95% reliability at 95% confidence, and 93 with one.
+    assert [formulas.sample_size(formulas.binomial_upper, target=0.05, errors=k, delta=0.05) for k in (0, 1)] == [
+        59,
+        93,
+    ]
+    assert formulas.sample_size(formulas.binomial_upper, target=1, errors=5, delta=0.05) == 5
+    assert formulas.sample_size(formulas.log_cover_l0, target=24, support=4, d=100) == 5
+    with pytest.raises(ValueError, match=r"never falls to target = 1: it is 23\.4.* at n = 5"):
+        formulas.sample_size(formulas.log_cover_l0, target=1, support=4, d=100)
+    with pytest.raises(ValueError, match="support <= d"):
+        formulas.sample_size(formulas.log_cover_l0, target=1, support=4, d=3)

@@ -5,6 +5,10 @@ import math
 from .._base.checks import integer, number
 
 
+class TooFewRows(ValueError):
+    """A bound is not defined for so small an n, though it is for larger ones."""
+
+
 def count(value: object, name: str, low: int = 1) -> int:
     value = integer(value, name, low)
     number(value, name)  # it must fit a float

@@ -13,7 +13,7 @@ import numpy as np
 from .. import limits
 from .._base.checks import flag, nonnegative, positive
 from .._base.types import Integer
-from ._arguments import count, product, smooth_exponent
+from ._arguments import TooFewRows, count, product, smooth_exponent
 
 
 def _log_cover(
@@ -192,5 +192,5 @@ def log_cover_l0(*, support: Integer, d: Integer, n: Integer, sharp: bool = Fals
         patterns = _log_binomials(d, min(a, d - a))[-1] + np.logaddexp.reduce(_log_binomials(n, min(v, n)))
         return min(n * log(2), float(patterns))
     if n < v:
-        raise ValueError(f"Sauer's lemma in this form needs n >= support + {v - a}, got n = {n}; use sharp=True")
+        raise TooFewRows(f"Sauer's lemma in this form needs n >= support + {v - a}, got n = {n}; use sharp=True")
     return a * log(d) + (v * (1 + log(n / v)) if v else 0)

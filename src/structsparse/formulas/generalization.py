@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._base.checks import Floats, finite_array, flag, nonnegative, number, positive, probability
 from .._base.types import Integer
-from ._arguments import count, product
+from ._arguments import TooFewRows, count, product
 from .complexity import contraction, rademacher_lp
 
 # SciPy's inverse loses digits as n grows: against 40-digit sums, up to a fifth of n units in the last place.
@@ -299,6 +299,6 @@ def binomial_upper(*, errors: Integer, n: Integer, delta: float) -> float:
 
     errors, n, delta = count(errors, "errors", 0), count(n, "n"), probability(delta, "delta")
     if errors > n:
-        raise ValueError(f"errors must be at most n, got {errors} > {n}")
+        raise TooFewRows(f"errors must be at most n, got {errors} > {n}")
     limit = 1.0 if errors == n else float(betainccinv(errors + 1.0, float(n - errors), delta))
     return min(limit * (1 + INVERSE_ERROR + INVERSE_ERROR_PER_ROW * n), 1.0)

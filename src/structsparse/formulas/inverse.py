@@ -3,8 +3,9 @@
 from collections.abc import Callable
 
 from .._base.checks import positive
+from ._arguments import TooFewRows
 
-MOST_ROWS = 2**100
+MAX_ROWS = 2**100
 
 
 def sample_size(bound: Callable[..., float], *, target: float, **arguments: object) -> int:
@@ -13,7 +14,8 @@ def sample_size(bound: Callable[..., float], *, target: float, **arguments: obje
     Parameters
     ----------
     bound : callable
-        A function with the keyword `n`, which must not grow with n.
+        A function with the keyword `n`, which must not grow with n. The search starts at the first n for which
+        the formulas that it calls are defined. Covering numbers grow: invert a bound on the risk that uses one.
     target : float
         The value to reach, which is positive.
     **arguments
@@ -38,12 +40,32 @@ def sample_size(bound: Callable[..., float], *, target: float, **arguments: obje
     if not callable(bound):
         raise TypeError(f"bound must be a function of n, such as formulas.expected_finite_family, got {bound!r}")
     target = positive(target, "target")
-    too_few, enough = 0, 1
-    while not (value := bound(n=enough, **arguments)) <= target:
-        if enough >= MOST_ROWS:
-            raise ValueError(f"the bound never falls to target = {target:g}: it is {value:g} at n = 2**100")
-        too_few, enough = enough, 2 * enough
+
+    def is_defined(n: int) -> bool:
+        try:
+            bound(n=n, **arguments)
+        except TooFewRows:
+            return False
+        return True
+
+    start = _first(is_defined, 1)
+    n = _first(lambda n: bound(n=n, **arguments) <= target, start)
+    if not (value := bound(n=n, **arguments)) <= target:
+        first = bound(n=start, **arguments)
+        raise ValueError(
+            f"the bound never falls to target = {target:g}: it is {first:g} at n = {start}, and {value:g} at n = 2**100"
+        )
+    return n
+
+
+def _first(holds: Callable[[int], bool], start: int) -> int:
+    """The least n from `start` on at which a lasting condition holds, or else MAX_ROWS."""
+    too_few, enough = start - 1, start
+    while not holds(enough):
+        if enough == MAX_ROWS:
+            return enough
+        too_few, enough = enough, min(2 * enough, MAX_ROWS)
     while enough - too_few > 1:
         middle = (too_few + enough) // 2
-        too_few, enough = (too_few, middle) if bound(n=middle, **arguments) <= target else (middle, enough)
+        too_few, enough = (too_few, middle) if holds(middle) else (middle, enough)
     return enough
