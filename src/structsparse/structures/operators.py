@@ -16,6 +16,7 @@ from .._matrix.linear_operators import WRITTEN_OUT, ImplicitStack, Products, is_
 from .._sampler.signs import Signs
 from .base import Bracket, Spectra, lp_norm, require_width
 from .labelled import Labelled
+from .least_singular_value import least_singular_value
 from .linear import UNIT_ROUNDOFF, LinearFamily
 from .membership import offsets
 from .operator_steps import BlockProximal, CoefficientProximal, LatentProximal
@@ -35,7 +36,6 @@ CONDITION_6 = (
 )
 SINGULAR = 1e13  # the norm of the inverse of sum(M @ M.T), scaled to a unit diagonal, that counts as infinite
 INVERSE_STEPS = 3
-INVERSE_SAFETY = 16  # inverse iteration approaches that norm from below
 SLAB = 4 * CHUNK  # entries of X @ M held at once for an implicit M, or as many as X has
 
 
@@ -242,6 +242,15 @@ class MatrixFamily(LinearFamily):
         return float(np.linalg.norm(probe))
 
     @cached_property
+    def least_singular_value(self) -> float:
+        """A proved lower bound on that of stack / row_lengths. The estimate only suggests what to prove."""
+        if not is_sparse(self.stack):
+            return least_singular_value(self.stack / self.row_lengths[:, None], None, 1 / self.inverse_norm)
+        factor = self.stack.copy()
+        factor.data /= self.row_lengths[factor.indices]
+        return least_singular_value(factor, self.long_columns, 1 / self.inverse_norm)
+
+    @cached_property
     def product_rounding(self) -> float:
         """A bound on the length of the rounding error in stack @ v / row_lengths, for v of length 1.
 
@@ -255,8 +264,10 @@ class MatrixFamily(LinearFamily):
 
     def decompose(self, beta: Floats, q: float, tol: float, max_iter: int) -> Bracket:
         self.require_norm()
+        if not self.least_singular_value:
+            raise ValueError(CONDITION_6)
         # The norm of any r is at most this, times the length of r / row_lengths.
-        magnification = np.sqrt(INVERSE_SAFETY * self.inverse_norm) * self.count ** max(1 / q - 0.5, 0)
+        magnification = self.count ** max(1 / q - 0.5, 0) / self.least_singular_value
         allowance = magnification * self.product_rounding
         lower, upper, parts, steps = super().decompose(beta, q, max(tol - 4 * allowance, tol / 10), max_iter)
         # The parts add up to beta only nearly, and what they miss has a norm too.
