@@ -148,7 +148,9 @@ def test_linear_kernels_sample_as_groups(form, method, rng):
         ours, theirs = (
             ss.rademacher_complexity(*each, **options) for each in (problem, (X, ss.Groups.from_sizes([2, 4])))
         )
-        assert_allclose([*ours.samples, ours.upper(0.1)], [*theirs.samples, theirs.upper(0.1)], rtol=1e-8)
+        assert_allclose(ours.samples, theirs.samples, rtol=1e-8)
+        # The limits of a centred kernel also allow for its rounding.
+        assert_allclose(ours.upper(0.1), theirs.upper(0.1), rtol=0.05 if options.get("center") else 1e-8)
 
 
 def test_a_sum_of_groups_gives_a_surrogate(rng):

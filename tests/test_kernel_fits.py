@@ -2,6 +2,7 @@
 
 import tracemalloc
 import warnings
+from contextlib import nullcontext
 from fractions import Fraction
 
 import numpy as np
@@ -238,3 +239,19 @@ def test_sparse_gaussian_keeps_its_digits(origin, rng):
     rows = sparse.csr_matrix(X)
     for A, B in [(rows, rows), (X, rows), (rows, X)]:
         assert_allclose(Gaussian(0.1)(A, B), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("scale", [1, 30, 3000, 10_000])
+def test_a_float32_gram_matrix_that_has_lost_a_column_proves_no_false_gap(scale, rng):
+    Z = rng.standard_normal((400, 2))
+    y = Z.sum(1) + rng.standard_normal(400)
+    narrow = (Z * [scale, 1]).astype(np.float32)
+    X = narrow.astype(float)
+
+    def objective(slopes):
+        return np.var(y - X @ slopes) / 2 + 0.1 * np.linalg.norm(slopes)
+
+    best = objective(ss.solve(X, y, ss.Euclidean(), 0.1, tol=1e-10).coef)
+    with nullcontext() if scale <= 30 else pytest.warns(ss.ConvergenceWarning, match="rounding in the Gram matrix"):
+        fit = ss.solve([narrow @ narrow.T], y, ss.Kernels("precomputed"), 0.1)
+    assert objective(fit.coef[0] @ X) - best <= max(fit.gap, 1e-9) * y.var() / 2

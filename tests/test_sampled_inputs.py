@@ -101,3 +101,45 @@ def test_centring_that_would_cancel_is_refused(form, rng):
 def test_the_wedge_on_sparse_rows_whose_first_columns_are_empty(form, rng):
     X = np.c_[np.zeros((5, 64)), rng.standard_normal((5, 6))]
     assert_allclose(ss.bounds.moments(form(X), ss.Wedge()), ss.bounds.moments(X, ss.Wedge()))
+
+
+ROUNDINGS = {
+    "float32": lambda X: [X @ X.T],
+    "widened": lambda X: [(X @ X.T).astype(float)],
+    "seven digits": lambda X: [np.char.mod("%.6e", X.astype(float) @ X.T).astype(float)],
+    "callable": lambda X: X,
+}
+
+
+@pytest.mark.parametrize(
+    "options", [{"method": "exact"}, {"method": "iid"}, {"method": "hadamard", "draws": 2**16, "sharp": True}]
+)
+@pytest.mark.parametrize("form", ROUNDINGS)
+def test_the_limits_cover_the_rounding_of_a_centred_gram_matrix(form, options, rng):
+    kernels = ss.Kernels([lambda A, B: A @ B.T] if form == "callable" else "precomputed")
+    rows, multipliers = rng.standard_normal((12, 2)), rng.uniform(-3, 3, 12)
+
+    def centred(X):
+        return ss.rademacher_complexity(
+            ROUNDINGS[form](X), kernels, center=True, multipliers=multipliers, rng=0, **options
+        )
+
+    for offset in 0, 3, 10:
+        X = (rows + offset).astype(np.float32)
+        truth = twins.enumerated((X - X.mean(0, float)) * multipliers[:, None], [np.eye(2)]).mean()
+        found = centred(X)
+        assert 0.4 * truth < found.lower(0.01) <= truth <= found.upper(0.01) < 1.4 * truth
+    for offset in 300, 1e4, 1e5:
+        with pytest.raises(ValueError, match="too nearly constant to centre"):
+            centred((rows + offset).astype(np.float32))
+
+
+def test_a_rounded_kernel_that_is_too_small_to_matter_is_centred_beside_others(rng):
+    X = rng.standard_normal((300, 2))
+    grams = np.array([ss.kernels.Gaussian(gamma)(X, X) for gamma in (1, 1e-7)])
+    kernels = ss.Kernels("precomputed")
+    fine, coarse = (ss.rademacher_complexity(K, kernels, center=True, rng=0) for K in (grams, np.float32(grams)))
+    assert 0.97 * fine.lower(0.05) < coarse.lower(0.05) < fine.lower(0.05)
+    assert 1.03 * fine.upper(0.05) > coarse.upper(0.05) > fine.upper(0.05)
+    with pytest.raises(ValueError, match="rounding in the centred Gram matrices keeps the limits"):
+        ss.rademacher_complexity(np.float32(grams), kernels, center=True, rtol=0.01, rng=0)

@@ -25,12 +25,14 @@ from ._statistics.sample import Sample
 from ._statistics.sources import sample_of
 from .structures import Euclidean
 from .structures.base import Structure
+from .structures.multiple_kernels import KernelFamily
 
 PILOT_DRAWS = 4096
 FORECAST_SLACK = 4  # how far the pilot may overstate the draws that are needed
 # With rtol, attempt j = 1, 2, ... gives each limit 3/8 * (1/4)**(j - 1) of delta. All these shares add up to 1.
 FIRST_SHARE = 3 / 8
 SHARE_DECAY = 1 / 4
+CENTRING_SHARE = 0.02  # of delta, spent on the rounding of a centred Gram matrix
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -79,6 +81,7 @@ class Complexity(Report):
     _sensitivity: float = field(kw_only=True)  # a draw is a maximum of linear forms no longer than this
     _ceiling: float = field(kw_only=True)  # a deterministic bound
     _allowance: float = field(default=0.0, kw_only=True)  # for float32: see docs/sampler.md
+    _centring: float = field(default=0.0, kw_only=True)  # for centred Gram matrices: see docs/theory.md
     _share: float = field(default=1.0, kw_only=True)  # of delta, if the number of draws was chosen by their outcome
 
     @property
@@ -89,14 +92,24 @@ class Complexity(Report):
     def _limits(self, delta: float) -> tuple[float, float]:
         """The lower and the upper limit. Every reported limit is formed here."""
         if self.method == "exact" or self.estimate == inf:
-            lower = upper = self.estimate
+            lower = self.estimate - self._centring
+            upper = self.estimate + self._centring
         else:
             blocks = self._blocks()
             nats = -log(delta) - log(self._share)
+            if self._centring and isinstance(blocks, Blocks):
+                blocks = replace(blocks, allowance=self._centring_error(delta), independent=False)
+                nats -= log(1 - CENTRING_SHARE)
             lower = blocks.lower(nats)
             upper = blocks.upper(nats)
         upper = min(self._with_tail(upper) * ROUND_UP, self._ceiling)
         return max(lower / ROUND_UP, 0.0), max(upper, self.estimate * ROUND_UP)
+
+    def _centring_error(self, delta: float) -> float:
+        """Markov's bound on the root mean square of every block's errors, which fails with its share of delta."""
+        if self.method == "exact":
+            return self._centring
+        return float(self._centring * (len(self._block_means) / CENTRING_SHARE / self._share) ** 0.25 / delta**0.25)
 
     def _with_tail(self, listed: float) -> float:
         """A bound on the whole family's complexity, from one on that of the listed operators."""
@@ -209,6 +222,7 @@ def _measure(sample: Sample, signs: Signs, q: float, sharp: bool, unit: float, t
     stderr = 0.0 if exact else sqrt(variance / (len(samples) - 1))
     samples *= factor
     sensitivity, ceiling = sample.reach(p, sharp, sqrt(tail) / unit)
+    centring = sample.family.centring_allowance(sample.data, p) if isinstance(sample.family, KernelFamily) else 0.0
     return Complexity(
         mean / norming * factor,
         stderr / norming * factor,
@@ -218,6 +232,7 @@ def _measure(sample: Sample, signs: Signs, q: float, sharp: bool, unit: float, t
         _block_means=np.array([each / norming * factor for each in means]),
         _block_deviations=np.array([sqrt(each) / norming * factor for each in variances]),
         _allowance=signs.allowance * factor if isinstance(signs, RoundedSigns) else 0.0,
+        _centring=centring * factor,
         _sensitivity=sensitivity * factor * ROUND_UP,
         _ceiling=ceiling * factor,
     )
@@ -253,25 +268,31 @@ def _measure_to(
         share *= SHARE_DECAY
         least_draws = result.draws + 1
         limits.require(least_draws, limits.DRAWS, "the number of draws that rtol needs", "raise rtol or delta")
-    _room_for_sampling(result, rtol)
+    _room_for_sampling(result, rtol, delta)
     return result
 
 
-def _room_for_sampling(result: Complexity, rtol: float) -> float:
-    """The width that rtol allows between the limits, less what the tail takes however many draws there are."""
+def _room_for_sampling(result: Complexity, rtol: float, delta: float) -> float:
+    """The width that rtol allows between the limits, less what no draws can remove: a tail's, and rounding's."""
     if result.estimate == inf:
         return inf
     taken = max(min(result._with_tail(result.estimate), result._ceiling) - result.estimate, 0.0)
     room = rtol * result.estimate - taken
     if taken and room <= 0:
         raise ValueError(f"tail alone keeps the limits further apart than rtol = {rtol:g}; list more operators")
+    room -= 2 * result._centring_error(delta)
+    if result._centring and room <= 0:
+        raise ValueError(
+            f"rounding in the centred Gram matrices keeps the limits further apart than rtol = {rtol:g}; "
+            "raise rtol, or compute them in float64 from centred columns"
+        )
     return room / (1 + rtol / 2)  # rtol is relative to the lower limit
 
 
 def _draws_for(result: Complexity, rtol: float, delta: float) -> float:
     """A forecast: the width falls with the root of the number of draws, or faster."""
-    room = _room_for_sampling(result, rtol)
-    lower, upper = replace(result, tail=0.0)._limits(delta)
+    room = _room_for_sampling(result, rtol, delta)
+    lower, upper = replace(result, tail=0.0, _centring=0.0)._limits(delta)
     excess = (upper - lower) / room if room else float(upper > lower) * limits.DRAWS
     return result.draws * excess * excess
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,21 @@ from ..kernels import Gaussian, Linear, Polynomial
 SLACK = 1e-5  # relative to the diagonal; passes matrices that were computed in float32
 PROBED_ROWS = 192
 TILE = 512
-LEAST_CENTRED = 1e-10  # of the trace: what centring leaves must keep about six digits
+BUILT_IN = (Linear, Polynomial, Gaussian)  # these are positive semidefinite, and computed in float64
+EPS = float(np.finfo(float).eps)
+FLOAT32_ERROR = 4 * float(np.finfo(np.float32).eps)  # what is allowed for an entry that was computed in float32
+MAX_COUNT = 2**20  # whole numbers up to this are taken as exact, though float32 holds them
+MIN_NEGATIVE = 1e-12  # an eigenvalue nearer to 0, in units of the diagonal, may be the eigensolver's own rounding
+# For signs s and an error E of at most c * sqrt(K_ii K_kk) in each entry, the root mean square of s @ E @ s is at
+# most this times c * trace(K), also after centring and multipliers of at most 1. docs/theory.md has the proof.
+FORM_ERROR = 11**0.5
 
 
 def indefinite(name: str) -> ValueError:
-    return ValueError(f"{name} is indefinite: a Gram matrix must be positive semidefinite")
+    return ValueError(
+        f"{name} is indefinite: a Gram matrix must be positive semidefinite; "
+        "if rounding has spoilt it, compute it in float64 from centred columns"
+    )
 
 
 def asymmetric(name: str) -> ValueError:
@@ -48,6 +58,7 @@ def _probes(n: int) -> Floats:
 class Gram(ABC):
     n: int
     name: str
+    centring_error = 0.0  # bounds the root mean square of how far centred rounding moves signs @ K @ signs
 
     @abstractmethod
     def block(self, rows: slice, columns: slice) -> Floats:
@@ -69,6 +80,27 @@ class Gram(ABC):
     def sample(self, rows: slice) -> Floats:
         """A principal submatrix, unchecked."""
         return self.block(rows, rows)
+
+    @cached_property
+    def rounding(self) -> float:
+        """How far entry (i, k) is taken to be from the kernel's, over sqrt(K_ii K_kk); 0 for a sound float64 matrix.
+
+        The values decide and not their type, since a matrix may have been widened, or read from a text file.
+        """
+        square = self.sample(slice(0, self.n, -(-self.n // PROBED_ROWS)))
+        size = square.diagonal().max()
+        if not size > 0:
+            return 0.0
+        are_counts = size <= MAX_COUNT and (square == np.rint(square)).all()
+        with np.errstate(over="ignore"):
+            least = FLOAT32_ERROR if not are_counts and (square == square.astype(np.float32)).all() else 0.0
+        square = square / size
+        square /= square.diagonal().mean()
+        try:
+            np.linalg.cholesky(square + MIN_NEGATIVE * np.eye(len(square)))
+        except np.linalg.LinAlgError:  # only rounding makes an eigenvalue negative, and it shows the size of that
+            return max(least, -float(np.linalg.eigvalsh(square)[0]))
+        return least
 
     def probe(self) -> tuple[Floats, Floats] | None:
         """A random vector and its image; None for a matrix that is positive semidefinite by construction."""
@@ -166,6 +198,8 @@ def evaluate(kernel: Callable[[Any, Any], Any], left: Any, right: Any, name: str
 class ComputedGram(Gram):
     def __init__(self, kernel: Callable[[Any, Any], Any], rows: Any, name: str) -> None:
         self.kernel, self.rows, self.name, self.n = kernel, rows, name, rows.shape[0]
+        if type(kernel) in BUILT_IN:
+            self.rounding = 0.0
 
     def block(self, rows: slice, columns: slice) -> Floats:
         tile = evaluate(self.kernel, self.rows[rows], self.rows[columns], self.name)
@@ -178,7 +212,7 @@ class ComputedGram(Gram):
         return evaluate(self.kernel, self.rows, self.rows[index : index + 1], self.name)[:, 0]
 
     def probe(self) -> tuple[Floats, Floats] | None:
-        return None if type(self.kernel) in (Linear, Polynomial, Gaussian) else super().probe()
+        return None if type(self.kernel) in BUILT_IN else super().probe()
 
     def diagonal(self) -> Floats:
         if hasattr(self.kernel, "diag"):
@@ -193,23 +227,21 @@ class ComputedGram(Gram):
         return np.maximum(diagonal, 0)
 
 
-def _centring_offsets(gram: Gram) -> Floats:
-    """The centred Gram matrix is K[i, k] - offsets[i] - offsets[k]. Raises if that is mostly rounding error."""
+def _centring(gram: Gram) -> tuple[Floats, float]:
+    """The centred Gram matrix is K[i, k] - offsets[i] - offsets[k]. Returns the offsets, and its `centring_error`."""
     shares = np.full(gram.n, 1 / gram.n)
     diagonal = gram.diagonal()
     means = gram.times(shares)
     grand_mean = shares @ means
     mean_diagonal = shares @ diagonal
-    if grand_mean <= (1 - LEAST_CENTRED) * mean_diagonal:
-        return means - grand_mean / 2
     if grand_mean > (1 + SLACK) * mean_diagonal:
         raise indefinite(gram.name)
-    if all((tile == diagonal[0]).all() for _, _, tile in gram.upper_tiles()):  # a constant centres exactly
-        return diagonal / 2
-    raise ValueError(
-        f"{gram.name} is too nearly constant to centre: less than {LEAST_CENTRED:g} of its trace is left, which "
-        "rounding would swamp; centre or rescale the columns before the kernel is applied, or leave it out"
-    )
+    is_flat = grand_mean >= (1 - SLACK) * mean_diagonal
+    if is_flat and all((tile == diagonal[0]).all() for _, _, tile in gram.upper_tiles()):  # a constant centres exactly
+        return diagonal / 2, 0.0
+    # The means are sums within tiles and then over tiles, and three of them enter each entry.
+    roundings = 2 * min(gram.n, TILE + gram.n / TILE) + 8
+    return means - grand_mean / 2, FORM_ERROR * (gram.rounding + roundings * EPS) * mean_diagonal * gram.n
 
 
 class AdjustedGram(Gram):
@@ -218,7 +250,8 @@ class AdjustedGram(Gram):
     def __init__(self, source: Gram, center: bool, multipliers: Floats | None) -> None:
         self.source, self.n, self.name = source, source.n, source.name
         self.multipliers = np.ones(self.n) if multipliers is None else multipliers
-        self.offsets = _centring_offsets(source) if center else np.zeros(self.n)
+        self.offsets, error = _centring(source) if center else (np.zeros(self.n), 0.0)
+        self.centring_error = error * float(np.abs(self.multipliers).max()) ** 2
 
     def block(self, rows: slice, columns: slice) -> Floats:
         tile = self.source.block(rows, columns) - self.offsets[rows, None]

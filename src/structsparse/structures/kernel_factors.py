@@ -4,8 +4,8 @@ import numpy as np
 
 from .._base.checks import Floats, Indices, is_sparse
 from .._matrix.data import reciprocal_power_of_two
-from .grams import Gram
-from .kernel_spaces import EPS, Functions, KernelSpaces
+from .grams import EPS, Gram
+from .kernel_spaces import Functions, KernelSpaces
 from .linear_gram import LinearGram
 from .sets import SetFamily
 
@@ -155,7 +155,7 @@ def _pivoted_cholesky(grams: list[Gram], n: int, most: int, room: int) -> tuple[
         if not (left.min(1) >= -NOISE * peaks).all():
             return None
     factors = steps[:rank].transpose(1, 0, 2)
-    remainders = np.abs(left) + EPS * diagonals
+    remainders = np.abs(left) + (rank + 2) * EPS * diagonals  # each step rounds, whatever it leaves
     if not all(map(_reproduces, grams, factors, remainders)):
         return None
     return factors, remainders

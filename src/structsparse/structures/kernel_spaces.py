@@ -7,11 +7,11 @@ import numpy as np
 
 from .._base.checks import Floats
 from .._matrix.data import reciprocal_power_of_two
-from .grams import SLACK, Gram, indefinite
+from .grams import EPS, SLACK, Gram, indefinite
 from .linear_gram import LinearGram
 
-EPS = float(np.finfo(float).eps)
 FLAT = 0.99  # a matrix whose mean is this share of its diagonal is centred
+MAX_NOISE = 1 / 16  # of a squared norm: the typical effect of coarse rounding past which a gap counts its worst case
 
 
 class Functions(NamedTuple):
@@ -81,7 +81,8 @@ class FullKernels(KernelSpaces):
         traces = np.array([(matrix.diagonal() / n).sum() for matrix in self.matrices])
         self.unit = unit or float(reciprocal_power_of_two(np.sqrt(max(traces.max(), 0))))
         self.traces = traces * self.unit**2
-        self.blur = np.sqrt(diagonals) * (self.unit * EPS**0.5)
+        self.lengths = np.sqrt(diagonals) * self.unit
+        self.blur = self.lengths * EPS**0.5
 
     def images(self, vectors: Floats) -> Floats:
         """Each kernel times each row of `vectors`, as (kernels, rows, n)."""
@@ -120,6 +121,9 @@ class FullKernels(KernelSpaces):
             values += image
             offset += level
             squares[j] = c @ image + level * c.sum()
-            if squares[j] < -SLACK / EPS * (self.blur[j] @ np.abs(c)) ** 2 < 0:
+            if squares[j] < -SLACK * (self.lengths[j] @ np.abs(c)) ** 2 < 0:
                 raise indefinite(self.grams[j].name)
+            # A model that leans on the rounding of a coarse matrix fits noise, so its entries are no longer trusted.
+            if (rounding := self.grams[j].rounding) * np.sum((self.lengths[j] * c) ** 2) > MAX_NOISE * abs(squares[j]):
+                self.blur[j] = self.lengths[j] * (EPS + rounding) ** 0.5
         return self._with_doubts(coef, values, offset, np.sqrt(np.maximum(squares, 0)))

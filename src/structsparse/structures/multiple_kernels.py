@@ -1,6 +1,7 @@
 """Multiple kernels: the group Lasso with one reproducing kernel Hilbert space per group."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from math import hypot, sqrt
 from typing import Any, Self
 
 import numpy as np
@@ -18,12 +19,13 @@ from .._sampler.forms import off_diagonal_forms
 from .._sampler.signs import ExplicitSigns, HadamardSigns, Signs
 from ..kernels import Linear, _Kernel
 from .base import Bracket, Family, Spectra, Structure, lp_norm, require_width
-from .grams import SLACK, AdjustedGram, ComputedGram, Gram, StoredGram, evaluate, indefinite
+from .grams import EPS, FORM_ERROR, SLACK, AdjustedGram, ComputedGram, Gram, StoredGram, evaluate, indefinite
 from .labelled import Labelled
 from .linear_gram import Features, LinearGram
 from .membership import group_names
 
 Kernel = Callable[[Any, Any], Any]
+MAX_CENTRING_SHARE = 0.05  # of the centred kernels' size, that their rounding may amount to
 
 
 class Kernels(Labelled):
@@ -174,15 +176,26 @@ class KernelFamily(Family):
     def __init__(self, grams: list[Gram]) -> None:
         self.grams, self.count, self.width = grams, len(grams), grams[0].n
         self.computed_entries = sum(gram.n**2 for gram in grams if isinstance(gram, ComputedGram))
+        self._view: tuple[bool, Floats | None, list[Gram]] = False, None, grams
 
     def _seen_as(self, data: Data) -> list[Gram]:
         if not data.center and data.multipliers is None:
             return self.grams
-        grams = [gram.shifted() for gram in self.grams] if data.center else self.grams
-        return [AdjustedGram(gram, data.center, data.multipliers) for gram in grams]
+        center, multipliers, grams = self._view
+        if center != data.center or multipliers is not data.multipliers:
+            grams = [gram.shifted() for gram in self.grams] if data.center else self.grams
+            grams = [AdjustedGram(gram, data.center, data.multipliers) for gram in grams]
+            self._view = data.center, data.multipliers, grams
+        return grams
+
+    def centring_allowance(self, data: Data, p: float) -> float:
+        """A bound on the fourth root of the mean fourth power of how far centred rounding moves a draw."""
+        return lp_norm(np.sqrt([gram.centring_error for gram in self._seen_as(data)]), min(p, 2))
 
     def hs_norms(self, data: Data, workers: int = 1) -> Floats:
-        return np.array([lp_norm(np.sqrt(gram.diagonal()), 2) for gram in self._seen_as(data)])
+        """After centring, upper bounds on them."""
+        grams = self._seen_as(data)
+        return np.array([hypot(lp_norm(np.sqrt(gram.diagonal()), 2), sqrt(gram.centring_error)) for gram in grams])
 
     def row_norms(self, data: Data, p: float, workers: int = 1) -> Floats:
         pool = Pool(self.width, p)
@@ -195,8 +208,13 @@ class KernelFamily(Family):
         if self.width <= limits.SPECTRUM_SIDE:
             for j, gram in enumerate(self._seen_as(data)):
                 if spectra.hs[j] > 1e-150:
-                    spectra.add(np.array([j]), gram.dense()[None] / spectra.hs[j] / spectra.hs[j])
-                    if spectra.shares[-1][1].sum() > 1 + 10 * SLACK:  # negative eigenvalues were cut off
+                    # Rounding moves no eigenvalue by more than this, so with it they are all upper bounds.
+                    raised = gram.centring_error / FORM_ERROR / spectra.hs[j] / spectra.hs[j]
+                    shares = gram.dense() / spectra.hs[j] / spectra.hs[j]
+                    shares.flat[:: gram.n + 1] += raised
+                    spectra.add(np.array([j]), shares[None])
+                    # The sum is too large if negative eigenvalues were cut off.
+                    if spectra.shares[-1][1].sum() > 1 + 10 * SLACK + gram.n * raised:
                         raise indefinite(gram.name)
         return spectra
 
@@ -205,6 +223,12 @@ class KernelFamily(Family):
         hs = np.array([lp_norm(np.sqrt(gram.diagonal()), 2) for gram in grams])
         if not hs.max() * np.sqrt(self.width) < 1e154:
             raise data.too_large()
+        if self.centring_allowance(data, p) > MAX_CENTRING_SHARE * lp_norm(hs, min(p, 2)):
+            raise ValueError(
+                f"{max(grams, key=lambda gram: gram.centring_error).name} is too nearly constant to centre: the "
+                "rounding of its entries could swamp what is left; compute it in float64, centre or rescale the "
+                "columns before the kernel is applied, or leave it out"
+            )
         floors = [-SLACK * gram.diagonal().sum() for gram in self.grams]
         samples = np.empty((signs.rounds, signs.per_round))
         for round in range(signs.rounds):
@@ -220,7 +244,7 @@ class KernelFamily(Family):
                     raise indefinite(gram.name)
                 pool.add(np.maximum(squares, 0))
             samples[round] = np.sqrt(pool.squared_norms())
-        return samples.ravel()[: signs.draws], hs
+        return samples.ravel()[: signs.draws], self.hs_norms(data)
 
     def part_norms(self, coefs: Floats, name: str) -> tuple[Floats, Floats]:
         """Each function's norm, and how much larger rounding could have hidden it to be."""
@@ -237,7 +261,7 @@ class KernelFamily(Family):
                 if square < -SLACK * reach**2:
                     raise indefinite(gram.name)
                 norms[j] = np.sqrt(max(square, 0)) / unit
-                most[j] = np.sqrt(max(square, 0) + (self.width + 2) * np.finfo(float).eps * reach**2) / unit
+                most[j] = np.sqrt(max(square, 0) + ((self.width + 2) * EPS + gram.rounding) * reach**2) / unit
         return norms, most
 
     def dual_norm(self, z: Any, p: float, workers: int) -> float | Floats:
