@@ -1,5 +1,6 @@
 """The estimators take text and categorical columns, and keep or drop each whole."""
 
+import io
 import pickle
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
 
@@ -164,6 +166,71 @@ def test_errors_name_the_column(cause, table):
     for call in lambda: ss.GroupLasso().fit(table, Y), lambda: ss.GroupLasso().fit(TABLE, Y).predict(table):
         with pytest.raises(ValueError, match=cause):
             call()
+
+
+def fitted_on(levels):
+    """A model that predicts each level's place."""
+    places = np.arange(60) % len(levels)
+    table = pd.DataFrame({"code": pd.Categorical.from_codes(places, levels)})
+    return ss.GroupLasso(alpha=1e-6).fit(table, places)
+
+
+@pytest.mark.parametrize(
+    "levels", [["10", "20"], ["007", "1.50", "-3"], ["TRUE", "FALSE"], [str(2**62 + k) for k in (0, 1)]]
+)
+def test_levels_come_back_from_a_file_as_numbers(levels):
+    saved = pd.read_csv(io.StringIO("\n".join(["code", *levels])))
+    assert saved["code"].dtype.kind in "bif"
+    assert_allclose(fitted_on(levels).predict(saved), range(len(levels)), atol=1e-3)
+
+
+def test_numbers_come_back_as_text_beside_a_new_level():
+    with pytest.warns(UserWarning, match=r"has not seen \('other'\), in 1 of"):
+        found = fitted_on([10, 20]).predict(pd.DataFrame({"code": ["20", "10.0", "other"]}))
+    assert_allclose(found, [1, 0, 0.5], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("levels", "cells", "cause"),
+    [
+        (["1.1", "1.10"], [1.1], "could be any of the levels '1.1', '1.10'"),
+        (["drug", "placebo"], [0, 1], "none of the levels"),
+        ([0, 1], ["drug", "placebo"], "none of the levels"),
+        (["drug", "placebo"], ["Drug", " placebo", None], "none of the levels"),
+    ],
+)
+def test_levels_that_are_coded_otherwise(levels, cells, cause):
+    with pytest.raises(ValueError, match=f"column 'code' holds .*{cause}"):
+        fitted_on(levels).predict(pd.DataFrame({"code": cells}))
+
+
+@pytest.mark.parametrize(("levels", "cell"), [(["1.1", "2"], "1.10"), (["10", "20"], 30), (["a", "b"], "c")])
+def test_a_row_of_a_new_level_is_predicted(levels, cell):
+    with pytest.warns(UserWarning, match="has not seen"):
+        assert_allclose(fitted_on(levels).predict(pd.DataFrame({"code": [cell]})), 0.5, atol=1e-3)
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize("other", ["AA", "aa "])
+def test_texts_that_look_alike_are_reported_unless_declared(library, other):
+    cells = ["aa", other, "b"] * (N // 3)
+    with pytest.warns(UserWarning, match=f"column 'g' has texts that differ only.*'aa', '{other}'"):
+        assert len(ss.GroupLasso().fit(library({"g": cells}), Y).coef_) == 3
+    ss.GroupLasso().fit(pd.DataFrame({"g": pd.Categorical(cells)}), Y)
+
+
+@pytest.mark.parametrize("in_pandas", [False, True])
+def test_an_ordered_arrow_dictionary_keeps_its_order(in_pandas):
+    half = pa.DictionaryArray.from_arrays([2, 1, 0] * (N // 6), ["low", "mid", "high", "unused"], ordered=True)
+    table = pa.table({"dose": pa.chunked_array([half, half])})
+    model = ss.GroupLasso().fit(table.to_pandas(types_mapper=pd.ArrowDtype) if in_pandas else table, Y)
+    assert model.coef_names_ == ["dose[low]", "dose[mid]", "dose[high]"]
+
+
+def test_the_output_that_transformers_are_set_to_does_not_matter():
+    with config_context(transform_output="pandas"):
+        found = ss.GroupLasso().fit(TABLE, Y).predict(TABLE)
+    assert_allclose(found, ss.GroupLasso().fit(TABLE, Y).predict(TABLE))
 
 
 def test_other_mistakes():

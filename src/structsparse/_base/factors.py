@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -151,19 +152,67 @@ class Coding:
 
     def _indicators(self, cells: Cells, place: int) -> "CscArray":
         from scipy import sparse
-        from sklearn.preprocessing import OneHotEncoder
 
-        # The encoder sorts what it sees, so it gets positions: levels may be of any type, and in any order.
-        known = {level: code for code, level in enumerate(self.levels[place] or ())}
+        levels = self.levels[place] or ()
+        where = f"X: column {self.columns[place]!r}"
+        known = _codes_of(list(dict.fromkeys(cells.tolist())), levels, where)
         codes = np.array([known.get(cell, -1) for cell in cells.tolist()])
         if (unseen := codes < 0).any():
-            levels = [MISSING if cell is None else cell for cell in dict.fromkeys(cells[unseen].tolist())]
+            new = [MISSING if cell is None else cell for cell in dict.fromkeys(cells[unseen].tolist())]
             warn(
-                f"X: column {self.columns[place]!r} has levels that the fit has not seen ({some(levels)}), "
+                f"{where} has levels that the fit has not seen ({some(new)}), "
                 f"in {unseen.sum()} of its rows; there it adds nothing to the score"
             )
-        encoder = OneHotEncoder(categories=[np.arange(len(known))], handle_unknown="ignore")
-        return sparse.csc_array(encoder.fit(np.zeros((1, 1), np.int64)).transform(codes[:, None]))
+        rows = np.flatnonzero(~unseen)
+        return sparse.csc_array((np.ones(len(rows)), (rows, codes[rows])), (len(cells), len(levels)))
+
+
+def _as_read(level: Hashable) -> Hashable:
+    """The number or truth value that a reader of CSV files makes of a text, or else the level itself."""
+    if not isinstance(level, str):
+        return level
+    for kind in (int, float) if NUMBER.fullmatch(level.strip()) else ():
+        with suppress(ValueError):
+            return kind(level)
+    return {"true": True, "false": False}.get(level.lower(), level)
+
+
+def _folded(level: Hashable) -> Hashable:
+    return level.strip().casefold() if isinstance(level, str) else level
+
+
+def _grouped(levels: Iterable[Hashable], key: Callable[[Hashable], Hashable]) -> dict[Hashable, list[Hashable]]:
+    groups: dict[Hashable, list[Hashable]] = {}
+    for level in levels:
+        groups.setdefault(key(level), []).append(level)
+    return groups
+
+
+def _codes_of(cells: list[Hashable], levels: Levels, where: str) -> dict[Hashable, int]:
+    """The places among the levels, also for those of the distinct cells that a file turned into numbers or text."""
+    codes = {level: code for code, level in enumerate(levels)}
+    if not (unseen := [cell for cell in cells if cell is not None and cell not in codes]):
+        return codes
+    readings = _grouped(levels, _as_read)
+    for cell in unseen:
+        # Two texts, such as the codes "1.1" and "1.10", stay apart.
+        twins = [level for level in readings.get(_as_read(cell), ()) if isinstance(level, str) != isinstance(cell, str)]
+        if len(twins) > 1:
+            raise ValueError(f"{where} holds {cell!r}, which could be any of the levels {some(twins)}; read it as text")
+        if twins:
+            codes[cell] = codes[twins[0]]
+    if not any(cell in codes for cell in cells if cell is not None):
+        _refuse_other_coding(unseen, [level for level in levels if level is not None], where)
+    return codes
+
+
+def _refuse_other_coding(cells: list[Hashable], levels: list[Hashable], where: str) -> None:
+    """For cells of which none is a level. Rows from a new site are like that too, but are spelt as the levels are."""
+    new_kinds, kinds = ({isinstance(_as_read(each), str) for each in side} for side in (cells, levels))
+    if (kinds and kinds.isdisjoint(new_kinds)) or set(map(_folded, cells)) & set(map(_folded, levels)):
+        raise ValueError(
+            f"{where} holds {some(cells)}, and none of the levels of the fit ({some(levels)}); code it as it was there"
+        )
 
 
 class _Columns:
@@ -212,7 +261,12 @@ class _Columns:
             return list(column.to_native().dtype.categories.tolist())
         if isinstance(column.dtype, nw.Enum):
             return column.dtype.categories
-        return () if column.dtype == nw.Categorical else None
+        if column.dtype != nw.Categorical:
+            return None
+        if column.implementation.is_polars():
+            return ()
+        dictionary = nw.dependencies.get_pyarrow().table({"": column.to_arrow()}).column(0).combine_chunks()
+        return list(dictionary.dictionary.to_pylist()) if dictionary.type.ordered else ()
 
     def factor(self, place: int, name: Hashable) -> Factor | None:
         """With the levels that occur; None for a column of objects that are not text."""
@@ -232,7 +286,12 @@ class _Columns:
                 f"X: column {name!r} has {len(present)} different texts in {self.n} rows, and each becomes a level; "
                 "drop it if it identifies the rows, convert it if it holds dates, or make it categorical"
             )
-        ordered = [level for level in declared or () if level in present]
+        if declared is None and (alike := [each for each in _grouped(found, _folded).values() if len(each) > 1]):
+            warn(
+                f"X: column {name!r} has texts that differ only in case or in the spaces around them "
+                f"({some(alike, 3)}), and each becomes a level; spell them alike, or make it categorical if they differ"
+            )
+        ordered = [level for level in dict.fromkeys(declared or ()) if level in present]
         reference = 0
         if present and not ordered:
             ordered = sorted(present, key=str if len(kinds) > 1 else None)  # type: ignore[arg-type]
