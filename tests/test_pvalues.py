@@ -7,6 +7,7 @@ import tracemalloc
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -164,6 +165,23 @@ def test_survival_scores_give_the_log_rank_statistic(rng):
     assert scores @ arm * np.linalg.norm(events - hazards) == pytest.approx(excess)
 
 
+@pytest.mark.parametrize(
+    "declared",
+    [
+        pd.Categorical,
+        lambda codes: pd.Series(codes / 2, dtype="category"),
+        lambda codes: pa.array(codes).dictionary_encode(),
+        lambda codes: pd.Series(pd.arrays.ArrowExtensionArray(pa.array(codes).dictionary_encode())),
+    ],
+)
+def test_a_categorical_response_is_classes_whatever_its_codes(declared, rng):
+    codes = np.arange(60) % 3
+    X = rng.standard_normal((60, 2)) + np.outer(codes == 1, [2, 0])
+    found = ss.group_pvalues(X, declared(codes), ss.L1(), draws=256, rng=0)
+    expected = ss.group_pvalues(X, codes, ss.L1(), draws=256, rng=0, loss="multinomial")
+    assert found.statistics.tolist() == expected.statistics.tolist() and found.pvalues[0] == 1 / 256
+
+
 def test_survival_in_all_its_forms_and_strata_as_confounders(rng):
     site = np.arange(200) % 2
     X = rng.standard_normal((200, 2)) + np.outer(site, [0, 3])
@@ -174,7 +192,7 @@ def test_survival_in_all_its_forms_and_strata_as_confounders(rng):
     assert records.response == "survival" and np.array_equal(records.statistics, pooled.statistics)
     assert pooled.significant().tolist() == [0, 1]
     assert ss.group_pvalues(X, y, ss.L1(), loss="cox", method="paired", **options).significant().tolist() == [0, 1]
-    y["site"] = np.array(["north", "south"])[site]
+    y["stratum"] = np.array(["north", "south"])[site]
     assert ss.group_pvalues(X, y, ss.L1(), loss=ss.losses.Cox(), **options).significant().tolist() == [0]
     with pytest.raises(ValueError, match="cannot take strata"):
         ss.group_pvalues(X, y, ss.L1(), loss="cox", method="paired")
@@ -196,7 +214,7 @@ def test_units_do_not_matter(seed, method, layout):
 def test_the_scores_follow_a_reordering_to_the_bit(values, random):
     y = np.array(values)
     order = random.sample(range(len(y)), len(y))
-    for target, loss in [(y, None), (y // 4e8, "multinomial"), (np.column_stack([abs(y), y > 0, y < -9]), "cox")]:
+    for target, loss in [(y, None), (y // 4e8, "multinomial"), (ss.Survival(abs(y), y > 0, strata=y < -9), "cox")]:
         assert np.array_equal(
             response(target, loss, len(y)).scores[order], response(target[order], loss, len(y)).scores
         )

@@ -271,6 +271,17 @@ def _is_number(dtype: "DType") -> bool:
     return dtype.is_numeric() or dtype == nw.Boolean
 
 
+def is_categorical(column: object) -> bool:
+    """Whether it is a column whose type declares its values to be levels."""
+    if not is_tabular(column):
+        return False
+    import narwhals.stable.v2 as nw
+
+    dtype = getattr(_wrapped(column, "the column"), "dtype", None)
+    # narwhals does not wrap pandas' own Categorical.
+    return hasattr(dtype, "ordered") or (isinstance(dtype, nw.dtypes.DType) and dtype in (nw.Categorical, nw.Enum))
+
+
 def _refuse_factor(dtype: "DType", where: str) -> None:
     import narwhals.stable.v2 as nw
 

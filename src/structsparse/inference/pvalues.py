@@ -66,7 +66,8 @@ def group_pvalues(
         rows on, if the pairs keep 90% of y's variance.
     loss : str or loss object
         Only says how to read y, as in `solve`: "multinomial" for classes coded as numbers, and "cox" for times and
-        events. By default text and booleans are classes, a record array is survival, and the rest is numbers.
+        events. By default text, booleans and a categorical column are classes, a `Survival` or a record array is
+        survival, and the rest is numbers.
     rng : int or numpy.random.Generator, optional
         A seed or a `numpy.random.Generator`.
     workers : int

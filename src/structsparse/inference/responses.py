@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .. import limits
 from .._base.checks import Floats, Indices, finite_array, labels, plain_array, some
+from .._base.tables import is_categorical
 from .._matrix.data import reciprocal_power_of_two
 from ..losses import BaseLoss
 from ..losses.multinomial import MOST_CLASSES
@@ -44,6 +45,8 @@ def response(y: ArrayLike, loss: str | BaseLoss | None, n: int) -> Response:
 
 def _evident_kind(y: ArrayLike, n: int) -> str:
     array = plain_array(y, "y")
+    if array.ndim == 1 and is_categorical(y):
+        return "classes"
     if array.dtype.names:
         return "survival"
     if array.ndim == 2 and array.shape[1] in (2, 3):
