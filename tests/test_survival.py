@@ -154,6 +154,7 @@ def test_a_missing_stratum(library):
         fitted(library({"time": TIME, "event": EVENT, "stratum": column}))
 
 
-def test_another_loss_refuses_it():
-    with pytest.raises(ValueError, match="y "):
-        ss.solve(X, ss.Survival(TIME, EVENT), ss.L1(), 0.1)
+@pytest.mark.parametrize("loss", ["squared", "multinomial"])
+def test_another_loss_refuses_it(loss):
+    with pytest.raises(ValueError, match="survival times need the cox loss"):
+        ss.solve(X, ss.Survival(TIME.clip(0, 2), EVENT), ss.L1(), 0.1, loss=loss)

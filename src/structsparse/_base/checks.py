@@ -157,6 +157,12 @@ def _filled(vector: Any, name: str) -> NDArray[Any]:
     return vector.toarray()
 
 
+def refuse_records(array: NDArray[np.generic], name: str) -> None:
+    """A `Survival` becomes a record array, whose distinct rows could otherwise pass for classes."""
+    if array.dtype.names:
+        raise ValueError(f"{name} holds records ({some(array.dtype.names)}); survival times need the cox loss")
+
+
 def real_array(value: Any, name: str) -> NDArray[Any]:
     """An aligned, native float32 or float64 array: `value` itself where it already is one."""
     if type(value) is not np.ndarray:
@@ -168,6 +174,7 @@ def real_array(value: Any, name: str) -> NDArray[Any]:
     if value.dtype.char in "fd" and value.dtype.isnative and value.flags.aligned:
         return value
     if value.dtype.kind not in "biufO":
+        refuse_records(value, name)
         raise ValueError(f"{name} must hold real numbers, got dtype {value.dtype}")
     try:
         with np.errstate(over="ignore"):
@@ -226,6 +233,7 @@ def labels(value: Any, name: str, length: int | None = None) -> tuple[NDArray[An
     """The sorted distinct labels, and each entry's place among them."""
     array = value if type(value) is np.ndarray else plain_array(value, name)
     require_vector(array, name, length)
+    refuse_records(array, name)
     if array.dtype.kind in "fc":
         finite_array(array, name)
     elif array.dtype.kind == "O":
