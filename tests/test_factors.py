@@ -194,13 +194,14 @@ def test_numbers_come_back_as_text_beside_a_new_level():
     ("levels", "cells", "cause"),
     [
         (["1.1", "1.10"], [1.1], "could be any of the levels '1.1', '1.10'"),
+        (["drug", "placebo"], [["drug"]], "levels: unhashable"),
         (["drug", "placebo"], [0, 1], "none of the levels"),
         ([0, 1], ["drug", "placebo"], "none of the levels"),
         (["drug", "placebo"], ["Drug", " placebo", None], "none of the levels"),
     ],
 )
 def test_levels_that_are_coded_otherwise(levels, cells, cause):
-    with pytest.raises(ValueError, match=f"column 'code' holds .*{cause}"):
+    with pytest.raises(ValueError, match=f"column 'code' .*{cause}"):
         fitted_on(levels).predict(pd.DataFrame({"code": cells}))
 
 

@@ -155,10 +155,14 @@ class Coding:
 
         levels = self.levels[place] or ()
         where = f"X: column {self.columns[place]!r}"
-        known = _codes_of(list(dict.fromkeys(cells.tolist())), levels, where)
+        try:
+            distinct = list(dict.fromkeys(cells.tolist()))
+        except TypeError as error:
+            raise ValueError(f"{where} must hold levels: {error}") from None
+        known = _codes_of(distinct, levels, where)
         codes = np.array([known.get(cell, -1) for cell in cells.tolist()])
         if (unseen := codes < 0).any():
-            new = [MISSING if cell is None else cell for cell in dict.fromkeys(cells[unseen].tolist())]
+            new = [MISSING if cell is None else cell for cell in distinct if cell not in known]
             warn(
                 f"{where} has levels that the fit has not seen ({some(new)}), "
                 f"in {unseen.sum()} of its rows; there it adds nothing to the score"
