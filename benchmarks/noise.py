@@ -8,13 +8,15 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
+from sklearn.model_selection import KFold, StratifiedKFold
 
 import structsparse as ss
 from structsparse.solvers.noise import Noise
 
 N, D, SIZE, LEVEL, RUNS = 200, 1000, 5, 0.05, 1000
 PROBLEMS = 20
-GROUPS = ss.Groups(np.arange(D) // SIZE)
+CASES = [("squared", 0.5, 0), ("squared", 0.15, 0), ("logistic", 1.0, 0), ("squared", 0.5, 0.5)]
+GROUPS = ss.Groups(np.arange(D) // SIZE, np.ones(D // SIZE))
 rng = np.random.default_rng(0)
 
 
@@ -51,15 +53,19 @@ def rate_rows() -> Iterator[list[Any]]:
         ]
 
 
-def one_problem(loss: str, size: float) -> np.ndarray:
+def one_problem(loss: str, size: float, correlation: float) -> np.ndarray:
     X = rng.standard_normal((N + 2000, D))
-    signal = X[:, : 3 * SIZE] @ rng.choice([-size, size], 3 * SIZE)
+    if correlation:
+        X = (1 - correlation) ** 0.5 * X + correlation**0.5 * rng.standard_normal((len(X), 1))
+    # With coefficients of one sign, every column shares in the signal if the columns are correlated.
+    signal = X[:, : 3 * SIZE] @ rng.choice([size] if correlation else [-size, size], 3 * SIZE)
     y = signal + rng.standard_normal(len(X)) if loss == "squared" else signal + rng.logistic(size=len(X)) > 0
     fixed, crossed = (
         (ss.GroupLasso, ss.GroupLassoCV) if loss == "squared" else (ss.GroupLassoClassifier, ss.GroupLassoClassifierCV)
     )
     results = []
-    for model in (fixed(GROUPS, "noise"), crossed(GROUPS, cv=5)):
+    folds = (KFold if loss == "squared" else StratifiedKFold)(5)
+    for model in (fixed(GROUPS, "noise", standardize=False), crossed(GROUPS, cv=folds, standardize=False)):
         seconds, found = timed(partial(model.fit, X[:N], y[:N]))[0], np.array(model.selected_groups_)
         results.append(
             [
@@ -73,11 +79,11 @@ def one_problem(loss: str, size: float) -> np.ndarray:
 
 
 def signal_rows() -> Iterator[list[Any]]:
-    for loss, size in [("squared", 0.5), ("squared", 0.15), ("logistic", 1.0)]:
-        noise, crossed = np.mean([one_problem(loss, size) for _ in range(PROBLEMS)], 0)
+    for loss, size, correlation in CASES:
+        noise, crossed = np.mean([one_problem(loss, size, correlation) for _ in range(PROBLEMS)], 0)
         pairs = [f"{ours:.3g} / {theirs:.3g}" for ours, theirs in zip(noise[:3], crossed[:3], strict=True)]
         yield [
-            f"{loss}, coefficients {size}",
+            f"{loss}, coefficients {size}" + f", correlation {correlation}" * bool(correlation),
             *pairs,
             f"{duration(noise[3])} / {duration(crossed[3])}",
             versus(crossed[3] / noise[3], 5),

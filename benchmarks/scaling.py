@@ -129,16 +129,13 @@ def responsiveness_rows() -> Iterator[Row]:
         duration(interruption_delay(partial(ss.rademacher_complexity, X, groups, workers=2))),
         "200 ms",
     ]
+    # Names load on first use, so a bare import would time nothing.
     for name, statement in [
-        ("import structsparse", "import structsparse"),
-        ("with every name but the estimators", "from structsparse import *"),
+        ("import and a first small fit", "import structsparse as ss; ss.solve(numpy.eye(3), [1, 2, 4], ss.L1(), 0.1)"),
+        ("import of every name but the estimators", "from structsparse import *"),
     ]:
-        code = f"import numpy, time; start = time.perf_counter(); {statement}; print(time.perf_counter() - start)"
-        yield [
-            name,
-            duration(min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(5))),
-            "50 ms" * (name == statement),
-        ]
+        code = f"import numpy, time; start = time.process_time(); {statement}; print(time.process_time() - start)"
+        yield [name, duration(min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(5))), ""]
 
 
 if __name__ == "__main__":

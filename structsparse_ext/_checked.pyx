@@ -387,8 +387,8 @@ def lasso_gap(X, starts, members, weights, y, double alpha, coef):
 def lasso_fit(X, starts, members, weights, y, double alpha, double tol=1e-6, Py_ssize_t max_sweeps=10000):
     """Minimise mean((y - X @ coef)**2) / 2 + alpha * sum(weight * norm(coef[group])).
 
-    There is no intercept, so centre first. This is plain block descent from zero: it is fastest on column-major X,
-    and much slower than `structsparse.solve`.
+    There is no intercept, so centre first. This is plain block descent from zero: it is fastest on column-major X.
+    It has no set-up, so it is faster than `structsparse.solve` on small problems, and slower on large ones.
 
     Parameters
     ----------
