@@ -33,7 +33,10 @@ def row_weights(weights: Floats | None, n: int) -> Floats:
 
 
 def checked_offset(offset: ArrayLike, shape: tuple[int, ...]) -> Floats:
+    """One number stands for that number in every row."""
     values = finite_array(offset, "offset")
+    if not values.ndim:
+        return np.full(shape, values)
     if values.shape != shape:
         per = "row of X" if len(shape) == 1 else "row of X and output"
         raise ValueError(f"offset must have one entry per {per}, the shape {shape}; got {values.shape}")

@@ -144,8 +144,8 @@ def solve(
         An earlier fit, or coefficients, to start from.
     workers : int, default 1
         Threads, with -1 for all cores. The result has the same bits for any number.
-    offset : array_like of shape (n,) or (n, outputs), optional
-        Added to the scores, such as the logarithm of a count's exposure.
+    offset : float or array_like of shape (n,) or (n, outputs), optional
+        Added to the scores, such as the logarithm of a count's exposure. The fit's predictions then need one too.
     positive : bool or array_like of bool, default False
         True, or a mask of the columns whose coefficients may not be negative.
     mix : float, default 1

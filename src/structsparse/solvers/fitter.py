@@ -138,7 +138,7 @@ class Fitter:
         fits = fits_from(alphas, solutions, converged, losses, self.setting)
         if isinstance(loss, BoundCox) and self.options.duals:
             X = cast(ArrayLike, self.problem.X)
-            for fit, scores in zip(fits, Path(tuple(fits)).decision_function(X).T, strict=True):
+            for fit, scores in zip(fits, Path(tuple(fits)).decision_function(X, 0).T, strict=True):
                 vars(fit)["_baseline"] = loss.baseline(scores)
         return fits
 

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from .._base.alignment import warn_of_row_order
 from .._base.checks import conjugate
+from .._base.tables import column_names
 from .._matrix.data import Data
 from ..losses.base import Rows
 from ..structures.base import Family, Structure, checked
@@ -105,6 +106,7 @@ class Problem:
             training_rows=structure._training_rows(self.data),
             given_loss=function,
             outputs=loss.outputs,
+            response_names=column_names(self.given[0], "y") if loss.outputs and loss.classes is None else None,
             has_offset=self.given[2] is not None,
             mix=options.mix,
             penalty=options.penalty,

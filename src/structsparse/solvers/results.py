@@ -142,13 +142,16 @@ class Fit(ReadableFit, Report):
         return self.setting.classes
 
     def decision_function(self, X: MatrixLike, offset: ArrayLike | None = None) -> Floats:
-        """X @ coef.T + intercept + offset. As in `solve`, X may be sparse, a table or a `LinearOperator`."""
+        """X @ coef.T + intercept + offset. As in `solve`, X may be sparse, a table or a `LinearOperator`.
+
+        A fit that had an offset needs one here too, as in every prediction; 0 leaves it out.
+        """
         setting = self.setting
         if setting.outputs:
             return Path((self,)).decision_function(X, offset)[:, 0]
         coef = self._coef.dense()
         scores = self.structure._scores(setting.encoded(X), coef, setting.training_rows, setting.feature_names)
-        return scores + self.intercept + _offset_for(X, offset, scores.shape)
+        return scores + self.intercept + _offset_for(X, offset, scores.shape, setting)
 
     def predict(self, X: MatrixLike, offset: ArrayLike | None = None) -> NDArray[Any]:
         """Values for a regression, means for "poisson", labels for a classification, and log risks for "cox"."""
@@ -207,8 +210,10 @@ class Fit(ReadableFit, Report):
         ]
 
 
-def _offset_for(X: object, offset: ArrayLike | None, shape: tuple[int, ...]) -> Floats | float:
+def _offset_for(X: object, offset: ArrayLike | None, shape: tuple[int, ...], setting: Setting) -> Floats | float:
     if offset is None:
+        if setting.has_offset:
+            raise ValueError("the fit had an offset, so predictions need these rows' own; offset=0 leaves it out")
         return 0.0
     warn_of_row_order(row_labels(X), offset=offset)
     return checked_offset(offset, shape)
@@ -357,8 +362,9 @@ class Path(ReadablePath, Report):
             scores = np.vstack([block @ dense for _, block in data.row_blocks(used)])
         scores = scores.reshape(data.n, len(self), *np.shape(first.intercept))
         scores += self.intercepts
+        shifts = _offset_for(X, offset, (data.n, *np.shape(first.intercept)), first.setting)
         if offset is not None:
-            scores += np.expand_dims(_offset_for(X, offset, scores[:, 0].shape), 1)
+            scores += np.expand_dims(shifts, 1)
         return scores
 
     def predict(self, X: MatrixLike, offset: ArrayLike | None = None) -> NDArray[Any]:

@@ -31,6 +31,7 @@ class Setting(Stored):
     penalty: str = "lasso"
     gamma: float | None = None
     facts: Facts | None = None
+    response_names: Names | None = None  # if y was a table of several responses
     coding: Coding | None = None  # if an estimator was fitted on a table with factors
 
     @property

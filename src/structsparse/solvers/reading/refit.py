@@ -94,7 +94,7 @@ def matrix_for(fit: Fit, X: MatrixLike, weights: ArrayLike | None, offset: Array
     if setting.weighted and weights is None:
         raise ValueError(f"the fit had sample_weight, so {what} needs it too; ones stand for no weights")
     if setting.has_offset and offset is None:
-        raise ValueError(f"the fit had an offset, so {what} needs it too; zeros stand for none")
+        raise ValueError(f"the fit had an offset, so {what} needs it too; offset=0 leaves it out")
     matrix = setting.encoded(X)
     if len(shape := np.shape(matrix)) == 2:  # type: ignore[call-overload]
         require_width(shape[1], fit._coef.shape[-1], "the model")

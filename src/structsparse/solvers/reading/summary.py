@@ -39,7 +39,7 @@ class Term(NamedTuple):
     groups : tuple
         The selected groups that it belongs to.
     output : hashable
-        Its class or the position of its response, if there are several; otherwise None.
+        Its class, or the name or position of its response, if there are several; otherwise None.
     coef : float
         In the original units. A level's is against `reference`, and a multinomial class's against the first class.
     standardized : float or None
@@ -224,7 +224,9 @@ def summarize(fits: Sequence["Fit"], names: Names | None, classes: Labels | None
     first = fits[0]
     setting = first.setting
     labels = () if classes is None else tuple(classes.tolist())
-    outputs = (labels or tuple(range(setting.outputs))) if setting.outputs or len(fits) > 1 else (None,)
+    outputs = labels or setting.response_names or tuple(range(setting.outputs))
+    if not setting.outputs and len(fits) == 1:
+        outputs = (None,)
     has_spreads = setting.facts is not None
     norms = np.hypot.reduce([penalized_norms(fit) if has_spreads else fit.group_norms for fit in fits])
     selected = np.flatnonzero(np.any([fit.group_norms for fit in fits], axis=0))
