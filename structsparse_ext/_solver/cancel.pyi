@@ -1,3 +1,13 @@
+from collections.abc import Callable
+from typing import TypeVar
+
+_Task = TypeVar("_Task")
+_Outcome = TypeVar("_Outcome")
+
 class Cancelled(BaseException): ...
+
+class Switch:
+    def stop(self) -> None: ...
+    def run(self, function: Callable[[_Task], _Outcome], task: _Task) -> _Outcome: ...
 
 def poll() -> None: ...

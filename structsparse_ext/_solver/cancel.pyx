@@ -1,4 +1,9 @@
-"""A compiled caller's way to stop a fit. Its callback belongs to the thread, so that no layer need pass it down."""
+"""Ways to stop a fit from outside. The callback belongs to the thread, so that no layer need pass it down."""
+from libc.stdint cimport int64_t
+
+cdef extern from "solver/atomics.h" nogil:
+    int64_t ss_load(int64_t* counter)
+    void ss_add(int64_t* counter, int64_t amount)
 
 cdef extern from "Python.h" nogil:
     ctypedef struct Py_tss_t
@@ -40,3 +45,25 @@ def poll():
     """Raises Cancelled if this thread's callback asks for that."""
     with nogil:
         check_cancelled()
+
+
+cdef int is_stopped(void* flag) noexcept nogil:
+    return ss_load(<int64_t*>flag) != 0
+
+
+cdef class Switch:
+    """Lets one thread cancel the fits of others, which Ctrl-C does not reach."""
+
+    cdef int64_t stopped
+
+    def stop(self):
+        ss_add(&self.stopped, 1)
+
+    def run(self, function, task):
+        """function(task) on this thread. A fit within it raises Cancelled once `stop` has been called."""
+        cdef Watch watch = Watch(is_stopped, &self.stopped)
+        cdef Watch* earlier = exchange_watch(&watch)
+        try:
+            return function(task)
+        finally:
+            exchange_watch(earlier)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
+from structsparse_ext._solver.cancel import poll
 from structsparse_ext._solver.loss import PythonLoss
 
 from .._base.checks import Floats, frozen, real_array, vector
@@ -73,6 +74,7 @@ class _Callbacks:
 
     def _call(self, method: Callable[..., ArrayLike], *scores: Floats) -> Floats:
         """A step that is too long may overflow; it is then seen as very bad, and shortened."""
+        poll()
         name = f"{type(self.loss).__name__}.{method.__name__}"
         with np.errstate(all="ignore"):
             values = real_array(method(self.y, *map(frozen, scores)), f"the result of {name}").astype(np.float64)

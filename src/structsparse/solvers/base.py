@@ -14,6 +14,8 @@ from math import inf
 
 import numpy as np
 
+from structsparse_ext._solver.cancel import poll
+
 from .._base.checks import Floats, Indices, conjugate
 from .._matrix.nonzeros import Sparse, SparseRows  # released pickles look for Sparse in this module
 from ..losses import BoundLoss, Point
@@ -80,6 +82,7 @@ class Patience:
         self.gap = self.objective = inf
 
     def exhausted(self, gap: float, objective: float) -> bool:
+        poll()  # every loop in Python asks here, so each can be cancelled
         self.idle += 1
         if gap < 0.9 * self.gap:
             self.gap = gap
