@@ -191,6 +191,7 @@ class Fit(ReadableFit, Report):
         given = {"radius": self.radius, "max_groups": self.max_groups, "search": self.search}
         intercept = listing([f"{b:.4g}" for b in np.ravel(self.intercept)]) if self.setting.outputs else self.intercept
         return f"Fit: {self.loss} loss, {self.structure!r}", [
+            *[("y", self.setting.counted)] * bool(self.setting.counted),
             ("alpha", self.alpha),
             *(row for row in given.items() if row[1] is not None),
             ("selected", f"{len(self.selected)} of {len(self.group_norms)}: {listing(self.selected_names)}"),

@@ -43,6 +43,11 @@ class Setting(Stored):
         """One for each coefficient."""
         return self.feature_names if self.coding is None else self.coding.names
 
+    @property
+    def counted(self) -> str:
+        """The rows and what the loss found in them, where it counts something."""
+        return f"{self.facts.rows} rows with {self.facts.counted}" if self.facts and self.facts.counted else ""
+
     def encoded(self, X: object) -> object:
         """With indicators in the place of the factors that were fitted."""
         return X if self.coding is None else self.coding.matrix(X)

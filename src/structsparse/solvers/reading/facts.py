@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..._base.checks import Floats, vector
+from ..._matrix.fingerprint import Fingerprint
+from ..._matrix.linear_operators import OperatorData
 from ...losses import BoundLoss, Point
 from ...losses.cox import BoundCox
 from ..design import Design
@@ -23,6 +25,8 @@ class Facts:
     positive: NDArray[np.bool_] | None = None
     event_share: float = 1.0  # of the weight, for survival times
     has_exact_spreads: bool = True  # those of a large LinearOperator are estimates
+    fingerprint: Fingerprint | None = None  # by which a hold-out recognises these rows
+    counted: str = ""  # what the loss found in y, for printing
 
     @classmethod
     def of(cls, design: Design | None, loss: BoundLoss, null: Point, sample_weight: ArrayLike | None) -> "Facts | None":
@@ -34,20 +38,32 @@ class Facts:
             weights = vector(sample_weight, "sample_weight")
             with np.errstate(over="ignore"):
                 rows, weight = int(np.count_nonzero(weights)), float(weights.sum())
-        spreads = positive = None
+        spreads = positive = fingerprint = None
         if design is not None:
             d = design.data.d
             scale = design.scale[:d]
             spreads = design.spreads[:d] / np.where(scale, scale, 1)
             positive = None if design.positive is None else design.positive[:d]
+            # A row without weight did not train the model, and the fingerprint cannot leave it out.
+            if rows == loss.n and not isinstance(design.data, OperatorData):
+                fingerprint = Fingerprint.of(design.data)
         curvature = float(null.curvature.sum()) / (loss.outputs or 1) * (loss.unit / loss.slope_unit)
         events = loss.event_share if isinstance(loss, BoundCox) else 1.0
-        return cls(rows, weight, loss.in_user_units(null.value), curvature, spreads, positive, events)
+        null_loss = loss.in_user_units(null.value)
+        return cls(rows, weight, null_loss, curvature, spreads, positive, events, True, fingerprint, _counted(loss))
 
     @classmethod
     def of_squares(cls, squares: Floats, rows: int, weight: float, positive: NDArray[np.bool_] | None) -> "Facts":
         """For least squares, from the weighted sums of squares of the columns and then of y."""
         return cls(rows, weight, float(squares[-1]) / weight / 2, 1.0, np.sqrt(squares[:-1] / weight), positive)
+
+
+def _counted(loss: BoundLoss) -> str:
+    """A reader who sees these counts can tell whether a survival y was understood."""
+    if not isinstance(loss, BoundCox):
+        return ""
+    strata = "" if loss.strata is None else f", in {loss.stratum_count} strata"
+    return f"{loss.event_count} events{strata}"
 
 
 def unavailable(what: str) -> ValueError:

@@ -91,6 +91,8 @@ class Summary(Report):
         Whether it is of a `refit`, whose `df` is a rank.
     fit_intercept : bool
         Whether the fit had an intercept of its own.
+    counted : str
+        For survival times, the numbers of rows, events and strata that were read from y.
 
     Examples
     --------
@@ -117,6 +119,7 @@ class Summary(Report):
     df: float | None
     is_refit: bool = False
     fit_intercept: bool = True
+    counted: str = ""
 
     def to_dict(self) -> dict[str, object]:
         """The attributes, as plain Python values.
@@ -165,6 +168,8 @@ class Summary(Report):
             notes.append(f"... and {len(self.terms) - MOST_PRINTED} more, which to_dict() has.")
         if len(self.terms) > MOST_PRINTED or any(len(term.groups) > MOST_GROUPS_IN_A_CELL for term in self.terms):
             notes.append(f"Groups: {listing([cell(name) for name in self.groups], MOST_PRINTED)}")
+        if self.counted:
+            notes.append(f"Fitted on {self.counted}.")
         if self.intercepts:
             pairs = zip(self.outputs, self.intercepts, strict=True)
             values = ", ".join(cell(b) + ("" if k is None else f" ({cell(k)})") for k, b in pairs)
@@ -251,6 +256,7 @@ def summarize(fits: Sequence["Fit"], names: Names | None, classes: Labels | None
         df,
         is_refit=first._rank is not None,
         fit_intercept=setting.fit_intercept,
+        counted=setting.counted,
     )
 
 
