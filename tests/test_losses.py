@@ -129,7 +129,7 @@ def test_integer_weights_repeat_rows(name, rng):
     weighted = ss.solve(X, y, ss.Groups(GROUPS), 0.03, sample_weight=counts, offset=offset, **options)
     X, y, offset = (each.repeat(counts, 0) for each in (X, y, offset))
     repeated = ss.solve(X, y, ss.Groups(GROUPS), 0.03, offset=offset, **options)
-    assert_allclose(weighted.decision_function(X), repeated.decision_function(X), atol=1e-5)
+    assert_allclose(weighted.decision_function(X, 0), repeated.decision_function(X, 0), atol=1e-5)
 
 
 @every_loss

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from .. import limits
 from .._base.checks import Floats, is_dask
+from .._base.tables import rows_in_memory
 from ..structures import L1
 from ..structures.entropy import Entropy
 from .combinations import refuse, refuse_options
@@ -41,6 +42,7 @@ def entropy_fitter(
 ) -> Fitter:
     refuse("Entropy", {"a Dask array": is_dask(X)})
     refuse_options("Entropy", options)
+    X, y, sample_weight, offset = rows_in_memory(X=X, y=y, sample_weight=sample_weight, offset=offset)
     problem = Problem(X, y, L1(), sample_weight, options, offset)
     refuse("Entropy", {"several outputs": bool(problem.loss.outputs)})
     data, design = problem.data, problem.design

@@ -12,7 +12,7 @@ from .. import limits
 from .._base.alignment import warn_of_row_order
 from .._base.checks import Floats, Indices, frozen
 from .._base.report import Report, Rows, at_most, listing
-from .._base.tables import row_labels
+from .._base.tables import row_labels, rows_in_memory
 from .._base.types import MatrixLike
 from .._matrix.linear_operators import OperatorData, data_of
 from ..losses import BaselineHazard
@@ -147,6 +147,7 @@ class Fit(ReadableFit, Report):
         A fit that had an offset needs one here too, as in every prediction; 0 leaves it out.
         """
         setting = self.setting
+        X, offset = rows_in_memory(X=X, offset=offset)
         if setting.outputs:
             return Path((self,)).decision_function(X, offset)[:, 0]
         coef = self._coef.dense()
@@ -184,6 +185,7 @@ class Fit(ReadableFit, Report):
         offset: ArrayLike | None = None,
     ) -> Floats:
         """Each row's chance of surviving past each of `times`, by default `baseline_hazard.times`."""
+        X, strata, offset = rows_in_memory(X=X, strata=strata, offset=offset)
         warn_of_row_order(row_labels(X), strata=strata)
         return self.baseline_hazard.survival(self._scores_with(X, offset), times, strata)
 
@@ -345,6 +347,7 @@ class Path(ReadablePath, Report):
     def decision_function(self, X: MatrixLike, offset: ArrayLike | None = None) -> Floats:
         """One column per fit; with several outputs, (rows, fits, outputs)."""
         first = self._first
+        X, offset = rows_in_memory(X=X, offset=offset)
         if first._kernel_norms is not None:
             return np.column_stack([fit._scores_with(X, offset) for fit in self.fits])
         width = first._coef.shape[-1]

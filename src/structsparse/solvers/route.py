@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from .. import limits
 from .._base.checks import ConvergenceWarning, Floats, is_dask, warn
 from .._base.progress import progress_bar
+from .._base.tables import rows_in_memory
 from .._matrix.linear_operators import is_linear_operator
 from ..losses import Cox, Squared
 from ..structures import Kernels, Structure
@@ -170,6 +171,7 @@ def fitter_for(
     """Checks the problem, and sets it up for so many fits."""
     if is_dask(X):
         return on_chunks(cast("Array", X), y, structure, sample_weight, options, offset)
+    X, y, sample_weight, offset = rows_in_memory(X=X, y=y, sample_weight=sample_weight, offset=offset)
     if is_linear_operator(X):
         X = matrix_or_operator(X, structure, options)
     problem = (OperatorProblem if is_linear_operator(X) else Problem)(X, y, structure, sample_weight, options, offset)

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from ... import limits
 from ..._base.checks import Floats, Indices
+from ..._base.tables import rows_in_memory
 from ..._base.types import MatrixLike
 from ..._matrix.linear_operators import is_linear_operator
 from ...losses.base import row_weights
@@ -52,6 +53,7 @@ def divergence_of(
         raise ValueError("divergence needs a fit at a given alpha, and not one with radius or max_groups")
     if is_linear_operator(X):
         raise TypeError("divergence needs X in memory, and cannot take a LinearOperator")
+    X, y, weights, offset = rows_in_memory(X=X, y=y, sample_weight=weights, offset=offset)
     matrix = matrix_for(fit, X, weights, offset, "divergence")
     problem = Problem(matrix, y, L1(), weights, Options(setting.loss_function, setting.fit_intercept), offset)
     loss = problem.loss

@@ -10,7 +10,7 @@ from ... import limits
 from ..._base.alignment import is_shuffled
 from ..._base.checks import ConvergenceWarning, Floats, Indices, some, warn
 from ..._base.report import at_most
-from ..._base.tables import column_names
+from ..._base.tables import column_names, is_dask, rows_in_memory
 from ..._base.types import MatrixLike
 from ..._matrix.nonzeros import Sparse
 from ...losses.base import Labels
@@ -37,6 +37,8 @@ def refitted(fit: Fit, X: MatrixLike, y: ArrayLike, weights: ArrayLike | None, o
     family = None if isinstance(setting.structure, Kernels | Entropy) else setting.structure._family(d)
     if not isinstance(family, LinearFamily) or family.mixes_columns:
         raise ValueError(f"refit needs a structure that selects columns, and not {type(setting.structure).__name__}")
+    if not is_dask(X):
+        X, y, weights, offset = rows_in_memory(X=X, y=y, sample_weight=weights, offset=offset)
     matrix = matrix_for(fit, X, weights, offset, "refit")
     columns = _selected_columns(fit, family)
     allowed = np.full(d, np.inf)
