@@ -3,9 +3,12 @@
 import io
 import pickle
 import re
+import signal
 import subprocess
 import sys
 import sysconfig
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from threading import Barrier
@@ -174,3 +177,31 @@ def test_a_result_is_pickled_while_its_cache_fills(rng):
 
     Interrupted(file := io.BytesIO()).dump(fit)
     assert_array_equal(pickle.loads(file.getvalue()).coef, fit.coef)
+
+
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
+def test_ctrl_c_stops_the_folds_that_threads_are_fitting(rng):
+    calls = []
+    interrupt_at = 40
+
+    class Counted(ss.losses.Loss):
+        def value(self, y, scores):
+            return (y - scores) ** 2 / 2
+
+        def gradient(self, y, scores):
+            if threading.current_thread() is not threading.main_thread():
+                calls.append(None)
+                if len(calls) == interrupt_at:
+                    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+                if len(calls) >= interrupt_at:
+                    time.sleep(0.01)  # the main thread gets its turn
+            return scores - y
+
+    X = rng.standard_normal((60, 6))
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            ss.GroupLassoCV(loss=Counted(), workers=2).fit(X, X[:, 0] + rng.standard_normal(60))
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert len(calls) < interrupt_at + 150  # each fold takes over a thousand

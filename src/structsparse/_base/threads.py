@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from threading import Thread
 from typing import TypeVar
 
+from structsparse_ext._solver.cancel import Switch
 from structsparse_ext._solver.runtime import Team
 
 from .checks import integer
@@ -34,15 +35,17 @@ def ordered_map(function: Callable[[Task], Outcome], tasks: Iterable[Task], work
     from concurrent.futures import Future, ThreadPoolExecutor
 
     pool = ThreadPoolExecutor(workers)
+    switch = Switch()
     pending: deque[Future[Outcome]] = deque()
     try:
         for task in tasks:
-            pending.append(pool.submit(function, task))
+            pending.append(pool.submit(switch.run, function, task))
             if len(pending) >= 2 * workers:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
     finally:
+        switch.stop()  # after Ctrl-C or an error, nobody waits for the fits that are still running
         pool.shutdown(cancel_futures=True)
 
 
