@@ -222,8 +222,9 @@ def spams(work: Workload, alphas: np.ndarray, tol: Tolerance) -> Answer:
 
 
 def structsparse_cv(work: Workload, workers: int | None = None) -> float:
+    """On X as it is given, as the peers fit it. The workload's structure has its own weights."""
     estimator = ss.GroupLassoCV if work.loss == "squared" else ss.GroupLassoClassifierCV
-    return estimator(_structure(work), **given(workers=workers)).fit(work.X, work.y).alpha_
+    return estimator(_structure(work), standardize=False, **given(workers=workers)).fit(work.X, work.y).alpha_
 
 
 def adelie_cv(work: Workload) -> float:

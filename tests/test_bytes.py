@@ -311,4 +311,8 @@ def test_estimators_keep_the_bytes(tall):
     model, search = ss.GroupLasso(groups, alpha=0.1), ss.GroupLassoCV(groups, alphas=[0.2, 0.1], cv=2)
     assert peak_bytes(lambda: model.fit(X, y).predict(X)) < 0.75 * X.nbytes
     assert peak_bytes(lambda: search.fit(X, y)) < 1.5 * X.nbytes  # a fold's rows are copied, as bytes
-    assert_allclose(model.predict(X[:99]), ss.solve(X.astype(float), y, groups, 0.1).predict(X[:99]), atol=1e-3)
+    assert_allclose(
+        model.predict(X[:99]),
+        ss.solve(X.astype(float), y, model.structure_, 0.1, standardize=True).predict(X[:99]),
+        atol=1e-3,
+    )

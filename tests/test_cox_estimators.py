@@ -80,7 +80,7 @@ def test_the_estimator_is_its_solve(ties, X, y, rng):
     weights, offset = rng.uniform(0, 2, N), rng.standard_normal(N)
     model = pickle.loads(pickle.dumps(GroupLassoCox(2, 0.05, ties=ties).fit(X, y, weights, offset=offset)))
     options = {"loss": ss.losses.Cox(ties), "sample_weight": weights, "offset": offset, "tol": 1e-9}
-    fit = ss.solve(X, y, ss.Groups([0, 0, 1, 1, 2, 2]), 0.05, **options)
+    fit = ss.solve(X, y, ss.Groups([0, 0, 1, 1, 2, 2], "sqrt_size"), 0.05, standardize=True, **options)
     assert_allclose(model.predict(sparse.csr_array(X), offset=offset), X @ fit.coef + offset)
     curves = {"times": [0.5, 2], "strata": y[:, 2], "offset": offset}
     assert_allclose(model.predict_survival_function(X, **curves), fit.predict_survival_function(X, **curves))
@@ -89,7 +89,7 @@ def test_the_estimator_is_its_solve(ties, X, y, rng):
 
 @SHORT_GRID
 def test_the_forms_of_y(X, y):
-    table = pd.DataFrame({"event": y[:, 1] > 0, "days": y[:, 0], "site": np.where(y[:, 2], "north", "east")})
+    table = pd.DataFrame({"event": y[:, 1] > 0, "days": y[:, 0], "stratum": np.where(y[:, 2], "north", "east")})
     records = np.array(list(zip(y[:, 1], y[:, 0], strict=True)), [("seen", bool), ("days", float)])
     for model in GroupLassoCox(), GroupLassoCoxCV(n_alphas=4):
         for form, plain in (table, y), (records, y[:, :2]), (y.tolist(), y):
@@ -109,7 +109,7 @@ def test_folds_are_separate_fits(X, y, rng):
 
     search = GroupLassoCoxCV(2, alphas=[0.2, 0.03], cv=FOLDS, cv_tol=1e-12, ties="breslow")
     found = {}
-    for scoring in None, "neg_deviance", chance:
+    for scoring in "concordance", None, chance:
         found[scoring], threaded = (
             search.set_params(scoring=scoring, workers=workers).fit(X, y, weights, offset=offset).cv_scores_
             for workers in (1, 2)
@@ -118,9 +118,9 @@ def test_folds_are_separate_fits(X, y, rng):
     for fold, (train, test) in enumerate(FOLDS.split(X)):
         alone = GroupLassoCox(2, 0.03, tol=1e-12, ties="breslow")
         risks = alone.fit(X[train], y[train], weights[train], offset=offset[train]).predict(X, offset=offset)
-        assert_allclose(found[None][fold, 1], np.divide(*by_pairs(y[test], risks[test], weights[test])))
+        assert_allclose(found["concordance"][fold, 1], np.divide(*by_pairs(y[test], risks[test], weights[test])))
         added = breslow_deviance(y, risks, weights) - breslow_deviance(y[train], risks[train], weights[train])
-        assert_allclose(-found["neg_deviance"][fold, 1], added / weights[test].sum(), rtol=1e-5)
+        assert_allclose(-found[None][fold, 1], added / weights[test].sum(), rtol=1e-5)
         curves = alone.predict_survival_function(X[test], [1], strata=y[test, 2], offset=offset[test])
         assert_allclose(found[chance][fold, 1], curves.mean(), rtol=1e-5)
 
@@ -136,7 +136,7 @@ def test_default_folds_share_few_events(X, y):
 def test_folds_without_events(X, y):
     y[30:, 1] = 0
     with pytest.warns(UserWarning, match="folds") as caught:
-        model = GroupLassoCoxCV(alphas=[0.05], cv=KFold(3)).fit(X, y)
+        model = GroupLassoCoxCV(alphas=[0.05], cv=KFold(3), scoring="concordance").fit(X, y)
     assert "1 of the 3 folds have no event" in str(caught[0].message) and "left out" in str(caught[1].message)
     assert_array_equal(model.cv_scores_[:, 0], [0.5, np.nan, np.nan])
     with pytest.warns(UserWarning, match="no event"):
@@ -145,17 +145,16 @@ def test_folds_without_events(X, y):
 
 
 def test_single_test_rows_need_the_deviance(X, y):
-    model = GroupLassoCoxCV(alphas=[0.1], cv=LeaveOneOut())
+    model = GroupLassoCoxCV(alphas=[0.1], cv=LeaveOneOut(), scoring="concordance")
     with pytest.raises(ValueError, match="neg_deviance"):
         model.fit(X[:20], y[:20])
     assert np.isfinite(model.set_params(scoring="neg_deviance").fit(X[:20], y[:20]).cv_scores_).all()
 
 
-@pytest.mark.parametrize("scoring", [None, "neg_deviance"])
+@pytest.mark.parametrize("scoring", [None, "concordance"])
 def test_the_grid_reaches_small_columns(scoring, X, y):
     X[:, 5] *= 1e4
-    with pytest.warns(UserWarning, match="extended.*unscaled"):
-        assert GroupLassoCoxCV(cv=3, scoring=scoring).fit(X, y).score(X, y) > 0.7
+    assert GroupLassoCoxCV(cv=3, standardize=False, scoring=scoring).fit(X, y).score(X, y) > 0.7
 
 
 @SHORT_GRID

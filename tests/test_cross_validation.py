@@ -48,13 +48,14 @@ def test_the_grid_goes_on_over_the_same_folds(X, faint):
     def folds():
         return KFold(4, shuffle=True, random_state=np.random.RandomState(0))  # each split() differs
 
-    model = ss.GroupLassoCV(cv=folds(), cv_tol=1e-12).fit(X, faint)
+    model = ss.GroupLassoCV(cv=folds(), standardize=False, cv_tol=1e-12).fit(X, faint)
     assert model.alpha_ < model.alphas_[99] / 10
     assert_allclose(np.diff(np.log(model.alphas_)), np.log(0.01) / 99)
     assert_allclose(
         -model.cv_scores_, LassoCV(alphas=model.alphas_, cv=folds(), tol=1e-14).fit(X, faint).mse_path_.T, 1e-4
     )
-    short, _ = said(lambda: ss.GroupLassoCV(alphas=model.alphas_[:100], cv=folds(), cv_tol=1e-12).fit(X, faint))
+    short = ss.GroupLassoCV(alphas=model.alphas_[:100], cv=folds(), standardize=False, cv_tol=1e-12)
+    said(lambda: short.fit(X, faint))
     assert_array_equal(model.cv_scores_[:, :100], short.cv_scores_)
     assert model.cv_converged_.shape == model.cv_scores_.shape and model.cv_mean_.max() > short.cv_mean_.max() / 20
 
@@ -66,18 +67,20 @@ def test_the_grid_goes_on_for_other_scores(scoring, X, faint):
 
 def test_a_grid_that_is_long_enough_is_left_alone(X, y):
     model = ss.GroupLassoCV().fit(X, y)
-    assert_allclose(model.alphas_, ss.alpha_max(X, y, ss.L1()) * np.geomspace(1, 0.01, 100))
+    assert_allclose(model.alphas_, ss.alpha_max(X, y, ss.L1(), standardize=True) * np.geomspace(1, 0.01, 100))
     # Here the last alpha wins by far, but a smaller one would be no better.
     assert ss.GroupLassoCV(alphas=[5, model.alpha_]).fit(X, y).alpha_ == model.alpha_
 
 
 @pytest.mark.parametrize(
-    ("grid", "length"), [({"n_alphas": 7}, 7), ({"eps": 0.05}, 100), ({"alphas": [0.5, 3]}, 2)], ids=str
+    ("grid", "length"),
+    [({"n_alphas": 7}, 7), ({"eps": 0.05}, 100), ({"n_alphas": 100, "eps": 0.01}, 100), ({"alphas": [0.5, 3]}, 2)],
+    ids=str,
 )
 def test_a_given_grid_is_kept_with_a_warning(grid, length, X, faint):
     model, message = said(lambda: ss.GroupLassoCV(3, **grid).fit(X, faint))
     assert len(model.alphas_) == length and "still improves at the smallest alpha" in message
-    assert "unscaled" not in message
+    assert "standardize" not in message
 
 
 def test_the_search_ends_without_noise(X):
@@ -92,12 +95,10 @@ def test_a_large_idle_column_does_not_hide_the_others(kind, form, X, rng):
     y = X[:, 0] + 0.3 * rng.standard_normal(90)
     y = y if kind is ss.GroupLassoCV else y > 0
     raw = form(X * [1, 1, 1, 1, 1, 1e6])
-    model, message = said(lambda: kind(cv=3).fit(raw, y))
-    assert model.score(raw, y) > 0.85 and "unscaled" in message and "standardize=True" in message
-    assert f"column {'f' if isinstance(raw, pd.DataFrame) else 5!r} is" in message
-    model, message = said(lambda: kind(cv=3, n_alphas=5).fit(raw, y))
-    assert len(model.alphas_) == 5 and "unscaled" in message
-    assert "unscaled" not in said(lambda: kind(cv=3, standardize=True).fit(raw, y))[1]
+    assert kind(cv=3, standardize=False).fit(raw, y).score(raw, y) > 0.85
+    for grid in {"n_alphas": 5}, {"alphas": [1e5, 1e4, 1e3, 100, 10]}:
+        model, message = said(lambda grid=grid: kind(cv=3, standardize=False, **grid).fit(raw, y))
+        assert len(model.alphas_) == 5 and "still improves" in message and "standardize=True" in message
 
 
 @pytest.mark.parametrize(("n", "d"), [(50, 3), (150, 40)])
@@ -105,18 +106,17 @@ def test_small_columns_that_share_the_signal(n, d, rng):
     X = rng.standard_normal((n, d + 1))
     y = X[:, 1:].sum(1) + 0.3 * rng.standard_normal(n)
     X[:, 0] *= 1e4
-    with pytest.warns(UserWarning, match="unscaled"):
-        assert ss.GroupLassoCV().fit(X, y).score(X, y) > 0.9
+    assert ss.GroupLassoCV(standardize=False).fit(X, y).score(X, y) > 0.9
 
 
 def test_a_search_that_gives_up_says_so(X, y):
-    with pytest.warns(UserWarning, match="search stopped.*unscaled"):
-        ss.GroupLassoCV().fit(X * [1, 1, 1, 1, 1, 1e15], y)
+    with pytest.warns(UserWarning, match="search stopped.*standardize=True"):
+        ss.GroupLassoCV(standardize=False).fit(X * [1, 1, 1, 1, 1, 1e15], y)
 
 
 def test_small_columns_that_cannot_help_change_nothing(X, y):
     for raw, weights in [(X * [1, 1, 1, 1, 1, 1e-6], None), (X * [1e-6, 1, 1, 1, 1, 1], [np.inf, 1, 1, 1, 1, 1])]:
-        assert len(ss.GroupLassoCV(weights=weights).fit(raw, y).alphas_) == 100
+        assert len(ss.GroupLassoCV(weights=weights, standardize=False).fit(raw, y).alphas_) == 100
 
 
 @pytest.mark.parametrize("case", ["covariances", "extended", "classes"])
@@ -142,7 +142,9 @@ def test_a_custom_scorer(workers, X, y):
     def scorer(model, X, y):
         return -np.median(np.abs(y - model.predict(X))) - 0.01 * len(model.selected_groups_)
 
-    model, _ = said(lambda: ss.GroupLassoCV(3, alphas=ALPHAS, scoring=scorer, cv_tol=1e-13, workers=workers).fit(X, y))
+    model, _ = said(
+        lambda: ss.GroupLassoCV(3, alphas=ALPHAS, cv=KFold(), scoring=scorer, cv_tol=1e-13, workers=workers).fit(X, y)
+    )
     expected = np.array([cross_val_score(ss.GroupLasso(3, a, tol=1e-13), X, y, scoring=scorer) for a in ALPHAS])
     assert_allclose(model.cv_scores_, expected.T, atol=1e-6)
     assert model.alpha_ == ALPHAS[expected.mean(1).argmax()]
@@ -152,7 +154,7 @@ def test_a_custom_scorer(workers, X, y):
 def test_a_scorer_without_weights(scoring, X, y):
     weights = np.linspace(1, 9, 90)
     with pytest.warns(UserWarning, match="takes no sample_weight"):
-        model = ss.GroupLassoCV(alphas=[0.1], scoring=scoring, cv=2, cv_tol=1e-13).fit(X, y, weights)
+        model = ss.GroupLassoCV(alphas=[0.1], scoring=scoring, cv=KFold(2), cv_tol=1e-13).fit(X, y, weights)
     alone = ss.GroupLasso(alpha=0.1).fit(X[45:], y[45:], weights[45:])
     assert_allclose(-model.cv_scores_[0, 0], np.abs(y - alone.predict(X))[:45].max(), 1e-5)
 
@@ -200,11 +202,32 @@ def test_test_rows_of_one_class(labels, X, y):
         )
 
     assert_allclose(fitted("neg_log_loss").cv_mean_, np.log(chances[:, 0]).mean(), 1e-4)
-    assert_allclose(fitted("neg_brier_score").cv_mean_, -np.mean(chances[:, 1] ** 2), 1e-4)
+    brier = metrics.make_scorer(
+        metrics.brier_score_loss, response_method="predict_proba", greater_is_better=False, pos_label=labels[1]
+    )
+    assert_allclose(
+        fitted("neg_brier_score" if labels == (1, 2) else brier).cv_mean_, -np.mean(chances[:, 1] ** 2), 1e-4
+    )
     with pytest.warns(UserWarning, match=rf"left out.*lack a class \({labels[1]!r}\)"):
         assert fitted("roc_auc", (train, train)).cv_mean_ > 0.7
     with pytest.raises(ValueError, match=rf"no finite score.*lack a class \({labels[1]!r}\)"):
         fitted("roc_auc")
+
+
+@pytest.mark.parametrize("scoring", ["f1_macro", "neg_log_loss", "top_k_accuracy"])
+def test_a_class_that_the_test_rows_lack_does_not_distort_a_score(scoring, X, rng):
+    y = (X[:, :4] + rng.standard_normal((90, 4))).argmax(1)
+    test = np.flatnonzero((y < 3) & (X[:, 3] < 0))[:20]
+    train = np.delete(np.arange(90), test)
+    alone = ss.GroupLassoClassifier(alpha=0.05).fit(X[train], y[train])
+    chances = alone.predict_proba(X[test])
+    expected = {
+        "f1_macro": metrics.f1_score(y[test], alone.predict(X[test]), average="macro"),
+        "neg_log_loss": -metrics.log_loss(y[test], chances, labels=range(4)),
+        "top_k_accuracy": metrics.top_k_accuracy_score(y[test], chances, labels=range(4)),
+    }
+    model = ss.GroupLassoClassifierCV(alphas=[0.05], cv=[(train, test)], scoring=scoring, cv_tol=1e-10)
+    assert_allclose(model.fit(X, y).cv_mean_, expected[scoring], 1e-4)
 
 
 def test_a_class_without_weight_is_no_class(X):
@@ -218,7 +241,7 @@ def test_a_class_without_weight_is_no_class(X):
 
 def test_messages_name_the_label(X):
     y = np.array(["x", "y", "z"])[X[:, :3].argmax(1)]
-    message = said(lambda: ss.GroupLassoClassifierCV(alphas=[1e-4], max_iter=1).fit(X, y))[1]
+    message = said(lambda: ss.GroupLassoClassifierCV(alphas=[1e-4], multi_class="ovr", max_iter=1).fit(X, y))[1]
     assert "in fold 0, for class 'x'" in message and "for class 'z' against the rest" in message
     with pytest.raises(ValueError, match=r"one class: 'x'$"):
         ss.GroupLassoClassifier().fit(X, np.full(90, "x"))
@@ -252,7 +275,7 @@ def test_a_scorer_gets_what_it_requests(workers, X, y):
 
     def scores(requests, **metadata):
         scorer = metrics.make_scorer(metric).set_score_request(**requests)
-        model = ss.GroupLassoCV(alphas=[0.1], cv=2, scoring=scorer, workers=workers)
+        model = ss.GroupLassoCV(alphas=[0.1], cv=KFold(2), scoring=scorer, workers=workers)
         return model.fit(X, y, np.repeat([1, 2], 45), **metadata).cv_scores_[:, 0].tolist()
 
     with config_context(enable_metadata_routing=True):

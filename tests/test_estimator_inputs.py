@@ -20,7 +20,7 @@ BACKWARDS = X[NAMES[::-1]]
 @pytest.mark.parametrize("kind", tables.TABLES)
 def test_tables(kind):
     table, classes = tables.TABLES[kind](), tables.Y > 0
-    model = ss.GroupLasso(alpha=0.3).fit(table, tables.Y)
+    model = ss.GroupLasso(alpha=0.3, standardize=False).fit(table, tables.Y)
     assert list(model.feature_names_in_) == list(tables.COLUMNS) and model.selected_groups_ == ["size"]
     assert_allclose(model.predict(table), tables.FIT.predict(tables.X), atol=1e-5)
     with pytest.raises(ValueError, match="same order"):

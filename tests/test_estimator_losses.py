@@ -21,7 +21,7 @@ from released import record
 from structsparse.solvers.folds import Folds
 
 N = 90
-GROUPS = ss.Groups(list("aabbcc"))
+GROUPS = ss.Groups(list("aabbcc"), 1)
 FOLDS = KFold(3, shuffle=True, random_state=0)
 SHORT_GRID = pytest.mark.filterwarnings("ignore:the score still improves")
 
@@ -44,7 +44,7 @@ CASES = {
     "huber": ("real", {"loss": ss.losses.Huber(0.5)}, ()),
     "own": ("real", {"loss": LogCosh()}, ()),
     "logistic": ("two", {}, ()),
-    "ovr": ("three", {}, (3,)),
+    "ovr": ("three", {"multi_class": "ovr"}, (3,)),
     "multinomial": ("three", {"multi_class": "multinomial"}, (3,)),
     "multinomial of two": ("two", {"multi_class": "multinomial"}, (2,)),
     "hinge": ("two", {"loss": ss.losses.SmoothHinge(0.5)}, ()),
@@ -93,12 +93,13 @@ def test_an_estimator_is_its_solve(name, X, rng):
     kind, _, parameters, y, offset = case(name, X, rng)
     weights = rng.uniform(0, 2, N)
     model = pickle.loads(pickle.dumps(kind(GROUPS, 0.03, **parameters).fit(X, y, weights, offset=offset)))
-    loss = parameters.get("loss", parameters.get("multi_class", "squared" if kind is ss.GroupLasso else "logistic"))
+    loss = parameters.get("loss", "squared" if kind is ss.GroupLasso else "logistic")
+    loss = "multinomial" if name.startswith("multinomial") else loss
     scores = getattr(model, "decision_function", model.predict)(sparse.csr_array(X), offset=offset)
     coef = model.coef_
     if name in ("ovr", "hinge of three"):
         y, offset, scores, coef = y == "z", offset[:, 2], scores[:, 2], coef[2]
-    fit = ss.solve(X, y, GROUPS, 0.03, loss=loss, sample_weight=weights, offset=offset, tol=1e-9)
+    fit = ss.solve(X, y, GROUPS, 0.03, loss=loss, sample_weight=weights, offset=offset, standardize=True, tol=1e-9)
     expected = X @ fit.coef.T + fit.intercept + offset
     assert fit.coef.any()
     assert_allclose(coef[0] if name in ("logistic", "hinge") else coef, fit.coef, atol=1e-7)
@@ -132,9 +133,7 @@ def test_the_grid_reaches_small_columns(name, rng):
     X = rng.standard_normal((300, 4))
     _, cv_kind, parameters, y, _ = case(name, X, rng)
     X[:, 3] *= 1e4
-    with pytest.warns(UserWarning, match="extended.*unscaled"):
-        model = cv_kind(cv=3, **parameters).fit(X, y)
-    assert 0 in model.selected_groups_
+    assert 0 in cv_kind(cv=3, standardize=False, **parameters).fit(X, y).selected_groups_
 
 
 @pytest.mark.parametrize("name", ["responses", "poisson", "huber", "multinomial", "hinge"])
@@ -142,18 +141,19 @@ def test_small_columns_of_noise_leave_the_grid_alone(name, rng):
     X = rng.standard_normal((300, 4))
     _, cv_kind, parameters, y, _ = case(name, X, rng)
     X[:, 3] /= 1e4
-    assert len(cv_kind(cv=3, **parameters).fit(X, y).alphas_) == 100
+    assert len(cv_kind(cv=3, standardize=False, **parameters).fit(X, y).alphas_) == 100
 
 
 @SHORT_GRID
 def test_against_scikit_learn(X, rng):
     counts, three, matrix = (response(kind, X, rng) for kind in ("counts", "three", "matrix"))
+    X = X / X.std(0)
     ours = ss.GroupLasso(alpha=0.1, mix=0, loss="poisson").fit(X, counts)
     assert_allclose(ours.predict(X), PoissonRegressor(alpha=0.1, tol=1e-10).fit(X, counts).predict(X), rtol=1e-4)
-    ours = ss.GroupLassoClassifier(alpha=1 / N, mix=0, multi_class="multinomial", class_weight="balanced").fit(X, three)
+    ours = ss.GroupLassoClassifier(alpha=1 / N, mix=0, standardize=False, class_weight="balanced").fit(X, three)
     peer = LogisticRegression(class_weight="balanced", tol=1e-10).fit(X, three)
     assert_allclose(ours.predict_proba(X), peer.predict_proba(X), atol=1e-4)
-    ours = ss.GroupLassoCV(n_alphas=10, cv_tol=1e-10).fit(X, matrix)
+    ours = ss.GroupLassoCV(n_alphas=10, cv=KFold(), standardize=False, cv_tol=1e-10).fit(X, matrix)
     assert_allclose(-ours.cv_scores_, MultiTaskLassoCV(alphas=ours.alphas_, tol=1e-12).fit(X, matrix).mse_path_.T, 1e-4)
 
 
@@ -163,7 +163,8 @@ def test_shared_covariances_keep_offset_mix_and_signs(rng, monkeypatch):
     y, offset = response("real", X, rng), rng.standard_normal(2000)
     shared, plain = [], Folds._downdated
     monkeypatch.setattr(Folds, "_downdated", lambda *given: shared.append(plain(*given)) or shared[-1])
-    ours = ss.GroupLassoCV(n_alphas=12, mix=0.5, positive=True, cv_tol=1e-8).fit(X, y + offset, offset=offset)
+    ours = ss.GroupLassoCV(n_alphas=12, cv=KFold(), standardize=False, mix=0.5, positive=True, cv_tol=1e-8)
+    ours.fit(X, y + offset, offset=offset)
     peer = ElasticNetCV(alphas=ours.alphas_, positive=True, tol=1e-12).fit(X, y)
     assert shared and None not in shared
     assert_allclose(-ours.cv_scores_, peer.mse_path_.T, rtol=1e-5)
@@ -176,6 +177,7 @@ def test_shared_covariances_keep_offset_mix_and_signs(rng, monkeypatch):
 )
 def test_penalties_follow_their_paths(options, X, rng):
     y, alphas = response("real", X, rng), [0.5, 0.2, 0.05]
+    options = {"standardize": True} | options
     model = ss.GroupLassoCV(GROUPS, alphas=alphas, cv=FOLDS, cv_tol=1e-9, **options).fit(X, y)
     train, test = next(FOLDS.split(X))
     errors = ss.path(X[train], y[train], GROUPS, alphas=alphas, tol=1e-9, **options).predict(X[test]) - y[test, None]
@@ -237,7 +239,8 @@ def test_a_multinomial_fold_that_lacks_a_class(kind, scoring, X, rng):
         model.set_params(cv_tol=1e-12).fit(X, y, offset=offset)
     others = np.ones((30, 1))
     if kind == "three":
-        fit = ss.solve(X[train], y[train], ss.L1(), 0.02, loss="multinomial", offset=offset[train, 1:], tol=1e-12)
+        options = {"loss": "multinomial", "offset": offset[train, 1:], "standardize": True, "tol": 1e-12}
+        fit = ss.solve(X[train], y[train], ss.L1(), 0.02, **options)
         others = fit.predict_proba(X[test], offset[test, 1:])
     expected = np.c_[np.ones(30), 121 * others] / 122
     assert_allclose(-model.cv_scores_[0, 0], metrics.log_loss(y[test], expected), rtol=1e-5)
@@ -257,7 +260,7 @@ def test_a_class_with_one_row_under_each_score(parameters, X, rng):
 def test_a_fold_without_counts(X):
     y = np.r_[3, 1, np.zeros(N - 2)]
     with pytest.warns(UserWarning, match="1 of the 3 folds have no positive count"):
-        model = ss.GroupLassoCV(alphas=[0.1], cv=3, loss="poisson").fit(X, y)
+        model = ss.GroupLassoCV(alphas=[0.1], cv=KFold(3), loss="poisson").fit(X, y)
     assert_allclose(-model.cv_scores_[0], metrics.mean_poisson_deviance(y[:30], np.full(30, 0.5 / 60)))
 
 
@@ -299,7 +302,7 @@ def test_the_hinge_has_no_probabilities(X):
         (ss.GroupLasso(), "matrix", {"offset": np.zeros(N)}, "offset must have one entry"),
         (ss.GroupLassoClassifier(), "three", {"offset": np.zeros(N)}, "offset must have one entry"),
         (ss.GroupLassoClassifier(loss="poisson"), "two", {}, "loss of a classifier"),
-        (ss.GroupLassoClassifier(multi_class="auto"), "two", {}, "multi_class"),
+        (ss.GroupLassoClassifier(multi_class="softmax"), "two", {}, "multi_class"),
         (ss.GroupLassoClassifier(multi_class="multinomial", loss="smooth_hinge"), "two", {}, "needs loss='logistic'"),
         (ss.GroupLassoClassifier(class_weight="even"), "two", {}, "class_weight"),
         (ss.GroupLassoClassifier(class_weight={"Yes": 2}), "two", {}, "names 'Yes'"),
@@ -317,10 +320,8 @@ def test_an_offset_of_the_wrong_shape_is_not_broadcast(X):
         ss.GroupLasso().fit(X, X[:, :2]).predict(X, offset=np.zeros((N, 1)))
 
 
-def test_released_estimators_have_the_defaults():
+def test_released_estimators_gain_the_parameters_that_they_lacked():
     for old in pickle.loads((record.HERE / "version-1.pickle").read_bytes()).values():
         if hasattr(old, "get_params"):
-            added = old.get_params().keys() - vars(old).keys()
-            defaults = type(old)().get_params()
-            assert "loss" in added and "loss" not in repr(old)
-            assert all(clone(old).get_params()[name] == defaults[name] for name in added)
+            assert old.get_params().keys() <= vars(old).keys() and "loss" not in repr(old)
+            assert old.get_params().get("multi_class", "ovr") == "ovr"

@@ -57,6 +57,7 @@ VARIANTS = [
     ss.GroupLasso(loss="poisson"),
     ss.GroupLasso(loss=ss.losses.Huber(2.0), mix=0.5),
     ss.GroupLassoClassifier(multi_class="multinomial"),
+    ss.GroupLassoClassifier(multi_class="ovr"),
     ss.GroupLassoClassifier(loss="smooth_hinge"),
     Cox(ties="breslow"),  # under Efron's rule, repeated rows are ties and weights are not
     CoxCV(ties="breslow", alphas=[0.1, 0.03]),
@@ -66,9 +67,9 @@ VARIANTS = [
 @parametrize_with_checks([*(getattr(ss, name)() for name in NAMES), *VARIANTS])
 @pytest.mark.filterwarnings("ignore", "error::structsparse.ConvergenceWarning")
 def test_scikit_learn_checks(estimator, check):
-    if "check_class_weight" in repr(check) and "multinomial" in repr(estimator):
-        # Under its class weights of 1e7 to 1, rounding holds the gap just above tol, and the fit says so.
-        warnings.filterwarnings("ignore", r".*duality gap \S+e-09.*rounding error")
+    if "check_class_weight" in repr(check) and getattr(estimator, "multi_class", "ovr") != "ovr":
+        # Under its class weights of 1e7 to 1, rounding holds a multinomial gap above tol, and the fit says so.
+        warnings.filterwarnings("ignore", r".*duality gap.*rounding error")
     if "check_sample_weight_equivalence" in repr(check) and re.search("multinomial|hinge", repr(estimator)):
         # It compares two fits to seven digits, which the default gap does not promise on these flat losses.
         estimator = clone(estimator).set_params(tol=1e-12)
@@ -86,9 +87,10 @@ def y(X, rng):
 
 
 def test_no_groups_is_the_lasso(X, y):
+    X = X / X.std(0)
     ours, peer = ss.GroupLasso(alpha=0.1).fit(sparse.csr_array(X), y), Lasso(0.1, tol=1e-12).fit(X, y)
     assert_allclose(np.r_[ours.coef_, ours.intercept_], np.r_[peer.coef_, peer.intercept_], atol=1e-7)
-    ours = ss.GroupLassoCV(n_alphas=20).fit(X, y)
+    ours = ss.GroupLassoCV(n_alphas=20, cv=KFold(), standardize=False).fit(X, y)
     peer = LassoCV(alphas=ours.alphas_, tol=1e-12).fit(X, y)
     assert_allclose(-ours.cv_scores_, peer.mse_path_.T, rtol=1e-4)
     assert ours.alpha_ == peer.alpha_
@@ -110,9 +112,9 @@ def test_names_pipelines_and_selection(frame, X, y):
     assert search.fit(table, y).best_params_ == {"grouplasso__alpha": 0.05}
 
 
-def test_many_classes_go_one_against_the_rest(X):
+def test_many_classes_may_go_one_against_the_rest(X):
     y = np.array(["x", "y", "z"])[X[:, :3].argmax(1)]
-    model = ss.GroupLassoClassifier(3).fit(X, y)
+    model = ss.GroupLassoClassifier(3, multi_class="ovr").fit(X, y)
     assert_allclose(model.coef_[1], ss.GroupLassoClassifier(3).fit(X, y == "y").coef_[0])
     assert model.score(X, y) > 0.9
 

@@ -78,6 +78,16 @@ def test_a_stored_estimator_keeps_the_settings_that_it_was_fitted_with(name):
         assert_allclose(again.cv_scores_, old.cv_scores_, atol=1e-2)
 
 
+def test_an_upgrade_spells_out_the_old_defaults_once():
+    old = stored(2, "GroupLassoCV")
+    assert (old.standardize, old.weights, old.n_alphas, old.eps) == (False, 1, None, None)
+    assert repr(old.cv) == "KFold(n_splits=5, random_state=None, shuffle=False)"
+    assert stored(2, "GroupLasso, some weights").weights == (1, {"c": 0})
+    assert stored(2, "GroupLassoCoxCV, table").scoring == "concordance"
+    new = ss.GroupLassoCoxCV(weights={"c": 0}, n_alphas=100, eps=0.01)
+    assert pickle.loads(pickle.dumps(new)).get_params() == new.get_params()
+
+
 @pytest.mark.parametrize(
     "name", ["Groups", "Fit, L1", "Path", "Certificate", "GroupLasso", "CertifiedRegressor, table"]
 )
@@ -97,12 +107,24 @@ def test_private_names_that_pickles_hold():
     assert pickle.loads(b"cstructsparse._checks\nConvergenceWarning\n.") is ss.ConvergenceWarning
 
 
+FIXED = ["GroupLasso", "GroupLassoClassifier", "GroupLassoCox"]
+CROSS_VALIDATED = [name + "CV" for name in FIXED]
+CHANGED_DEFAULTS = [
+    (["solve"], "alpha", "None"),  # it had none, so no call breaks
+    (FIXED + CROSS_VALIDATED, "standardize", "True"),
+    (CROSS_VALIDATED, "n_alphas", "None"),
+    (CROSS_VALIDATED, "eps", "None"),
+    (["GroupLassoClassifier", "GroupLassoClassifierCV"], "multi_class", "'auto'"),
+]
+
+
 @pytest.mark.parametrize("number", FORMATS)
 def test_released_signatures_and_defaults_stand(number):
     """A signature may only gain parameters that have defaults, after its positional ones."""
     now = record.signatures()
-    now["solve"][3][2] = SIGNATURES[number]["solve"][3][2]  # alpha has gained a default, which breaks no call
-    for name, released in SIGNATURES[number].items():
+    changed = {(name, parameter): default for names, parameter, default in CHANGED_DEFAULTS for name in names}
+    for name, recorded in SIGNATURES[number].items():
+        released = [[each, kind, changed.get((name, each), default)] for each, kind, default in recorded]
         positional = [parameter for parameter in released if parameter[1].startswith("POSITIONAL")]
         assert now[name][: len(positional)] == positional, name
         assert [parameter for parameter in released if parameter not in now[name]] == [], name

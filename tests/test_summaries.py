@@ -27,7 +27,12 @@ def odds(model):
     [
         (ss.GroupLassoClassifier(), RISK > 0, "odds ratio", odds),
         (ss.GroupLassoClassifier(multi_class="multinomial"), THREE, "odds ratio", odds),
-        (ss.GroupLassoClassifier(), THREE, "odds ratio", lambda m: np.exp(m.decision_function(ROWS)[:, -1])),
+        (
+            ss.GroupLassoClassifier(multi_class="ovr"),
+            THREE,
+            "odds ratio",
+            lambda m: np.exp(m.decision_function(ROWS)[:, -1]),
+        ),
         (ss.GroupLasso(loss="poisson"), np.round(np.exp(RISK / 2)), "rate ratio", lambda m: m.predict(ROWS)),
         (
             ss.GroupLassoCox(),
@@ -38,7 +43,7 @@ def odds(model):
     ],
 )
 def test_ratios(model, y, name, quantity):
-    summary = model.set_params(standardize=True, alpha=0.05).fit(TABLE, y).summary()
+    summary = model.set_params(alpha=0.05).fit(TABLE, y).summary()
     terms = {term.name: term for term in summary.terms}  # of the last class
     base, older, treated = quantity(model)
     assert_allclose([terms["age"].ratio, terms["arm[c]"].ratio], [older / base, treated / base])

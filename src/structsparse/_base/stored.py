@@ -4,9 +4,10 @@ Formats 1 and 2 are those of versions 0.1 and 0.2. They carry no number, so one 
 """
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sized
 from functools import cache
 from importlib import import_module
+from numbers import Integral
 from types import ModuleType
 from typing import NamedTuple, cast
 
@@ -78,10 +79,52 @@ def _with_weighted(state: State) -> State:
     return state | {"_weighted": () if weights is not None and all(each == 1 for each in weights) else None}
 
 
+def _with_unit_weights(state: State) -> State:
+    """An estimator gave a weight of 1 to each group that had none."""
+    groups, weights = state["groups"], state["weights"]
+    if weights is None and not getattr(groups, "_has_all_weights", bool)():
+        weights = 1
+    elif isinstance(weights, Mapping) or (hasattr(weights, "iloc") and groups is not None):
+        weights = 1, weights
+    added = {"workers": 1, "positive": False, "mix": 1.0, "penalty": "lasso", "gamma": None}
+    return added | state | {"weights": weights}
+
+
+def _with_unshuffled_folds(splitter: str) -> Callable[[State], State]:
+    """The folds followed the rows' order, and the default numbers for the grid meant that none was given."""
+
+    def upgrade(state: State) -> State:
+        state = {"progress": False, "random_state": 0, "_paths": ()} | state
+        if (state["n_alphas"], state["eps"]) == (100, 0.01):
+            state |= {"n_alphas": None, "eps": None}
+        count = len(cast(Sized, state.get("cv_scores_", range(5)))) if state["cv"] is None else state["cv"]
+        if isinstance(count, Integral) and int(count) > 1:
+            state["cv"] = getattr(import_module("sklearn.model_selection"), splitter)(count)
+        return state
+
+    return upgrade
+
+
+def _with_concordance(state: State) -> State:
+    return _with_unshuffled_folds("StratifiedKFold")(state) | {"scoring": state["scoring"] or "concordance"}
+
+
+def _with_one_against_rest(state: State) -> State:
+    return {"multi_class": "ovr"} | _with_unshuffled_folds("StratifiedKFold")(state)
+
+
 # For a class and a format, the function that takes its state, or that of a subclass, to the next format.
 UPGRADES: dict[tuple[str, int], Callable[[State], State]] = {
     ("Certificate", 2): lambda state: {"class_bounds": {}} | state,
     ("Grouping", 2): _with_weighted,
+    ("OnGroups", 2): _with_unit_weights,
+    ("Regression", 2): _with_defaults(loss="squared"),
+    ("Classification", 2): _with_defaults(loss="logistic", class_weight=None),
+    ("_MultipleKernel", 2): _with_defaults(normalize=None),
+    ("GroupLassoClassifier", 2): _with_defaults(multi_class="ovr"),
+    ("GroupLassoCV", 2): _with_unshuffled_folds("KFold"),
+    ("GroupLassoClassifierCV", 2): _with_one_against_rest,
+    ("GroupLassoCoxCV", 2): _with_concordance,
 }
 
 # For a module that pickles name and that no longer exists, each name that they may hold and its module now.

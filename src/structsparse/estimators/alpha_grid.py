@@ -15,12 +15,30 @@ WORTH_KEEPING = 0.001  # the same, for alphas that have been fitted already
 # Gains below this share of the gain so far do not count. Without noise, or with separable classes, they never end.
 NEGLIGIBLE = 1e-9
 NEGLIGIBLE_IF_SEPARABLE = 1e-3
+MAX_EVEN_SPREADS = 10  # a ratio of spreads, up to which one penalty treats two columns much alike
 SEPARABLE = ("logistic", "multinomial", "smooth_hinge", "cox")
 
 
 def next_stretch(alphas: Floats) -> Floats:
     """The default grid goes on at its own ratio."""
     return alphas[-1] * EPS ** (np.arange(1, STRETCH + 1) / (N_ALPHAS - 1))
+
+
+def spread_ratio(spreads: Floats) -> float:
+    """How much lower alpha must go for the smallest column to be penalised as the largest is. 1 if they are even.
+
+    The score can stay flat all the way there, so it does not show that a grid ends too soon.
+    """
+    live = spreads[spreads > 0]
+    ratio = float(live.max()) / float(live.min()) if len(live) else 1.0
+    return ratio if ratio > MAX_EVEN_SPREADS else 1.0
+
+
+def standard_error(scores: Floats) -> Floats:
+    """Of the mean over the folds. It forms no squares, which one wild score would overflow."""
+    with np.errstate(over="ignore", invalid="ignore"):  # an infinite score has no spread
+        length = np.hypot.reduce(np.abs(scores - scores.mean(0)))
+    return length / np.sqrt(len(scores) * max(len(scores) - 1, 1))
 
 
 def scored(scores: Floats) -> Floats:
@@ -32,7 +50,7 @@ def mean_scores(scores: Floats) -> Floats:
     """An alpha that some fold could not score is the worst."""
     if not len(scores := scored(scores)):
         return np.full(scores.shape[1], -np.inf)
-    with np.errstate(invalid="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
         means = scores.mean(0)
     return np.where(np.isfinite(means), means, -np.inf)
 
@@ -62,6 +80,6 @@ class Judge:
         if alphas[-1] in (0, alphas[0]) or means[-1] == -np.inf:
             return False
         behind = scored(scores)[:, means.argmax()] - scored(scores)[:, -1]
-        jitter = 0 if self.smooth else behind.std() / np.sqrt(max(len(behind) - 1, 1))
+        jitter = 0 if self.smooth else standard_error(behind)
         start = max(int((alphas >= alphas[-1] * (2 if self.smooth else 4)).sum()), 1)
         return bool(behind.mean() <= jitter) and self.gains(scores, start)

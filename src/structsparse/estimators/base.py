@@ -12,11 +12,11 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from .._base import checks
-from .._base.alignment import is_shuffled, warn_of_row_order
-from .._base.checks import Floats, choice, finite_array, nonnegative, number, warn
+from .._base.alignment import is_shuffled
+from .._base.checks import Floats, choice, nonnegative, number, warn
 from .._base.factors import Coding
 from .._base.stored import Stored
-from .._base.tables import Names, column_names, row_labels
+from .._base.tables import Names, column_names
 from .._base.types import MatrixLike
 from .._matrix.data import Data
 from ..losses import BaseLoss
@@ -27,8 +27,16 @@ from ..solvers.reading.summary import summarize
 from ..solvers.route import fitter_for
 from ..structures import Structure
 from . import precomputed
-from .inputs import ARRAYS, are_text, as_matrix, as_targets, gathered, new_matrix
+from .inputs import ARRAYS, aligned, are_text, as_matrix, as_targets, new_matrix
 from .typed import BaseEstimator
+
+OFFSET_REQUEST = {"offset": True}
+NO_OFFSET = (
+    "the model was fitted with an offset, so it needs offset= to predict or score; pass offset=0 for none. "
+    "In GridSearchCV, cross_val_score or a Pipeline, call sklearn.set_config(enable_metadata_routing=True), leave "
+    "scoring=None, and write search.fit(X, y, offset=...), cross_val_score(..., params={'offset': ...}) or "
+    "pipeline.predict(X, offset=...). scikit-learn's own scorers pass no offset on, except within the CV estimators"
+)
 
 
 class ConvergenceWarning(checks.ConvergenceWarning, exceptions.ConvergenceWarning):
@@ -46,6 +54,7 @@ class Sample(NamedTuple):
     targets: list[Labels]
     options: Options
     total_weight: float | None = None  # of `sample_weight`, before it was made to sum to 1
+    response_names: Names | None = None
 
     def problems(self) -> Iterator[tuple[Labels, Floats | None]]:
         """Each target, and its offset."""
@@ -76,12 +85,10 @@ class Penalized(Stored, BaseEstimator):
     tol: float
     max_iter: int
 
-    # For estimators that lack these parameters, or were pickled without them.
-    workers = 1
-    positive: bool | ArrayLike = False
-    mix = 1.0
-    penalty = "lasso"
-    gamma: float | None = None
+    positive: bool | ArrayLike = False  # the kernel estimators lack this parameter
+
+    # With metadata routing enabled, these methods get the offset without being told to ask for it.
+    __metadata_request__fit = __metadata_request__predict = __metadata_request__score = OFFSET_REQUEST
 
     _fold_offset: Floats | None = None  # of the rows that a scorer will ask about, since it passes none
     _kernels_last = False  # whether precomputed kernels were fitted as (n, n, m)
@@ -105,9 +112,8 @@ class Penalized(Stored, BaseEstimator):
     def _precomputed(self) -> bool:
         raise NotImplementedError
 
-    @property
-    def _spans_outputs(self) -> bool:
-        """Whether the structure takes several responses."""
+    def _spans_outputs(self, structure: object) -> bool:
+        """Whether this structure, or the one that it describes, takes several responses or classes in one fit."""
         return False
 
     @property
@@ -132,8 +138,12 @@ class Penalized(Stored, BaseEstimator):
         """The one that the parameters ask for, checked."""
         raise NotImplementedError
 
-    def _targets(self, y: Labels, weights: Floats | None) -> list[Labels]:
-        return [y]
+    def _targets(self, y: Labels, weights: Floats | None) -> tuple[list[Labels], BaseLoss]:
+        """What each fit is given as y, and its loss."""
+        return [y], self._loss_function()
+
+    def _score_shape(self, y: Labels, loss: BaseLoss) -> tuple[int, ...]:
+        return y.shape
 
     def _loss_weights(self, y: Labels, sample_weight: Floats | None) -> Floats | None:
         return sample_weight
@@ -200,10 +210,10 @@ class Penalized(Stored, BaseEstimator):
         names = [field.name for field in fields(Options) if field.name not in ("loss", "progress", "duals")]
         return Options(self._loss_function(), **{name: getattr(self, name) for name in names if hasattr(self, name)})
 
-    def _prepare(self, X: Any, y: Any, sample_weight: Any, offset: ArrayLike | None, **per_row: object) -> Sample:
+    def _prepare(self, X: Any, y: Any, sample_weight: Any, offset: ArrayLike | None) -> Sample:
         options = self._options()
-        X, y = gathered(X, "X"), gathered(y, "y")
-        warn_of_row_order(row_labels(X), y=y, sample_weight=sample_weight, offset=offset, **per_row)
+        X, y, sample_weight, offset = aligned(X=X, y=y, sample_weight=sample_weight, offset=offset)
+        response_names = column_names(y)
         X, y = self._validated(X, y)
         if isinstance(sample_weight, int | float):
             sample_weight = np.full(len(y), sample_weight)
@@ -212,16 +222,20 @@ class Penalized(Stored, BaseEstimator):
         sample_weight = normalized_weights(sample_weight, len(y))
         self.structure_ = self._structure()
         weights = self._loss_weights(y, sample_weight)
-        targets = self._targets(y, weights)
-        if offset is not None:  # the loss checks the shape for one target
-            several = len(targets) > 1
-            offset = checked_offset(offset, (len(y), len(targets))) if several else finite_array(offset, "offset")
+        targets, loss = self._targets(y, weights)
+        options = replace(options, loss=loss)
+        if options.standardize is True and not self.structure_._takes_standardize():
+            options = replace(options, standardize=False)
+        if offset is not None:
+            offset = checked_offset(offset, self._score_shape(y, loss))
         if not self._precomputed:  # the solver sees no labels
             mask = positive_columns(self.positive, self.n_features_in_, self._column_labels)
             if mask is not None and self._coding is not None:
                 mask = mask[self._coding.owners]
             options = replace(options, positive=False if mask is None else mask)
-        return Sample(X, y, sample_weight, weights, offset, targets, options, total)
+        return Sample(
+            X, y, sample_weight, weights, offset, targets, options, total, response_names if y.ndim == 2 else None
+        )
 
     def _solve(self, sample: Sample, alphas: Floats, starts: Sequence[Fit] = ()) -> Self:
         """Keeps the fit at the last of `alphas`, which is reached by way of the others."""
@@ -240,11 +254,12 @@ class Penalized(Stored, BaseEstimator):
         return self._adopt([self._in_user_terms(fit, sample) for fit in fits])
 
     def _in_user_terms(self, fit: Fit, sample: Sample) -> Fit:
-        """The solver saw neither the factors nor the size of the weights."""
+        """The solver saw neither the factors, the responses' names nor the size of the weights."""
         facts = fit.setting.facts
         if facts is not None:
             facts = replace(facts, weight=sample.total_weight or float(len(sample.y)))
-        return replace(fit, setting=replace(fit.setting, facts=facts, coding=self._coding))
+        setting = replace(fit.setting, facts=facts, coding=self._coding, response_names=sample.response_names)
+        return replace(fit, setting=setting)
 
     def summary(self) -> Summary:
         """The selected groups and their coefficients, by name.
@@ -287,13 +302,15 @@ class Penalized(Stored, BaseEstimator):
     def _scores(self, X: Any, offset: ArrayLike | None = None) -> Floats:
         """One column per target or output."""
         check_is_fitted(self, "fits_")
-        warn_of_row_order(row_labels(X), offset=offset)
-        X = self._new_rows(X)
         first = self.fits_[0]
+        if first.setting.has_offset and offset is None and self._fold_offset is None:
+            raise ValueError(NO_OFFSET)
+        X, offset = aligned(X=X, offset=offset)
+        X = self._new_rows(X)
         if first._kernel_norms is None:
             scores = Data(X).times(np.atleast_2d(self.coef_).T) + self.intercept_
         else:
-            scores = np.column_stack([fit.decision_function(X) for fit in self.fits_])
+            scores = np.column_stack([fit.decision_function(X, offset=0) for fit in self.fits_])
         if offset is None:
             return self._completed(scores, first, self._fold_offset)
         shape = scores.shape[:1] if scores.shape[1] == 1 else scores.shape
@@ -307,11 +324,6 @@ class Penalized(Stored, BaseEstimator):
 def only_if_given(offset: ArrayLike | None) -> dict[str, ArrayLike]:
     """A subclass may override a prediction without the offset."""
     return {} if offset is None else {"offset": offset}
-
-
-def for_score(X: object, y: ArrayLike, sample_weight: ArrayLike | None) -> tuple[ArrayLike, ArrayLike | None]:
-    warn_of_row_order(row_labels(X), y=y, sample_weight=sample_weight)
-    return as_targets(gathered(y, "y")), None if sample_weight is None else gathered(sample_weight, "sample_weight")
 
 
 class FixedPenalty(Penalized):

@@ -15,7 +15,8 @@ from ..losses import LOSSES, BaseLoss, Logistic, Multinomial, SmoothHinge
 from ..losses.base import Labels, row_weights
 from ..solvers import Fit
 from ..solvers.options import Options, normalized_weights
-from .base import Penalized, for_score, only_if_given
+from .base import OFFSET_REQUEST, Penalized, only_if_given
+from .inputs import aligned, as_targets
 from .typed import ClassifierMixin, available_if
 
 ClassWeight = str | Mapping[Any, float] | None  # the keys of a Mapping are invariant
@@ -54,11 +55,12 @@ class Classification(ClassifierMixin, Penalized):
     """One against the rest, the probabilities are normalised."""
 
     classes_: Labels
+    loss: str | BaseLoss
+    class_weight: str | Mapping[Hashable, float] | None
+    multi_class = "auto"  # the kernel classifier lacks this parameter
 
-    # For estimators that lack these parameters, or were pickled without them.
-    loss: str | BaseLoss = "logistic"
-    class_weight: str | Mapping[Hashable, float] | None = None
-    multi_class = "ovr"
+    __metadata_request__decision_function = OFFSET_REQUEST
+    __metadata_request__predict_proba = __metadata_request__predict_log_proba = OFFSET_REQUEST
 
     _fold_rows = 0  # how many trained it, if it is the model of a fold
 
@@ -68,7 +70,7 @@ class Classification(ClassifierMixin, Penalized):
         loss = Options(self.loss).loss_function
         if not isinstance(loss, Logistic | SmoothHinge | Multinomial):
             raise ValueError(f"the loss of a classifier must be Logistic, SmoothHinge or Multinomial, got {loss!r}")
-        if choice(self.multi_class, "multi_class", ["ovr", "multinomial"]) == "ovr":
+        if choice(self.multi_class, "multi_class", ["auto", "ovr", "multinomial"]) != "multinomial":
             return loss
         if isinstance(loss, SmoothHinge):
             raise ValueError("multi_class='multinomial' needs loss='logistic', not 'smooth_hinge'")
@@ -85,16 +87,27 @@ class Classification(ClassifierMixin, Penalized):
             raise ValueError("class_weight leaves no row with any weight")
         return normalized_weights(weights, len(y))
 
-    def _targets(self, y: Labels, weights: Floats | None) -> list[Labels]:
+    def _targets(self, y: Labels, weights: Floats | None) -> tuple[list[Labels], BaseLoss]:
         self.classes_ = np.unique(y if weights is None else y[weights > 0])
         if len(self.classes_) < 2:
             label = some(self.classes_.tolist())
             raise ValueError(f"y must hold at least two classes of positive weight, got one class: {label}")
-        if not isinstance(self._loss_function(), Multinomial):
-            return [y == label for label in self.classes_[int(len(self.classes_) == 2) :]]
+        loss = self._loss_function()
+        if self.multi_class == "auto" and len(self.classes_) > 2 and self._allows_multinomial(loss):
+            loss = LOSSES["multinomial"]
+        if not isinstance(loss, Multinomial):
+            return [y == label for label in self.classes_[int(len(self.classes_) == 2) :]], loss
         target = y.copy()
         target[~np.isin(y, self.classes_)] = self.classes_[0]  # these rows have no weight
-        return [target]
+        return [target], loss
+
+    def _allows_multinomial(self, loss: BaseLoss) -> bool:
+        from_noise = isinstance(getattr(self, "alpha", None), str)  # `noise_alpha` covers two classes at a time
+        return isinstance(loss, Logistic) and self._spans_outputs(self.structure_) and not from_noise
+
+    def _score_shape(self, y: Labels, loss: BaseLoss) -> tuple[int, ...]:
+        count = len(self.classes_)
+        return (len(y), count) if count > 2 or isinstance(loss, Multinomial) else (len(y),)
 
     def _about(self, target: int, targets: int) -> str:
         return f"for class {some(self.classes_[[target]].tolist())} against the rest, " if targets > 1 else ""
@@ -146,8 +159,8 @@ class Classification(ClassifierMixin, Penalized):
         offset: ArrayLike | None = None,
     ) -> float:
         """The share of correct predictions."""
-        y, sample_weight = for_score(X, y, sample_weight)
-        return accuracy_score(y, self.predict(X, **only_if_given(offset)), sample_weight=sample_weight)
+        X, y, sample_weight, offset = aligned(X=X, y=y, sample_weight=sample_weight, offset=offset)
+        return accuracy_score(as_targets(y), self.predict(X, **only_if_given(offset)), sample_weight=sample_weight)
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: MatrixLike, *, offset: ArrayLike | None = None) -> Floats:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._base.checks import Floats, Indices
-from ..losses.survival import Survival
+from ..losses.survival import Outcomes
 
 NO_PAIRS = "no event is known to come before another row's time in its stratum"
 
@@ -19,7 +19,7 @@ class Pairs:
     A pair weighs the product of its rows' weights. In `order`, an event's rivals run from its start to its end.
     """
 
-    def __init__(self, y: Survival, weights: Floats | None) -> None:
+    def __init__(self, y: Outcomes, weights: Floats | None) -> None:
         order = np.lexsort((-y.events, y.times, y.codes))
         self.order = order if weights is None else order[weights[order] > 0]
         self.weights = np.ones(len(order)) if weights is None else weights[self.order]

@@ -7,22 +7,19 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._base.alignment import warn_of_row_order
 from .._base.checks import Floats, choice
-from .._base.tables import row_labels
-from .._base.types import MatrixLike
+from .._base.types import MatrixLike, Seed
 from ..losses import BaselineHazard, Cox
 from ..losses.base import Labels
 from ..losses.survival import survival
 from ..solvers.options import MAX_ITER, normalized_weights
 from ..solvers.penalties.choices import Standardize
 from ..structures.grouping import Weights
-from .alpha_grid import EPS, N_ALPHAS
 from .base import FixedPenalty, only_if_given
 from .concordance import Pairs
 from .cox_folds import CoxRunner
 from .cross_validation import CrossValidated, Metadata
-from .inputs import gathered
+from .inputs import aligned
 from .linear import TOL, OnGroups
 from .parameters import Folding, GroupsLike
 from .scoring import Scorer
@@ -41,7 +38,7 @@ def as_records(y: ArrayLike, n: int | None) -> Labels:
 
 class _Survival(OnGroups):
     ties: str
-    _criterion = "concordance"
+    _criterion = "minus deviance"
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -76,7 +73,7 @@ class _Survival(OnGroups):
         offset: ArrayLike | None = None,
     ) -> Floats:
         """Each row's chance of surviving past each of `times`, by default `baseline_hazard_.times`."""
-        warn_of_row_order(row_labels(X), strata=strata)
+        X, strata, offset = aligned(X=X, strata=strata, offset=offset)
         return self.baseline_hazard_.survival(self.predict(X, **only_if_given(offset)), times, strata)
 
     def score(
@@ -88,24 +85,24 @@ class _Survival(OnGroups):
         offset: ArrayLike | None = None,
     ) -> float:
         """Harrell's concordance, over the pairs within each stratum."""
-        warn_of_row_order(row_labels(X), y=y, sample_weight=sample_weight)
+        X, y, sample_weight, offset = aligned(X=X, y=y, sample_weight=sample_weight, offset=offset)
         risks = self.predict(X, **only_if_given(offset))
-        pairs = Pairs(survival(gathered(y, "y"), len(risks)), normalized_weights(sample_weight, len(risks)))
+        pairs = Pairs(survival(y, len(risks)), normalized_weights(sample_weight, len(risks)))
         return pairs.concordance(risks)
 
 
 class GroupLassoCox(_Survival, FixedPenalty):
     """Cox's proportional hazards with a structured penalty.
 
-    y has the columns time, event and optionally stratum, or is scikit-survival's record array.
+    y is a `Survival`, or has the columns time, event and optionally stratum, or is scikit-survival's record array.
 
     Parameters
     ----------
     ties : str
         "efron" or "breslow".
-    groups, alpha, weights, uncovered, warm_start, workers
+    groups, alpha, weights, uncovered, standardize, warm_start, workers
         As in `GroupLasso`, but `alpha` must be a number.
-    ridge, q, standardize, tol, max_iter, positive, mix, penalty, gamma
+    ridge, q, tol, max_iter, positive, mix, penalty, gamma
         As in `solve`.
 
     Attributes
@@ -131,7 +128,7 @@ class GroupLassoCox(_Survival, FixedPenalty):
         uncovered: str = "error",
         ridge: float = 0.0,
         q: float = 1,
-        standardize: Standardize = False,
+        standardize: Standardize = True,
         tol: float = TOL,
         max_iter: int = MAX_ITER,
         warm_start: bool = False,
@@ -164,15 +161,15 @@ class GroupLassoCoxCV(_Survival, CrossValidated):
     Parameters
     ----------
     scoring : str or callable, optional
-        "concordance", the default; "neg_deviance", which is smoother and suits small folds; or a function of
-        (estimator, X, y).
+        "neg_deviance", the default; "concordance", which judges the order of the risks and not their size; or a
+        function of (estimator, X, y).
     cv : int, splitter or iterable, optional
-        The default folds share the events evenly, and a splitter gets the events as its y.
-    groups, weights, uncovered, ties
+        Without a splitter the folds share the events evenly. A splitter gets the events as its y.
+    groups, weights, uncovered, standardize, ties
         As in `GroupLassoCox`.
-    alphas, n_alphas, eps, rule, n_jobs, workers, cv_tol, progress
+    alphas, n_alphas, eps, rule, n_jobs, workers, cv_tol, progress, random_state
         As in `GroupLassoCV`.
-    ridge, q, standardize, tol, max_iter, positive, mix, penalty, gamma
+    ridge, q, tol, max_iter, positive, mix, penalty, gamma
         As in `solve`.
 
     Examples
@@ -191,8 +188,8 @@ class GroupLassoCoxCV(_Survival, CrossValidated):
         groups: GroupsLike = None,
         *,
         alphas: ArrayLike | None = None,
-        n_alphas: int = N_ALPHAS,
-        eps: float = EPS,
+        n_alphas: int | None = None,
+        eps: float | None = None,
         cv: Folding = None,
         scoring: str | Scorer | None = None,
         rule: str = "best",
@@ -201,7 +198,7 @@ class GroupLassoCoxCV(_Survival, CrossValidated):
         uncovered: str = "error",
         ridge: float = 0.0,
         q: float = 1,
-        standardize: Standardize = False,
+        standardize: Standardize = True,
         tol: float = TOL,
         cv_tol: float = 1e-6,
         max_iter: int = MAX_ITER,
@@ -212,6 +209,7 @@ class GroupLassoCoxCV(_Survival, CrossValidated):
         penalty: str = "lasso",
         gamma: float | None = None,
         progress: bool = False,
+        random_state: Seed = 0,
     ) -> None:
         self._keep(locals())
 
@@ -223,9 +221,11 @@ class GroupLassoCoxCV(_Survival, CrossValidated):
 
     def _splits(self, X: ArrayLike, y: Labels, metadata: Metadata) -> list[Split]:
         events = survival(y).events.astype(np.int64)
-        folds = int(np.clip(events.sum(), 2, DEFAULT_FOLDS))
-        return draw_splits(folds if self.cv is None else self.cv, X, events, True, metadata)
+        cv = self.cv
+        if cv is None and "groups" not in metadata:  # a fold needs an event, but no censored row
+            cv = int(np.clip(events.sum(), 2, DEFAULT_FOLDS))
+        return draw_splits(cv, X, events, True, metadata, self.random_state)
 
     @property
     def _has_smooth_score(self) -> bool:
-        return self.scoring == "neg_deviance"
+        return self.scoring in (None, "neg_deviance")

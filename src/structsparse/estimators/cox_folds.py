@@ -25,7 +25,7 @@ class CoxRunner(FoldRunner):
     def _default_scores(
         self, model: "CrossValidated", paths: Paths, train: Indices, test: Indices
     ) -> tuple[Floats, str | None]:
-        if model.scoring == "neg_deviance":
+        if model.scoring != "concordance":
             return -self._added_deviances(paths[0], train, test), None
         weights = self.problems[0].weights
         pairs = Pairs(survival(self.y[test]), None if weights is None else weights[test])

@@ -12,8 +12,10 @@ from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.utils.metadata_routing import MethodMapping, process_routing
 
+from .._base.alignment import warn_of_row_order
 from .._base.checks import Floats, choice, flag, positive, real_array, some, warn
-from .._base.types import MatrixLike
+from .._base.tables import is_lazy, row_labels, rows_in_memory
+from .._base.types import MatrixLike, Seed
 from ..losses import BaseLoss
 from ..losses.base import Labels
 from ..solvers import Path
@@ -23,21 +25,32 @@ from ..solvers.options import MAX_ITER
 from ..solvers.penalties.choices import Standardize
 from ..solvers.route import fitter_for
 from ..structures.grouping import Weights
-from .alpha_grid import EPS, MATERIAL, MOST_STRETCHES, N_ALPHAS, WORTH_KEEPING, Judge, mean_scores, next_stretch, scored
+from .alpha_grid import (
+    EPS,
+    MOST_STRETCHES,
+    N_ALPHAS,
+    WORTH_KEEPING,
+    Judge,
+    mean_scores,
+    next_stretch,
+    scored,
+    spread_ratio,
+    standard_error,
+)
 from .base import ConvergenceWarning, Sample
 from .classification import Classification, ClassWeight
 from .fold_runner import FoldRunner, Stretch
 from .linear import TOL, OnGroups
 from .parameters import Folding, GroupsLike
 from .regression import Regression
-from .scoring import Scorer, takes_weights
+from .scoring import Scorer, refuses_weights
 from .splits import Split, draw_splits
 from .typed import MetadataRouter
 
 POLISH = 1e-2  # of tol
 PATH_END = 0.5  # of the best alpha; the fits beyond it are the costliest, and nobody chose them
+MAX_HALVINGS = 34  # of the last alpha of a given grid, to see whether it ends too soon
 Metadata = dict[str, object]
-FINDINGS = {True: "the score still improves", False: "some columns are still held back"}
 
 
 class CrossValidated(OnGroups):
@@ -49,16 +62,17 @@ class CrossValidated(OnGroups):
     cv_stderr_: Floats
 
     alphas: ArrayLike | None
-    n_alphas: int
-    eps: float
+    n_alphas: int | None
+    eps: float | None
     cv: object
     scoring: object
     rule: str
     n_jobs: int | None
     cv_tol: float
+    progress: bool
+    random_state: Seed
 
-    progress = False  # for estimators that were pickled without it
-    _paths: tuple[Path, ...] = ()  # on all rows, one for each target; `plots.path` draws them
+    _paths: tuple[Path, ...]  # on all rows, one for each target; `plots.path` draws them
     _runner = FoldRunner
 
     def fit(
@@ -73,24 +87,28 @@ class CrossValidated(OnGroups):
     ) -> Self:
         """Choose alpha, then fit on all rows. `offset` is added to the scores, in the folds too.
 
-        `row_groups` goes to a splitter such as GroupKFold. With metadata routing enabled, `params` go to
-        the splitter and the scorer that request them.
+        `row_groups` gives the patient or school of each row, and the folds keep these whole; a splitter gets them as
+        its groups. With metadata routing enabled, `params` go to the splitter and the scorer that request them.
         """
         choice(self.rule, "rule", ("best", "1se"))
         flag(self.progress, "progress")
         cv_tol = positive(self.cv_tol, "cv_tol")
         given = self.alphas is not None
-        steps = (
-            grid(1.0, self.n_alphas, self.eps) if self.alphas is None else np.sort(checked_alphas(self.alphas))[::-1]
-        )
+        steps = self._steps()
         scorer = self._scorer()
+        # The other metadata need not have an entry for each row, but a Dask collection among them has.
+        per_row = {name: value for name, value in params.items() if is_lazy(value)}
+        X, y, sample_weight, offset, row_groups, *computed = rows_in_memory(
+            X=X, y=y, sample_weight=sample_weight, offset=offset, row_groups=row_groups, **per_row
+        )
+        params |= dict(zip(per_row, computed, strict=True))
+        warn_of_row_order(row_labels(X), row_groups=row_groups, **params)
         for_splitter, for_scorer = self._routed(sample_weight, row_groups, params)
         with self._refitting():
-            sample = self._prepare(X, y, sample_weight, offset, row_groups=row_groups, **params)
+            sample = self._prepare(X, y, sample_weight, offset)
             X, y = sample.X, sample.y
             if row_groups is not None and (count := len(cast(Sized, row_groups))) != len(y):
                 raise ValueError(f"row_groups must have one entry per row of X ({len(y)}), got {count}")
-            for_scorer |= self._unrouted_weights(scorer, sample.sample_weight)
             if self._precomputed:
                 X = real_array(X, "X")  # a list of matrices cannot be cut
             # Only fits with dual points have a baseline hazard, which a scorer may ask for.
@@ -107,13 +125,19 @@ class CrossValidated(OnGroups):
             model._kernels_last = False
             runner = self._runner(model, problems, y, sample.offset, splits, scorer, for_scorer)
             runner.warn_of_poor_folds()
-            self._record(self._search(runner, steps * (largest or 1.0)))
+            self._record(self._searched(runner, steps * (largest or 1.0), sample.sample_weight))
             chosen = self._chosen()
             self._paths = tuple(self._path(problem, sample) for problem in problems)
             # A concave penalty has many local minima: the one that was scored lies along the grid.
             first = chosen if options.penalty == "lasso" else 0
             self._solve(sample, self.alphas_[first : chosen + 1])
             return self._polished(sample) if chosen >= len(steps) else self
+
+    def _steps(self) -> Floats:
+        """The given alphas, or the grid as shares of alpha_max."""
+        if self.alphas is not None:
+            return np.sort(checked_alphas(self.alphas))[::-1]
+        return grid(1.0, N_ALPHAS if self.n_alphas is None else self.n_alphas, EPS if self.eps is None else self.eps)
 
     def _path(self, problem: Folds, sample: Sample) -> Path:
         """It has to be fitted now, since the estimator keeps no X."""
@@ -139,7 +163,7 @@ class CrossValidated(OnGroups):
         return self._adopt([self._in_user_terms(fit, sample) for fit in fits])
 
     def _splits(self, X: ArrayLike, y: Labels, metadata: Metadata) -> list[Split]:
-        return draw_splits(self.cv, X, y, is_classifier(self), metadata)
+        return draw_splits(self.cv, X, y, is_classifier(self), metadata, self.random_state)
 
     @property
     def _has_smooth_score(self) -> bool:
@@ -152,15 +176,17 @@ class CrossValidated(OnGroups):
             raise TypeError(f"scoring must be one scorer, or the name of one, got {self.scoring!r}")
         return check_scoring(self, self.scoring)
 
-    def _unrouted_weights(self, scorer: Scorer | None, weights: Floats | None) -> Metadata:
+    def _searched(self, runner: FoldRunner, alphas: Floats, weights: Floats | None) -> Stretch:
         """A scorer gets the weights if it takes them, unless routing decides. A name or a function has no requests."""
         routed = get_config()["enable_metadata_routing"] and hasattr(self.scoring, "get_metadata_routing")
-        if scorer is None or weights is None or routed:
-            return {}
-        if takes_weights(scorer):
-            return {"sample_weight": weights}
-        warn(f"scoring={self.scoring!r} takes no sample_weight: the fits are weighted, but the scores are not")
-        return {}
+        if runner.scorer is not None and weights is not None and not routed:
+            try:
+                return self._search(replace(runner, metadata={"sample_weight": weights}), alphas)
+            except TypeError as error:
+                if not refuses_weights(error):
+                    raise
+            warn(f"scoring={self.scoring!r} takes no sample_weight: the fits are weighted, but the scores are not")
+        return self._search(runner, alphas)
 
     def get_metadata_routing(self) -> MetadataRouter:
         """`fit` routes to the splitter's `split` and to the scorer."""
@@ -197,48 +223,31 @@ class CrossValidated(OnGroups):
     def _search(self, runner: FoldRunner, alphas: Floats) -> Stretch:
         """The scores on this grid, or on a longer one if the user chose none."""
         judge = Judge(runner.problems[0].setting.loss, self._has_smooth_score)
-        first = runner.run(alphas)
+        kept = latest = runner.run(alphas)
         if alphas[-1] in (0, alphas[0]):
-            return first
-        held_back = runner.held_back(first) > MATERIAL
-        improves = judge.still_improves(first.alphas, first.scores)
-        if not (improves or held_back):
-            return first
-        cause = self._unscaled(runner.problems[0], held_back)
-        if self.alphas is not None or (self.n_alphas, self.eps) != (N_ALPHAS, EPS):
-            # On a coarse grid the last alpha can win and yet be past the best, so one more is tried.
-            if held_back or judge.gains(runner.extend(first, alphas[-1:] / 2).scores, len(alphas)):
-                repair = "lower eps" if self.alphas is None else "add smaller alphas"
-                warn(f"{FINDINGS[improves]} at the smallest alpha of the grid, {alphas[-1]:.3g}; {repair}.{cause}")
-            return first
-        kept = latest = first
-        for _ in range(MOST_STRETCHES):
+            return kept
+        ratio = spread_ratio(runner.problems[0].spreads)
+        cause = f"; the columns' spreads differ {ratio:.3g}-fold, which standardize=True would undo" * (ratio > 1)
+        if any(given is not None for given in (self.alphas, self.n_alphas, self.eps)):
+            if ratio > 1 or judge.still_improves(kept.alphas, kept.scores):
+                # On a coarse grid the last alpha can win and yet be past the best, so smaller ones are tried.
+                halvings = np.arange(1, min(np.log2(2 * ratio), MAX_HALVINGS) + 1)
+                if judge.gains(runner.extend(kept, alphas[-1] / 2**halvings).scores, len(alphas)):
+                    repair = "lower eps" if self.alphas is None else "add smaller alphas"
+                    warn(
+                        f"the score still improves at the smallest alpha of the grid, {alphas[-1]:.3g}; {repair}{cause}"
+                    )
+            return kept
+        stretches = 0
+        while latest.alphas[-1] > alphas[-1] / ratio or judge.still_improves(latest.alphas, latest.scores):
+            if stretches == MOST_STRETCHES or (stretches and not latest.converged[:, -1].all()):
+                warn(f"the score may still improve at alpha = {latest.alphas[-1]:.3g}, where the search stopped{cause}")
+                break
             latest = runner.extend(latest, next_stretch(latest.alphas))
+            stretches += 1
             if judge.gains(latest.scores, len(kept.alphas), WORTH_KEEPING):
                 kept = latest
-            improves = judge.still_improves(latest.alphas, latest.scores)
-            held_back = runner.held_back(latest) > MATERIAL
-            if not latest.converged[:, -1].all() or not (improves or held_back):
-                break
-        if improves or held_back:
-            cause = cause or self._unscaled(runner.problems[0], held_back)
-            warn(f"{FINDINGS[improves]} at alpha = {latest.alphas[-1]:.3g}, where the search stopped.{cause}")
-        elif cause and kept is not first:
-            warn(f"the grid of alphas was extended from {alphas[-1]:.3g} down to {kept.alphas[-1]:.3g}.{cause}")
         return kept
-
-    def _unscaled(self, problem: Folds, held_back: bool) -> str:
-        """A sentence on the columns' scales, if they are why alpha must be so small."""
-        spreads = problem.spreads
-        live = np.flatnonzero(spreads)
-        if not (held_back or 2 * len(problem.small_columns) > len(live)):
-            return ""
-        ends = live[[spreads[live].argmax(), spreads[live].argmin()]]
-        largest, least = (some([j if self._names is None else self._names[j]]) for j in ends)
-        return (
-            f" The columns are unscaled: the spread of column {largest} is {spreads[ends[0]] / spreads[ends[1]]:.3g} "
-            f"times that of column {least}, and the penalty holds the small ones back. Use standardize=True."
-        )
 
     def _record(self, found: Stretch) -> None:
         self.alphas_ = found.alphas
@@ -254,9 +263,9 @@ class CrossValidated(OnGroups):
         scores = scored(found.scores)
         if len(scores) < len(found.scores):
             warn(f"{len(found.scores) - len(scores)} of the folds could not be scored, and are left out.{reason}")
-        with np.errstate(invalid="ignore"):  # an infinite score has no spread
+        with np.errstate(over="ignore", invalid="ignore"):
             self.cv_mean_ = scores.mean(0)
-            self.cv_stderr_ = scores.std(0) / np.sqrt(max(len(scores) - 1, 1))
+        self.cv_stderr_ = standard_error(scores)
 
     def _chosen(self) -> int:
         best = int(np.nanargmax(self.cv_mean_))
@@ -271,15 +280,17 @@ class GroupLassoCV(Regression, CrossValidated):
 
     Parameters
     ----------
-    groups, weights, uncovered, loss
+    groups, weights, uncovered, standardize, loss
         As in `GroupLasso`.
-    ridge, q, fit_intercept, standardize, tol, max_iter, positive, mix, penalty, gamma
+    ridge, q, fit_intercept, tol, max_iter, positive, mix, penalty, gamma
         As in `solve`.
     alphas, n_alphas, eps
-        As in `path`. If all three are at their defaults, the grid goes on while the score improves materially. Any
-        other grid is kept, with a warning if it ends too soon.
+        As in `path`. If all three are None, the grid starts as 100 alphas down to a hundredth of `alpha_max`, and
+        goes on while the score improves materially. Any other grid is kept, with a warning if it ends too soon.
     cv : int, splitter or iterable, optional
-        A number of folds (5), a splitter, or a list of splits. Row groups go to `fit`, as `row_groups`.
+        A number of shuffled folds (5), a splitter, or a list of splits. Row groups go to `fit`, as `row_groups`.
+    random_state : int, Generator or None
+        The seed that shuffles the folds, unless `cv` is a splitter. None is NumPy's global state.
     scoring : str or callable, optional
         A scikit-learn scorer or its name. The default is minus the mean squared error, Poisson deviance or other loss.
     rule : str
@@ -313,8 +324,8 @@ class GroupLassoCV(Regression, CrossValidated):
         groups: GroupsLike = None,
         *,
         alphas: ArrayLike | None = None,
-        n_alphas: int = N_ALPHAS,
-        eps: float = EPS,
+        n_alphas: int | None = None,
+        eps: float | None = None,
         cv: Folding = None,
         scoring: str | Scorer | None = None,
         rule: str = "best",
@@ -324,7 +335,7 @@ class GroupLassoCV(Regression, CrossValidated):
         ridge: float = 0.0,
         q: float = 1,
         fit_intercept: bool = True,
-        standardize: Standardize = False,
+        standardize: Standardize = True,
         tol: float = TOL,
         cv_tol: float = 1e-6,
         max_iter: int = MAX_ITER,
@@ -335,6 +346,7 @@ class GroupLassoCV(Regression, CrossValidated):
         penalty: str = "lasso",
         gamma: float | None = None,
         progress: bool = False,
+        random_state: Seed = 0,
     ) -> None:
         self._keep(locals())
 
@@ -342,16 +354,16 @@ class GroupLassoCV(Regression, CrossValidated):
 class GroupLassoClassifierCV(Classification, CrossValidated):
     """`GroupLassoClassifier` with alpha chosen as in `GroupLassoCV`; the default score is minus the mean loss.
 
-    The default folds are stratified, and fewer than 5 if a class has 2 to 4 rows. One alpha serves all classes.
+    The folds are stratified, and by default fewer than 5 if a class has 2 to 4 rows. One alpha serves all classes.
     `class_weight` weighs the fits and the default score, but not a `scoring`.
 
     Parameters
     ----------
-    groups, weights, uncovered, loss, class_weight, multi_class
+    groups, weights, uncovered, standardize, loss, class_weight, multi_class
         As in `GroupLassoClassifier`.
-    cv, scoring, alphas, n_alphas, eps, rule, n_jobs, workers, cv_tol, progress
+    cv, scoring, alphas, n_alphas, eps, rule, n_jobs, workers, cv_tol, progress, random_state
         As in `GroupLassoCV`.
-    ridge, q, fit_intercept, standardize, tol, max_iter, positive, mix, penalty, gamma
+    ridge, q, fit_intercept, tol, max_iter, positive, mix, penalty, gamma
         As in `solve`.
 
     Examples
@@ -368,8 +380,8 @@ class GroupLassoClassifierCV(Classification, CrossValidated):
         groups: GroupsLike = None,
         *,
         alphas: ArrayLike | None = None,
-        n_alphas: int = N_ALPHAS,
-        eps: float = EPS,
+        n_alphas: int | None = None,
+        eps: float | None = None,
         cv: Folding = None,
         scoring: str | Scorer | None = None,
         rule: str = "best",
@@ -379,18 +391,19 @@ class GroupLassoClassifierCV(Classification, CrossValidated):
         ridge: float = 0.0,
         q: float = 1,
         fit_intercept: bool = True,
-        standardize: Standardize = False,
+        standardize: Standardize = True,
         tol: float = TOL,
         cv_tol: float = 1e-6,
         max_iter: int = MAX_ITER,
         workers: int = 1,
         loss: str | BaseLoss = "logistic",
         class_weight: ClassWeight = None,
-        multi_class: str = "ovr",
+        multi_class: str = "auto",
         positive: bool | ArrayLike = False,
         mix: float = 1.0,
         penalty: str = "lasso",
         gamma: float | None = None,
         progress: bool = False,
+        random_state: Seed = 0,
     ) -> None:
         self._keep(locals())

@@ -19,7 +19,7 @@ from ..solvers import Fit, Path
 from ..solvers.folds import Folds, cut
 from .classification import Classification
 from .regression import Regression
-from .scoring import Scorer, on_rows, ranks_classes, told_classes
+from .scoring import Scorer, on_rows, ranks_classes, reads_every_class, refuses_weights
 from .splits import Split
 
 if TYPE_CHECKING:
@@ -104,14 +104,6 @@ class FoldRunner:
         ]
         return Stretch(np.r_[earlier.alphas, alphas], folds)
 
-    def held_back(self, found: Stretch) -> float:
-        """`Folds.held_back` at the last alpha, in the fold with the most training rows."""
-        number = int(np.argmax([split.size for split in self.splits]))
-        train = self.splits[number].train
-        pairs = zip(self.problems, found.folds[number].ends, strict=True)
-        shares = [problem.held_back(fit, train) for problem, fit in pairs if not problem.has_no_fit(train)]
-        return max(shares, default=0.0)
-
     def warn_of_poor_folds(self) -> None:
         if not isinstance(self.model, Classification):
             if count := sum(self.problems[0].has_no_fit(split.train) for split in self.splits):
@@ -180,8 +172,10 @@ class FoldRunner:
         if (present := self._present(test)).all():
             return self._by_scorer(scorer, model, paths, offset, train, test), None
         reason = f"the test rows lack a class ({some(model.classes_[~present].tolist())})"
+        absent: list[int] = []
         if not ranks_classes(scorer):
-            scorer = told_classes(scorer, model.classes_)
+            if reads_every_class(scorer):
+                absent = [int(np.argmax(self.y == label)) for label in model.classes_[~present]]
         elif present.sum() < 2:
             return none, reason
         else:
@@ -191,7 +185,7 @@ class FoldRunner:
                 paths = [paths[index] for index in np.flatnonzero(present)]
             test = test[np.isin(self.y[test], model.classes_)]
         try:
-            scores = self._by_scorer(scorer, model, paths, offset, train, test)
+            scores = self._by_scorer(scorer, model, paths, offset, train, test, absent)
         except ValueError as error:
             return none, f"{reason}, and the scorer said: {error}"
         return scores, reason if np.isnan(scores).all() else None
@@ -212,10 +206,11 @@ class FoldRunner:
         for span in spans(len(test), SCORED_AT_ONCE // max(outputs * len(total), width // 8)):
             part = test[span]
             rows = cut(X, part, train)
-            each = [path.decision_function(rows) for path in models]
+            each = [path.decision_function(rows, offset=0) for path in models]
             offset = None if self.offset is None else self.offset[part].reshape(len(part), 1, -1)
             scores = model._completed(each[0] if setting.outputs else np.stack(each, -1), paths[0][0], offset)
-            total -= shares[span] @ row_losses(scores, self.y[part], setting.loss_function)
+            with np.errstate(over="ignore"):  # a wild row may have an infinite loss, which makes its alpha the worst
+                total -= shares[span] @ row_losses(scores, self.y[part], setting.loss_function)
         return total / shares.sum(), None
 
     def _by_scorer(
@@ -226,11 +221,23 @@ class FoldRunner:
         offset: Floats | None,
         train: Indices,
         test: Indices,
+        absent: Sequence[int] = (),
     ) -> Floats:
-        X, y = cut(self.problems[0].X, test, train), self.y[test]
-        model._fold_offset = None if offset is None else offset[test]
-        metadata = on_rows(self.metadata, len(self.y), test)
-        scores = [scorer(model._adopt(list(fits)), X, y, **metadata) for fits in zip(*paths, strict=True)]
+        """The rows `absent` join the test rows with a weight of 0, so that the metric sees every class."""
+        rows = np.append(test, np.array(absent, np.int64))
+        X, y = cut(self.problems[0].X, rows, train), self.y[rows]
+        model._fold_offset = None if offset is None else offset[rows]
+        metadata = on_rows(self.metadata, len(self.y), rows)
+        if absent:
+            metadata["sample_weight"] = (np.arange(len(rows)) < len(test)) * np.asarray(
+                metadata.get("sample_weight", 1.0)
+            )
+        try:
+            scores = [scorer(model._adopt(list(fits)), X, y, **metadata) for fits in zip(*paths, strict=True)]
+        except TypeError as error:
+            if not (absent and refuses_weights(error)):
+                raise
+            return self._by_scorer(scorer, model, paths, offset, train, test)
         if np.ndim(scores[0]) or isinstance(scores[0], Mapping | str | None):
             raise TypeError(f"scoring must return one number, got {scores[0]!r}")
         return np.array(scores, float)

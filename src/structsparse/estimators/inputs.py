@@ -1,15 +1,15 @@
 """Tables are read as the functions read them. scikit-learn checks the arrays, and words the errors about names."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
-from .._base.alignment import is_shuffled
-from .._base.checks import labels, plain_array, require_unmasked, some
-from .._base.tables import Names, column_names, in_memory, is_tabular, row_labels
+from .._base.alignment import is_shuffled, warn_of_row_order
+from .._base.checks import labels, plain_array, refuse_records, require_unmasked, some
+from .._base.tables import Names, column_names, in_memory, is_tabular, row_labels, rows_in_memory
 from .._matrix.data import Data
 from .._matrix.inputs import BYTE_TYPES
 from .._matrix.linear_operators import is_linear_operator
@@ -27,6 +27,15 @@ def gathered(value: Input, name: str) -> Input:
     return value
 
 
+def aligned(**per_row: object) -> list[Any]:
+    """X and the arguments that have an entry for each of its rows, in memory and in the order given."""
+    values = dict(zip(per_row, rows_in_memory(**per_row), strict=True))
+    for name, value in values.items():
+        gathered(value, name)
+    warn_of_row_order(row_labels(values["X"]), **{name: values[name] for name in values if name != "X"})
+    return list(values.values())
+
+
 def as_matrix(X: ArrayLike) -> ArrayLike:
     if column_names(X) is None:
         return X
@@ -36,9 +45,10 @@ def as_matrix(X: ArrayLike) -> ArrayLike:
 
 
 def as_targets(y: ArrayLike) -> ArrayLike:
-    if not (is_tabular(y) or getattr(y, "ndim", None) == 1):
+    if not (is_tabular(y) or len(getattr(y, "shape", ())) == 1):
         return y
     values = plain_array(y, "y")
+    refuse_records(values, "y")
     if is_tabular(y) and values.dtype == object:
         labels(values.ravel(), "y")  # locates a missing one
     return values

@@ -1,8 +1,9 @@
 """Estimators with a fixed penalty on a structure over the columns."""
 
 import copy
+import sys
 from collections.abc import Hashable, Mapping
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Self, cast
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.checks import Floats, integer
-from .._base.tables import Names
+from .._base.tables import Names, rows_in_memory
 from .._base.types import MatrixLike, Seed
 from ..losses import BaseLoss
 from ..solvers.options import MAX_ITER
@@ -38,9 +39,8 @@ class OnGroups(Penalized):
     def _precomputed(self) -> bool:
         return isinstance(self.groups, Kernels) and is_precomputed(self.groups)
 
-    @property
-    def _spans_outputs(self) -> bool:
-        return not isinstance(self.groups, Structure) or isinstance(self.groups, L1 | Groups | Euclidean | Cone)
+    def _spans_outputs(self, structure: object) -> bool:
+        return not isinstance(structure, Structure) or isinstance(structure, L1 | Groups | Euclidean | Cone)
 
     @property
     def _takes_factors(self) -> bool:  # type: ignore[override]
@@ -54,6 +54,30 @@ class OnGroups(Penalized):
             raise AttributeError("the coefficients of Kernels belong to rows, and have no coef_names_")
         names = self._names or self._table_labels or self.structure_._known_names()
         return list(names or (f"x{j}" for j in range(self.n_features_in_)))
+
+    @property
+    def coef_(self) -> Floats:
+        """The coefficients, in the units of X."""
+        if "coef_" not in vars(self):
+            raise AttributeError("coef_ is set by fit")
+        # scikit-learn's selectors take `coef_` for one entry per column of the table, which is untrue of factors, and
+        # no tag tells them so. Without it they read `feature_importances_`.
+        if self._coding and sys._getframe(1).f_globals.get("__name__", "").startswith("sklearn.feature_selection"):
+            raise AttributeError("coef_ has an entry for each level of a factor; select by feature_importances_")
+        return cast(Floats, vars(self)["coef_"])
+
+    @coef_.setter
+    def coef_(self, coef: Floats) -> None:
+        vars(self)["coef_"] = coef
+
+    @property
+    def feature_importances_(self) -> Floats:
+        """For each column of X, the l2 norm of its coefficients times their spreads, over its levels and outputs."""
+        check_is_fitted(self, "fits_")
+        if (facts := self.fits_[0].setting.facts) is None or facts.spreads is None:
+            raise AttributeError("feature_importances_ needs the columns' spreads, which this fit does not hold")
+        sizes = np.hypot.reduce(np.abs(np.atleast_2d(self.coef_))) * facts.spreads
+        return sizes if self._coding is None else np.hypot.reduceat(sizes, self._coding.starts[:-1])
 
     def refit(
         self,
@@ -86,6 +110,7 @@ class OnGroups(Penalized):
         check_is_fitted(self, "fits_")
         if self.fits_[0].setting.weighted and sample_weight is None and not getattr(self, "class_weight", None):
             raise ValueError("the fit had sample_weight, so refit needs it too; pass ones to refit without weights")
+        X, y, sample_weight, offset = rows_in_memory(X=X, y=y, sample_weight=sample_weight, offset=offset)
         other = copy.copy(self)
         sample = other._prepare(X, y, sample_weight, offset)
         other.structure_ = self.structure_
@@ -105,7 +130,12 @@ class OnGroups(Penalized):
     def _structure(self) -> Structure:
         width, names = getattr(self, "n_features_in_", 0), self._column_labels
         structure = self._described(width, names)
-        return structure._resolve(width, names) if self._coding is None else over_levels(structure, self._coding)
+        structure = structure._resolve(width, names) if self._coding is None else over_levels(structure, self._coding)
+        return structure if self._has_unit_weights else structure._with_default_weights()
+
+    @property
+    def _has_unit_weights(self) -> bool:
+        return isinstance(self.weights, Real) and self.weights == 1
 
     def _described(self, width: int, names: Names | None) -> Structure:
         """Over the columns that the user gave."""
@@ -118,13 +148,18 @@ class OnGroups(Penalized):
                 )
             groups = groups(list(self._input_names))
         if isinstance(groups, Structure):
-            if weights is not None or self.uncovered != "error":
-                raise ValueError("groups is already a structure: give it the weights and uncovered itself")
+            is_weighted = groups is self.groups and groups._has_all_weights()
+            if self.uncovered != "error" or (weights is not None and (is_weighted or not self._has_unit_weights)):
+                raise ValueError(
+                    "groups is already a structure: give it the weights and uncovered itself. "
+                    "Only weights=1 may stand beside it, for groups that it gives no weight"
+                )
             return groups
         if groups is None:
-            by_name = isinstance(weights, Mapping) or has_exceptions(weights)
-            by_size = isinstance(weights, str) and self._coding is not None
-            return by_column(width, names, weights) if by_name or by_size else L1(cast("ArrayLike | None", weights))
+            if self._has_unit_weights:
+                return L1()
+            as_groups = isinstance(weights, Mapping | Real) or has_exceptions(weights)
+            return by_column(width, names, weights) if as_groups else L1(cast("ArrayLike | None", weights))
         if isinstance(groups, Integral):
             if width % integer(groups, "groups"):
                 raise ValueError(f"groups = {groups} is a group size, but does not divide n_features = {width}")
@@ -146,8 +181,11 @@ class GroupLasso(Regression, OnGroups, FixedPenalty):
     noise_level, random_state
         The `level` and the seed of `noise_alpha`. None is NumPy's global state.
     weights, uncovered
-        As in `Groups`.
-    ridge, q, fit_intercept, standardize, tol, max_iter, workers, positive, mix, penalty, gamma
+        As in `Groups`, but a group that is given no weight gets sqrt(size). `weights=1` gives it 1, also in a
+        structure.
+    standardize : bool or str
+        As in `solve`: the penalty is on the scaled columns, and `coef_` is in the units of X. Kernels are not scaled.
+    ridge, q, fit_intercept, tol, max_iter, workers, positive, mix, penalty, gamma
         As in `solve`.
     warm_start : bool
         Start from the previous fit.
@@ -160,6 +198,8 @@ class GroupLasso(Regression, OnGroups, FixedPenalty):
         Those of the `Fit`.
     coef_names_ : list
         A name for each column of `coef_`.
+    feature_importances_ : ndarray
+        One for each column of X, a factor too, whatever its units.
     selected_groups_ : list
         The names of the groups in use.
     group_norms_ : ndarray
@@ -186,7 +226,7 @@ class GroupLasso(Regression, OnGroups, FixedPenalty):
         ridge: float = 0.0,
         q: float = 1,
         fit_intercept: bool = True,
-        standardize: Standardize = False,
+        standardize: Standardize = True,
         tol: float = TOL,
         max_iter: int = MAX_ITER,
         warm_start: bool = False,
@@ -207,9 +247,9 @@ class GroupLassoClassifier(Classification, OnGroups, FixedPenalty):
 
     Parameters
     ----------
-    groups, alpha, weights, uncovered, warm_start, noise_level, random_state
+    groups, alpha, weights, uncovered, standardize, warm_start, noise_level, random_state
         As in `GroupLasso`.
-    ridge, q, fit_intercept, standardize, tol, max_iter, workers, positive, mix, penalty, gamma
+    ridge, q, fit_intercept, tol, max_iter, workers, positive, mix, penalty, gamma
         As in `solve`.
     loss : str or loss object
         "logistic"; "smooth_hinge", which gives no probabilities; or such an object from `losses`.
@@ -218,7 +258,9 @@ class GroupLassoClassifier(Classification, OnGroups, FixedPenalty):
     multi_class : str
         With "ovr", more than two classes are fitted **one against the rest**, each with its own groups. `coef_` and
         `fits_` then have an entry per class, and `selected_groups_` is the union. "multinomial" is one fit, whose
-        groups span the classes, with a row of `coef_` for each class, even of two.
+        groups span the classes, with a row of `coef_` for each class, even of two. "auto" is multinomial for three or
+        more classes, if the loss is logistic, alpha is not "noise", and the structure is `L1`, `Groups`, `Euclidean`
+        or `Cone`.
 
     Examples
     --------
@@ -238,7 +280,7 @@ class GroupLassoClassifier(Classification, OnGroups, FixedPenalty):
         ridge: float = 0.0,
         q: float = 1,
         fit_intercept: bool = True,
-        standardize: Standardize = False,
+        standardize: Standardize = True,
         tol: float = TOL,
         max_iter: int = MAX_ITER,
         warm_start: bool = False,
@@ -247,7 +289,7 @@ class GroupLassoClassifier(Classification, OnGroups, FixedPenalty):
         workers: int = 1,
         loss: str | BaseLoss = "logistic",
         class_weight: ClassWeight = None,
-        multi_class: str = "ovr",
+        multi_class: str = "auto",
         positive: bool | ArrayLike = False,
         mix: float = 1.0,
         penalty: str = "lasso",

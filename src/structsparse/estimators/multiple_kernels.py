@@ -20,7 +20,7 @@ from .regression import Regression
 
 class _MultipleKernel(FixedPenalty):
     kernels: object
-    normalize: str | None = None  # for estimators that were pickled without it
+    normalize: str | None
     structure_: Kernels
     kernel_weights_: Floats
     _trace_scales: Floats | None = None  # of precomputed kernels
@@ -43,9 +43,7 @@ class _MultipleKernel(FixedPenalty):
         gaussians = {f"{name} Gaussian": Gaussian(gamma * per_column) for name, gamma in widths.items()}
         return Kernels({"linear": Linear(scale=per_column), **gaussians})
 
-    def _prepare(
-        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None, offset: ArrayLike | None, **per_row: object
-    ) -> Sample:
+    def _prepare(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None, offset: ArrayLike | None) -> Sample:
         if self.normalize is not None:
             choice(self.normalize, "normalize, if it is not None,", ["trace", "diagonal"])
         if self._precomputed and self.normalize == "diagonal":
@@ -53,7 +51,7 @@ class _MultipleKernel(FixedPenalty):
                 "normalize='diagonal' needs each new row's kernel with itself, which precomputed kernels lack; "
                 "normalise the matrices beforehand, or pass the kernels as functions"
             )
-        sample = super()._prepare(X, y, sample_weight, offset, **per_row)
+        sample = super()._prepare(X, y, sample_weight, offset)
         self._trace_scales = None
         if self.normalize == "diagonal":
             self.structure_ = normalization.by_diagonal(self.structure_)

@@ -11,19 +11,20 @@ from .._base.types import MatrixLike
 from ..losses import LOSSES, BaseLoss, Huber, Loss, Poisson, Squared
 from ..losses.base import Labels
 from ..solvers.options import Options
-from .base import Penalized, for_score, only_if_given
+from .base import Penalized, only_if_given
+from .inputs import aligned, as_targets
 from .typed import RegressorMixin
 
 CRITERIA = {"squared": "mean squared error", "poisson": "mean Poisson deviance", "huber": "mean Huber loss"}
 
 
 class Regression(RegressorMixin, Penalized):
-    loss: str | BaseLoss = "squared"  # for estimators that were pickled without it
+    loss: str | BaseLoss
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         name = str(getattr(self.loss, "name", self.loss))
-        tags.target_tags.multi_output = name == "squared" and self._spans_outputs
+        tags.target_tags.multi_output = name == "squared" and self._spans_outputs(getattr(self, "groups", None))
         tags.target_tags.positive_only = name == "poisson"
         return tags
 
@@ -79,5 +80,5 @@ class Regression(RegressorMixin, Penalized):
         offset: ArrayLike | None = None,
     ) -> float:
         """The coefficient of determination."""
-        y, sample_weight = for_score(X, y, sample_weight)
-        return r2_score(y, self.predict(X, **only_if_given(offset)), sample_weight=sample_weight)
+        X, y, sample_weight, offset = aligned(X=X, y=y, sample_weight=sample_weight, offset=offset)
+        return r2_score(as_targets(y), self.predict(X, **only_if_given(offset)), sample_weight=sample_weight)

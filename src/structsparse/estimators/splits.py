@@ -1,15 +1,20 @@
 """The folds' rows, drawn once, so that a longer grid is scored on the same ones."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
-from sklearn.model_selection import check_cv
+from numpy.typing import ArrayLike
+from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold, check_cv
+from sklearn.utils import check_random_state
 from sklearn.utils.metadata_routing import get_routing_for_object
 
-from .._base.checks import Indices
+from .._base.checks import Indices, integer, labels
+from .._base.types import Seed
+from .._sampler.signs import draw_key
+from ..losses.base import Labels
 
 DEFAULT_FOLDS = 5
 
@@ -42,20 +47,58 @@ class Split(NamedTuple):
         return np.delete(np.arange(self.n), self.test) if self.listed is None else self.listed
 
 
+def _seed(random_state: Seed) -> int | np.random.RandomState | None:
+    """As scikit-learn takes it."""
+    if random_state is None or isinstance(random_state, np.random.RandomState):
+        return random_state
+    try:
+        key = draw_key(random_state)
+    except (TypeError, ValueError):
+        raise ValueError(f"random_state must be None, a seed or a Generator, got {random_state!r}") from None
+    return int(random_state if isinstance(random_state, int | np.integer) else key) % 2**32
+
+
+def _shuffled(
+    count: int, y: Labels, stratify: bool, groups: object, random_state: Seed
+) -> Iterator[tuple[Indices, Indices]]:
+    seed = _seed(random_state)
+    if groups is None:
+        kind = StratifiedKFold if stratify else KFold
+        yield from kind(count, shuffle=True, random_state=seed).split(y, y)
+        return
+    # The groups are renumbered at random, since StratifiedGroupKFold's own shuffle loses their classes before 1.8.
+    names, codes = labels(groups, "row_groups", len(y))
+    if len(names) < count:
+        raise ValueError(f"row_groups has {len(names)} different value(s), which is too few for {count} folds")
+    renumbered = check_random_state(seed).permutation(len(names))[codes]
+    yield from (StratifiedGroupKFold if stratify else GroupKFold)(count).split(y, y, renumbered)
+
+
+def _default_count(y: Labels, stratify: bool, groups: object) -> int:
+    """Fewer than DEFAULT_FOLDS if a class has fewer rows, or there are fewer groups. No number suits just one."""
+    counts = np.unique(y, return_counts=True)[1] if stratify else np.empty(0, np.int64)
+    if groups is not None:
+        counts = np.append(counts, max(len(labels(groups, "row_groups", len(y))[0]), 2))
+    return int(counts[counts > 1].min(initial=DEFAULT_FOLDS))
+
+
 def draw_splits(
-    cv: object, X: object, y: NDArray[np.generic], classifies: bool, metadata: Mapping[str, object]
+    cv: object, X: object, y: Labels, stratify: bool, metadata: Mapping[str, object], random_state: Seed
 ) -> list[Split]:
-    if cv is None and classifies:
-        counts = np.unique(y, return_counts=True)[1]
-        cv = int(counts[counts > 1].min(initial=DEFAULT_FOLDS))  # no number of folds suits a class of one row
-    splitter = check_cv(cv, y, classifier=classifies)
+    """Without a splitter the folds are shuffled, keep the rows' groups whole, and with `stratify` share y evenly."""
     others = dict(metadata)
     groups = others.pop("groups", None)
+    splitter = None if cv is None or isinstance(cv, Integral) else check_cv(cv, y, classifier=stratify)
+    if splitter is None:
+        count = _default_count(y, stratify, groups) if cv is None else integer(cv, "cv", 2)
+        pairs = _shuffled(count, y, stratify, groups, random_state)
     try:
         with warnings.catch_warnings():
             # It names no label. A class that a fold lacks is reported by name, where that matters.
             warnings.filterwarnings("ignore", "The least populated class")
-            splits = [Split.of(len(y), *rows) for rows in splitter.split(X, y, groups, **others)]
+            if splitter is not None:
+                pairs = splitter.split(X, y, groups, **others)
+            splits = [Split.of(len(y), *rows) for rows in pairs]
     except ValueError as error:
         if groups is None and get_routing_for_object(splitter).consumes("split", ["groups"]):
             hint = "needs fit(X, y, row_groups=...); the estimator's groups= is for the columns"

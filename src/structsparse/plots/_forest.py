@@ -155,7 +155,7 @@ def summary(
     >>> rng = np.random.default_rng(0)
     >>> table = pd.DataFrame({"arm": ["placebo", "placebo", "drug"] * 100, "age": rng.normal(60, 10, 300)})
     >>> relapsed = 0.05 * (table["age"] - 60) - 2 * (table["arm"] == "drug") + rng.logistic(size=300) > 0
-    >>> ax = ss.plots.summary(ss.GroupLassoClassifier(standardize=True).fit(table, relapsed))
+    >>> ax = ss.plots.summary(ss.GroupLassoClassifier().fit(table, relapsed))
     >>> sorted(label.get_text() for label in ax.get_yticklabels())
     ['age', 'arm[drug]', 'arm[placebo]']
     """

@@ -9,12 +9,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import chdtri, logsumexp
+from scipy.special import logsumexp
 
 from .._base.checks import Floats, Indices
-from .._matrix.data import Data
 from ..losses import BaselineHazard
-from ..losses.base import Rows, row_weights
 from ..losses.survival import survival
 from ..structures import Structure
 from ..structures.linear import LinearFamily
@@ -28,8 +26,6 @@ from .results import Fit
 from .route import fitter_for, on_covariances, on_rows, suits_covariances
 
 LEAST_LEFT = 1e-3  # of the weight, and of each sum of squares; with less the subtraction loses too many digits
-UNSCALED = 10  # a ratio of spreads, from which one penalty treats two columns very differently
-CHANCE = 0.005  # the level of each test for a correlation; a false alarm costs only time, or a warning
 
 
 def cut(X: Any, rows: Indices, train: Indices) -> Any:
@@ -66,11 +62,7 @@ class Folds:
             assert isinstance(problem.family, LinearFamily)
             self.spreads = np.zeros(design.d)
             self.spreads[problem.family.reachable] = design.spreads[problem.family.reachable]
-            one_output = slice(problem.data.d)
-            self.spreads = self.spreads[one_output]
-            self.means = design.means[one_output]
-            self.scale = design.scale[one_output]
-            self.positive = np.zeros(problem.data.d, bool) if design.positive is None else design.positive[one_output]
+            self.spreads = self.spreads[: problem.data.d]
         self.shared: tuple[RowProducts, CrossProducts] | None = None
         if suits_covariances(problem, fits):
             products = RowProducts.of(problem)
@@ -151,71 +143,6 @@ class Folds:
             return 0.0
         size = float(np.log(2 * len(train) + 1)) if self.setting.loss == "logistic" else 1.0  # the hinge's margin
         return size if self.y[rows[0]] == self.setting.classes[1] else -size
-
-    @property
-    def small_columns(self) -> Indices:
-        return np.flatnonzero((self.spreads > 0) & (self.spreads * UNSCALED < self.spreads.max(initial=0)))
-
-    def held_back(self, fit: Fit, train: Indices) -> float:
-        """An estimate of the share of the fit's error that small columns could remove, beyond chance.
-
-        The score can stay flat for many alphas before such columns enter, so it does not show them.
-        """
-        if not len(self.small_columns):
-            return 0.0
-        if self.setting.outputs or self.setting.loss not in ("squared", "logistic"):
-            return self._held_back_on_all_rows(fit)
-        weights = np.bincount(train, None if self.weights is None else self.weights[train], len(self.y))
-        weights = weights / weights.sum()
-        y = self.y.astype(np.float64)
-        if fit.classes is None:
-            return self._removable(y - fit.predict(self.X, self.offset), weights, fit.coef, fit.alpha, None)
-        residuals = y - fit.predict_proba(self.X, self.offset)[:, 1]
-        return self._removable(residuals, weights, fit.coef, fit.alpha, float(np.var(y)))
-
-    def _held_back_on_all_rows(self, fit: Fit) -> float:
-        """From the loss's own residuals, which may tie the rows together. It is the largest share of any output."""
-        if fit.setting.outputs != self.setting.outputs:  # the fold lacks a class
-            return 0.0
-        n = len(self.y)
-        weights = row_weights(self.weights, n)
-        loss = self.setting.loss_function.bind(self.y, Rows(n, self.weights, self.options.fit_intercept, self.offset))
-        scores = (fit.decision_function(self.X) - loss.origin) * loss.unit
-        residuals, null = (
-            loss.at(at).residual.reshape(-1, n) / np.where(weights > 0, weights, 1) / loss.slope_unit
-            for at in (scores.T.ravel(), np.zeros(loss.size))
-        )
-        separable = fit.classes is not None or fit.loss == "cox"
-        return max(
-            self._removable(own, weights, coef, fit.alpha, float(weights @ start**2) if separable else None)
-            for own, start, coef in zip(residuals, null, np.atleast_2d(fit.coef), strict=True)
-        )
-
-    def _removable(self, residuals: Floats, weights: Floats, coef: Floats, alpha: float, total: float | None) -> float:
-        """As a share of `total`, which is by default the residuals' mean square."""
-        small = self.small_columns
-        if not (unit := np.abs(residuals).max()):
-            return 0.0
-        terms = weights * residuals / unit
-        _, variances, gradient = Data.of(self.X, keep_bytes=True).moments(self.means, self.scale, terms**2, terms)[
-            :, small
-        ]
-        shrinkage = 2 * self.options.ridge + alpha * (1 - self.options.mix)
-        gradient -= shrinkage * coef[small] * self.scale[small] / unit
-        gradient[self.positive[small] & (gradient < 0)] = 0
-        # Each column's own terms give its variance, so one row alone is no evidence.
-        variances -= gradient**2 * (weights @ weights)
-        squares = np.divide(gradient**2, variances, out=np.zeros(len(small)), where=variances > 0)
-        clear = squares > chdtri(1, CHANCE / len(small))
-        if squares.sum() > chdtri(len(small), CHANCE):  # many weak ones
-            clear = squares > 1
-        excess = (gradient[clear] / self.spreads[small[clear]]) ** 2 * (1 - 1 / squares[clear])
-        # Residuals that vanish, as when a fit interpolates or separates its rows, leave nothing to gain.
-        removable = min(excess.sum(), terms @ residuals / unit)
-        error = np.average((residuals / unit) ** 2, weights=self.weights)
-        if total is not None:
-            return float(total and removable * unit**2 / total)
-        return float(removable and removable / error)
 
     def _downdated(self, train: Indices, workers: int) -> CrossProducts | None:
         """The cross products of these rows; None unless subtracting the others is the cheaper way, and accurate."""

@@ -129,6 +129,10 @@ class Structure(Stored, ABC):
         """The same structure, with whatever depends on the columns spelled out."""
         return self
 
+    def _has_all_weights(self) -> bool:
+        """Whether every group was given its weight."""
+        return False
+
     def _with_default_weights(self) -> "Structure":
         """With sqrt(size) for each group that was given no weight. A table's factors must be spelled out first."""
         return self

@@ -248,6 +248,9 @@ class Grouping(Labelled):
             resolved = self._spelled_out(*match_labels(starts, members, self._labels, matches, names), width, names)
         return resolved._changed(_labels=self._labels_after(names, matches is not None), _in_order=True)
 
+    def _has_all_weights(self) -> bool:
+        return self._weighted is None
+
     def _with_default_weights(self) -> Self:
         if self._weighted is None:
             return self

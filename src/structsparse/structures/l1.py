@@ -41,6 +41,9 @@ class L1(Labelled):
     def __repr__(self) -> str:
         return "L1()" if self.weights is None else f"L1({len(self.weights)} weights)"
 
+    def _has_all_weights(self) -> bool:
+        return self.weights is not None
+
     def _reordered(self, order: Indices) -> dict[str, object]:
         assert self.weights is not None
         return {"weights": self.weights[order]}
