@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn import config_context
 from sklearn.base import clone
-from sklearn.model_selection import cross_val_score
+from sklearn.model_selection import KFold, cross_val_score
 
 import structsparse as ss
 
@@ -46,7 +46,7 @@ TABLES = {
 @pytest.mark.parametrize("kind", TABLES)
 def test_kinds_of_table(kind):
     model = ss.GroupLasso(alpha=0.1).fit(TABLES[kind], Y)
-    twin = ss.solve(BY_HAND, Y, ss.Groups.from_sizes(SIZES), 0.1, tol=1e-9)
+    twin = ss.solve(BY_HAND, Y, ss.Groups.from_sizes(SIZES, "sqrt_size"), 0.1, standardize=True, tol=1e-9)
     assert model.selected_groups_ == ["home_town", "age"] and model.coef_names_ == NAMES
     assert list(model.feature_names_in_) == list(CELLS) and model.n_features_in_ == 4
     assert_allclose(model.coef_, twin.coef, atol=1e-9)
@@ -79,7 +79,7 @@ def test_every_estimator(model, y):
 @pytest.mark.parametrize(
     ("options", "members", "weights"),
     [
-        ({"groups": ["x", "y", "x", "y"]}, [[0, 1, 2, 4, 5], [3, 6]], [1, 1]),
+        ({"groups": ["x", "y", "x", "y"]}, [[0, 1, 2, 4, 5], [3, 6]], np.sqrt([5, 2])),
         ({"groups": 2, "weights": "sqrt_size"}, [[0, 1, 2, 3], [4, 5, 6]], [2, 3**0.5]),
         ({"weights": ("sqrt_size", {"age": 0})}, [[0, 1, 2], [3], [4, 5], [6]], [3**0.5, 0, 2**0.5, 1]),
         ({"groups": ss.L1([1, 2, 3, 4])}, [[0, 1, 2], [3], [4, 5], [6]], [1, 2, 3, 4]),
@@ -93,7 +93,7 @@ def test_every_estimator(model, y):
             [[0, 1, 2, 6], [3, 4, 5]],
             [2, 0],
         ),
-        ({"groups": ss.Groups.from_prefixes}, [[0, 1, 2], [3], [4, 5], [6]], [1, 1, 1, 1]),
+        ({"groups": ss.Groups.from_prefixes}, [[0, 1, 2], [3], [4, 5], [6]], np.sqrt([3, 1, 2, 1])),
     ],
 )
 def test_groups_speak_of_the_columns_of_the_table(options, members, weights):
@@ -108,7 +108,7 @@ def test_positive_is_a_mask_of_the_table():
 
 
 def test_an_unseen_level_adds_nothing():
-    model = ss.GroupLasso().fit(TABLE, Y)
+    model = ss.GroupLasso(standardize=False).fit(TABLE, Y)
     with pytest.warns(UserWarning, match="column 'home_town' has levels .*'z', '<missing>'"):
         found = model.predict(TABLE[:2].assign(home_town=["z", None]))
     assert_allclose(found, BY_HAND[:2, 3:] @ model.coef_[3:] + model.intercept_)
@@ -118,8 +118,12 @@ def test_an_unseen_level_adds_nothing():
 @pytest.mark.filterwarnings("ignore:the score still improves", "ignore:.*has not seen")
 def test_a_level_that_a_fold_lacks_is_unseen_there():
     table = TABLE.assign(home_town=["rare", *CELLS["home_town"][1:]])
-    inner = ss.GroupLassoCV(alphas=[0.05], cv=3, cv_tol=1e-12, scoring="r2").fit(table, Y).cv_scores_[:, 0]
-    assert_allclose(inner, cross_val_score(ss.GroupLasso(alpha=0.05, tol=1e-12), table, Y, cv=3), atol=1e-5)
+    inner = (
+        ss.GroupLassoCV(alphas=[0.05], weights=1, cv=KFold(3), cv_tol=1e-12, scoring="r2")
+        .fit(table, Y)
+        .cv_scores_[:, 0]
+    )
+    assert_allclose(inner, cross_val_score(ss.GroupLasso(alpha=0.05, weights=1, tol=1e-12), table, Y, cv=3), atol=1e-5)
 
 
 @pytest.mark.parametrize(
