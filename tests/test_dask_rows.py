@@ -102,3 +102,13 @@ def test_a_short_chunk_of_a_vector_is_not_broadcast(name):
 def test_recounted_chunks_give_the_bound_of_their_rows():
     kept = da.from_array(X, (100, 2)).map_blocks(lambda block: block[block[:, 0] > 0], dtype=float)
     assert_allclose(USES["bound"](kept.compute_chunk_sizes()), USES["bound"](X[X[:, 0] > 0]))
+
+
+@pytest.mark.parametrize(
+    ("loss", "y"),
+    [("squared", X[:, 0]), ("squared", X), ("poisson", X[:, 0] ** 2), ("multinomial", np.arange(400) % 3)],
+)
+def test_one_number_as_the_offset_of_a_streamed_fit(loss, y):
+    found = ss.solve(da.from_array(X, (150, 2)), y, ss.L1(), 0.01, loss=loss, offset=0.5, tol=1e-10)
+    expected = ss.solve(X, y, ss.L1(), 0.01, loss=loss, offset=0.5, tol=1e-10)
+    assert_allclose(found.decision_function(X, offset=0), expected.decision_function(X, offset=0), atol=1e-4)

@@ -64,6 +64,9 @@ class ChunkedRows:
         self.n, self.d = map(int, X.shape)
         self.y = self._aligned(y, "y", isinstance(loss, Squared), plain_array if takes_labels(loss) else real_array)
         self.weights = None if sample_weight is None else self._aligned(sample_weight, "sample_weight", False)
+        self._has_constant_offset = np.isscalar(offset) or getattr(offset, "shape", None) == ()
+        if self._has_constant_offset:
+            offset = np.broadcast_to(finite_array(offset, "offset"), self.n)
         self.offset = None if offset is None else self._aligned(offset, "offset", True)
 
     def _aligned(
@@ -80,6 +83,10 @@ class ChunkedRows:
         return values.rechunk(chunks, method="tasks")
 
     def require_offset_for(self, outputs: int) -> None:
+        """One number stands for every row and output, and the classes are known only after the first pass."""
+        if self._has_constant_offset and outputs and self.offset is not None:
+            self.offset = self.offset[:, None] * np.ones(outputs)
+            vars(self).pop("_chunks", None)
         shape = (self.n, outputs) if outputs else (self.n,)
         if self.offset is not None and self.offset.shape != shape:
             per = "row of X and output" if outputs else "row of X"
