@@ -167,10 +167,10 @@ def test_cox_cross_validation_keeps_the_size_of_an_effect(rng):
 
 
 @pytest.mark.parametrize("stratify", [False, True])
-@pytest.mark.parametrize("cv", [None, 4])
-def test_folds_keep_groups_of_rows_whole(cv, stratify):
-    patients = np.repeat(np.arange(60), 3)
-    y = (patients < 20).astype(int)
+@pytest.mark.parametrize(("cv", "count"), [(None, 60), (4, 60), (None, 3000)])
+def test_folds_keep_groups_of_rows_whole(cv, count, stratify):
+    patients = np.repeat(np.arange(count), 3)
+    y = (patients < count / 3).astype(int)
 
     def tested(seed):
         names = np.char.add("patient ", patients.astype(str))
@@ -178,7 +178,7 @@ def test_folds_keep_groups_of_rows_whole(cv, stratify):
 
     folds = tested(np.random.default_rng(0))
     assert len(folds) == (cv or 5)
-    assert sorted(np.concatenate([np.unique(patients[rows]) for rows in folds])) == list(range(60))
+    assert sorted(np.concatenate([np.unique(patients[rows]) for rows in folds])) == list(range(count))
     assert not stratify or all(y[rows].mean() == pytest.approx(1 / 3) for rows in folds)
     assert_array_equal(tested(1)[0], tested(1)[0])
     assert not np.array_equal(tested(1)[0], tested(2)[0])

@@ -135,7 +135,7 @@ class OnGroups(Penalized):
 
     @property
     def _has_unit_weights(self) -> bool:
-        return isinstance(self.weights, Real) and self.weights == 1
+        return isinstance(self.weights, Real) and self.weights == 1 and self.weights is not True
 
     def _described(self, width: int, names: Names | None) -> Structure:
         """Over the columns that the user gave."""

@@ -17,6 +17,7 @@ from .._sampler.signs import draw_key
 from ..losses.base import Labels
 
 DEFAULT_FOLDS = 5
+MAX_BALANCED_GROUPS = 2000  # StratifiedGroupKFold tries each group in each fold, in Python
 
 
 class Split(NamedTuple):
@@ -66,10 +67,18 @@ def _shuffled(
         kind = StratifiedKFold if stratify else KFold
         yield from kind(count, shuffle=True, random_state=seed).split(y, y)
         return
-    # The groups are renumbered at random, since StratifiedGroupKFold's own shuffle loses their classes before 1.8.
     names, codes = labels(groups, "row_groups", len(y))
     if len(names) < count:
         raise ValueError(f"row_groups has {len(names)} different value(s), which is too few for {count} folds")
+    if stratify and len(names) > MAX_BALANCED_GROUPS:
+        # Among so many groups, it is enough that the folds share evenly those that hold each rare class.
+        _, classes, sizes = np.unique(y, return_inverse=True, return_counts=True)
+        rarest = np.full(len(names), len(sizes))
+        np.minimum.at(rarest, codes, np.argsort(np.argsort(sizes, kind="stable"))[classes])
+        for train, test in _shuffled(count, rarest, True, None, seed):
+            yield np.flatnonzero(np.isin(codes, train)), np.flatnonzero(np.isin(codes, test))
+        return
+    # The groups are renumbered at random, since in older versions StratifiedGroupKFold's shuffle loses their classes.
     renumbered = check_random_state(seed).permutation(len(names))[codes]
     yield from (StratifiedGroupKFold if stratify else GroupKFold)(count).split(y, y, renumbered)
 
