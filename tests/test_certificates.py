@@ -125,7 +125,8 @@ def test_the_regression_formulas(options, worst, lipschitz, X):
     assert_allclose(
         [found.bound, found.training_error], [mean + lipschitz * size + worst * confidence, mean], rtol=1e-9
     )
-    assert mean < ss.certify(fit, X, y, method="holdout", **options).bound < found.bound
+    new = np.c_[X[:, :1], X[::-1, 1:]]  # other rows with the same errors, since the fit all but ignores those columns
+    assert mean < ss.certify(fit, new, y, method="holdout", **options).bound < found.bound
 
 
 def test_the_cell_formula_and_the_shared_delta(fit, X, y):
@@ -145,6 +146,7 @@ def test_the_cell_formula_and_the_shared_delta(fit, X, y):
 
 
 def test_holdout(fit, X, y):
+    X, y = -X, -y
     errors = np.sum(fit.predict(X) != y)
     for model in (fit, linear(fit.coef, fit.intercept)):
         assert_allclose(
@@ -217,9 +219,20 @@ def test_a_model_from_scikit_learn(X, y):
     assert found.training_error == pytest.approx(1 - model.score(X, y)) and found.training_error < found.bound < 0.2
 
 
+def test_a_default_estimator_is_certified_in_the_units_and_the_norm_that_it_has(X, y):
+    X = X * np.geomspace(1, 0.1, 12)
+    estimator = ss.GroupLassoClassifier([0] * 2 + [1] * 10, 0.02).fit(X, y)
+    twin = linear(estimator.coef_, estimator.intercept_)
+    structure = ss.Groups([0] * 2 + [1] * 10, np.sqrt([2, 10]))
+    for method in "rademacher", "sparse":
+        found = ss.certify(estimator, X, y, method=method, rng=0)
+        assert_allclose(found.bound, ss.certify(twin, X, y, structure=structure, method=method, rng=0).bound)
+        assert found.training_error == pytest.approx(1 - estimator.score(X, y)) and not found.is_vacuous
+
+
 def test_the_same_model_in_any_form(fit, X, y):
     expected = ss.certify(fit, X, y, rng=0).bound
-    estimator = ss.GroupLassoClassifier(3, 0.05, tol=1e-6).fit(X, y)
+    estimator = ss.GroupLassoClassifier(3, 0.05, tol=1e-6, weights=1, standardize=False).fit(X, y)
     frozen = make_pipeline(
         FrozenEstimator(StandardScaler().fit([[-1] * 12, [1] * 12])), FunctionTransformer(), estimator
     )

@@ -100,13 +100,14 @@ def test_other_values_are_refused(X, truth):
 @pytest.mark.parametrize("options", [HOLDOUT, {"loss": "zero_one", **PLAIN}], ids=["holdout", "auto"])
 @pytest.mark.parametrize("fit", [lambda X, y: ss.solve(X, y, ss.L1(), 0.01), lambda X, y: LinearRegression().fit(X, y)])
 def test_a_regression_is_cut_at_zero_only_if_that_is_its_middle(fit, options, X, truth):
-    model = fit(X, 2.0 * truth - 1)
+    seen = X + 0.01  # a hold-out refuses the very rows of the fit
+    model = fit(seen, 2.0 * truth - 1)
     for y in (2 * truth - 1, 1 * truth, np.where(truth, "yes", "no")):
         found = ss.certify(model, X, y, **options)
         assert found.training_error == np.mean((model.predict(X) > 0) != truth) and "above 0" in repr(found)
     for y in (1 * truth, 1 + truth):
         with pytest.raises(ValueError, match="on the scale of the labels"):
-            ss.certify(fit(X, y), X, y, **options)
+            ss.certify(fit(seen, y), X, y, **options)
 
 
 def test_a_regression_loss_is_about_a_classifiers_labels(X, truth):

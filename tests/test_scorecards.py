@@ -119,7 +119,7 @@ def test_the_dict_is_enough_to_apply_the_card(card):
 
 def test_each_printed_claim_has_its_confidence(card):
     assert "mean class error on new data" in repr(card) and "hold together with 95% confidence" in repr(card)
-    held = ss.certify(card, X, Y, method="holdout", delta=0.01)
+    held = ss.certify(card, RNG.integers(2, size=X.shape), Y, method="holdout", delta=0.01)
     assert repr(held).count("With 99% confidence") == 2 and "hold together with 98% confidence" in repr(held)
     sensitivity = float(repr(held).split("sensitivity is at least ")[1].split()[0])
     assert 0 <= 1 - held.class_bounds["well"] - sensitivity < 1e-3

@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Protocol, overload
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from .._base.alignment import warn_of_row_order
-from .._base.checks import choice, flag, nonnegative, number, probability
-from .._base.tables import in_memory, row_labels
+from .._base.checks import choice, flag, nonnegative, number, plain_array, probability
+from .._base.tables import row_labels, rows_in_memory
 from .._base.threads import worker_count
 from .._base.types import Integer, Seed
 from ..solvers import Path
@@ -16,6 +19,7 @@ from .agreement import departures
 from .certifier import Certifier, Sampler, linear_scores
 from .code import scorecard_certificate
 from .holdout import holdout
+from .independence import require_single_rows
 from .losses import RegressionLoss, class_signs
 from .models import (
     Model,
@@ -59,6 +63,7 @@ def certify(
     tail: float = ...,
     sampled: bool = ...,
     sample_weight: None = ...,
+    row_groups: ArrayLike | None = ...,
     rng: Seed = ...,
     workers: Integer = ...,
 ) -> Certificate: ...
@@ -79,6 +84,7 @@ def certify(  # type: ignore[overload-overlap]
     tail: float = ...,
     sampled: bool = ...,
     sample_weight: None = ...,
+    row_groups: ArrayLike | None = ...,
     rng: Seed = ...,
     workers: Integer = ...,
 ) -> list[Certificate]: ...
@@ -99,6 +105,7 @@ def certify(
     tail: float = ...,
     sampled: bool = ...,
     sample_weight: None = ...,
+    row_groups: ArrayLike | None = ...,
     rng: Seed = ...,
     workers: Integer = ...,
 ) -> Certificate: ...
@@ -118,6 +125,7 @@ def certify(
     tail: float = 0.0,
     sampled: bool = True,
     sample_weight: None = None,
+    row_groups: ArrayLike | None = None,
     rng: Seed = None,
     workers: Integer = 1,
 ) -> Certificate | list[Certificate]:
@@ -155,6 +163,10 @@ def certify(
         Use the sampler's upper limit for the complexity, at a tenth of delta; else `bounds.moments`.
     sample_weight : None
         Weights are refused. The model may have been fitted with them, but these rows count equally.
+    row_groups : array-like, optional
+        For "holdout", the patient or other unit of each row; the model must have seen no row of these units. The
+        bound is then on the mean loss of a new unit. Without it, a table that plainly repeats its units is refused
+        by every method; `np.arange(n)` declares that each row is its own.
     rng : seed or Generator, optional
         For the sampler.
     workers : int
@@ -169,7 +181,8 @@ def certify(
     Raises
     ------
     ValueError
-        Where the method does not cover the model, the loss or the preprocessing.
+        Where the method does not cover the model, the loss or the preprocessing; where the rows are plainly
+        dependent; and where a model of this library recognises the rows of a hold-out as its own.
 
     Notes
     -----
@@ -199,9 +212,10 @@ def certify(
         "hinge",
     ):
         raise ValueError(f"the {loss} loss is unbounded and cannot be certified; use loss='zero_one'")
-    X, y = in_memory(X, "X"), in_memory(y, "y")
-    warn_of_row_order(row_labels(X), y=y)
+    X, y, row_groups = rows_in_memory(X=X, y=y, row_groups=row_groups)
+    warn_of_row_order(row_labels(X), y=y, row_groups=row_groups)
     if method != "holdout":
+        require_single_rows(row_groups, X, np.size(plain_array(y, "y")))
         model, X = without_pipeline(model, X)
     if isinstance(model, Path) and not is_ours(model):
         raise ValueError("the Path has a predict of its own, which its fits' certificates would not be about")
@@ -216,9 +230,7 @@ def certify(
     elif clip is not None or y_range is not None:
         raise ValueError("clip and y_range are for regression; give loss='squared' or 'absolute' with them")
     if method == "holdout":
-        # One limit per model, so a path's models share delta.
-        shared = delta / len(models)
-        results = [replace(holdout(each, X, y, regression, shared), delta=delta) for each in models]
+        results = holdout(models, X, y, row_groups, regression, delta)
     elif isinstance(model, Scorecard) and method == "auto" and structure is None and regression is None and not tail:
         balanced = model.objective == "balanced" and loss is None
         results = [_certify_scorecard(describe(model, X), X, y, delta, balanced)]

@@ -9,13 +9,16 @@ from numpy.typing import ArrayLike
 from .._base.alignment import warn_of_row_order
 from .._base.checks import Floats, Indices, choice, integer, probability
 from .._base.report import at_most
+from .._base.tables import rows_in_memory
 from .._matrix.data import CHUNK, EVERY, Data
+from .._matrix.fingerprint import Fingerprint
 from ..solvers.options import Options
 from ..solvers.route import fitter_for
 from ..structures import L1, Kernels, Structure
 from ..structures.base import checked
 from .cells import coding_groups
 from .code import Code, scorecard_certificate
+from .independence import require_single_rows
 from .losses import class_signs, minority_share
 from .scorecard import Scorecard
 from .search import Card, Search
@@ -35,6 +38,7 @@ def fit_certified(
     delta: float = 0.05,
     objective: str = "error",
     max_columns: int | None = None,
+    row_groups: ArrayLike | None = None,
 ) -> Scorecard:
     """The scorecard with the smallest certificate that a search finds, trained on all the rows.
 
@@ -55,6 +59,9 @@ def fit_certified(
         What is minimised and bounded: the error rate, or the mean of the two classes' errors, which suits a rare class.
     max_columns : int, optional
         The most columns that may have points. The bound covers all cards at once, so several values may be tried.
+    row_groups : array-like, optional
+        The bound needs independent rows, so a table that plainly repeats its units is refused. `np.arange(n)` declares
+        that each row is its own unit. For several rows to a unit, use `CertifiedClassifier`.
 
     Returns
     -------
@@ -74,13 +81,15 @@ def fit_certified(
     delta = probability(delta, "delta")
     balanced = choice(objective, "objective", ("error", "balanced")) == "balanced"
     most = POOL if max_columns is None else integer(max_columns, "max_columns")
+    X, y, row_groups = rows_in_memory(X=X, y=y, row_groups=row_groups)
     structure, family, data = checked(structure)._with_sample(X)
     if isinstance(structure, Kernels):
         raise ValueError("fit_certified needs a structure over columns; for Kernels, use solve and then certify")
-    warn_of_row_order(data.row_labels, y=y)
+    warn_of_row_order(data.row_labels, y=y, row_groups=row_groups)
     signs, classes = class_signs(y, data.n, None)
     if data.column_norms().max() > 1e100:
         raise data.too_large()
+    require_single_rows(row_groups, X, data.n)
     reachable = family.reachable  # type: ignore[attr-defined]
     weights = 1 / np.where(signs > 0, np.sum(signs > 0), np.sum(signs < 0)) if balanced else None
     pool, columns, supports = _pool(data, list(_supports(data, signs, weights, structure, reachable)), reachable)
@@ -95,7 +104,18 @@ def fit_certified(
         advice = "" if coef.any() else _advice(search, card, rival)
     certificate = scorecard_certificate(coef, intercept, family, data, signs, classes, delta, balanced)
     points = _named_points(coef, structure, family, data)
-    return Scorecard(coef, intercept, certificate, classes, points, structure, data.names, objective, advice)
+    return Scorecard(
+        coef,
+        intercept,
+        certificate,
+        classes,
+        points,
+        structure,
+        data.names,
+        objective,
+        advice,
+        _fingerprint=Fingerprint.of(data),
+    )
 
 
 def _supports(

@@ -1,53 +1,80 @@
 """The certificate from rows that the model never saw."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from math import log
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._base.checks import Floats, Indices, labels, some, vector
+from .._base.checks import Floats, Indices, Mask, labels, plain_array, some, vector
+from .._matrix.repeats import checked_row_groups, group_means
 from ..solvers import Fit
 from ..structures import Euclidean
 from .agreement import PREDICTIONS, ROOM, are_among, predicted, require_centred
 from .binomial import binomial_limit, bounded_limit, class_limits
+from .independence import require_unseen
 from .losses import NO_VALUES, RegressionLoss, class_signs, require_known
 from .models import classes_of, describe, is_ours, require_same_columns
-from .result import CUT, ERROR_RATE, IID, UNSEEN, Certificate
+from .result import CUT, ERROR_RATE, GROUPED, IID, UNSEEN, Certificate
 
 
-def holdout(model: object, X: object, y: ArrayLike, loss: RegressionLoss | None, delta: float) -> Certificate:
-    classes = classes_of(model)
-    if loss is not None:
-        if not hasattr(model, "predict") and classes is not None:
-            raise ValueError(NO_VALUES)
-        values = vector(predicted(model, X) if hasattr(model, "predict") else _scores(model, X), PREDICTIONS)
-        n = len(values)
-        y = loss.targets(y, n)
-        mean = loss.mean(y, values)
-        bound = bounded_limit(min(mean / loss.worst, 1), n, -log(delta)) * loss.worst
-        facts = loss.name, mean, loss.best_constant(y), loss.worst
-        return Certificate(bound, "holdout", delta, n, *facts, {}, (IID, UNSEEN, loss.assumption))
+def holdout(
+    models: Sequence[object],
+    X: object,
+    y: ArrayLike,
+    row_groups: ArrayLike | None,
+    loss: RegressionLoss | None,
+    delta: float,
+) -> list[Certificate]:
+    """Of one model or the fits of a path, which share delta."""
+    groups = checked_row_groups(row_groups, X, np.size(plain_array(y, "y")))
+    share = delta / len(models)
+    if loss is None:
+        found = [_of_classifier(model, X, y, groups, share) for model in models]
+    else:
+        found = [_of_regression(model, X, y, groups, loss, share) for model in models]
+    require_unseen(models, X)  # last, so that the models themselves say what is wrong with an X that they cannot read
+    return [replace(certificate, delta=delta) for certificate in found]
+
+
+def _of_regression(
+    model: object, X: object, y: ArrayLike, groups: Indices | None, loss: RegressionLoss, delta: float
+) -> Certificate:
+    if not hasattr(model, "predict") and classes_of(model) is not None:
+        raise ValueError(NO_VALUES)
+    values = vector(predicted(model, X) if hasattr(model, "predict") else _scores(model, X), PREDICTIONS)
+    n = len(values)
+    y = loss.targets(y, n)
+    mean = loss.mean(y, values, groups=groups)
+    count = None if groups is None else len(np.unique(groups))
+    bound = bounded_limit(min(mean / loss.worst, 1), count or n, -log(delta)) * loss.worst
+    facts = loss.name, mean, loss.best_constant(y, groups), loss.worst
+    assumptions = GROUPED if count else IID, UNSEEN, loss.assumption
+    return Certificate(bound, "holdout", delta, n, *facts, {}, assumptions, n_row_groups=count)
+
+
+def _of_classifier(model: object, X: object, y: ArrayLike, groups: Indices | None, delta: float) -> Certificate:
     predictions, is_cut = _labels(model, X, y)
     found, codes = labels(y, "y", len(predictions))
-    if classes is not None:
+    if (classes := classes_of(model)) is not None:
         require_known(found, np.asarray(classes))
         known = np.asarray(classes).tolist()
         codes = np.array([known.index(label) for label in found.tolist()])[codes]
         found = np.asarray(classes)
-    return label_certificate(predictions, found, codes, delta, "holdout", (CUT,) if is_cut else ())
+    wrong = predictions != found[codes]
+    assumptions = (CUT,) if is_cut else ()
+    if groups is None:
+        return label_certificate(wrong, found, codes, delta, "holdout", assumptions)
+    declared = None if classes is None else np.ones(len(found), bool)
+    return grouped_label_certificate(wrong, found, codes, groups, declared, delta, "holdout", assumptions)
 
 
 def label_certificate(
-    predictions: NDArray[np.generic],
-    classes: NDArray[np.generic],
-    codes: Indices,
-    delta: float,
-    method: str,
-    assumptions: tuple[str, ...],
+    wrong: Mask, classes: NDArray[np.generic], codes: Indices, delta: float, method: str, assumptions: tuple[str, ...]
 ) -> Certificate:
-    """From a model's predictions on rows that it never saw, whose labels are classes[codes]."""
+    """From a model's errors on independent rows that it never saw, whose labels are classes[codes]."""
     n = len(codes)
-    wrong = predictions != classes[codes]
     errors = int(wrong.sum())
     return Certificate(
         bound=binomial_limit(errors, n, -log(delta)),
@@ -61,6 +88,44 @@ def label_certificate(
         terms={"errors": errors},
         assumptions=(IID, UNSEEN, *assumptions),
         class_bounds=dict(zip(classes.tolist(), class_limits(wrong, codes, len(classes), -log(delta)), strict=True)),
+    )
+
+
+def grouped_label_certificate(
+    wrong: Mask,
+    classes: NDArray[np.generic],
+    codes: Indices,
+    groups: Indices,
+    declared: Mask | None,
+    delta: float,
+    method: str,
+    assumptions: tuple[str, ...],
+) -> Certificate:
+    """The same from independent groups of rows. `declared` marks the classes that were known without these rows.
+
+    A group may hold several classes, so the proof cannot condition on which ones occur here. Only the declared
+    classes share delta and get a limit below 1; if there is no such list, no class has a limit.
+    """
+    rates = group_means(wrong, groups)
+    class_bounds = {} if declared is None else dict.fromkeys(classes.tolist(), 1.0)
+    if declared is not None:
+        nats = log(np.count_nonzero(declared)) - log(delta)
+        for code in np.intersect1d(np.flatnonzero(declared), codes):
+            own = group_means(wrong[codes == code], groups[codes == code])
+            class_bounds[classes.tolist()[code]] = bounded_limit(float(own.mean()), len(own), nats)
+    return Certificate(
+        bound=bounded_limit(float(rates.mean()), len(rates), -log(delta)),
+        method=method,
+        delta=delta,
+        n=len(codes),
+        loss=ERROR_RATE,
+        training_error=float(rates.mean()),
+        constant_error=min(float(group_means(codes != code, groups).mean()) for code in np.unique(codes)),
+        worst=1.0,
+        terms={"errors": int(wrong.sum())},
+        assumptions=(GROUPED, UNSEEN, *assumptions),
+        class_bounds=class_bounds,
+        n_row_groups=len(rates),
     )
 
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._base.checks import Floats, choice, labels, number, some, vector
+from .._base.checks import Floats, Indices, choice, labels, number, some, vector
+from .._matrix.repeats import group_means
 
 UNBOUNDED = (
     "an unbounded loss cannot be certified. Choose loss='absolute' or 'squared', and bound it before you "
@@ -63,15 +64,16 @@ class RegressionLoss:
             raise ValueError(f"y reaches [{y.min():g}, {y.max():g}], outside y_range = {self.y_range}")
         return y
 
-    def mean(self, y: Floats, predictions: Any, slack: Any = 0.0) -> float:
-        """`slack` bounds the rounding in each prediction."""
+    def mean(self, y: Floats, predictions: Any, slack: Any = 0.0, groups: Indices | None = None) -> float:
+        """Of the rows, or of the groups' means. `slack` bounds the rounding in each prediction."""
         predictions = predictions if self.y_range is None else np.clip(predictions, *self.y_range)
-        return float(np.mean(np.minimum(np.abs(y - predictions) + slack, self.clip) ** self.power))
+        return float(group_means(np.minimum(np.abs(y - predictions) + slack, self.clip) ** self.power, groups).mean())
 
-    def best_constant(self, y: Floats) -> float:
-        """Exact with `y_range`; with a cap, the best of the mean and 257 quantiles."""
-        levels = [0.5] if self.y_range else np.linspace(0, 1, 257)
-        return min(self.mean(y, constant) for constant in [y.mean(), *np.quantile(y, levels)])
+    def best_constant(self, y: Floats, groups: Indices | None = None) -> float:
+        """Exact with `y_range` and no groups; otherwise the best of the mean and 257 quantiles."""
+        levels = [0.5] if self.y_range and groups is None else np.linspace(0, 1, 257)
+        constants = [group_means(y, groups).mean(), *np.quantile(y, levels)]
+        return min(self.mean(y, constant, groups=groups) for constant in constants)
 
 
 def class_signs(y: Any, n: int, classes: Any) -> tuple[Floats, Any]:

@@ -63,11 +63,19 @@ def require_covered_loss(model: object, method: str, loss: str | None) -> None:
             "use method='holdout', or fit it on indicator columns that were fixed beforehand"
         )
     if setting.has_offset:
-        raise ValueError("certify does not cover a fit with an offset")
+        raise ValueError(
+            "certify does not cover a fit with an offset, since it cannot give one to predict. "
+            "Pass a model whose predict takes the offset from a column of X, with method='holdout'"
+        )
     if setting.loss == "cox" or (setting.outputs and setting.classes is None):
         raise ValueError(f"certify does not cover {'the cox loss' if setting.loss == 'cox' else 'several responses'}")
     if isinstance(setting.loss_function, Squared | Logistic | Huber | SmoothHinge):
         return
+    if setting.loss == "multinomial" and method != "holdout":
+        raise ValueError(
+            "certify covers the multinomial loss only with method='holdout', since the bounds on training rows are "
+            "about one score and not more than two classes. Use rows that the model never saw, or CertifiedClassifier"
+        )
     if method != "holdout" or (setting.classes is None and loss not in ("squared", "absolute")):
         errors = "" if setting.classes is not None else " and loss='squared' or 'absolute'"
         raise ValueError(f"certify covers the {setting.loss} loss only with method='holdout'{errors}")

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from .._base.report import Report, Rows, at_least, at_most, cell, confidence
 
 IID = "the rows are independent, and come from the same distribution as the new data"
+GROUPED = "the row groups are independent, and come from the same distribution as a new one"
 FIXED = "features, their scaling, the groups and their weights were fixed before these rows were seen"
 TAIL = "the whole family of operators was fixed beforehand, and `tail` bounds the unlisted ones on these rows"
 CUT = "the model is used as a classifier that predicts the larger label where its value is above 0"
@@ -49,6 +50,9 @@ class Certificate(Report):
         From each label to a limit on the error among new rows of that class; empty for a regression.
         They hold at once with probability at least 1 - delta. That is a claim of its own: it holds together with
         `bound` with probability at least 1 - 2 * delta, unless `bound` is their mean.
+    n_row_groups : int or None
+        With `row_groups`, how many of them certify. Every error is then a mean over the rows of one group, such as a
+        patient, and the limits are on its expectation for a new group. A class's is for a new group that has the class.
 
     Examples
     --------
@@ -74,6 +78,7 @@ class Certificate(Report):
     terms: dict[str, float]
     assumptions: tuple[str, ...]
     class_bounds: dict[Hashable, float] = field(default_factory=dict)
+    n_row_groups: int | None = None
 
     @property
     def balanced_bound(self) -> float | None:
@@ -97,6 +102,11 @@ class Certificate(Report):
             return f"The bound is vacuous: the {self.loss} of any model is at most {at_most(self.worst, 6)}."
         limit = at_most(self.bound, 3)
         claim = f"With {confidence(self.delta)} confidence, the {self.loss} on new data is at most {limit}."
+        if self.n_row_groups:
+            claim = (
+                f"With {confidence(self.delta)} confidence, the {self.loss} on the rows of a new row group, "
+                f"such as a new patient, is on average at most {limit}."
+            )
         return claim if self.beats_constant else f"{claim} That is no better than the best constant prediction."
 
     def to_dict(self) -> dict[str, object]:
@@ -106,7 +116,8 @@ class Certificate(Report):
         return asdict(self) | derived | {"assumptions": list(self.assumptions), "class_bounds": class_bounds}
 
     def _table(self) -> tuple[str, Rows]:
-        return f"Certificate: {self.method}, {self.n} rows", [
+        groups = f" in {self.n_row_groups} row groups" if self.n_row_groups else ""
+        return f"Certificate: {self.method}, {self.n} rows{groups}", [
             ("bound", at_most(self.bound)),
             (ERROR_NAMES.get(self.method, "training error"), self.training_error),
             ("best constant's error", self.constant_error),
@@ -120,7 +131,8 @@ class Certificate(Report):
         if self.balanced_bound is None:
             return []
         limits = ", ".join(f"{at_most(limit, 3)} on {cell(label)}" for label, limit in self.class_bounds.items())
-        claims = [f"With {confidence(self.delta)} confidence, the classes' errors are all at once at most: {limits}."]
+        errors = "errors, each in a new row group that has the class," if self.n_row_groups else "errors"
+        claims = [f"With {confidence(self.delta)} confidence, the classes' {errors} are all at once at most: {limits}."]
         follows = f"Then the {MEAN_CLASS_ERROR} is at most {at_most(self.balanced_bound, 3)}"
         if len(self.class_bounds) == 2:
             (_, false_alarms), (positive, misses) = self.class_bounds.items()

@@ -1,7 +1,7 @@
 """A classifier with a few small integer coefficients, and its certificate."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 from .._base.alignment import repeated, warn_of_row_order
 from .._base.checks import Floats, Indices, labels, some
 from .._base.report import Report, Rows, cell
-from .._base.tables import Names, column_names, in_memory, row_labels
+from .._base.tables import Names, column_names, in_memory, row_labels, rows_in_memory
 from .._matrix.data import Data
+from .._matrix.fingerprint import Fingerprint
 from ..solvers.options import normalized_weights
 from ..structures import Structure
 from ..structures.base import require_width
@@ -86,6 +87,7 @@ class Scorecard(Report):
     # Released pickles lack these, and get the defaults.
     objective: str = "error"
     advice: str = ""
+    _fingerprint: Fingerprint | None = field(default=None, kw_only=True)  # of the rows that it was fitted on
 
     @property
     def columns(self) -> Names:
@@ -127,6 +129,7 @@ class Scorecard(Report):
 
     def score(self, X: object, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The share of correct predictions."""
+        X, y, sample_weight = rows_in_memory(X=X, y=y, sample_weight=sample_weight)
         warn_of_row_order(row_labels(X), y=y, sample_weight=sample_weight)
         predictions = self.predict(X)
         found, codes = labels(y, "y", len(predictions))

@@ -8,10 +8,11 @@ from math import log, sqrt
 import numpy as np
 
 from .._base.checks import Floats, Indices
+from .._matrix.repeats import group_means
 from .losses import RegressionLoss
-from .result import IID, ONE_SEED, Certificate
+from .result import GROUPED, IID, ONE_SEED, Certificate
 
-PERCENTAGES = np.array([15, 25, 40, 55, 70, 85, 100])  # of the rows, at the ends of the blocks
+PERCENTAGES = np.array([15, 25, 40, 55, 70, 85, 100])  # of the rows or row groups, at the ends of the blocks
 RATES = 0.95 * 2.0 ** (-np.arange(12) / 2)
 ROUNDING = 1e-10  # of the largest loss; far above the error of the sums and of the root
 
@@ -41,23 +42,27 @@ def sequential_limit(losses: Floats, delta: float) -> float:
     return min(float(brentq(excess, -1, 1, xtol=ROUNDING / 100)) + ROUNDING, 1.0)
 
 
-def sequential_certificate(y: Floats, predictions: Floats, loss: RegressionLoss, delta: float) -> Certificate:
-    """For the average of the clipped models that made `predictions`, each weighted by its number of them.
+def sequential_certificate(
+    y: Floats, predictions: Floats, groups: Indices | None, loss: RegressionLoss, delta: float
+) -> Certificate:
+    """For the average of the clipped models that made `predictions`, each weighted by the units that it predicted.
 
-    The rows are in the order in which they were predicted, and `loss` has a range, so that it is convex.
+    The rows, and the numbers of their groups, are in the order of prediction. `loss` has a range, so it is convex.
     """
     assert loss.y_range is not None
     losses = np.minimum(np.abs(y - np.clip(predictions, *loss.y_range)) / loss.clip, 1) ** loss.power
-    bound = sequential_limit(losses, delta) * loss.worst
+    means = group_means(losses, groups)
+    bound = sequential_limit(means, delta) * loss.worst
     return Certificate(
         bound=bound,
         method="sequential",
         delta=delta,
         n=len(y),
         loss=loss.name,
-        training_error=loss.mean(y, predictions),
-        constant_error=loss.best_constant(y),
+        training_error=loss.mean(y, predictions, groups=groups),
+        constant_error=loss.best_constant(y, groups),
         worst=loss.worst,
         terms={"root_bound": sqrt(bound)} if loss.power == 2 else {},
-        assumptions=(IID, ONE_SEED, loss.assumption),
+        assumptions=(IID if groups is None else GROUPED, ONE_SEED, loss.assumption),
+        n_row_groups=None if groups is None else len(means),
     )
