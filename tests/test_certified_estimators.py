@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special, stats
 from sklearn import config_context
-from sklearn.dummy import DummyRegressor
+from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -25,7 +25,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import structsparse as ss
 from structsparse.certificates import sequential
-from structsparse.estimators.certified import additive
+from structsparse.estimators.certified import additive, base
 from structsparse.estimators.certified.columns import Table
 
 N = 600
@@ -37,10 +37,18 @@ def short_path(monkeypatch):
     monkeypatch.setattr(additive, "FOLDS", 2)
 
 
+@pytest.fixture
+def same_split(model, monkeypatch):
+    """Any sample is split as that of `model` was, so that a test can choose what lies in each part."""
+    digest = base._digest(X, Y)
+    monkeypatch.setattr(base, "_digest", lambda *_: digest)
+
+
 @parametrize_with_checks([ss.CertifiedClassifier(), ss.CertifiedRegressor(y_range=(-1000, 1000))])
 @pytest.mark.filterwarnings("ignore", "error::structsparse.ConvergenceWarning")
 def test_scikit_learn_checks(estimator, check, short_path, monkeypatch):
     monkeypatch.setattr(sequential, "PERCENTAGES", np.array([40, 70, 100]))  # fewer fits
+    monkeypatch.setattr(additive, "ALPHAS", np.r_[1, additive.ALPHAS])  # extreme class weights call for a constant
     check(estimator)
 
 
@@ -85,7 +93,7 @@ def test_the_certificate_counts_the_errors_of_predict(model):
 
 
 @pytest.mark.parametrize("leaks", [False, True])
-def test_nothing_is_learnt_from_the_certifying_rows(leaks, model, short_path, monkeypatch):
+def test_nothing_is_learnt_from_the_certifying_rows(leaks, model, same_split, short_path, monkeypatch):
     """Other values, levels, gaps and class sizes there change no bit, unless the thresholds come from all rows."""
     held = model.holdout_rows_
     other, labels = X.astype({"age": float, "town": object}), Y.copy()
@@ -157,7 +165,7 @@ def test_whole_variables_of_noise_are_left_out(classes, rng, monkeypatch):
     assert len(pruned.selected_groups_) <= 6 and pruned.certificate_.beats_constant
 
 
-def test_several_classes_and_those_that_one_part_lacks(model, short_path):
+def test_several_classes_and_those_that_one_part_lacks(model, same_split, short_path):
     held = model.holdout_rows_
     y = np.digitize(VALUES, [1, 3]) + 1
     y[held[0]] = 0
@@ -171,7 +179,7 @@ def test_several_classes_and_those_that_one_part_lacks(model, short_path):
         assert_array_equal(scores.argmax(1), fitted.predict(X))
 
 
-def test_a_pilot_with_one_class_or_nothing_to_learn(model):
+def test_a_pilot_with_one_class_or_nothing_to_learn(model, same_split):
     y = np.arange(N) == model.holdout_rows_[0]
     with pytest.warns(UserWarning, match="no pilot row"):
         fitted = ss.CertifiedClassifier().fit(X, y)
@@ -218,6 +226,41 @@ def test_a_given_estimator_takes_its_own_kind_of_input():
     assert fitted.certificate_.beats_constant and not hasattr(fitted, "predict_proba")
 
 
+def test_the_split_follows_the_data_but_not_their_units_or_the_platform():
+    def held(table, y):
+        return ss.CertifiedClassifier(DummyClassifier()).fit(table, y).holdout_rows_.tolist()
+
+    table = pd.DataFrame({"dose": np.arange(20) ** 2 / 7, "arm": ["drug", "placebo"] * 10})
+    y = np.arange(20) > 7
+    assert held(table, y) == held(table.assign(dose=table["dose"] * 1.8 + 32), y) == [3, 5, 6, 8, 9, 16]
+    assert held(table, y) != held(table, np.arange(20) > 8)
+    assert held(table, y) != held(table.assign(dose=table["dose"] ** 2), y)
+
+
+def test_a_file_that_is_sorted_by_class_keeps_the_confidence():
+    """If the split were fixed, the limit would fail in nearly all samples for some seeds, and never for the others."""
+    rng = np.random.default_rng(0)
+    for seed in range(3):
+        misses = 0
+        for _ in range(60):
+            y = np.sort(rng.random(1000) < 0.2)
+            model = ss.CertifiedClassifier(DummyClassifier(), delta=0.5, random_state=seed)
+            misses += model.fit(rng.standard_normal((1000, 1)), y).certificate_.bound < 0.2
+        assert 18 <= misses <= 40
+
+
+def test_the_search_for_alpha_ends_where_it_overfits_and_chooses_the_same(monkeypatch):
+    calls = []
+    fit_path = additive.fit_path
+    monkeypatch.setattr(additive, "fit_path", lambda *given: calls.append(1) or fit_path(*given))
+    y = np.digitize(VALUES[:200] + NUMBERS[:200, 0], [1, 3])
+    early = additive.AdditiveClassifier().fit(X[:200], y)
+    count = len(calls)
+    monkeypatch.setattr(additive, "PATIENCE", np.inf)
+    assert_array_equal(additive.AdditiveClassifier().fit(X[:200], y).predict_proba(X), early.predict_proba(X))
+    assert count < 0.7 * (len(calls) - count)
+
+
 def test_seeds():
     def held(seed):
         return ss.CertifiedClassifier(SVC(), random_state=seed).fit(NUMBERS[:60], SIDES[:60]).holdout_rows_.tolist()
@@ -231,10 +274,11 @@ def test_seeds():
 
 
 @pytest.mark.parametrize(("loss", "power"), [("absolute", 1), ("squared", 2)])
-def test_the_sequential_certificate_against_its_formula(loss, power):
+def test_the_sequential_certificate_against_its_formula(loss, power, monkeypatch):
     y = np.clip(3 * NUMBERS[:200, 0], -2, 3)
-    fitted = ss.CertifiedRegressor(Ridge(), y_range=(-2, 3), loss=loss).fit(NUMBERS[:200], y)
     order, ends = np.random.RandomState(0).permutation(200), [30, 50, 80, 110, 140, 170, 200]
+    monkeypatch.setattr(base, "_shuffled", lambda *_: np.argsort(order))
+    fitted = ss.CertifiedRegressor(Ridge(), y_range=(-2, 3), loss=loss).fit(NUMBERS[:200], y)
     losses, average = [], 0
     for start, stop in pairwise(ends):
         values = Ridge().fit(NUMBERS[order[:start]], y[order[:start]]).predict(NUMBERS[:200]).clip(-2, 3)

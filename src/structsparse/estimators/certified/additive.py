@@ -15,7 +15,10 @@ from ... import limits
 from ..._base.checks import Floats, Indices, labels, some, vector
 from ..._base.stored import Stored
 from ..._base.tables import Names
-from ...solvers import Fit, Path, alpha_max, path
+from ...solvers import Fit, alpha_max
+from ...solvers.fitter import Fitter
+from ...solvers.options import Options
+from ...solvers.route import fit_path, fitter_for
 from ...structures import Groups
 from .columns import Table
 from .summary import AdditiveSummary
@@ -27,6 +30,10 @@ NEGLIGIBLE_ALPHA = 1e-10  # features and y are of order 1, so a smaller alpha_ma
 TOL = 1e-4
 FOLDS = 5
 ENOUGH_VALIDATED = 10_000  # rows, after which the remaining folds are left out
+MAX_DENSE_ENTRIES = 2**22  # of a fold's features
+MIN_DENSITY = 0.1
+PATIENCE = 2  # alphas past the best one, after which a validation loss that has clearly risen ends the search
+MIN_RISE = 1.02  # times the least validation loss
 LEAST_PRUNING_ROWS = 1000  # on fewer, the validation rows cannot tell a weak term from noise
 
 
@@ -41,11 +48,22 @@ def _design(terms: list[Term], table: Table) -> sparse.csr_array:
     return sparse.hstack(blocks, format="csc").tocsr()
 
 
-def _validation_rows(strata: Indices) -> Iterator[NDArray[np.bool_]]:
-    """The rows of each stratum are dealt out in turn. One that is alone always trains, so no fit lacks a class."""
+def _validation_rows(strata: Indices, groups: Indices) -> Iterator[NDArray[np.bool_]]:
+    """The groups are dealt out in turn, stratum by stratum; a group counts for the rarest stratum among its rows.
+
+    The groups of a stratum that lies in one fold always train, so that no fit lacks a class.
+    """
+    sizes = np.bincount(strata)
+    rarest_first = np.argsort(sizes[strata], kind="stable")
+    _, firsts, owners = np.unique(groups[rarest_first], return_index=True, return_inverse=True)
+    dealt = np.empty(len(firsts), np.int64)
+    dealt[np.argsort(strata[rarest_first[firsts]], kind="stable")] = np.arange(len(firsts)) % FOLDS
+    for stratum in range(len(sizes)):
+        own = owners[strata[rarest_first] == stratum]
+        if len(np.unique(dealt[own])) == 1:
+            dealt[own] = FOLDS
     folds = np.empty(len(strata), np.int64)
-    folds[np.argsort(strata, kind="stable")] = np.arange(len(strata)) % FOLDS
-    folds[np.bincount(strata)[strata] == 1] = FOLDS
+    folds[rarest_first] = dealt[owners]
     for fold in range(FOLDS):
         if (folds == fold).any() and np.count_nonzero(folds < fold) < ENOUGH_VALIDATED:
             yield folds == fold
@@ -74,10 +92,29 @@ class Tuning:
         self.loss = loss
         self.weights = weights
 
-    def fits(self, rows: Indices, alphas: Floats, kept: NDArray[np.bool_] | bool = True) -> Path:
+    def fitter(self, rows: Indices, kept: NDArray[np.bool_] | bool = True) -> Fitter:
         groups = Groups(self.owners, np.where(kept, self.penalties, np.inf))
-        X, y, weights = self.design[rows].tocsc(), self.y[rows], self.weights[rows]
-        return path(X, y, groups, alphas=alphas, loss=self.loss, sample_weight=weights, mix=MIX, tol=TOL, duals=False)
+        options = Options(self.loss, mix=MIX, tol=TOL, duals=False)
+        X = self.design[rows]
+        # With a score for each class, the solver is several times faster on dense columns.
+        is_dense = self.loss == "multinomial" and X.shape[0] * X.shape[1] <= min(MAX_DENSE_ENTRIES, X.nnz / MIN_DENSITY)
+        return fitter_for(
+            X.toarray("F") if is_dense else X.tocsc(), self.y[rows], groups, self.weights[rows], options, len(ALPHAS)
+        )
+
+    def validated(self, folds: list[Indices], alphas: Floats) -> list[Fit]:
+        """Each fold's fit at the best alpha. The smallest alphas cost the most, so it ends once they overfit."""
+        fitters = [self.fitter(np.delete(np.arange(len(self.y)), rows)) for rows in folds]
+        held = [(self.design[rows], rows) for rows in folds]
+        steps = []
+        totals = []
+        for alpha in alphas[:, None]:
+            steps.append([fit_path(fitter, alpha)[0] for fitter in fitters])
+            scored = zip(steps[-1], held, strict=True)
+            totals.append(sum(self.losses(fit.decision_function(X)[:, None], rows)[0] for fit, (X, rows) in scored))
+            if len(totals) > np.argmin(totals) + PATIENCE and totals[-1] > MIN_RISE * min(totals):
+                break
+        return steps[np.argmin(totals)]
 
     def losses(self, scores: Floats, rows: Indices) -> Floats:
         """One total for each fit."""
@@ -96,20 +133,22 @@ class Tuning:
             gains[term] = self.losses(without[:, None], rows)[0] - whole
         return gains
 
-    def best_fit(self, strata: Indices) -> Fit | None:
+    def best_fit(self, strata: Indices, row_groups: Indices) -> Fit | None:
         """None if no term helps. The penalty that predicts best lets noise in, so the terms must earn their place."""
         groups = Groups(self.owners, self.penalties)
         alphas = ALPHAS * alpha_max(self.design, self.y, groups, loss=self.loss, sample_weight=self.weights, mix=MIX)
         if alphas[0] < NEGLIGIBLE_ALPHA:
             return None
-        folds = [(self.fits(np.flatnonzero(~held), alphas), np.flatnonzero(held)) for held in _validation_rows(strata)]
+        folds = [np.flatnonzero(held) for held in _validation_rows(strata, row_groups)]
         if not folds:
             return None
-        best = np.argmin(sum(self.losses(fits.decision_function(self.design[rows]), rows) for fits, rows in folds))
+        fits = self.validated(folds, alphas)
         kept = np.ones(len(self.penalties), bool)
-        if len(self.y) >= LEAST_PRUNING_ROWS:
-            kept = np.sum([self.gains(fits[best], rows) for fits, rows in folds], 0) > 0
-        return self.fits(np.arange(len(self.y)), alphas[: best + 1], kept)[-1] if kept.any() else None
+        if len(np.unique(row_groups)) >= LEAST_PRUNING_ROWS:
+            kept = np.sum([self.gains(fit, rows) for fit, rows in zip(fits, folds, strict=True)], 0) > 0
+        if not kept.any():
+            return None
+        return fit_path(self.fitter(np.arange(len(self.y)), kept), alphas[alphas >= fits[0].alpha])[-1]
 
 
 class Additive(Stored, BaseEstimator):
@@ -131,7 +170,14 @@ class Additive(Stored, BaseEstimator):
         return list(dict.fromkeys(term.name for term in self.terms_))
 
     def _fit_terms(
-        self, X: object, y: Floats | Indices, loss: str, weights: Floats, strata: Indices, constant: Floats
+        self,
+        X: object,
+        y: Floats | Indices,
+        loss: str,
+        weights: Floats,
+        strata: Indices,
+        constant: Floats,
+        row_groups: Indices | None,
     ) -> None:
         """`constant` is the intercept of the model without terms."""
         table = Table(X)
@@ -142,7 +188,8 @@ class Additive(Stored, BaseEstimator):
         if not terms or y.min() == y.max():
             return
         widths = [term.width for term in terms]
-        fit = Tuning(_design(terms, table), widths, y, loss, weights).best_fit(strata)
+        units = np.arange(table.n) if row_groups is None else row_groups
+        fit = Tuning(_design(terms, table), widths, y, loss, weights).best_fit(strata, units)
         if fit is None:
             return
         coefs = np.split(np.atleast_2d(fit.coef).T, np.cumsum(widths)[:-1])
@@ -166,14 +213,17 @@ class Additive(Stored, BaseEstimator):
 class AdditiveClassifier(ClassifierMixin, Additive):
     """Logistic or multinomial, on the ranges of each number and the levels of each factor."""
 
-    def fit(self, X: object, y: ArrayLike, sample_weight: Floats | None = None) -> Self:
+    def fit(
+        self, X: object, y: ArrayLike, sample_weight: Floats | None = None, row_groups: Indices | None = None
+    ) -> Self:
         """The weights are positive."""
         self.classes_, codes = labels(y, "y")
         weights = np.ones(len(codes)) if sample_weight is None else sample_weight
         constant = np.log(np.bincount(codes, weights))
         is_binary = len(self.classes_) == 2
         loss = "logistic" if is_binary else "multinomial"
-        self._fit_terms(X, codes, loss, weights, codes, np.diff(constant) if is_binary else constant - constant.mean())
+        constant = np.diff(constant) if is_binary else constant - constant.mean()
+        self._fit_terms(X, codes, loss, weights, codes, constant, row_groups)
         return self
 
     def _class_scores(self, X: object) -> Floats:
@@ -205,12 +255,12 @@ class AdditiveClassifier(ClassifierMixin, Additive):
 class AdditiveRegressor(RegressorMixin, Additive):
     """Least squares. Each number has a line beside its steps, which few rows cannot fit well."""
 
-    def fit(self, X: object, y: ArrayLike) -> Self:
+    def fit(self, X: object, y: ArrayLike, row_groups: Indices | None = None) -> Self:
         y = vector(y, "y")
         centre = float(y.mean())
         unit = float(y.std()) or 1.0  # the ridge in the penalty would otherwise depend on the units of y
         n = len(y)
-        self._fit_terms(X, (y - centre) / unit, "squared", np.ones(n), np.zeros(n, np.int64), np.zeros(1))
+        self._fit_terms(X, (y - centre) / unit, "squared", np.ones(n), np.zeros(n, np.int64), np.zeros(1), row_groups)
         self.coefs_ = [coef * unit for coef in self.coefs_]
         self.intercept_ = self.intercept_ * unit + centre
         return self

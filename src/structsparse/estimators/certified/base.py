@@ -1,7 +1,8 @@
-"""What the certified estimators share. Rows are only counted, shuffled and handed on; their values are not read."""
+"""What the certified estimators share: a checked sample, with its independent units in a random order."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from hashlib import sha256
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,12 +14,19 @@ from sklearn.utils.validation import column_or_1d
 from ..._base.alignment import warn_of_row_order
 from ..._base.checks import Indices, plain_array
 from ..._base.stored import Stored
-from ..._base.tables import is_tabular, row_labels
+from ..._base.tables import is_tabular, row_labels, rows_in_memory
 from ..._base.types import Seed
+from ..._matrix.fingerprint import MAX_ROWS, Fingerprint, scattered_rows
+from ..._matrix.raw import RawTable
+from ..._matrix.repeats import checked_row_groups
 from ...certificates import Certificate
 from ..inputs import gathered
+from .additive import Additive
 
 Method = TypeVar("Method")
+
+GRADES = 2**16  # of a column's range, in the hash of a sample
+GRADE_OFFSET = 0.3183  # keeps round values away from the edges of the grades
 
 
 class Learner(Protocol):
@@ -41,14 +49,58 @@ def take(X: object, rows: Indices) -> object:
     return nw.from_native(X, allow_series=True)[rows].to_native()  # type: ignore[call-overload]
 
 
-def _shuffled(n: int, seed: Seed) -> Indices:
-    """The seeds that scikit-learn takes mean what they do there; the others, what they do in NumPy."""
+def _digest(X: object, y: NDArray[np.generic]) -> list[int]:
+    """A hash of all of y and some of X. Their container, their units and the platform do not change it."""
+    digest = sha256()
+    for table, most in (RawTable(y), len(y)), (RawTable(X), MAX_ROWS):
+        for values in table.block(scattered_rows(table.n, most), table.some_columns())[0].T:
+            is_finite = np.isfinite(values)
+            halves = values[is_finite] / 2  # so that their range is finite
+            grades = np.full(len(values), -1, "<i4")
+            if len(halves) and (span := np.ptp(halves)):
+                grades[is_finite] = (halves - halves.min()) / span * GRADES + GRADE_OFFSET
+            digest.update(grades.tobytes())
+    return np.frombuffer(digest.digest(), "<u4").tolist()
+
+
+def _shuffled(n: int, seed: Seed, digest: list[int]) -> Indices:
+    """With the seed alone, a file that is sorted by y would be split at the same ranks in every sample."""
     try:
         if seed is None or isinstance(seed, int | np.integer | np.random.RandomState):
-            return check_random_state(seed).permutation(n)
-        return np.random.default_rng(seed).permutation(n)
+            key = check_random_state(seed).bytes(16)
+        else:
+            key = np.random.default_rng(seed).bytes(16)
     except (TypeError, ValueError) as error:
         raise type(error)(f"random_state must be None, a seed or a Generator: {error}") from None
+    # Unlike a Generator's, this stream is the same in every version of NumPy.
+    return np.random.RandomState([*key, *digest]).permutation(n)
+
+
+class Sample(NamedTuple):
+    """`order` lists the rows unit by unit, at random. Unit k of that order begins at `starts[k]`."""
+
+    X: object
+    y: NDArray[np.generic]
+    groups: Indices | None  # each row's unit, numbered in that order; None if the units are the rows
+    order: Indices
+    starts: Indices
+
+    @property
+    def units(self) -> int:
+        return len(self.starts) - 1
+
+    def rows(self, first: int, stop: int) -> Indices:
+        """Of a range of the units."""
+        return self.order[self.starts[first] : self.starts[stop]]
+
+    def groups_of(self, rows: Indices) -> Indices | None:
+        return None if self.groups is None else self.groups[rows]
+
+    def teach(self, model: BaseEstimator, rows: Indices, **arguments: object) -> None:
+        """Fits the model on these rows. The default one keeps their groups whole in its own folds."""
+        if isinstance(model, Additive):
+            arguments["row_groups"] = self.groups_of(rows)
+        model.fit(take(self.X, rows), self.y[rows], **arguments)
 
 
 def if_learner_has(method: str) -> Callable[[Method], Method]:
@@ -64,6 +116,7 @@ class Certified(Stored, BaseEstimator):
     feature_names_in_: NDArray[np.object_]
 
     _default: type[BaseEstimator]
+    _raw_fingerprint: Fingerprint | None = None  # of the rows that were learnt from, which a hold-out refuses
 
     def _learner(self) -> BaseEstimator:
         return self._default() if self.estimator is None else self.estimator
@@ -91,21 +144,28 @@ class Certified(Stored, BaseEstimator):
             )
         return copy
 
-    def _sample(self, X: Any, y: ArrayLike) -> tuple[object, NDArray[np.generic], Indices]:
-        """X in a form whose rows can be picked, y as a vector, and an order that depends only on their number."""
+    def _sample(self, X: Any, y: ArrayLike, row_groups: ArrayLike | None) -> Sample:
+        """With X in a form whose rows can be picked, and y as a vector."""
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+        X, y, row_groups = rows_in_memory(X=X, y=y, row_groups=row_groups)
         X = gathered(X, "X")
         if is_tabular(X) and not hasattr(X, "__len__"):
             raise TypeError("X is a lazy frame; collect it first")
         if X is None or type(X) is dict:  # a sparse dok matrix is a subclass
             raise TypeError(f"X must be a table, an array or a list of rows, got {type(X).__name__}")
-        warn_of_row_order(row_labels(X), y=y)
+        warn_of_row_order(row_labels(X), y=y, row_groups=row_groups)
         targets = column_or_1d(plain_array(y, "y"), warn=True)
         X, targets = indexable(X, targets)
         if (n := len(targets)) < 2:
             raise ValueError(f"X has {n} sample(s), but at least 2 are needed: one to learn from and one to certify on")
-        return X, targets, _shuffled(n, self.random_state)
+        groups = checked_row_groups(row_groups, X, n)
+        units = np.arange(n) if groups is None else groups
+        if not units.any():
+            raise ValueError("row_groups names one group, but two are needed: one to learn from and one to certify on")
+        places = _shuffled(int(units.max()) + 1, self.random_state, _digest(X, targets))[units]
+        starts = np.r_[0, np.cumsum(np.bincount(places))]
+        return Sample(X, targets, None if groups is None else places, np.argsort(places, kind="stable"), starts)
 
     def _describe_columns(self, model: BaseEstimator) -> None:
         for name in ("n_features_in_", "feature_names_in_"):

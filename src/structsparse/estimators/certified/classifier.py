@@ -16,12 +16,13 @@ from sklearn.utils.validation import check_is_fitted
 from ..._base.checks import Floats, Indices, labels, probability, some, warn
 from ..._base.types import Seed
 from ...certificates.agreement import are_among, predicted
-from ...certificates.holdout import label_certificate
+from ...certificates.holdout import grouped_label_certificate, label_certificate
+from ...certificates.independence import raw_fingerprint
 from ...certificates.result import ONE_SEED
 from ..classification import ClassWeight, _class_factors
 from ..inputs import gathered
 from .additive import AdditiveClassifier
-from .base import Certified, Learner, Predictor, if_learner_has, take
+from .base import Certified, Learner, Predictor, Sample, if_learner_has, take
 from .summary import AdditiveSummary
 
 NEVER = float(np.finfo(np.float32).min)  # the score of a class that was not learnt; metrics refuse -inf
@@ -56,12 +57,12 @@ class CertifiedClassifier(ClassifierMixin, Certified):
     delta : float
         The certificate fails with at most this probability.
     holdout : float
-        The share of the rows that certify. The split is not stratified, which would void the proof.
+        The share of the rows, or row groups, that certify. The split is not stratified, which would void the proof.
     class_weight : "balanced" or dict, optional
         From label to weight. It weighs the pilot rows only, and `certificate_.bound` stays a limit on the error
         rate. See `class_bounds` and `balanced_bound` there.
     random_state : seed or Generator
-        Of the split. None gives a new split for each fit.
+        Of the split, together with a hash of the data. None gives a new split for each fit.
 
     Attributes
     ----------
@@ -111,24 +112,37 @@ class CertifiedClassifier(ClassifierMixin, Certified):
         self.class_weight = class_weight
         self.random_state = random_state
 
-    def fit(self, X: object, y: ArrayLike) -> Self:
-        """Learn on the pilot, and certify on the rest. There is no `sample_weight`: those rows must count equally."""
+    def fit(self, X: object, y: ArrayLike, *, row_groups: ArrayLike | None = None) -> Self:
+        """Learn on the pilot, and certify on the rest.
+
+        `row_groups` names the patient or other unit of each row. Whole units are then split, and the limits are about
+        a new one. Without it, a table that plainly repeats its units is refused; `np.arange(n)` declares that each row
+        is its own. There is no `sample_weight`, since the units that certify must count equally.
+        """
         delta = probability(self.delta, "delta")
         share = probability(self.holdout, "holdout")
         model = self._unfitted("classifier")
-        X, targets, order = self._sample(X, y)
-        classes, codes = labels(targets, "y")
-        check_classification_targets(targets)
+        sample = self._sample(X, y, row_groups)
+        classes, codes = labels(sample.y, "y")
+        check_classification_targets(sample.y)
         if len(classes) < 2:
             raise ValueError(f"y must hold at least two classes, got one class: {some(classes.tolist())}")
-        pilot, held = np.split(order, [-int(np.clip(round(share * len(order)), 1, len(order) - 1))])
-        self._learn(model, X, classes, codes, pilot)
-        predictions = predicted(model, take(X, held), len(held))
+        cut = sample.units - int(np.clip(round(share * sample.units), 1, sample.units - 1))
+        pilot, held = sample.rows(0, cut), sample.rows(cut, sample.units)
+        self._learn(model, sample, classes, codes, pilot)
+        predictions = predicted(model, take(sample.X, held), len(held))
         if not are_among(predictions, classes):
             raise ValueError(f"estimator predicts values that are not the labels of y ({some(classes.tolist())})")
         if len(unlearnt := np.setdiff1d(codes, codes[pilot])):
             warn(f"no pilot row has the class {some(classes[unlearnt].tolist())}, so the model never predicts it")
-        self.certificate_ = label_certificate(predictions, classes, codes[held], delta, "split", (ONE_SEED,))
+        errors = predictions != sample.y[held], classes, codes[held]
+        if sample.groups is None:
+            self.certificate_ = label_certificate(*errors, delta, "split", (ONE_SEED,))
+        else:
+            learnt = np.bincount(codes[pilot], minlength=len(classes)) > 0
+            groups = sample.groups[held]
+            self.certificate_ = grouped_label_certificate(*errors, groups, learnt, delta, "split", (ONE_SEED,))
+        self._raw_fingerprint = raw_fingerprint(sample.X, pilot)
         self.estimator_ = model
         self.classes_ = classes
         self.holdout_rows_ = np.sort(held)
@@ -136,11 +150,11 @@ class CertifiedClassifier(ClassifierMixin, Certified):
         return self
 
     def _learn(
-        self, model: BaseEstimator, X: object, classes: NDArray[np.generic], codes: Indices, pilot: Indices
+        self, model: BaseEstimator, sample: Sample, classes: NDArray[np.generic], codes: Indices, pilot: Indices
     ) -> None:
         """Fits `model`. Nothing that it gets depends on a row outside the pilot."""
         if self.class_weight is None:
-            model.fit(take(X, pilot), classes[codes[pilot]])
+            sample.teach(model, pilot)
             return
         counts = np.bincount(codes[pilot], minlength=len(classes)).astype(np.float64)
         weights = _class_factors(self.class_weight, classes, counts)[codes[pilot]]
@@ -150,7 +164,7 @@ class CertifiedClassifier(ClassifierMixin, Certified):
             weights /= weights.mean()  # as scikit-learn scales them, which matters beside a penalty
         pilot = pilot[weights > 0]
         with config_context(enable_metadata_routing=False):  # under which Pipelines take no step__argument
-            model.fit(take(X, pilot), classes[codes[pilot]], **{_weight_argument(model): weights[weights > 0]})
+            sample.teach(model, pilot, **{_weight_argument(model): weights[weights > 0]})
 
     def _shipped(self) -> BaseEstimator:
         check_is_fitted(self, "certificate_")

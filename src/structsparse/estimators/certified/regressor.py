@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from ..._base.checks import Floats, choice, probability, vector
 from ..._base.types import Seed
 from ...certificates.agreement import PREDICTIONS, predicted
+from ...certificates.independence import raw_fingerprint
 from ...certificates.losses import RegressionLoss
 from ...certificates.sequential import block_ends, sequential_certificate
 from ..inputs import gathered
@@ -43,7 +44,7 @@ class CertifiedRegressor(RegressorMixin, Certified):
     delta : float
         The certificate fails with at most this probability.
     random_state : seed or Generator
-        Of the shuffle. None gives a new order for each fit.
+        Of the shuffle, together with a hash of the data. None gives a new order for each fit.
 
     Attributes
     ----------
@@ -84,25 +85,35 @@ class CertifiedRegressor(RegressorMixin, Certified):
         self.delta = delta
         self.random_state = random_state
 
-    def fit(self, X: object, y: ArrayLike) -> Self:
-        """Fit the models and certify their average. There is no `sample_weight`: the rows must count equally."""
+    def fit(self, X: object, y: ArrayLike, *, row_groups: ArrayLike | None = None) -> Self:
+        """Fit the models and certify their average.
+
+        `row_groups` names the patient or other unit of each row. Whole units are then split, and the limits are about
+        a new one. Without it, a table that plainly repeats its units is refused; `np.arange(n)` declares that each row
+        is its own. There is no `sample_weight`, since the units that certify must count equally.
+        """
         delta = probability(self.delta, "delta")
         if self.y_range is None:
             raise ValueError("y_range must be (low, high), where y surely lies: an unbounded error cannot be certified")
         loss = RegressionLoss.declared(choice(self.loss, "loss", ("absolute", "squared")), None, self.y_range)
-        X, given, order = self._sample(X, y)
-        targets = loss.targets(given, len(order))
-        ends = block_ends(len(order))
+        sample = self._sample(X, y, row_groups)
+        targets = loss.targets(sample.y, len(sample.y))
+        sample = sample._replace(y=targets)
+        ends = block_ends(sample.units)
         models = []
         predictions = []
         for start, stop in pairwise(ends.tolist()):
             model = self._unfitted("regressor")
-            model.fit(take(X, order[:start]), targets[order[:start]])
-            predictions.append(_values(model, take(X, order[start:stop]), stop - start))
+            sample.teach(model, sample.rows(0, start))
+            block = sample.rows(start, stop)
+            predictions.append(_values(model, take(sample.X, block), len(block)))
             models.append(model)
-        self.certificate_ = sequential_certificate(targets[order[ends[0] :]], np.concatenate(predictions), loss, delta)
+        rows = sample.rows(ends[0], ends[-1])
+        groups = sample.groups_of(rows)
+        self.certificate_ = sequential_certificate(targets[rows], np.concatenate(predictions), groups, loss, delta)
+        self._raw_fingerprint = raw_fingerprint(sample.X, sample.rows(0, ends[-2]))
         self.estimators_ = models
-        self.weights_ = np.diff(ends) / self.certificate_.n
+        self.weights_ = np.diff(ends) / (ends[-1] - ends[0])
         self._certified_loss = loss  # `set_params` must not change what is predicted
         self._describe_columns(models[-1])
         return self
