@@ -148,7 +148,7 @@ def stability_rows(runs: int) -> Iterator[Row]:
         counts = []
         for _ in range(runs):
             X, y = sample(rng, N, columns, target, effect)
-            found = ss.stability_selection(X, y, GROUPS, loss=loss, max_groups=4, pairs=10, standardize=True, rng=rng)
+            found = ss.stability_selection(X, y, GROUPS, loss=loss, max_groups=4, pairs=10, rng=rng)
             true = np.count_nonzero(found.selected < TRUE) if effect else 0
             counts.append([true, len(found.selected) - true])
         true, false = np.mean(counts, 0)

@@ -112,6 +112,7 @@ CROSS_VALIDATED = [name + "CV" for name in FIXED]
 CHANGED_DEFAULTS = [
     (["solve"], "alpha", "None"),  # it had none, so no call breaks
     (FIXED + CROSS_VALIDATED, "standardize", "True"),
+    (["stability_selection"], "standardize", "True"),
     (CROSS_VALIDATED, "n_alphas", "None"),
     (CROSS_VALIDATED, "eps", "None"),
     (["GroupLassoClassifier", "GroupLassoClassifierCV"], "multi_class", "'auto'"),

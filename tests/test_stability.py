@@ -2,6 +2,7 @@
 
 import dataclasses
 import pickle
+import re
 import tracemalloc
 
 import numpy as np
@@ -61,7 +62,7 @@ TIMES = np.column_stack([np.exp(-Y0), np.arange(N) % 4 > 0, np.arange(N) % 3 > 0
 CASES = {
     "squared": (Y0, GROUPS, {}),
     "outputs": (np.column_stack([Y0, X0[:, 4] + Y0]), GROUPS, {}),
-    "logistic": (np.where(Y0 > 1, "ill", "well"), GROUPS, {"loss": "logistic", "standardize": True}),
+    "logistic": (np.where(Y0 > 1, "ill", "well"), GROUPS, {"loss": "logistic", "standardize": False}),
     "hinge": (Y0 > 0, GROUPS, {"loss": "smooth_hinge"}),
     "multinomial": (np.digitize(Y0, [-1, 1]), GROUPS, {"loss": "multinomial"}),
     "poisson": (np.round(np.exp(Y0 / 3)), GROUPS, {"loss": "poisson", "offset": X0[:, 5] / 9}),
@@ -84,7 +85,7 @@ def test_each_half_chooses_the_first_groups_of_its_own_path(case, seen):
     counts = np.zeros(len(found.names))
     for rows, _ in seen:
         own = {name: value[rows] if isinstance(value, np.ndarray) else value for name, value in options.items()}
-        counts[first_to_enter(X0[rows], y[rows], structure, 3, **own)] += 1
+        counts[first_to_enter(X0[rows], y[rows], structure, 3, **{"standardize": True} | own)] += 1
     assert np.array_equal(found.frequencies, counts / 2) and found.mean_groups == 3
 
 
@@ -112,10 +113,40 @@ def test_the_bound_holds_in_simulation():
     for _ in range(40):
         X = rng.standard_normal((60, 20))
         y = X[:, 0] + rng.standard_normal(60) > 0.6
-        found = ss.stability_selection(X, y, ss.L1(), loss="logistic", max_groups=3, pairs=3, threshold=0.8, rng=rng)
+        found = ss.stability_selection(X, y, ss.L1(), loss="logistic", max_groups=3, pairs=2, threshold=0.75, rng=rng)
         false.append(np.sum(found.selected > 0))
         true.append(0 in found.selected)
-    assert found.bound == 0.75 and 0 < np.mean(false) <= found.bound and np.mean(true) > 0.8
+    assert found.bound == 0.9 and 0 < np.mean(false) <= found.bound and np.mean(true) > 0.8
+
+
+def test_by_default_units_and_sizes_favour_no_group(rng):
+    labels = np.repeat(np.arange(40), [15] * 3 + [1] * 37)
+    X = rng.standard_normal((100, len(labels)))
+    y = X[:, -1] + rng.standard_normal(100)
+    found = ss.stability_selection(X, y, ss.Groups(labels), pairs=10, rng=0)
+    assert 39 in found.selected and found.frequencies[:3].max() < 0.3 and found.bound == 0.8 and not found.refutation
+    rescaled = X * 10.0 ** rng.integers(-6, 7, len(labels)) + 1
+    explicit = ss.stability_selection(rescaled, y, ss.Groups(labels, "sqrt_size"), pairs=10, rng=0)
+    assert np.array_equal(explicit.frequencies, found.frequencies)
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic", "cox"])
+@pytest.mark.parametrize("cause", ["size", "units"])
+def test_a_shuffled_y_refutes_the_bound(cause, loss, rng):
+    labels = np.repeat(np.arange(40), [15 if cause == "size" else 1] * 2 + [1] * 38)
+    X = rng.standard_normal((80, len(labels))) * np.where(labels < 2, 100 if cause == "units" else 1, 1)
+    noise = rng.standard_normal(80)
+    y = {"squared": noise, "logistic": noise > 0, "cox": ss.Survival(np.exp(noise), np.arange(80) % 3 > 0)}[loss]
+    found = ss.stability_selection(X, y, ss.Groups(labels, 1), loss=loss, standardize=False, pairs=2, rng=0)
+    assert found.bound == np.inf and re.search("favoured (0, 1|1, 0):", found.refutation)
+    assert "no bound" in repr(found) and "Shah" not in repr(found)
+
+
+def test_strong_true_groups_refute_nothing(rng):
+    """So many rows are fitted on shared covariances, which the shuffled halves must not use."""
+    X = rng.standard_normal((2000, 30))
+    found = ss.stability_selection(X, X[:, 0] + X[:, 1], ss.L1(), max_groups=2, pairs=2, rng=0)
+    assert found.selected.tolist() == [0, 1] and found.bound < 1
 
 
 def test_the_bound_and_the_number_of_groups():
@@ -176,7 +207,7 @@ def test_any_input_and_any_workers_give_the_same():
         found = ss.stability_selection(X, TIMES, ss.L1(weights), positive=signs, workers=workers, **options)
         assert np.array_equal(found.frequencies, expected)
     names = [f"x{j}" for j in range(24)]
-    y = pd.DataFrame({"event": TIMES[:, 1], "time": TIMES[:, 0], "site": np.where(TIMES[:, 2], "b", "a")})
+    y = ss.Survival(TIMES[:, 0], TIMES[:, 1], strata=np.where(TIMES[:, 2], "b", "a"))
     structure = ss.L1(pd.Series(weights, names)[::-1])
     table = pd.DataFrame(X0, columns=names)
     found = ss.stability_selection(table, y, structure, positive=pd.Series(signs, names)[::-1], **options)

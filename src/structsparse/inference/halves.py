@@ -4,6 +4,7 @@ What a half chooses depends on its own rows alone, its alphas included. That mak
 """
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from .._base.checks import Floats, Indices, Mask, plain_array
 from .._base.threads import spans
-from ..losses.survival import survival
+from ..losses.survival import Survival, survival
 from ..solvers import Fit
 from ..solvers.fitter import Fitter
 from ..solvers.options import normalized_weights
@@ -38,7 +39,7 @@ def folds_of(problem: Problem) -> "Folds":
         X = np.asarray(problem.X)
     if problem.setting.loss == "cox":
         found = survival(y)
-        targets = np.column_stack([found.times, found.events, found.codes])
+        targets = np.asarray(Survival(found.times, found.events, strata=found.codes))
     else:
         targets = plain_array(y, "y")
     options = problem.options
@@ -49,20 +50,40 @@ def folds_of(problem: Problem) -> "Folds":
     return Folds(X, targets, structure, weights, options, 1, offsets, needs_grid=False)
 
 
-def strata_of(folds: "Folds", stratify: bool) -> list[Indices]:
-    """The rows that have weight: by class, or by event, or all together."""
+def strata_of(folds: "Folds", stratify: bool, units: Indices) -> list[Indices]:
+    """The units that have weight: by class, or by event, or all together. `units` has each row's.
+
+    A unit with several classes counts for the last of them. Its stratum must depend on its own rows alone.
+    """
     rows = np.arange(len(folds.y)) if folds.weights is None else np.flatnonzero(folds.weights)
     if not stratify or (folds.setting.classes is None and folds.setting.loss != "cox"):
-        return [rows]
-    codes = np.unique(folds.y[rows, 1] if folds.setting.loss == "cox" else folds.y[rows], return_inverse=True)[1]
-    return [rows[codes == code] for code in range(codes.max() + 1)]
+        return [np.unique(units[rows])]
+    kinds = survival(folds.y).events if folds.setting.loss == "cox" else folds.y
+    strata = np.full(units.max() + 1, -1)
+    np.maximum.at(strata, units[rows], np.unique(kinds[rows], return_inverse=True)[1])
+    return [np.flatnonzero(strata == code) for code in np.unique(strata[strata >= 0])]
 
 
-def halves(strata: list[Indices], pairs: int, key: int) -> Iterator[Indices]:
-    """Pair after pair. Both halves have the same number of rows from each stratum, so an odd row sits out."""
+def halves(strata: list[Indices], pairs: int, key: int | list[int]) -> Iterator[Indices]:
+    """Pair after pair. Both halves have the same number of units from each stratum, so an odd one sits out."""
     rng = np.random.default_rng(key)
     for _ in range(pairs):
-        yield from np.hstack([rng.permutation(rows)[: len(rows) // 2 * 2].reshape(2, -1) for rows in strata])
+        yield from np.hstack([rng.permutation(units)[: len(units) // 2 * 2].reshape(2, -1) for units in strata])
+
+
+def rows_of(chosen: Indices, units: Indices) -> Indices:
+    """The rows of the chosen units, unit by unit in that order."""
+    places = np.full(units.max() + 1, -1)
+    places[chosen] = np.arange(len(chosen))
+    rows = np.flatnonzero(places[units] >= 0)
+    return rows[np.argsort(places[units[rows]], kind="stable")]
+
+
+def mismatched_halves(strata: list[Indices], units: Indices, count: int, key: int) -> Iterator[tuple[Indices, Indices]]:
+    """The rows of a half, and the same with the units in a random order. A unit's rows stay together, as its y does."""
+    rng = np.random.default_rng([key, 1])
+    for half in halves(strata, count // 2, [key, 2]):
+        yield rows_of(half, units), rows_of(rng.permutation(half), units)
 
 
 class Choice(NamedTuple):
@@ -85,11 +106,26 @@ class Race:
     relative: bool
 
     def on(self, rows: Indices) -> Choice:
+        return self._run(self.folds, rows)
+
+    def on_mismatched(self, half: tuple[Indices, Indices]) -> Choice:
+        """On the X of the first rows and the y of the second, where every group is false."""
+        rows, donors = half
+        order = np.arange(len(self.folds.y))
+        order[rows] = donors
+        folds = copy(self.folds)
+        folds.shared = None  # these covariances are those of the true y
+        folds.y = folds.y[order]
+        folds.weights = None if folds.weights is None else folds.weights[order]
+        folds.offset = None if folds.offset is None else folds.offset[order]
+        return self._run(folds, rows)
+
+    def _run(self, folds: "Folds", rows: Indices) -> Choice:
         chosen = np.zeros(len(self.candidates), bool)
-        if self.folds.has_no_fit(rows):
+        if folds.has_no_fit(rows):
             return Choice(chosen, False, None)
         try:
-            fitter = self.folds.fitter_on(rows, 1)
+            fitter = folds.fitter_on(rows, 1)
             largest = fitter.alpha_max
         except ValueError as error:
             raise ValueError(f"a half-sample of {len(rows)} rows cannot be fitted: {error}") from error

@@ -30,7 +30,7 @@ class Stability(Report):
     selected, selected_names
         The groups whose frequency is at least `threshold`.
     bound : float
-        A limit on the expected number of false groups among those, under `assumptions`.
+        A limit on the expected number of false groups among those, under `assumptions`; inf if they were refuted.
     assumptions : tuple of str
         The conditions of `bound`, in words.
     threshold, max_groups, pairs
@@ -41,6 +41,8 @@ class Stability(Report):
         The groups that are in every fit. `bound` and `max_groups` do not count them.
     mean_groups : float
         How many candidates a half-sample chose, on average.
+    refutation : str
+        If `bound` is inf, what the half-samples with a shuffled y showed. Otherwise it is empty.
 
     Examples
     --------
@@ -61,6 +63,7 @@ class Stability(Report):
     candidates: int
     unpenalized: Indices
     mean_groups: float
+    refutation: str = ""
 
     @property
     def selected(self) -> Indices:
@@ -87,13 +90,20 @@ class Stability(Report):
             len(near)
         )
 
+    def _claim(self) -> list[str]:
+        if self.refutation:
+            return [f"There is no bound on the false selections: {self.refutation}."]
+        return [
+            f"Expected false selections: at most {at_most(self.bound, 3)} (Shah and Samworth), provided that",
+            *(f"- {assumption}" for assumption in self.assumptions),
+        ]
+
     def _notes(self) -> Sequence[str]:
         return [
             *_rest(len(self.names), SHOWN),
             *self._close_calls(),
             f"Each of {2 * self.pairs} half-samples chose up to {self.max_groups} of {self.candidates} groups.",
-            f"Expected false selections: at most {at_most(self.bound, 3)} (Shah and Samworth), provided that",
-            *(f"- {assumption}" for assumption in self.assumptions),
+            *self._claim(),
         ]
 
 

@@ -1,6 +1,6 @@
 """Stability selection with complementary pairs. docs/inference.md proves its bound."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from fractions import Fraction
 from math import inf, isqrt, nextafter
@@ -10,10 +10,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import limits
-from .._base.checks import ConvergenceWarning, Indices, Mask, flag, integer, number, positive, sum_by, warn
+from .._base.alignment import warn_of_row_order
+from .._base.checks import ConvergenceWarning, Indices, Mask, flag, integer, number, positive, some, sum_by, warn
 from .._base.progress import progress_bar
+from .._base.tables import row_labels, rows_in_memory
 from .._base.threads import ordered_map, worker_count
 from .._base.types import MatrixLike, Seed
+from .._matrix.repeats import checked_row_groups
 from .._sampler.signs import draw_key
 from ..losses import BaseLoss
 from ..solvers.api import checked_alphas, grid
@@ -21,17 +24,21 @@ from ..solvers.options import MAX_ITER, Options, positive_columns
 from ..solvers.penalties.choices import Standardize
 from ..solvers.problem import Problem
 from ..structures import Norm, Structure
+from ..structures.base import checked
 from ..structures.grouping import Grouping
 from ..structures.sets import SetFamily
 from ..structures.sum_of_groups import SumFamily
-from .halves import Choice, Race, folds_of, halves, strata_of
+from .halves import Choice, Race, folds_of, halves, mismatched_halves, rows_of, strata_of
 from .inputs import encoded
 from .results import Stability
 
 if TYPE_CHECKING:
     from ..solvers.folds import Folds
 
-LEAST_HALF = 2  # rows
+LEAST_HALF = 2  # rows or row groups
+SHUFFLED_HALVES = 24, 60  # at least and at most; in between, half as many as the true ones
+REFUTATION_LEVEL = 0.001  # for all the groups together
+FAVOUR_ALLOWANCE = 2  # times the fair chance, since the assumption is over new X too, and the shuffles keep this one
 
 
 def stability_selection(
@@ -44,6 +51,7 @@ def stability_selection(
     max_groups: int | None = None,
     pairs: int = 50,
     stratify: bool = True,
+    row_groups: ArrayLike | None = None,
     rng: Seed = None,
     workers: int = 1,
     progress: bool = False,
@@ -54,7 +62,7 @@ def stability_selection(
     fit_intercept: bool = True,
     sample_weight: ArrayLike | None = None,
     ridge: float = 0.0,
-    standardize: Standardize = False,
+    standardize: Standardize = True,
     tol: float = 1e-6,
     max_iter: int = MAX_ITER,
     offset: ArrayLike | None = None,
@@ -69,12 +77,14 @@ def stability_selection(
     the expected number of false selections is at most max_groups**2 / ((2 * threshold - 1) * p). This is the
     bound of Meinshausen and Buhlmann, which Shah and Samworth proved for any number of complementary pairs. It
     assumes independent rows of one distribution, and that a half chooses no false group with a chance above
-    max_groups / p. A false group that is correlated with a true one, or favoured by its size or units, can break that.
+    max_groups / p. A false group that is correlated with a true one, or favoured by its weight, can break that. So
+    some further halves are fitted to a shuffled y. If they favour a group beyond chance, the bound is inf.
 
     Parameters
     ----------
     X, y, structure
-        As for `path`. X may also be a table with text or categorical columns, as for the estimators.
+        As for `path`. X may also be a table with text or categorical columns, as for the estimators. Groups
+        that were given no weight get sqrt(size); `Groups(labels, 1)` gives each the weight 1.
     threshold : float
         The frequency from which a group is selected; above 0.5, and at most 1.
     expected_false : float, optional
@@ -85,6 +95,9 @@ def stability_selection(
         How many times the rows are split. Each split gives two halves.
     stratify : bool
         Give both halves the same number of each class, or of events for "cox". Other losses ignore it.
+    row_groups : array-like, optional
+        The patient or other unit of each row. Whole units are then split. Without it, a table that plainly repeats its
+        units is refused; `np.arange(n)` declares that each row is its own.
     rng : int or numpy.random.Generator, optional
         A seed or a `numpy.random.Generator`.
     workers : int
@@ -95,17 +108,19 @@ def stability_selection(
         Each half's path, by default from its own `alpha_max` down. The bound does not cover `alphas` that were chosen
         by looking at the data.
     loss, fit_intercept, sample_weight, ridge, standardize, tol, max_iter, offset, positive, mix, penalty, gamma
-        As for `path`. A row goes to one half with all its weight.
+        As for `path`, but each half standardises its columns by default, unless the structure is `Kernels` or
+        `Entropy`. A row goes to one half with all its weight.
 
     Returns
     -------
     Stability
-        `frequencies`, `names`, `selected`, `selected_names`, `bound` and `assumptions`.
+        `frequencies`, `names`, `selected`, `selected_names`, `bound`, `assumptions` and `refutation`.
 
     Raises
     ------
     ValueError
-        If `structure` is a `Norm`, no group is penalised, the rows are too few to halve, or no half can be fitted.
+        If `structure` is a `Norm`, no group is penalised, the rows are too few to halve or plainly dependent, or no
+        half can be fitted.
 
     Examples
     --------
@@ -129,7 +144,15 @@ def stability_selection(
         raise ValueError("mix=0 is a ridge, which keeps every group; stability selection needs mix > 0")
     if isinstance(structure, Norm):
         raise ValueError(f"stability_selection needs groups to choose among, and a Norm ({structure!r}) names none")
+    X, y, sample_weight, offset, row_groups = rows_in_memory(
+        X=X, y=y, sample_weight=sample_weight, offset=offset, row_groups=row_groups
+    )
+    warn_of_row_order(row_labels(X), row_groups=row_groups)
+    table = X
     X, structure, coding = encoded(X, structure, y=y, sample_weight=sample_weight, offset=offset)
+    structure = checked(structure)._with_default_weights()
+    if options.standardize is True and not structure._takes_standardize():
+        options = replace(options, standardize=False)
     if coding is not None and (mask := positive_columns(positive, len(coding.columns), coding.columns)) is not None:
         options = replace(options, positive=mask[coding.owners])
     problem = Problem(X, y, structure, sample_weight, options, offset)
@@ -138,29 +161,59 @@ def stability_selection(
     count = int(candidates.sum())
     margin = 2 * Fraction(repr(threshold)) - 1  # exact, so that a bound that is met exactly counts as met
     max_groups = _most_groups(max_groups, expected_false, margin, count)
-    strata = strata_of(folds, stratify)
-    if (size := sum(len(rows) // 2 for rows in strata)) < LEAST_HALF:
-        raise ValueError(f"X has too few rows to halve: each half would have {size}, and needs {LEAST_HALF}")
-    if any(len(rows) == 1 for rows in strata):
-        warn("y has a single row of some class, or a single event or censored time; it is in no half-sample")
+    groups = checked_row_groups(row_groups, table, len(folds.y))
+    units = np.arange(len(folds.y)) if groups is None else groups
+    unit = "row" if groups is None else "row group"
+    strata = strata_of(folds, stratify, units)
+    if (size := sum(len(stratum) // 2 for stratum in strata)) < LEAST_HALF:
+        raise ValueError(f"X has too few {unit}s to halve: each half would have {size}, and needs {LEAST_HALF}")
+    if any(len(stratum) == 1 for stratum in strata):
+        warn(f"y has a single {unit} of some class, or a single event or censored time; it is in no half-sample")
 
     columns = problem.setting.feature_names if coding is None else coding.names
+    names = problem.setting.structure._operator_names(np.arange(len(free)), columns)
     race = Race(folds, columns, candidates, max_groups, steps, alphas is None)
-    choices = ordered_map(race.on, halves(strata, pairs, draw_key(rng)), workers)
+    key = draw_key(rng)
+    choices = ordered_map(race.on, (rows_of(half, units) for half in halves(strata, pairs, key)), workers)
     with progress_bar("stability", 2 * pairs, "half", progress) as advance:
         counts = _tally(choices, len(free), advance)
-    names = problem.setting.structure._operator_names(np.arange(len(free)), columns)
+    shuffles = int(np.clip(pairs // 2 * 2, *SHUFFLED_HALVES))
+    choices = ordered_map(race.on_mismatched, mismatched_halves(strata, units, shuffles, key), workers)
+    false_counts = np.zeros(len(free), np.int64)
+    with progress_bar("shuffled y", shuffles, "half", progress) as advance:
+        for choice in choices:
+            advance(1)
+            false_counts += choice.groups
+    refutation = _refutation(false_counts, shuffles, max_groups, count, names)
     return Stability(
         frequencies=np.where(free, 1.0, counts / (2 * pairs)),
         names=tuple(names),
-        bound=_rounded_up(min(max_groups**2 / (margin * count), Fraction(count))),
-        assumptions=_assumptions(max_groups, count, len(strata) > 1, has_constant, coding is not None),
+        bound=inf if refutation else _rounded_up(min(max_groups**2 / (margin * count), Fraction(count))),
+        assumptions=_assumptions(unit, max_groups, count, len(strata) > 1, has_constant, coding is not None),
         threshold=threshold,
         max_groups=max_groups,
         pairs=pairs,
         candidates=count,
         unpenalized=np.flatnonzero(free),
         mean_groups=float(counts.sum() / (2 * pairs)),
+        refutation=refutation,
+    )
+
+
+def _refutation(counts: Indices, shuffles: int, max_groups: int, candidates: int, names: list[Hashable]) -> str:
+    """Why the halves with a shuffled y, which chose the groups so many times, rule the bound out; or nothing."""
+    from scipy.special import bdtrc
+
+    chances = bdtrc(counts - 1, shuffles, min(FAVOUR_ALLOWANCE * max_groups / candidates, 1))
+    favoured = np.flatnonzero(chances < REFUTATION_LEVEL / candidates)
+    if not len(favoured):
+        return ""
+    favoured = favoured[np.argsort(-counts[favoured], kind="stable")]
+    return (
+        f"with y shuffled, so that every group is false, the half-samples still favoured "
+        f"{some([names[group] for group in favoured])}: the first was chosen in {counts[favoured[0]]} of {shuffles}, "
+        f"but the bound assumes a chance of at most {max_groups}/{candidates}. A group's weight, its units or the "
+        "correlation of its columns can do that"
     )
 
 
@@ -204,11 +257,11 @@ def _rounded_up(exact: Fraction) -> float:
 
 
 def _assumptions(
-    max_groups: int, count: int, stratified: bool, has_constant: bool, has_factors: bool
+    unit: str, max_groups: int, count: int, stratified: bool, has_constant: bool, has_factors: bool
 ) -> tuple[str, ...]:
     given = ", given the size of each class" if stratified else ""
     return (
-        "the rows are independent and identically distributed",
+        f"the {unit}s are independent and identically distributed",
         f"a half-sample chooses no false group with a chance above {max_groups}/{count}{given}",
         "the options were not chosen by looking at the data",
         *["the groups that are constant here are so in every sample"] * has_constant,
