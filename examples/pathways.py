@@ -4,19 +4,33 @@ Usage: pathways.py EXPRESSION.csv CLASS_COLUMN PATHWAYS.gmt PLOT.png [COLUMN_TO_
 """
 
 import sys
+import warnings
 
-from spreadsheet import read_table
+import pandas as pd
 
 import structsparse as ss
 
-file, label, gmt, picture, *ignored = sys.argv[1:]
-table = read_table(file).drop(columns=ignored).dropna(subset=label)
-y = table.pop(label)
-X = table.fillna(table.median(numeric_only=True))
-print(f"{len(X)} samples have a class; {table.isna().sum().sum()} missing values became their gene's median")
 
-pathways = ss.Groups.from_gmt(gmt, weights="sqrt_size", uncovered="drop")
-loss = "logistic" if y.nunique() == 2 else "multinomial"
-stable = ss.stability_selection(X, y, pathways, loss=loss, standardize=True, rng=0)
-print(stable, ss.group_pvalues(X, y, pathways, loss=loss, rng=0), sep="\n\n")
-ss.plots.stability(stable).figure.savefig(picture)
+def analyse(table: pd.DataFrame, label: str, gmt: str, picture: str) -> None:
+    genes = table.dropna(subset=label)
+    y = genes.pop(label).astype("category")
+    genes = genes.dropna(axis="columns", how="all")
+    X = genes.fillna(genes.median(numeric_only=True))
+    print(f"{len(X)} samples have a class; {genes.isna().sum().sum()} missing values became their gene's median")
+
+    pathways = ss.Groups.from_gmt(gmt, uncovered="drop")
+    stable = ss.stability_selection(X, y, pathways, loss="logistic" if y.nunique() == 2 else "multinomial", rng=0)
+    print(stable, ss.group_pvalues(X, y, pathways, rng=0), sep="\n\n")
+    ss.plots.stability(stable).figure.savefig(picture)
+
+
+if __name__ == "__main__":
+    file, label, gmt, picture, *ignored = sys.argv[1:]
+    warnings.simplefilter("error", pd.errors.ParserWarning)  # rows that are longer than the header
+    try:
+        table = pd.read_csv(file, index_col=False, skipinitialspace=True)
+        if lacking := [name for name in (label, *ignored) if name not in table]:
+            raise ValueError(f"its first line, cut at the commas, has no column {lacking[0]!r}")
+        analyse(table.drop(columns=ignored), label, gmt, picture)
+    except (OSError, ValueError, pd.errors.ParserWarning) as error:
+        sys.exit(f"{file}: {error}")

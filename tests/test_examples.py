@@ -12,19 +12,18 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+import structsparse as ss
 import structsparse_ext as ext
 
 ROOT = Path(__file__).parents[1]
 matplotlib.use("Agg")
-read_table = runpy.run_path(str(ROOT / "examples" / "spreadsheet.py"))["read_table"]
 
 
 @pytest.fixture
 def example(monkeypatch, capsys):
     def run(name, *arguments):
-        monkeypatch.syspath_prepend(ROOT / "examples")
         monkeypatch.setattr(sys, "argv", [name, *map(os.fspath, arguments)])
-        runpy.run_path(str(ROOT / "examples" / name))
+        runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
         matplotlib.pyplot.close("all")
         return capsys.readouterr().out
 
@@ -44,31 +43,9 @@ def test_the_countable_example(example):
         assert (np.diff(family[:, 1]) > 0).all() and np.ptp(family[:, 2]) < 0.01
 
 
-CLEAN = "Größe,stage of disease,n\n1.5,None,3\n,II,4\n-2.25,,5\n"
-
-
-@pytest.mark.parametrize(
-    "saved",
-    [
-        CLEAN.encode(),
-        CLEAN.encode("utf-8-sig"),
-        CLEAN.replace(",", "\t").encode("utf-16"),
-        CLEAN.replace(",", ";").encode(),
-        CLEAN.replace(",", ";").replace(".", ",").replace("\n", "\r\n").encode("cp1252"),
-        CLEAN.replace(",", " , ").encode(),
-        CLEAN.replace("\n,", "\nNA,").replace(",,", ",#N/A,").encode(),
-        (CLEAN.replace("\n", ",\r") + ",,,\r").encode(),
-    ],
-)
-def test_a_saved_table_reads_like_a_clean_one(saved, tmp_path):
-    (tmp_path / "x.csv").write_bytes(saved)
-    expected = {"Größe": [1.5, np.nan, -2.25], "stage of disease": ["None", "II", np.nan], "n": [3, 4, 5]}
-    pd.testing.assert_frame_equal(read_table(tmp_path / "x.csv"), pd.DataFrame(expected), check_dtype=False)
-
-
 @pytest.fixture
 def patients(rng):
-    table = pd.DataFrame({"id": [f"P{k}" for k in range(200)], "tumour stage": rng.choice(["I", "II", None], 200)})
+    table = pd.DataFrame({"id": [f"P{k}" for k in range(200)], "tumour stage": rng.choice(["None", "II", None], 200)})
     table["age"] = rng.normal(60, 10, 200).round(1)
     years = rng.exponential(np.exp(-1.5 * (table["tumour stage"] == "II") - 0.08 * (table["age"] - 60)))
     table.loc[:2, "age"] = np.nan
@@ -76,31 +53,38 @@ def patients(rng):
 
 
 def test_the_clinical_example(example, tmp_path, patients):
-    patients.to_csv(tmp_path / "a.csv", index=False)
-    patients.add_prefix(" ").to_csv(tmp_path / "b.csv", index=False, sep=";", decimal=",", encoding="utf-8-sig")
-    clean, saved = (
-        example("clinical.py", tmp_path / f"{k}.csv", "years", "died", tmp_path / "p.png", "id") for k in "ab"
-    )
-    assert clean == saved
+    patients.assign(remarks=np.nan).to_csv(tmp_path / "x.csv", index=False, encoding="utf-8-sig")
+    clean = example("clinical.py", tmp_path / "x.csv", "years", "died", tmp_path / "p.png", "id")
     assert "197 of 200 rows" in clean and "tumour stage[<missing>]" in clean
-    names = r"stage\[I\]", r"stage\[II\]", " age  "
+    names = r"stage\[None\]", r"stage\[II\]", " age  "
     first, second, age = np.log([float(re.search(rf"{name} .* (\S+)\n", clean)[1]) for name in names])
-    assert [second - first, age] == pytest.approx([1.5, 0.08], rel=0.3)
+    rows = patients[3:]
+    columns = np.c_[rows["tumour stage"] == "II", rows["age"], rows["tumour stage"].isna()]
+    unpenalized = ss.solve(columns, rows[["years", "died"]], ss.L1(), 0, loss="cox")
+    assert [second - first, age] == pytest.approx(unpenalized.coef[:2], rel=0.1)
     assert (tmp_path / "p.png").stat().st_size > 5000
+
+
+@pytest.mark.parametrize("arguments", [("clinical.py", "years", "died"), ("pathways.py", "died", "p.gmt")])
+@pytest.mark.parametrize(("title", "separator"), [("", ";"), ("Trial 7\n\n", ","), ("Trial 7,,,,\n", ",")])
+def test_a_file_of_another_form_ends_with_its_cause(arguments, title, separator, example, tmp_path, patients):
+    (tmp_path / "x.csv").write_text(title + patients.to_csv(index=False, sep=separator))
+    with pytest.raises(SystemExit, match=r"x\.csv.*(commas|header)"):
+        example(arguments[0], tmp_path / "x.csv", *arguments[1:], tmp_path / "p.png", "id")
 
 
 def test_a_comma_that_may_mark_thousands_is_refused(example, tmp_path, patients):
     patients.assign(cells=[f"{900 + k:,}" for k in range(200)]).to_csv(tmp_path / "x.csv", index=False)
-    with pytest.raises(ValueError, match=r"column 'cells' .* numbers as text"):
+    with pytest.raises(SystemExit, match=r"column 'cells' .* numbers as text"):
         example("clinical.py", tmp_path / "x.csv", "years", "died", tmp_path / "p.png", "id")
 
 
 @pytest.mark.parametrize("cuts", [[0], [-1, 1]])
 def test_the_pathway_example(cuts, example, tmp_path, rng):
-    table = pd.DataFrame(rng.standard_normal((120, 40)), columns=[f" G{j}" for j in range(40)])
+    table = pd.DataFrame(rng.standard_normal((120, 40)), columns=[f"G{j}" for j in range(40)])
     table["state"] = np.array(["ill", "well", "cured"])[np.digitize(table.iloc[:, 8:13].sum(axis=1), cuts)]
     table.iloc[0, -1] = table.iloc[1, 9] = np.nan
-    table.rename(index="S{}".format).to_csv(tmp_path / "x.csv", index_label="sample", sep=";", decimal=",")
+    table.rename(index="S{}".format).to_csv(tmp_path / "x.csv", index_label="sample")
     sets = ("\t".join([f"P{k}", "na", *(f"G{j}" for j in range(4 * k, 4 * k + 5))]) for k in range(6))
     (tmp_path / "p.gmt").write_text("\n".join(sets))
     printed = example("pathways.py", tmp_path / "x.csv", "state", tmp_path / "p.gmt", tmp_path / "p.png", "sample")
