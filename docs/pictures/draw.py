@@ -37,8 +37,8 @@ def clinical() -> Figure:
     risk += 0.04 * (patients["age"] - 60) - 0.7 * (patients["albumin"] - 3.5)
     years = rng.exponential(8 * np.exp(-risk))
     follow_up = rng.uniform(3, 10, n)
-    outcomes = np.column_stack([np.minimum(years, follow_up), years <= follow_up])
-    model = ss.GroupLassoCoxCV(weights="sqrt_size", standardize=True, scoring="neg_deviance").fit(patients, outcomes)
+    outcomes = ss.Survival(np.minimum(years, follow_up), years <= follow_up)
+    model = ss.GroupLassoCoxCV().fit(patients, outcomes)
 
     figure = Figure((11, 3.8), DPI, layout="constrained")
     left, right = figure.subplots(1, 2, width_ratios=[5, 4])
@@ -53,11 +53,11 @@ def pathways() -> Figure:
     sets = {f"pathway {k + 1}": range(5 * k, min(5 * k + 7, 1500)) for k in range(300)}
     effects = {16: 0.55, 120: 0.45, 241: 0.4, 77: 0.25}
     y = sum(size * X[:, 5 * k : 5 * k + 7].sum(axis=1) for k, size in effects.items()) + rng.standard_normal(200)
-    groups = ss.Groups(sets, "sqrt_size")
+    groups = ss.Groups(sets)
 
     figure = Figure((11, 3.8), DPI, layout="constrained")
     left, right = figure.subplots(1, 2)
-    ss.plots.stability(ss.stability_selection(X, y, groups, standardize=True, rng=0), left, top=12)
+    ss.plots.stability(ss.stability_selection(X, y, groups, rng=0), left, top=12)
     ss.plots.pvalues(ss.group_pvalues(X, y, groups, rng=0), right, top=12)
     return figure
 
@@ -65,7 +65,7 @@ def pathways() -> Figure:
 def path() -> Figure:
     X, y = load_breast_cancer(return_X_y=True, as_frame=True)
     measured = [name.removeprefix("mean ").removeprefix("worst ").removesuffix(" error") for name in X.columns]
-    model = ss.GroupLassoClassifierCV(measured, standardize=True, rule="1se").fit(X, y)
+    model = ss.GroupLassoClassifierCV(measured, rule="1se").fit(X, y)
 
     figure = Figure((8, 3.8), DPI, layout="constrained")
     ss.plots.path(model, figure.subplots())
