@@ -252,7 +252,8 @@ def test_other_mistakes():
     ):
         with pytest.raises(ValueError, match=cause):
             call()
-    assert ss.certify(model, TABLE, Y > 0, method="holdout").bound > 1 - model.score(TABLE, Y > 0)
+    held_out = TABLE[45:], Y[45:] > 0
+    assert ss.certify(model.fit(TABLE[:45], Y[:45] > 0), *held_out, method="holdout").bound > 1 - model.score(*held_out)
     with pytest.warns(UserWarning, match="column 'id' has 90 different"):
         ss.GroupLasso().fit(TABLE.assign(id=[f"p{i}" for i in range(N)]), Y)
     assert model.fit(BY_HAND, Y > 0).predict(BY_HAND).shape == (N,) and model.coef_names_[:2] == ["x0", "x1"]

@@ -224,13 +224,14 @@ def test_certify_refuses_by_name(y, options, message):
 
 
 def test_certify_covers_what_the_fit_predicts(rng):
-    Z = rng.standard_normal((3000, 4))
+    Z, seen = rng.standard_normal((2, 3000, 4))
     counts, classes = rng.poisson(np.exp(Z[:, 0] / 2)), Z[:, :3].argmax(1)
-    fit = ss.solve(Z, counts, PAIRS, 0.01, loss="poisson")
+    fit = ss.solve(seen, rng.poisson(np.exp(seen[:, 0] / 2)), PAIRS, 0.01, loss="poisson")
     limit = ss.certify(fit, Z, counts, method="holdout", loss="absolute", clip=3).bound
     assert 0 < limit - np.minimum(np.abs(counts - fit.predict(Z)), 3).mean() < 0.1
-    for y, loss, method in (classes, "multinomial", "holdout"), (classes == 1, "smooth_hinge", "auto"):
-        fit = ss.solve(Z, y, PAIRS, 0.01, loss=loss)
+    multinomial = ss.solve(seen, seen[:, :3].argmax(1), PAIRS, 0.01, loss="multinomial")
+    hinge = ss.solve(Z, classes == 1, PAIRS, 0.01, loss="smooth_hinge")
+    for fit, y, method in (multinomial, classes, "holdout"), (hinge, classes == 1, "auto"):
         assert 0 < ss.certify(fit, Z, y, method=method).bound - np.mean(fit.predict(Z) != y) < 0.3
 
 
