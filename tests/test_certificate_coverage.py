@@ -70,7 +70,7 @@ def test_the_default_model_on_coin_flips_and_refitted_on_all_rows(refits, monkey
     if refits:
         learn = ss.CertifiedClassifier._learn
         monkeypatch.setattr(ss.CertifiedClassifier, "_learn", lambda *a: learn(*a[:-1], np.arange(len(a[2].y))))
-    models = [ss.CertifiedClassifier(delta=DELTA).fit(*coin_flips(seed, 20, 100)) for seed in range(10)]
+    models = [ss.CertifiedClassifier(delta=DELTA).fit(*coin_flips(seed, 20, 100)) for seed in range(24)]
     assert is_valid([model.certificate_.bound < 0.5 for model in models]) != refits
     assert is_valid([model.certificate_.balanced_bound < 0.5 for model in models]) != refits
 

@@ -189,6 +189,11 @@ def test_the_default_learner_validates_on_whole_groups(monkeypatch):
     assert all(set(strata[~held]) == {0, 1, 2} for held in deal(strata, groups))
 
 
+def test_a_short_y_is_not_blamed_on_the_groups():
+    with pytest.raises(ValueError, match=r"^y must have one entry per row"):
+        ss.certify(FIT, X, Y[1:], method="holdout", row_groups=WHO)
+
+
 def test_one_group_cannot_be_split():
     with pytest.raises(ValueError, match="row_groups names one group"):
         CALLS["classifier"](row_groups=np.zeros(len(Y)))

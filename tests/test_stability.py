@@ -230,7 +230,7 @@ def test_only_half_of_x_is_copied(rng):
     ss.stability_selection(X, X[:, 0] + X[:, 1], ss.L1(), max_groups=2, pairs=2, rng=0)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 0.8 * X.nbytes
+    assert peak < 0.9 * X.nbytes  # the half, and the solver's cache of the columns that compete
 
 
 def test_progress_and_one_warning_for_all_halves(capsys):

@@ -33,9 +33,12 @@ def _numbers(values: NDArray[np.generic]) -> tuple[Floats, bool]:
 
 def _as_matrix(X: object) -> NDArray[np.generic]:
     """A vector, as of texts, is one column. Anything but a vector or a matrix has none."""
+    first = X[0] if isinstance(X, list | tuple) and X else None
+    if getattr(first, "ndim", 0) > 1:  # a list of kernels, which stacking would copy
+        return np.empty((0, 0))
     if is_tabular(X):
         array = values_of(X, "X")
-    elif isinstance(X, list | tuple) and len(X) and not isinstance(X[0], np.ndarray):
+    elif first is not None and not isinstance(first, np.ndarray):
         array = np.array(X, object)  # NumPy would turn a list of numbers and text into text
     else:
         try:

@@ -36,10 +36,11 @@ MIN_ROUGHNESS = 0.45  # of the distance between the ranks of two units, when the
 
 def checked_row_groups(row_groups: ArrayLike | None, X: object, n: int) -> Indices | None:
     """Each row's group, counted from 0; or None if every row is its own unit. Without groups, X must not repeat."""
+    table = RawTable(X)
+    n = table.n or n  # which callers take from y, whose length they have yet to check
     if row_groups is not None:
         names, groups = labels(row_groups, "row_groups", n)
         return None if len(names) == n else groups
-    table = RawTable(X)
     if (columns := repeated_columns(table)) is None:
         return None
     shared = columns.tolist() if table.names is None else [table.names[j] for j in columns]
