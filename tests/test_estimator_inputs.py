@@ -98,7 +98,7 @@ ON_ROWS = {
     "folds row_groups": lambda v: ss.GroupLassoCV(alphas=[0.1], cv=GroupKFold(2)).fit(X, Y, row_groups=v),
     "score y": lambda v: CLASSIFIER.score(X, v),
     "certify y": lambda v: ss.certify(CLASSIFIER, X, v, sampled=False),
-    "holdout y": lambda v: ss.certify(CLASSIFIER, X, v, method="holdout"),
+    "holdout y": lambda v: ss.certify(CLASSIFIER, X + 1, v, method="holdout"),
     "scorecard y": lambda v: ss.fit_certified(X, v, ss.L1()),
 }
 

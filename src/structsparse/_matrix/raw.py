@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._base.checks import Floats, Indices, Mask, is_sparse
-from .._base.tables import NUMBERS, column_names, is_tabular, row_labels, values_of
+from .._base.tables import NUMBERS, _native, _wrapped, column_names, is_tabular, row_labels, values_of
 from .data import EVERY, Data
 
 MAX_COLUMNS = 64  # that a check reads
@@ -57,10 +57,8 @@ class RawTable:
         if self.names is None:
             self.source = Data.of(X).array if is_sparse(X) and np.ndim(X) == 2 else _as_matrix(X)  # type: ignore[arg-type]
         else:
-            import narwhals.stable.v2 as nw
-
             # A table of pandas may repeat a name, which narwhals refuses.
-            self.source = nw.to_native(X, pass_through=True) if self.is_pandas else nw.from_native(X)  # type: ignore[call-overload]
+            self.source = _native(X) if self.is_pandas else _wrapped(X, "X")
         shape: tuple[int, int] = getattr(self.source, "shape", (0, 0))  # a lazy frame has none
         self.n, self.d = shape
 
