@@ -139,10 +139,7 @@ class Structure(Stored, ABC):
 
     def _takes_standardize(self) -> bool:
         """Whether the coefficients belong to columns that may be rescaled."""
-        from .entropy import Entropy
-        from .multiple_kernels import Kernels
-
-        return not isinstance(self, Entropy | Kernels)
+        return True
 
     def _known_names(self) -> tuple[Any, ...] | None:
         """Those of the columns, where a resolved structure has them."""

@@ -51,6 +51,9 @@ class Entropy(Labelled):
         require_width(width, len(self.prior), "prior")
         return self.prior
 
+    def _takes_standardize(self) -> bool:
+        return False
+
     def _build(self, width: int) -> NoReturn:
         raise ValueError(
             "Entropy is not a norm, and serves only solve and path, with alpha given as a number. "

@@ -70,6 +70,9 @@ class Kernels(Labelled):
     def __repr__(self) -> str:
         return "Kernels('precomputed')" if self.names is None else f"Kernels({len(self.names)} kernels)"
 
+    def _takes_standardize(self) -> bool:
+        return False
+
     def _build(self, width: int) -> Family:
         raise ValueError("Kernels needs the whole sample in memory: pass X=, as one array and not in chunks")
 
