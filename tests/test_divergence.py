@@ -93,10 +93,10 @@ def test_refusals():
 
 
 def test_select_takes_other_degrees_of_freedom():
-    path = ss.path(X, Y, GROUPS, n_alphas=6)[[3, 0, 5, 1, 4, 2]]
+    path = ss.path(X, Y, GROUPS, n_alphas=6, eps=1e-4)[[3, 0, 5, 1, 4, 2]]
     assert path.select("aic", dfs=path.dfs) is path.select("aic")
-    for place in range(6):
-        assert path.select("aic", dfs=100 * (np.arange(6) != place)) is path[place]
+    for place in np.flatnonzero(path.alphas > path.alphas.min()):
+        assert path.select("aic", dfs=100 * (np.arange(6) != place), max_df=np.inf) is path[place]
     with pytest.raises(ValueError, match="for each of the 6 fits"):
         path.select(dfs=[1, 2])
 

@@ -105,6 +105,7 @@ def test_weights_are_repeated_rows(loss, counts):
     weighted = ss.solve(X, y, GROUPS, 0.05, loss=loss, sample_weight=counts, tol=1e-12)
     repeated = ss.solve(X.repeat(counts, 0), y.repeat(counts), GROUPS, 0.05, loss=loss, tol=1e-12)
     model = (ss.GroupLassoClassifier if loss == "logistic" else ss.GroupLasso)(GROUPS, 0.05, loss=loss, tol=1e-12)
+    model.set_params(standardize=False)
     for fit in weighted, model.fit(X, y, counts).fits_[0]:
         for name in "deviance", "df", "aic", "ebic":
             assert_allclose(getattr(fit, name), getattr(repeated, name), rtol=1e-5)
@@ -187,9 +188,30 @@ def test_selection_stops_short_of_interpolation():
     wide = np.random.default_rng(3).standard_normal((40, 200))
     path = ss.path(wide[:, 1:], 5 * wide[:, 1] + wide[:, 0], ss.L1(), n_alphas=30, eps=1e-3)
     assert path.dfs[path.bic.argmin()] > 30 and path.select("bic").df < 10
-    assert path.select("bic", max_df=np.inf) is path[path.bic.argmin()]
-    with pytest.warns(UserWarning, match="can interpolate"):
+    assert path.select("bic", max_df=36).df > 30
+    with pytest.raises(ValueError, match="still falls at df = 20, half the rows"):
         ss.path(wide, wide[:, :15].sum(1), ss.L1(), n_alphas=30, eps=1e-3).select("aic")
+
+
+@pytest.mark.parametrize("width", [40, 58, 59, 70])
+def test_noise_is_not_interpolated_with_fewer_columns_than_rows_either(width, rng):
+    for _ in range(15):
+        path = ss.path(rng.standard_normal((60, width)), rng.standard_normal(60), ss.L1(), n_alphas=30)
+        assert path.select().df < 12
+
+
+@pytest.mark.parametrize("criterion", ["aic", "bic", "ebic"])
+def test_the_end_of_a_path_is_no_minimum(criterion, rng):
+    """Beside an income, the criterion is nearly flat at the end of the path, long before the two scores enter."""
+    Z = rng.standard_normal((500, 6))
+    y = Z[:, :3].sum(1) + rng.standard_normal(500)
+    Z[:, 0] *= 1000
+    with pytest.raises(ValueError, match=f"{criterion} still falls at the path's smallest alpha.*eps="):
+        ss.path(Z, y, ss.L1()).select(criterion)
+    assert {0, 1, 2} <= set(ss.path(Z, y, ss.L1(), eps=1e-6).select(criterion).selected)
+    # Where every group is in use and the criterion has levelled off, a longer path has nothing to add.
+    whole = ss.path(Z[:, :3], y, ss.L1(), standardize=True)
+    assert whole.select(criterion) is whole[-1]
 
 
 @pytest.mark.parametrize(

@@ -89,4 +89,5 @@ def test_nothing_is_printed_of_what_a_fit_lacks():
     cox = ss.solve(X, [[1, 1], [2, 0], [3, 1], [4, 0]], ss.L1(), 9.0, loss="cox")
     assert "intercept" not in repr(cox)
     assert "intercept" in repr(ss.solve(X, [1, 2, 3, 4], ss.L1(), 9.0))
-    assert repr(cox.summary()).splitlines()[1].startswith("Deviance")
+    assert repr(cox.summary()).splitlines()[2].startswith("Deviance")
+    assert all("4 rows with 2 events" in repr(each) for each in (cox, cox.summary()))

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 CRITERIA = ("aic", "bic", "ebic")
 LIKELIHOODS = ("squared", "logistic", "multinomial", "poisson", "cox")
-MOST_DF = 0.5  # of the observations, where a path can interpolate them
+MAX_DF = 0.5  # of the observations; every criterion falls without end as a fit comes to interpolate them
+NEGLIGIBLE = 1.0  # a difference between two values of a criterion
 
 
 def criterion(fit: "Fit", name: str, gamma: float = 1.0, df: float | None = None) -> float:
@@ -36,8 +37,8 @@ def criterion(fit: "Fit", name: str, gamma: float = 1.0, df: float | None = None
     return value + 2 * gamma * _log_choices(fit) if name == "ebic" else value
 
 
-def _log_choices(fit: "Fit") -> float:
-    """Of the number of ways to select so many of the groups that may be selected or not."""
+def _choices(fit: "Fit") -> tuple[int, int]:
+    """How many groups may be selected or not, and how many of those are."""
     norms = fit.group_norms
     family = fit.structure._family(fit._coef.shape[-1])
     optional = np.ones(len(norms), bool)
@@ -45,8 +46,23 @@ def _log_choices(fit: "Fit") -> float:
         optional = (family.weights < np.inf) & (family.sizes > 0)
         optional &= np.bincount(family.owners, ~np.isin(family.members, family.free), family.count) > 0
         optional = optional[: len(norms)]
-    count, chosen = int(optional.sum()), int(np.count_nonzero(norms[optional]))
+    return int(optional.sum()), int(np.count_nonzero(norms[optional]))
+
+
+def _log_choices(fit: "Fit") -> float:
+    """Of the number of ways to select so many groups."""
+    count, chosen = _choices(fit)
     return lgamma(count + 1) - lgamma(chosen + 1) - lgamma(count - chosen + 1)
+
+
+def _may_fall_further(ordered: Sequence["Fit"], values: Sequence[float]) -> bool:
+    """At smaller alphas. It may stay flat for a long way before a group in small units enters."""
+    last = ordered[-1]
+    if last.alpha in (0, ordered[0].alpha):
+        return False
+    count, chosen = _choices(last)
+    doubled = max(sum(fit.alpha >= 2 * last.alpha for fit in ordered) - 1, 0)
+    return chosen < count or values[doubled] - values[-1] > NEGLIGIBLE
 
 
 def best_fit(fits: Sequence["Fit"], name: str, gamma: float, max_df: float | None, dfs: ArrayLike | None) -> "Fit":
@@ -63,19 +79,22 @@ def best_fit(fits: Sequence["Fit"], name: str, gamma: float, max_df: float | Non
     counts = [fit.df for fit in ordered] if given is None else given[order].tolist()
     first = ordered[0]
     rows = first._facts(name).rows
-    limit = inf
+    limit = MAX_DF * rows * ((first.setting.outputs or 1) - (first.loss == "multinomial"))
     if max_df is not None:
         limit = max_df if max_df == inf else nonnegative(max_df, "max_df")
-    elif first._coef.shape[-1] + first.setting.fit_intercept >= rows:
-        limit = MOST_DF * rows * ((first.setting.outputs or 1) - (first.loss == "multinomial"))
     allowed = [place for place, df in enumerate(counts) if df <= limit]
     if not allowed:
         raise ValueError(f"no fit of the path has df <= {limit:g}; raise max_df, or add larger alphas")
     best = min(allowed, key=values.__getitem__)
     if max_df is None and best == allowed[-1] < len(ordered) - 1:
-        warn(
-            f"{name} still falls at df = {limit:g}, where the search stops because the columns can interpolate the "
-            f"rows; use {'' if name == 'ebic' else 'ebic or '}cross-validation, or set max_df"
+        raise ValueError(
+            f"{name} still falls at df = {limit:g}, half the rows, beyond which it rewards interpolating them; "
+            f"use {'' if name == 'ebic' else 'ebic or '}cross-validation, or set max_df"
+        )
+    if best == len(ordered) - 1 and _may_fall_further(ordered, values):
+        raise ValueError(
+            f"{name} still falls at the path's smallest alpha, {ordered[best].alpha:.3g}, so its minimum lies beyond; "
+            "lengthen the path, as with eps=1e-4, and use standardize=True if the columns' units differ"
         )
     if not ordered[best].converged:
         warn(f"the fit that {name} selects, at alpha = {ordered[best].alpha:.3g}, did not converge")

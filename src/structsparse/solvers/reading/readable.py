@@ -212,8 +212,8 @@ class ReadablePath:
         gamma : float
             The weight of the term that "ebic" adds to "bic".
         max_df : float, optional
-            Fits with more degrees of freedom are passed over. By default that is half the rows if X has enough columns
-            to interpolate them, since every criterion falls without end as it does so.
+            Fits with more degrees of freedom are passed over. By default that is half the rows, since every
+            criterion falls without end as a fit comes to interpolate them.
         dfs : array_like, optional
             The degrees of freedom of each fit, in place of its `df`; such as its `divergence`.
 
@@ -225,13 +225,14 @@ class ReadablePath:
         Raises
         ------
         ValueError
-            If the loss is no likelihood, or the fits have no `df`.
+            If the loss is no likelihood, or the fits have no `df`; or if the criterion still falls at the end of the
+            path or at the default `max_df`, so that no minimum was found.
 
         Examples
         --------
         >>> import numpy as np, structsparse as ss
         >>> X = np.sin(np.outer(np.arange(200), [1, 2, 3, 4, 5]))
-        >>> ss.path(X[:, :4], X @ [2, 0, 0, 0, 1], ss.L1()).select("bic").selected_names
+        >>> ss.path(X[:, :4], X @ [2, 0, 0, 0, 1], ss.L1(), eps=1e-4).select("bic").selected_names
         [0]
         """
         return best_fit(self._path.fits, criterion, gamma, max_df, dfs)
