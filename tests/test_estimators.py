@@ -1,6 +1,5 @@
 import pickle
 import re
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -67,9 +66,6 @@ VARIANTS = [
 @parametrize_with_checks([*(getattr(ss, name)() for name in NAMES), *VARIANTS])
 @pytest.mark.filterwarnings("ignore", "error::structsparse.ConvergenceWarning")
 def test_scikit_learn_checks(estimator, check):
-    if "check_class_weight" in repr(check) and getattr(estimator, "multi_class", "ovr") != "ovr":
-        # Under its class weights of 1e7 to 1, rounding holds a multinomial gap above tol, and the fit says so.
-        warnings.filterwarnings("ignore", r".*duality gap.*rounding error")
     if "check_sample_weight_equivalence" in repr(check) and re.search("multinomial|hinge", repr(estimator)):
         # It compares two fits to seven digits, which the default gap does not promise on these flat losses.
         estimator = clone(estimator).set_params(tol=1e-12)

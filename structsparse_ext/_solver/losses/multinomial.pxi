@@ -1,3 +1,6 @@
+cdef int RESTART_STEP = 30
+
+
 @cython.final
 cdef class MultinomialLoss(Loss):
     """logsumexp(f) - f[code], with an output for each class. Every class must have some weight."""
@@ -46,11 +49,11 @@ cdef class MultinomialLoss(Loss):
             for i in range(n):
                 p[k * n + i] -= peaks[i]
             simd.exponentials(p + k * n, 0, n, p + k * n)
-            for i in range(n):
-                self.totals[i] += p[k * n + i]
-        total += simd.weighted_logs(self.weights, 0, self.totals, n)
+            for i in range(n):  # the sums lack 1, so that a row whose class is nearly certain keeps its digits
+                self.totals[i] += p[k * n + i] - (self.codes[i] == k)
+        total += simd.weighted_logs(self.weights, 1, self.totals, n)
         for i in range(n):
-            self.totals[i] = 1 / self.totals[i]
+            self.totals[i] = 1 / (1 + self.totals[i])
         for k in range(self.outputs):
             for i in range(n):
                 p[k * n + i] *= self.totals[i]
@@ -102,11 +105,23 @@ cdef class MultinomialLoss(Loss):
             high = max(high, self.steps[k])
         return high - low
 
+    cdef void restart(self, Point* point) noexcept nogil:
+        # Safe steps are short, and one wild cell can put the best intercepts millions away from the guess. The middle
+        # one of three rows' scores is a start that ignores such a row.
+        cdef int64_t n = self.n, k
+        cdef double first, second
+        for k in range(self.outputs):
+            first = point.scores[k * n]
+            second = point.scores[k * n + n // 2]
+            point.intercepts[k] = -max(min(first, second), min(max(first, second), point.scores[k * n + n - 1]))
+
     cdef int evaluate(self, Point* point) except -1 nogil:
-        cdef int64_t n = self.n, i, k, _steps
+        cdef int64_t n = self.n, i, k, taken
         cdef double* p = self.probabilities
         cdef double spread = 0
-        for _steps in range(MOST_INTERCEPT_STEPS):
+        for taken in range(MOST_INTERCEPT_STEPS):
+            if taken == RESTART_STEP:
+                self.restart(point)
             point.value = self.softmax(point)
             spread = self.newton_step() if self.fit_intercept else 0
             for k in range(self.outputs if spread else 0):  # this length is sure to descend
@@ -122,10 +137,14 @@ cdef class MultinomialLoss(Loss):
             for k in range(self.outputs):
                 for i in range(n):
                     p[k * n + i] *= 1 + self.steps[k] - self.by_row[i]
+        memset(self.by_row, 0, n * sizeof(double))
         for k in range(self.outputs):
             for i in range(n):
-                point.residual[k * n + i] = self.weights[i] * ((self.codes[i] == k) - p[k * n + i])
+                point.residual[k * n + i] = -self.weights[i] * p[k * n + i]
                 point.curvature[k * n + i] = self.weights[i] * p[k * n + i] * max(1 - p[k * n + i], 0)
+                self.by_row[i] += p[k * n + i] * (self.codes[i] != k)
+        for i in range(n):  # the others' sum has the digits that 1 - p would lose
+            point.residual[self.codes[i] * n + i] = self.weights[i] * self.by_row[i]
         return 0
 
     cdef int prepare(self, const Point* point) except -1 nogil:
