@@ -155,3 +155,51 @@ def test_the_bracket_of_a_nearly_singular_operator_holds_exactly(nearness, form,
         square = ((d * u - b * v) ** 2 + (a * v - c * u) ** 2) / (a * d - b * c) ** 2
         found = ss.decompose(beta, ss.Operators([form(M)]))
         assert found.converged and Fraction(found.lower) ** 2 <= square <= Fraction(found.upper) ** 2
+
+
+class AllButFirst(ss.Norm):
+    def norm(self, b):
+        return np.abs(b[1:]).sum()
+
+    def dual_norm(self, z):
+        return np.abs(z[1:]).max()
+
+    def prox(self, v, step):
+        return np.r_[v[0], np.sign(v[1:]) * np.maximum(np.abs(v[1:]) - step, 0)]
+
+
+class AllButTheMean(ss.Norm):
+    def norm(self, b):
+        return np.linalg.norm(b - b.mean())
+
+    def dual_norm(self, z):
+        return np.linalg.norm(z - z.mean())
+
+    def prox(self, v, step):
+        return v.mean() + (v - v.mean()) * max(1 - step / self.norm(v), 0)
+
+
+@pytest.mark.parametrize("structure", [AllButFirst(), AllButTheMean()])
+def test_a_norm_that_leaves_a_direction_free_is_refused(structure, rng):
+    X = rng.standard_normal((30, 6))
+    with pytest.raises(ValueError, match=r"no norm|below the dual"):
+        ss.solve(X, X.sum(1), structure, 2.0)
+
+
+class SumOfSizes(ss.Norm):
+    def norm(self, b):
+        return np.abs(b).sum()
+
+    def dual_norm(self, z):
+        return np.abs(z).max()
+
+    def prox(self, v, step):
+        return np.sign(v) * np.maximum(np.abs(v) - step, 0)
+
+
+@pytest.mark.parametrize("units", [np.r_[2e4, np.ones(7)], np.geomspace(1e-2, 1e3, 8)])
+def test_unscaled_columns_take_few_steps(units, rng):
+    X = rng.standard_normal((200, 8))
+    y = X[:, 1:5].sum(1) + rng.standard_normal(200)
+    fit = ss.solve(X * units, y, SumOfSizes(), 0.05, max_iter=300)
+    np.testing.assert_allclose(fit.coef * units, ss.solve(X * units, y, ss.L1(), 0.05).coef * units, atol=2e-3)

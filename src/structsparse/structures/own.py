@@ -18,10 +18,13 @@ from .._sampler.signs import Signs
 from .base import Bracket, Structure, lp_norm
 from .linear import LinearFamily
 from .parts import SlicedParts
-from .steps import Proximal
+from .steps import Metric, Proximal, metric_for
 
 VIOLATION = 1e-9  # relative; a law that fails by less may do so by rounding
 PROBE_FACTOR = -0.75
+EVEN = 1000  # a step in a metric costs many of the user's steps, so it pays only for curvatures further apart
+MEMORY = 20  # iterates that Anderson's extrapolation combines
+MAX_SPLITTINGS = 50  # in one step; the next starts where it ended
 
 
 class Norm(Structure):
@@ -157,6 +160,16 @@ class OwnFamily(LinearFamily):
                 raise ValueError(f"{self.name}.{what} is no norm: it breaks the triangle inequality")
         x = self.step(first, self.vector_dual_norm(first, np.inf) / 2)
         self.require_dual(first - x, x, self.vector_dual_norm(first - x, np.inf) * self.norm(x))
+        # A step beyond the dual norm ends at 0. What it leaves instead is a direction that costs too little.
+        left = self.step(first, 2 * self.vector_dual_norm(first, np.inf))
+        if left.any() and self.structure.norm(frozen(left)) <= VIOLATION * self.norm(first) * (left @ first) / (
+            first @ first
+        ):
+            raise ValueError(
+                f"{self.name} is no norm: it leaves a direction free, mostly along column {np.abs(left).argmax()}, "
+                "which its prox keeps at any step; penalise every column"
+            )
+        self.require_dual(first, left, self.vector_dual_norm(first, np.inf) * self.norm(left))
 
     @cached_property
     def l2_bound(self) -> float | None:
@@ -223,16 +236,45 @@ class OwnFamily(LinearFamily):
         return self.exactly(self.norm(beta), beta)
 
     def proximal(self, q: float = 1, curvatures: Floats | None = None) -> Proximal:
-        return OwnProximal(self)
+        return OwnProximal(self, metric_for(curvatures, EVEN))
 
 
 class OwnProximal(Proximal):
-    def __init__(self, family: OwnFamily) -> None:
-        super().__init__(1.0)
+    def __init__(self, family: OwnFamily, metric: Metric) -> None:
+        super().__init__(metric)
         self.family = family
+        self.x = np.zeros(family.width)
+        self.multiplier = np.zeros(family.width)  # over the radius, it is a subgradient of the norm at x
 
     def step(self, point: Floats, radius: float, accuracy: float) -> Floats:
-        return self.family.step(point, radius)
+        """The user's step has no metric, so Douglas-Rachford splitting supplies that, with Anderson's extrapolation."""
+        if isinstance(self.metric, float):
+            return self.family.step(point, radius)
+        pull = self.metric * point
+        if self.family.vector_dual_norm(pull, np.inf) <= radius:
+            return np.zeros(len(point))
+        # The parameter that suits the norm's own bend, where that is among the columns' curvatures.
+        bend = radius * np.linalg.norm(self.multiplier) / np.linalg.norm(self.x) if self.x.any() else 0.0
+        stiffness = float(np.clip(bend, self.metric.min(), 1))
+        norming = np.sqrt(self.metric + stiffness)
+        given = self.x + radius * self.multiplier / stiffness
+        givens: list[Floats] = []
+        moves: list[Floats] = []
+        least, fallback = np.inf, given
+        for _ in range(MAX_SPLITTINGS):
+            x = self.family.step(given, radius / stiffness)
+            move = (pull + stiffness * (2 * x - given)) / (self.metric + stiffness) - x
+            if (size := float(np.linalg.norm(move))) > least and len(moves) > 1:  # a plain step never lengthens it
+                given, givens, moves, least = fallback, [], [], np.inf
+                continue
+            self.x, self.multiplier = x, (given - x) * (stiffness / radius)
+            if np.linalg.norm(move * norming) <= accuracy:
+                break
+            least, fallback = size, given + move
+            givens, moves = [*givens[-MEMORY:], fallback], [*moves[-MEMORY:], move]
+            shares = np.linalg.lstsq(np.diff(moves, axis=0).T, move, rcond=None)[0]
+            given = fallback - shares @ np.diff(givens, axis=0)
+        return self.x
 
     def value(self, x: Floats) -> float:
         return self.family.norm(x)
