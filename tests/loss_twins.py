@@ -72,7 +72,7 @@ def value(name, y, f, weights=None):
         each = {
             "logistic": lambda: np.logaddexp(0, f) - y * f,
             "poisson": lambda: np.exp(f) - y * f,
-            "custom": lambda: np.log(np.cosh(y - f)),
+            "custom": lambda: np.logaddexp(f - y, y - f) - np.log(2),
         }.get(name, lambda: ((y - f) ** 2).reshape(len(y), -1).sum(1) / 2)()
     return np.average(each, weights=weights)
 
@@ -113,6 +113,6 @@ def optimum(name, X, y, alpha, operators, *, weights, offset=0, ridge=0, q=1, fr
     objective = expression(name, y, (f if outputs > 1 else f[:, 0]) + offset, weights)
     if parts:
         objective += alpha * cp.pnorm(cp.hstack([cp.norm(v, "fro") for v in parts]), q)
-    objective += ridge * cp.sum_squares(coef) if ridge else 0
+    objective += np.broadcast_to(ridge, X.shape[1]) @ cp.sum(cp.square(coef), 1) if np.any(ridge) else 0
     with warnings.catch_warnings(action="ignore"):
         return cp.Problem(cp.Minimize(objective), [coef[j] >= 0 for j in positive]).solve(solver="CLARABEL")

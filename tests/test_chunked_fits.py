@@ -185,7 +185,6 @@ def test_refusals(rng):
         "cox.*not a sum over rows": fit(y=np.c_[y + 1, y], loss="cox"),
         "working set.*is 120, past the limit": fit(alpha=0),
         "working set.*past the limit": fit(y=X.sum(1), loss="squared", alpha=1e-4),
-        "Dask.*mix": fit(structure=ss.Wedge(), mix=0.5),
         "penalty='scad'": fit(penalty="scad"),
         "two classes": fit(y=np.arange(N) // 200 * 2 + y),
         "only one class": fit(sample_weight=y),
@@ -221,6 +220,7 @@ def test_a_worker_that_dies_in_a_step_changes_nothing(rng, tmp_path):
     local = ss.solve(chunked, y, structure, 0.03, loss="logistic")
     chunked = da.from_array(X, (100, D)).map_blocks(dies_in_the_fourth_pass, meta=X[:0])
     with (
+        dask.config.set({"distributed.comm.timeouts.connect": "4s"}),  # the other worker may be calling the dead one
         LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster,
         Client(cluster) as client,
         dask.config.set(scheduler=client),

@@ -78,7 +78,7 @@ def test_each_loss_is_stationary(name, penalty, groups, options):
     mix, positive = options.get("mix", 1), options.get("positive", False)
     for fit in path[1::3]:
         slopes = gradient(name, X, y, fit, weights, offset)
-        slopes += (2 * options.get("ridge", 0) + fit.alpha * (1 - mix)) * fit.coef
+        slopes += (2 * options.get("ridge", 0) + fit.alpha * (1 - mix) * ~np.isin(np.arange(8), groups[3])) * fit.coef
         assert distances(fit, groups, mix * fit.alpha * structure.weights, slopes, positive).max() < 1e-5
         assert fit.stationarity <= 1e-6 and not (positive and fit.coef.min() < 0)
 

@@ -92,7 +92,7 @@ def descend(X, loss, alphas, tol):
     null = loss.at(np.zeros(n * loss.outputs), np.zeros(loss.outputs))[0]
     repeated = RepeatedDesign(design.compiled, design.spreads, loss.outputs)
     penalty = GroupPenalty(groups.kernel, groups.weights)
-    core = BlockDescent(repeated, loss, penalty, 0, null, SimpleNamespace(), Tuning(newton=False))
+    core = BlockDescent(repeated, loss, penalty, null, SimpleNamespace(), Tuning(newton=False))
     core.start(np.zeros(len(members)))
     rows, intercepts, _, gaps, *_ = core.solve(np.array(alphas) * design.unit, tol, 10_000)
     coefs = np.array([groups.assemble(x.dense()) for x in SparseRows(members.shape, *rows).rows()])

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import structsparse as ss
 import twins
-from structsparse.solvers.base import Patience
+from structsparse.solvers.patience import Patience
 
 
 def separated(kind, rng, n=300):

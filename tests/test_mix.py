@@ -1,4 +1,4 @@
-"""The elastic net, on both of its routes."""
+"""The elastic net."""
 
 import dask.array as da
 import numpy as np
@@ -12,7 +12,6 @@ from penalty_twins import OVERLAPPING, sample, selectors
 from structsparse.solvers.folds import Folds
 from structsparse.solvers.gram.root import GramFitter
 from structsparse.solvers.options import Options
-from structsparse.solvers.penalties.mixed import MixedFitter
 from structsparse.solvers.route import fitter_for
 
 
@@ -41,8 +40,8 @@ def test_each_loss_reaches_the_optimum(name, free):
     groups = ss.Groups(OVERLAPPING, [1, 1, 1, 0 if free else 1])
     options = {"loss": LOSSES[name], "sample_weight": weights, "offset": offset, "mix": 0.4, "ridge": 0.01}
     fit = ss.path(X, y, groups, n_alphas=4, eps=0.1, tol=1e-9, **options)[-1]
-    ridge = 0.01 + 0.3 * fit.alpha
-    found = value(name, y, fit.decision_function(X, offset), weights) + ridge * np.sum(fit.coef**2)
+    ridge = 0.01 + 0.3 * fit.alpha * (np.arange(8) < (6 if free else 8))
+    found = value(name, y, fit.decision_function(X, offset), weights) + np.sum(ridge * fit.coef**2)
     found += 0.4 * fit.alpha * groups.weights @ fit.group_norms
     operators, columns = (selectors(OVERLAPPING[:3]), [6, 7]) if free else (selectors(OVERLAPPING), [])
     best = optimum(name, X, y, 0.4 * fit.alpha, operators, weights=weights, offset=offset, ridge=ridge, free=columns)
@@ -50,18 +49,17 @@ def test_each_loss_reaches_the_optimum(name, free):
 
 
 @pytest.mark.parametrize(
-    ("structure", "q", "by_steps"),
+    ("structure", "q"),
     [
-        (ss.SparseGroups(np.arange(8) // 2, 0.5), 1, False),
-        (ss.Groups(OVERLAPPING), 1.5, True),
-        (ss.Wedge(), 1, True),
-        (ss.Operators([np.eye(8)[:, :5] + 0.1, np.eye(8)[:, 3:]]), 1, True),
-        (ss.Kernels([ss.kernels.Gaussian(), ss.kernels.Linear()]), 1, True),
+        (ss.SparseGroups(np.arange(8) // 2, 0.5), 1),
+        (ss.Groups(OVERLAPPING), 1.5),
+        (ss.Wedge(), 1),
+        (ss.Operators([np.eye(8)[:, :5] + 0.1, np.eye(8)[:, 3:]]), 1),
+        (ss.Kernels([ss.kernels.Gaussian(), ss.kernels.Linear()]), 1),
     ],
 )
-def test_it_is_a_ridge_that_grows_with_alpha(structure, q, by_steps):
+def test_it_is_a_ridge_that_grows_with_alpha(structure, q):
     X, y, _, _ = sample()
-    assert isinstance(fitter_for(X, y, structure, None, Options(q=q, mix=0.7)), MixedFitter) == by_steps
     path = ss.path(X, y, structure, n_alphas=3, eps=0.05, mix=0.7, q=q, tol=1e-10)
     assert not path[0].coef.any()
     for fit in path[1:]:
@@ -101,7 +99,7 @@ def test_a_rough_gap_bounds_the_error(weight):
     structure = ss.L1([weight] + [1] * 29)
 
     def objective(fit):
-        penalty = 0.2 * ss.norm(fit.coef, structure) + 0.4 * fit.coef @ fit.coef
+        penalty = 0.2 * ss.norm(fit.coef, structure) + 0.4 * np.sum(fit.coef[1 - weight :] ** 2)
         return np.mean((y - fit.predict(X)) ** 2) / 2 + fit.alpha * penalty
 
     rough, fine = (ss.path(X, y, structure, n_alphas=10, eps=1e-3, mix=0.2, tol=tol) for tol in (0.05, 1e-12))
@@ -129,5 +127,23 @@ def test_refusals_name_mix():
             ss.solve(X, y, ss.L1(), 0.1, mix=mix)
     with pytest.raises(ValueError, match=r"noise.*mix"):
         ss.solve(X, y, ss.L1(), "noise", mix=0.5)
-    with pytest.raises(ValueError, match=r"Dask.*mix"):
-        ss.solve(da.from_array(X), y, ss.Wedge(), 0.1, mix=0.5)
+
+
+@pytest.mark.parametrize("mix", [0, 0.4])
+@pytest.mark.parametrize("name", ["squared", "logistic"])
+@pytest.mark.parametrize(
+    ("structure", "q"), [(ss.L1([0] + [1] * 7), 1), (ss.Groups(OVERLAPPING), 1.5), (ss.Wedge(), 1)]
+)
+def test_dask_takes_every_mix(structure, q, name, mix):
+    X, y, _, _ = sample(name)
+    options = {"alphas": [0.1, 0.03], "loss": name, "mix": mix, "q": q, "tol": 1e-9}
+    streamed, whole = (ss.path(A, y, structure, **options) for A in (da.from_array(X, (30, 8)), X))
+    np.testing.assert_allclose(streamed.coefs, whole.coefs, atol=1e-3)
+
+
+@pytest.mark.parametrize("mix", [0, 0.5])
+@pytest.mark.parametrize("options", [{}, {"q": 1.5}, {"penalty": "mcp"}, {"standardize": "groups"}])
+def test_a_column_of_weight_0_is_not_shrunk(options, mix):
+    X, y, _, _ = sample()
+    fit = ss.solve(X, y, ss.L1([0] + [1] * 7), 0.2, mix=mix, **options)
+    assert fit.coef[1:].any() and abs((y - fit.predict(X)) @ X[:, 0]) < 1e-9

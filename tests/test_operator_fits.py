@@ -70,8 +70,8 @@ def test_every_loss_has_a_true_gap(name, plain, rng, matrix_free):
     for pair in zip(ours, theirs, strict=True):
         (found, null), (best, _) = (gap_twin.check(fit, name, X, y, groups, **options) for fit in pair)
         assert abs(found - best) <= 1e-6 * null
-    assert_allclose(ours.decision_function(operator), ours.decision_function(X), atol=1e-10)
-    assert_allclose(ours[-1].predict(operator), ours[-1].predict(X), atol=1e-10)
+    assert_allclose(ours.decision_function(operator, 0), ours.decision_function(X, 0), atol=1e-10)
+    assert_allclose(ours[-1].predict(operator, 0), ours[-1].predict(X, 0), atol=1e-10)
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,8 @@ import structsparse as ss
 import twins
 from structsparse.solvers.folds import Folds
 from structsparse.solvers.gram.root import GramFitter
+from structsparse.solvers.methods import newton
 from structsparse.solvers.methods.blocks import BlockSolver
-from structsparse.solvers.methods.newton import Newton
 from structsparse.solvers.options import TUNING, Options
 from structsparse.solvers.route import fit_path, fitter_for
 
@@ -147,9 +147,10 @@ def test_accelerations_save_sweeps(switch, rng, monkeypatch):
 def test_one_large_group_of_unscaled_columns_takes_newton_steps(loss, rng, monkeypatch):
     """It is too large to factor, and here too large for a direct Newton system."""
     X = (rng.standard_normal((600, 530)) + 2 * rng.standard_normal((600, 1))) * rng.lognormal(0, 1.5, 530)
-    y, iterative, original = twins.response(X / X.std(0), rng, loss), [], Newton._iterative_inverse
-    monkeypatch.setattr("structsparse.solvers.methods.newton.LARGEST_SYSTEM", 500)
-    monkeypatch.setattr(Newton, "_iterative_inverse", lambda *given: iterative.append(None) or original(*given))
+    y, iterative, original = twins.response(X / X.std(0), rng, loss), [], newton._iterative_inverse
+    monkeypatch.setattr(newton, "LARGEST_SYSTEM", 500)
+    monkeypatch.setattr("structsparse.solvers.methods.member_hessian.LARGEST_SYSTEM", 500)
+    monkeypatch.setattr(newton, "_iterative_inverse", lambda *given: iterative.append(None) or original(*given))
     fit = ss.solve(X, y, ss.Euclidean(), 0.02, loss=loss, max_iter=1000)
     assert iterative and np.linalg.norm(X.T @ fit.dual / 600) <= 0.02 * (1 + 1e-9)
     assert objectives([fit], X, y)[0] - twins.dual_objective(loss, y, fit.dual) / twins.null_objective(loss, y) <= 1e-6

@@ -8,7 +8,8 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 import structsparse as ss
-from structsparse.solvers.matrix_free import newton, problem
+from structsparse.solvers.matrix_free import problem
+from structsparse.solvers.methods import working_newton as newton
 from structsparse.solvers.working_model import WorkingModel
 
 SIDE = 600

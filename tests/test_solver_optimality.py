@@ -103,7 +103,13 @@ def assert_proved(fit, X, y, groups, weights, tol, sample_weight=None, fit_inter
     assert_allclose(total, fit.coef, atol=1e-11 * np.abs(fit.coef).max())
     assert not fit_intercept or abs(fit.dual.mean()) < 1e-11
     gap = objective(fit, X, y, penalty, sample_weight) - twins.dual_objective(fit.loss, y, fit.dual, sample_weight)
-    assert_allclose(gap / twins.null_objective(fit.loss, y, sample_weight, fit_intercept), fit.gap, atol=1e-9)
+    yardstick = twins.null_objective(fit.loss, y, sample_weight, fit_intercept)
+    if free := [j for group, weight in zip(groups, weights, strict=True) if weight == 0 for j in group]:
+        roots = np.ones(len(y)) if sample_weight is None else np.sqrt(sample_weight / sample_weight.mean())
+        columns = np.c_[X[:, free], np.full(len(y), fit_intercept)] * roots[:, None]
+        left = np.mean((y * roots - columns @ np.linalg.lstsq(columns, y * roots, rcond=None)[0]) ** 2) / 2
+        yardstick = left if left > 1e-20 * yardstick else yardstick
+    assert_allclose(gap / yardstick, fit.gap, atol=1e-9)
     assert fit.converged and fit.gap <= tol
 
 

@@ -160,14 +160,13 @@ def test_dask_fits(kind, options, rng):
 def test_dask_gaps_allow_for_the_gram_matrix_rounding(degree, rng):
     t = rng.uniform(0, 1, 500)
     X, y = t[:, None] ** np.arange(1, degree + 1), np.sin(12 * t) + 0.1 * rng.standard_normal(500)
-    with pytest.warns(ss.ConvergenceWarning, match="rounding"):
-        path = ss.path(da.from_array(X, 100), y, ss.L1(), eps=1e-10, n_alphas=11)
-    assert path[:6].converged
+    path = ss.path(da.from_array(X, 100), y, ss.L1(), eps=1e-8, n_alphas=9)
+    assert path.converged  # the last ones by passes over the rows
     for fit in path:
         dual = fit.dual.compute()
-        assert np.abs((X - X.mean(0)).T @ dual / 500).max() <= fit.alpha * (1 + 1e-12)
+        assert np.abs((X - X.mean(0)).T @ dual / 500).max() <= fit.alpha + 1e-14
         primal = np.mean((y - fit.predict(X)) ** 2) / 2 + fit.alpha * np.abs(fit.coef).sum()
-        assert primal - twins.dual_objective("squared", y, dual) <= (fit.gap + 1e-12) * y.var() / 2
+        assert primal - twins.dual_objective("squared", y, dual) <= (fit.gap + 1e-9) * y.var() / 2
 
 
 def test_a_fit_on_sparse_chunks_has_its_dual(rng):

@@ -5,16 +5,21 @@ cdef enum:
     MOST_SWEEPS = 1000
     ITERATIVE_PRODUCTS = 600  # in a step by conjugate gradients; each takes a sweep's time, and a call from Python
     CALL_TIME = 40000
+    COUPLED_ROW_TIME = 8  # of a row and output, in one product with a Hessian that is not diagonal
+    LARGEST_SYSTEM = 1400  # that methods/member_hessian.py factors
     HABIT = 4  # how much sooner a step is taken if the last alpha needed one
 
 
 cdef int64_t sweeps_worth_a_newton_step(Model model, bint lately_needed) noexcept nogil:
     # Sweeping for as long as a step would take costs at most twice the better choice.
-    cdef double rows = model.design.n * model.design.outputs, side = min(model.size, rows)
-    cdef double entries = model.size * model.design.column_cost
+    cdef double rows = model.design.n * model.design.outputs, entries = model.size * model.design.column_cost
+    cdef double systems = 1 if model.loss.is_coupled else model.loss.outputs
+    cdef double side = min(model.size, rows) / systems
     cdef double sweep = 300 + 50 * model.count + 0.1 * (entries + rows)
-    cdef double newton = 5e5 + 3 * entries + 0.025 * side * (entries + side * side / 2) + 3 * side * side
-    if model.loss.is_coupled or model.loss.outputs > 1:
+    cdef double newton = 3 * entries + 0.025 * side * entries + systems * (5e5 + side * side * (3 + side / 80))
+    if model.loss.is_coupled:  # each column of its Hessian is a product
+        newton += model.size * (CALL_TIME / 2 + COUPLED_ROW_TIME * rows + 0.1 * entries)
+    if (model.loss.is_coupled or systems > 1) and model.size > LARGEST_SYSTEM * systems:
         newton = ITERATIVE_PRODUCTS * (sweep + CALL_TIME)
     cdef double worth = newton / (sweep * model.curvatures.slowdown) / (HABIT if lately_needed else 1)
     return <int64_t>min(max(worth, LEAST_SWEEPS), MOST_SWEEPS)

@@ -9,16 +9,22 @@ from structsparse_ext._solver.runtime cimport Arena
 
 cdef struct Hessian:
     # The quadratic model's second derivatives on a working set. With V = cached columns * multipliers - means,
-    # they are unit * V.T @ diag(weights) @ V, plus the ridge's. Each array but the first two is per member.
+    # they are unit * V.T @ diag(weights) @ V, plus the ridge's. Each array but the first three is per member.
     const float* weights  # per row; NULL for ones
     double* masses  # per output: unit * sum(weights)
-    double unit, ridge
+    const double* ridges  # per column of the design; NULL if there is no ridge
+    double unit
     int64_t* columns
     int64_t* outputs
     double* factors
     double* multipliers
     double* means
     double* variances  # the diagonal
+
+
+cdef inline double ridge_of(const Hessian* hessian, int64_t member) noexcept nogil:
+    return hessian.ridges[hessian.columns[member]] if hessian.ridges else 0
+
 
 cdef struct Record:
     # What is kept of a group's block.
@@ -55,9 +61,12 @@ cdef class Curvatures:
     cdef double* numbers
     cdef double* grams
     cdef int64_t factorisations
+    cdef int64_t largest_factored  # for now, in rows or columns
+    cdef int64_t least_deferred  # of the sides beyond that, among the blocks so far; 0 if there is none
     cdef double slowdown  # about how many times more sweeps the blocks that are too large to factor need
 
     cdef void forget(self, bint diverged) noexcept nogil
+    cdef void note_sweeps(self, int64_t sweeps) noexcept nogil
     cdef int update(self, const Hessian* hessian, Curvature* curvatures, double* values) except -1 nogil
     cdef int compute_pending(self) except -1 nogil
     cdef Form form_of(self, int64_t size) noexcept nogil

@@ -21,6 +21,8 @@ cdef const Kernels* simd = solver_kernels()
 
 cdef enum:
     LARGEST_FACTORED = 512  # rows or columns, whichever are fewer
+    FACTORED_AT_ONCE = 100  # a larger block waits, since its factorisation costs as much as many sweeps
+    SIDE_PER_SWEEP = 4  # of such a block, for each sweep that it waits
     LARGEST_WIDE = 1 << 22  # entries of a block with more columns than rows
     ENTRIES_AT_ONCE = LARGEST_FACTORED * LARGEST_FACTORED  # in the Gram matrices of a batch
     POWER_STEPS = 12
@@ -49,6 +51,7 @@ cdef class Curvatures:
         self.relaxation = RELAXATION
         self.epoch = 1
         self.slowdown = 1
+        self.largest_factored = FACTORED_AT_ONCE
         self.arena = Arena()
         if penalty.widest > 1:
             self.records = <Record*>self.arena.zeros(penalty.sets.count * sizeof(Record))
@@ -62,6 +65,12 @@ cdef class Curvatures:
         self.epoch += 1
         if diverged:
             self.relaxation = max(0.8 * self.relaxation, 1)
+
+    cdef void note_sweeps(self, int64_t sweeps) noexcept nogil:
+        # Once all the sweeps so far have cost about as much as a factorisation would, large blocks get one too.
+        if 0 < self.least_deferred <= SIDE_PER_SWEEP * sweeps and self.largest_factored < LARGEST_FACTORED:
+            self.largest_factored = LARGEST_FACTORED
+            self.epoch += 1
 
     cdef int update(self, const Hessian* hessian, Curvature* curvatures, double* values) except -1 nogil:
         # Describes the working set's groups of several members. `values` has room for one number a member.
@@ -103,21 +112,24 @@ cdef class Curvatures:
 
     cdef Form form_of(self, int64_t size) noexcept nogil:
         cdef int64_t rows = self.design.n * self.design.outputs
-        if size <= min(rows, LARGEST_FACTORED):
+        if size <= min(rows, self.largest_factored):
             return SQUARE
-        if self.penalty.rotates and rows <= LARGEST_FACTORED and size * rows <= LARGEST_WIDE:
+        if self.penalty.rotates and rows <= self.largest_factored and size * rows <= LARGEST_WIDE:
             return WIDE
         return LARGE
 
     cdef int compute_pending(self) except -1 nogil:
         # In batches whose Gram matrices fit the scratch, since most blocks will not keep theirs.
-        cdef int64_t done = 0, entries, work, size, b
+        cdef int64_t done = 0, entries, work, size, side, b
         while done < self.pending_count:
             self.batch = self.pending + done
             self.batch_count = entries = work = 0
             while done < self.pending_count:
                 b = self.pending[done]
                 size = self.iterate.starts[b + 1] - self.iterate.starts[b]
+                side = min(size, self.design.n * self.design.outputs)
+                if self.largest_factored < side <= LARGEST_FACTORED:
+                    self.least_deferred = min(self.least_deferred or side, side)
                 if self.form_of(size) == SQUARE:
                     if entries + size * size > self.gram_room:
                         break
@@ -304,7 +316,7 @@ cdef class Curvatures:
         values, vectors = np.linalg.eigh(block.T @ block)
         floor = RANK_CUT * values.max() + TINY
         kept = values > floor
-        rest = floor + 2 * hessian.ridge * copy_of(hessian.factors + first, size, np.float64).max() ** 2
+        rest = floor + 2 * max([ridge_of(hessian, i) * hessian.factors[i] ** 2 for i in range(first, first + size)])
         rows = np.ascontiguousarray((block @ (vectors[:, kept] / np.sqrt(values[kept]))).T)
         values = np.append(values[kept] + rest, rest)
         record.rank = len(rows)

@@ -14,7 +14,8 @@ cdef class Iterate:
     cdef int64_t width
     cdef double* x  # one entry per member
     cdef double* coef  # x summed by column, with its factors
-    cdef double norm, squares  # the penalty of x, and coef @ coef
+    cdef double* ridges  # per column, the weight of its squared coefficient; NULL if there is no ridge
+    cdef double norm, ridge_term  # the penalty of x, and ridges @ coef**2
     cdef int8_t* nonzero  # per group
     cdef double* earlier[2]  # x at the last two alphas
 
@@ -40,6 +41,8 @@ cdef class Iterate:
     cdef void list_working_set(self) noexcept nogil
     cdef void read(self, double* values) noexcept nogil
     cdef void write(self, const double* values) noexcept nogil
+    cdef void sum_ridge_term(self) noexcept nogil
+    cdef double aligned(self, const double* gradient) noexcept nogil
     cdef void displace(self, const double* values) noexcept nogil
     cdef void extrapolate(self, double ahead, const double* parabola, double* values) noexcept nogil
 

@@ -11,7 +11,7 @@ from structsparse_ext._solver.runtime cimport Arena
 
 @cython.final
 cdef class Iterate:
-    def __init__(self, Penalty penalty):
+    def __init__(self, Penalty penalty, bint has_ridge):
         self.penalty = penalty
         self.sets = penalty.sets
         self.width = penalty.width
@@ -19,6 +19,8 @@ cdef class Iterate:
         self.arena = Arena()
         self.x = self.arena.doubles(members)
         self.coef = self.arena.doubles(self.width)
+        if has_ridge:
+            self.ridges = self.arena.doubles(self.width)
         self.nonzero = <int8_t*>self.arena.zeros(count)
         self.earlier[0] = self.arena.doubles(members)
         self.earlier[1] = self.arena.doubles(members)
@@ -101,7 +103,7 @@ cdef class Iterate:
 
     cdef void write(self, const double* values) noexcept nogil:
         cdef int64_t b, group, i, k
-        cdef double norm = 0, squares = 0
+        cdef double norm = 0
         cdef bint nonzero
         for i in range(self.column_count):
             self.coef[self.columns[i]] = 0
@@ -118,10 +120,28 @@ cdef class Iterate:
                 norm += self.penalty.weights[group] * fabs(values[self.starts[b]])
             elif nonzero:
                 norm += self.penalty.value(group, values + self.starts[b])
-        for i in range(self.column_count):
-            squares += self.coef[self.columns[i]] * self.coef[self.columns[i]]
         self.norm = norm
-        self.squares = squares
+        self.sum_ridge_term()
+
+    cdef void sum_ridge_term(self) noexcept nogil:
+        cdef double total = 0
+        cdef int64_t i, j
+        for i in range(self.column_count if self.ridges else 0):
+            j = self.columns[i]
+            total += self.ridges[j] * self.coef[j] * self.coef[j]
+        self.ridge_term = total
+
+    cdef double aligned(self, const double* gradient) noexcept nogil:
+        # The product of a gradient, given by column, with the coefficients of the penalised groups.
+        cdef double total = 0
+        cdef int64_t b, i, k
+        for b in range(self.group_count):
+            if self.penalty.weights[self.groups[b]] == 0:
+                continue
+            for i in range(self.starts[b], self.starts[b + 1]):
+                k = self.positions[i]
+                total += gradient[self.sets.members[k]] * factor_of(&self.sets, k) * self.x[k]
+        return total
 
     cdef void displace(self, const double* values) noexcept nogil:
         cdef int64_t count = 0, i, j, k

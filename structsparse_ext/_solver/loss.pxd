@@ -27,6 +27,7 @@ cdef class Loss:
     cdef int derivatives(self, Point* point) except -1 nogil
     cdef double value(self, const Point* point) except? -1 nogil
     cdef double dual_value(self, const Point* point, double shrink) except? -1 nogil
+    cdef double excess(self, const Point* point, double shrink) except? -1 nogil
     cdef int evaluate(self, Point* point) except -1 nogil
     cdef int prepare(self, const Point* point) except -1 nogil
     cdef void curve(self, const double* change, double* out) noexcept nogil

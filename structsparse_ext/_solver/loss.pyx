@@ -20,6 +20,7 @@ cdef double ROUNDING = 4e-15
 # Where a loss is linear, it is given this share of the curvature that would make every step descend. With none,
 # a step could be endless; with all, the steps would be short.
 cdef double DAMPING = 0.03
+cdef double NUDGE_GROWTH = 1000  # of the steps that leave a point where the curvature is huge
 cdef double FIRST_REACH = 2  # the longest step of an intercept; it doubles while the root stays beyond it
 
 
@@ -53,6 +54,17 @@ cdef class Loss:
         # At most minus the conjugate at shrink * residual. This one needs only convexity and a loss of at least 0.
         return shrink * (point.value + simd.dot(point.residual, point.scores, self.n * self.outputs))
 
+    cdef double excess(self, const Point* point, double shrink) except? -1 nogil:
+        # At least the slack in the Fenchel-Young inequality between the scores and shrink * residual. It is convex in
+        # the shrink, 0 at 1, and at most the loss at 0. That chord needs no subtraction, so rounding cannot spoil it.
+        cdef double chord = (1 - shrink) * point.value, aligned
+        if self.is_quadratic:
+            return (1 - shrink) * chord
+        if shrink == 1 or not self.has_conjugate:
+            return chord
+        aligned = simd.dot(point.residual, point.scores, self.n * self.outputs)
+        return max(min(point.value - self.dual_value(point, shrink) + shrink * aligned, chord), 0)
+
     cdef int evaluate(self, Point* point) except -1 nogil:
         # Fills all but the scores. The intercepts come in as a guess, and leave as the best.
         cdef int64_t output
@@ -78,7 +90,8 @@ cdef class Loss:
         cdef double* residual = point.residual + output * self.n
         cdef double* curvature = point.curvature + output * self.n
         cdef double* intercept = point.intercepts + output
-        cdef double low = -INFINITY, high = INFINITY, reach = FIRST_REACH, previous = 0, excess, step, linear
+        cdef double low = -INFINITY, high = INFINITY, reach = FIRST_REACH, previous = 0, nudge = 0, excess, step, linear
+        cdef bint is_near
         cdef int64_t i, _steps
         cdef Sums sums
         for _steps in range(MOST_INTERCEPT_STEPS):
@@ -88,7 +101,9 @@ cdef class Loss:
                 return True
             step = excess / sums_of(simd, curvature, self.n).total
             linear = LINEAR_STEP if self.has_exact_curvature else ROUNDING * (1 + fabs(intercept[0]))
-            if self.is_quadratic or fabs(step) < linear:
+            # A stand-in for the curvature may be huge in one row, so a short step does not prove a near root.
+            is_near = self.has_exact_curvature or fabs(excess) <= LINEAR_STEP * sums.absolute or high - low < 4 * linear
+            if self.is_quadratic or (fabs(step) < linear and is_near):
                 intercept[0] += step
                 for i in range(self.n):
                     residual[i] -= step * curvature[i]
@@ -97,8 +112,11 @@ cdef class Loss:
                 low = intercept[0]
             else:
                 high = intercept[0]
+            if fabs(step) < linear:
+                nudge = max(NUDGE_GROWTH * nudge, linear)
+                step = copysign(nudge, excess)
             # In an exponential tail Newton's steps keep one length, however far off the root is.
-            if not fabs(step) < reach or (step * previous > 0 and fabs(step) > 0.9 * fabs(previous)):
+            elif not fabs(step) < reach or (step * previous > 0 and fabs(step) > 0.9 * fabs(previous)):
                 previous = step
                 step = copysign(reach, excess)
                 reach *= 2
@@ -125,13 +143,25 @@ cdef class Loss:
             self.evaluate(&point)
         return point.value, residual, curvature, point.balanced
 
-    def hessian_times(self, scores, intercepts, change):
-        """Of a coupled loss, at a point from `at`."""
-        out = np.empty(len(scores))
-        cdef Point point = self.point_on(scores, out, out, intercepts)
-        self.prepare(&point)
-        self.curve(<double*>address(change, np.float64, len(out)), <double*>address(out, np.float64, len(out)))
+    def hessian_times(self, scores, intercepts, changes):
+        """Of a coupled loss, at a point from `at`. `changes` holds one or more changes of the scores, end to end."""
+        cdef int64_t length = len(scores), count = len(changes) // length, k
+        out = np.empty(count * length)
+        cdef Point point = self.point_on(scores, scores, scores, intercepts)
+        cdef const double* given = <double*>address(changes, np.float64, count * length)
+        cdef double* products = <double*>address(out, np.float64, count * length)
+        with nogil:
+            self.prepare(&point)
+            for k in range(count):
+                self.curve(given + k * length, products + k * length)
         return out
+
+    def excess_at(self, scores, residual, double value, double shrink):
+        """What shrinking the residual adds to a duality gap, for a point from `at`."""
+        intercepts = np.zeros(self.outputs)
+        cdef Point point = self.point_on(scores, residual, residual, intercepts)
+        point.value = value
+        return self.excess(&point, shrink)
 
     def dual_at(self, scores, residual, double value, double shrink):
         """A lower bound on minus the conjugate at shrink * residual, for a point from `at`."""

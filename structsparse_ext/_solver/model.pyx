@@ -9,7 +9,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
 from structsparse_ext._solver.anderson cimport Anderson, State
-from structsparse_ext._solver.curvature cimport Curvatures, Hessian
+from structsparse_ext._solver.curvature cimport Curvatures, Hessian, ridge_of
 from structsparse_ext._solver.design cimport Design
 from structsparse_ext._solver.iterate cimport Iterate, factor_of
 from structsparse_ext._solver.kernels cimport Kernels, pieces_of, short_dot, solver_kernels, sums_of
@@ -43,7 +43,7 @@ include "weights.pxi"
 
 @cython.final
 cdef class Model:
-    def __init__(self, Design design, Loss loss, Penalty penalty, Iterate iterate, Curvatures curvatures, double ridge,
+    def __init__(self, Design design, Loss loss, Penalty penalty, Iterate iterate, Curvatures curvatures,
                  bint accelerates):
         self.design = design
         self.loss = loss
@@ -57,8 +57,8 @@ cdef class Model:
         self.other.image = self.arena.floats(self.length)
         self.drifts = self.arena.doubles(design.outputs)
         self.scratch = self.arena.doubles(3 * penalty.widest)
-        self.moved = self.arena.doubles(design.d if ridge else 0)
-        self.hessian.ridge = ridge
+        self.moved = self.arena.doubles(design.d if iterate.ridges else 0)
+        self.hessian.ridges = iterate.ridges
         self.hessian.unit = 1.0 / design.n
         self.hessian.masses = self.arena.doubles(design.outputs)
         cdef int64_t output, i
@@ -134,7 +134,7 @@ cdef class Model:
             self.hessian.factors[i] = factor
             self.hessian.multipliers[i] = self.design.multipliers[j] * factor
             self.hessian.means[i] = self.design.cached_means[j] * factor
-            self.hessian.variances[i] = (spread * spread + 2 * self.hessian.ridge) * factor * factor + TINY
+            self.hessian.variances[i] = (spread * spread + 2 * ridge_of(&self.hessian, i)) * factor * factor + TINY
             self.g0[i] = gradient[j] * factor
             self.spreads[i] = spread * factor
         for i in range(self.penalty.widest + LOOKAHEAD):  # fetching ahead runs on into the next sweep
@@ -156,8 +156,8 @@ cdef class Model:
         cdef int64_t i
         self.gather(alpha, gradient)
         self.track(x)
-        for i in range(self.size if self.hessian.ridge else 0):
-            self.g0[i] -= 2 * self.hessian.ridge * self.hessian.factors[i] * self.moved[self.hessian.columns[i]]
+        for i in range(self.size if self.hessian.ridges else 0):
+            self.g0[i] -= 2 * ridge_of(&self.hessian, i) * self.hessian.factors[i] * self.moved[self.hessian.columns[i]]
         memcpy(self.x0, x, self.size * sizeof(double))
         self.reweigh(point, there)
         return self.finish(there)
@@ -217,7 +217,7 @@ cdef class Model:
             squares = moments[1] * self.hessian.unit
             variance = max(squares - mass * mean * mean, LEAST_VARIANCE * squares)
             self.hessian.means[i] = mean * factor
-            self.hessian.variances[i] = (variance + 2 * self.hessian.ridge) * factor * factor + TINY
+            self.hessian.variances[i] = (variance + 2 * ridge_of(&self.hessian, i)) * factor * factor + TINY
             self.g0[i] += moments[2] * self.hessian.unit * factor
 
     cdef void rough_scores(self, const double* x, const double* scores, double* out) noexcept nogil:
@@ -306,7 +306,7 @@ cdef class Model:
             memset(self.drifts, 0, self.design.outputs * sizeof(double))
             for i in range(size):
                 self.drifts[self.hessian.outputs[i]] += self.hessian.means[i] * changes[i]
-        if self.hessian.ridge:
+        if self.hessian.ridges:
             for i in range(size):
                 self.moved[columns[i]] = 0
             for i in range(size):
@@ -317,10 +317,11 @@ cdef class Model:
         cdef const double* x = state.x
         cdef const int64_t* starts = self.iterate.starts
         cdef double penalty = 0, ridge = 0, quadratic
-        cdef int64_t b, i
+        cdef int64_t b, i, j
         self.track(x)
-        for i in range(self.size if self.hessian.ridge else 0):
-            ridge += self.hessian.factors[i] * self.changes[i] * self.moved[self.hessian.columns[i]]
+        for i in range(self.size if self.hessian.ridges else 0):
+            j = self.hessian.columns[i]
+            ridge += self.hessian.ridges[j] * self.hessian.factors[i] * self.changes[i] * self.moved[j]
         if self.size == self.count:
             penalty = simd.weighted_sizes(x, self.thresholds, self.size)
         for i in range(self.size if self.penalty.positive else 0):
@@ -334,7 +335,7 @@ cdef class Model:
             quadratic -= self.hessian.masses[i] * self.drifts[i] * self.drifts[i]
         if self.loss.is_coupled:
             quadratic += couple(self, state)
-        return quadratic / 2 + self.hessian.ridge * ridge - simd.dot(self.g0, self.changes, self.size) + penalty
+        return quadratic / 2 + ridge - simd.dot(self.g0, self.changes, self.size) + penalty
 
     cdef inline void slopes(self, int64_t first, int64_t size, int64_t ahead, double* out) noexcept nogil:
         # Minus the model's gradient in some members, while the columns from the `ahead`-th on are fetched.
@@ -344,15 +345,16 @@ cdef class Model:
         cdef const double* multipliers = hessian.multipliers + first
         cdef double unit = hessian.unit, centring = hessian.masses[0] * self.drifts[0]
         cdef bint one_output = self.design.outputs == 1
-        cdef int64_t k, output
+        cdef int64_t j, k, output
         self.design.cached_dots(hessian.columns + first, hessian.columns + ahead, size, self.state.image, out)
         for k in range(size):
             if not one_output:
                 output = hessian.outputs[first + k]
                 centring = hessian.masses[output] * self.drifts[output]
             out[k] = g0[k] + centring * means[k] - unit * multipliers[k] * out[k]
-        for k in range(size if hessian.ridge else 0):
-            out[k] -= 2 * hessian.ridge * hessian.factors[first + k] * self.moved[hessian.columns[first + k]]
+        for k in range(size if hessian.ridges else 0):
+            j = hessian.columns[first + k]
+            out[k] -= 2 * hessian.ridges[j] * hessian.factors[first + k] * self.moved[j]
 
     cdef inline void move(self, State* state, int64_t first, int64_t size, const double* new,
                           double* step) noexcept nogil:
@@ -365,7 +367,7 @@ cdef class Model:
         cdef double* coefs = self.scratch + 2 * self.penalty.widest
         cdef double change, drift = 0
         cdef int64_t k
-        for k in range(size if hessian.ridge else 0):
+        for k in range(size if hessian.ridges else 0):
             self.moved[hessian.columns[first + k]] += hessian.factors[first + k] * (new[k] - x[k])
         for k in range(size if self.design.outputs > 1 else 0):
             self.drifts[hessian.outputs[first + k]] += means[k] * (new[k] - x[k])

@@ -11,8 +11,8 @@ class Hooks(Protocol):
     def settle(self, x: Floats, coef: Floats, point: Point) -> tuple[Floats, Point, bool]:
         """x with the best unpenalised members, the loss there, and whether they were found."""
 
-    def newton_step(self, x: Floats, gradient: Floats, point: Point, alpha: float) -> Floats | None:
-        """A better x on the same groups, if there is a step to take."""
+    def newton_step(self, x: Floats, working: Indices, gradient: Floats, point: Point, alpha: float) -> Floats | None:
+        """A better x on the `working` members, where the gradient is exact, if there is a step to take."""
 
 class Tuning(Protocol):
     anderson: bool
@@ -29,11 +29,11 @@ class BlockDescent:
         design: Design,
         loss: Loss,
         penalty: Penalty,
-        ridge: float,
-        null_value: float,
+        yardstick: float,
         hooks: Hooks,
         tuning: Tuning,
-        ridge_per_alpha: float = 0,
+        fixed_ridges: Floats | None = None,
+        ridges_per_alpha: Floats | None = None,
     ) -> None: ...
     def start(self, x: Floats, correlations: Floats | None = None, alpha: float = 0) -> None: ...
     def objective_at(self, alpha: float) -> float: ...

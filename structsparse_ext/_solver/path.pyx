@@ -1,10 +1,12 @@
 """The block solver's loop over alphas, without the GIL.
 
 Each round minimises the loss's quadratic model on a working set, searches along that step, and computes the
-duality gap from the design itself, in float64. With s = min(1, alpha / dual_norm(gradient)), the dual point is
-s * residual, and
+duality gap from the design itself, in float64. With z the gradient of minus the loss and the ridge, and
+s = min(1, alpha / dual_norm(z)), the dual point is s * residual, and
 
-    gap = loss + alpha * norm + ridge * |coef|**2 - (-conjugate(s * residual) - s**2 * ridge * |coef|**2)
+    gap = loss.excess(s) + alpha * norm - s * z @ coef + (1 - s)**2 * ridges @ coef**2
+
+This form subtracts no large numbers, however much of y the unpenalised columns explain.
 """
 cimport cython
 from libc.math cimport INFINITY, ceil, fabs, log2, pow
@@ -37,10 +39,15 @@ cdef enum:
     NEWTON_HALVINGS = 8
     IDLE_ROUNDS = 8  # that may pass without progress, on the whole problem
     IDLE_MODELS = 4  # and on one working set
+    MAX_UNSETTLED = 20  # points in a row at which rounding hides the best unpenalised coefficients
+    SLOW_MODELS = 3  # in a row, after which a Newton step is taken
 
+cdef double SLOW_GAIN = 0.8  # of the gap; a model that leaves more of it is slow
 cdef double MARGIN = 0.97  # of alpha: groups that score this much join the working set,
 cdef double MARGIN_AHEAD = 0.99  # or are expected to score this much
 cdef double FURTHEST_AHEAD = 4  # in lengths of the last step of alpha
+cdef double WILD = 100  # yardsticks; a larger loss is mostly that of wild residuals
+cdef double MARGIN_SHARE = 0.5  # of tol, which is then spent on aiming below alpha
 cdef double LARGEST_STEP = 1e100
 cdef double OBJECTIVE_NOISE = 1e-14
 cdef double FINE_GAP = 1e-10  # who asks for less wants more digits than one float32 step has, so there are two
@@ -48,10 +55,10 @@ cdef double FINE_GAP = 1e-10  # who asks for less wants more digits than one flo
 
 @cython.final
 cdef class BlockDescent:
-    """Minimises loss(design @ coef) + alpha * penalty(x) + ridge * coef @ coef, for one alpha after another.
+    """Minimises loss(design @ coef) + alpha * penalty(x) + ridges @ coef**2, for one alpha after another.
 
-    The ridge grows by `ridge_per_alpha` times alpha.
-    Two factorisations stay in Python, as methods of `hooks`; path.pyi describes them and `tuning`.
+    `ridges` is `fixed_ridges` + alpha * `ridges_per_alpha`, where None stands for zeros. Gaps are relative to
+    `yardstick`. Two factorisations stay in Python, as methods of `hooks`; path.pyi describes them and `tuning`.
     """
 
     cdef Design design
@@ -63,7 +70,11 @@ cdef class BlockDescent:
     cdef Model model
     cdef Arena arena
     cdef object hooks
-    cdef double ridge, least_ridge, ridge_per_alpha, null_value, long_jump
+    cdef object owner
+    cdef const double* fixed_ridges
+    cdef const double* ridges_per_alpha
+    cdef double yardstick, long_jump
+    cdef double alpha  # that the gap is proved for; the steps may aim a little lower
     cdef bint extrapolates, takes_newton_steps, has_free_columns
     cdef int64_t rows, members, least_room, alphas_left
     cdef Point point, trial
@@ -72,9 +83,10 @@ cdef class BlockDescent:
     cdef double solved[3]  # the last alphas, newest first
     cdef int solved_count
     cdef int least_steps  # on a working set
+    cdef int slow_models, unsettled_points  # in a row
     cdef double first_alpha
     cdef bint needed_newton, used_newton
-    cdef double dual_shrink, dual_value  # the loss's last dual value at the present point
+    cdef double last_shrink, excess  # the loss's last excess at the present point
     cdef double* guess  # these three have an entry for each member of the working set
     cdef double* before
     cdef double* proposal
@@ -82,25 +94,27 @@ cdef class BlockDescent:
     cdef double* expected_scores
     cdef int64_t rounds, models, sweeps, newton_steps
 
-    def __init__(self, Design design, Loss loss, Penalty penalty, double ridge, double null_value, hooks, tuning,
-                 double ridge_per_alpha=0):
+    def __init__(self, Design design, Loss loss, Penalty penalty, double yardstick, hooks, tuning,
+                 fixed_ridges=None, ridges_per_alpha=None):
         if (design.n, design.outputs, design.d) != (loss.n, loss.outputs, penalty.width):
             raise ValueError("the design, the loss and the penalty differ in shape")
         self.design = design
         self.loss = loss
         self.penalty = penalty
-        self.least_ridge = ridge
-        self.ridge_per_alpha = ridge_per_alpha
-        self.ridge = ridge = ridge + ridge_per_alpha  # the parts need to know only that there is one
-        self.null_value = null_value
+        self.owner = fixed_ridges, ridges_per_alpha
+        if fixed_ridges is not None:
+            self.fixed_ridges = <double*>address(fixed_ridges, np.float64, design.d)
+        if ridges_per_alpha is not None:
+            self.ridges_per_alpha = <double*>address(ridges_per_alpha, np.float64, design.d)
+        self.yardstick = yardstick
         self.hooks = hooks
         self.extrapolates = tuning.extrapolation
         self.takes_newton_steps = tuning.newton
         self.long_jump = tuning.long_jump
-        self.iterate = Iterate(penalty)
-        self.gradient = Gradient(design, loss, penalty, self.iterate, ridge, tuning.screening)
+        self.iterate = Iterate(penalty, fixed_ridges is not None or ridges_per_alpha is not None)
+        self.gradient = Gradient(design, loss, penalty, self.iterate, tuning.screening)
         self.curvatures = Curvatures(design, penalty, self.iterate, tuning.weak_correlation)
-        self.model = Model(design, loss, penalty, self.iterate, self.curvatures, ridge, tuning.anderson)
+        self.model = Model(design, loss, penalty, self.iterate, self.curvatures, tuning.anderson)
         cdef int64_t groups = penalty.sets.count, group
         self.rows = design.n * design.outputs
         self.members = penalty.sets.starts[groups]
@@ -136,6 +150,7 @@ cdef class BlockDescent:
             memset(self.point.scores, 0, self.rows * sizeof(double))
             memset(self.point.intercepts, 0, self.design.outputs * sizeof(double))
             self.move(self.proposal, 0, 0)
+        self.set_alpha(alpha)
         self.first_alpha = self.solved[0] = alpha
         self.solved_count = alpha > 0
         self.settled = alpha > 0 or not self.has_free_columns
@@ -146,7 +161,7 @@ cdef class BlockDescent:
             self.gradient.rescore_all()
 
     def objective_at(self, double alpha):
-        self.set_ridge(alpha)
+        self.set_alpha(alpha)
         return self.objective(alpha, &self.point)
 
     def current(self):
@@ -209,15 +224,16 @@ cdef class BlockDescent:
         cdef double parabola[3]
         cdef int64_t spent = 0, room = self.room(), candidates = self.choose(alpha, ahead, room), checks_ahead
         cdef bint guessed = ahead > 0
-        self.set_ridge(alpha)
+        self.set_alpha(alpha)
         self.least_steps = 2 if tol < FINE_GAP else 0
         self.iterate.extrapolate(ahead, parabola if self.fit_parabola(alpha, parabola) else NULL, self.guess)
         self.needed_newton = self.used_newton
         self.used_newton = False
+        self.slow_models = self.unsettled_points = 0
         self.gap = INFINITY
         if not guessed:
             self.gradient.on_working_set()
-            self.measure_gap(alpha, self.gradient.everywhere(alpha, self.alphas_left))
+            self.measure_gap(self.gradient.everywhere(alpha, self.alphas_left))
         while self.gap > tol:
             self.rounds += 1
             check_cancelled()
@@ -226,10 +242,10 @@ cdef class BlockDescent:
                 goal = tol
             else:
                 goal = max(tol, self.gap * (1e-3 if candidates <= room else 0.05))
-            spent += self.solve_on_working_set(alpha, min(goal, 0.1), guessed, max_iter - spent)
+            spent += self.solve_on_working_set(self.aim(tol), min(goal, 0.1), guessed, max_iter - spent)
             checks_ahead = self.alphas_left + (ROUNDS_TO_GROW if candidates > room else 0)
-            self.measure_gap(alpha, self.gradient.everywhere(alpha, checks_ahead))
-            if self.gap <= tol or spent >= max_iter:
+            self.measure_gap(self.gradient.everywhere(alpha, checks_ahead))
+            if self.gap <= tol or spent >= max_iter or self.unsettled_points >= MAX_UNSETTLED:
                 break
             if idle_rounds(&patience, self.gap, self.objective(alpha, &self.point)) >= IDLE_ROUNDS:
                 break
@@ -245,8 +261,22 @@ cdef class BlockDescent:
         self.solved[0] = alpha
         return spent
 
-    cdef void set_ridge(self, double alpha) noexcept nogil:
-        self.ridge = self.gradient.ridge = self.model.hessian.ridge = self.least_ridge + self.ridge_per_alpha * alpha
+    cdef void set_alpha(self, double alpha) noexcept nogil:
+        cdef double* ridges = self.iterate.ridges
+        cdef int64_t j
+        self.alpha = alpha
+        for j in range(self.design.d if ridges else 0):
+            ridges[j] = self.fixed_ridges[j] if self.fixed_ridges else 0
+            if self.ridges_per_alpha:
+                ridges[j] += alpha * self.ridges_per_alpha[j]
+        self.iterate.sum_ridge_term()
+
+    cdef double aim(self, double tol) noexcept nogil:
+        # Shrinking the dual point costs that share of the loss, which a wild residual makes huge. The solution at a
+        # slightly smaller alpha needs no shrinking, and its gap is only that difference times its norm.
+        if self.point.value < WILD * self.yardstick:
+            return self.alpha
+        return self.alpha * (1 - MARGIN_SHARE * min(tol, 1) / max(self.alpha * self.iterate.norm / self.yardstick, 1))
 
     cdef double steps_ahead(self, double alpha) noexcept nogil:
         # How far alpha lies beyond the last, in lengths of the step to that; 0 if extrapolation is no use.
@@ -283,19 +313,22 @@ cdef class BlockDescent:
         return self.iterate.choose(expected, alpha * (MARGIN_AHEAD if ahead else MARGIN), room)
 
     cdef double objective(self, double alpha, const Point* point) noexcept nogil:
-        return point.value + alpha * self.iterate.norm + self.ridge * self.iterate.squares
+        return point.value + alpha * self.iterate.norm + self.iterate.ridge_term
 
-    cdef int measure_gap(self, double alpha, double dual_norm) except -1 nogil:
-        cdef double dual = 0
-        self.shrink = alpha / dual_norm if dual_norm > alpha else 1
+    cdef int measure_gap(self, double dual_norm) except -1 nogil:
+        cdef double alpha = self.alpha, objective = self.objective(alpha, &self.point), gap = INFINITY
+        cdef double shrink = alpha / dual_norm if dual_norm > alpha else 1
         if self.settled and self.point.balanced:
-            if self.shrink != self.dual_shrink:
-                self.dual_value = self.loss.dual_value(&self.point, self.shrink)
-                self.dual_shrink = self.shrink
-            dual = self.dual_value - self.ridge * self.iterate.squares * self.shrink * self.shrink
-        if not dual > 0:  # the dual point 0 is always feasible
-            dual = self.shrink = 0
-        self.gap = max(self.objective(alpha, &self.point) - dual, 0) / self.null_value
+            if shrink != self.last_shrink:
+                self.excess = self.loss.excess(&self.point, shrink)
+                self.last_shrink = shrink
+            gap = self.excess + (1 - shrink) * (1 - shrink) * self.iterate.ridge_term
+            gap += alpha * self.iterate.norm - shrink * self.iterate.aligned(self.gradient.values)
+        if not gap < objective:  # the dual point 0 is always feasible
+            gap = objective
+            shrink = 0
+        self.shrink = shrink
+        self.gap = max(gap, 0) / self.yardstick
         return 0
 
     # One working set
@@ -305,12 +338,13 @@ cdef class BlockDescent:
         cdef Patience patience = Patience(INFINITY, INFINITY, 0)
         cdef double caution = 0.7, target, previous, gap = self.gap
         cdef int64_t spent = 0, sweeps
+        cdef bint needs_newton
         cdef int outcome, steps_owed = self.least_steps
         if self.iterate.group_count == 0:
             return 1
         self.design.cache(self.iterate.columns, self.iterate.column_count)
         self.gradient.on_working_set()
-        while spent < most and (gap > goal or steps_owed > 0):
+        while spent < most and (gap > goal or steps_owed > 0) and self.unsettled_points < MAX_UNSETTLED:
             self.models += 1
             steps_owed -= 1
             target = goal * caution
@@ -321,21 +355,26 @@ cdef class BlockDescent:
             sweeps = sweeps_worth_a_newton_step(self.model, self.needed_newton or self.used_newton)
             outcome = self.model.descend(
                 self.guess if guessed and self.loss.is_quadratic else NULL,
-                target * self.null_value, min(sweeps, most - spent),
+                target * self.yardstick, min(sweeps, most - spent),
             )
             guessed = False
             spent += self.model.sweeps
             self.sweeps += self.model.sweeps
+            self.curvatures.note_sweeps(self.sweeps)
             self.move(self.model.state.x, alpha, STEP_HALVINGS)
-            gap = self.evaluate(alpha)
+            previous = gap
+            gap = self.evaluate()
+            # Where float32 overstates a curvature, as beside a wild cell, a model is soon done but gains little.
+            self.slow_models = self.slow_models + 1 if gap > SLOW_GAIN * previous else 0
             if outcome == DIVERGED or (outcome != DONE and not self.loss.is_quadratic):
                 self.curvatures.forget(outcome == DIVERGED)
             if outcome == DONE and target <= goal:
                 caution /= 2
-            while outcome != DONE and gap > goal and spent < most and self.newton_step(alpha):
+            needs_newton = outcome != DONE or self.slow_models >= SLOW_MODELS
+            while needs_newton and gap > goal and spent < most and self.newton_step(alpha):
                 spent += 1
                 previous = gap
-                gap = self.evaluate(alpha)
+                gap = self.evaluate()
                 if gap > previous / 10:
                     break
             if idle_rounds(&patience, gap, self.objective(alpha, &self.point)) >= IDLE_MODELS:
@@ -381,7 +420,7 @@ cdef class BlockDescent:
             if tries == 0 or self.objective(alpha, &self.trial) <= ceiling:
                 self.point, self.trial = self.trial, self.point
                 self.gradient.set_residual(self.point.residual)
-                self.dual_shrink = -1
+                self.last_shrink = -1
                 self.settled = not self.has_free_columns
                 return True
             for i in range(self.iterate.member_count):
@@ -391,12 +430,12 @@ cdef class BlockDescent:
         self.iterate.write(self.before)
         return False
 
-    cdef double evaluate(self, double alpha) except -1 nogil:
+    cdef double evaluate(self) except -1 nogil:
         # The gap of the problem on the working set.
         if not self.settled:
             with gil:
                 self.settle()
-        self.measure_gap(alpha, self.gradient.on_working_set())
+        self.measure_gap(self.gradient.on_working_set())
         return self.gap
 
     cdef int settle(self) except -1:
@@ -410,8 +449,9 @@ cdef class BlockDescent:
         self.propose(x)
         self.iterate.write(self.proposal)
         self.gradient.set_residual(self.point.residual)
-        self.dual_shrink = -1
+        self.last_shrink = -1
         self.settled = settled
+        self.unsettled_points = 0 if settled else self.unsettled_points + 1
         return 0
 
     # Newton steps
@@ -421,7 +461,8 @@ cdef class BlockDescent:
             return False
         with gil:
             gradient = copy_of(self.gradient.values, self.design.d, np.float64)
-            x = self.hooks.newton_step(self.copy_of_x(), gradient, self.current(), alpha)
+            working = copy_of(self.iterate.positions, self.iterate.member_count, np.int64)
+            x = self.hooks.newton_step(self.copy_of_x(), working, gradient, self.current(), alpha)
             if x is None:
                 return False
             self.propose(x)

@@ -13,7 +13,6 @@ cdef class Gradient:
     cdef Penalty penalty
     cdef Iterate iterate
     cdef Arena arena
-    cdef double ridge
     cdef bint screens
     cdef const double* residual  # the present one
     cdef double* anchor  # the residual that the estimates are for

@@ -27,17 +27,16 @@ cdef int LONG_COAST = 6  # checks; so many through the sketch cost one pass over
 
 @cython.final
 cdef class Gradient:
-    def __init__(self, Design design, Loss loss, Penalty penalty, Iterate iterate, double ridge, bint screens):
+    def __init__(self, Design design, Loss loss, Penalty penalty, Iterate iterate, bint screens):
         self.design = design
         self.penalty = penalty
         self.iterate = iterate
-        self.ridge = ridge
         self.screens = screens
         self.arena = Arena()
         self.anchor = self.arena.doubles(design.n * design.outputs)
         self.change = self.arena.doubles(design.n * design.outputs)
         self.correlations = self.arena.doubles(design.d)
-        self.values = self.arena.doubles(design.d) if ridge else self.correlations
+        self.values = self.arena.doubles(design.d) if iterate.ridges else self.correlations
         self.scores = self.arena.doubles(penalty.sets.count)
         self.slack = self.arena.doubles(penalty.sets.count)
         self.stamps = self.arena.indices(design.d)
@@ -94,8 +93,8 @@ cdef class Gradient:
 
     cdef void subtract_ridge(self) noexcept nogil:
         cdef int64_t j
-        for j in range(self.design.d if self.ridge else 0):
-            self.values[j] = self.correlations[j] - 2 * self.ridge * self.iterate.coef[j]
+        for j in range(self.design.d if self.iterate.ridges else 0):
+            self.values[j] = self.correlations[j] - 2 * self.iterate.ridges[j] * self.iterate.coef[j]
 
     cdef double rescore(self, int64_t group) noexcept nogil:
         cdef const ss_sets* sets = &self.penalty.sets

@@ -116,6 +116,7 @@ def _with_one_against_rest(state: State) -> State:
 # For a class and a format, the function that takes its state, or that of a subclass, to the next format.
 UPGRADES: dict[tuple[str, int], Callable[[State], State]] = {
     ("Certificate", 2): lambda state: {"class_bounds": {}} | state,
+    ("Setting", 2): _with_defaults(mix_covers_all=True),
     ("Grouping", 2): _with_weighted,
     ("OnGroups", 2): _with_unit_weights,
     ("Regression", 2): _with_defaults(loss="squared"),

@@ -1,6 +1,7 @@
 """A loss is a description that holds no data. Bound to a sample's y, it is what the solvers evaluate."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -13,6 +14,8 @@ from .._base.checks import Floats, finite_array, labels, some
 
 Labels = NDArray[np.generic]
 NORMALIZED_NOISE = 1e-13  # in residuals that are differences of terms near 1
+WILD_LOSS = 100  # medians of the rows' losses
+MIN_CAP = 1e-12  # of the mean loss, for a sample in which most rows are fitted exactly
 Intercept = float | Floats  # an array for several outputs
 
 
@@ -50,6 +53,7 @@ class Rows(NamedTuple):
     weights: Floats | None
     fit_intercept: bool
     offset: ArrayLike | None = None
+    is_checked: bool = False  # a loss of the user's own has already been tried on these rows
 
     @property
     def each(self) -> Floats:
@@ -93,6 +97,8 @@ class BoundLoss:
     may_diverge: bool = False  # the loss can fall for ever along some direction
     residual_noise: float = 0.0  # residuals whose sizes add up to less are rounding
     smoothness: float = 1.0  # see `rise`
+    row_losses: Callable[[Floats], Floats] | None = None  # at some scores, for a loss that may be robust
+    ordinary_loss: float = 0.0  # of a row that is surely not wild
 
     @property
     def n(self) -> int:
@@ -112,9 +118,14 @@ class BoundLoss:
         return self.compiled.is_quadratic
 
     @property
+    def is_coupled(self) -> bool:
+        """Whether its Hessian in the scores ties rows or outputs together."""
+        return self.compiled.is_coupled
+
+    @property
     def has_diagonal_hessian(self) -> bool:
         """And one output, so that a Newton system is a weighted Gram matrix of X."""
-        return not (self.compiled.is_coupled or self.outputs)
+        return not (self.is_coupled or self.outputs)
 
     def at(self, scores: Floats, intercept: Intercept = 0.0) -> Point:
         """`intercept` is a guess."""
@@ -131,16 +142,37 @@ class BoundLoss:
             return -np.inf
         return self.compiled.dual_at(np.ascontiguousarray(point.scores), point.residual, point.value, shrink)
 
-    def hessian_times(self, point: Point, change: Floats) -> Floats:
-        """How fast the residual falls as the scores move by `change`, with the intercept kept at its best."""
-        if self.compiled.is_coupled:
+    def excess(self, point: Point, shrink: float) -> float:
+        """What a dual point of shrink * point.residual adds to the gap, beside the penalty's share."""
+        if not point.balanced:
+            return np.inf
+        return self.compiled.excess_at(np.ascontiguousarray(point.scores), point.residual, point.value, shrink)
+
+    def capped_value(self, point: Point) -> float:
+        """The loss with wild residuals capped. Beside them a relative gap would say nothing of the other rows."""
+        if self.row_losses is None or not point.value:
+            return point.value
+        losses = self.row_losses(point.scores + point.intercept)
+        weights = row_weights(self.weights, self.n)
+        order = np.argsort(losses)
+        median = losses[order[np.searchsorted(np.cumsum(weights[order]), 0.5 - 1e-9)]]
+        cap = max(WILD_LOSS * max(median, self.ordinary_loss), MIN_CAP * point.value)
+        return float(weights @ np.minimum(losses, cap))
+
+    def hessian_times(self, point: Point, changes: Floats) -> Floats:
+        """How fast the residual falls as the scores change, with the intercept kept at its best.
+
+        `changes` is one change of the scores, or a row for each of several.
+        """
+        if self.is_coupled:
             intercepts = np.full(self.compiled.outputs, point.intercept, float)
-            return self.compiled.hessian_times(np.ascontiguousarray(point.scores), intercepts, change)
+            scores = np.ascontiguousarray(point.scores)
+            return self.compiled.hessian_times(scores, intercepts, changes.ravel()).reshape(changes.shape)
         curvature = point.curvature.reshape(-1, self.n)
-        product = curvature * change.reshape(-1, self.n)
+        product = curvature * changes.reshape(-1, *curvature.shape)
         if self.fit_intercept and curvature.any():
-            product -= curvature * (product.sum(1) / curvature.sum(1))[:, None]
-        return product.ravel()
+            product -= curvature * (product.sum(2) / curvature.sum(1))[..., None]
+        return product.reshape(changes.shape)
 
     def rise(self, point: Point, errors: Floats) -> float:
         """The most that the loss can rise if each score moves by its rounding error.

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from structsparse_ext._solver.loss import HuberLoss
 
-from .._base.checks import positive, vector
+from .._base.checks import Floats, positive, vector
 from .._matrix.data import reciprocal_power_of_two
 from .base import BaseLoss, BoundLoss, Rows
 from .squared import less_offset
@@ -47,5 +47,12 @@ class Huber(BaseLoss):
             raise ValueError("the delta of the Huber loss is below 1e-100 of the range of y; rescale one of them")
         # The unit makes the loss near 1, whether most residuals are inside delta or outside.
         unit = float(reciprocal_power_of_two(largest**0.5 * min(largest, self.delta) ** 0.5))
-        loss = HuberLoss(halves * unit * 2, self.delta * unit, rows.each, rows.fit_intercept)
-        return BoundLoss(loss, rows.weights, origin, unit, unit)
+        targets, delta = halves * unit * 2, self.delta * unit
+
+        def row_losses(scores: Floats) -> Floats:
+            sizes = np.abs(targets - scores)
+            clipped = np.minimum(sizes, delta)
+            return clipped * (sizes - clipped / 2)
+
+        loss = HuberLoss(targets, delta, rows.each, rows.fit_intercept)
+        return BoundLoss(loss, rows.weights, origin, unit, unit, row_losses=row_losses, ordinary_loss=delta * delta / 2)

@@ -110,8 +110,8 @@ def solve(
     X : array_like of shape (n, d)
         Samples as rows: a dense, sparse or memory-mapped matrix, a table, a SciPy `LinearOperator` or a Dask array.
     y : array_like of shape (n,) or (n, outputs)
-        A value or a label for each row. The squared loss takes several responses as columns. For the Cox loss the
-        columns are time, event and optionally stratum.
+        A value or a label for each row. The squared loss takes several responses as columns. For the Cox loss it is
+        a `Survival`, or has the columns time, event and optionally stratum.
     structure : Structure
         It defines the norm: `L1()` gives the Lasso, and `Groups(labels)` the group Lasso.
     alpha : float or "noise", optional
@@ -137,7 +137,7 @@ def solve(
     q : float, default 1
         The norm takes the l_q norm over its parts. From 1 to 2, or to inf for `L1` and `Groups` without overlap.
     tol : float, default 1e-6
-        The duality gap to reach, relative to the objective of the model without features.
+        The duality gap to reach, relative to the objective of the best model on the unpenalised columns.
     max_iter : int, default 100000
         The most sweeps, or steps on a `LinearOperator`, or passes over a Dask array.
     warm_start : Fit or array_like, optional
@@ -149,7 +149,8 @@ def solve(
     positive : bool or array_like of bool, default False
         True, or a mask of the columns whose coefficients may not be negative.
     mix : float, default 1
-        From 0 to 1. Below 1 the penalty is the elastic net, alpha * (mix * norm(coef) + (1 - mix) / 2 * sum(coef**2)).
+        From 0 to 1. Below 1 the penalty is the elastic net, alpha * (mix * norm(coef) + (1 - mix) / 2 * sum(coef**2)),
+        whose squares leave out the columns of weight 0.
     penalty : {"lasso", "mcp", "scad"}, default "lasso"
         "lasso" is the norm itself. The others are concave in each group's norm, with the threshold alpha * weight.
         They give a stationary point, and their `gap` does not prove a minimum: see `Fit`.

@@ -1,9 +1,11 @@
-"""What all solvers share: their solutions, the duality gap, the empty model, and the rule for giving up.
+"""What all solvers share: their solutions, the duality gap and the empty model.
 
-Solvers work in the normalised units of `BoundLoss` and `Design`. With s = min(1, alpha / dual_norm(z)) and
-z = design.T @ residual - 2 * ridge * coef, the dual point is s * residual, and
+Solvers work in the normalised units of `BoundLoss` and `Design`. With z = design.T @ residual - 2 * ridges * coef and
+s = min(1, alpha / dual_norm(z)), the dual point is s * residual, and
 
-    gap = loss + alpha * norm + ridge * |coef|**2 - (-conjugate(s * residual) - s**2 * ridge * |coef|**2)
+    gap = loss.excess(s) + alpha * norm - s * z @ coef + (1 - s)**2 * ridges @ coef**2
+
+The unpenalised columns are minimised out first, so z is 0 on them.
 """
 
 from abc import ABC, abstractmethod
@@ -14,19 +16,20 @@ from math import inf
 
 import numpy as np
 
-from structsparse_ext._solver.cancel import poll
-
 from .._base.checks import Floats, Indices, conjugate
 from .._matrix.nonzeros import Sparse, SparseRows  # released pickles look for Sparse in this module
 from ..losses import BoundLoss, Point
 from ..losses.base import Intercept
-from ..structures.linear import LinearFamily
+from ..structures.linear import NO_COLUMNS, LinearFamily
 from .design import Design
 from .methods.nonnegative import minimizer_over
 from .methods.unpenalized import Unpenalized
+from .terms import Terms, ridge_term
 
 STRETCH = 10  # solutions that are held at once, each with its rows
-OBJECTIVE_NOISE = 1e-14
+PERFECT = 1e-20  # of the loss without features; what the unpenalised columns leave of it below this is rounding
+WILD = 100  # yardsticks; a larger loss is mostly that of wild residuals
+MARGIN_SHARE = 0.5  # of tol, which is then spent on aiming below alpha
 
 
 @dataclass(slots=True)
@@ -34,7 +37,7 @@ class Solution:
     coef: Sparse
     latent: Sparse
     point: Point
-    gap: float  # relative to the objective of the intercept-only model
+    gap: float  # relative to the solver's yardstick
     shrink: float
     n_iter: int = 0
     norms: Floats | None = None  # of the functions, for kernels
@@ -73,24 +76,25 @@ class Solutions:
         )
 
 
-class Patience:
-    """Says when neither the gap nor the objective still improves, which is where rounding stops a solver."""
+def relative(gap: float, yardstick: float) -> float:
+    """Where the model without features has no loss, no model does better."""
+    return max(gap, 0) / yardstick if yardstick else 0.0
 
-    def __init__(self, rounds: int) -> None:
-        self.rounds = rounds
-        self.idle = 0
-        self.gap = self.objective = inf
 
-    def exhausted(self, gap: float, objective: float) -> bool:
-        poll()  # every loop in Python asks here, so each can be cancelled
-        self.idle += 1
-        if gap < 0.9 * self.gap:
-            self.gap = gap
-            self.idle = 0
-        if objective + OBJECTIVE_NOISE * abs(objective) < self.objective:  # rounding can make it negative
-            self.objective = objective
-            self.idle = 0
-        return self.idle >= self.rounds
+def yardstick_after(null: float, left: float) -> float:
+    """From the objective without features, and what the unpenalised columns leave of it."""
+    return left if left > PERFECT * null else null
+
+
+def aim_below(alpha: float, tol: float, loss: float, norm: float, yardstick: float) -> float:
+    """The alpha for the steps. It is alpha itself, unless the loss is mostly that of wild residuals.
+
+    Shrinking the dual point costs that share of the loss. The solution at a slightly smaller alpha needs no
+    shrinking, and its gap is only that difference times its norm.
+    """
+    if loss <= WILD * yardstick:
+        return alpha
+    return alpha * (1 - MARGIN_SHARE * min(tol, 1) / max(alpha * norm / yardstick, 1))
 
 
 class Solver(ABC):
@@ -98,14 +102,16 @@ class Solver(ABC):
 
     unit: float  # the user's norm is this times the solver's
     separating: frozenset[int] = frozenset()  # unpenalised columns whose best coefficients are infinite
+    always_separating: frozenset[int] = frozenset()  # those of weight 0 that do so without any others
     obstacle: str | None = None  # why rounding may stop this solver short, and the repair, where it knows
 
-    def __init__(self, loss: BoundLoss, null: Point, ridge: float, q: float) -> None:
+    def __init__(self, loss: BoundLoss, null: Point, terms: Terms) -> None:
         self.loss = loss
         self.null = null
-        self.ridge = ridge
-        self.q = q
-        self.p = conjugate(q)
+        self.terms = terms
+        self.q = terms.q
+        self.p = conjugate(terms.q)
+        self.yardstick = loss.capped_value(null)  # gaps are relative to it
 
     @property
     @abstractmethod
@@ -116,7 +122,8 @@ class Solver(ABC):
         """The solution for every alpha from `alpha_max` up."""
 
     @abstractmethod
-    def without_penalty(self) -> Solution: ...
+    def without_norm(self, ridges: Floats | float) -> Solution:
+        """The least of the loss and these ridges."""
 
     @abstractmethod
     def iterate(self, alpha: float, tol: float, max_iter: int) -> Solution: ...
@@ -124,10 +131,15 @@ class Solver(ABC):
     @abstractmethod
     def start_from(self, coef: Floats, latent: Floats | None) -> None: ...
 
+    def ridges(self, alpha: float) -> Floats | float:
+        return self.terms.ridges(alpha, 0, NO_COLUMNS)
+
     def solve(self, alpha: float, tol: float, max_iter: int) -> Solution:
+        if not self.terms.has_norm:
+            return self.without_norm(self.ridges(alpha))
         if alpha >= self.alpha_max:
             return self.empty()
-        return self.without_penalty() if alpha == 0 else self.iterate(alpha, tol, max_iter)
+        return self.without_norm(self.terms.ridge) if alpha == 0 else self.iterate(alpha, tol, max_iter)
 
     def solve_each(self, alphas: Floats, tol: float, max_iter: int) -> list[Solution]:
         return [self.solve(alpha, tol, max_iter) for alpha in alphas.tolist()]
@@ -137,68 +149,77 @@ class Solver(ABC):
         for first in range(0, len(alphas), STRETCH):
             yield Solutions.of(self.solve_each(alphas[first : first + STRETCH], tol, max_iter), duals)
 
-    def gap(self, point: Point, alpha: float, norm: float, dual_norm: float, squares: float) -> tuple[float, float]:
-        """The relative gap and the shrink s. `squares` is the squared l2 norm of the coefficients."""
+    def gap(
+        self, point: Point, alpha: float, norm: float, dual_norm: float, aligned: float, squares: float
+    ) -> tuple[float, float]:
+        """The relative gap and the shrink s. `aligned` is z @ coef, and `squares` is ridges @ coef**2."""
         shrink = alpha / dual_norm if dual_norm > alpha else 1.0
-        primal = point.value + alpha * norm + self.ridge * squares
-        dual = self.loss.dual_value(point, shrink) - self.ridge * squares * shrink**2
-        if dual < 0:
-            dual = shrink = 0.0
-        return (max(primal - dual, 0) / self.null.value if self.null.value else 0.0), shrink
+        gap = self.loss.excess(point, shrink) + alpha * norm - shrink * aligned + (1 - shrink) ** 2 * squares
+        objective = point.value + alpha * norm + squares
+        if not gap < objective:  # the dual point 0 is always feasible
+            gap, shrink = objective, 0.0
+        return relative(gap, self.yardstick), shrink
 
 
 class LinearSolver(Solver):
-    def __init__(
-        self, design: Design, family: LinearFamily, loss: BoundLoss, null: Point, ridge: float, q: float
-    ) -> None:
-        super().__init__(loss, null, ridge, q)
+    def __init__(self, design: Design, family: LinearFamily, loss: BoundLoss, null: Point, terms: Terms) -> None:
+        super().__init__(loss, null, terms)
         self.design = design
         self.family = family
         self.unit = design.unit
-        self.free = minimizer_over(design, loss, family.free, ridge)
+        self.free = self.minimizer(family.free, terms.ridge)
         # The solution at alpha_max.
         self.first_coef = np.zeros(design.d)
         self.first_point = null
         self.first_gradient = design.null_gradient
-        self.settled = True
+        self.first_is_optimal = True
         if len(self.free.columns):
-            self.first_point = self.settle(null, self.first_coef)
-            self.first_gradient = design.correlate(self.first_point.residual)
-            self.first_gradient[family.free] = 0
-        self.first_settled = self.settled
+            self._fit_unpenalized()
 
-    def settle(self, point: Point, coef: Floats, free: Unpenalized | None = None) -> Point:
-        """Minimises over the unpenalised entries of `coef`, in place."""
+    def _fit_unpenalized(self) -> None:
+        """Gaps are relative to what the unpenalised columns leave, so that strong ones do not make them empty."""
+        self.first_point, self.first_is_optimal = self.minimize_unpenalized(self.null, self.first_coef)
+        self.first_gradient = self.design.correlate(self.first_point.residual)
+        self.first_gradient[self.family.free] = 0
+        left = self.loss.capped_value(self.first_point) + ridge_term(self.terms.ridge, self.first_coef)
+        self.yardstick = yardstick_after(self.yardstick, left)
+        self.always_separating = self.separating
+
+    def ridges(self, alpha: float) -> Floats | float:
+        return self.terms.ridges(alpha, self.design.d, self.family.free)
+
+    def minimizer(self, columns: Indices, ridges: Floats | float) -> Unpenalized:
+        return minimizer_over(self.design, self.loss, self.null, columns, ridges)
+
+    def minimize_unpenalized(self, point: Point, coef: Floats, free: Unpenalized | None = None) -> tuple[Point, bool]:
+        """Changes the unpenalised entries of `coef` in place. Returns the new point, and whether they are the best."""
         free = free or self.free
-        point, coef[free.columns], self.settled = free.settle(point, coef[free.columns])
+        point, coef[free.columns], is_optimal = free.minimize(point, coef[free.columns])
         self.separating |= free.separating
-        return point
-
-    def gap(self, point: Point, alpha: float, norm: float, dual_norm: float, squares: float) -> tuple[float, float]:
-        # Unless the unpenalised columns are settled, the only dual point known to be feasible is 0.
-        return super().gap(point, alpha, norm, dual_norm if self.settled else inf, squares)
+        return point, is_optimal
 
     @cached_property
     def alpha_max(self) -> float:
         return self.family.vector_dual_norm(self.design.feasible(self.first_gradient), self.p)
 
-    def _exact(self, coef: Floats, latent: Floats, point: Point) -> Solution:
-        gap, shrink = self.gap(point, 0.0, 0.0, 0.0, float(coef @ coef))
+    def _exact(self, coef: Floats, latent: Floats, point: Point, ridges: Floats | float, is_optimal: bool) -> Solution:
+        # Unless the coefficients are the best, the only dual point known to be feasible is 0.
+        gap, shrink = self.gap(point, 0.0, 0.0, 0.0 if is_optimal else inf, 0.0, ridge_term(ridges, coef))
         return Solution.of(coef, latent, point, gap, shrink)
 
     @cached_property
     def _empty(self) -> Solution:
-        self.settled = self.first_settled
         latent = self.family.latent(np.zeros(self.family.count), np.zeros(self.design.d))
-        return self._exact(self.first_coef, self.family.with_free(latent, self.first_coef), self.first_point)
+        latent = self.family.with_free(latent, self.first_coef)
+        return self._exact(self.first_coef, latent, self.first_point, self.terms.ridge, self.first_is_optimal)
 
     def empty(self) -> Solution:
         return replace(self._empty)
 
-    def without_penalty(self) -> Solution:
+    def without_norm(self, ridges: Floats | float) -> Solution:
         coef = np.zeros(self.design.d)
-        point = self.settle(self.null, coef, minimizer_over(self.design, self.loss, self.family.reachable, self.ridge))
-        return self._exact(coef, self.family.any_latent(coef), point)
+        point, is_optimal = self.minimize_unpenalized(self.null, coef, self.minimizer(self.family.reachable, ridges))
+        return self._exact(coef, self.family.any_latent(coef), point, ridges, is_optimal)
 
     def point_at(self, coef: Floats, intercept: Intercept = 0.0) -> Point:
         used = np.flatnonzero(coef)

@@ -11,6 +11,7 @@ from structsparse_ext._solver.runtime import Team
 from structsparse_ext._solver.sparse import SparseDesign
 
 from .._base.checks import Floats, Indices
+from .._base.threads import spans
 from .._matrix.data import CHUNK, Data, reciprocal_power_of_two
 from .._matrix.filled import far_but_for_zeros, filled
 
@@ -23,6 +24,10 @@ COPIED_SHARE = 0.45  # of a float64 matrix; with its cache and its sketch, that 
 COPIED_BYTES_SHARE = 0.1  # of a matrix of bytes, beside its working set
 SPARE_BYTES = 36e6  # for all three, if that allows more
 CACHE_AND_SKETCH_BYTES = 5  # an entry
+DROWNED = 1e-12  # of a column's spread; if the middle half of its cells lie closer, centring rounds them away
+SUSPECT = 1e9  # times the least spread, or times 1; only columns with a larger spread are looked at for that
+DIRT = 1e-9  # of their size; cells that differ by less are the same but for rounding
+SAMPLED_ROWS = 64
 LEAST_SKETCHED = (2**17, 64)  # entries and columns; a smaller matrix is simply read
 
 
@@ -34,6 +39,7 @@ class Design:
     """
 
     positive: NDArray[np.bool_] | None = None  # the columns whose coefficients may not be negative
+    epsilon = float(np.finfo(float).eps)  # to which its products are rounded
 
     def __init__(
         self, data: Data, weights: Floats | None, center: bool, standardize: bool, null_residual: Floats
@@ -84,6 +90,26 @@ class Design:
         self.scale: Floats = np.divide(self.unit, spreads if standardize else 1.0, out=np.zeros(len(live)), where=live)
         self.spreads = spreads * self.scale
 
+    def require_no_drowned_column(self) -> None:
+        """Centring a column on a mean that one cell has made huge leaves no digits of its other cells.
+
+        Most losses can come to ignore that cell's row, and the best model then rests on the digits that are gone.
+        """
+        spreads = self.spreads / np.where(self.scale > 0, self.scale, 1)
+        suspects = np.flatnonzero(spreads > SUSPECT * spreads.min(initial=1, where=spreads > 0))
+        rows = slice(None, None, -(-self.n // SAMPLED_ROWS))
+        for span in spans(len(suspects), CHUNK // SAMPLED_ROWS):
+            cells = self.data.raw(rows, suspects[span])
+            lower, upper = np.quantile(cells, [0.25, 0.75], axis=0)
+            is_drowned = (upper - lower > DIRT * np.abs(upper)) & (upper - lower < DROWNED * spreads[suspects[span]])
+            if is_drowned.any():
+                column = int(suspects[span][is_drowned.argmax()])
+                name = column if self.data.names is None else self.data.names[column]
+                raise ValueError(
+                    f"X: column {name!r} has a value over 1e12 times the range of most of its cells, which float64 "
+                    "cannot fit beside them; replace it, if it is a code for a missing value, or transform the column"
+                )
+
     @cached_property
     def by_columns(self) -> Data:
         """The data, with CSR copied to CSC."""
@@ -119,9 +145,10 @@ class Design:
         """vector @ design[:, columns], for distinct columns."""
         return self.compiled.correlations(self.every if columns is None else columns, vector)
 
-    def has_entries(self, columns: Indices) -> bool:
-        """Whether `block` and `transposed` can give these columns."""
-        return True
+    @property
+    def stored(self) -> "Design | None":
+        """The design of one output, if its entries are at hand. Only that has the methods below."""
+        return self
 
     def transposed(self, columns: Indices) -> Floats:
         """design[:, columns].T"""

@@ -33,6 +33,8 @@ class Fitter:
 
     @property
     def alpha_max(self) -> float:
+        if not self.options.mix:
+            raise ValueError("mix=0 is a ridge, which has no alpha_max and no default path; give alphas, or mix > 0")
         threshold = self.solver.alpha_max / self.solver.unit / self.problem.loss.slope_unit
         if (value := threshold / self.options.mix) == np.inf:
             raise ValueError("X and y are too large: alpha_max would overflow float64; rescale them")
@@ -100,7 +102,10 @@ class Fitter:
     def scaled(self, alphas: Floats) -> Floats:
         """The norm's share of these alphas, in the solver's units."""
         with np.errstate(over="ignore"):
-            scaled = alphas * self.options.mix * self.solver.unit * self.problem.loss.slope_unit
+            scaled = alphas * self.options.norm_share * self.solver.unit * self.problem.loss.slope_unit
+        if self.problem.design and (growth := self.solver.terms.ridge_per_alpha):
+            largest = float(scaled.max(initial=0))
+            self.problem.require_modest(growth * (min(largest, self.solver.alpha_max) if self.options.mix else largest))
         if (tiny := (alphas > 0) & (scaled < min(SMALLEST_ALPHA, self.solver.alpha_max))).any():
             raise ValueError(
                 f"alpha = {alphas[tiny][0]:g} is below 1e-150 in the units of X and y; use 0, or rescale them"
@@ -168,7 +173,7 @@ class Fitter:
             names = self.column_names
             places = sorted({j % self.problem.data.d for j in solver.separating})
             columns = [j if names is None else names[j] for j in places]
-            free = isinstance(solver, LinearSolver) and solver.free.separating
+            free = solver.always_separating or worst.alpha
             repair = "give them a positive penalty weight, drop or merge them" if free else "use alpha > 0"
             return (
                 f"{self.setting.loss_function.divergence}, on some rows or all, by the unpenalised columns "

@@ -92,6 +92,11 @@ class Options:
         return cls(**kept, **more)
 
     @property
+    def norm_share(self) -> float:
+        """A solver's alpha is this share of the user's: that of the norm, or all of it if only the ridge is left."""
+        return self.mix or 1.0
+
+    @property
     def loss_function(self) -> BaseLoss:
         return self.loss if isinstance(self.loss, BaseLoss) else LOSSES[self.loss]
 

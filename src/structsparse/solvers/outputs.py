@@ -31,6 +31,10 @@ class RepeatedDesign(Design):
         self.spreads = np.tile(one.spreads, outputs)
         self.null_gradient = self.correlate(null_residual)
 
+    @property
+    def stored(self) -> Design:
+        return self.one
+
     @cached_property
     def compiled(self) -> compiled.Design:
         return compiled.RepeatedDesign(self.one.compiled, self.one.spreads, self.outputs)

@@ -1,6 +1,5 @@
 """A checked problem: a loss, a design and a family of operators. It decides nothing."""
 
-from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -19,7 +18,8 @@ from .options import Options, normalized_weights, positive_columns
 from .outputs import RepeatedDesign, spanning
 from .penalties.choices import require_groups
 from .reading.facts import Facts
-from .results import Setting
+from .setting import Setting
+from .terms import Terms
 
 LARGEST_RIDGE = 1e100  # times the largest variance
 
@@ -73,6 +73,8 @@ class Problem:
         loss, residual = self.loss, self.null.residual
         design = Design(self.data, loss.weights, loss.fit_intercept, bool(self.options.standardize), residual[: loss.n])
         design.positive = self.positive
+        if not loss.is_quadratic:
+            design.require_no_drowned_column()
         return RepeatedDesign(design, loss.outputs, residual) if loss.outputs else design
 
     def _facts(self) -> Facts | None:
@@ -81,7 +83,8 @@ class Problem:
     def _pose(self, weighted: bool) -> None:
         """All that follows from the bound loss."""
         structure, family, options, loss = self.structure, self.family, self.options, self.loss
-        self.ridge = options.ridge * (loss.slope_unit / loss.unit)  # in the loss's units, but the user's columns
+        ridge = options.ridge * (loss.slope_unit / loss.unit)  # in the loss's units, but the user's columns
+        self.terms = Terms(options.q, ridge, (1 - options.mix) / (2 * options.norm_share) / loss.unit, options.mix > 0)
         self.design: Design | None = None
         if loss.outputs:
             if not is_sets(family):
@@ -89,7 +92,7 @@ class Problem:
             self.family = spanning(family, loss.outputs)
         if isinstance(family, LinearFamily):
             self.design = self._design()
-            self.require_modest(self.ridge)
+            self.require_modest(ridge * self.design.unit * self.design.unit)
         elif options.standardize:
             raise ValueError("standardize does not apply to Kernels; scale the kernels themselves")
         function = options.loss_function
@@ -120,15 +123,7 @@ class Problem:
         return Problem(X, y, structure, sample_weight, options, offset)
 
     def require_modest(self, ridge: float) -> None:
-        if self.design and ridge * self.design.unit * self.design.unit > LARGEST_RIDGE:
+        """`ridge` is in the solver's units."""
+        if ridge > LARGEST_RIDGE:
             name = "ridge" if self.options.mix == 1 else "ridge + alpha * (1 - mix) / 2"
             raise ValueError(f"{name} is more than 1e100 times the variance of X; rescale one of them")
-
-    def unmixed(self, alpha: float) -> "Problem":
-        """With the ridge that `mix` adds at this alpha, and mix = 1. It shares the design and the loss."""
-        other = copy(self)
-        ridge = self.options.ridge + alpha * (1 - self.options.mix) / 2
-        other.ridge = ridge * (self.loss.slope_unit / self.loss.unit)
-        self.require_modest(other.ridge)
-        other.options = replace(self.options, mix=1.0, ridge=ridge)
-        return other

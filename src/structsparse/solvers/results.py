@@ -42,8 +42,9 @@ class Fit(ReadableFit, Report):
         In the original units. For `Kernels`, `coef` holds dual coefficients, (m, n). With several outputs they are
         (outputs, d) and (outputs,), and `dual` is (n, outputs).
     gap : float
-        The objective is within gap * (the intercept-only model's objective) of the optimum. It is only an estimate
-        where the rounding in X's products is: for a LinearOperator that rounds to float32, and a Dask Gram matrix.
+        The objective is within gap * (that of the best model on the intercept and the unpenalised columns) of the
+        optimum; for a robust loss, that model's wild residuals are capped. It is only an estimate where the rounding
+        in X's products is: for a LinearOperator that rounds to float32, and for whole Gram matrices of kernels.
     dual : ndarray
         The dual point behind `gap`, one entry per row; dual_norm(X.T @ dual / n) <= alpha. Under `standardize` that
         holds for the scaled X, and a ridge adds a term. It is empty with duals=False.

@@ -26,16 +26,13 @@ from .gram.deferred import DeferredFitter
 from .gram.products import CrossProducts
 from .gram.root import GramFitter, Source, root_problem
 from .gram.rows import rows_source
-from .matrix_free.design import OperatorDesign
 from .matrix_free.problem import OperatorProblem, matrix_or_operator
-from .matrix_free.solver import OperatorSolver
 from .methods.blocks import BlockSolver
+from .methods.gradient import GradientSolver
 from .methods.kernel_factors import kernel_solver
 from .methods.lifted import LiftedSolver
-from .methods.proximal import ProximalSolver
 from .options import TUNING, Options
 from .penalties.concave import ConcaveFitter
-from .penalties.mixed import MixedFitter
 from .penalties.orthonormal import OrthonormalFitter
 from .problem import Problem
 from .results import Fit, Path
@@ -56,37 +53,21 @@ LEAST_TOL = 1e-8
 GRAM_BYTES = 26  # at once, per covariance
 SPARE_BYTES = 60e6  # or as many as X has
 UNIT_RANGE = (1e-100, 1e100)
-MIX_ON_CHUNKS = "with a Dask array, mix needs a positive value, q = 1, plain groups and no unpenalised column"
 
 
 def solver_for(problem: Problem) -> Solver:
-    family, design, options = problem.family, problem.design, problem.options
+    family, design = problem.family, problem.design
     if design is None:
-        return kernel_solver(cast(KernelFamily, family), problem.loss, problem.null, problem.ridge, options.q)
+        return kernel_solver(cast(KernelFamily, family), problem.loss, problem.null, problem.terms)
     assert isinstance(family, LinearFamily)
-    parts = problem.loss, problem.null, problem.ridge * design.unit * design.unit, options.q
-    if isinstance(design, OperatorDesign):
-        return OperatorSolver(design, family, *parts, solver_for)
-    if options.q == 1 and family.block_form is not None:
-        solver = BlockSolver(design, family, *parts)
-        if options.mix < 1:
-            per_threshold = (1 - options.mix) / (2 * options.mix)
-            solver.ridge_per_alpha = per_threshold * design.unit / problem.loss.unit
-            problem.require_modest(per_threshold * solver.alpha_max / design.unit / problem.loss.unit)
-        return solver
-    liftable = isinstance(family, MatrixFamily) and design.n * family.size <= LIFTED_ENTRIES
-    if options.q == 1 and isinstance(family, MatrixFamily) and liftable and not options.ridge:
-        return LiftedSolver(design, family, *parts)
-    return ProximalSolver(design, family, *parts)
-
-
-def mixes_by_steps(problem: Problem) -> bool:
-    """Whether `mix` needs a solver for each alpha, because the compiled loop cannot follow its ridge."""
-    family, options = problem.family, problem.options
-    if options.mix in (0, 1):
-        return options.mix == 0
-    blocks = isinstance(family, LinearFamily) and options.q == 1 and family.block_form is not None
-    return not blocks or family.unpenalized or options.penalty != "lasso" or isinstance(problem, OperatorProblem)
+    terms = problem.terms.scaled(design.unit)
+    parts = problem.loss, problem.null, terms
+    if terms.q == 1 and design.stored is not None:
+        if family.block_form is not None:
+            return BlockSolver(design, family, *parts)
+        if isinstance(family, MatrixFamily) and design.n * family.size <= LIFTED_ENTRIES and not terms.has_ridge:
+            return LiftedSolver(design, family, *parts)
+    return GradientSolver(design, family, *parts, solver_for)
 
 
 def suits_covariances(problem: Problem, fits: int) -> bool:
@@ -96,7 +77,7 @@ def suits_covariances(problem: Problem, fits: int) -> bool:
         return False
     if problem.loss.targets is None:
         return False
-    if problem.options.standardize == "groups" or problem.options.penalty != "lasso" or mixes_by_steps(problem):
+    if problem.options.standardize == "groups" or problem.options.penalty != "lasso" or not problem.options.mix:
         return False
     data = design.data
     if fits < LEAST_FITS or problem.options.tol < LEAST_TOL or data.entries < LEAST_ENTRIES:
@@ -115,18 +96,14 @@ def suits_covariances(problem: Problem, fits: int) -> bool:
 def on_rows(problem: Problem, fits: int = 1) -> Fitter:
     if problem.options.standardize == "groups":
         return OrthonormalFitter(problem, lambda inner: on_either(inner, fits))
-    if mixes_by_steps(problem):
-        return MixedFitter(problem, on_rows)
     if problem.options.penalty != "lasso":
         return ConcaveFitter(problem)
     return Fitter(problem, solver_for(problem))
 
 
-def on_covariances(sums: CrossProducts, source: Source, rows: Callable[[], Fitter] | None) -> Fitter:
+def on_covariances(sums: CrossProducts, source: Source, rows: Callable[[], Fitter]) -> Fitter:
     """`sums` is used up. The fits that need more than its precision go to `rows()`."""
     problem, rounding = root_problem(sums, source)
-    if mixes_by_steps(problem):
-        raise ValueError(MIX_ON_CHUNKS)
     return GramFitter(problem, solver_for(problem), sums.means, rounding, source, rows)
 
 
@@ -150,13 +127,15 @@ def on_chunks(
         if is_given:
             raise ValueError(f"{option} needs X in memory, and cannot take a Dask array")
     rows = ChunkedRows(X, y, sample_weight, offset, loss)
+
+    def by_passes() -> Fitter:
+        problem = ChunkedProblem(rows, structure, options)
+        problem.read()
+        return ChunkedFitter(problem, ChunkedSolver(problem, solver_for))
+
     if isinstance(loss, Squared) and rows.d <= limits.STREAMED_COLUMNS:
-        return on_covariances(*dask_source(rows, structure, options), None)
-    problem = ChunkedProblem(rows, structure, options)
-    if mixes_by_steps(problem):
-        raise ValueError(MIX_ON_CHUNKS)
-    problem.read()
-    return ChunkedFitter(problem, ChunkedSolver(problem, solver_for))
+        return on_covariances(*dask_source(rows, structure, options), by_passes)
+    return by_passes()
 
 
 def fitter_for(

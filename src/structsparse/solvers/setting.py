@@ -23,11 +23,11 @@ class Setting(Stored):
     classes: Labels | None
     feature_names: Names | None
     training_rows: object  # a copy, kept only by kernels given as functions
-    # Released pickles lack these, and get the defaults.
     given_loss: BaseLoss | None = None
     outputs: int = 0  # 0 where the scores are a vector, and not a matrix
     has_offset: bool = False
     mix: float = 1.0
+    mix_covers_all: bool = False  # its squares shrank the columns of weight 0 too, as in some stored fits
     penalty: str = "lasso"
     gamma: float | None = None
     facts: Facts | None = None

@@ -13,9 +13,9 @@ from .base import Solver
 from .fitter import Fitter
 from .options import Options
 from .problem import Problem
+from .terms import Terms
 
 TOL_RANGE = (1e-15, 1e-4)
-LEAST_LIFT = 1e-14  # of a diagonal
 
 
 class GivenFamily(Structure):
@@ -29,21 +29,8 @@ class GivenFamily(Structure):
         return family
 
 
-def upper_root(matrix: Floats) -> Floats:
-    """Upper triangular, with root.T @ root = matrix, or a little more where rounding has left that indefinite."""
-    from scipy.linalg.lapack import dpotrf
-
-    root, failed = dpotrf(matrix)
-    extra = LEAST_LIFT
-    while failed and (extra := 100 * extra) < 1e3:
-        root, failed = dpotrf(matrix + extra * np.diag(np.abs(matrix.diagonal())))
-    if failed:
-        raise ValueError("X or y is too large or too small: the Hessian leaves the range of float64; rescale them")
-    return np.asarray(root)
-
-
 class WorkingModel(Problem):
-    """sum((targets - root @ coef[places])**2) / 2, over `width` coefficients.
+    """sum((targets - root @ coef[places])**2) / 2 + ridges @ coef**2, over `width` coefficients.
 
     The columns outside the working set are zeros, so the structure serves as it is, whatever it is.
     """
@@ -51,11 +38,18 @@ class WorkingModel(Problem):
     family: LinearFamily
 
     def __init__(
-        self, root: Floats, targets: Floats, places: Indices, width: int, structure: Structure, options: Options
+        self,
+        root: Floats,
+        targets: Floats,
+        places: Indices,
+        width: int,
+        structure: Structure,
+        options: Options,
+        ridges: Floats | float,
     ) -> None:
         factor = len(root) ** 0.5  # the loss is a mean
         super().__init__(among_zeros(root * factor, places, width), targets * factor, structure, None, options)
-        self.at_zero = float(np.sum(targets**2)) / 2
+        self.terms = Terms(options.q, ridges * (self.loss.slope_unit / self.loss.unit))
 
     def least(
         self, alpha: float, coef: Floats, latent: Floats, accuracy: float, solver_for: Callable[[Problem], Solver]
@@ -66,11 +60,12 @@ class WorkingModel(Problem):
         inverse = np.divide(1, fitter.scale, out=np.zeros(len(fitter.scale)), where=fitter.scale > 0)
         if coef.any():
             solver.start_from(coef * inverse, family.rescaled(latent, inverse, self.loss.unit / solver.unit))
-        tol = float(np.clip(accuracy / (self.at_zero or 1), *TOL_RANGE))
+        yardstick = self.loss.in_user_units(solver.yardstick)
+        tol = float(np.clip(accuracy / (yardstick or 1), *TOL_RANGE))
         solution = solver.solve(float(fitter.scaled(np.array([alpha]))[0]), tol, self.options.max_iter)
         latent = solution.latent.dense() * fitter.latent_scale
         coef = family.to_coef(latent) if isinstance(family, MatrixFamily) else solution.coef.dense() * fitter.scale
-        return coef, latent, min(solution.gap, tol) * self.at_zero
+        return coef, latent, min(solution.gap, tol) * yardstick
 
 
 def among_zeros(matrix: Floats, places: Indices, width: int) -> object:

@@ -9,8 +9,10 @@ import numpy as np
 
 from ..._base.checks import Floats, Indices, conjugate
 from ...structures.base import lp_norm
-from ..base import Patience, Solver
+from ..base import PERFECT, Solver, aim_below, relative
+from ..patience import Patience
 from ..problem import Problem
+from ..terms import ridge_term
 from .passes import SHRINKS, Sums
 from .problem import ChunkedProblem
 from .quadratic import Hessian, Model, Quadratic
@@ -22,8 +24,11 @@ PATIENCE = 10  # steps
 # Slopes along the intercept and the unpenalised columns, relative to their terms: those that are rounding, and those
 # that may be, if Newton's method no longer lowers them.
 SETTLED, STALLED = 1e-13, 1e-9
+OPTIMAL = 1e-14  # of the loss; a Newton step along those columns may promise no more
+SEPARATED = 1e-12  # of the loss without features; with less left, separated rows are far enough out
 STALLING = 0.8  # of the last slope
 ROUNDING = 1e-13  # of an objective
+SCORE_ROUNDING = 1e-15  # of a score
 INNER_SHARE = 0.01  # of tol, to which the quadratic model is minimised at first
 TIGHTENING = 0.1  # of that, after a step that did not halve the gap
 HARMLESS = 1e-4  # of the gap's square; a model that is minimised so closely is not what holds the gap up
@@ -32,23 +37,25 @@ CAUTION_GROWTH = (3, 30)
 CAUTION_DECAY = 0.25
 SEPARATING_SHARE = 1e-3  # of the largest move, from which a column is named
 SEPARATING_MOVE = 0.1  # of the largest score, in a step that gains nothing
+SEPARATING_GROWTH = 1.001  # of the same; the score of a wild cell is so large that any step moves it
 
 
 @dataclass(frozen=True)
 class Ground:
-    """What the descents of one problem share. The numbers are those of the model without features."""
+    """What the descents of one problem share. The numbers but `yardstick` are those of the model without features."""
 
     problem: ChunkedProblem
     working_sets: WorkingSets
     solver_for: Callable[[Problem], Solver]
     null: float
+    yardstick: float
     size: float  # of its residuals
     curvature: float
 
 
 class Goal(NamedTuple):
     alpha: float
-    ridge: float
+    ridges: Floats | float
     free: Indices | None  # if given, these columns are fitted without a penalty, and no others
     tol: float = inf
     max_iter: int = MOST_STEPS
@@ -77,10 +84,11 @@ class Descent:
         self.place = start
         self.free = ground.working_sets.free if goal.free is None else goal.free
         self.is_free = np.isin(self.problem.design.every % self.problem.data.d, self.free)
-        self.patience = Patience(PATIENCE)
-        self.accuracy = INNER_SHARE * goal.tol * ground.null
+        self.patience = Patience(PATIENCE, goal.tol * ground.yardstick if goal.free is None else 0.0)
+        self.accuracy = INNER_SHARE * goal.tol * ground.yardstick
         self.caution = self.slack = 0.0
         self.steps = 0
+        self.aim = goal.alpha
         self.has_moved = self.done = self.is_stuck = self.only_free = False
         self.imbalance = self.estimate = inf
         self.separating: frozenset[int] = frozenset()
@@ -93,35 +101,56 @@ class Descent:
         return self.done or (self.has_moved and self.estimate <= NEAR)
 
     def objective(self, model: Model, sums: Sums) -> float:
-        goal, problem = self.goal, self.problem
-        norm = lp_norm(problem.family.penalties(model.latent), problem.options.q) if goal.free is None else 0.0
-        return sums.value + (goal.alpha * norm if norm else 0) + goal.ridge * float(model.coef @ model.coef)
+        """At the alpha that the steps aim for."""
+        norm = self._norm(model)
+        return sums.value + (self.aim * norm if norm else 0) + ridge_term(self.goal.ridges, model.coef)
+
+    def _norm(self, model: Model) -> float:
+        problem = self.problem
+        return lp_norm(problem.family.penalties(model.latent), problem.options.q) if self.goal.free is None else 0.0
+
+    def _has_little_to_gain(self) -> bool:
+        """Small slopes are not enough, since the loss may hardly curve along nearly collinear columns."""
+        model, sums, hessian = self.place
+        moving = self.problem.options.fit_intercept or np.isin(self.free, hessian.columns).any()
+        if not moving or sums.value <= self.ground.null * (SEPARATED if self.problem.loss.may_diverge else PERFECT):
+            return True
+        quadratic = Quadratic(self.problem, model, self._slopes(sums), hessian, None)
+        best = quadratic.least_over(self.free, self.goal.ridges)
+        step = hessian.pack(best.coef, best.intercept) - quadratic.start
+        slopes = hessian.pack(sums.slopes.ravel() - 2 * self.goal.ridges * model.coef, sums.intercept_slopes)
+        return abs(float(np.vdot(slopes, step))) <= OPTIMAL * sums.capped
 
     def _judge(self) -> None:
         """Finds the gap at `place`."""
         (model, sums, _), goal, design = self.place, self.goal, self.problem.design
-        z = sums.slopes.ravel() - 2 * goal.ridge * model.coef
+        z = sums.slopes.ravel() - 2 * goal.ridges * model.coef
         loose = np.where(model.coef > 0, z, design.feasible(z))[self.is_free] / design.spreads[self.is_free]
         loose = np.append(loose, sums.intercept_slopes * self.problem.options.fit_intercept)
         before, self.imbalance = self.imbalance, float(np.abs(loose).max()) / (self.ground.size or 1)
         has_stalled = self.only_free and STALLING * before < self.imbalance <= STALLED
-        self.is_settled = self.imbalance <= SETTLED or has_stalled
+        self.is_settled = (self.imbalance <= SETTLED or has_stalled) and self._has_little_to_gain()
         z[self.problem.family.free] = 0
         self.z = design.feasible(z)
         self.shrink = 1.0
+        norm, squares, yardstick = self._norm(model), ridge_term(goal.ridges, model.coef), self.ground.yardstick
+        gap = penalty = 0.0
         if goal.free is None:
             dual_norm = self.problem.family.vector_dual_norm(self.z, conjugate(self.problem.options.q))
             self.shrink = goal.alpha / max(dual_norm, goal.alpha)
-        dual = np.interp(self.shrink, SHRINKS, sums.duals) - goal.ridge * self.shrink**2 * model.coef @ model.coef
+            self.aim = aim_below(goal.alpha, goal.tol, sums.value, norm, yardstick)
+            penalty = goal.alpha * norm
+            gap = float(np.interp(self.shrink, SHRINKS, sums.excesses)) + (1 - self.shrink) ** 2 * squares
+            gap += penalty - self.shrink * float(z @ model.coef)
         self.primal = self.objective(model, sums)
-        null = self.ground.null or inf
-        before, self.estimate = self.estimate, max(self.primal - max(float(dual), 0), 0) / null
+        whole = sums.value + penalty + squares  # the gap to the dual point 0, which is always feasible
+        before, self.estimate = self.estimate, relative(min(gap, whole), yardstick)
         self.is_slow = self.estimate > max(before / 2, goal.tol)
-        if self.is_slow and self.accuracy > HARMLESS * self.estimate**2 * null:
+        if self.is_slow and self.accuracy > HARMLESS * self.estimate**2 * yardstick:
             self.accuracy *= TIGHTENING
         self.gap = self.estimate
-        if not (self.is_settled and dual >= 0):  # the only dual point known to be feasible is 0
-            self.gap, self.shrink = self.primal / null, 0.0
+        if not (self.is_settled and gap <= whole):
+            self.gap, self.shrink = relative(whole, yardstick), 0.0
 
     def _propose(self) -> None:
         (model, sums, hessian), goal, ground = self.place, self.goal, self.ground
@@ -137,9 +166,9 @@ class Descent:
         quadratic = Quadratic(self.problem, model, self._slopes(sums), hessian, self.caution)
         self.trial, self.slack = model, 0.0
         if not only_free and len(hessian.columns):
-            self.trial, self.slack = quadratic.least(goal.alpha, goal.ridge, self.accuracy, ground.solver_for)
+            self.trial, self.slack = quadratic.least(self.aim, goal.ridges, self.accuracy, ground.solver_for)
         elif self.problem.options.fit_intercept or np.isin(self.free, hessian.columns).any():
-            self.trial = quadratic.least_over(self.free, goal.ridge)
+            self.trial = quadratic.least_over(self.free, goal.ridges)
         self.step = hessian.pack(self.trial.coef, self.trial.intercept) - quadratic.start
         self.drift = hessian.drift
         if not self.problem.loss.is_quadratic:
@@ -165,7 +194,11 @@ class Descent:
         """What the pass found at `trial`."""
         self.steps += 1
         old = self.place
-        noise = self.slack + ROUNDING * (self.ground.null + self.primal)
+        noise = (
+            self.slack
+            + ROUNDING * (self.ground.yardstick + self.primal)
+            + SCORE_ROUNDING * old.sums.peak * old.sums.size
+        )
         if self.objective(self.trial, sums) <= self.primal + noise and np.isfinite(sums.slopes).all():
             hessian = measured or replace(old.hessian, drift=self.drift)
             if measured is None and not self.problem.loss.is_quadratic:
@@ -190,8 +223,13 @@ class Descent:
 
     def _note_separation(self, old: Place) -> None:
         """Scores that still run away when the slopes have all but vanished are heading for infinity."""
-        if self.goal.free is None or self.goal.ridge or not self.problem.loss.may_diverge or self.imbalance > STALLED:
+        if (
+            self.goal.free is None
+            or np.all(self.goal.ridges)
+            or not self.problem.loss.may_diverge
+            or self.imbalance > STALLED
+        ):
             return
-        if self.place.sums.peak > old.sums.peak + SEPARATING_MOVE:
+        if self.place.sums.peak > old.sums.peak * SEPARATING_GROWTH + SEPARATING_MOVE:
             moves = np.abs(self.place.model.coef - old.model.coef) * self.problem.design.spreads
             self.separating = frozenset(np.flatnonzero(moves > SEPARATING_SHARE * moves.max()).tolist())

@@ -21,8 +21,8 @@ from ...losses import BaseLoss, BoundLoss, Multinomial
 from ...losses.base import Labels, Rows
 from .rows import Chunk
 
-# The dual point is the residual times a shrink that is known only after the pass. The dual objective is concave, so
-# its chords between these shrinks lie below it.
+# The dual point is the residual times a shrink that is known only after the pass. The loss's excess is convex in
+# that, so its chords between these shrinks lie above it.
 SHRINKS = 1 - np.array([1, 1e-1, 1e-2, 1e-3, 1e-5, 0])
 TILE = CHUNK // 4  # entries of a dense chunk that are handled at once, in the cache
 LEAST_TILE_ROWS = 64
@@ -55,7 +55,8 @@ class Sums:
     """
 
     value: float
-    duals: Floats  # at SHRINKS
+    capped: float  # the value with each chunk's wild residuals capped
+    excesses: Floats  # at SHRINKS
     slopes: Floats  # (outputs, d)
     intercept_slopes: Floats
     size: float  # the sum of the residuals' absolute values
@@ -91,7 +92,7 @@ class _Loss:
         self.each = each = weights / weights.sum()
         self.offset = np.broadcast_to(chunk.offset() + sample.shift, (n, sample.outputs) if sample.outputs else n)
         y = chunk.y if sample.classes is None else np.searchsorted(sample.classes, chunk.y)
-        rows = _CodedRows(n, None if chunk.given_weights is None else each, False, self.offset)
+        rows = _CodedRows(n, None if chunk.given_weights is None else each, False, self.offset, is_checked=True)
         if isinstance(sample.loss, Multinomial):
             compiled = rows.with_offset(
                 MultinomialLoss(y.astype(np.int64), sample.outputs, each, False), sample.outputs
@@ -101,15 +102,15 @@ class _Loss:
             self.bound = sample.loss.bind(y, rows)
         self.to_slopes = self.share / self.bound.slope_unit
 
-    def at(self, scores: Floats) -> tuple[float, Floats, Floats, Floats]:
-        """The value, the dual objective at SHRINKS, the residual and the curvature."""
+    def at(self, scores: Floats) -> tuple[float, float, Floats, Floats, Floats]:
+        """The value, the capped value, the excesses at SHRINKS, the residual and the curvature."""
         bound = self.bound
         point = bound.at(scores.ravel() * bound.unit)
-        duals = np.array([bound.dual_value(point, shrink) if shrink else 0 for shrink in SHRINKS])
+        excesses = np.array([bound.excess(point, shrink) if shrink else point.value for shrink in SHRINKS])
         to_values = self.to_slopes / bound.unit
         residual = point.residual.reshape(scores.shape) * self.to_slopes
         curvature = point.curvature.reshape(scores.shape) * (self.to_slopes * bound.unit)
-        return point.value * to_values, duals * to_values, residual, curvature
+        return point.value * to_values, bound.capped_value(point) * to_values, excesses * to_values, residual, curvature
 
     def links(self, scores: Floats) -> Iterator[tuple[int, int, Floats]]:
         """The multinomial Hessian is a Laplacian: each pair of classes, and its weight in each row."""
@@ -184,7 +185,7 @@ def _gram(matrix: _Matrix | None, columns: Indices, loss: _Loss, scores: Floats,
     def weighted(weights: Floats) -> Floats:
         return matrix.gram(columns, weights) if matrix and len(columns) else np.full((1, 1), weights.sum())
 
-    if not loss.bound.compiled.is_coupled:
+    if not loss.bound.is_coupled:
         return weighted(curvature[0])
     outputs, side = len(scores), len(columns) + 1
     gram = np.zeros((outputs, side, outputs, side))
@@ -209,11 +210,13 @@ def evaluate(chunk: Chunk, job: tuple[Sample, list[Request]]) -> list[Sums]:
         scores = matrix.times([each.coef for each in requests]).reshape(shape) if matrix else np.zeros(shape)
         for request, own in zip(requests, scores, strict=True):
             own += request.intercept[:, None]
-            value, duals, residual, curvature = loss.at(own)
+            value, capped, excesses, residual, curvature = loss.at(own)
             gram = None if request.columns is None else _gram(matrix, request.columns, loss, own, curvature)
             sizes = np.abs(residual).sum(), loss.bound.residual_noise * loss.to_slopes, curvature.sum() / len(own)
             peak = np.abs(own[:, weights > 0]).max()
-            found.append(Sums(value, duals, np.zeros(request.coef.shape), residual.sum(1), *sizes, peak, gram))
+            found.append(
+                Sums(value, capped, excesses, np.zeros(request.coef.shape), residual.sum(1), *sizes, peak, gram)
+            )
             own[:] = residual
         if matrix:
             slopes = matrix.correlate(scores.reshape(-1, len(weights)))
@@ -234,5 +237,5 @@ def dual_point(chunk: Chunk, job: tuple[Sample, Request, float]) -> Floats:
     residual = np.zeros((sample.outputs or 1, len(chunk.y)))
     if (weights := chunk.weights()).any():
         scores = _Matrix(chunk.data(), sample.origin).times([request.coef]) + request.intercept[:, None]
-        residual = factor * _Loss(chunk, sample, weights).at(scores)[2]
+        residual = factor * _Loss(chunk, sample, weights).at(scores)[3]
     return residual.T if sample.outputs else residual[0]

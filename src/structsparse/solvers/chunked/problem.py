@@ -88,7 +88,7 @@ class ChunkedProblem(Problem):
         # A mean need not be a value that a user's loss takes.
         guesses = self.options.fit_intercept and not isinstance(function, Loss)
         y = survey.first_y if isinstance(function, Loss) else survey.y
-        loss = function.bind(y, Rows(len(y), shares, guesses))
+        loss = function.bind(y, Rows(len(y), shares, guesses, is_checked=True))
         rows.require_offset_for(loss.outputs)
         origin: Floats | float = 0.0
         if guesses:

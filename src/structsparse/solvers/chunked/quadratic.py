@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from ..._base.checks import Floats, Indices
 from ..base import Solver
+from ..methods.linear_systems import upper_root
 from ..options import Options
 from ..problem import Problem
-from ..working_model import GivenFamily, WorkingModel, upper_root
+from ..working_model import GivenFamily, WorkingModel
 from .problem import ChunkedProblem
 
 # Shares of the curvature at the start, which keep the Hessian definite. The multinomial one is always singular.
@@ -44,6 +45,7 @@ class Hessian:
     typical: Floats
     outputs: int
     drift: float = 0.0  # how far the scores have moved since it was measured
+    measured: Floats | None = None  # the matrix before the secant corrections, which may invent a little curvature
 
     def pack(self, flat: NDArray[Entry], intercept: NDArray[Entry]) -> NDArray[Entry]:
         by_output = flat.reshape(self.outputs, -1)[:, self.columns]
@@ -66,11 +68,16 @@ class Hessian:
     def flat_along(self, step: Floats) -> float:
         return FLAT_SHARE * float(np.sum(step**2 @ self.typical))
 
-    def cautious(self, caution: float) -> Floats:
-        """Levenberg and Marquardt's: a matrix that is definite, and gives shorter steps as `caution` grows."""
-        floor = COUPLED_FLOOR if self.is_intercept.sum() > 1 else FLOOR
-        diagonal = (floor + FLAT_SHARE * caution) * self.typical + floor * len(self.matrix) * self.matrix.diagonal()
-        return (1 + caution) * self.matrix + np.diag(diagonal)
+    def cautious(self, caution: float | None) -> Floats:
+        """Levenberg and Marquardt's: a matrix that is definite, and gives shorter steps as `caution` grows.
+
+        None asks for the measured matrix with the least change, by which a step is judged and not taken.
+        """
+        matrix = self.matrix if caution is not None or self.measured is None else self.measured
+        floor = COUPLED_FLOOR if self.is_intercept.sum() > 1 and caution is not None else FLOOR
+        caution = caution or 0.0
+        diagonal = (floor + FLAT_SHARE * caution) * self.typical + floor * len(matrix) * matrix.diagonal()
+        return (1 + caution) * matrix + np.diag(diagonal)
 
     def corrected(self, step: Floats, change: Floats) -> "Hessian":
         """BFGS, from the fall of the slopes over a step."""
@@ -78,13 +85,16 @@ class Hessian:
         if len(step) > 1 or not SECANT_RANGE[0] * modelled < seen < SECANT_RANGE[1] * modelled:
             return self
         image = step @ self.matrix
-        return replace(self, matrix=self.matrix + change.T @ (change / seen) - image.T @ (image / modelled))
+        matrix = self.matrix + change.T @ (change / seen) - image.T @ (image / modelled)
+        return replace(self, matrix=matrix, measured=self.matrix if self.measured is None else self.measured)
 
 
 class Quadratic:
     """The model about `at`, where the loss has these slopes, packed as the Hessian's variables."""
 
-    def __init__(self, problem: ChunkedProblem, at: Model, slopes: Floats, hessian: Hessian, caution: float) -> None:
+    def __init__(
+        self, problem: ChunkedProblem, at: Model, slopes: Floats, hessian: Hessian, caution: float | None
+    ) -> None:
         self.problem = problem
         self.at = at
         self.slopes = slopes
@@ -92,7 +102,7 @@ class Quadratic:
         self.matrix = hessian.cautious(caution)
         self.start = hessian.pack(at.coef, at.intercept)
 
-    def least_over(self, free: Indices, ridge: float) -> Model:
+    def least_over(self, free: Indices, ridges: Floats | float) -> Model:
         """Over the intercepts and these columns of X, which pay no norm; the others stay."""
         from scipy.linalg import solve_triangular
         from scipy.optimize import lsq_linear
@@ -100,7 +110,7 @@ class Quadratic:
         problem, hessian, design = self.problem, self.hessian, self.problem.design
         intercepts = np.full(hessian.outputs, problem.options.fit_intercept)
         moving = hessian.pack(np.isin(design.every % design.data.d, free), intercepts)[0]
-        ridges = np.where(hessian.is_intercept, 0, 2 * ridge)
+        ridges = 2 * hessian.pack(np.broadcast_to(ridges, design.d), np.zeros(hessian.outputs))[0]
         root = upper_root((self.matrix + np.diag(ridges))[np.ix_(moving, moving)])
         targets = solve_triangular(root, (self.slopes - ridges * self.start)[:, moving].T, trans="T")
         steps = solve_triangular(root, targets).T
@@ -118,7 +128,7 @@ class Quadratic:
         return Model(coef, intercept, problem.family.with_free(self.at.latent.copy(), coef))
 
     def least(
-        self, alpha: float, ridge: float, accuracy: float, solver_for: Callable[[Problem], Solver]
+        self, alpha: float, ridges: Floats | float, accuracy: float, solver_for: Callable[[Problem], Solver]
     ) -> tuple[Model, float]:
         """With the penalty, to within about `accuracy` of the objective; also the most by which it may miss.
 
@@ -134,7 +144,7 @@ class Quadratic:
         pulls = solve_triangular(root, self.slopes[:, order].T, trans="T")
         lower = root[count:, count:]
         targets = pulls[count:] + lower @ self.start[:, rest].T
-        coef, latent, slack = self._least_squares(lower, targets, alpha, ridge, accuracy, solver_for)
+        coef, latent, slack = self._least_squares(lower, targets, alpha, ridges, accuracy, solver_for)
         variables = hessian.pack(coef, self.at.intercept)
         if count:
             left = pulls[:count] - root[:count, count:] @ (variables - self.start)[:, rest].T
@@ -146,7 +156,7 @@ class Quadratic:
         root: Floats,
         targets: Floats,
         alpha: float,
-        ridge: float,
+        ridges: Floats | float,
         accuracy: float,
         solver_for: Callable[[Problem], Solver],
     ) -> tuple[Floats, Floats, float]:
@@ -155,7 +165,7 @@ class Quadratic:
         places = (d * np.arange(copies)[:, None] + hessian.columns).ravel()
         structure = GivenFamily(problem.family) if copies > 1 else problem.structure
         positive = False if problem.positive is None else np.tile(problem.positive, copies)
-        options = Options(fit_intercept=False, ridge=ridge, q=problem.options.q, positive=positive)
+        options = Options(fit_intercept=False, q=problem.options.q, positive=positive)
         y = targets if problem.loss.outputs and copies == 1 else targets[:, 0]
-        inner = WorkingModel(root, y, places, d * copies, structure, options)
+        inner = WorkingModel(root, y, places, d * copies, structure, options, ridges)
         return inner.least(alpha, self.at.coef, self.at.latent, accuracy, solver_for)

@@ -12,11 +12,11 @@ from ..._matrix.nonzeros import Sparse
 from ...losses import Huber, Loss, Point
 from ...structures.linear import NO_COLUMNS
 from ...structures.sets import is_sets
-from ..base import LinearSolver, Solution, Solutions, Solver
+from ..base import LinearSolver, Solution, Solutions, Solver, yardstick_after
 from ..fitter import Fitter
-from ..methods.unpenalized import Unpenalized
 from ..problem import Problem
 from ..results import Fit
+from ..terms import ridge_term
 from .descent import ROUNDING, Descent, Goal, Ground, Place
 from .passes import Request, Sums, added, dual_point, evaluate
 from .problem import ChunkedProblem
@@ -33,6 +33,7 @@ NO_ROWS: Floats = np.empty(0)
 class ChunkedSolver(LinearSolver):
     """Its solutions have no rows in their points. `solver_for` chooses the solver of each quadratic model."""
 
+    ground: Ground
     obstacle = (
         "Newton's steps make no further progress, because of rounding or because the working set is full; "
         "raise tol or alpha, or use standardize=True"
@@ -41,21 +42,22 @@ class ChunkedSolver(LinearSolver):
     def __init__(self, problem: ChunkedProblem, solver_for: Callable[[Problem], Solver]) -> None:
         self.problem = problem
         self.design = design = problem.design
-        self.family = family = problem.family
+        self.family = problem.family
         self.loss = problem.loss
         self.unit = design.unit
         self.q = problem.options.q
         self.p = conjugate(self.q)
-        self.ridge = problem.ridge * design.unit**2
-        self.ridge_per_alpha = (1 - problem.options.mix) / (2 * problem.options.mix) * design.unit
-        self.free = Unpenalized(design, self.loss, family.free, self.ridge)
+        self.terms = problem.terms.scaled(design.unit)
         self.sets = WorkingSets(problem)
         self.solver_for = solver_for
         self.outputs = self.loss.outputs or 1
         self.start: Model | None = None
-        self.first = self._fit_unpenalized(self._fit_null())
+        self.first = self._first_descent(self._fit_null())
         self.first_gradient = self.first.z
-        self.free.separating = set(self.first.separating)
+        self.always_separating = self.separating
+        model, sums, _ = self.first.place
+        self.yardstick = yardstick_after(self.ground.yardstick, sums.capped + ridge_term(self.terms.ridge, model.coef))
+        self.ground = replace(self.ground, yardstick=self.yardstick)
         self.latest = self.first.place
 
     def request(self, coef: Floats, intercept: Floats, columns: Indices | None = None) -> Request:
@@ -88,11 +90,13 @@ class ChunkedSolver(LinearSolver):
         """Evaluates a model without features, and takes its numbers as the yardsticks."""
         (sums,) = self._pass([(model, columns)], reads_X)
         if sums.size <= sums.noise:  # no model does better, as for a constant y
-            sums = replace(sums, value=0.0, slopes=0 * sums.slopes, intercept_slopes=0 * sums.intercept_slopes)
+            sums = replace(
+                sums, value=0.0, capped=0.0, slopes=0 * sums.slopes, intercept_slopes=0 * sums.intercept_slopes
+            )
         elif not VALUE_RANGE[0] < sums.value < VALUE_RANGE[1]:
             raise ValueError("y or offset is too large or too small: the loss leaves the range of float64")
         curvature = sums.curvature or 1.0
-        self.ground = Ground(self.problem, self.sets, self.solver_for, sums.value, sums.size, curvature)
+        self.ground = Ground(self.problem, self.sets, self.solver_for, sums.value, sums.capped, sums.size, curvature)
         return Place(model, sums, self._hessian(sums, columns, curvature))
 
     def _fit_null(self) -> Place:
@@ -103,7 +107,7 @@ class ChunkedSolver(LinearSolver):
         if problem.options.fit_intercept and (problem.rows.offset is not None or isinstance(function, Huber | Loss)):
             start = self._ground_at(model, NO_COLUMNS, False)
             descent = self._finish(Descent(self.ground, Goal(inf, 0.0, NO_COLUMNS), start), False)
-            if not descent.is_settled:
+            if not (descent.is_settled or len(self.sets.free)):  # with those, the search goes on beside them
                 raise ValueError(f"the {function.name} loss has no best intercept on this y")
             model = descent.place.model
         sets = self.sets
@@ -112,8 +116,8 @@ class ChunkedSolver(LinearSolver):
         problem.record_null(place.sums.value, place.sums.curvature)
         return place
 
-    def _fit_unpenalized(self, null: Place) -> Descent:
-        descent = self._finish(Descent(self.ground, Goal(inf, self.ridge, self.sets.free), null))
+    def _first_descent(self, null: Place) -> Descent:
+        descent = self._finish(Descent(self.ground, Goal(inf, self.terms.ridge, self.sets.free), null))
         self.separating |= descent.separating
         return descent
 
@@ -134,8 +138,12 @@ class ChunkedSolver(LinearSolver):
     def empty(self) -> Solution:
         return self._solution(self.first)
 
-    def without_penalty(self) -> Solution:
-        return self.iterate(0.0, self.problem.options.tol, self.problem.options.max_iter)
+    def without_norm(self, ridges: Floats | float) -> Solution:
+        options = self.problem.options
+        goal = Goal(0.0, ridges, self.sets.checked(self.sets.reachable), options.tol, options.max_iter)
+        descent = self._finish(self._begin(goal))
+        self.latest = descent.place
+        return self._solution(descent)
 
     def iterate(self, alpha: float, tol: float, max_iter: int) -> Solution:
         return next(self._descend([alpha], tol, max_iter))
@@ -151,10 +159,8 @@ class ChunkedSolver(LinearSolver):
 
     def _goal(self, alpha: float, following: float, tol: float, max_iter: int) -> Goal:
         """The working set looks ahead by the strong rule, since the next alpha starts with it."""
-        if not alpha:
-            return Goal(0.0, self.ridge, self.sets.checked(self.sets.reachable), tol, max_iter)
         lookahead = float(np.clip(2 * following / alpha - 1, *LOOKAHEAD_RANGE))
-        return Goal(alpha, self.ridge + self.ridge_per_alpha * alpha, None, tol, max_iter, lookahead)
+        return Goal(alpha, self.ridges(alpha), None, tol, max_iter, lookahead)
 
     def _begin(self, goal: Goal) -> Descent:
         """From the given start, unless that is worse than none; or else from the latest place."""
@@ -190,8 +196,10 @@ class ChunkedSolver(LinearSolver):
 
     def path(self, alphas: Floats, tol: float, max_iter: int, duals: bool) -> Iterator[Solutions]:
         first = np.count_nonzero(alphas >= self.alpha_max)
-        solutions = [self.empty() for _ in range(first)]
-        solutions += self._descend(alphas[first:].tolist(), tol, max_iter)
+        stop = max(np.count_nonzero(alphas) * self.terms.has_norm, first)
+        solutions = self.solve_each(alphas[:first], tol, max_iter)
+        solutions += self._descend(alphas[first:stop].tolist(), tol, max_iter)
+        solutions += self.solve_each(alphas[stop:], tol, max_iter)
         yield Solutions.of(solutions, False)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._base.checks import Floats, finite_array, labels, sum_by
-from ...losses import BaseLoss, Poisson
+from ...losses import BaseLoss, Loss, Poisson
 from ...losses.base import Labels, Rows
 from ..design import Design
 from .rows import Chunk, takes_labels
@@ -46,6 +46,8 @@ class Survey:
             if isinstance(loss, Poisson) and values.min() < 0:
                 where = f"got {values.min()} at index {chunk.first_row + values.argmin()}"
                 raise ValueError(f"y must not be negative for the poisson loss, {where}")
+            if isinstance(loss, Loss):  # the later passes do not try it again
+                loss.bind(values, Rows(len(values), each, False, chunk.given_offset))
             y = _mean(values, each)[None]
         offset = offset if isinstance(offset, float) else _mean(offset, each)
         count, spreads = int(np.count_nonzero(weights)), design.spreads / design.unit

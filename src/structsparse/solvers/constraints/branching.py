@@ -15,7 +15,9 @@ import numpy as np
 from ..._base.checks import Floats, Indices
 from ..._base.threads import spans
 from ..._matrix.data import CHUNK
-from ..methods.unpenalized import COLLINEAR, MOST_FACTORED
+from ..methods.linear_systems import triangle_of
+from ..methods.spectrum import FLAT_ROUNDING, MEAN_ROUNDING
+from ..methods.unpenalized import MAX_FACTORED
 from .supports import Choice, Support, Supports
 
 TIE = 1e-12  # of the empty model's loss; a branch that could gain no more is cut
@@ -94,7 +96,8 @@ class FittedNode(Node):
 class SquaresNode(Node):
     """For least squares: the loss is sum((target - columns @ coef)**2) / 2, with the chosen groups projected out.
 
-    `matrix` holds the columns of `rest`, group by group, and then the target. They started with length 1.
+    `matrix` holds the columns of `rest`, group by group, and then the target. They started with length 1,
+    and what is left of one below `rounding` is no direction.
     """
 
     budget: Budget
@@ -102,6 +105,7 @@ class SquaresNode(Node):
     rest: Indices
     sizes: Indices
     matrix: Floats
+    rounding: float
 
     def additions(self) -> tuple[Floats, Floats]:
         target = self.matrix[:, -1]
@@ -109,7 +113,7 @@ class SquaresNode(Node):
         gains = np.zeros(len(self.rest))
         for size in set(self.sizes.tolist()):
             alike = np.flatnonzero(self.sizes == size)
-            bases = _bases(self.matrix.T[starts[alike, None] + np.arange(size)])
+            bases = _bases(self.matrix.T[starts[alike, None] + np.arange(size)], self.rounding)
             gains[alike] = ((bases @ target) ** 2).sum(1)
         self.budget.spend(NODE_UNITS, 10 * len(target) * (self.sizes**2).sum())
         values = np.maximum(target @ target - gains, 0) / 2
@@ -130,31 +134,31 @@ class SquaresNode(Node):
 
     def child(self, place: int) -> Node:
         stop = int(self.sizes[: place + 1].sum())
-        matrix = _projected(self.matrix[:, stop - self.sizes[place] : stop], self.matrix[:, stop:])
+        matrix = _projected(self.matrix[:, stop - self.sizes[place] : stop], self.matrix[:, stop:], self.rounding)
         chosen = (*self.chosen, int(self.rest[place]))
-        return SquaresNode(self.budget, chosen, self.rest[place + 1 :], self.sizes[place + 1 :], matrix)
+        return SquaresNode(self.budget, chosen, self.rest[place + 1 :], self.sizes[place + 1 :], matrix, self.rounding)
 
 
-def _bases(blocks: Floats) -> Floats:
+def _bases(blocks: Floats, rounding: float) -> Floats:
     """Orthonormal rows with the span of each block's rows, and zeros for those that are dependent."""
     if blocks.shape[1] == 1:
         lengths = np.linalg.norm(blocks, axis=2, keepdims=True)
-        return blocks / np.where(lengths > COLLINEAR, lengths, inf)
+        return blocks / np.where(lengths > rounding, lengths, inf)
     _, singular, vectors = np.linalg.svd(blocks, full_matrices=False)
-    return vectors * (singular > COLLINEAR)[..., None]
+    return vectors * (singular > rounding)[..., None]
 
 
-def _projected(block: Floats, matrix: Floats) -> Floats:
+def _projected(block: Floats, matrix: Floats, rounding: float) -> Floats:
     """What the columns of `block` leave of those of `matrix`."""
-    basis = _bases(block.T[None])[0]
+    basis = _bases(block.T[None], rounding)[0]
     return matrix - basis.T @ (basis @ matrix)
 
 
 def _is_informative(supports: Supports, count: int) -> bool:
     """Whether a fit on so many columns is affordable, and can have a loss above 0."""
     solver = supports.solver
-    affordable = count <= MOST_FACTORED and solver.design.n * count**2 <= FACTOR_OPERATIONS
-    return affordable and bool(solver.ridge or count < solver.loss.size)
+    affordable = count <= MAX_FACTORED and solver.design.n * count**2 <= FACTOR_OPERATIONS
+    return affordable and bool(solver.terms.ridge or count < solver.loss.size)
 
 
 def _squares_root(supports: Supports, budget: Budget, groups: Indices) -> Node | None:
@@ -166,21 +170,25 @@ def _squares_root(supports: Supports, budget: Budget, groups: Indices) -> Node |
     columns = supports.columns(groups.tolist())
     count = len(columns)
     listed = np.concatenate([solver.free.columns, *map(supports.members, groups.tolist())])
-    height = count + 1 if solver.ridge else min(design.n, count + 1)
+    height = count + 1 if solver.terms.ridge else min(design.n, count + 1)
     if height * len(listed) > FACTOR_ENTRIES or design.n * count * height > FACTOR_OPERATIONS:
         return None
     roots = np.sqrt(null.curvature)
     target = np.divide(null.residual, roots, out=np.zeros(len(roots)), where=roots > 0)
-    triangle = np.sqrt(2 * solver.ridge) * np.eye(count if solver.ridge else 0, count + 1)
-    for rows in spans(design.n, max(CHUNK // count, count)):
-        block = np.column_stack([design.block(rows, columns) * roots[rows, None], target[rows]])
-        triangle = np.linalg.qr(np.vstack([triangle, block]), mode="r")
+    ridge_rows = np.sqrt(2 * solver.terms.ridge) * np.eye(count if solver.terms.ridge else 0, count + 1)
+    blocks = (
+        np.column_stack([design.block(rows, columns) * roots[rows, None], target[rows]])
+        for rows in spans(design.n, max(CHUNK // count, count))
+    )
+    triangle = triangle_of(blocks, ridge_rows)
     lengths = np.linalg.norm(triangle[:, :-1], axis=0)
     triangle[:, :-1] /= np.where(lengths > 0, lengths, 1)
     matrix = triangle[:, np.append(np.searchsorted(columns, listed), -1)]
+    distances = np.abs(design.means * design.scale)[columns] / design.spreads[columns]
+    rounding = FLAT_ROUNDING + MEAN_ROUNDING * float(np.linalg.norm(distances))
     if free := len(solver.free.columns):
-        matrix = _projected(matrix[:, :free], matrix[:, free:])
-    return SquaresNode(budget, (), groups, supports.sizes[groups], matrix)
+        matrix = _projected(matrix[:, :free], matrix[:, free:], rounding)
+    return SquaresNode(budget, (), groups, supports.sizes[groups], matrix, rounding)
 
 
 class BranchAndBound:
@@ -191,7 +199,7 @@ class BranchAndBound:
         self.k = k
         self.groups = start.groups
         self.value = start.value
-        self.tie = TIE * supports.solver.null.value
+        self.tie = TIE * supports.solver.yardstick
         self.budget = Budget(max_iter)
         self.complete = True
 

@@ -17,10 +17,11 @@ from ...structures.base import lp_norm
 from ...structures.kernel_factors import FactoredKernels
 from ...structures.kernel_spaces import FullKernels, KernelSpaces
 from ...structures.wedge import WedgeFamily
-from ..base import LinearSolver, Solution, Solutions, Solver
+from ..base import LinearSolver, Solution, Solutions, Solver, relative
 from ..fitter import SMALLEST_ALPHA, Fitter
 from ..methods.kernel_weights import KernelSolver
 from ..results import Fit
+from ..terms import ridge_term
 from .threads import threads
 
 INNER_SHARE = 0.1  # of tol, for each penalised fit
@@ -67,8 +68,7 @@ class RadiusSearch:
 
     @property
     def gap(self) -> float:
-        null = self.solver.null.value
-        return max(self.upper - self.proof.lower, 0) / null if null else 0.0
+        return relative(self.upper - self.proof.lower, self.solver.yardstick)
 
     @property
     def is_done(self) -> bool:
@@ -114,16 +114,14 @@ class RadiusSearch:
 
     def _has_unpenalized_fit(self) -> bool:
         solver = self.solver
-        return bool(solver.ridge) or (isinstance(solver, LinearSolver) and solver.design.d < solver.loss.size)
+        return bool(solver.terms.ridge) or (isinstance(solver, LinearSolver) and solver.design.d < solver.loss.size)
 
     def _try_unpenalized(self) -> None:
         """Classes that it finds separable are no obstacle within the ball."""
         solver = self.solver
         separating = solver.separating
-        self._record(0.0, solver.without_penalty())
+        self._record(0.0, solver.without_norm(solver.terms.ridge))
         solver.separating = separating
-        if isinstance(solver, LinearSolver):
-            solver.settled = solver.first_settled
 
     def _probe(self, alpha: float) -> Probe:
         solution = self.solver.solve(alpha, INNER_SHARE * self.tol, self.max_iter - self.n_iter)
@@ -139,7 +137,7 @@ class RadiusSearch:
         solver = self.solver
         norm = self._norm(solution)
         loss = self._loss(solution)
-        excess = solution.gap * solver.null.value
+        excess = solution.gap * solver.yardstick
         lower = loss - excess + (alpha * (norm - self.radius) if alpha else 0.0)
         probe = Probe(alpha, solution, norm, lower)
         if not isinstance(solver, LinearSolver):
@@ -221,9 +219,8 @@ class RadiusSearch:
         return lp_norm(solution.norms, solver.q)
 
     def _loss(self, solution: Solution) -> float:
-        ridge = self.solver.ridge
         sizes = solution.coef.values if solution.norms is None else solution.norms
-        return solution.point.value + (ridge * float(sizes @ sizes) if ridge else 0.0)
+        return solution.point.value + ridge_term(self.solver.terms.ridge, sizes)
 
 
 def fit_in_ball(fitter: Fitter, radius: float, first_alpha: float | None) -> Fit:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._base.checks import ConvergenceWarning, Floats, some, warn
 from ...structures.sets import SetFamily
-from ..base import LinearSolver, Solution, Solutions
+from ..base import LinearSolver, Solution, Solutions, relative
 from ..fitter import Fitter
 from ..results import Fit
 from .branching import BranchAndBound
@@ -20,11 +20,11 @@ STARTS = 2  # of the path's supports, the best ones
 def _ridge_bound(supports: Supports, best: Support, k: int) -> float:
     """By Fenchel's inequality a column lowers the dual value by z**2 / (4 ridge) at most, and only k groups can."""
     solver, family = supports.solver, supports.family
-    if not solver.ridge:
+    if not solver.terms.ridge:
         return 0.0
     squares = solver.design.feasible(solver.design.correlate(best.point.residual)) ** 2
     by_group = np.bincount(family.owners, squares[family.members], family.count)[supports.candidates]
-    gain = (np.sort(by_group)[-k:].sum() + squares[family.free].sum()) / (4 * solver.ridge)
+    gain = (np.sort(by_group)[-k:].sum() + squares[family.free].sum()) / (4 * solver.terms.ridge)
     shrinks = np.geomspace(1e-3, 1, 50).tolist()
     return max(solver.loss.dual_value(best.point, shrink) - shrink**2 * gain for shrink in shrinks)
 
@@ -65,7 +65,7 @@ def fit_on_groups(fitter: Fitter, k: int, start: Floats | None) -> Fit:
     with threads(fitter):
         best, lower, complete = _search(supports, k, start, fitter.options.max_iter)
     solver.separating = best.separating
-    gap = max(best.value - lower, 0) / solver.null.value if solver.null.value else 0.0
+    gap = relative(best.value - lower, solver.yardstick)
     solution = Solution.of(best.coef, _latent(supports.family, best), best.point, gap, 0.0, supports.fits)
     (fit,) = fitter.to_fits(np.zeros(1), Solutions.of([solution], False))
     if best.separating:

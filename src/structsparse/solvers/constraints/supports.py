@@ -9,7 +9,7 @@ from ..._base.checks import Floats, Indices
 from ...losses import Point
 from ...structures.sets import SetFamily
 from ..base import LinearSolver, Sparse
-from ..methods.nonnegative import minimizer_over
+from ..terms import ridge_term
 
 Choice = tuple[int, ...]  # groups, in increasing order
 
@@ -60,9 +60,9 @@ class Supports:
         solver = self.solver
         groups = tuple(sorted(groups))
         self.fits += 1
-        method = minimizer_over(solver.design, solver.loss, self.columns(groups), solver.ridge)
-        point, values, settled = method.settle(solver.null, np.zeros(len(method.columns)))
-        value = point.value + (solver.ridge * float(values @ values) if solver.ridge else 0.0)
+        method = solver.minimizer(self.columns(groups), solver.terms.ridge)
+        point, values, is_optimal = method.minimize(solver.null, np.zeros(len(method.columns)))
+        value = point.value + ridge_term(solver.terms.ridge, values)
         entries = Sparse((solver.design.d,), method.columns, values)
-        lower = value if settled and point.balanced else 0.0
+        lower = value if is_optimal and point.balanced else 0.0
         return Support(groups, entries, point, value, lower, frozenset(method.separating))

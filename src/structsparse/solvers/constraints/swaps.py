@@ -3,9 +3,9 @@
 import numpy as np
 
 from ..._base.checks import Floats, Indices
-from ...losses import Point
-from ..base import LinearSolver
-from ..methods.unpenalized import MOST_FACTORED
+from ..methods.hessian import Hessian
+from ..methods.linear_systems import upper_root
+from ..methods.unpenalized import MAX_FACTORED
 from .supports import Choice, Support, Supports
 
 PATH = np.geomspace(1, 1e-3, 30)[1:]  # of alpha_max
@@ -34,7 +34,7 @@ def path_supports(supports: Supports, k: int) -> list[Support]:
 
 def improved(supports: Supports, current: Support, k: int) -> Support:
     """Adds groups until there are k, and then exchanges one at a time for as long as the loss falls."""
-    least_gain = GAIN * supports.solver.null.value
+    least_gain = GAIN * supports.solver.yardstick
     for _ in range(MOST_MOVES_PER_GROUP * k):
         trials = map(supports.fit, _moves(supports, current, k))
         better = next((trial for trial in trials if trial.value < current.value - least_gain), None)
@@ -60,7 +60,7 @@ def _pool(supports: Supports, current: Support, gradient: Floats) -> Indices:
 def _moves(supports: Supports, current: Support, k: int) -> list[Choice]:
     """The neighbours that are best for the loss's quadratic model, which for least squares is the loss."""
     solver, point, coef = supports.solver, current.point, current.coef
-    gradient = solver.design.correlate(point.residual) - 2 * solver.ridge * coef
+    gradient = solver.design.correlate(point.residual) - 2 * solver.terms.ridge * coef
     pool = _pool(supports, current, gradient).tolist()
     bases = [current.groups]
     if len(current.groups) == k:
@@ -68,9 +68,11 @@ def _moves(supports: Supports, current: Support, k: int) -> list[Choice]:
     columns = supports.columns([*current.groups, *pool])
     if not pool or not point.curvature.any():
         return []
-    if len(columns) > MOST_FACTORED:
+    if len(columns) > MAX_FACTORED:
         return [(*base, pool[0]) for base in bases]
-    hessian = _hessian(solver, point, columns) + 2 * solver.ridge * np.eye(len(columns))
+    hessian = Hessian(solver.design, solver.loss, point, columns).dense() + 2 * solver.terms.ridge * np.eye(
+        len(columns)
+    )
     right = gradient[columns] + hessian @ coef[columns]
     norming = np.maximum(hessian.diagonal(), 1e-200) ** -0.5
     hessian = hessian * np.outer(norming, norming)
@@ -81,23 +83,9 @@ def _moves(supports: Supports, current: Support, k: int) -> list[Choice]:
     return [(*bases[move // len(pool)], pool[move % len(pool)]) for move in order]
 
 
-def _hessian(solver: LinearSolver, point: Point, columns: Indices) -> Floats:
-    """Of the loss, with the intercept kept at its best."""
-    design, loss = solver.design, solver.loss
-    if loss.has_diagonal_hessian:
-        centre = design.correlate(point.curvature, columns) / point.curvature.sum() * loss.fit_intercept
-        return design.gram(columns, centre, point.curvature)
-    changes = (design.times(columns[j : j + 1], np.ones(1)) for j in range(len(columns)))
-    hessian = np.array([design.correlate(loss.hessian_times(point, change), columns) for change in changes])
-    # Differences of gradients leave it not quite symmetric, or positive.
-    spreads = np.outer(design.spreads[columns], design.spreads[columns])
-    values, vectors = np.linalg.eigh((hessian + hessian.T) / (2 * spreads))
-    return (vectors * np.maximum(values, 0)) @ vectors.T * spreads
-
-
 def _gains(hessian: Floats, right: Floats, base: Indices, groups: list[Indices]) -> Floats:
     """right @ inverse(hessian) @ right, on the columns of `base` together with those of each group."""
-    factor = np.linalg.cholesky(hessian[np.ix_(base, base)] + DAMPING * np.eye(len(base)))
+    factor = upper_root(hessian[np.ix_(base, base)] + DAMPING * np.eye(len(base))).T if len(base) else np.eye(0)
     solved = np.linalg.solve(factor, np.column_stack([hessian[base], right[base]]))
     explained, fitted = solved[:, :-1].T, solved[:, -1]
     left = right - explained @ fitted

@@ -18,8 +18,6 @@ from ..results import Fit
 from .products import CrossProducts, cross_products
 from .root import Source
 
-# Of a cross product, relative to its columns' spreads. With no rows to go back to, the worst case is too strict.
-TYPICAL_ROUNDING = 16 * np.finfo(float).eps
 SMALLEST_LENGTH = 1e-140
 
 
@@ -45,8 +43,7 @@ def dask_source(rows: ChunkedRows, structure: Structure, options: Options) -> tu
     squares = np.add.reduceat(sums.products.diagonal(), np.arange(rows.d + 1))  # the responses' add up
     facts = Facts.of_squares(squares, rows.n, sums.weight, positive_columns(options.positive, rows.d, None))
     setting = replace(setting, weighted=rows.weights is not None, has_offset=rows.offset is not None, facts=facts)
-    source = Source(setting, options, duals)
-    return replace(sums, errors=TYPICAL_ROUNDING * sums.products.diagonal()), source
+    return sums, Source(setting, options, duals, is_streamed=True)
 
 
 def _fitted(block: object, coef: Floats, intercept: Intercept) -> Floats:

@@ -16,6 +16,8 @@ BLOCK_ROWS = 4096  # a sum's worst rounding grows with its length
 PRODUCT_WORK = 2**32  # multiplications in one BLAS call; Ctrl-C is seen between calls
 CONSTANT = 1e-15  # a spread below this share of its mean is rounding
 LEAST_PIVOT = 1e-3
+MERGE_ROUNDINGS = 6  # of a product, in one merge
+MEAN_ROUNDINGS = 3  # of a mean, in one merge
 BAND = 128  # rows of a square matrix that are updated at once, to keep temporaries small
 
 
@@ -30,6 +32,7 @@ class CrossProducts:
     means: Floats
     products: Floats
     errors: Floats
+    merges: int = 0  # the most that any row's sums have been through; each has rounded the means
 
     def merge(self, other: "CrossProducts", sign: int = 1) -> "CrossProducts":
         """Chan's update. With a sign of -1 it takes out rows that are counted here."""
@@ -40,12 +43,22 @@ class CrossProducts:
             share = sign * other.weight / weight
             products = self.products + other.products if sign > 0 else self.products - other.products
             add_outer(products, difference * (self.weight * share), difference)
-            return CrossProducts(weight, self.means + share * difference, products, self.errors + other.errors)
+            # The means' rounding enters through their difference, and is large beside a small spread.
+            merges = max(self.merges, other.merges) + 1
+            between = np.abs(self.weight * share)
+            squares = self.products.diagonal() + other.products.diagonal() + between * difference**2
+            blur = MEAN_ROUNDINGS * merges * UNIT_ROUNDOFF * (np.abs(self.means) + np.abs(other.means))
+            errors = self.errors + other.errors + MERGE_ROUNDINGS * UNIT_ROUNDOFF * squares
+            errors += 2 * blur * np.sqrt(between * np.maximum(squares, 0))
+            return CrossProducts(weight, self.means + share * difference, products, errors, merges)
 
     def move_to_origin(self) -> None:
         """Makes these the products about 0, for a model without an intercept."""
         with np.errstate(all="ignore"):
             add_outer(self.products, self.weight * self.means, self.means)
+            # The means err by no more than the sums that they come from, and each merge has rounded them.
+            roundings = MERGE_ROUNDINGS + 2 * MEAN_ROUNDINGS * (self.merges + 1)
+            self.errors = self.errors + roundings * UNIT_ROUNDOFF * self.products.diagonal()
         self.means = np.zeros(len(self.means))
 
     def square_root(self) -> tuple[Floats, float]:

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._base.checks import Floats
+from ..._base.checks import Floats, Indices
 from ..base import LinearSolver, Solutions, Solver, SparseRows
 from ..fitter import Fitter
-from ..methods.blocks import BlockSolver
+from ..methods.hessian import Hessian
 from ..options import Options, positive_columns
 from ..problem import Problem
 from ..results import Fit, Setting
@@ -26,6 +27,7 @@ class Source:
     options: Options
     duals: Callable[[list[Fit], Floats], Sequence[Floats] | Floats] | None
     alpha_max: float | None = None  # if the rows have told it
+    is_streamed: bool = False  # each return to the rows costs passes, so even alpha = 0 is tried without them
 
 
 def root_problem(sums: CrossProducts, source: Source) -> tuple[Problem, float]:
@@ -41,7 +43,7 @@ def root_problem(sums: CrossProducts, source: Source) -> tuple[Problem, float]:
 class GramFitter(Fitter):
     """Covariances square the condition number, so its gaps allow for their rounding.
 
-    Where that keeps a gap above tol, the rest of the path goes to `rows()`, if there are rows to go back to.
+    Where that keeps a gap above tol, the rest of the path goes to `rows()`.
     """
 
     solver: LinearSolver
@@ -53,7 +55,7 @@ class GramFitter(Fitter):
         means: Floats,
         rounding: float,
         source: Source,
-        rows: Callable[[], Fitter] | None,
+        rows: Callable[[], Fitter],
     ) -> None:
         super().__init__(problem, solver)
         self.setting = source.setting
@@ -92,8 +94,8 @@ class GramFitter(Fitter):
     def fits(self, alphas: Floats) -> list[Fit]:
         fits: list[Fit] = []
         if self.fallback is None:
-            fits = self._on_covariances(alphas if self.rows is None else alphas[alphas > 0])
-        if len(fits) < len(alphas) and self.rows is not None:
+            fits = self._on_covariances(alphas if self.source.is_streamed else alphas[alphas > 0])
+        if len(fits) < len(alphas):
             if self.fallback is None:
                 self.fallback = self.rows()
                 if self.start is not None:
@@ -106,18 +108,17 @@ class GramFitter(Fitter):
         fits: list[Fit] = []
         shrinks: list[float] = []
         # The root's own alpha_max differs by rounding, and must not let a group in above the true one.
-        raised = np.where(alphas >= self.alpha_max, np.maximum(alphas, super().alpha_max * (1 + 1e-15)), alphas)
+        raised = alphas
+        if self.options.mix:
+            raised = np.where(alphas >= self.alpha_max, np.maximum(alphas, super().alpha_max * (1 + 1e-15)), alphas)
         for stretch, solutions in self.stretches(raised, SOLVER_SHARE * self.options.tol, False):
             stretch = alphas[len(fits) : len(fits) + len(stretch)]
             self._allow_for_rounding(self.scaled(stretch), solutions)
             fits += self.to_fits(stretch, solutions)
             shrinks += solutions.shrinks.tolist()
-        if self.rows is not None:
-            short = [
-                place for place, fit in enumerate(fits) if not fit.converged and fit.n_iter < self.options.max_iter
-            ]
-            self.start = fits[short[0] if short else -1] if fits else self.start
-            del fits[short[0] if short else len(fits) :]
+        short = [place for place, fit in enumerate(fits) if not fit.converged and fit.n_iter < self.options.max_iter]
+        self.start = fits[short[0] if short else -1] if fits else self.start
+        del fits[short[0] if short else len(fits) :]
         if fits and self.options.duals and self.source.duals:
             for fit, dual in zip(fits, self.source.duals(fits, np.array(shrinks[: len(fits)])), strict=True):
                 vars(fit)["dual"] = dual
@@ -130,23 +131,50 @@ class GramFitter(Fitter):
             return
         # A residual is a combination of the columns and y, whose absolute terms add up to its size. A group's gradient
         # and the loss err by the l2 norm of the responses' sizes, which the triangle inequality bounds by this.
-        terms = self._by_response(coefs._replace(values=np.abs(coefs.values)), solver.design.spreads)
-        sizes = np.linalg.norm(terms, axis=1) + np.sqrt(2 * null)
-        dual_norms = np.where(alphas > solver.alpha_max, solver.alpha_max, alphas)
-        hidden = solutions.shrinks * self.rounding * sizes * self.reach
+        absolute = coefs._replace(values=np.abs(coefs.values))
+        terms = np.linalg.norm(self._by_response(absolute, solver.design.spreads), axis=1)
+        sizes = terms + np.sqrt(2 * null)
+        thresholds = alphas * solver.terms.has_norm
+        # The residual may have a part along the unpenalised columns, which the dual point must lose.
+        leaks = self.rounding * sizes * np.array([self._magnification(alpha) for alpha in alphas.tolist()])
+        dual_norms = np.minimum(thresholds, solver.alpha_max)
         with np.errstate(invalid="ignore"):
-            kept = np.where(alphas > 0, np.minimum(alphas / (dual_norms + hidden), 1), 1)
+            hidden = solutions.shrinks * (self.rounding * sizes + leaks) * self.reach
+            kept = np.where(thresholds > 0, np.minimum(thresholds / (dual_norms + hidden), 1), 1)
+            leaked = leaks * (leaks + terms * (thresholds > 0))
         # The dual objective is linear * s - quadratic * s**2.
         linear = 2 * null - coefs.times(solver.design.null_gradient)
         squares = coefs._replace(values=coefs.values**2).times(np.ones(solver.design.d))
-        ridges = solver.ridge + dual_norms * (solver.ridge_per_alpha if isinstance(solver, BlockSolver) else 0)
-        quadratic = solutions.losses + ridges * squares
+        quadratic = solutions.losses + solver.terms.ridge * squares  # without the ridge of `mix`, more seems lost
         before = solutions.shrinks
         after = before * kept
         lost = np.maximum((before - after) * (linear - quadratic * (before + after)), 0)
         used = np.diff(coefs.pointers) > 0
-        solutions.gaps = solutions.gaps + (lost + used * self.rounding * sizes**2) / null
+        solutions.gaps = solutions.gaps + (lost + leaked + used * self.rounding * sizes**2) / solver.yardstick
         solutions.shrinks = after
+
+    def _magnification(self, alpha: float) -> float:
+        """From errors in the slopes of the columns that pay no norm, to the residual's length along them."""
+        solver = self.solver
+        if not (alpha and solver.terms.has_norm):
+            return self._inverse_root(solver.family.reachable, solver.ridges(alpha))
+        return self._free_magnification
+
+    @cached_property
+    def _free_magnification(self) -> float:
+        return self._inverse_root(self.solver.family.free, self.solver.terms.ridge)
+
+    def _inverse_root(self, columns: Indices, ridges: Floats | float) -> float:
+        """sqrt(the number of columns / the least eigenvalue of their correlations), unless rounding hides that."""
+        design = self.solver.design
+        columns = columns[(design.scale[columns] > 0) & (columns < design.data.d)]
+        if not len(columns):
+            return 0.0
+        matrix = Hessian(design, self.solver.loss, self.solver.null, columns).dense()
+        matrix = matrix + np.diag(2 * np.broadcast_to(ridges, design.d)[columns])
+        spreads = design.spreads[columns]
+        least = np.linalg.eigvalsh(matrix / spreads / spreads[:, None])[0] - 2 * len(columns) * self.rounding
+        return float(np.sqrt(len(columns) / least)) if least > 0 else np.inf
 
     def failure(self, fits: list[Fit]) -> str | None:
         return self.fallback.failure(fits) if self.fallback else super().failure(fits)

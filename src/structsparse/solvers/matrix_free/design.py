@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from ..._base.checks import Floats, Indices
 from ..._base.threads import spans
-from ..._matrix.data import CHUNK, reciprocal_power_of_two
+from ..._matrix.data import CHUNK
 from ..._matrix.linear_operators import BATCH, OperatorData
 from ...losses import BoundLoss
 from ...losses.base import row_weights
@@ -32,7 +32,8 @@ class OperatorDesign(Design):
         weights = row_weights(loss.weights, data.n)
         means = products.transpose_times(weights[:, None])[:, 0] if loss.fit_intercept else np.zeros(data.d)
         spreads = self._probe(weights, loss.fit_intercept)
-        live = spreads > CONSTANT * np.finfo(float).eps * (np.abs(means) + np.median(spreads))
+        # A column that is small beside the others may still explain y, so only its own mean can make it constant.
+        live = spreads > CONSTANT * np.finfo(float).eps * np.abs(means)
         spreads[live] = _steadied(spreads[live])
         self.means = np.tile(means, outputs)
         self._set_scale(np.tile(spreads, outputs), np.tile(live, outputs), False)
@@ -47,8 +48,7 @@ class OperatorDesign(Design):
             if center:
                 noise -= np.outer(noise.sum(1), weights)
             images = self.products.transpose_times(noise.T)
-            norming = reciprocal_power_of_two(np.abs(images).max())
-            spreads = np.hypot(spreads, np.linalg.norm(images * norming, axis=1) / norming)
+            spreads = np.hypot(spreads, np.hypot.reduce(images, axis=1))
         return spreads / PROBES**0.5
 
     def _hold(self, columns: Indices) -> None:
@@ -61,7 +61,7 @@ class OperatorDesign(Design):
         self.held -= self.means[columns, None]
         self.held *= self.scale[columns, None]
 
-    def has_entries(self, columns: Indices) -> bool:
+    def _holds(self, columns: Indices) -> bool:
         return len(columns) <= len(self.held) * self.outputs and bool((self.places[columns % self.data.d] >= 0).all())
 
     def _held_at(self, columns: Indices) -> tuple[Indices, Indices]:
@@ -69,7 +69,7 @@ class OperatorDesign(Design):
         return columns // self.data.d, self.places[columns % self.data.d]
 
     def times(self, columns: Indices, coefs: Floats) -> Floats:
-        if self.has_entries(columns):
+        if self._holds(columns):
             mix = np.zeros((self.outputs, len(self.held)))
             mix[self._held_at(columns)] = coefs
             return (mix @ self.held).ravel()
@@ -80,21 +80,16 @@ class OperatorDesign(Design):
 
     def correlate(self, vector: Floats, columns: Indices | None = None) -> Floats:
         vectors = vector.reshape(self.outputs, -1)
-        if columns is not None and self.has_entries(columns):
+        if columns is not None and self._holds(columns):
             return (vectors @ self.held.T)[self._held_at(columns)]
         found = self.products.transpose_times(vectors.T).T
         found -= np.outer(vectors.sum(1), self.means[: self.data.d])
         scaled = found.ravel() * self.scale
         return scaled if columns is None else scaled[columns]
 
-    def transposed(self, columns: Indices) -> Floats:
-        outputs, places = self._held_at(columns)
-        out = np.zeros((len(columns), self.outputs, self.n))
-        out[np.arange(len(columns)), outputs] = self.held[places]
-        return out.reshape(len(columns), -1)
-
-    def block(self, rows: slice, columns: Indices) -> Floats:
-        return self.held[self.places[columns], rows].T
+    @property
+    def stored(self) -> None:
+        return None
 
 
 def _steadied(spreads: Floats) -> Floats:

@@ -9,15 +9,20 @@ import numpy as np
 from structsparse_ext._solver.path import BlockDescent
 from structsparse_ext._solver.penalty import GroupPenalty, Penalty, SparseGroupPenalty
 
-from ..._base.checks import Floats
+from ..._base.checks import Floats, Indices
 from ...losses import BoundLoss, Point
 from ...structures.linear import LinearFamily
 from ...structures.sets import SetFamily
 from ..base import LinearSolver, Solution, Solutions, Sparse, SparseRows
 from ..design import Design
 from ..options import TUNING
-from .newton import Newton
+from ..terms import Terms, ridge_term
+from .hessian import Hessian
+from .member_hessian import MemberHessian
+from .newton import Support, newton_step
+from .proximal_point import ProximalPoints
 
+PLAIN_STEPS = 4  # Newton steps on the nonzero groups at one alpha; if they fall short, a sturdier method takes over
 CorePoint = tuple[Floats, Floats, Floats, Floats, float]
 
 
@@ -29,12 +34,8 @@ def _point(core: CorePoint, loss: BoundLoss) -> Point:
 class BlockSolver(LinearSolver):
     """Its variables x have an entry for each member of `blocks`: the penalised sets, then all the free columns."""
 
-    ridge_per_alpha = 0.0  # may be set before the first fit, if no column is free; the ridge then grows with alpha
-
-    def __init__(
-        self, design: Design, family: LinearFamily, loss: BoundLoss, null: Point, ridge: float, q: float
-    ) -> None:
-        super().__init__(design, family, loss, null, ridge, q)
+    def __init__(self, design: Design, family: LinearFamily, loss: BoundLoss, null: Point, terms: Terms) -> None:
+        super().__init__(design, family, loss, null, terms)
         assert family.block_form is not None
         self.sets, self.l1_weights = family.block_form
         if self.l1_weights is None and design.positive is not None:  # like an l1 term, signs forbid rotating a block
@@ -62,16 +63,13 @@ class BlockSolver(LinearSolver):
             positive = None if self.design.positive is None else self.design.positive[blocks.members]
             penalty = SparseGroupPenalty(blocks.kernel, blocks.weights, self.l1_weights, positive)
         hooks = Hooks(proxy(self))  # a cycle would keep the cache alive until the next collection
-        core = BlockDescent(
-            self.design.compiled,
-            self.loss.compiled,
-            penalty,
-            self.ridge,
-            self.null.value,
-            hooks,
-            TUNING,
-            self.ridge_per_alpha,
-        )
+        fixed = np.full(self.design.d, self.terms.ridge) if np.any(self.terms.ridge) else None
+        growth = None
+        if self.terms.ridge_per_alpha:
+            growth = np.full(self.design.d, self.terms.ridge_per_alpha)
+            growth[self.family.free] = 0
+        design, loss = self.design.compiled, self.loss.compiled
+        core = BlockDescent(design, loss, penalty, self.yardstick, hooks, TUNING, fixed, growth)
         self._start_empty(core)
         return core
 
@@ -100,7 +98,7 @@ class BlockSolver(LinearSolver):
 
     def path(self, alphas: Floats, tol: float, max_iter: int, duals: bool) -> Iterator[Solutions]:
         first = np.count_nonzero(alphas >= self.alpha_max)
-        stop = max(np.count_nonzero(alphas), first)
+        stop = max(np.count_nonzero(alphas) * self.terms.has_norm, first)
         yield from super().path(alphas[:first], tol, max_iter, duals)
         if first < stop:
             yield self._descend(alphas[first:stop], tol, max_iter, duals)
@@ -108,7 +106,7 @@ class BlockSolver(LinearSolver):
 
     def _descend(self, alphas: Floats, tol: float, max_iter: int, duals: bool) -> Solutions:
         core = self.core
-        empty_objective = self.first_point.value + self.ridge * self.first_coef @ self.first_coef
+        empty_objective = self.first_point.value + ridge_term(self.terms.ridge, self.first_coef)
         if self.given_start and not core.objective_at(alphas[0]) <= empty_objective:  # a start worse than none
             self._start_empty(core)
         self.given_start = False
@@ -141,16 +139,41 @@ class Hooks:
 
     def __init__(self, solver: BlockSolver) -> None:
         self.solver = solver
-        self.newton = Newton(solver.design, solver.loss, solver.blocks, solver.l1_weights, solver.ridge)
+        self.alpha = 0.0  # of the last Newton step
+        self.plain_steps_left = 0  # at that alpha
+        self.wait = 1
 
     def settle(self, x: Floats, coef: Floats, point: CorePoint) -> tuple[Floats, CorePoint, bool]:
         solver = self.solver
         before = coef[solver.free.columns]
-        best = solver.settle(_point(point, solver.loss), coef)
+        best, is_optimal = solver.minimize_unpenalized(_point(point, solver.loss), coef)
         x[solver.unpenalized] += coef[solver.free.columns] - before
         found = best.scores, best.residual, best.curvature, np.atleast_1d(best.intercept), best.value
-        return x, found, solver.settled and best.balanced
+        return x, found, is_optimal and best.balanced
 
-    def newton_step(self, x: Floats, gradient: Floats, point: CorePoint, alpha: float) -> Floats | None:
-        self.newton.ridge = self.solver.ridge + self.solver.ridge_per_alpha * alpha
-        return self.newton.step(x, gradient, _point(point, self.solver.loss), alpha)
+    def newton_step(
+        self, x: Floats, working: Indices, gradient: Floats, point: CorePoint, alpha: float
+    ) -> Floats | None:
+        solver = self.solver
+        design, ridges = solver.design, np.broadcast_to(solver.ridges(alpha), solver.design.d)
+        at = _point(point, solver.loss)
+        if not at.curvature.any():
+            return None
+        if alpha != self.alpha:  # where the last alpha needed the sturdier method, this one is likely to
+            self.plain_steps_left = 1 if self.plain_steps_left < 0 else PLAIN_STEPS
+            self.alpha, self.wait = alpha, 1
+        self.plain_steps_left -= 1
+        if self.plain_steps_left < 0:
+            working.sort()
+            method = ProximalPoints(solver.blocks, solver.l1_weights, design.positive, working, alpha)
+            hessian = Hessian(design, solver.loss, at, method.distinct)
+            if MemberHessian.is_affordable(hessian, len(working), int(method.owners[-1]) + 1):
+                x[working], is_near = method.minimize(hessian, ridges[method.distinct], x[working], gradient)
+                if not is_near:  # rounding may defeat it every time, so each failure doubles the wait
+                    self.plain_steps_left, self.wait = self.wait, 2 * self.wait
+                return x
+        support = Support(solver.blocks, solver.l1_weights, design.positive, x, alpha)
+        if not len(support.at):
+            return None
+        x[support.at] = newton_step(design, solver.loss, at, support, gradient, ridges)
+        return x

@@ -13,6 +13,7 @@ from ...structures.kernel_spaces import FullKernels
 from ...structures.multiple_kernels import KernelFamily
 from ..base import Solution
 from ..design import Design
+from ..terms import Terms
 from .blocks import BlockSolver
 from .kernel_weights import KernelSolver, WeightSolver
 
@@ -21,36 +22,37 @@ SPARE_STEPS = 200  # of max_iter, kept for whole matrices, which need far fewer 
 BLOCK_SHARE = 0.9  # of tol; the rest is for what the factors leave out
 
 
-def kernel_solver(family: KernelFamily, loss: BoundLoss, null: Point, ridge: float, q: float) -> KernelSolver:
+def kernel_solver(family: KernelFamily, loss: BoundLoss, null: Point, terms: Terms) -> KernelSolver:
     limits.require(family.width, limits.GRAM_SIDE, "the number of rows in a kernel fit")
     limits.require(family.computed_entries, limits.DENSE_ENTRIES, "the number of entries in the Gram matrices")
-    if q == 1 and (factors := factored(family.grams, loss.fit_intercept, loss.weights)):
-        solver = FactorSolver(factors, loss, null, ridge)
+    if terms.q == 1 and (factors := factored(family.grams, loss.fit_intercept, loss.weights)):
+        solver = FactorSolver(factors, loss, null, terms)
         if factors.doubts(null.residual).max() <= SHARP * solver.alpha_max:
             return solver
-    return WeightSolver(FullKernels(family.grams, loss.fit_intercept), loss, null, ridge, q)
+    return WeightSolver(FullKernels(family.grams, loss.fit_intercept), loss, null, terms)
 
 
 class FactorSolver(KernelSolver):
     kernels: FactoredKernels
 
-    def __init__(self, kernels: FactoredKernels, loss: BoundLoss, null: Point, ridge: float) -> None:
-        super().__init__(kernels, loss, null, ridge, 1, np.linalg.norm(kernels.correlations(null.residual), axis=1))
+    def __init__(self, kernels: FactoredKernels, loss: BoundLoss, null: Point, terms: Terms) -> None:
+        super().__init__(kernels, loss, null, terms, np.linalg.norm(kernels.correlations(null.residual), axis=1))
         features, groups = kernels.as_groups()
         design = Design(Data(features), loss.weights, loss.fit_intercept, False, null.residual)
         self.block_unit = design.unit
-        self.blocks = BlockSolver(design, groups, loss, null, self.ridge * design.unit**2, 1)
+        self.blocks = BlockSolver(design, groups, loss, null, self.terms.scaled(design.unit))
+        self.given_terms = terms
 
     @cached_property
     def fallback(self) -> WeightSolver:
         whole = FullKernels(self.kernels.grams, self.loss.fit_intercept, self.unit)
-        return WeightSolver(whole, self.loss, self.null, self.ridge / self.unit / self.unit, 1)
+        return WeightSolver(whole, self.loss, self.null, self.given_terms)
 
     def start_from(self, coef: Floats, latent: Floats | None) -> None:
         self.blocks.start_from(self.kernels.slopes(coef[:, None])[:, 0][self.kernels.used] / self.block_unit, None)
 
-    def without_penalty(self) -> Solution:
-        solution = self.fallback.without_penalty()
+    def without_norm(self, ridges: Floats | float) -> Solution:
+        solution = self.fallback.without_norm(ridges)
         self.obstacle = self.fallback.obstacle
         return solution
 
@@ -58,7 +60,7 @@ class FactorSolver(KernelSolver):
         return self.solve_each(np.array([alpha]), tol, max_iter)[0]
 
     def solve_each(self, alphas: Floats, tol: float, max_iter: int) -> list[Solution]:
-        inner = alphas[(alphas > 0) & (alphas < self.alpha_max)]
+        inner = alphas[(alphas > 0) & (alphas < self.alpha_max) & self.terms.has_norm]
         sweeps = max_iter - min(max_iter // 2, SPARE_STEPS)
         found = self.blocks.solve_each(inner * self.block_unit, BLOCK_SHARE * tol, sweeps)
         proved = dict(zip(inner.tolist(), self._in_dual_form(found, inner), strict=True)) if found else {}
@@ -85,12 +87,16 @@ class FactorSolver(KernelSolver):
         wanted[:, kernels.used] = [each.coef.dense() * self.block_unit for each in found]
         wanted = wanted.transpose(1, 0, 2)
         norms = np.linalg.norm(wanted, axis=2, keepdims=True)
-        mix = norms / (alphas[:, None] + 2 * self.ridge * norms)
+        ridges = np.array([[self.ridges(alpha)] for alpha in alphas.tolist()])
+        mix = norms / (alphas[:, None] + 2 * ridges * norms)
         correlations = kernels.correlations(residuals)
         coefs = kernels.dual_coefficients(mix, residuals, wanted - mix * correlations)
         slopes = kernels.slopes(coefs)
-        scores = np.linalg.norm(correlations - 2 * self.ridge * slopes, axis=2)
-        return [
-            self.proved(coefs[:, k], f, found[k].point, scores[:, k], float(alphas[k]), found[k].n_iter)
-            for k, f in enumerate(kernels.functions(coefs, slopes))
-        ]
+        scores = np.linalg.norm(correlations - 2 * ridges * slopes, axis=2)
+        solutions = []
+        for k, f in enumerate(kernels.functions(coefs, slopes)):
+            self.ridge = float(ridges[k, 0])
+            solutions.append(
+                self.proved(coefs[:, k], f, found[k].point, scores[:, k], float(alphas[k]), found[k].n_iter)
+            )
+        return solutions

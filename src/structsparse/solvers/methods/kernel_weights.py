@@ -5,7 +5,7 @@ r = q / (2 - q). For fixed eta the model is c[j] * theta in kernel j, with c = e
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -13,8 +13,10 @@ from ..._base.checks import Floats
 from ...losses import BoundLoss, Point
 from ...structures.base import lp_norm
 from ...structures.kernel_spaces import FullKernels, Functions, KernelSpaces
-from ..base import Patience, Solution, Solver, Sparse
-from .newton import Inverse, cholesky_inverse
+from ..base import Solution, Solver, Sparse
+from ..patience import Patience
+from ..terms import Terms
+from .linear_systems import Inverse, backtrack, cholesky_inverse
 
 BLURRED = 1e-5  # relative to alpha; a kernel's rounding adds about its square to the gap
 
@@ -22,10 +24,9 @@ BLURRED = 1e-5  # relative to alpha; a kernel's rounding adds about its square t
 class KernelSolver(Solver):
     """Proves its gaps for the coefficients that it returns, allowing for what `kernels` does not hold."""
 
-    def __init__(
-        self, kernels: KernelSpaces, loss: BoundLoss, null: Point, ridge: float, q: float, scores: Floats
-    ) -> None:
-        super().__init__(loss, null, ridge * kernels.unit**2, q)
+    def __init__(self, kernels: KernelSpaces, loss: BoundLoss, null: Point, terms: Terms, scores: Floats) -> None:
+        super().__init__(loss, null, terms.scaled(kernels.unit))
+        self.ridge = float(self.terms.ridge)  # at the alpha in hand
         self.kernels, self.unit = kernels, kernels.unit
         self.first_scores = np.hypot(scores, kernels.doubts(null.residual))
 
@@ -35,7 +36,12 @@ class KernelSolver(Solver):
 
     def empty(self) -> Solution:
         coef = np.zeros(self.kernels.blur.shape)
-        return _solution(coef, self.null, *self.gap(self.null, 0, 0, 0, 0), 0, np.zeros(len(coef)))
+        return _solution(coef, self.null, *self.gap(self.null, 0, 0, 0, 0, 0), 0, np.zeros(len(coef)))
+
+    def _gap_of(self, point: Point, alpha: float, norms: Floats, scores: Floats) -> tuple[float, float]:
+        squares = self.ridge * float(norms @ norms)
+        aligned = float(point.residual @ point.scores) - 2 * squares
+        return self.gap(point, alpha, lp_norm(norms, self.q), lp_norm(scores, self.p), aligned, squares)
 
     def proved(self, coef: Floats, f: Functions, dual: Point, scores: Floats, alpha: float, steps: int) -> Solution:
         """`coef` stands for `f`. `scores` are the kernels' norms of dual.residual, less 2 ridge f if alpha > 0."""
@@ -43,14 +49,14 @@ class KernelSolver(Solver):
         norms = np.hypot(f.norms, f.doubts)
         scores = np.hypot(scores, doubts + 2 * self.ridge * f.doubts)
         if alpha:
-            gap, shrink = self.gap(dual, alpha, lp_norm(norms, self.q), lp_norm(scores, self.p), float(norms @ norms))
+            gap, shrink = self._gap_of(dual, alpha, norms, scores)
         else:  # the ridge alone has a finite conjugate
             bound = self.loss.dual_value(dual, 1.0) - float(scores @ scores) / (4 * self.ridge)
-            gap, shrink = (dual.value + self.ridge * float(norms @ norms) - bound) / self.null.value, 1.0
+            gap, shrink = (dual.value + self.ridge * float(norms @ norms) - bound) / self.yardstick, 1.0
         point = self.loss.at(f.values)
         highest = point.value + self.loss.rise(point, f.errors)
-        gap = max(gap + (highest - dual.value) / self.null.value, 0)
-        if doubts.max() > BLURRED * (alpha or (self.ridge * self.null.value) ** 0.5):
+        gap = max(gap + (highest - dual.value) / self.yardstick, 0)
+        if doubts.max() > BLURRED * (alpha or (self.ridge * self.yardstick) ** 0.5):
             self.obstacle = (
                 f"rounding in the Gram matrix of {self.kernels.grams[doubts.argmax()].name} hides the digits needed; "
                 "centre the columns that it is made from and put them on like scales, narrow it if it is nearly "
@@ -79,13 +85,14 @@ class Inner:
 class WeightSolver(KernelSolver):
     kernels: FullKernels
 
-    def __init__(self, kernels: FullKernels, loss: BoundLoss, null: Point, ridge: float, q: float) -> None:
-        super().__init__(kernels, loss, null, ridge, q, kernels.norms(null.residual))
-        self.r = np.inf if q == 2 else q / (2 - q)
+    def __init__(self, kernels: FullKernels, loss: BoundLoss, null: Point, terms: Terms) -> None:
+        super().__init__(kernels, loss, null, terms, kernels.norms(null.residual))
+        self.r = np.inf if self.q == 2 else self.q / (2 - self.q)
         self.eta: Floats | None = None
         self.theta, self.n = np.zeros(kernels.n), kernels.n
 
-    def without_penalty(self) -> Solution:
+    def without_norm(self, ridges: Floats | float) -> Solution:
+        self.ridge = float(ridges)
         if not self.ridge:
             raise ValueError("a kernel fit needs alpha > 0 or ridge > 0: without either it has no minimiser")
         inner = self._inner(np.ones(len(self.first_scores)), 0.0)
@@ -127,13 +134,16 @@ class WeightSolver(KernelSolver):
         mix = eta / (alpha + 2 * self.ridge * eta)
         kernel = self.kernels.mixture(mix)
 
-        def at(theta: Floats) -> tuple[Point, float]:
+        def at(
+            theta: Floats, step: Floats | float = 0.0, length: float = 0.0
+        ) -> tuple[float, tuple[float, Floats, Point]]:
+            theta = theta + length * step
             fitted = kernel @ theta
             ridge = abs(float(theta @ fitted)) / 2  # a rounded kernel is indefinite, and would reward huge steps
-            return (point := self.loss.at(fitted)), point.value + ridge
+            point = self.loss.at(fitted)
+            return point.value + ridge, (point.value + ridge, theta, point)
 
-        theta = self.theta
-        point, value = at(theta)
+        value, theta, point = at(self.theta)[1]
         if value > self.null.value:
             theta, point, value = np.zeros(self.n), self.null, self.null.value
         inverse, previous = self._factor(kernel, point), np.inf
@@ -144,12 +154,9 @@ class WeightSolver(KernelSolver):
             decrement = abs(float(step @ image))
             if decrement < 1e-26 * value or previous / 2 < decrement < 1e-16 * value:
                 break
-            for length in 0.5 ** np.arange(30):
-                if (trial := at(theta + length * step))[1] <= value * (1 + 1e-13):
-                    break
-            else:
+            if (trial := backtrack(partial(at, theta, step), value * (1 + 1e-13), 30)) is None:
                 break  # rounding has spoilt the step
-            theta, (point, value) = theta + length * step, trial
+            value, theta, point = trial
             # A factorisation is kept for as long as it converges quickly.
             if not self.loss.is_quadratic and decrement > max(previous / 30, 1e-14 * value):
                 inverse = self._factor(kernel, point)
@@ -157,6 +164,7 @@ class WeightSolver(KernelSolver):
         return Inner(eta, mix, theta, point, value + alpha / 2 * lp_norm(eta, self.r), inverse)
 
     def iterate(self, alpha: float, tol: float, max_iter: int) -> Solution:
+        self.ridge = float(self.ridges(alpha))
         if self.eta is None:
             scores = self.first_scores / self.alpha_max
             self.eta = self._best_eta(scores**4 * (1 - alpha / self.alpha_max) / max(np.sum(scores**4), 1))
@@ -167,7 +175,7 @@ class WeightSolver(KernelSolver):
             own, crossed, squares = images[:, 0] @ inner.theta, images[:, 0] @ residual, images[:, 1] @ residual
             norms, damped = inner.mix * np.sqrt(np.maximum(own, 0)), 2 * self.ridge * inner.mix
             scores = np.sqrt(np.maximum(squares - 2 * damped * crossed + damped**2 * own, 0))
-            gap = self.gap(inner.point, alpha, lp_norm(norms, self.q), lp_norm(scores, self.p), float(norms @ norms))[0]
+            gap = self._gap_of(inner.point, alpha, norms, scores)[0]
             last = steps >= max_iter or patience.exhausted(gap, inner.value)
             if gap <= tol or last:
                 solution = self._proved(inner, scores, alpha, steps)

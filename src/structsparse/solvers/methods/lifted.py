@@ -11,16 +11,15 @@ from ...losses import BoundLoss, Point
 from ...structures.operators import MatrixFamily
 from ..base import LinearSolver, Solution, Sparse
 from ..design import Design
+from ..terms import Terms
 from .blocks import BlockSolver
 
 BLOCK_ENTRIES = 2**20  # of the matrices, multiplied at once
 
 
 class LiftedSolver(LinearSolver):
-    def __init__(
-        self, design: Design, family: MatrixFamily, loss: BoundLoss, null: Point, ridge: float, q: float
-    ) -> None:
-        super().__init__(design, family, loss, null, ridge, q)
+    def __init__(self, design: Design, family: MatrixFamily, loss: BoundLoss, null: Point, terms: Terms) -> None:
+        super().__init__(design, family, loss, null, terms)
         lifted = np.empty((design.n, family.size), order="F")
         for span in spans(family.size, BLOCK_ENTRIES // design.d):
             stack = family.stack[:, span]
@@ -30,7 +29,7 @@ class LiftedSolver(LinearSolver):
         inner.team = design.team
         self.inner_unit = inner.unit
         self.to_coef = family.to_coef
-        self.inner = BlockSolver(inner, family.blocks, loss, null, 0.0, q)
+        self.inner = BlockSolver(inner, family.blocks, loss, null, terms)
 
     def start_from(self, coef: Floats, latent: Floats | None) -> None:
         self.inner.start_from((self.family.any_latent(coef) if latent is None else latent) / self.inner_unit, None)

@@ -1,7 +1,5 @@
 """A Newton step on the nonzero groups, for problems on which sweeps converge slowly."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from ..._base.checks import Floats, Indices, Mask, sum_by
@@ -11,34 +9,15 @@ from ...losses import BoundLoss, Point
 from ...structures.membership import offsets
 from ...structures.sets import SetFamily
 from ..design import Design
+from .hessian import Hessian
+from .linear_systems import Inverse, cholesky_inverse, conjugate_gradients
+from .member_hessian import LARGEST_SYSTEM, MemberHessian
 
-LARGEST_SYSTEM = 1400  # three such matrices take 47 MB; a larger system is solved by conjugate gradients
 MOST_BOUNDS = 100  # that one step may reach
 MOST_ITERATIVE_BOUNDS = 2
-Inverse = Callable[[Floats], Floats]
-
-
-def conjugate_gradients(times: Inverse, diagonal: Floats | None, right: Floats, rtol: float, most: int) -> Floats:
-    from scipy.sparse.linalg import LinearOperator, cg
-
-    shape = len(right), len(right)
-    norming = np.ones(len(right)) if diagonal is None else diagonal**-0.5
-    operator = LinearOperator(shape, lambda v: norming * times(norming * v), dtype=float)
-    return norming * cg(operator, norming * right, rtol=rtol, atol=1e-16, maxiter=most)[0]
-
-
-def cholesky_inverse(matrix: Floats, damping: float = 1e-12) -> Inverse:
-    """Solves with a positive semidefinite matrix, whose diagonal is raised until it can be factored."""
-    from scipy.linalg.lapack import dpotrf, dpotrs
-
-    diagonal = np.maximum(matrix.diagonal(), 1e-100)
-    while damping < 10:
-        np.fill_diagonal(matrix, diagonal * (1 + damping))
-        factor, failed = dpotrf(matrix.T, lower=True, clean=False)
-        if not failed:
-            return lambda right: dpotrs(factor, right, lower=True)[0]
-        damping *= 1000
-    return lambda right: (right.T / diagonal).T
+ITERATIVE_RTOL = 1e-4
+MAX_PRODUCTS = 300
+ITERATIVE_DAMPING = 1e-10
 
 
 def bounded_step(
@@ -92,22 +71,29 @@ class Support:
         self.at = np.flatnonzero(moving & ((x != 0) | ~corners))
         self.corners = corners[self.at]
         sizes = np.bincount(blocks.owners[self.at])
-        groups = np.flatnonzero(sizes)
+        self.groups = groups = np.flatnonzero(sizes)
         self.sizes = sizes[groups]
         self.owners = np.repeat(np.arange(len(groups)), self.sizes)
         self.starts = offsets(self.sizes)
         self.columns = blocks.members[self.at]
+        self.distinct, self.which = np.unique(self.columns, return_inverse=True)
         self.x = x[self.at]
         self.factors = np.ones(len(self.at)) if blocks.factors is None else blocks.factors[self.at]
         self.thresholds = alpha * blocks.weights[groups]
         self.lengths = np.where(self.thresholds > 0, norms[groups], np.inf)
         self.directions = self.x / self.lengths[self.owners]
         self.penalty_curvature = (self.thresholds / self.lengths)[self.owners]  # across a group's direction
+        self.bends = np.zeros(len(groups))  # minus the penalty's curvature along that direction, if it is concave
         self.l1_slopes = None if l1_weights is None else alpha * l1_weights[self.at] * np.sign(self.x)
 
     def across(self, v: Floats) -> Floats:
         """The part of v that is orthogonal to each group's direction."""
         return v - self.directions * np.add.reduceat(self.directions * v, self.starts[:-1])[self.owners]
+
+    def penalty_hessian(self) -> tuple[Floats, Floats]:
+        """It is diag(the first), less outer(the second, the second) within each group."""
+        across = self.penalty_curvature * (self.sizes > 1)[self.owners]
+        return across, np.sqrt(across + self.bends[self.owners]) * self.directions
 
     def step(self, inverse: Inverse, gradient: Floats, most_bounds: int) -> Floats:
         """The members' new values. A group, or a member under an l1 term, stops where it reaches zero."""
@@ -127,66 +113,40 @@ class Support:
         return new
 
 
-class Newton:
-    def __init__(
-        self, design: Design, loss: BoundLoss, blocks: SetFamily, l1_weights: Floats | None, ridge: float
-    ) -> None:
-        self.design = design
-        self.loss = loss
-        self.blocks = blocks
-        self.l1_weights = l1_weights
-        self.ridge = ridge
+def newton_step(
+    design: Design, loss: BoundLoss, point: Point, support: Support, gradient: Floats, ridges: Floats | float
+) -> Floats:
+    """The new values of the support's members. Under a concave penalty the step need not descend."""
+    hessian = Hessian(design, loss, point, support.distinct)
+    ridges = np.broadcast_to(ridges, design.d)[support.distinct]
+    size, count = len(support.at), len(support.sizes)
+    # The n x n form needs a penalty that curves across every group's direction, and no other.
+    by_rows = (
+        size > max(1.3 * design.n, count) and not (ridges.any() or support.bends.any()) and support.thresholds.all()
+    )
+    if by_rows and hessian.has_blocks and design.outputs == 1 and max(design.n, count) <= LARGEST_SYSTEM:
+        inverse = _row_inverse(support, design, hessian.weighted_means()[support.which], point.curvature)
+    elif MemberHessian.is_affordable(hessian, size, count):
+        matrix = MemberHessian.of(hessian, ridges, support.which, support.factors)
+        inverse = matrix.inverse(*support.penalty_hessian(), support.owners)
+    else:
+        return support.step(_iterative_inverse(support, hessian, ridges), gradient, MOST_ITERATIVE_BOUNDS)
+    return support.step(inverse, gradient, MOST_BOUNDS)
 
-    def step(self, x: Floats, gradient: Floats, point: Point, alpha: float) -> Floats | None:
-        support = Support(self.blocks, self.l1_weights, self.design.positive, x, alpha)
-        size = len(support.at)
-        count = len(support.sizes)
-        if not size or not point.curvature.any():
-            return None
-        # The n x n form needs a penalty that curves across every group's direction, and no other.
-        by_rows = size > max(1.3 * self.design.n, count) and not self.ridge and support.thresholds.all()
-        if max(self.design.n if by_rows else size, count) > LARGEST_SYSTEM or not self.loss.has_diagonal_hessian:
-            x[support.at] = support.step(self._iterative_inverse(support, point), gradient, MOST_ITERATIVE_BOUNDS)
-            return x
-        means = np.zeros(size)
-        if self.loss.fit_intercept and not self.loss.is_quadratic:
-            distinct, which = np.unique(support.columns, return_inverse=True)
-            means = self.design.correlate(point.curvature, distinct)[which] / point.curvature.sum()
-        if by_rows:
-            inverse = _row_inverse(support, self.design, means, point.curvature)
-        else:
-            inverse = self._column_inverse(support, self.design.gram(support.columns, means, point.curvature))
-        x[support.at] = support.step(inverse, gradient, MOST_BOUNDS)
-        return x
 
-    def _column_inverse(self, support: Support, hessian: Floats) -> Inverse:
-        """From the Gram matrix of the support's columns, which it overwrites."""
-        if self.ridge:
-            hessian += (support.columns[:, None] == support.columns) * (2 * self.ridge)
-        if self.blocks.factors is not None:
-            hessian *= support.factors[:, None] * support.factors
-        for g in np.flatnonzero(support.sizes > 1).tolist():
-            block = slice(support.starts[g], support.starts[g + 1])
-            direction = support.directions[block]
-            hessian[block, block] -= support.penalty_curvature[block.start] * direction[:, None] * direction
-        hessian.flat[:: len(hessian) + 1] += support.penalty_curvature * (support.sizes > 1)[support.owners]
-        return cholesky_inverse(hessian)
+def _iterative_inverse(support: Support, hessian: Hessian, ridges: Floats) -> Inverse:
+    which, factors, owners = support.which, support.factors, support.owners
+    across, along = support.penalty_hessian()
+    diagonal = (hessian.rough_diagonal + 2 * ridges)[which] * factors**2 + across * (1 - support.directions**2) + 1e-100
 
-    def _iterative_inverse(self, support: Support, point: Point) -> Inverse:
-        design = self.design
-        distinct, which = np.unique(support.columns, return_inverse=True)
-        variances = point.curvature.sum() * design.spreads[support.columns] ** 2 + 2 * self.ridge
-        diagonal = variances * support.factors**2 + support.penalty_curvature * (1 - support.directions**2) + 1e-100
+    def times(vector: Floats) -> Floats:
+        coefs = sum_by(which, vector * factors)
+        curved = (hessian.times(coefs) + 2 * ridges * coefs)[which] * factors
+        return (
+            curved + (across + ITERATIVE_DAMPING * diagonal) * vector - along * sum_by(owners, along * vector)[owners]
+        )
 
-        def hessian_times(v: Floats) -> Floats:
-            coefs = sum_by(which, v * support.factors)
-            curved = design.correlate(self.loss.hessian_times(point, design.times(distinct, coefs)), distinct)
-            curved += 2 * self.ridge * coefs
-            return (
-                curved[which] * support.factors + support.penalty_curvature * support.across(v) + 1e-10 * diagonal * v
-            )
-
-        return lambda right: conjugate_gradients(hessian_times, diagonal, right, 1e-4, 300)
+    return lambda right: conjugate_gradients(times, diagonal, right, ITERATIVE_RTOL, MAX_PRODUCTS)[0]
 
 
 def _row_inverse(support: Support, design: Design, means: Floats, weights: Floats) -> Inverse:

@@ -5,15 +5,17 @@ import numpy as np
 from ..._base.checks import Floats, Indices
 from ...losses import BoundLoss, Point
 from ..design import Design
-from .unpenalized import Unpenalized
+from .unpenalized import MIN_SIZE, Minimum, Unpenalized
 
-FLAT = 1e-12  # a slope below this share of the residuals' size is rounding
+FLAT = 1e-14  # a slope below this share of the residuals' size is rounding
 ROUNDS_PER_COLUMN = 4
 
 
-def minimizer_over(design: Design, loss: BoundLoss, columns: Indices, ridge: float) -> Unpenalized:
+def minimizer_over(
+    design: Design, loss: BoundLoss, null: Point, columns: Indices, ridges: Floats | float
+) -> Unpenalized:
     bounded = design.positive is not None and design.positive[columns].any()
-    return (Nonnegative if bounded else Unpenalized)(design, loss, columns, ridge)
+    return (Nonnegative if bounded else Unpenalized)(design, loss, null, columns, ridges)
 
 
 class Nonnegative(Unpenalized):
@@ -21,18 +23,19 @@ class Nonnegative(Unpenalized):
 
     moving: Unpenalized | None = None
 
-    def settle(self, point: Point, coefs: Floats) -> tuple[Point, Floats, bool]:
+    def minimize(self, point: Point, coefs: Floats) -> Minimum:
         assert self.design.positive is not None
         bounded = self.design.positive[self.columns]
         if (below := bounded & (coefs < 0)).any():
             point = self.loss.moved(point, self.design.times(self.columns[below], -coefs[below]))
             coefs = np.where(below, 0, coefs)
+        least = FLAT * MIN_SIZE * np.abs(self.null.residual).sum()
         free = ~bounded | (coefs > 0)
         for _ in range(ROUNDS_PER_COLUMN * (len(coefs) + 1)):
             if self.moving is None or not np.array_equal(self.moving.columns, self.columns[free]):
-                self.moving = Unpenalized(self.design, self.loss, self.columns[free], self.ridge)
+                self.moving = Unpenalized(self.design, self.loss, self.null, self.columns[free], self.all_ridges)
             goal = np.zeros(len(coefs))
-            best, goal[free], settled = self.moving.settle(point, coefs[free])
+            best, goal[free], is_optimal = self.moving.minimize(point, coefs[free])
             if len(crossing := np.flatnonzero(bounded & (goal < 0))):
                 shares = coefs[crossing] / (coefs - goal)[crossing]
                 point = self.loss.moved(point, shares.min() * (best.scores - point.scores))
@@ -42,8 +45,8 @@ class Nonnegative(Unpenalized):
                 continue
             point, coefs = best, goal
             slopes = self.design.correlate(point.residual, self.columns) / self.design.spreads[self.columns]
-            if not (rising := ~free & (slopes > FLAT * np.abs(point.residual).sum() + FLAT**1.25)).any():
+            if not (rising := ~free & (slopes > FLAT * np.abs(point.residual).sum() + least)).any():
                 self.separating |= self.moving.separating
-                return point, coefs, settled
+                return Minimum(point, coefs, is_optimal)
             free |= rising
-        return point, coefs, False
+        return Minimum(point, coefs, False)

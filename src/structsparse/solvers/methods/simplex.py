@@ -15,10 +15,13 @@ import numpy as np
 
 from ..._base.checks import Floats
 from ...losses import BoundLoss, Point
-from ..base import Patience, Solution, Solver, Sparse
+from ..base import Solution, Solver, Sparse
 from ..design import Design
 from ..options import MAX_ITER
-from .newton import conjugate_gradients
+from ..patience import Patience
+from ..terms import Terms
+from .hessian import Hessian
+from .linear_systems import backtrack, conjugate_gradients
 
 STAGE = 4  # a far alpha is reached by way of others, each this many times smaller
 STAGE_GAP = 0.01  # of alpha, at which one of those is left
@@ -53,7 +56,8 @@ class SimplexSolver(Solver):
     given_start: Floats | None = None
 
     def __init__(self, design: Design, loss: BoundLoss, null: Point, prior: Floats, ridge: float) -> None:
-        super().__init__(loss, null, ridge * loss.unit * loss.slope_unit, 1)
+        self.ridge = ridge * loss.unit * loss.slope_unit
+        super().__init__(loss, null, Terms(ridge=self.ridge))
         self.design = design
         self.unit = loss.unit
         self.stretch = loss.unit / design.unit
@@ -65,7 +69,7 @@ class SimplexSolver(Solver):
         self.state = self.first_state = self._at(np.zeros(len(self.prior)), null)
         if not np.isfinite(self.state.loss):
             raise ValueError("X is too large for Entropy: the loss of the prior overflows float64; rescale X")
-        self.yardstick = null.value or self.state.loss or 1.0
+        self.yardstick = self.yardstick or self.state.loss or 1.0
         self.first_range = float(np.ptp(self._slopes(self.state)))
         self.level = self.first_range  # the alpha that the state suits
 
@@ -76,7 +80,7 @@ class SimplexSolver(Solver):
     def empty(self) -> Solution:
         return self._solution(self.first_state, 0.0, 0)
 
-    def without_penalty(self) -> Solution:
+    def without_norm(self, ridges: Floats | float) -> Solution:
         return self.iterate(0.0, ROUNDING, MAX_ITER)
 
     def solve(self, alpha: float, tol: float, max_iter: int) -> Solution:
@@ -146,8 +150,7 @@ class SimplexSolver(Solver):
         return max(top, 0.0)
 
     def _hessian_times(self, state: State, move: Floats) -> Floats:
-        change = self.design.times(self.columns, self.stretch * move)
-        return self.stretch * self.design.correlate(self.loss.hessian_times(state.point, change), self.columns)
+        return self.stretch**2 * Hessian(self.design, self.loss, state.point, self.columns).times(move)
 
     def _direction(self, state: State, slopes: Floats, alpha: float) -> Floats:
         """Newton's step along the simplex, divided by b."""
@@ -167,16 +170,16 @@ class SimplexSolver(Solver):
 
         right = along(norming * (gradient - gradient @ b))
         size = float(np.linalg.norm(right)) or 1.0
-        move = size * norming * along(conjugate_gradients(times, None, right / size, STEP_RTOL, STEP_PRODUCTS))
+        move = size * norming * along(conjugate_gradients(times, None, right / size, STEP_RTOL, STEP_PRODUCTS)[0])
         # An entry too small to bend the loss has lost its digits in `move`, but its own equation gives them.
         pull = gradient - self._hessian_times(state, move)
         multiplier = normal**2 @ pull - (own / (own + bend)) @ move / (norming @ norming)
         return np.divide(move, b, out=(pull - multiplier) / own, where=bend > own)
 
     def _searched(self, state: State, direction: Floats, alpha: float) -> State:
+        def trial_at(length: float) -> tuple[float, State]:
+            trial = self._at(state.logs + length * direction, state.point)
+            return trial.loss + alpha * trial.entropy, trial
+
         objective = state.loss + alpha * state.entropy
-        for halvings in range(HALVINGS):
-            trial = self._at(state.logs + 0.5**halvings * direction, state.point)
-            if trial.loss + alpha * trial.entropy <= objective + ROUNDING * (objective + alpha):
-                return trial
-        return state
+        return backtrack(trial_at, objective + ROUNDING * (objective + alpha), HALVINGS) or state

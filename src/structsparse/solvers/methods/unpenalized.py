@@ -1,87 +1,129 @@
 """Exact minimisation over the columns that carry no penalty. A dual point must be orthogonal to them."""
 
-from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from ..._base.checks import Floats, Indices
-from ..._base.threads import spans
 from ..._matrix.data import CHUNK
 from ...losses import BoundLoss, Point
 from ..design import Design
-from .newton import conjugate_gradients
+from ..patience import Patience
+from ..terms import ridge_term
+from .hessian import Hessian
+from .linear_systems import backtrack, conjugate_gradients
+from .spectrum import EPSILON, Spectrum
 
-MOST_FACTORED = 2048  # columns, or rows if they are fewer; past it the steps are iterative
-COLLINEAR = 1e-9  # singular values below this share of the largest count as 0
-MOST_MULTIPLIED = 300  # columns, whose Hessian is built from its products where the loss's is not diagonal
-PRODUCT_NOISE = 1e-14  # of its largest eigenvalue
-NEWTON_STEPS = 300
-# Newton decrements, at which the method is done, stalls on rounding, counts as converged, and is nearly there.
-DONE, STALLING, SETTLED, NEARLY = 1e-28, 1e-18, 1e-17, 1e-11
+MAX_FACTORED = 2048  # columns, or rows if they are fewer; past it the steps are iterative
+MAX_FACTORED_ENTRIES = 32 * CHUNK  # of a wide block
+MAX_IGNORED = 300  # columns, among which the directions that a coupled loss ignores are looked for
+MAX_STEPS = 300
+IDLE_STEPS = 8
+HALVINGS = 100  # a step along a direction without curvature is very long
+MIN_SIZE = 1e-10  # of the residuals without features; separated rows leave less, and it is of no account
+VALUE_NOISE = 1e-13
+# Newton decrements, relative to the squared size of the residuals.
+DONE = 1e-26  # the method stops here,
+OPTIMAL = 1e-15  # or from here on when it stalls, and the coefficients then count as the best
+NEARLY = 1e-11  # from here on, a step that still moves scores is heading for infinity
 FAR = 50  # Newton steps towards an infimum at infinity; each moves the separated rows' margins by about 1
+MOVING = 0.1  # of a score, in such a step
+SEPARATING_SHARE = 1e-3  # of the largest move, from which a column is named
+# Conjugate gradients.
+ITERATIVE_RTOL = 1e-7
+ITERATIVE_DAMPING = 1e-13
+ITERATIVE_SLOPE = 1e-12  # of the residuals' size; a damped step can hide a larger slope
+ITERATIONS = (50, 2000)  # fewer than the first are not worth trying
+CALL_TIME = 30_000  # nanoseconds, in which the costs below are counted
+
+
+class Minimum(NamedTuple):
+    point: Point
+    coefs: Floats
+    is_optimal: bool
 
 
 class Unpenalized:
-    def __init__(self, design: Design, loss: BoundLoss, columns: Indices, ridge: float) -> None:
+    """`null` is the loss without features, and `ridges` is one number, or one for each column of the design.
+
+    `separating` gathers the columns that turned out to have no finite best coefficients.
+    """
+
+    def __init__(self, design: Design, loss: BoundLoss, null: Point, columns: Indices, ridges: Floats | float) -> None:
         self.design = design
         self.loss = loss
-        self.ridge = ridge
+        self.null = null
         self.columns = columns[design.scale[columns] > 0]
-        if (design.spreads[self.columns] < 1e-100).any():
-            raise ValueError("an unpenalised column of X is 1e100 times smaller than another; rescale or standardize")
-        self.norming = np.ones(len(self.columns)) if ridge else 1 / design.spreads[self.columns]
-        self.inverse: Callable[[Floats], Floats] | None = None
+        self.all_ridges = ridges
         self.separating: set[int] = set()
-        few = len(self.columns) <= min(MOST_MULTIPLIED, 2 * CHUNK // loss.size)
-        self.by_products = few and not loss.has_diagonal_hessian and design.has_entries(self.columns)
+        self.spectrum: Spectrum | None = None
+        self.prefers_iterations = True
+        if len(self.columns):
+            self.spreads = design.spreads[self.columns]
+            if self.spreads.min() < 1e-100:
+                raise ValueError("an unpenalised column of X is 1e100 times smaller than another; rescale it")
+            self.ridges = np.broadcast_to(ridges, design.d)[self.columns]
+            self.mass = float(null.curvature.sum()) / design.outputs or 1.0
+            self.null_size = float(np.abs(null.residual).sum())
 
-    def settle(self, point: Point, coefs: Floats) -> tuple[Point, Floats, bool]:
-        """The best coefficients of `columns`, the point they give, and whether Newton's method converged.
+    def minimize(self, point: Point, coefs: Floats) -> Minimum:
+        """By Newton's method, from these coefficients of `columns` and the point that they give.
 
         Rows that the columns separate are sent so far out that they no longer count, and the rest are fitted.
         """
-        if self._ignored.size:  # rounding would let the coefficients drift that way
-            drift = self.norming * (self._ignored @ (coefs / self.norming @ self._ignored))
-            point = self.loss.moved(point, -self.design.times(self.columns, drift))
-            coefs = coefs - drift
-        previous = np.inf
-        decrement = 0.0
-        slow = False  # a factorisation is kept only at the very end, and while it converges quickly
-        for _ in range(NEWTON_STEPS if len(coefs) else 0):
-            gradient = self.design.correlate(point.residual, self.columns) - 2 * self.ridge * coefs
-            if self.inverse is None or (not self.loss.is_quadratic and (slow or previous > 1e-12 * point.value)):
-                self.inverse = self._invert(point)
-            step = self.norming * self.inverse(self.norming * gradient)
-            decrement = abs(float(step @ gradient))
-            if decrement < DONE or previous / 2 < decrement < STALLING:
+        if not (len(coefs) and self.null_size):
+            return Minimum(point, coefs, True)
+        patience = Patience(IDLE_STEPS)
+        previous = decrement = np.inf
+        sent_to, sent_by = np.zeros((2, len(coefs)))  # for each column, of its last step far out
+        for _ in range(MAX_STEPS):
+            size = max(float(np.abs(point.residual).sum()), MIN_SIZE * self.null_size)
+            # A factorisation is kept only at the very end, and while it converges quickly.
+            if not self.loss.is_quadratic and not decrement < min(previous / 100, 1e-12):
+                self.spectrum = None
+            gradient = self.design.correlate(point.residual, self.columns) - 2 * self.ridges * coefs
+            step, hidden = self._step(point, gradient, size)
+            mass = max(self.mass, float(point.curvature.sum()) / self.design.outputs)
+            previous, decrement = decrement, abs(float(step @ gradient)) * mass / size**2
+            is_optimal = decrement < OPTIMAL and not hidden
+            value = self._objective(point, coefs)
+            if decrement < DONE or (is_optimal and decrement > previous / 2) or patience.exhausted(decrement, value):
                 break
             change = self.design.times(self.columns, step)
-            slow = decrement > previous / 100
-            previous = decrement
-            if decrement < NEARLY and (far := self._far_along(point, step, change)):
-                point = far
-                coefs = coefs + FAR * step
-                previous = np.inf
+            if decrement * size**2 < NEARLY * self.null_size**2 and (far := self._far_along(point, change)):
+                point, coefs, decrement = far, coefs + FAR * step, np.inf
+                moves = np.abs(step) * self.spreads
+                sent = moves > SEPARATING_SHARE * moves.max()
+                sent_to[sent], sent_by[sent] = coefs[sent], FAR * np.abs(step[sent])
+                patience = Patience(IDLE_STEPS)
                 continue
-            value = point.value + self.ridge * coefs @ coefs
-            for length in 0.5 ** np.arange(30):
-                trial = self.loss.moved(point, length * change)
-                moved = coefs + length * step
-                if trial.value + self.ridge * moved @ moved <= value * (1 + 1e-13):
-                    break
-            else:
+            noise = VALUE_NOISE * value + EPSILON * float(np.abs(point.residual) @ np.abs(point.scores))
+            found = backtrack(partial(self._trial, point, coefs, step, change), value + noise, HALVINGS)
+            if found is None:
                 break
-            point = trial
-            coefs = moved
-        return point, coefs, decrement < SETTLED
+            point, coefs = found
+        # Behind one wild cell lies a finite minimum, which the later steps have gone on to.
+        self.separating.update(self.columns[np.abs(coefs - sent_to) < sent_by / 2].tolist())
+        return Minimum(*self._without_drift(point, coefs), is_optimal)
 
-    def _far_along(self, point: Point, step: Floats, change: Floats) -> Point | None:
-        """The point FAR steps on, if the loss falls for ever that way: a long step that gains next to nothing."""
-        if not self.loss.may_diverge or self.ridge or np.ptp(np.append(change[point.curvature > 0], 0)) < 0.5:
+    def _objective(self, point: Point, coefs: Floats) -> float:
+        return point.value + ridge_term(self.ridges, coefs)
+
+    def _trial(
+        self, point: Point, coefs: Floats, step: Floats, change: Floats, length: float
+    ) -> tuple[float, tuple[Point, Floats]]:
+        moved = self.loss.moved(point, length * change), coefs + length * step
+        return self._objective(*moved) if moved[0].balanced else np.inf, moved
+
+    def _far_along(self, point: Point, change: Floats) -> Point | None:
+        """The point FAR steps on, if the loss seems to fall for ever: a long step that gains next to nothing."""
+        if not self.loss.may_diverge or np.ptp(np.append(change[point.curvature > 0], 0)) < MOVING:
+            return None
+        if self.ridges.all():
             return None
         far = self.loss.moved(point, FAR * change)
-        if far.value > point.value + NEARLY:
+        if far.value > point.value + NEARLY * self.null.value:
             return None
         # A small count among huge ones costs too little to show in the loss, but its residual does not vanish.
         moved = np.abs(change + (np.ravel(far.intercept)[0] - np.ravel(point.intercept)[0]) / FAR) > 0.5
@@ -90,77 +132,55 @@ class Unpenalized:
             and np.abs(far.residual[moved]).sum() > 1e-9 * np.abs(point.residual[moved]).sum()
         ):
             return None
-        sizes = np.abs(step) * self.design.spreads[self.columns]
-        self.separating.update(self.columns[sizes > 1e-3 * sizes.max()].tolist())
         return far
 
-    def _invert(self, point: Point) -> Callable[[Floats], Floats]:
-        """The (pseudo-)inverse of the Hessian in normalised columns."""
-        design = self.design
-        count = len(self.columns)
-        weights = point.curvature
-        side = min(count, design.n)
-        if self.by_products:
-            curvatures, axes, _ = self._spectrum(point)
-            axes -= axes @ self._ignored @ self._ignored.T
-            return lambda gradient: axes @ gradient / curvatures @ axes
-        if (
-            not self.loss.has_diagonal_hessian
-            or not design.has_entries(self.columns)
-            or side > MOST_FACTORED
-            or (design.data.is_sparse and design.n * count * side > 2**33)
-            or side * count > 32 * CHUNK
-        ):
-            return lambda gradient: self._iterative_step(point, gradient)
-        offsets = design.correlate(weights, self.columns) / (weights.sum() or 1) if self.loss.fit_intercept else 0
-        triangle = np.zeros((0, count))
-        for rows in spans(design.n, max(CHUNK // count, count)):
-            block = (design.block(rows, self.columns) - offsets) * self.norming * np.sqrt(weights[rows, None])
-            triangle = np.asarray(np.linalg.qr(np.vstack([triangle, block]), mode="r"))
-        _, singular, vectors = np.linalg.svd(triangle, full_matrices=False)
-        # Separated rows weigh nothing, so a column that has no others drops out, even if it is the only one.
-        kept = singular > COLLINEAR * max(singular[0], 0 if self.ridge else np.sqrt(weights.sum()))
-        vectors, values = vectors[kept], singular[kept] ** 2 + 2 * self.ridge
+    def _step(self, point: Point, gradient: Floats, size: float) -> tuple[Floats, bool]:
+        """Newton's step, and whether it may hide a slope. Iterations are tried for as long as factoring would take."""
+        hessian = Hessian(self.design, self.loss, point, self.columns)
+        if self.spectrum is None and self.prefers_iterations and (budget := self._iterations_worth(hessian)):
+            damping = 2 * self.ridges + ITERATIVE_DAMPING * hessian.rough_diagonal
+            diagonal = self.mass * self.spreads**2 + 2 * self.ridges
+            step, is_solved = conjugate_gradients(
+                lambda vector: hessian.times(vector) + damping * vector, diagonal, gradient, ITERATIVE_RTOL, budget
+            )
+            hidden = bool((np.abs(gradient) > ITERATIVE_SLOPE * size * np.sqrt(diagonal / self.mass)).any())
+            if is_solved or not self._can_factor(hessian):
+                return step, hidden
+            self.prefers_iterations = False
+        self.spectrum = self.spectrum or Spectrum(hessian, self.ridges, self.mass, self.null_size)
+        return self.spectrum.step(gradient, size), False
 
-        def inverse(gradient: Floats) -> Floats:
-            inside = vectors @ gradient
-            step = (inside / values) @ vectors
-            outside = self.ridge and len(values) < count
-            return step + (gradient - inside @ vectors) / (2 * self.ridge) if outside else step
+    def _can_factor(self, hessian: Hessian) -> bool:
+        count, n = len(self.columns), self.design.n
+        if Spectrum.is_wide(hessian):
+            return n <= MAX_FACTORED and n * count <= MAX_FACTORED_ENTRIES
+        return count <= MAX_FACTORED
 
-        return inverse
-
-    @cached_property
-    def _basis(self) -> tuple[Floats, Floats]:
-        """Directions, as rows, whose images in the scores are orthonormal but for the ridge; and those images."""
-        images = self.design.transposed(self.columns) * self.norming[:, None]
-        stacked = np.hstack([images / self.design.n**0.5, np.sqrt(2 * self.ridge) * np.eye(len(images))])
-        _, singular, vectors = np.linalg.svd(np.linalg.qr(stacked.T, mode="r"))
-        kept = singular > COLLINEAR * singular[0]
-        directions = vectors[kept] / singular[kept, None]
-        return directions, directions @ images
-
-    def _spectrum(self, point: Point) -> tuple[Floats, Floats, Floats]:
-        """The Hessian's eigenvalues and their directions; then the directions in which it is only rounding."""
-        directions, images = self._basis
-        hessian = np.array([self.loss.hessian_times(point, image) for image in images]) @ images.T
-        values, vectors = np.linalg.eigh(hessian + 2 * self.ridge * directions @ directions.T)
-        kept = values > PRODUCT_NOISE * max(values[-1], point.curvature.sum())
-        return values[kept], vectors[:, kept].T @ directions, vectors[:, ~kept].T @ directions
+    def _iterations_worth(self, hessian: Hessian) -> int:
+        """How many products take the time of one factorisation; 0 if they are too few to try."""
+        if not self._can_factor(hessian):
+            return ITERATIONS[1]
+        count, data = len(self.columns), self.design.data
+        entries = data.entries / data.d * count
+        product = CALL_TIME + entries + 10 * self.loss.size
+        side = min(count, data.n) if Spectrum.is_wide(hessian) else count
+        factoring = 0.5 * side**2 * count + (entries**2 / data.n / 20 if hessian.has_blocks else count * product)
+        budget = int(factoring / product)
+        return min(budget, ITERATIONS[1]) if budget >= ITERATIONS[0] else 0
 
     @cached_property
     def _ignored(self) -> Floats:
         """Orthonormal columns along which the loss never changes, as for a column that is constant in each stratum."""
-        if not (len(self.columns) and self.by_products and self.loss.compiled.is_coupled):
+        if not self.loss.is_coupled or len(self.columns) > MAX_IGNORED:
             return np.zeros((len(self.columns), 0))
-        return np.linalg.qr(self._spectrum(self.loss.at(np.zeros(self.loss.size)))[2].T)[0]
+        spectrum = Spectrum(
+            Hessian(self.design, self.loss, self.null, self.columns), self.ridges, self.mass, self.null_size
+        )
+        return np.linalg.qr((spectrum.flat_directions() * self.spreads).T)[0]
 
-    def _iterative_step(self, point: Point, gradient: Floats) -> Floats:
-        damping = 2 * self.ridge + 1e-13 * point.curvature.sum()
-
-        def hessian_times(v: Floats) -> Floats:
-            change = self.design.times(self.columns, self.norming * v)
-            curved = self.design.correlate(self.loss.hessian_times(point, change), self.columns)
-            return self.norming * curved + damping * v
-
-        return conjugate_gradients(hessian_times, None, gradient, 1e-7, 2000)
+    def _without_drift(self, point: Point, coefs: Floats) -> tuple[Point, Floats]:
+        """Steps let the coefficients wander along the directions that the loss ignores."""
+        if not (coefs.any() and self._ignored.size):
+            return point, coefs
+        drift = self._ignored @ (coefs * self.spreads @ self._ignored) / self.spreads
+        return self.loss.moved(point, -self.design.times(self.columns, drift)), coefs - drift

@@ -11,7 +11,8 @@ from ..._matrix.data import CHUNK, EVERY
 from ...losses.base import row_weights
 from ...structures.sets import SetFamily
 from ..design import Design
-from ..methods.unpenalized import COLLINEAR
+from ..methods.linear_systems import triangle_of
+from ..methods.spectrum import FLAT_ROUNDING
 
 if TYPE_CHECKING:
     from scipy.sparse import csc_array, csr_array
@@ -77,14 +78,16 @@ class Bases:
             filled = np.diff(slab.indptr) > 0
             rows = rows[filled]
             triangle = -means[None] * scale * np.sqrt(self.weights[~filled].sum())
-        for span in spans(len(rows), max(CHUNK // size, size)):
+
+        def block(span: slice) -> Floats:
             raw = slab[rows[span]].toarray() if self.data.is_sparse else self.data.raw(span, columns)
-            block = (raw - means) * scale * np.sqrt(self.weights[rows[span], None])
-            triangle = np.asarray(np.linalg.qr(np.vstack([triangle, block]), mode="r"))
+            return (raw - means) * scale * np.sqrt(self.weights[rows[span], None])
+
+        triangle = triangle_of(map(block, spans(len(rows), max(CHUNK // size, size))), triangle)
         _, found, right = np.linalg.svd(triangle, full_matrices=False)
         # The entries' own rounding, as in float32 or far from zero, must not pass for a direction.
         rounding = np.finfo(self.data.float_type).eps * np.sqrt(np.sum(1 + (means * scale) ** 2))
-        rank = np.count_nonzero(found > max(COLLINEAR * found[0], min(rounding, found[0] / 2)))
+        rank = np.count_nonzero(found > max(FLAT_ROUNDING * found[0], min(rounding, found[0] / 2)))
         singular = np.zeros(size)
         vectors = np.zeros((size, size))
         singular[:rank] = found[:rank]

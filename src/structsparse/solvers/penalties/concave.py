@@ -16,9 +16,9 @@ class ConcaveFitter(Fitter):
     def __init__(self, problem: Problem) -> None:
         design, family, options = problem.design, problem.family, problem.options
         assert design is not None and isinstance(family, SetFamily) and options.gamma is not None
-        ridge = problem.ridge * design.unit * design.unit
+        terms = problem.terms.scaled(design.unit)
         shape = SHAPES[options.penalty](options.gamma)
-        super().__init__(problem, ReweightedSolver(design, family, problem.loss, problem.null, ridge, shape))
+        super().__init__(problem, ReweightedSolver(design, family, problem.loss, problem.null, terms, shape))
 
     def fits(self, alphas: Floats) -> list[Fit]:
         fits = []

@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 from ..._base.checks import Floats, Indices, sum_by
 from ...losses import BoundLoss, Point
 from ...structures.sets import SetFamily
-from ..base import LinearSolver, Patience, Solution
+from ..base import LinearSolver, Solution
 from ..design import Design
 from ..methods.blocks import BlockSolver
-from ..methods.newton import Support
-from ..methods.nonnegative import minimizer_over
+from ..methods.linear_systems import backtrack
+from ..methods.newton import Support, newton_step
 from ..options import TUNING
-from .hessian import inverse_hessian
+from ..patience import Patience
+from ..terms import Terms, ridge_term
 from .shapes import Shape
 
 STRETCH_RANGE = (1e-200, 1e200)
@@ -27,7 +28,6 @@ NEWTON_STEPS = 8  # between two convex problems
 NEWTON_MARGIN = 1e-2  # of tol; the gap is of first order in the gradient's error
 HALVINGS = 6
 LARGEST_STEP = 1e50
-MOST_BOUNDS = 20  # groups that one Newton step may bring to zero
 LITTLE = 0.01  # of a flat group's threshold, or of the distance from stationarity if that is less
 ROUGH_SWEEPS = 200
 IDLE_ROUNDS = 4
@@ -55,9 +55,10 @@ class ReweightedSolver(LinearSolver):
     stationarity = 0.0
 
     def __init__(
-        self, design: Design, family: SetFamily, loss: BoundLoss, null: Point, ridge: float, shape: Shape
+        self, design: Design, family: SetFamily, loss: BoundLoss, null: Point, terms: Terms, shape: Shape
     ) -> None:
-        super().__init__(design, family, loss, null, ridge, 1)
+        super().__init__(design, family, loss, null, terms)
+        self.ridge = terms.ridge  # at the alpha in hand
         # It takes a norm to the units of a threshold.
         self.stretch = design.unit * design.unit * (loss.slope_unit / loss.unit)
         if not STRETCH_RANGE[0] < self.stretch < STRETCH_RANGE[1]:
@@ -66,7 +67,6 @@ class ReweightedSolver(LinearSolver):
         self.kept = family.weights < np.inf
         self.weights = np.where(self.kept, family.weights, 0)
         self.bounded = None if design.positive is None else design.positive[family.members]
-        self.always_separating = self.separating
         self.latent = self._empty.latent.dense()
         self.given_start = False
         self.newton_steps = 0
@@ -77,11 +77,12 @@ class ReweightedSolver(LinearSolver):
         self.given_start = True
 
     def solve(self, alpha: float, tol: float, max_iter: int) -> Solution:
-        if 0 < alpha < self.alpha_max:
+        self.ridge = self.ridges(min(alpha, self.alpha_max) if self.terms.has_norm else alpha)
+        if 0 < alpha < self.alpha_max and self.terms.has_norm:
             return self.iterate(alpha, tol, max_iter)
         self.separating = self.always_separating
         solution = super().solve(alpha, tol, max_iter)
-        finite = min(alpha, self.alpha_max)
+        finite = min(alpha, self.alpha_max) * self.terms.has_norm
         self.stationarity = self._stationarity(self._state(solution.latent.dense(), finite, solution.point))
         return solution
 
@@ -113,7 +114,7 @@ class ReweightedSolver(LinearSolver):
         point = point or self.point_at(coef)
         norms = self.family.part_norms(latent)
         arguments = norms * self.stretch, alpha * self.weights
-        penalty = self.shape.value(*arguments).sum() / self.stretch + self.ridge * coef @ coef
+        penalty = self.shape.value(*arguments).sum() / self.stretch + ridge_term(self.ridge, coef)
         slopes = np.where(self.kept, self.shape.slope(*arguments), np.inf)
         return State(latent, coef, point, norms, slopes, point.value + float(penalty))
 
@@ -128,8 +129,11 @@ class ReweightedSolver(LinearSolver):
 
     @cached_property
     def null_slope(self) -> float:
-        """The largest norm of a group's gradient in the intercept-only model."""
-        norms = self.family.part_norms(self.design.null_gradient[self.family.members])
+        """The largest norm of a group's gradient in the best model on the unpenalised columns."""
+        gradient = (
+            self.first_gradient if self.yardstick != self.null.value and self.alpha_max else self.design.null_gradient
+        )
+        norms = self.family.part_norms(gradient[self.family.members])
         return float(norms[self.kept].max(initial=0)) or 1.0
 
     def _stationarity(self, state: State) -> float:
@@ -167,7 +171,8 @@ class ReweightedSolver(LinearSolver):
         return self._state(latent, alpha, solution.point), spent + max(solution.n_iter, 1)
 
     def _solve_convex(self, state: State, slopes: Floats, alpha: float, tol: float, max_iter: int) -> Solution:
-        solver = BlockSolver(self.design, self._tangent(slopes, alpha), self.loss, self.null, self.ridge, 1)
+        solver = BlockSolver(self.design, self._tangent(slopes, alpha), self.loss, self.null, Terms(ridge=self.ridge))
+        solver.yardstick = self.yardstick
         solver.start_from(state.coef, state.latent)
         solution = solver.solve(alpha, tol, max_iter)
         self.separating |= solver.separating
@@ -187,10 +192,10 @@ class ReweightedSolver(LinearSolver):
         """Minimises over the groups on the penalty's flat part, as a dual point needs. Also its gap and shrink."""
         flat = (state.slopes == 0)[self.family.owners]
         columns = np.unique(self.family.members[flat])
-        self.settled = True
+        is_optimal = True
         if len(columns):
             coef = state.coef.copy()
-            point = self.settle(state.point, coef, minimizer_over(self.design, self.loss, columns, self.ridge))
+            point, is_optimal = self.minimize_unpenalized(state.point, coef, self.minimizer(columns, self.ridge))
             state = self._state(self._with_flat(state.latent, coef, flat), alpha, point)
             if self._falls_for_ever(state, columns):
                 self.separating |= set(columns[state.coef[columns] != 0].tolist())
@@ -198,12 +203,13 @@ class ReweightedSolver(LinearSolver):
         gradient[columns] = 0
         tangent = self._tangent(state.slopes, alpha)
         norm = float(tangent.weights[self.kept] @ state.norms[self.kept])
-        dual_norm = tangent.vector_dual_norm(self.design.feasible(gradient), np.inf)
-        return state, *self.gap(state.point, alpha, norm, dual_norm, float(state.coef @ state.coef))
+        dual_norm = tangent.vector_dual_norm(self.design.feasible(gradient), np.inf) if is_optimal else np.inf
+        aligned = float(gradient @ state.coef)
+        return state, *self.gap(state.point, alpha, norm, dual_norm, aligned, ridge_term(self.ridge, state.coef))
 
     def _falls_for_ever(self, state: State, columns: Indices) -> bool:
         """Whether these columns' coefficients can double at no cost. Steps can get so far out that none shows it."""
-        if self.separating or self.ridge or not self.loss.may_diverge:
+        if self.separating or np.any(self.ridge) or not self.loss.may_diverge:
             return False
         change = self.design.times(columns, state.coef[columns])
         return bool(np.ptp(change) > 1 and self.loss.moved(state.point, change).value <= state.point.value)
@@ -214,17 +220,16 @@ class ReweightedSolver(LinearSolver):
         most *= TUNING.newton
         for steps in range(most):
             support = Support(self._tangent(state.slopes, alpha), l1_weights, self.design.positive, state.latent, alpha)
-            distinct = np.unique(support.columns)
+            distinct = support.distinct
             gradient = -2 * self.ridge * state.coef
             gradient[distinct] += self.design.correlate(state.point.residual, distinct)
             slope = gradient[support.columns] - support.thresholds[support.owners] * support.directions
             if np.linalg.norm(slope) <= NEWTON_MARGIN * tol * self.null_slope:
                 return state, steps
-            groups = self.family.owners[support.at[support.starts[:-1]]]
-            bends = self.stretch * self.shape.bend(state.norms * self.stretch, alpha * self.weights)[groups]
+            bends = self.shape.bend(state.norms * self.stretch, alpha * self.weights)
+            support.bends = self.stretch * bends[support.groups]
             with np.errstate(all="ignore"):  # an indefinite system may give anything
-                inverse = inverse_hessian(self.design, self.loss, self.ridge, support, bends, state.point)
-                step = support.step(inverse, gradient, MOST_BOUNDS) - support.x
+                step = newton_step(self.design, self.loss, state.point, support, gradient, self.ridge) - support.x
             self.newton_steps += 1
             if (better := self._search(state, alpha, support.at, step)) is None:
                 return state, steps + 1
@@ -236,10 +241,11 @@ class ReweightedSolver(LinearSolver):
         if not np.abs(step).max() < LARGEST_STEP:
             return None
         change = self.design.times(distinct, sum_by(which, step))
-        for length in 0.5 ** np.arange(HALVINGS):
+
+        def trial_at(length: float) -> tuple[float, State]:
             latent = state.latent.copy()
             latent[at] += length * step
             trial = self._state(latent, alpha, self.loss.moved(state.point, length * change))
-            if trial.objective <= state.objective * (1 + OBJECTIVE_NOISE):
-                return trial
-        return None
+            return trial.objective, trial
+
+        return backtrack(trial_at, state.objective * (1 + OBJECTIVE_NOISE), HALVINGS)

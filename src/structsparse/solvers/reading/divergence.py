@@ -30,6 +30,7 @@ from .freedom import (
     intercept_count,
     own_entries,
     penalized_entries,
+    ridge_curvatures,
     slopes_of,
     trace_of_ratio,
 )
@@ -93,7 +94,7 @@ def divergence_of(
         groups = np.where(family.weights[groups] > 0, groups, -1 - np.arange(len(groups)))
         together = (groups == groups[:, None]) & (owners == owners[:, None])
         metric = together * ((columns * shares) @ columns.T)
-    ridge = 2 * setting.ridge + fit.alpha * (1 - setting.mix)
+    ridge = ridge_curvatures(fit, family, entries.columns[firsts])
     total = hessian + _norms_hessian(fit, family, entries, unknowns, metric)
     cells = entries.cells[firsts]
     total += ridge * (metric if fit._orthonormal is not None else (cells == cells[:, None]) * metric.diagonal())

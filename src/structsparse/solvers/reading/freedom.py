@@ -111,7 +111,7 @@ def _divergence(fit: "Fit", facts: Facts, family: SetFamily) -> float:
     spreads = np.ones(len(columns)) if setting.standardize else fit._spreads("df")[columns]
     unit = spreads.max() or 1.0
     hessian = _curvature(fit, facts) / shares * (spreads / unit) ** 2
-    ridge = (2 * setting.ridge + fit.alpha * (1 - setting.mix)) / unit / unit
+    ridge = ridge_curvatures(fit, family, columns) / unit / unit
     smooth = np.maximum(hessian + ridge, np.finfo(float).tiny ** 0.25)
     plain = hessian / smooth  # what each coefficient would count without the norm
 
@@ -142,6 +142,13 @@ def _divergence(fit: "Fit", facts: Facts, family: SetFamily) -> float:
         left, right = _products(directions * np.sqrt(bends / smooth[at]), groups, at, kept, plain * kept**2)
         return across + trace_of_ratio(np.eye(len(used)) - left, right)
     return across + trace_of_ratio(*_products(directions * np.sqrt(stiffness[at]), groups, at, kept, gains))
+
+
+def ridge_curvatures(fit: "Fit", family: SetFamily, columns: Indices) -> Floats:
+    """`ridge` covers every column, and the squares of `mix` only the penalised ones."""
+    setting = fit.setting
+    is_mixed = ~np.isin(columns, family.free) | setting.mix_covers_all
+    return 2 * setting.ridge + fit.alpha * (1 - setting.mix) * is_mixed
 
 
 def _curvature(fit: "Fit", facts: Facts) -> float:

@@ -12,7 +12,9 @@ from ...structures.linear import NO_COLUMNS
 from ..base import LinearSolver, Solver
 from ..options import Options
 from ..problem import Problem
-from ..working_model import GivenFamily, WorkingModel, upper_root
+from ..working_model import GivenFamily, WorkingModel
+from .hessian import Hessian
+from .linear_systems import upper_root
 
 MOST_COLUMNS = 2048
 ENTRIES_PER_LENGTH = 64  # of a Hessian, per row and column of X; a sweep over more would cost more than a step
@@ -57,18 +59,20 @@ class WorkingNewton:
         return True
 
     def _measure(self, kept: Indices, new: Indices) -> None:
-        design, loss = self.solver.design, self.solver.loss
         columns = np.append(self.columns[kept], new)
         hessian = np.empty((len(columns), len(columns)))
         hessian[: len(kept), : len(kept)] = self.hessian[np.ix_(kept, kept)]
-        for place in range(len(kept), len(columns)):
-            curved = loss.hessian_times(self.measured_at, design.times(columns[place : place + 1], np.ones(1)))
-            hessian[place] = hessian[:, place] = design.correlate(curved, columns)
+        hessian[len(kept) :] = Hessian(self.solver.design, self.solver.loss, self.measured_at, columns).last_rows(
+            len(new)
+        )
+        hessian[:, len(kept) :] = hessian[len(kept) :].T
         self.columns = columns
         self.hessian = hessian
         self.credit -= len(new)
 
-    def least(self, coef: Floats, latent: Floats, point: Point, alpha: float, accuracy: float) -> tuple[Floats, Floats]:
+    def least(
+        self, coef: Floats, latent: Floats, point: Point, alpha: float, ridges: Floats | float, accuracy: float
+    ) -> tuple[Floats, Floats]:
         """The penalised minimum of the quadratic model about `coef`, and its decomposition."""
         from scipy.linalg import solve_triangular
 
@@ -77,8 +81,8 @@ class WorkingNewton:
         root = upper_root(self.hessian + np.diag(DAMPING * (typical + self.hessian.diagonal())))
         targets = solve_triangular(root, design.correlate(point.residual, columns), trans="T") + root @ coef[columns]
         positive = False if design.positive is None else design.positive
-        options = Options(fit_intercept=False, ridge=solver.ridge, max_iter=MOST_SWEEPS, positive=positive)
-        model = WorkingModel(root, targets, columns, design.d, GivenFamily(solver.family), options)
+        options = Options(fit_intercept=False, max_iter=MOST_SWEEPS, positive=positive)
+        model = WorkingModel(root, targets, columns, design.d, GivenFamily(solver.family), options, ridges)
         return model.least(alpha, coef, latent, accuracy, self.solver_for)[:2]
 
 

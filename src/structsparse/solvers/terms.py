@@ -1,0 +1,42 @@
+"""What is added to the loss beside the norm."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .._base.checks import Floats, Indices
+
+
+def ridge_term(ridges: Floats | float, coef: Floats) -> float:
+    return float((ridges * coef) @ coef) if np.any(ridges) else 0.0
+
+
+@dataclass(frozen=True)
+class Terms:
+    """In the solver's units, the objective is loss + alpha * norm + ridges @ coef**2.
+
+    Each column has `ridge`, which may be a vector. Under `mix` the penalised ones also have
+    alpha * `ridge_per_alpha`, and where mix is 0 that is all that alpha weighs.
+    """
+
+    q: float = 1
+    ridge: Floats | float = 0.0
+    ridge_per_alpha: float = 0.0
+    has_norm: bool = True
+
+    @property
+    def has_ridge(self) -> bool:
+        return bool(self.ridge_per_alpha or np.any(self.ridge))
+
+    def scaled(self, unit: float) -> "Terms":
+        """For columns, and so for alphas, that are multiplied by `unit`."""
+        return replace(self, ridge=self.ridge * unit * unit, ridge_per_alpha=self.ridge_per_alpha * unit)
+
+    def ridges(self, alpha: float, width: int, free: Indices) -> Floats | float:
+        """One number if all the columns have the same."""
+        growth = alpha * self.ridge_per_alpha if self.ridge_per_alpha else 0.0
+        if not (growth and len(free)):
+            return self.ridge + growth
+        ridges = np.full(width, self.ridge + growth)
+        ridges[free] = np.broadcast_to(self.ridge, width)[free]
+        return ridges
