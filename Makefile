@@ -11,7 +11,7 @@ WHEEL = $$(ls build/wheel/*.whl)
 export OPENBLAS_NUM_THREADS ?= 1
 
 .PHONY: demo docs test test-arm test-windows test-free-threaded test-sanitize test-wheel wheel
-.PHONY: bench bench-solvers bench-losses bench-certificates bench-all clean
+.PHONY: bench bench-solvers bench-losses bench-certificates bench-packages bench-all clean
 
 build/wheel/.built: $(SOURCES)
 	rm -rf build/wheel
@@ -126,11 +126,16 @@ bench-certificates: build/wheel/.built
 	$(call environment,certificates,sklearn,pandas optbinning)
 	.venvs/certificates/bin/python benchmarks/certificates.py $(WITH_DATA) $(ARGS)
 
-bench-all: bench bench-solvers bench-losses bench-certificates
+# For example ARGS='adelie glmnet'. R's packages take part if Rscript, or RSCRIPT, has them.
+bench-packages: build/wheel/.built
+	$(call environment,packages,bench,scikit-survival)
+	.venvs/packages/bin/python benchmarks/other_packages.py $(ARGS)
+
+bench-all: bench bench-solvers bench-losses bench-certificates bench-packages
 	$(call environment,bench,sklearn$(COMMA)dask)
 	for name in tightness scaling accelerations noise r_fits cluster large_indices; do \
 		.venvs/bench/bin/python benchmarks/$$name.py $(WITH_DATA) || exit 1; done
-	for name in pvalues proximal genotypes; do .venvs/bench/bin/python benchmarks/$$name.py || exit 1; done
+	for name in pvalues proximal genotypes plain_routines; do .venvs/bench/bin/python benchmarks/$$name.py || exit 1; done
 COMMA := ,
 
 clean:

@@ -54,6 +54,7 @@ def front_page(app: Sphinx, name: str, source: list[str]) -> None:
     pages = re.findall(r"^\| \[(.+?)\]\(docs/([\w-]+)\.md\)", readme, re.MULTILINE)
     contents = "\n".join(f"{title} <{page}>" for title, page in pages)
     source[0] = re.sub(r"\]\((?!\w+:|#)", "](../", readme)
+    source[0] = source[0].replace("[Changelog](../CHANGELOG.md)", "{download}`Changelog <../CHANGELOG.md>`")
     source[0] += f"\n```{{toctree}}\n:hidden:\n\n{contents}\n```\n"
     source[0] += "\n```{toctree}\n:hidden:\n:glob:\n:caption: Functions and classes\n\nreference/*\n```\n"
 
