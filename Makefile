@@ -49,12 +49,12 @@ test: build/wheel/.built
 
 # docs/platforms.md lists what these three need. A second run compiles only what changed.
 FEWER_TESTS := --skip-missing --few-cases
-KERNEL_TESTS = $(shell grep -l mark.kernels tests/test_*.py)
+KERNEL_TESTS = $(shell grep -l mark.kernels tests/*/test_*.py)
 # Emulated vector arithmetic is about a hundred times slower, and each of these would take minutes.
 SLOW_ON_ARM := span_tasks or coverage or dual_norms_of_signed_sums or every_structure_and_layout or million_rows \
 	or matrix_case or laws or too_wide or identical_bits or wide_sparse_path
 # Threads, files, old pickles and calls from C also depend on the system.
-SYSTEM_TESTS := $(addprefix tests/test_,threads.py gmt.py released.py solver_handles.py)
+SYSTEM_TESTS := $(wildcard $(addprefix tests/*/test_,threads.py gmt.py released.py solver_handles.py))
 
 test-arm:
 	PYTHON=$(PYTHON) JOBS=$(JOBS) sh tools/emulate.sh arm build/arm $(FEWER_TESTS) \

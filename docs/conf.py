@@ -14,7 +14,7 @@ import structsparse
 
 DOCS = Path(__file__).parent
 REFERENCE = DOCS / "reference"  # written anew by each build
-sys.path.insert(0, str(DOCS.parent / "tests"))
+sys.path.insert(0, str(DOCS.parent / "tests" / "support"))
 
 from public_names import CLASSES, PUBLIC, members  # noqa: E402
 

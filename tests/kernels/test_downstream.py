@@ -17,7 +17,7 @@ import structsparse_ext as ext
 import twins
 from structsparse_ext import ctypes_api, cython_api
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 pytestmark = pytest.mark.plain_build
 
 

@@ -44,7 +44,10 @@ FILES = {
 def run(tmp_path):
     for name, text in FILES.items():
         (tmp_path / name).write_text(text)
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    environment = os.environ | {
+        "PYTHONPATH": str(Path(__file__).parents[1] / "support"),
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+    }
     command = [sys.executable, "-m", "pytest", "-p", "selection", "-v", "--continue-on-collection-errors"]
     return lambda *options: (
         subprocess.run([*command, *options], cwd=tmp_path, env=environment, capture_output=True, text=True).stdout

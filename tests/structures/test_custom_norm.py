@@ -14,7 +14,7 @@ from scipy import sparse
 
 import structsparse as ss
 
-EXAMPLE = str(Path(__file__).parents[1] / "examples" / "trace_norm.py")
+EXAMPLE = str(Path(__file__).parents[2] / "examples" / "trace_norm.py")
 SHAPE = (4, 3)
 TRACE = runpy.run_path(EXAMPLE)["TraceNorm"](SHAPE)
 

@@ -15,7 +15,7 @@ from PIL import Image
 import structsparse as ss
 import structsparse_ext as ext
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 matplotlib.use("Agg")
 
 

@@ -17,7 +17,7 @@ import pytest
 import structsparse as ss
 import structsparse_ext as ext
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 matplotlib.use("Agg")
 
 

@@ -15,7 +15,7 @@ import structsparse_ext as ext
 import twins
 from structsparse_ext import cython_api
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).parents[1]
 
 
 def flat(groups, weights):

@@ -1,4 +1,4 @@
-"""A user's script. tests/test_types.py runs it, and `mypy --strict` on it, where an unused ignore fails."""
+"""A user's script. tests/package/test_types.py runs it, and `mypy --strict` on it, where an unused ignore fails."""
 
 from typing import TYPE_CHECKING, assert_type
 

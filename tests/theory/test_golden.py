@@ -11,7 +11,7 @@ import structsparse as ss
 from structsparse import formulas
 
 pytestmark = pytest.mark.kernels
-GOLDEN = json.loads((Path(__file__).parent / "reference" / "golden.json").read_text())
+GOLDEN = json.loads((Path(__file__).parents[1] / "reference" / "golden.json").read_text())
 
 
 def structures(case):

@@ -16,7 +16,7 @@ from public_names import CLASSES, PUBLIC, is_ours, members
 
 matplotlib.use("Agg")
 pytestmark = pytest.mark.plain_build
-SCRIPT = Path(__file__).with_name("typed_script.py")
+SCRIPT = Path(__file__).parents[1] / "support" / "typed_script.py"
 # These hold the user's own labels, so they are arrays whose dtype no signature can know.
 LABELS = ("predict", "classes", "classes_")
 # NumPy spells these with Any itself: the shape of an NDArray, its abstract scalars, and ArrayLike.

@@ -127,7 +127,7 @@ def test_the_limits_scale_with_the_data(scale, rng):
 
 
 def test_a_released_complexity_keeps_its_wider_limits():
-    old = pickle.loads((Path(__file__).parent / "released" / "version-1.pickle").read_bytes())["Complexity"]
+    old = pickle.loads((Path(__file__).parents[1] / "released" / "version-1.pickle").read_bytes())["Complexity"]
     means = old.samples.reshape(4, -1).mean(1)
     margin = old._sensitivity * np.sqrt(2 * (0.5**-0.25 - 1) / 64)
     assert_allclose([old.lower(0.5), old.upper(0.5)], [means.min() - margin, means.max() + margin])
