@@ -6,6 +6,7 @@ from threading import RLock
 from typing import Any, Self
 
 from . import limits
+from ._base.alignment import require_columns
 from ._base.checks import Floats, conjugate, flag, integer
 from ._base.tables import Names
 from ._base.types import Integer, MatrixLike, Seed
@@ -176,8 +177,7 @@ class Accumulator:
     def _require_same_columns(self, width: int, names: Names | None) -> None:
         if self._held:
             require_width(width, len(self._held[3]), "the first chunk")
-            if None not in (names, self._held[1]) and names != self._held[1]:
-                raise ValueError("X must have the columns of the first chunk, in the same order")
+            require_columns(names, self._held[1], "the first chunk had")
 
     def _take(
         self,

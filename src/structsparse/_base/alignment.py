@@ -35,6 +35,23 @@ def repeated(labels: Iterable[Hashable]) -> list[Hashable]:
     return [label for label, count in Counter(labels).items() if count > 1]
 
 
+def require_columns(names: Names | None, expected: Names | None, source: str = "were passed during fit") -> None:
+    """Refuses an X whose columns are not those expected, in order. A side without names is read by position.
+
+    The message opens with scikit-learn's words, which its estimator checks look for.
+    """
+    if names is None or expected is None or names == expected:
+        return
+    given, wanted = set(names), set(expected)
+    lacking = [name for name in expected if name not in given]
+    spare = [name for name in names if name not in wanted]
+    faults = f"; it lacks {some(lacking)}" * bool(lacking) + f"; {some(spare)} are new" * bool(spare)
+    raise ValueError(
+        f"The feature names should match those that {source}: "
+        f"X must have the columns {some(expected)}, in the same order{faults}"
+    )
+
+
 def places_among(labels: Names, names: Names | None, what: str, among: str = "the columns of X") -> Indices | None:
     """Each label's place among `names`, or ABSENT; None if `what`, which has the labels, is read by position."""
     if labels == names:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .alignment import repeated
+from .alignment import repeated, require_columns
 from .checks import Floats, Indices, not_finite, some, warn
 from .tables import NUMBERS, Names, _is_pandas_table, _native, _wrapped, column_names, in_memory, numbers_of
 
@@ -106,7 +106,9 @@ class Coding:
         from scipy import sparse
 
         X = in_memory(X, "X")
-        self._require_columns(column_names(X))
+        if (names := column_names(X)) is None:
+            raise ValueError(f"the model was fitted on factors, so X must be a table with {some(self.columns)}")
+        require_columns(names, self.columns)
         table = _Columns(X)
         if not table.n:
             raise ValueError("X is empty: it has no rows")
@@ -126,17 +128,6 @@ class Coding:
             rows, levels = block.nonzero()
             out[rows, self.starts[place] + levels] = 1
         return out
-
-    def _require_columns(self, names: Names | None) -> None:
-        if names is None:
-            raise ValueError(f"the model was fitted on factors, so X must be a table with {some(self.columns)}")
-        if names != self.columns:
-            lacking, spare = ([n for n in a if n not in b] for a, b in ((self.columns, names), (names, self.columns)))
-            faults = f"; it lacks {some(lacking)}" * bool(lacking) + f"; {some(spare)} are new" * bool(spare)
-            raise ValueError(
-                "The feature names should match those that were passed during fit: "
-                f"X must have the columns {some(self.columns)}, in the same order{faults}"
-            )
 
     def _require_finite(self, numbers: "Floats | CscArray", places: Indices) -> None:
         values = numbers if isinstance(numbers, np.ndarray) else numbers.data

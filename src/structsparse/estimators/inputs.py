@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
-from .._base.alignment import is_shuffled, warn_of_row_order
-from .._base.checks import labels, plain_array, refuse_records, require_unmasked, some
+from .._base.alignment import is_shuffled, require_columns, warn_of_row_order
+from .._base.checks import labels, plain_array, refuse_records, require_unmasked
 from .._base.tables import Names, column_names, in_memory, is_tabular, row_labels, rows_in_memory
 from .._matrix.data import Data
 from .._matrix.inputs import BYTE_TYPES
@@ -70,10 +70,7 @@ def new_matrix(model: BaseEstimator, X: ArrayLike, fitted: Names | None) -> Arra
         if are_text(names) != are_text(fitted) or (are_text(names) and row_labels(X) is not None):
             validate_data(model, X, reset=False, skip_check_array=True)
         if is_shuffled(names, fitted) or (are_text(names) and are_text(fitted)):
-            raise ValueError(
-                "The feature names should match those that were passed during fit: "
-                f"X must have the columns {some(fitted or ())}, in the same order"
-            )
+            require_columns(names, fitted)
     if len(names) != model.n_features_in_:
         raise ValueError(
             f"X has {len(names)} features, but {type(model).__name__} is expecting {model.n_features_in_} as input"
