@@ -21,10 +21,8 @@ cdef extern from "partition/table.h" nogil:
         void (*lengths)(const ss_partition*, const void*, int, double*) noexcept nogil
         int (*shrink)(const ss_partition*, const void*, int, double, void*) noexcept nogil
 
-    const ss_partition_kernels* ss_partition_for(const char*)
 
-
-cdef const ss_partition_kernels* simd = ss_partition_for(select_kernels().name)
+cdef const ss_partition_kernels* simd = <const ss_partition_kernels*>select_kernels().partition
 
 
 cdef class Partition:

@@ -94,7 +94,9 @@ cdef extern from "kernels.h" nogil:
 
     ctypedef struct ss_kernels:
         const char* name
+        # These two are declared in _solver/kernels.pxd and _partition.pyx, so that a change there rebuilds less.
         const void* solver
+        const void* partition
         const ss_sampler_kernels* sampler32
         const ss_sampler_kernels* sampler64
         void (*moments_down)(
@@ -114,14 +116,10 @@ cdef extern from "kernels.h" nogil:
 
     int ss_item_size(int type)
     uint64_t ss_hash(uint64_t key, uint64_t row)
-    const ss_kernels* ss_select()
 
 
-cdef inline const ss_kernels* select_kernels() except NULL:
-    cdef const ss_kernels* kernels = ss_select()
-    if kernels == NULL:
-        raise ImportError("STRUCTSPARSE_SIMD must be 'portable', or 'avx2', 'avx512' or 'neon' on a CPU that has it")
-    return kernels
+# The table that _simd.pyx chose at import. It is constant, so each module asks once and keeps the pointer.
+cdef const ss_kernels* select_kernels() noexcept nogil
 
 
 cdef inline const double* optional(const double[::1] values) noexcept nogil:

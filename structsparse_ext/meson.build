@@ -40,7 +40,7 @@ foreach name, flags : instruction_sets
   endforeach
 endforeach
 simd = static_library(
-  'simd', 'simd/dispatch.c', 'simd/partition/dispatch.c',
+  'simd', 'simd/dispatch.c',
   c_args: dispatch_args, link_with: builds, gnu_symbol_visibility: 'hidden',
 )
 
@@ -49,7 +49,7 @@ directives = [
   'boundscheck=' + (get_option('boundscheck') ? 'True' : 'False'),
 ]
 modules = {
-  '.': ['_matrix', '_sets', '_partition', '_wedge', '_sampler', 'cython_api', '_checked'],
+  '.': ['_simd', '_matrix', '_sets', '_partition', '_wedge', '_sampler', 'cython_api', '_checked'],
   '_solver': [
     'cancel', 'runtime', 'loss', 'design', 'sketch', 'dense', 'sparse', 'penalty',
     'iterate', 'screening', 'curvature', 'anderson', 'model', 'records', 'path',
@@ -63,7 +63,7 @@ foreach folder, names : modules
       cython_args: ['-X', ','.join(directives), '-I', meson.project_source_root()],
       dependencies: libm,
       include_directories: 'simd',
-      link_with: simd,
+      link_with: name == '_simd' ? simd : [],
       limited_api: '3.11',
       subdir: 'structsparse_ext' / folder,
       install: true,

@@ -73,7 +73,7 @@ cdef struct Sums:
     double total, absolute, peak
 
 
-cdef inline const Kernels* solver_kernels() except NULL:
+cdef inline const Kernels* solver_kernels() noexcept nogil:
     return <const Kernels*>select_kernels().solver
 
 
@@ -84,7 +84,7 @@ cdef inline Sums sums_of(const Kernels* simd, const double* values, int64_t coun
 
 
 cdef inline double short_dot(const double* a, const double* b, int64_t count) noexcept nogil:
-    # For a group's few members, where a call to a kernel would cost more than the sum.
+    # A group has few members, so a call to a kernel would cost more than the sum.
     cdef double total = 0
     cdef int64_t k
     for k in range(count):

@@ -4,6 +4,7 @@
 
 #include <stdint.h>
 
+#include "partition/table.h"
 #include "sampler/table.h"
 #include "solver/table.h"
 
@@ -23,6 +24,7 @@ typedef struct {
 typedef struct {
     const char *name;
     const ss_solver_kernels *solver;
+    const ss_partition_kernels *partition;
     const ss_sampler_kernels *sampler32, *sampler64;
     void (*moments_down)(const char *, int, int64_t, double, double, const double *, const double *, double *);
     void (*moments_across)(const char *, int, int64_t, int64_t, int64_t, const double *, const double *,

@@ -1,6 +1,8 @@
 """The routines for other libraries, from Python."""
 
+import importlib
 import os
+import pkgutil
 import re
 import subprocess
 import sys
@@ -16,6 +18,7 @@ import twins
 from structsparse_ext import cython_api
 
 HERE = Path(__file__).parents[1]
+MAX_COMPILED_BYTES = 9_000_000
 
 
 def flat(groups, weights):
@@ -95,11 +98,33 @@ def test_the_instruction_set_follows_the_environment():
         assert expected in result.stdout + result.stderr
 
 
+def test_the_instruction_set_is_chosen_once():
+    """The solver's modules load on first use, and must take the kernels that were chosen at import."""
+    code = """if True:
+        import os, sys, structsparse_ext
+        assert "structsparse_ext._solver.model" not in sys.modules
+        os.environ["STRUCTSPARSE_SIMD"] = "sse9"
+        import structsparse_ext._solver.model
+    """
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.plain_build
+def test_only_one_module_holds_the_kernels():
+    """The dispatcher, which refers to every table, is the only code that holds the name of this variable."""
+    names = [module.name for module in pkgutil.walk_packages(ext.__path__, "structsparse_ext.")]
+    files = {name: Path(importlib.import_module(name).__file__) for name in names}
+    compiled = {name: file.read_bytes() for name, file in files.items() if file.suffix in (".so", ".pyd")}
+    assert "structsparse_ext._solver.path" in compiled
+    assert [name for name, code in compiled.items() if b"STRUCTSPARSE_SIMD" in code] == ["structsparse_ext._simd"]
+    assert sum(map(len, compiled.values())) <= MAX_COMPILED_BYTES
+
+
 def test_exported_signatures_stay_as_released():
     """Compiled callers check these strings at import. Functions may be added, never changed."""
     found = {name + ": " + repr(capsule).split('"')[1] for name, capsule in cython_api.__pyx_capi__.items()}
     assert set((HERE / "reference" / "cython_api.txt").read_text().splitlines()) <= found
-    declarations = (Path(ext.__file__).parent / "cython_api.pxd").read_text()
+    declarations = (Path(ext.get_include()).parent / "cython_api.pxd").read_text()
     assert "cimport" not in declarations and "cdef class" not in declarations
     assert re.findall(r"(\w+) = (\d)", declarations)[:5] == [
         ("OK", "0"),

@@ -24,7 +24,4 @@ typedef struct {
     int (*shrink)(const ss_partition *, const void *v, int single, double step, void *out);
 } ss_partition_kernels;
 
-/* The table of the instruction set that `ss_select` named. */
-const ss_partition_kernels *ss_partition_for(const char *name);
-
 #endif
