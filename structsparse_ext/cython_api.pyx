@@ -1,15 +1,16 @@
 """The plain routines of cython_api.pxd, for float64 data and q = 1."""
 from libc.math cimport INFINITY, fabs, isfinite, sqrt
 from libc.stdint cimport int64_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
 
 from structsparse_ext._sets cimport set_length, times
 from structsparse_ext._simd cimport (
-    SS_BLOCKS, SS_LINE, Run, select_kernels, ss_code, ss_dense, ss_hash, ss_kernels, ss_sampler, ss_sets, ss_share,
-    ss_sink, ss_strip,
+    SS_BLOCKS, SS_LINE, Run, select_kernels, ss_code, ss_dense, ss_kernels, ss_sampler, ss_sets, ss_share, ss_sink,
+    ss_strip,
 )
 
 include "handles.pxi"
+include "plain.pxi"
 
 cdef const ss_kernels* simd = select_kernels()
 
@@ -35,30 +36,10 @@ cdef bint all_finite(const double* values, Py_ssize_t count) noexcept nogil:
     return True
 
 
-cdef double column_dot(const double* column, Py_ssize_t n, Py_ssize_t step, const double* v) noexcept nogil:
-    cdef double total = 0
-    cdef Py_ssize_t i
-    if step == 1:
-        simd.dots(<Run*>&column, NULL, 1, False, v, n, &total)
-    else:
-        for i in range(n):
-            total += column[i * step] * v[i]
-    return total
-
-
-cdef void add_column(const double* column, Py_ssize_t n, Py_ssize_t step, double a, double* v) noexcept nogil:
-    cdef Py_ssize_t i
-    if step == 1:
-        simd.combine(<Run*>&column, NULL, 1, False, &a, NULL, n, v)
-    else:
-        for i in range(n):
-            v[i] += a * column[i * step]
-
-
 cdef bint column_norms(
     const double* X, Py_ssize_t n, Py_ssize_t d, Py_ssize_t row_step, Py_ssize_t column_step, double* work
 ) noexcept nogil:
-    # Into work[:d], using work[:5 * d]. False unless X is finite.
+    # The norms go into work[:d], and work[:5 * d] is overwritten. The result is False unless X is finite.
     cdef double peak, total, value
     cdef double moments[3]
     cdef Py_ssize_t i, j
@@ -72,7 +53,7 @@ cdef bint column_norms(
         simd.moments_across(<Run>X, False, n, 8 * row_step, d, work + 3 * d, work + 4 * d, NULL, NULL, work)
     for j in range(d):
         work[j] = sqrt(work[d + j])
-        if not 1e-140 < work[j] < INFINITY:  # out of range, or in neither order
+        if not 1e-140 < work[j] < INFINITY:  # The squares left float64's range, or X is in neither order.
             peak = total = 0
             for i in range(n):
                 peak = max(peak, fabs(X[i * row_step + j * column_step]))
@@ -159,7 +140,7 @@ cdef int dual_norms(
 
 
 cdef void lay_out(Py_ssize_t n, Py_ssize_t draws, ss_sampler* sampler, ss_sink* sink, double* work) noexcept nogil:
-    # The buckets, the open group's sums, the largest sums, one block's columns and the rows' codes.
+    # `work` is cut into the buckets, the open group's sums, the largest sums, one block's columns and the rows' codes.
     work += (SS_LINE - <size_t>work % SS_LINE) % SS_LINE // sizeof(double)
     memset(work, 0, (PANEL + 2) * draws * sizeof(double))
     memset(sampler, 0, sizeof(ss_sampler))
@@ -238,124 +219,3 @@ cdef int group_prox(
         for k in range(starts[g], starts[g + 1]):
             x[members[k]] *= kept
     return OK
-
-
-cdef int lasso_curvatures(
-    const double* X, Py_ssize_t n, Py_ssize_t d, Py_ssize_t row_step, Py_ssize_t column_step,
-    Py_ssize_t m, const Py_ssize_t* starts, const Py_ssize_t* members,
-    double* out, double* work,
-) noexcept nogil:
-    cdef double* image = work + 3 * d
-    cdef double trace, length, rayleigh
-    cdef Py_ssize_t g, k, _step
-    if n < 1 or d < 1:
-        return BAD_ARGUMENT
-    if not column_norms(X, n, d, row_step, column_step, work):
-        return NOT_FINITE
-    for g in range(m):
-        trace = rayleigh = 0
-        for k in range(starts[g], starts[g + 1]):
-            trace += work[members[k]] * work[members[k]]
-            work[d + members[k]] = ss_hash(0, k) / 18446744073709551616.0 - 0.4
-        if not trace < 1e300:
-            return NOT_FINITE
-        for _step in range(20 if trace > 1e-290 and starts[g + 1] - starts[g] > 1 else 0):
-            memset(image, 0, n * sizeof(double))
-            length = rayleigh = 0
-            for k in range(starts[g], starts[g + 1]):
-                add_column(X + members[k] * column_step, n, row_step, work[d + members[k]], image)
-                length += work[d + members[k]] * work[d + members[k]]
-            for k in range(starts[g], starts[g + 1]):
-                work[d + members[k]] = column_dot(X + members[k] * column_step, n, row_step, image)
-                work[d + members[k]] /= trace * sqrt(length)
-                rayleigh += work[d + members[k]] * work[d + members[k]]
-        # Power iteration comes from below; a sweep descends with anything over half the eigenvalue.
-        out[g] = trace / n * (min(1.1 * sqrt(rayleigh), 1) if rayleigh > 0 else 1)
-    return OK
-
-
-cdef int lasso_sweep(
-    const double* X, Py_ssize_t n, Py_ssize_t d, Py_ssize_t row_step, Py_ssize_t column_step,
-    Py_ssize_t m, const Py_ssize_t* starts, const Py_ssize_t* members, const double* weights,
-    const double* curvatures, double alpha, double* coef, double* residual, double* work,
-) noexcept nogil:
-    cdef ss_sets sets = as_sets(m, starts, members, NULL)
-    cdef Py_ssize_t g, j, k
-    cdef double length, threshold, kept
-    if n < 1 or not 0 <= alpha < INFINITY:
-        return BAD_ARGUMENT
-    for g in range(m):
-        kept = 0
-        for k in range(starts[g], starts[g + 1]):
-            work[members[k]] = coef[members[k]]
-        if curvatures[g] > 0 and weights[g] < INFINITY:
-            for k in range(starts[g], starts[g + 1]):
-                j = members[k]
-                work[j] += column_dot(X + j * column_step, n, row_step, residual) / n / curvatures[g]
-            length, threshold = set_length(&sets, work, g), alpha * weights[g] / curvatures[g]
-            if not isfinite(length):
-                return NOT_FINITE
-            kept = 1 - threshold / length if length > threshold else 0
-        for k in range(starts[g], starts[g + 1]):
-            j = members[k]
-            if kept * work[j] != coef[j]:
-                add_column(X + j * column_step, n, row_step, coef[j] - kept * work[j], residual)
-                coef[j] = kept * work[j]
-    return OK
-
-
-cdef int lasso_gap(
-    const double* X, Py_ssize_t n, Py_ssize_t d, Py_ssize_t row_step, Py_ssize_t column_step,
-    Py_ssize_t m, const Py_ssize_t* starts, const Py_ssize_t* members, const double* weights,
-    const double* y, double alpha, const double* coef, double* residual, double* gap, double* work,
-) noexcept nogil:
-    cdef ss_sets sets = as_sets(m, starts, members, NULL)
-    cdef double norm = 0, largest, shrink, null, squares
-    cdef Py_ssize_t j
-    if n < 1 or not 0 <= alpha < INFINITY:
-        return BAD_ARGUMENT
-    memcpy(residual, y, n * sizeof(double))
-    for j in range(d):
-        if coef[j] != 0:
-            add_column(X + j * column_step, n, row_step, -coef[j], residual)
-    for j in range(d):
-        work[j] = column_dot(X + j * column_step, n, row_step, residual) / n
-    for j in range(m):
-        norm += times(weights[j], set_length(&sets, coef, j))
-    null, squares = column_dot(y, n, 1, y), column_dot(residual, n, 1, residual)
-    if dual_norm(work, d, m, starts, members, weights, &largest) != OK or not isfinite(null + squares):
-        return NOT_FINITE
-    if null < 1e-280 and largest > 0:  # the squares underflow
-        return NOT_FINITE
-    shrink = alpha / largest if largest > alpha else 1
-    gap[0] = (1 + shrink * shrink) * squares + 2 * n * times(alpha, norm) - 2 * shrink * column_dot(residual, n, 1, y)
-    gap[0] = max(gap[0], 0) / (null if null else n)
-    return OK
-
-
-cdef int lasso_fit(
-    const double* X, Py_ssize_t n, Py_ssize_t d, Py_ssize_t row_step, Py_ssize_t column_step,
-    Py_ssize_t m, const Py_ssize_t* starts, const Py_ssize_t* members, const double* weights,
-    const double* y, double alpha, double tol, Py_ssize_t max_sweeps, double* coef, double* gap, double* work,
-) noexcept nogil:
-    cdef double* curvatures = work
-    cdef double* residual = work + m
-    cdef Py_ssize_t sweeps = 0
-    if not (0 < alpha < INFINITY and tol > 0 and max_sweeps >= 0):
-        return BAD_ARGUMENT
-    work += m + n
-    cdef int status = lasso_curvatures(X, n, d, row_step, column_step, m, starts, members, curvatures, work)
-    while status == OK:
-        if sweeps % 5 == 0 or sweeps == max_sweeps:
-            status = lasso_gap(
-                X, n, d, row_step, column_step, m, starts, members, weights, y, alpha, coef, residual, gap, work
-            )
-            if status != OK or gap[0] <= tol:
-                return status
-            if sweeps == max_sweeps:
-                return NOT_CONVERGED
-        status = lasso_sweep(
-            X, n, d, row_step, column_step, m, starts, members, weights, curvatures, alpha, coef, residual, work
-        )
-        sweeps += 1
-    return status

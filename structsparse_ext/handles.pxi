@@ -2,6 +2,7 @@
 from cpython.exc cimport PyErr_SetInterrupt
 from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.stdint cimport uintptr_t
+from libc.string cimport memcpy
 
 from structsparse_ext._solver.cancel cimport Watch, exchange_watch
 
@@ -140,7 +141,7 @@ cdef Py_ssize_t solver_message(void* solver, char* buffer, Py_ssize_t size) noex
 
 
 cdef Py_ssize_t copy_text(bytes text, char* buffer, Py_ssize_t size) noexcept:
-    # As snprintf does.
+    # Like snprintf, this cuts the message to fit the buffer, and returns its full length.
     cdef Py_ssize_t kept = min(len(text), size - 1)
     if buffer != NULL and kept >= 0:
         memcpy(buffer, <const char*>text, kept)
