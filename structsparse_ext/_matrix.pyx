@@ -27,7 +27,7 @@ cdef enum:
     LEAD = 5  # runs between the one being read and the one being fetched
     TILE = 16
     SHORT_SUM = 1024
-    SIFTED = 64  # entries whose places are fetched before they are moved
+    SIFTED = 64  # entries whose destinations are prefetched before they are moved
     WORK_BETWEEN_SIGNAL_CHECKS = 1 << 24
 
 
@@ -181,17 +181,17 @@ cdef class Matrix:
         cdef int64_t count = columns.shape[0], i, k, at, batch, size
         result = np.zeros(X.n)
         cdef double[::1] out = result
-        cdef double[::1] spread = np.zeros(X.d) if X.layout == CSR else None
+        cdef double[::1] dense_coefs = np.zeros(X.d) if X.layout == CSR else None
         cdef Run runs[BATCH + LEAD]
         cdef double total
         with nogil:
             if X.layout == CSR:
                 for k in range(count):
-                    spread[columns[k]] = coefs[k]
+                    dense_coefs[columns[k]] = coefs[k]
                 for i in range(X.n):
                     total = 0
                     for at in range(start_of(X, i), start_of(X, i + 1)):
-                        total += value_at(X, at) * spread[index_at(X, at)]
+                        total += value_at(X, at) * dense_coefs[index_at(X, at)]
                     out[i] = total
             elif X.layout == CSC:
                 for k in range(count):
@@ -351,19 +351,19 @@ cdef void sort_entries(
 cdef void move_entries(
     View X, const Index* indices, View to, const int64_t* entries, const int64_t* rows, int64_t count, int64_t* cursors
 ) noexcept nogil:
-    cdef int64_t places[SIFTED]
+    cdef int64_t targets[SIFTED]
     cdef int64_t k
     for k in range(count):
-        places[k] = cursors[indices[entries[k]]]
-        cursors[indices[entries[k]]] = places[k] + 1
-        PREFETCH(to.values + places[k] * item_size(&X))
-        PREFETCH(<Index*>to.indices + places[k])
+        targets[k] = cursors[indices[entries[k]]]
+        cursors[indices[entries[k]]] = targets[k] + 1
+        PREFETCH(to.values + targets[k] * item_size(&X))
+        PREFETCH(<Index*>to.indices + targets[k])
     for k in range(count):
-        (<Index*>to.indices)[places[k]] = <Index>rows[k]
+        (<Index*>to.indices)[targets[k]] = <Index>rows[k]
         if X.single:
-            (<float*>to.values)[places[k]] = (<const float*>X.values)[entries[k]]
+            (<float*>to.values)[targets[k]] = (<const float*>X.values)[entries[k]]
         else:
-            (<double*>to.values)[places[k]] = (<const double*>X.values)[entries[k]]
+            (<double*>to.values)[targets[k]] = (<const double*>X.values)[entries[k]]
 
 
 cdef inline int64_t column_runs(

@@ -12,7 +12,7 @@ cdef const ss_kernels* simd = select_kernels()
 ROW_BLOCK = SS_ROW_BLOCK
 
 cdef enum:
-    MOST_SQUARES = 1 << 20  # that are held at once, unless one row has more
+    MAX_SQUARES = 1 << 20  # squared entries held at once, unless one row has more
 
 
 cdef class Sets:
@@ -47,7 +47,7 @@ cdef class Sets:
         """`dual_norm` of each row of a dense matrix."""
         cdef const View* X = &rows.view
         cdef ss_dense dense = as_dense(X)
-        cdef int64_t squares = max(min(SS_MAX_LANES * X.d, MOST_SQUARES), X.d), i, j
+        cdef int64_t squares = max(min(SS_MAX_LANES * X.d, MAX_SQUARES), X.d), i, j
         cdef double[::1] work = np.empty(max(squares + SS_MAX_LANES, 3 * min(X.n, SS_ROW_BLOCK)))
         with nogil:
             if self.moderate:

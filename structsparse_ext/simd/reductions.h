@@ -5,11 +5,11 @@
 
 #define ROW_AHEAD 512     /* bytes */
 #define COLUMNS_AT_ONCE 8 /* streams that a column-major matrix is read in */
-#define LEAST_SQUARE 1e-100
+#define MIN_SQUARE 1e-100
 
 /* The norm that a pool holds, or NaN if squares may have left the float64 range. `all` is the sum of those. */
 INLINE double norm_or_nan(double top, double total, double all, double p) {
-    if (!(all < INFINITY && LEAST_SQUARE < top && top < INFINITY)) return NAN;
+    if (!(all < INFINITY && MIN_SQUARE < top && top < INFINITY)) return NAN;
     return isinf(p) ? sqrt(top) : sqrt(top) * pow(total, 1 / p);
 }
 
@@ -222,7 +222,7 @@ static void row_norms(const ss_dense *X, const ss_sets *sets, double p, double *
 }
 
 /* out[k] = sum((values / largest) ** (2 * k + 2)), for k < orders <= SS_MAX_ORDERS and values up to `largest`.
- * Terms below LEAST_SQUARE are raised to it, since subnormal numbers are slow. */
+ * Terms below MIN_SQUARE are raised to it, since subnormal numbers are slow. */
 static void power_sums(const double *values, int64_t n, double largest, int orders, double *out) {
     enum { DEPTH = 4 }; /* independent chains of products */
     doubles sums[SS_MAX_ORDERS];
@@ -232,11 +232,11 @@ static void power_sums(const double *values, int64_t n, double largest, int orde
         UNROLL for (int c = 0; c < DEPTH; c++) {
             const int64_t at = i + c * DOUBLES < n ? i + c * DOUBLES : n;
             const doubles ratio = dread(values + at, n - at < DOUBLES ? (int)(n - at) : DOUBLES) / largest;
-            term[c] = square[c] = dmax(ratio * ratio, dfill(LEAST_SQUARE));
+            term[c] = square[c] = dmax(ratio * ratio, dfill(MIN_SQUARE));
         }
         for (int k = 0; k < orders; k++) {
             sums[k] += (term[0] + term[1]) + (term[2] + term[3]);
-            UNROLL for (int c = 0; c < DEPTH; c++) term[c] = dmax(term[c] * square[c], dfill(LEAST_SQUARE));
+            UNROLL for (int c = 0; c < DEPTH; c++) term[c] = dmax(term[c] * square[c], dfill(MIN_SQUARE));
         }
     }
     for (int k = 0; k < orders; k++) out[k] = dsum(sums[k]);

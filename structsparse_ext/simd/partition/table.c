@@ -25,7 +25,7 @@ enum {
     AHEAD = 4096, /* bytes; the processor's own prefetching stops at the end of each page */
 };
 static const double SAFE_LENGTH = 1e-130;   /* beside it, what the squares lose by underflow is below rounding */
-static const double LEAST_DOUBLE = 0x1p-1074;
+static const double MIN_DOUBLE = 0x1p-1074;
 
 #define EACH_SMALL_SIZE(CASE) \
     CASE(2) CASE(3) CASE(4) CASE(5) CASE(6) CASE(7) CASE(8) \
@@ -170,7 +170,7 @@ static double careful_norm(const ss_partition *p, const void *v, int single, int
         double weight = p->weights[g + i];
         ones[i] = 1;
         terms[i] = length.peak == 0 ? 0 : weight * length.multiple * length.peak;
-        if (terms[i] < DBL_MIN && length.peak > 0 && weight > 0) terms[i] += LEAST_DOUBLE; /* underflow rounds up */
+        if (terms[i] < DBL_MIN && length.peak > 0 && weight > 0) terms[i] += MIN_DOUBLE; /* underflow rounds up */
     }
     return tile_dot(ones, terms, count);
 }

@@ -52,8 +52,8 @@ static double bucket_sparse(const ss_sampler *sampler, ss_sparse_column x) {
     for (uint64_t k = 0; k < SS_BLOCKS * size; k += DOUBLES)
         dstore(buckets + k, dload(buckets + k) + dload(sampler->ones + k) * zero);
     /* The other rows' weight is a difference, which may cancel; the limits need at least its true value. */
-    const double doubt = x.multipliers ? (double)x.stored * 0x1p-52 * sampler->weight : 0;
-    return squares + ((sampler->weight > weight ? sampler->weight - weight : 0) + doubt) * zero * zero;
+    const double error_bound = x.multipliers ? (double)x.stored * 0x1p-52 * sampler->weight : 0;
+    return squares + ((sampler->weight > weight ? sampler->weight - weight : 0) + error_bound) * zero * zero;
 }
 
 /* The first stage of one block of float64 buckets, which are left zero. */

@@ -48,7 +48,7 @@ static void expand(const double *matrix, int64_t rows, int64_t n, const double *
 
 /* Newton's method converges quadratically, so after a step this small the length is good to its square. */
 #define LENGTH_TOLERANCE 1e-4
-#define MOST_LENGTH_STEPS 100
+#define MAX_LENGTH_STEPS 100
 
 /* u = argmin(x @ (curvatures * x) / 2 - u @ x + threshold * norm(x)); returns that minimiser's norm, or any
    positive number if the threshold is 0. `length` is a guess at it.
@@ -66,7 +66,7 @@ static double shrink(double *u, const double *curvatures, int64_t n, double thre
         for (int64_t k = 0; k < n; k++) u[k] /= curvatures[k];
         return 1;
     }
-    for (int steps = 0; steps < MOST_LENGTH_STEPS; steps++) {
+    for (int steps = 0; steps < MAX_LENGTH_STEPS; steps++) {
         doubles totals = dfill(0), slopes = dfill(0);
         EACH_VECTOR(0, n,
             doubles curvature = dread(curvatures + i, count);

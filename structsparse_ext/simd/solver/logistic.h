@@ -26,13 +26,13 @@ static double logistic_value(const double *scores, double shift, const double *s
     return dsum(total);
 }
 
-/* weights @ (the binary entropy of shrink * abs(residual) / weights) */
-static double entropy(const double *residual, double shrink, const double *weights, int64_t n) {
+/* weights @ (the binary entropy of dual_scale * abs(residual) / weights) */
+static double entropy(const double *residual, double dual_scale, const double *weights, int64_t n) {
     const doubles tiny = dfill(1e-300), nearly_one = dfill(1 - 0x1p-53);
     doubles total = dfill(0);
     EACH_VECTOR(0, n,
         doubles weight = dread(weights + i, count);
-        doubles p = dmin(dmax(shrink * dabs(dread(residual + i, count)) / dmax(weight, tiny), tiny), nearly_one);
+        doubles p = dmin(dmax(dual_scale * dabs(dread(residual + i, count)) / dmax(weight, tiny), tiny), nearly_one);
         total -= weight * (p * logarithm(p, dfill(0)) + (1 - p) * log_one_plus(-p));
     );
     return dsum(total);

@@ -15,12 +15,12 @@ INLINE double step_for(double peak) { return peak / SS_SKETCH_RANGE + 1e-300; }
 /* The offset makes the cast's truncation a rounding to nearest. */
 INLINE int8_t nearest(double value) { return (int8_t)((int32_t)(value + 128.5) - 128); }
 
-enum { MOST_SKETCHED = 8 * SS_SKETCH_PANEL, ROWS_AHEAD = 2 };
+enum { MAX_SKETCHED = 8 * SS_SKETCH_PANEL, ROWS_AHEAD = 2 };
 
 INLINE void sketch_rows_(const ss_runs *rows, int single, int64_t first, int64_t count, double *steps, int8_t *out) {
     const int64_t n = rows->count, size = single ? 4 : 8;
     const double *restrict means = rows->along + first;
-    double peaks[MOST_SKETCHED] = {0}, norming[MOST_SKETCHED];
+    double peaks[MAX_SKETCHED] = {0}, norming[MAX_SKETCHED];
     for (int64_t i = 0; i < n; i++) {
         const char *row = rows->base + i * rows->stride + first * size;
         for (int64_t at = 0; at < count * size; at += LINE_BYTES) PREFETCH_FAR(row + ROWS_AHEAD * rows->stride + at);
@@ -35,7 +35,7 @@ INLINE void sketch_rows_(const ss_runs *rows, int single, int64_t first, int64_t
     }
     for (int64_t i = 0; i < n; i++) {
         const char *row = rows->base + i * rows->stride + first * size;
-        int8_t line[MOST_SKETCHED] = {0};
+        int8_t line[MAX_SKETCHED] = {0};
         for (int64_t at = 0; at < count * size; at += LINE_BYTES) PREFETCH_FAR(row + ROWS_AHEAD * rows->stride + at);
         for (int64_t j = 0; j < count; j++) line[j] = nearest((entry_of(row, single, j) - means[j]) * norming[j]);
         for (int64_t j = 0; j < count; j += SS_SKETCH_PANEL)
