@@ -2,9 +2,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._sets import Sets
-from .._types import Floats
+from .._types import Floats, Indices
 
-class Penalty: ...
+class Penalty:
+    def values(self, x: Floats) -> Floats: ...
+    def scores(self, by_column: Floats) -> Floats: ...
+    def stepped(self, diagonal: Floats, alpha: float, x: Floats, gradient: Floats) -> Floats: ...
 
 class GroupPenalty(Penalty):
     def __init__(self, sets: Sets, weights: Floats) -> None: ...
@@ -12,4 +15,16 @@ class GroupPenalty(Penalty):
 class SparseGroupPenalty(Penalty):
     def __init__(
         self, sets: Sets, weights: Floats, l1_weights: Floats, positive: NDArray[np.bool_] | None = None
+    ) -> None: ...
+
+class TreePenalty(Penalty):
+    def __init__(
+        self,
+        sets: Sets,
+        weights: Floats,
+        roots: Indices,
+        parents: Indices,
+        node_weights: Floats,
+        homes: Indices,
+        positive: NDArray[np.bool_] | None = None,
     ) -> None: ...

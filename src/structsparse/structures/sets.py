@@ -71,7 +71,7 @@ class DiagonalFamily(LinearFamily):
 
 def is_sets(family: Family) -> TypeGuard["SetFamily"]:
     """Whether its norm is that of its sets. A sum of groups has sets too, but they only bound its dual norm."""
-    return isinstance(family, SetFamily) and (form := family.block_form) is not None and form.sets is family
+    return isinstance(family, SetFamily) and not family.is_surrogate
 
 
 def partition_of(width: int, starts: Indices, members: Indices, weights: Floats, rest: float) -> Partition:
@@ -159,6 +159,19 @@ class SetFamily(DiagonalFamily):
 
     def proximal(self, q: float = 1, curvatures: Floats | None = None) -> Proximal:
         return DisjointProximal(self, q, metric_for(curvatures)) if q > 2 else super().proximal(q, curvatures)
+
+    def spanning(self, outputs: int) -> "SetFamily":
+        """The norm of several outputs, where column k * width + j is column j in output k. Each set spans them all."""
+        factors = None if self.factors is None else self.factors.repeat(outputs)
+        return SetFamily(self.width * outputs, self.starts * outputs, self._in_outputs(outputs), self.weights, factors)
+
+    def _in_outputs(self, outputs: int) -> Indices:
+        """A member's outputs are neighbours, so that a sweep reads its column once for all of them."""
+        return (self.members[:, None] + self.width * np.arange(outputs)).ravel()
+
+    def by_output(self, latent: Floats, outputs: int) -> Floats:
+        """From a latent vector of `spanning(outputs)`, one of this family for each output, as rows."""
+        return np.ascontiguousarray(latent.reshape(-1, outputs).T)
 
     def penalized_only(self) -> "SetFamily":
         if not self.unpenalized:

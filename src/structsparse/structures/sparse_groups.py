@@ -20,6 +20,7 @@ class SparseGroups(Grouping):
 
     It is `SumOfGroups` on the groups and the single columns, but `selected`, `group_norms` and `parts`
     count the groups only. Groups may overlap. Only q = 1 is defined.
+    With several outputs a group's norm spans them all, and the l1 term takes each coefficient alone.
 
     Parameters
     ----------
@@ -120,6 +121,14 @@ class SparseGroupFamily(SumFamily):
     def __init__(self, width: int, starts: Indices, members: Indices, weights: Floats, groups: int) -> None:
         super().__init__(width, starts, members, weights)
         self.groups = groups
+
+    def spanning(self, outputs: int) -> "SparseGroupFamily":
+        """The groups span the outputs, and the l1 term takes each coefficient alone."""
+        members = self._in_outputs(outputs)
+        starts = self.starts[: self.groups + 1] * outputs
+        starts = np.r_[starts, starts[-1] + 1 : len(members) + 1]
+        weights = np.r_[self.weights[: self.groups], self.weights[self.groups :].repeat(outputs)]
+        return SparseGroupFamily(self.width * outputs, starts, members, weights, self.groups)
 
     def part_norms(self, latent: Floats) -> Floats:
         return super().part_norms(latent)[: self.groups]

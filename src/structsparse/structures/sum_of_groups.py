@@ -13,6 +13,7 @@ from .._base.report import interval
 from .._matrix.data import Data, reciprocal_power_of_two
 from .._sampler.signs import Signs
 from .base import Bracket
+from .forest import Forest, forest_of
 from .grouping import Grouping
 from .linear import BlockForm
 from .parts import SlicedParts
@@ -98,6 +99,19 @@ class SumFamily(SetFamily):
             raise ValueError("SumOfGroups and SparseGroups are defined only for q = 1")
 
     @cached_property
+    def forest(self) -> Forest | None:
+        """The groups that cost something, if there are some and any two are disjoint or nested."""
+        if not self.paying.any():
+            return None
+        return forest_of(self.width, self.owners[self.paying], self.members[self.paying], self.weights)
+
+    def spanning(self, outputs: int) -> "SumFamily":
+        return SumFamily(self.width * outputs, self.starts * outputs, self._in_outputs(outputs), self.weights)
+
+    def by_output(self, latent: Floats, outputs: int) -> Floats:
+        return latent.reshape(outputs, -1)
+
+    @cached_property
     def sparse_group_form(self) -> SparseGroupForm | None:
         """The same norm as a partition plus singletons, if it is one."""
         return sparse_group_form(self.width, self.owners[self.paying], self.members[self.paying], self.weights)
@@ -149,10 +163,12 @@ class SumFamily(SetFamily):
         return self.exactly(np.inf if beta[self.dropped].any() else float(self.penalties(beta).sum()), beta)
 
     def vector_dual_norm(self, z: Floats, p: float) -> float:
-        if self.sparse_group_form is not None:
+        if (forest := self.forest) is not None:
             if not np.isfinite(z).all():
                 return np.nan
-            return np.inf if z[self.free].any() else self.sparse_group_form.dual_norm(z) * (1 + self.rounding)
+            if z[self.free].any():
+                return np.inf
+            return float(forest.penalty(forest.trees).scores(np.ascontiguousarray(z)).max())
         lower, upper = self.dual_bracket(z, DUAL_TOL)
         if upper - lower > 1e-6 * upper:
             warn(f"the dual norm is only known to lie in {interval(lower, upper)}", ConvergenceWarning)

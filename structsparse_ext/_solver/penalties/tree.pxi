@@ -1,0 +1,120 @@
+cdef double EPSILON = 2.0 ** -52
+
+
+@cython.final
+cdef class TreePenalty(ProxPenalty):
+    """The sum over the nodes of node_weights[node] * norm(x at the node and its descendants). A group is one tree.
+
+    Tree g has the nodes from roots[g] up to roots[g + 1], and each comes after its parent. `homes` gives each member's
+    own node. `weights` are those of the roots. Any groups after the last tree are not penalised.
+    """
+
+    cdef const int64_t* roots
+    cdef const int64_t* parents
+    cdef const int64_t* homes
+    cdef const double* node_weights
+    cdef double* path_weights  # the sum over a node and its ancestors
+    cdef double* own_squares  # these three are scratch, with one entry a node
+    cdef double* squares
+    cdef double* slopes
+    cdef int64_t trees
+
+    def __init__(self, Sets sets, weights, roots, parents, node_weights, homes, positive=None):
+        super().__init__(sets, weights, positive)
+        cdef int64_t nodes = len(parents), node
+        work = np.empty(4 * nodes)
+        self.owner += [roots, parents, node_weights, homes, work]
+        self.trees = len(roots) - 1
+        self.roots = <int64_t*>address(roots, np.int64, self.trees + 1)
+        self.parents = <int64_t*>address(parents, np.int64, nodes)
+        self.homes = <int64_t*>address(homes, np.int64, self.sets.starts[self.trees])
+        self.node_weights = <double*>address(node_weights, np.float64, nodes)
+        self.path_weights = <double*>address(work, np.float64, 4 * nodes)
+        self.own_squares = self.path_weights + nodes
+        self.squares = self.own_squares + nodes
+        self.slopes = self.squares + nodes
+        for node in range(nodes):
+            self.path_weights[node] = self.node_weights[node]
+            if self.parents[node] >= 0:
+                self.path_weights[node] += self.path_weights[self.parents[node]]
+
+    cdef inline void sum_squares(self, int64_t group, const double* x, double unit, double* out) noexcept nogil:
+        # For each node, those of its own members, in the given unit.
+        cdef const int64_t* homes = self.homes + self.sets.starts[group]
+        cdef int64_t k
+        memset(out + self.roots[group], 0, (self.roots[group + 1] - self.roots[group]) * sizeof(double))
+        for k in range(size_of(&self.sets, group)):
+            out[homes[k]] += (x[k] / unit) * (x[k] / unit)
+
+    cdef double value(self, int64_t group, const double* x) noexcept nogil:
+        if group >= self.trees:
+            return 0
+        cdef int64_t root = self.roots[group], node
+        cdef double total = 0
+        self.sum_squares(group, x, 1, self.squares)
+        for node in range(self.roots[group + 1] - 1, root, -1):
+            if self.squares[node]:
+                total += self.node_weights[node] * sqrt(self.squares[node])
+                self.squares[self.parents[node]] += self.squares[node]
+        return total + self.node_weights[root] * sqrt(self.squares[root])
+
+    cdef void prox(self, int64_t group, double* x, double radius) noexcept nogil:
+        # The nodes shrink once each, from the leaves up. A member keeps the product of its ancestors' shares.
+        cdef const int64_t* homes = self.homes + self.sets.starts[group]
+        cdef int64_t root = self.roots[group], stop = self.roots[group + 1], node, k
+        cdef double* kept = self.slopes
+        cdef double length, left
+        self.sum_squares(group, x, 1, self.squares)
+        for node in range(stop - 1, root - 1, -1):
+            length = sqrt(self.squares[node])
+            left = length - radius * self.node_weights[node]
+            kept[node] = left / length if left > 0 else 0
+            if left > 0 and node > root:
+                self.squares[self.parents[node]] += left * left
+        for node in range(root + 1, stop):
+            kept[node] *= kept[self.parents[node]]
+        for k in range(size_of(&self.sets, group)):
+            x[k] = x[k] * kept[homes[k]] + 0.0  # adding 0 turns -0 into 0
+
+    cdef Excess excess(self, int64_t group, double radius) noexcept nogil:
+        # The length that `prox` would leave of the vector in `own_squares`, and minus its derivative in the radius.
+        cdef int64_t root = self.roots[group], count = self.roots[group + 1] - root, node
+        cdef double length, left = 0, slope = 0
+        memcpy(self.squares + root, self.own_squares + root, count * sizeof(double))
+        memset(self.slopes + root, 0, count * sizeof(double))
+        for node in range(root + count - 1, root - 1, -1):
+            length = sqrt(self.squares[node])
+            left = length - radius * self.node_weights[node]
+            if left > 0:
+                slope = self.node_weights[node] + self.slopes[node] / length
+                if node > root:
+                    self.squares[self.parents[node]] += left * left
+                    self.slopes[self.parents[node]] += left * slope
+        return Excess(max(left, 0), slope)
+
+    cdef double dual_norm(self, int64_t group, const double* z) noexcept nogil:
+        # It is the least radius at which `prox` leaves nothing. The excess is convex and falling, so Newton's method
+        # climbs to that from below. Any radius gives an upper bound: the radius, plus the dual norm of what is left,
+        # which is at most its length over the root's weight.
+        cdef const int64_t* homes = self.homes + self.sets.starts[group]
+        cdef int64_t root = self.roots[group], size = size_of(&self.sets, group), k, _steps
+        cdef double unit = 0, radius = 1
+        cdef Excess excess
+        for k in range(size):
+            if z[k] != z[k]:
+                return z[k]
+            unit = max(unit, fabs(z[k]) / self.path_weights[homes[k]])
+        if not 0 < unit < INFINITY:
+            return unit
+        # The unit is a lower bound. In it, no square overflows and none that matters underflows, at any legal weights.
+        self.sum_squares(group, z, unit, self.own_squares)
+        excess = self.excess(group, radius)
+        for _steps in range(MAX_SCORE_STEPS):
+            if excess.value == 0:
+                break
+            radius = (radius + excess.value / excess.slope) * (1 + 4 * EPSILON)  # rounding must not undo the step
+            excess = self.excess(group, radius)
+        # The computed excess is the exact one for entries and weights that differ by a few roundings for each member
+        # and node. The dual norm is monotone and homogeneous in both, so it changes by no larger a share.
+        radius += excess.value / self.node_weights[root]
+        return unit * radius * (1 + EPSILON * (size + 6 * (self.roots[group + 1] - root) + 4))
