@@ -8,7 +8,7 @@ from typing import Any, Self
 from . import limits
 from ._base.alignment import require_columns
 from ._base.checks import Floats, conjugate, flag, integer
-from ._base.tables import Names
+from ._base.frames import Names
 from ._base.types import Integer, MatrixLike, Seed
 from ._matrix.data import Data
 from ._matrix.linear_operators import Products, is_linear_operator

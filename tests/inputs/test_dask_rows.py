@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import structsparse as ss
-from structsparse._base.tables import rows_in_memory
+from structsparse._base.lazy import rows_in_memory
 
 TABLE = pd.DataFrame(np.random.default_rng(0).standard_normal((400, 2)), columns=["a", "b"]).assign(key=range(400))
 APART = "come from a Dask shuffle.*persist"

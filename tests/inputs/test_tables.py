@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import structsparse as ss
+from structsparse._base.columns import Columns, cells_of
 from structsparse._matrix.data import Data
 
 RNG = np.random.default_rng(0)
@@ -279,3 +280,13 @@ def test_arrays_import_no_table_library():
         assert not {"narwhals", "pandas"} & set(sys.modules)
     """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow"])
+def test_the_column_reader_gives_the_same_cells_for_every_library(library):
+    columns = {"dose": [1.5, None, 3.0], "site": ["a", "b", None], "visits": [1, 2, 2**53 + 1]}
+    table = Columns({"pandas": pd.DataFrame, "polars": pl.DataFrame, "pyarrow": pa.table}[library](columns))
+    assert {name: cells_of(table.series(j)).tolist() for j, name in enumerate(table.names)} == columns
+    assert cells_of(table.series(1, np.array([2, 0]))).tolist() == [None, "a"]
+    assert Columns(table.select(np.array([2, 0]))).names == ("visits", "dose")
+    assert table.possible_factors() == [1]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .checks import Indices, some, warn
-from .tables import Names, row_labels
+from .frames import Names, row_labels
 
 if TYPE_CHECKING:
     import pandas as pd

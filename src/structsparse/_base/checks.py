@@ -12,8 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import limits
-from .tables import entry_names, in_memory, index_of, is_tabular, numbers_of, values_of
-from .tables import is_dask as is_dask
+from .columns import values_of
+from .frames import entry_names, index_of, is_tabular
+from .lazy import in_memory
+from .lazy import is_dask as is_dask
+from .numeric import numbers_of
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]

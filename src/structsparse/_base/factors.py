@@ -2,26 +2,28 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .alignment import repeated, require_columns
 from .checks import Floats, Indices, not_finite, some, warn
-from .tables import NUMBERS, Names, _is_pandas_table, _native, _wrapped, column_names, in_memory, numbers_of
+from .columns import Cells, Columns, cells_of, declared_levels
+from .frames import Names, column_names
+from .lazy import in_memory
+from .numeric import numbers_of
 
 if TYPE_CHECKING:
-    from narwhals import DataFrame
+    from narwhals.stable.v2 import Series
 
     from .sparse_types import CscArray
 
 Levels = tuple[Hashable, ...]
-Cells = NDArray[np.object_]
 MISSING = "<missing>"
 # As people type them: with a sign, a currency, a percent sign, and either mark for decimals or thousands.
 NUMBER = re.compile(r"[-+\u2212]?[$\u20ac\u00a3]?[-+]?(\d[\d.,' \u00a0]*|[.,]\d+)([eE][-+]?\d+)? ?[%$\u20ac\u00a3]?")
@@ -53,13 +55,14 @@ class Coding:
         """None unless X is a table with a factor."""
         if (columns := column_names(X)) is None:
             return None
-        table = _Columns(X)
-        found = {place: factor for place in table.candidates() if (factor := table.factor(place, columns[place]))}
-        if not found:
+        table = Columns(X)
+        factors: list[Factor | None] = [None] * table.d
+        for index in table.possible_factors():
+            factors[index] = _factor(table.series(index), table.where(index))
+        if not any(factors):
             return None
         if twice := repeated(columns):
             raise ValueError(f"X has repeated column names: {some(twice)}")
-        factors = [found.get(place) for place in range(len(columns))]
         counts: list[int] = []
         references: list[int] = []
         for factor in factors:
@@ -109,13 +112,13 @@ class Coding:
         if (names := column_names(X)) is None:
             raise ValueError(f"the model was fitted on factors, so X must be a table with {some(self.columns)}")
         require_columns(names, self.columns)
-        table = _Columns(X)
+        table = Columns(X)
         if not table.n:
             raise ValueError("X is empty: it has no rows")
         numeric = np.flatnonzero(~self.is_factor)
         factors = np.flatnonzero(self.is_factor).tolist()
-        blocks = [self._indicators(table.cells(place), place) for place in factors]
-        numbers = table.numbers(numeric.tolist()) if len(numeric) else np.empty((table.n, 0))
+        blocks = [_indicators(cells_of(table.series(j)), self.levels[j] or (), table.where(j)) for j in factors]
+        numbers = numbers_of(table.select(numeric), "X") if len(numeric) else np.empty((table.n, 0))
         self._require_finite(numbers, numeric)
         entries = table.n * len(self.owners)
         stored = table.n * len(factors) + numbers.size  # of a sparse one, what it stores
@@ -129,37 +132,34 @@ class Coding:
             out[rows, self.starts[place] + levels] = 1
         return out
 
-    def _require_finite(self, numbers: "Floats | CscArray", places: Indices) -> None:
-        values = numbers if isinstance(numbers, np.ndarray) else numbers.data
-        if (finite := np.isfinite(values)).all():
-            return
-        if isinstance(numbers, np.ndarray):
-            column = int(finite.all(0).argmin())
-            row = int(finite[:, column].argmin())
-        else:
-            column = int(np.searchsorted(numbers.indptr, finite.argmin(), "right")) - 1
-            row = int(numbers.indices[finite.argmin()])
-        raise not_finite("X", numbers[row, column], f"row {row}, column {self.columns[places[column]]!r}")
-
-    def _indicators(self, cells: Cells, place: int) -> "CscArray":
+    def _require_finite(self, numbers: "Floats | CscArray", indices: Indices) -> None:
         from scipy import sparse
 
-        levels = self.levels[place] or ()
-        where = f"X: column {self.columns[place]!r}"
-        try:
-            distinct = list(dict.fromkeys(cells.tolist()))
-        except TypeError as error:
-            raise ValueError(f"{where} must hold levels: {error}") from None
-        known = _codes_of(distinct, levels, where)
-        codes = np.array([known.get(cell, -1) for cell in cells.tolist()])
-        if (unseen := codes < 0).any():
-            new = [MISSING if cell is None else cell for cell in distinct if cell not in known]
-            warn(
-                f"{where} has levels that the fit has not seen ({some(new)}), "
-                f"in {unseen.sum()} of its rows; there it adds nothing to the score"
-            )
-        rows = np.flatnonzero(~unseen)
-        return sparse.csc_array((np.ones(len(rows)), (rows, codes[rows])), (len(cells), len(levels)))
+        if np.isfinite(numbers if isinstance(numbers, np.ndarray) else numbers.data).all():
+            return
+        stored = sparse.csc_array(numbers).tocoo()
+        first = np.isfinite(stored.data).argmin()
+        name = self.columns[indices[stored.col[first]]]
+        raise not_finite("X", stored.data[first], f"row {stored.row[first]}, column {name!r}")
+
+
+def _indicators(cells: Cells, levels: Levels, where: str) -> "CscArray":
+    from scipy import sparse
+
+    try:
+        distinct = list(dict.fromkeys(cells.tolist()))
+    except TypeError as error:
+        raise ValueError(f"{where} must hold levels: {error}") from None
+    known = _codes_of(distinct, levels, where)
+    codes = np.array([known.get(cell, -1) for cell in cells.tolist()])
+    if (unseen := codes < 0).any():
+        new = [MISSING if cell is None else cell for cell in distinct if cell not in known]
+        warn(
+            f"{where} has levels that the fit has not seen ({some(new)}), "
+            f"in {unseen.sum()} of its rows; there it adds nothing to the score"
+        )
+    rows = np.flatnonzero(~unseen)
+    return sparse.csc_array((np.ones(len(rows)), (rows, codes[rows])), (len(cells), len(levels)))
 
 
 def _as_read(level: Hashable) -> Hashable:
@@ -210,92 +210,39 @@ def _refuse_other_coding(cells: list[Hashable], levels: list[Hashable], where: s
         )
 
 
-class _Columns:
-    """A table, a column at a time. One from pandas is read directly, since a wide one's schema is costly."""
-
-    def __init__(self, X: object) -> None:
-        import narwhals.stable.v2 as nw
-
-        self.native = _native(X)
-        self.frame: DataFrame | None = None  # type: ignore[type-arg]
-        if not _is_pandas_table(self.native):
-            self.frame = _wrapped(self.native, "X")
-            if isinstance(self.frame, nw.LazyFrame):
-                raise TypeError("X is a lazy frame; collect it first")
-        self.n = len(self.native if self.frame is None else self.frame)
-
-    def candidates(self) -> list[int]:
-        """The columns whose types leave room for a factor."""
-        import narwhals.stable.v2 as nw
-
-        if self.frame is None:
-            return [
-                place for place, dtype in enumerate(self.native.dtypes.tolist()) if dtype.kind not in NUMBERS + "cmM"
-            ]
-        kinds = nw.String, nw.Categorical, nw.Enum, nw.Object
-        return [place for place, dtype in enumerate(self.frame.schema.values()) if dtype in kinds]
-
-    def numbers(self, places: list[int]) -> "Floats | CscArray":
-        return numbers_of(self.native.iloc[:, places] if self.frame is None else self.frame[:, places], "X")
-
-    def cells(self, place: int) -> Cells:
-        """With None where one is missing."""
-        if self.frame is None:
-            column = self.native.iloc[:, place]
-            cells = np.array(column.astype(object), object)
-            cells[column.isna().to_numpy(bool)] = None
-            return cells
-        return np.fromiter(self.frame[:, place].to_list(), object, self.n)
-
-    def _declared(self, place: int) -> Sequence[Hashable] | None:
-        """A categorical column's levels in their own order, or none if they have no order; None for other columns."""
-        import narwhals.stable.v2 as nw
-
-        column = _wrapped(self.native.iloc[:, place], "X") if self.frame is None else self.frame[:, place]
-        if self.frame is None and hasattr(column.to_native().dtype, "categories"):
-            return list(column.to_native().dtype.categories.tolist())
-        if isinstance(column.dtype, nw.Enum):
-            return column.dtype.categories
-        if column.dtype != nw.Categorical:
-            return None
-        if column.implementation.is_polars():
-            return ()
-        dictionary = nw.dependencies.get_pyarrow().table({"": column.to_arrow()}).column(0).combine_chunks()
-        return list(dictionary.dictionary.to_pylist()) if dictionary.type.ordered else ()
-
-    def factor(self, place: int, name: Hashable) -> Factor | None:
-        """With the levels that occur; None for a column of objects that are not text."""
-        cells = self.cells(place).tolist()
-        declared = self._declared(place)
-        kinds = set(map(type, cells)) - {type(None)}
-        if declared is None and not any(issubclass(kind, str) for kind in kinds):
-            return None
-        try:
-            found = Counter(cells)
-        except TypeError as error:
-            raise ValueError(f"X: column {name!r} must hold real numbers or text: {error}") from None
-        present = set(found) - {None}
-        _refuse_numbers(cells, present, name, declared is not None)
-        if declared is None and len(present) >= max(LEAST_IDENTIFIERS, self.n / 2):
-            warn(
-                f"X: column {name!r} has {len(present)} different texts in {self.n} rows, and each becomes a level; "
-                "drop it if it identifies the rows, convert it if it holds dates, or make it categorical"
-            )
-        if declared is None and (alike := [each for each in _grouped(found, _folded).values() if len(each) > 1]):
-            warn(
-                f"X: column {name!r} has texts that differ only in case or in the spaces around them "
-                f"({some(alike, 3)}), and each becomes a level; spell them alike, or make it categorical if they differ"
-            )
-        ordered = [level for level in dict.fromkeys(declared or ()) if level in present]
-        reference = 0
-        if present and not ordered:
-            ordered = sorted(present, key=str if len(kinds) > 1 else None)  # type: ignore[arg-type]
-            reference = ordered.index(max(ordered, key=found.__getitem__))  # a rare one would make every ratio noisy
-        levels = (*ordered, *set(found) - present)
-        return Factor(levels, tuple(found[level] for level in levels), reference)
+def _factor(column: "Series[Any]", where: str) -> Factor | None:
+    """With the levels that occur; None for a column of objects that are not text."""
+    cells = cells_of(column).tolist()
+    declared = declared_levels(column)
+    kinds = set(map(type, cells)) - {type(None)}
+    if declared is None and not any(issubclass(kind, str) for kind in kinds):
+        return None
+    try:
+        found = Counter(cells)
+    except TypeError as error:
+        raise ValueError(f"{where} must hold real numbers or text: {error}") from None
+    present = set(found) - {None}
+    _refuse_numbers(cells, present, where, declared is not None)
+    if declared is None and len(present) >= max(LEAST_IDENTIFIERS, len(cells) / 2):
+        warn(
+            f"{where} has {len(present)} different texts in {len(cells)} rows, and each becomes a level; "
+            "drop it if it identifies the rows, convert it if it holds dates, or make it categorical"
+        )
+    if declared is None and (alike := [each for each in _grouped(found, _folded).values() if len(each) > 1]):
+        warn(
+            f"{where} has texts that differ only in case or in the spaces around them "
+            f"({some(alike, 3)}), and each becomes a level; spell them alike, or make it categorical if they differ"
+        )
+    ordered = [level for level in dict.fromkeys(declared or ()) if level in present]
+    reference = 0
+    if present and not ordered:
+        ordered = sorted(present, key=str if len(kinds) > 1 else None)  # type: ignore[arg-type]
+        reference = ordered.index(max(ordered, key=found.__getitem__))  # a rare one would make every ratio noisy
+    levels = (*ordered, *set(found) - present)
+    return Factor(levels, tuple(found[level] for level in levels), reference)
 
 
-def _refuse_numbers(cells: list[Hashable], present: set[Hashable], name: Hashable, is_categorical: bool) -> None:
+def _refuse_numbers(cells: list[Hashable], present: set[Hashable], where: str, is_categorical: bool) -> None:
     """One bad cell makes a reader of files take a whole column of numbers for text."""
     texts = {level: str(level).strip() for level in present}
     numbers = {level for level, text in texts.items() if NUMBER.fullmatch(text)}
@@ -303,7 +250,7 @@ def _refuse_numbers(cells: list[Hashable], present: set[Hashable], name: Hashabl
     blanks = {level for level, text in texts.items() if NO_VALUE.fullmatch(text)}
     if len(numbers) <= len(present - numbers - errors - blanks) or (is_categorical and not errors):
         return
-    where = f"X: column {name!r} must hold real numbers or levels, but"
+    where += " must hold real numbers or levels, but"
     if not (spoilt := errors or present - numbers):
         raise ValueError(f"{where} holds numbers as text; convert it to numbers, or make it categorical")
     row = next(row for row, cell in enumerate(cells) if cell in spoilt)

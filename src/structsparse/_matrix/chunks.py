@@ -5,7 +5,7 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 from .._base.checks import Floats
-from .._base.tables import with_checked_chunks
+from .._base.lazy import with_checked_chunks
 from .data import Data
 
 if TYPE_CHECKING:

@@ -11,7 +11,8 @@ import numpy as np
 from structsparse_ext._matrix import Matrix
 
 from .._base.checks import Floats, Indices, is_sparse, not_finite
-from .._base.tables import column_names, in_memory, row_labels
+from .._base.frames import column_names, row_labels
+from .._base.lazy import in_memory
 from .._base.threads import ordered_map, spans
 from .inputs import checked_matrix, holds_bytes
 

@@ -7,7 +7,8 @@ import numpy as np
 from structsparse_ext._matrix import Matrix
 
 from .._base.checks import is_sparse, plain_array, real_array
-from .._base.tables import is_tabular, numbers_of
+from .._base.frames import is_tabular
+from .._base.numeric import numbers_of
 
 BYTE_TYPES = (np.int8, np.uint8, np.bool_)
 

@@ -2,16 +2,19 @@
 
 from decimal import Decimal
 from numbers import Real
+from typing import Any
 from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._base.checks import Floats, Indices, Mask, is_sparse
-from .._base.tables import NUMBERS, _native, _wrapped, column_names, is_tabular, row_labels, values_of
+from .._base.columns import NUMBERS, Columns, values_of
+from .._base.frames import column_names, is_tabular
 from .data import EVERY, Data
 
 MAX_COLUMNS = 64  # that a check reads
+NO_COLUMNS = np.empty((0, 0))
 
 
 def _number(item: object) -> float:
@@ -31,21 +34,22 @@ def _numbers(values: NDArray[np.generic]) -> tuple[Floats, bool]:
     return np.fromiter(map(_number, items), np.float64, len(items)), has_text
 
 
-def _as_matrix(X: object) -> NDArray[np.generic]:
-    """A vector, as of texts, is one column. Anything but a vector or a matrix has none."""
+def _source(X: Any) -> Any:
+    """A vector, as of texts, is one column. What is neither a table in memory nor a matrix has no columns."""
+    if is_sparse(X) and X.ndim == 2:
+        return Data.of(X).array
     first = X[0] if isinstance(X, list | tuple) and X else None
     if getattr(first, "ndim", 0) > 1:  # a list of kernels, which stacking would copy
-        return np.empty((0, 0))
-    if is_tabular(X):
-        array = values_of(X, "X")
-    elif first is not None and not isinstance(first, np.ndarray):
-        array = np.array(X, object)  # NumPy would turn a list of numbers and text into text
-    else:
-        try:
-            array = np.asarray(X)
-        except (TypeError, ValueError, RuntimeError):  # the model may still know how to read it
-            return np.empty((0, 0))
-    return array[:, None] if array.ndim == 1 else array if array.ndim == 2 else np.empty((0, 0))
+        return NO_COLUMNS
+    # NumPy would turn a list of numbers and text into text.
+    dtype = None if first is None or isinstance(first, np.ndarray) else object
+    try:
+        if column_names(X) is not None:
+            return Columns(X)
+        array = values_of(X, "X") if is_tabular(X) else np.asarray(X, dtype)
+    except (TypeError, ValueError, RuntimeError):  # the model may still know how to read it
+        return NO_COLUMNS
+    return array[:, None] if array.ndim == 1 else array if array.ndim == 2 else NO_COLUMNS
 
 
 class RawTable:
@@ -53,14 +57,8 @@ class RawTable:
 
     def __init__(self, X: object) -> None:
         self.names = column_names(X)
-        self.is_pandas = row_labels(X) is not None
-        if self.names is None:
-            self.source = Data.of(X).array if is_sparse(X) and np.ndim(X) == 2 else _as_matrix(X)  # type: ignore[arg-type]
-        else:
-            # A table of pandas may repeat a name, which narwhals refuses.
-            self.source = _native(X) if self.is_pandas else _wrapped(X, "X")
-        shape: tuple[int, int] = getattr(self.source, "shape", (0, 0))  # a lazy frame has none
-        self.n, self.d = shape
+        self.source = _source(X)
+        self.n, self.d = self.source.shape
 
     def some_columns(self, most: int = MAX_COLUMNS) -> Indices:
         """All, or the first, the last and evenly spaced ones: a wide table has its covariates at one end."""
@@ -77,14 +75,13 @@ class RawTable:
             return Data(self.source[:, columns][rows]).raw(EVERY), np.zeros(len(columns), bool)
         block = np.empty((self.n if isinstance(rows, slice) else len(rows), len(columns)), order="F")
         has_text = np.zeros(len(columns), bool)
-        for index, place in enumerate(columns.tolist()):
-            block[:, index], has_text[index] = _numbers(self._column(place, rows))
+        for j, index in enumerate(columns.tolist()):
+            block[:, j], has_text[j] = _numbers(self._column(index, rows))
         block[np.isnan(block)] = np.nan  # whose bits vary
         return block, has_text
 
-    def _column(self, place: int, rows: Indices | slice) -> NDArray[np.generic]:
-        if self.names is None:
-            return self.source[rows, place]
-        column = self.source.iloc[rows, place] if self.is_pandas else self.source[:, place][rows]  # type: ignore[union-attr]
-        values = values_of(column, "X")
+    def _column(self, index: int, rows: Indices | slice) -> NDArray[np.generic]:
+        if not isinstance(self.source, Columns):
+            return self.source[rows, index]
+        values = values_of(self.source.series(index, rows), "X")
         return values if values.ndim == 1 else np.full(len(values), np.nan)

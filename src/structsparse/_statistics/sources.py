@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._base.checks import is_dask
+from .._base.lazy import is_dask
 from .._matrix.converted import needs_converting
 from .._matrix.linear_operators import Products, is_linear_operator
 from ..structures import Kernels, Norm, Structure

@@ -2,15 +2,17 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import TYPE_CHECKING, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._base.alignment import repeated, warn_of_row_order
 from .._base.checks import Floats, Indices, labels, some
+from .._base.columns import Columns
+from .._base.frames import Names, column_names, row_labels
+from .._base.lazy import in_memory, rows_in_memory
 from .._base.report import Report, Rows, cell
-from .._base.tables import Names, column_names, in_memory, row_labels, rows_in_memory
 from .._matrix.data import Data
 from .._matrix.fingerprint import Fingerprint
 from ..solvers.options import normalized_weights
@@ -26,15 +28,6 @@ def _plain(label: object) -> object:
     """As JSON can hold it."""
     label = label.item() if isinstance(label, np.generic) else label
     return label if isinstance(label, str | int | float) and label == label else str(label)
-
-
-def _columns_at(table: Any, places: Indices) -> object:
-    if row_labels(table) is not None and hasattr(table, "iloc"):  # pandas, whose names may repeat
-        return table.iloc[:, places]
-    import narwhals.stable.v2 as nw
-
-    frame = nw.from_native(table)
-    return frame.select([frame.columns[place] for place in places]).to_native()
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -105,9 +98,10 @@ class Scorecard(Report):
             require_width(data.d, len(self.coef), "the model")
         else:
             places = self._places_among(names, used)
-            if not len(used) and hasattr(X, "__len__"):
-                return np.full(len(X), self.intercept)
-            data = Data.of(_columns_at(X, places))
+            table = Columns(X)
+            if not len(used):
+                return np.full(table.n, self.intercept)
+            data = Data.of(table.select(places))
             places = np.arange(len(used))
         data.require_finite(places)
         return data.array[:, places] @ self.coef[used] + self.intercept

@@ -9,7 +9,8 @@ from sklearn.utils.validation import check_array, validate_data
 
 from .._base.alignment import is_shuffled, require_columns, warn_of_row_order
 from .._base.checks import labels, plain_array, refuse_records, require_unmasked
-from .._base.tables import Names, column_names, in_memory, is_tabular, row_labels, rows_in_memory
+from .._base.frames import Names, column_names, is_tabular, row_labels
+from .._base.lazy import in_memory, rows_in_memory
 from .._matrix.data import Data
 from .._matrix.inputs import BYTE_TYPES
 from .._matrix.linear_operators import is_linear_operator

@@ -3,17 +3,17 @@
 from collections.abc import Hashable
 from decimal import Decimal
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_array
 
-from ..._base.checks import MISSING, Floats, is_sparse
-from ..._base.tables import NUMBERS, column_names, numbers_of
-
-if TYPE_CHECKING:
-    from narwhals.stable.v2 import Series
+from ..._base.alignment import repeated
+from ..._base.checks import MISSING, Floats, is_sparse, some
+from ..._base.columns import NUMBERS, Columns, cells_of, is_categorical
+from ..._base.frames import column_names
+from ..._base.numeric import column_numbers, has_number_type
 
 NUMBER_TYPES = Real, Decimal, np.bool_
 LABEL_TYPES = str, bytes, *NUMBER_TYPES
@@ -67,17 +67,13 @@ class Column:
         return values
 
 
-def _table_column(series: "Series[Any]", name: Hashable) -> Column:
-    import narwhals.stable.v2 as nw
-
-    dtype = series.dtype
-    if dtype.is_numeric() or dtype == nw.Boolean:
-        values = numbers_of(series.to_native(), f"X: column {name!r}")
-        return Column(name, values)
-    if dtype.is_temporal() or dtype.is_nested():
-        raise ValueError(f"X: column {name!r} has the type {dtype}; turn it into numbers or text, or drop it")
-    items = np.fromiter(series.to_list(), object, len(series))
-    column = Column(name, items, dtype in (nw.Categorical, nw.Enum))
+def _table_column(table: Columns, index: int) -> Column:
+    series, name = table.series(index), table.names[index]
+    if has_number_type(series):
+        return Column(name, column_numbers(series, table.where(index)))
+    if series.dtype.is_temporal() or series.dtype.is_nested():
+        raise ValueError(f"{table.where(index)} has the type {series.dtype}; turn it into numbers or text, or drop it")
+    column = Column(name, cells_of(series), is_categorical(series))
     column.require_plain_entries()
     return column
 
@@ -99,10 +95,10 @@ class Table:
             if self.source.dtype == object:
                 for place in range(self.source.shape[1]):
                     self.column(place).require_plain_entries()
+        elif twice := repeated(self.names):
+            raise ValueError(f"X has repeated column names: {some(twice)}")
         else:
-            import narwhals.stable.v2 as nw
-
-            self.source = nw.from_native(X, eager_only=True)  # type: ignore[call-overload]
+            self.source = Columns(X)
         self.n, self.d = self.source.shape
         if not self.n or not self.d:
             raise ValueError(f"X is empty: its shape is {self.source.shape}")
@@ -110,4 +106,4 @@ class Table:
     def column(self, place: int) -> Column:
         if self.names is None:
             return Column(place, self.source[:, place])
-        return _table_column(self.source.get_column(self.source.columns[place]), self.names[place])
+        return _table_column(self.source, place)

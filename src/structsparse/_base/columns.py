@@ -1,0 +1,118 @@
+"""The one reader of a table's columns, for pandas, polars and Arrow. Its callers decide what a column means."""
+
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .frames import Names, as_names, column_names, is_tabular, opened
+
+if TYPE_CHECKING:
+    from narwhals.stable.v2 import Series
+
+Cells = NDArray[np.object_]
+Selection = NDArray[np.int64] | slice
+NUMBERS = "biuf"  # the kinds of dtype
+
+
+class Columns:
+    """A table in memory, whose columns are picked by position. `name` is the argument's, for messages."""
+
+    def __init__(self, table: object, name: str = "X") -> None:
+        import narwhals.stable.v2 as nw
+
+        self.name = name
+        self.frame = opened(table, name)
+        if isinstance(self.frame, nw.LazyFrame):
+            raise TypeError(f"{name} is a lazy frame; collect it first")
+        self.is_pandas = not isinstance(self.frame, nw.DataFrame)
+        self.shape: tuple[int, int] = self.frame.shape
+        self.n, self.d = self.shape
+
+    @cached_property
+    def names(self) -> Names:
+        return column_names(self.frame) or ()
+
+    def where(self, index: int) -> str:
+        """How a message names the column."""
+        return f"{self.name}: column {self.names[index]!r}"
+
+    def series(self, index: int, rows: Selection | None = None) -> "Series[Any]":
+        if self.is_pandas:
+            return opened(self.frame.iloc[slice(None) if rows is None else rows, index], self.name)
+        column = self.frame.get_column(self.names[index])
+        return column if rows is None else column[rows]
+
+    def select(self, indices: NDArray[np.int64]) -> object:
+        """A table of these columns."""
+        return self.frame.iloc[:, indices] if self.is_pandas else self.frame[:, indices.tolist()]
+
+    def possible_factors(self) -> list[int]:
+        """The columns whose types can hold text or levels."""
+        import narwhals.stable.v2 as nw
+
+        if self.is_pandas:
+            return [j for j, dtype in enumerate(self.frame.dtypes.tolist()) if dtype.kind not in NUMBERS + "cmM"]
+        kinds = nw.String, nw.Categorical, nw.Enum, nw.Object
+        return [j for j, dtype in enumerate(self.frame.schema.values()) if dtype in kinds]
+
+
+def cells_of(column: "Series[Any]") -> Cells:
+    """Python objects, with None where one is missing."""
+    if not column.implementation.is_pandas_like():
+        return np.fromiter(column.to_list(), object, len(column))
+    cells = np.array(column.to_native().astype(object), object)
+    cells[column.to_native().isna().to_numpy(bool)] = None
+    return cells
+
+
+def values_of(value: Any, name: str) -> NDArray[Any]:
+    """Labels or lists as a NumPy array, in which what is missing stays missing."""
+    import narwhals.stable.v2 as nw
+
+    column = opened(value, name)
+    if isinstance(column, nw.Series) and column.null_count():  # Arrow would give it some other row's category
+        return np.fromiter(column.to_list(), object, len(column))
+    return np.asarray(nw.to_native(value, pass_through=True))
+
+
+def columns_of(table: object, name: str) -> list[NDArray[np.generic]]:
+    """Each in its own type, since a common one would round large integers."""
+    columns = Columns(table, name)
+    return [values_of(columns.series(index), name) for index in range(columns.d)]
+
+
+def listed_names(columns: Any) -> Names:
+    """The names of a table's columns, or the items of anything else."""
+    if (names := column_names(columns)) is not None:
+        return names
+    return as_names(values_of(columns, "columns").tolist() if is_tabular(columns) else columns)
+
+
+def is_categorical(column: object) -> bool:
+    """Whether it is a column whose type declares its values to be levels."""
+    if not is_tabular(column):
+        return False
+    import narwhals.stable.v2 as nw
+
+    dtype = getattr(opened(column, "the column"), "dtype", None)
+    # narwhals does not wrap pandas' own Categorical.
+    return hasattr(dtype, "ordered") or (isinstance(dtype, nw.dtypes.DType) and dtype in (nw.Categorical, nw.Enum))
+
+
+def declared_levels(column: "Series[Any]") -> Sequence[Hashable] | None:
+    """A categorical column's levels in their own order, or none if they have no order; None for other columns."""
+    import narwhals.stable.v2 as nw
+
+    if column.implementation.is_pandas_like() and hasattr(dtype := column.to_native().dtype, "categories"):
+        return list(dtype.categories.tolist())
+    if isinstance(column.dtype, nw.Enum):
+        return column.dtype.categories
+    if column.dtype != nw.Categorical:
+        return None
+    if column.implementation.is_polars():
+        return ()
+    dictionary = nw.dependencies.get_pyarrow().table({"": column.to_arrow()}).column(0).combine_chunks()
+    return list(dictionary.dictionary.to_pylist()) if dictionary.type.ordered else ()
