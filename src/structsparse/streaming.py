@@ -15,7 +15,7 @@ from ._matrix.linear_operators import Products, is_linear_operator
 from ._sampler.signs import ROUND_SHIFT, HadamardSigns, Signs, draw_key
 from ._statistics.moments import checked_tail
 from ._statistics.streams import Stream
-from ._statistics.summary import Needs, Summary, all_signed_sums, centred, ones_sums, sampled_norms
+from ._statistics.summary import Needs, Summary, Totals
 from .bounds.comparison import Comparison, comparison
 from .complexity import Complexity, measure
 from .structures import Kernels, Structure
@@ -130,24 +130,17 @@ class Accumulator:
             return self._add(data)
 
     def _add(self, data: Data) -> Self:
-        rows = slice(data.first_row, data.first_row + data.n)
-        limits.require(rows.stop, 2**ROUND_SHIFT, "the last row's offset")
+        stop = data.first_row + data.n
+        limits.require(stop, 2**ROUND_SHIFT, "the last row's offset")
         limits.require(data.d * self._signs.draws, limits.DENSE_ENTRIES, "draws times columns")
         self._require_same_columns(data.d, data.names)
-        ranges = [(rows.start, rows.stop)]
+        ranges = [(data.first_row, stop)]
         _joined(self._ranges, ranges)  # refuses an overlap before the work
         structure = self._held[0] if self._held else self.structure._resolve(data.d, data.names)
         family: Any = structure._family(data.d)
         family.check_exponent(self._needs.row_norms)
-        summary = Summary.of(data, family, self._needs)
-        return self._take(
-            ranges,
-            structure,
-            data.names or structure._known_names(),
-            summary,
-            all_signed_sums(data, self._signs),
-            ones_sums(rows, None, self._signs),
-        )
+        totals = Totals.of(data, family, self._needs, self._signs)
+        return self._take(ranges, structure, data.names or structure._known_names(), totals)
 
     def merge(self, other: "Accumulator") -> Self:
         """Add the rows of another accumulator.
@@ -172,32 +165,22 @@ class Accumulator:
         if held is None:
             return self
         structure, names, summary, sums, ones = held
-        return self._take(ranges, structure, names, summary, sums.copy(), ones)
+        return self._take(ranges, structure, names, Totals(summary, sums.copy(), ones))
 
     def _require_same_columns(self, width: int, names: Names | None) -> None:
         if self._held:
             require_width(width, len(self._held[3]), "the first chunk")
             require_columns(names, self._held[1], "the first chunk had")
 
-    def _take(
-        self,
-        ranges: list[tuple[int, int]],
-        structure: Structure,
-        names: Names | None,
-        summary: Summary,
-        sums: Floats,
-        ones: Floats,
-    ) -> Self:
+    def _take(self, ranges: list[tuple[int, int]], structure: Structure, names: Names | None, totals: Totals) -> Self:
         with self._lock:
-            self._require_same_columns(len(sums), names)
+            self._require_same_columns(len(totals.sums), names)
             ranges = _joined(self._ranges, ranges)
             if self._held:
-                structure, held_names, held, held_sums, held_ones = self._held
-                names = held_names or names
-                summary = held.merge(summary, structure._family(len(sums)))  # type: ignore[arg-type]
-                ones = held_ones + ones
-                sums += held_sums
-            self._ranges, self._held = ranges, (structure, names, summary, sums, ones)
+                structure, names = self._held[0], self._held[1] or names
+                family: Any = structure._family(len(totals.sums))
+                totals = Totals(*self._held[2:]).merge(totals, family)
+            self._ranges, self._held = ranges, (structure, names, *totals)
         return self
 
     def complexity(self, *, sharp: bool = False, tail: float = 0.0) -> Complexity:
@@ -271,14 +254,16 @@ def _joined(ranges: list[tuple[int, int]], others: list[tuple[int, int]]) -> lis
 
 
 class _Held(Stream):
+    """An accumulator's rows so far, as a stream whose pass has already been made."""
+
     def __init__(self, accumulator: Accumulator) -> None:
         with accumulator._lock:
             n, held = accumulator.n, accumulator._held
         if held is None:
             raise ValueError("the Accumulator is empty: add rows first")
-        structure, _, self.held, self.sums, ones = held
-        self.gathered, self.ones = accumulator._needs, ones if accumulator._needs.center else None
-        super().__init__(None, (n, len(self.sums)), structure)
+        self.totals = Totals(*held[2:])
+        self.gathered = accumulator._needs
+        super().__init__(None, (n, len(self.totals.sums)), held[0])
 
     def expect(self, *, spectra: bool = False, row_norms: float | None = None, signs: Signs | None = None) -> None:
         if signs is not None:
@@ -286,10 +271,11 @@ class _Held(Stream):
         if row_norms not in (None, self.gathered.row_norms):
             raise ValueError("this bound needs an Accumulator that was made with the same q")
 
-    def _column_sums(self, signs: Signs) -> Floats:
-        return centred(self.sums.copy(), self.held.means, self.ones)
+    def _summarise(self) -> Summary:
+        return self.totals.summary
 
-    def _gather(self, signs: Signs | None, p: float) -> tuple[Summary, Floats | None]:
-        return self.held, None if signs is None else sampled_norms(
-            self.family, p, self.sums, self.held.means, self.ones
-        )
+    def _totals(self, signs: Signs) -> Totals:
+        return self.totals
+
+    def _column_sums(self, signs: Signs) -> Floats:
+        return self.totals.centred().copy()

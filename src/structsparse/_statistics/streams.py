@@ -1,7 +1,8 @@
 """Samples that are read once, a chunk of rows at a time: large memory maps and Dask arrays."""
 
+from collections.abc import Callable
 from functools import cached_property, reduce
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,14 +15,15 @@ from .._matrix.data import CHUNK, Data
 from .._sampler.signs import Signs
 from ..structures.base import Spectra, Structure, checked
 from .sample import Sample
-from .summary import Needs, Summary, all_signed_sums, centred, merged, ones_sums, sampled_norms
+from .summary import Needs, Summary, Totals, all_signed_sums, ones_sums
 
+Part = TypeVar("Part", Summary, Totals)
 TILE = 2 * CHUNK  # signed sums in one task
 WIDEST_MAP = 4096  # columns; the signed sums of that many take 134 MB
 
 
 class Stream(Sample):
-    """Everything announced through `expect` comes from one call of `_gather`."""
+    """Everything announced through `expect` comes from one pass."""
 
     family: Any
 
@@ -41,12 +43,17 @@ class Stream(Sample):
     def _multipliers(self, rows: slice) -> Floats | None:
         return None if self.multipliers is None else self.multipliers[rows]
 
-    def _gather(self, signs: Signs | None, p: float) -> tuple[Summary, Floats | None]:
+    def _summarise(self) -> Summary:
+        """A pass without signs."""
+        raise NotImplementedError
+
+    def _totals(self, signs: Signs) -> Totals:
+        """A pass with signs."""
         raise NotImplementedError
 
     @cached_property
     def summary(self) -> Summary:
-        return self._gather(None, np.inf)[0].about_the_means(self.family)
+        return self._summarise().about_the_means(self.family)
 
     @cached_property
     def hs(self) -> Floats:
@@ -60,10 +67,12 @@ class Stream(Sample):
         return self.summary.row_norm
 
     def draw(self, signs: Signs, p: float) -> Floats:
-        summary, samples = self._gather(signs, p)
-        self.summary = summary.about_the_means(self.family)
-        assert samples is not None
-        return samples
+        totals = self._totals(signs)
+        self.summary = totals.summary.about_the_means(self.family)
+        return totals.dual_norms(self.family, p)
+
+    def _column_sums(self, signs: Signs) -> Floats:
+        return self._totals(signs).centred()
 
 
 class MappedStream(Stream):
@@ -79,35 +88,19 @@ class MappedStream(Stream):
         samples, self.hs = self.family.sample(data, signs, p, self.workers)
         return samples
 
-    def _gather(self, signs: Signs | None, p: float) -> tuple[Summary, Floats | None]:
-        summary, sums = self._read(signs)
-        return summary, None if sums is None else self.family.row_norms(Data(sums.T), p)
+    def _summarise(self) -> Summary:
+        return self._merged(lambda data: Summary.of(data, self.family, self.needs))
 
-    def _column_sums(self, signs: Signs) -> Floats:
-        sums = self._read(signs)[1]
-        assert sums is not None
-        return sums
+    def _totals(self, signs: Signs) -> Totals:
+        limits.require(self.d * signs.draws, limits.DENSE_ENTRIES, "draws times columns")
+        return self._merged(lambda data: Totals.of(data, self.family, self.needs, signs))
 
-    def _read(self, signs: Signs | None) -> tuple[Summary, Floats | None]:
-        limits.require(self.d * signs.draws if signs else 0, limits.DENSE_ENTRIES, "draws times columns")
+    def _merged(self, of_chunk: Callable[[Data], Part]) -> Part:
+        def read(rows: slice) -> Part:
+            return of_chunk(chunk_of(self.X[rows], rows.start, self._multipliers(rows)))
 
-        def read(rows: slice) -> list[Any]:
-            data = chunk_of(self.X[rows], rows.start, self._multipliers(rows))
-            summary = Summary.of(data, self.family, self.needs)
-            return (
-                [summary, all_signed_sums(data, signs), ones_sums(rows, data.multipliers, signs)]
-                if signs
-                else [summary]
-            )
-
-        def merge(total: list[Any], part: list[Any]) -> list[Any]:
-            return [
-                total[0].merge(part[0], self.family),
-                *(np.add(a, b, out=a) for a, b in zip(total[1:], part[1:], strict=True)),
-            ]
-
-        summary, *sums = reduce(merge, ordered_map(read, spans(self.n, 3 * CHUNK // self.d), self.workers))
-        return summary, centred(sums[0], summary.means, sums[1] if self.center else None) if sums else None
+        parts = ordered_map(read, spans(self.n, 3 * CHUNK // self.d), self.workers)
+        return reduce(lambda total, part: total.merge(part, self.family), parts)
 
 
 class DaskStream(Stream):
@@ -115,24 +108,27 @@ class DaskStream(Stream):
         require_matrix(X)
         super().__init__(X, X.shape, structure)
 
-    def _gather(self, signs: Signs | None, p: float) -> tuple[Summary, Floats | None]:
+    def _summarise(self) -> Summary:
+        return self._graph(None)[0].compute()[1]
+
+    def _totals(self, signs: Signs) -> Totals:
+        from dask import compute
+
+        (_, summary), tiles, ones = compute(*self._graph(signs))
+        return Totals(summary, np.vstack(tiles), ones)
+
+    def draw(self, signs: Signs, p: float) -> Floats:
+        """The norms are taken in tasks of a few draws each, so that no worker holds all the signed sums."""
         from dask import compute, delayed
 
         summary, sums, ones = self._graph(signs)
-        if signs is None:
-            return compute(summary)[0][1], None
         pieces = [
             delayed(_norms)(p, summary, draws, ones, *(delayed(_draws)(tile, draws) for tile in sums))
             for draws in spans(signs.draws, max(2 * TILE // self.d, 16))
         ]
-        (_, result), *samples = compute(summary, *pieces)
-        return result, np.concatenate(samples)
-
-    def _column_sums(self, signs: Signs) -> Floats:
-        from dask import compute
-
-        (_, summary), tiles, ones = compute(*self._graph(signs))
-        return centred(np.vstack(tiles), summary.means, ones)
+        (_, gathered), *samples = compute(summary, *pieces)
+        self.summary = gathered.about_the_means(self.family)
+        return np.concatenate(samples)
 
     def _graph(self, signs: Signs | None) -> tuple[Any, list[Any], Any]:
         """Delayed: the summary, the signed sums by tiles of columns, and with centring those of the ones."""
@@ -153,7 +149,7 @@ class DaskStream(Stream):
         # With few rows, keeping X takes less memory than keeping every tile's partial sums.
         tall = self.n > FAN_IN * signs.draws
         summary, *sums = trees_in_step(*reductions) if tall else [tree(*reduction) for reduction in reductions]
-        ones = sums.pop() if self.center else None
+        ones = sums.pop() if self.center else np.zeros(signs.draws)
         return summary, sums, ones
 
 
@@ -169,7 +165,8 @@ def _summarise(
 
 def _merge(*parts: Summarised) -> Summarised:
     structure, first = parts[0]
-    return structure, merged(structure._family(len(first.means)), *(summary for _, summary in parts))  # type: ignore[arg-type]
+    family: Any = structure._family(len(first.means))
+    return structure, reduce(lambda total, part: total.merge(part, family), [summary for _, summary in parts])
 
 
 def _tile_sums(signs: list[Signs], columns: slice, block: Any, first_row: int, multipliers: Any) -> Floats:
@@ -177,7 +174,7 @@ def _tile_sums(signs: list[Signs], columns: slice, block: Any, first_row: int, m
 
 
 def _ones(signs: list[Signs], block: Any, first_row: int, multipliers: Any) -> Floats:
-    return ones_sums(slice(first_row, first_row + block.shape[0]), multipliers, signs[0])
+    return ones_sums(block.shape[0], first_row, multipliers, signs[0])
 
 
 def _add(*parts: Floats) -> Floats:
@@ -189,7 +186,7 @@ def _draws(sums: Floats, draws: slice) -> Floats:
     return sums[:, draws].copy()
 
 
-def _norms(p: float, summarised: Summarised, draws: slice, ones: Floats | None, *tiles: Floats) -> Floats:
+def _norms(p: float, summarised: Summarised, draws: slice, ones: Floats, *tiles: Floats) -> Floats:
     structure, summary = summarised
     family: Any = structure._family(len(summary.means))
-    return sampled_norms(family, p, np.vstack(tiles), summary.means, None if ones is None else ones[draws])
+    return Totals(summary, np.vstack(tiles), ones[draws]).dual_norms(family, p)

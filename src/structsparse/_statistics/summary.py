@@ -1,8 +1,8 @@
 """What the bounds and the sampler need of some rows, in forms that merge."""
 
 from dataclasses import dataclass, replace
-from functools import reduce
 from math import hypot, sqrt
+from typing import NamedTuple
 
 import numpy as np
 
@@ -79,8 +79,30 @@ class Summary:
         return family.spectra_from(self.hs, self.grams) if usable else Spectra.of_traces(self.hs)
 
 
-def merged(family: LinearFamily, *summaries: Summary) -> Summary:
-    return reduce(lambda left, right: left.merge(right, family), summaries)
+class Totals(NamedTuple):
+    """All that a pass with signs gathers from some rows."""
+
+    summary: Summary
+    sums: Floats  # the signed sums, as (columns, draws)
+    ones: Floats  # those of a column of ones, through which the means enter
+
+    @classmethod
+    def of(cls, data: Data, family: LinearFamily, needs: Needs, signs: Signs) -> "Totals":
+        summary = Summary.of(data, family, needs)
+        return cls(summary, all_signed_sums(data, signs), ones_sums(data.n, data.first_row, data.multipliers, signs))
+
+    def merge(self, other: "Totals", family: LinearFamily) -> "Totals":
+        """The result takes over the memory of `other.sums`."""
+        sums = np.add(self.sums, other.sums, out=other.sums)
+        return Totals(self.summary.merge(other.summary, family), sums, self.ones + other.ones)
+
+    def centred(self) -> Floats:
+        """The signed sums about the means, which are zeros without centring."""
+        means = self.summary.means
+        return self.sums - np.outer(means, self.ones) if means.any() else self.sums
+
+    def dual_norms(self, family: LinearFamily, p: float) -> Floats:
+        return family.row_norms(Data(self.centred().T), p)
 
 
 def all_signed_sums(data: Data, signs: Signs, workers: int = 1) -> Floats:
@@ -94,15 +116,5 @@ def all_signed_sums(data: Data, signs: Signs, workers: int = 1) -> Floats:
     return sums
 
 
-def ones_sums(rows: slice, multipliers: Floats | None, signs: Signs) -> Floats:
-    """The signed sums of a column of ones, through which the means enter."""
-    return all_signed_sums(chunk_of(np.ones((rows.stop - rows.start, 1)), rows.start, multipliers), signs)[0]
-
-
-def centred(sums: Floats, means: Floats, ones: Floats | None) -> Floats:
-    """The signed sums about the means; `ones` is None without centring."""
-    return sums if ones is None else sums - np.outer(means, ones)
-
-
-def sampled_norms(family: LinearFamily, p: float, sums: Floats, means: Floats, ones: Floats | None) -> Floats:
-    return family.row_norms(Data(centred(sums, means, ones).T), p)
+def ones_sums(n: int, first_row: int, multipliers: Floats | None, signs: Signs) -> Floats:
+    return all_signed_sums(chunk_of(np.ones((n, 1)), first_row, multipliers), signs)[0]
