@@ -254,13 +254,6 @@ class Data:
         self.matrix.copy_columns(columns, Matrix(slab))
         return slab
 
-    def column_slab(self, columns: Indices) -> Any:
-        slab = self.array[:, columns].tocsc()
-        slab.indices, slab.indptr = (
-            a.astype(self.array.indices.dtype, copy=False) for a in (slab.indices, slab.indptr)
-        )
-        return slab
-
     @cached_property
     def column_counts(self) -> Indices:
         if not self.is_sparse:
@@ -281,14 +274,11 @@ class Data:
     def grams(self, columns: Indices, shift: Floats, scale: Floats, weights: Floats | None) -> Floats:
         """V.T @ diag(weights) @ V with V = (array[:, c] - shift) * scale, for each row c of `columns`."""
         count, size = columns.shape
+        if self.is_sparse and self.by_rows:
+            distinct, indices = np.unique(columns, return_inverse=True)
+            return Matrix(self._sorted_slab(distinct)).grams(indices.reshape(count, size), shift, scale, weights)
         if self.is_sparse:
-            source = self.matrix
-            if self.by_rows:
-                source, columns = (
-                    Matrix(self.column_slab(columns.ravel())),
-                    np.arange(columns.size).reshape(count, size),
-                )
-            return source.grams(columns, shift, scale, weights)
+            return self.matrix.grams(columns, shift, scale, weights)
         out = np.zeros((count, size, size))
         budget = CHUNK if self.by_rows or size > 64 else CHUNK // 16
         height = min(self.n, max(budget // size, 256))

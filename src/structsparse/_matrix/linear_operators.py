@@ -16,6 +16,7 @@ from .data import CHUNK, Data
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+Product = Callable[[Floats], ArrayLike]
 WRITTEN_OUT = 4 * CHUNK  # entries up to which an operator becomes a matrix, which is then the faster
 BATCH = 4 * CHUNK  # entries in the vectors of one product
 PROBES = 2  # random vectors on each side, in the tests of an operator
@@ -77,13 +78,13 @@ class Products:
             return self._checked(self.operator.rmatmat, right, self.d)
         return self._by_columns(self.operator.rmatvec, right, self.d)
 
-    def _by_columns(self, product: Callable[[Floats], ArrayLike], right: Floats, length: int) -> Floats:
+    def _by_columns(self, product: Product, right: Floats, length: int) -> Floats:
         out = np.empty((length, right.shape[1]), order="F")
         for place, column in enumerate(right.T):
             out[:, place] = self._checked(product, column, length)
         return out
 
-    def _checked(self, product: Callable[[Floats], ArrayLike], right: Floats, length: int) -> Floats:
+    def _checked(self, product: Product, right: Floats, length: int) -> Floats:
         """Both ways go copies, since an operator may write to its argument, or use its result's memory again."""
         values = real_array(product(right.copy()), self.name)
         if values.shape != (shape := (length, *right.shape[1:])):
@@ -103,9 +104,7 @@ class Products:
         operator = self.operator
         return _defines(operator, "rmatmat") and self._agree(operator.rmatmat, operator.rmatvec, self.d, self.n)
 
-    def _agree(
-        self, of_many: Callable[[Floats], ArrayLike], of_one: Callable[[Floats], ArrayLike], length: int, width: int
-    ) -> bool:
+    def _agree(self, of_many: Product, of_one: Product, length: int, width: int) -> bool:
         probes = np.random.default_rng(0).standard_normal((width, PROBES))
         expected = self._by_columns(of_one, probes, length)
         found = self._checked(of_many, probes, length)
