@@ -21,7 +21,7 @@ from ._sampler.rounding import MARGIN_DELTA, MARGIN_SHARE, RoundedSigns
 from ._sampler.signs import AllSigns, HadamardSigns, IndependentSigns, Signs, draw_key
 from ._statistics.confidence import Blocks, ReleasedBlocks
 from ._statistics.moments import ROUND_UP, checked_tail
-from ._statistics.sample import Sample
+from ._statistics.sample import SampleStatistics
 from ._statistics.sources import sample_of
 from .structures import Euclidean
 from .structures.base import Structure
@@ -179,7 +179,9 @@ def choose_signs(method: str, draws: int, n: int, rng: Any) -> Signs:
     return sampled
 
 
-def measure(sample: Sample, signs: Signs, q: float, sharp: bool, unit: float = 1.0, tail: float = 0.0) -> Complexity:
+def measure(
+    sample: SampleStatistics, signs: Signs, q: float, sharp: bool, unit: float = 1.0, tail: float = 0.0
+) -> Complexity:
     """In float32 where its allowance is a small share of the margin, and otherwise in float64."""
     if not isinstance(signs, HadamardSigns):
         return _measure(sample, signs, q, sharp, unit, tail)
@@ -192,7 +194,7 @@ def measure(sample: Sample, signs: Signs, q: float, sharp: bool, unit: float = 1
     return _measure(sample, signs, q, sharp, unit, tail)
 
 
-def _measure(sample: Sample, signs: Signs, q: float, sharp: bool, unit: float, tail: float) -> Complexity:
+def _measure(sample: SampleStatistics, signs: Signs, q: float, sharp: bool, unit: float, tail: float) -> Complexity:
     p = conjugate(q)
     sample.family.check_exponent(p)
     labels = signs.method, sample.n, float(q), sample.family.is_surrogate
@@ -221,7 +223,7 @@ def _measure(sample: Sample, signs: Signs, q: float, sharp: bool, unit: float, t
     variance = (sum(variances) + sum([(each - mean) ** 2 for each in means])) / len(means)
     stderr = 0.0 if exact else sqrt(variance / (len(samples) - 1))
     samples *= factor
-    sensitivity, ceiling = sample.reach(p, sharp, sqrt(tail) / unit)
+    sensitivity, ceiling = sample.sensitivity_and_ceiling(p, sharp, sqrt(tail) / unit)
     centring = sample.family.centring_allowance(sample.data, p) if isinstance(sample.family, KernelFamily) else 0.0
     return Complexity(
         mean / norming * factor,
@@ -241,7 +243,7 @@ def _measure(sample: Sample, signs: Signs, q: float, sharp: bool, unit: float, t
 def _measure_to(
     rtol: float,
     delta: float,
-    least_draws: int,
+    min_draws: int,
     may_enumerate: bool,
     attempt: Callable[[int, np.random.Generator], Complexity],
     rng: object,
@@ -260,14 +262,14 @@ def _measure_to(
         # The forecast errs on the high side, so one a little past the limit is still worth an attempt.
         if forecast > FORECAST_SLACK * limits.DRAWS:
             raise ValueError(f"rtol = {rtol:g} needs draws past the limit of {limits.DRAWS:,}; raise rtol or delta")
-        draws = min(max(ceil(forecast), least_draws), limits.DRAWS)
+        draws = min(max(ceil(forecast), min_draws), limits.DRAWS)
         result = replace(attempt(draws, keys), _share=share)
         lower, upper = result._limits(delta)
         if upper <= (1 + rtol) * lower:
             return result
         share *= SHARE_DECAY
-        least_draws = result.draws + 1
-        limits.require(least_draws, limits.DRAWS, "the number of draws that rtol needs", "raise rtol or delta")
+        min_draws = result.draws + 1
+        limits.require(min_draws, limits.DRAWS, "the number of draws that rtol needs", "raise rtol or delta")
     _room_for_sampling(result, rtol, delta)
     return result
 
@@ -422,7 +424,7 @@ def signed_sums(
     return sample.signed_sums(signs, unit)
 
 
-def _view(sample: Sample, center: bool, multipliers: ArrayLike | None) -> float:
+def _view(sample: SampleStatistics, center: bool, multipliers: ArrayLike | None) -> float:
     """Centre the sample and multiply its rows, by multipliers brought near 1. Returns what they were divided by."""
     if multipliers is None:
         sample.view_as(center, None)

@@ -116,3 +116,9 @@ def test_rows_in_another_order_are_warned_of(call):
 def test_a_linear_operator_is_refused_by_name(estimator, rng):
     with pytest.raises(TypeError, match="X is a LinearOperator"):
         clone(estimator).fit(aslinearoperator(rng.standard_normal((40, 3))), np.arange(40) % 2)
+
+
+def test_the_certified_estimators_refuse_repeated_column_names():
+    table = tables.FRAME.set_axis(["same"] * tables.FRAME.shape[1], axis=1)
+    with pytest.raises(ValueError, match="repeated column names: 'same'"):
+        ss.CertifiedClassifier().fit(table, tables.Y > 0)

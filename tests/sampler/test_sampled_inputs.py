@@ -12,9 +12,8 @@ from scipy import sparse
 
 import structsparse as ss
 import twins
-from structsparse import streaming
 from structsparse._matrix import converted
-from structsparse._statistics import streams
+from structsparse._statistics import streams, summary
 
 
 def mapped(values, dtype, folder):
@@ -54,13 +53,13 @@ def test_a_wide_map_names_its_bad_entry(tmp_path, monkeypatch):
 
 
 def test_chunks_that_are_summed_at_once_all_count(rng, monkeypatch):
-    X, together, sums = rng.standard_normal((80, 5)), Barrier(4, timeout=60), streaming.all_signed_sums
+    X, together, sums = rng.standard_normal((80, 5)), Barrier(4, timeout=60), summary.all_signed_sums
 
     def in_step(*arguments):
         together.wait()
         return sums(*arguments)
 
-    monkeypatch.setattr(streaming, "all_signed_sums", in_step)
+    monkeypatch.setattr(summary, "all_signed_sums", in_step)
     held, repeated = (ss.Accumulator(ss.L1(), center=True, rng=0) for _ in range(2))
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda start: held.add(X[start : start + 10], start), range(0, 80, 10)))

@@ -27,7 +27,7 @@ pytestmark = pytest.mark.kernels
 
 @pytest.fixture(autouse=True)
 def float32_for_small_problems_too(monkeypatch):
-    monkeypatch.setattr(rounding, "LEAST_WORK", 0)
+    monkeypatch.setattr(rounding, "MIN_WORK", 0)
 
 
 @pytest.mark.parametrize("layout", twins.LAYOUTS)

@@ -53,7 +53,7 @@ def require_columns(names: Names | None, expected: Names | None, source: str = "
 
 
 def places_among(labels: Names, names: Names | None, what: str, among: str = "the columns of X") -> Indices | None:
-    """Each label's place among `names`, or ABSENT; None if `what`, which has the labels, is read by position."""
+    """Each label's index among `names`, or ABSENT; None if `what`, which has the labels, is read by position."""
     if labels == names:
         return None
     if all(map(is_integer, labels)):
@@ -71,22 +71,22 @@ def places_among(labels: Names, names: Names | None, what: str, among: str = "th
     wanted = set(labels)
     if twice := [name for name in repeated(names) if name in wanted]:
         raise ValueError(f"{what} cannot be matched by label: {some(twice)} occur more than once among {among}")
-    place = {name: index for index, name in enumerate(names)}
-    return np.array([place.get(label, ABSENT) for label in labels], np.int64)
+    index_by_name = {name: index for index, name in enumerate(names)}
+    return np.array([index_by_name.get(label, ABSENT) for label in labels], np.int64)
 
 
 def _are_row_numbers(labels: Names, names: Names | None, what: str, among: str) -> bool:
     """Whether integer labels are only left from the table that `what` was cut from. Warns if that is in doubt."""
     given = set(labels)
     if are_positions(labels):
-        doubtful = names is not None and given == set(names)
+        is_ambiguous = names is not None and given == set(names)
     elif names is None or (given.isdisjoint(names) and not any(map(is_integer, names))):
-        doubtful = given == set(range(len(labels)))
+        is_ambiguous = given == set(range(len(labels)))
     elif are_positions(names) and len(labels) == len(names) and not given <= set(names):
-        doubtful = any(label != place and label in range(len(names)) for place, label in enumerate(labels))
+        is_ambiguous = any(label != index and label in range(len(names)) for index, label in enumerate(labels))
     else:
         return False
-    if doubtful:
+    if is_ambiguous:
         warn(
             f"the integer index of {what} ({some(labels, 3)}) could label {among} in another order, but it is "
             "read by position; reindex it if the labels are meant, or pass the values alone"
@@ -96,28 +96,28 @@ def _are_row_numbers(labels: Names, names: Names | None, what: str, among: str) 
 
 def order_for(labels: Names | None, names: Names | None, what: str, among: str = "the columns of X") -> Indices | None:
     """The order that puts one entry per label into that of `names`; None if they stay as they are."""
-    places = None if labels is None else places_among(labels, names, what, among)
-    if places is None:
+    indices = None if labels is None else places_among(labels, names, what, among)
+    if indices is None:
         return None
     assert labels is not None and names is not None
     if twice := repeated(labels):
         raise ValueError(f"{what} has repeated labels: {some(twice)}")
-    spare = [labels[index] for index in np.flatnonzero(places == ABSENT)]
-    missing = [names[index] for index in np.setdiff1d(np.arange(len(names)), places)]
+    spare = [labels[index] for index in np.flatnonzero(indices == ABSENT)]
+    missing = [names[index] for index in np.setdiff1d(np.arange(len(names)), indices)]
     if spare or missing:
         faults = [f"it lacks {some(missing)}"] * bool(missing) + [f"{some(spare)} are not among them"] * bool(spare)
         raise ValueError(f"the labels of {what} must be {among}, but {', and '.join(faults)}")
-    return np.argsort(places)
+    return np.argsort(indices)
 
 
 def integer_columns(integers: Indices, names: Names | None, what: str) -> Indices:
     """Integers that pick columns are positions, unless they can only be the table's own integer labels."""
     if names is None or are_positions(names):
         return integers
-    place = {name: index for index, name in enumerate(names) if is_integer(name)}
-    if not place or not place.keys() >= set(integers.tolist()):
+    index_by_name = {name: index for index, name in enumerate(names) if is_integer(name)}
+    if not index_by_name or not index_by_name.keys() >= set(integers.tolist()):
         return integers
-    labelled = np.array([place[label] for label in integers.tolist()], np.int64)
+    labelled = np.array([index_by_name[label] for label in integers.tolist()], np.int64)
     if integers.max() >= len(names):
         if twice := [name for name in repeated(names) if name in integers.tolist()]:
             raise ValueError(f"{what} names columns that occur more than once in X: {some(twice)}")

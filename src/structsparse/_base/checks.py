@@ -186,18 +186,18 @@ def real_array(value: Any, name: str) -> NDArray[Any]:
         raise ValueError(f"{name} must hold real numbers, with none missing: {error}") from None
 
 
-def not_finite(name: str, value: float, place: str) -> ValueError:
-    return ValueError(f"{name} contains {'NaN' if value != value else 'infinity'} at {place}")
+def not_finite(name: str, value: float, where: str) -> ValueError:
+    return ValueError(f"{name} contains {'NaN' if value != value else 'infinity'} at {where}")
 
 
 def finite_array(value: Any, name: str) -> Floats:
     array = real_array(value, name).astype(np.float64, order="C", copy=False)
     if not np.isfinite(array).all():
-        place = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
-        where = f"index {place[0] if len(place) == 1 else place}"
-        if (names := entry_names(value)) is not None and names[place[-1]] != place[-1]:
-            where += f", {'labelled' if len(place) == 1 else 'in column'} {names[place[-1]]!r}"
-        raise not_finite(name, array[place], where)
+        index = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
+        where = f"index {index[0] if len(index) == 1 else index}"
+        if (names := entry_names(value)) is not None and names[index[-1]] != index[-1]:
+            where += f", {'labelled' if len(index) == 1 else 'in column'} {names[index[-1]]!r}"
+        raise not_finite(name, array[index], where)
     return array
 
 
@@ -233,7 +233,7 @@ def require_present(objects: NDArray[np.generic], name: str) -> None:
 
 
 def labels(value: Any, name: str, length: int | None = None) -> tuple[NDArray[Any], Indices]:
-    """The sorted distinct labels, and each entry's place among them."""
+    """The sorted distinct labels, and each entry's index among them."""
     array = value if type(value) is np.ndarray else plain_array(value, name)
     require_vector(array, name, length)
     refuse_records(array, name)
@@ -250,8 +250,8 @@ def labels(value: Any, name: str, length: int | None = None) -> tuple[NDArray[An
     return distinct, codes.astype(np.int64, copy=False)
 
 
-def sum_by(places: Indices, values: Any, length: int = 0) -> Floats:
-    return np.bincount(places, values, length).astype(np.float64, copy=False)
+def sum_by(indices: Indices, values: Any, length: int = 0) -> Floats:
+    return np.bincount(indices, values, length).astype(np.float64, copy=False)
 
 
 def is_sparse(value: object) -> bool:
@@ -260,10 +260,10 @@ def is_sparse(value: object) -> bool:
     return issparse is not None and issparse(value)
 
 
-def some(items: Sequence[Any], most: int = 5) -> str:
+def some(items: Sequence[Any], max_count: int = 5) -> str:
     """The first few items, for a message."""
-    shown = ", ".join(repr(item.item() if isinstance(item, np.generic) else item) for item in items[:most])
-    return shown + (f", ... ({len(items)} in all)" if len(items) > most else "")
+    shown = ", ".join(repr(item.item() if isinstance(item, np.generic) else item) for item in items[:max_count])
+    return shown + (f", ... ({len(items)} in all)" if len(items) > max_count else "")
 
 
 def frozen(array: NDArray[Any]) -> NDArray[Any]:

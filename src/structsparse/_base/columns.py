@@ -79,7 +79,7 @@ def values_of(value: Any, name: str) -> NDArray[Any]:
 
 
 def columns_of(table: object, name: str) -> list[NDArray[np.generic]]:
-    """Each in its own type, since a common one would round large integers."""
+    """The columns as arrays, each in its own type, since a common one would round large integers."""
     columns = Columns(table, name)
     return [values_of(columns.series(index), name) for index in range(columns.d)]
 

@@ -30,14 +30,14 @@ NUMBER = re.compile(r"[-+\u2212]?[$\u20ac\u00a3]?[-+]?(\d[\d.,' \u00a0]*|[.,]\d+
 SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0_ ]+[!?]|#+)")
 NO_VALUE = re.compile(r"[-.?*\u2013\u2014]*|n[./]?a\.?|nan|null|none|missing|unknown|[-+]?inf", re.IGNORECASE)
 SPARSE_SHARE = 0.2  # of the entries; with more that are stored, a dense matrix is fitted faster
-LEAST_SPARSE_ENTRIES = 2**16
-LEAST_IDENTIFIERS = 20  # levels
+MIN_SPARSE_ENTRIES = 2**16
+MIN_IDENTIFIERS = 20  # levels
 
 
 class Factor(NamedTuple):
     levels: Levels
     counts: tuple[int, ...]
-    reference: int  # its place among the levels
+    reference: int  # its index among the levels
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Coding:
 
     @cached_property
     def names(self) -> Names:
-        """Of the matrix's columns."""
+        """The names of the matrix's columns, such as "site[north]" for a level."""
         names: list[Hashable] = []
         for column, levels in zip(self.columns, self.levels, strict=True):
             names += [column] if levels is None else [f"{column}[{MISSING if k is None else k}]" for k in levels]
@@ -122,14 +122,14 @@ class Coding:
         self._require_finite(numbers, numeric)
         entries = table.n * len(self.owners)
         stored = table.n * len(factors) + numbers.size  # of a sparse one, what it stores
-        if entries >= LEAST_SPARSE_ENTRIES and stored <= SPARSE_SHARE * entries:
+        if entries >= MIN_SPARSE_ENTRIES and stored <= SPARSE_SHARE * entries:
             joined = sparse.csc_array(sparse.hstack([sparse.csc_array(numbers), *blocks], "csc", np.float64))
             return joined[:, np.argsort(np.argsort(self.is_factor[self.owners], kind="stable"))]
         out = np.zeros((table.n, len(self.owners)), order="F")
         out[:, self.starts[numeric]] = numbers if isinstance(numbers, np.ndarray) else numbers.toarray()
-        for place, block in zip(factors, blocks, strict=True):
+        for index, block in zip(factors, blocks, strict=True):
             rows, levels = block.nonzero()
-            out[rows, self.starts[place] + levels] = 1
+            out[rows, self.starts[index] + levels] = 1
         return out
 
     def _require_finite(self, numbers: "Floats | CscArray", indices: Indices) -> None:
@@ -184,7 +184,7 @@ def _grouped(levels: Iterable[Hashable], key: Callable[[Hashable], Hashable]) ->
 
 
 def _codes_of(cells: list[Hashable], levels: Levels, where: str) -> dict[Hashable, int]:
-    """The places among the levels, also for those of the distinct cells that a file turned into numbers or text."""
+    """The indices among the levels, also for those of the distinct cells that a file turned into numbers or text."""
     codes = {level: code for code, level in enumerate(levels)}
     if not (unseen := [cell for cell in cells if cell is not None and cell not in codes]):
         return codes
@@ -202,7 +202,7 @@ def _codes_of(cells: list[Hashable], levels: Levels, where: str) -> dict[Hashabl
 
 
 def _refuse_other_coding(cells: list[Hashable], levels: list[Hashable], where: str) -> None:
-    """For cells of which none is a level. Rows from a new site are like that too, but are spelt as the levels are."""
+    """Refuses cells that match no level because they are coded otherwise. Levels that are merely new pass."""
     new_kinds, kinds = ({isinstance(_as_read(each), str) for each in side} for side in (cells, levels))
     if (kinds and kinds.isdisjoint(new_kinds)) or set(map(_folded, cells)) & set(map(_folded, levels)):
         raise ValueError(
@@ -211,7 +211,7 @@ def _refuse_other_coding(cells: list[Hashable], levels: list[Hashable], where: s
 
 
 def _factor(column: "Series[Any]", where: str) -> Factor | None:
-    """With the levels that occur; None for a column of objects that are not text."""
+    """The levels that occur, with their counts; None for a column of objects that are not text."""
     cells = cells_of(column).tolist()
     declared = declared_levels(column)
     kinds = set(map(type, cells)) - {type(None)}
@@ -223,7 +223,7 @@ def _factor(column: "Series[Any]", where: str) -> Factor | None:
         raise ValueError(f"{where} must hold real numbers or text: {error}") from None
     present = set(found) - {None}
     _refuse_numbers(cells, present, where, declared is not None)
-    if declared is None and len(present) >= max(LEAST_IDENTIFIERS, len(cells) / 2):
+    if declared is None and len(present) >= max(MIN_IDENTIFIERS, len(cells) / 2):
         warn(
             f"{where} has {len(present)} different texts in {len(cells)} rows, and each becomes a level; "
             "drop it if it identifies the rows, convert it if it holds dates, or make it categorical"

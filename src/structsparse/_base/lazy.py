@@ -100,7 +100,7 @@ def require_paired_rows(**inputs: object) -> bool:
 
 
 def _shuffles(value: object) -> set[tuple[str, bool]]:
-    """Each with whether an array reads it, since a streamed array cannot share one with a table."""
+    """The shuffles in its graph, each with whether `value` is an array: a streamed array shares none with a table."""
     keys = value.__dask_graph__() if is_lazy(value) else ()  # type: ignore[attr-defined]
     names = {key[0] if isinstance(key, tuple) else key for key in keys}
     return {(name, is_dask(value)) for name in names if isinstance(name, str) and name.startswith(UNORDERED_TASKS)}

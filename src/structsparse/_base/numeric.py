@@ -50,7 +50,7 @@ def _feature(table: Columns, index: int) -> Reals:
 
 
 def column_numbers(column: "Series[Any]", where: str) -> NDArray[Any]:
-    """A vector's categories may be numbers: mapping a factor to weights gives such a one."""
+    """A categorical column is accepted if its levels are numbers, as when a factor is mapped to weights."""
     import narwhals.stable.v2 as nw
 
     native = column.to_native()

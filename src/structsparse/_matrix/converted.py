@@ -12,11 +12,11 @@ from .data import CHUNK, EVERY, Data
 from .inputs import holds_bytes
 
 PIECE = 2 * CHUNK  # entries converted at once
-LEAST_COLUMNS = 8  # in a piece, however tall
+MIN_COLUMNS = 8  # in a piece, however tall
 
 
 class Converted(Data):
-    """It has what the sampler reads, and no compiled `matrix` of the whole."""
+    """Only the methods that the sampler calls work, since there is no compiled `matrix` of the whole array."""
 
     def __init__(self, array: NDArray[np.generic]) -> None:
         real_array(array[:1, :1], "X")  # refuses types that are not real
@@ -52,7 +52,7 @@ class Converted(Data):
         return np.concatenate([chunk.times(right) for _, chunk in self._chunks(rows)])
 
     def column_pieces(self, columns: Indices, step: int) -> Iterator[tuple[slice, Data, Indices]]:
-        for span in spans(len(columns), min(step, max(PIECE // self.n, LEAST_COLUMNS))):
+        for span in spans(len(columns), min(step, max(PIECE // self.n, MIN_COLUMNS))):
             chosen = columns[span]
             yield span, self.like(self.raw(EVERY, chosen), self.shift[chosen]), np.arange(len(chosen))
 

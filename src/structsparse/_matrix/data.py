@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 CHUNK = 2**20  # entries in a temporary block
 EVERY = slice(None)
-LEAST_MULTIPLIER = 1e-140  # of the largest, which is near 1
+MIN_MULTIPLIER = 1e-140  # callers scale the multipliers so that the largest is near 1
 
 
 class Data:
@@ -69,7 +69,7 @@ class Data:
 
     @property
     def float_type(self) -> np.dtype[np.floating]:
-        """That of the entries, or float64 for bytes."""
+        """The dtype of the entries, or float64 if they are bytes."""
         return np.dtype(np.float64) if self.is_bytes else self.array.dtype
 
     @property
@@ -168,11 +168,11 @@ class Data:
 
     def column_norms(self, workers: int = 1) -> Floats:
         norms = self._column_norms(workers)
-        if self.multipliers is not None and (sizes := np.abs(self.multipliers)).min() < LEAST_MULTIPLIER:
-            # Such a multiplier has no square, and one of 0 cannot undo an overflow.
-            peaks = self.peaks(np.arange(self.d), self.shift) * LEAST_MULTIPLIER
-            lost = ((sizes > 0) & (sizes < LEAST_MULTIPLIER)).any() and peaks.max() > norms.max()
-            if lost or ((peaks * LEAST_MULTIPLIER > norms) & (norms > 0)).any():
+        if self.multipliers is not None and (sizes := np.abs(self.multipliers)).min() < MIN_MULTIPLIER:
+            # The square of so small a multiplier underflows, and a multiplier of 0 cannot cancel an overflow.
+            peaks = self.peaks(np.arange(self.d), self.shift) * MIN_MULTIPLIER
+            lost = ((sizes > 0) & (sizes < MIN_MULTIPLIER)).any() and peaks.max() > norms.max()
+            if lost or ((peaks * MIN_MULTIPLIER > norms) & (norms > 0)).any():
                 raise ValueError(
                     f"{self.name} has huge entries in rows whose multipliers are 0 or tiny, past the range of float64; "
                     "multiply the rows yourself"
@@ -184,10 +184,10 @@ class Data:
         weights = None if self.multipliers is None else self.multipliers**2
         scale = np.ones(self.d)
         squares = self.moments(self.shift, scale, weights, workers=workers)[1]
-        doubtful = np.flatnonzero(~((squares > 1e-280) & (squares < np.inf)))
-        if not len(doubtful) or not (peaks := self.peaks(doubtful, self.shift)).any():
+        out_of_range = np.flatnonzero(~((squares > 1e-280) & (squares < np.inf)))
+        if not len(out_of_range) or not (peaks := self.peaks(out_of_range, self.shift)).any():
             return np.sqrt(squares)
-        scale[doubtful] = reciprocal_power_of_two(peaks)
+        scale[out_of_range] = reciprocal_power_of_two(peaks)
         with np.errstate(over="ignore"):
             norms = np.sqrt(self.moments(self.shift, scale, weights, workers=workers)[1]) / scale
         if np.isinf(norms).any():

@@ -28,8 +28,8 @@ def filled(data: Data, columns: Indices) -> Data:
     columns = columns[missing > 0]
     stored = data.array.tocoo()
     values = np.append(stored.data, np.zeros(data.n * len(columns), stored.dtype))
-    places = (
+    indices = (
         np.append(stored.row, np.tile(np.arange(data.n), len(columns))),
         np.append(stored.col, columns.repeat(data.n)),
     )
-    return Data(sparse.csc_array((values, places), stored.shape), data.name, data.names)
+    return Data(sparse.csc_array((values, indices), stored.shape), data.name, data.names)

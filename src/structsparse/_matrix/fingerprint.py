@@ -40,11 +40,11 @@ def _first_scrambled(count: int) -> Hashes:
     return scrambled(np.arange(count))
 
 
-def scattered_rows(n: int, most: int) -> Indices:
-    """All the rows, or about `most` of them. Even steps would not be a random sample of a sorted or periodic file."""
-    if n <= most:
+def scattered_rows(n: int, max_count: int) -> Indices:
+    """All the rows, or about `max_count`. Even steps would not be a random sample of a sorted or periodic file."""
+    if n <= max_count:
         return np.arange(n)
-    draws = _first_scrambled(most) if most == MAX_ROWS else scrambled(np.arange(most))
+    draws = _first_scrambled(max_count) if max_count == MAX_ROWS else scrambled(np.arange(max_count))
     return np.unique(draws % np.uint64(n)).astype(np.int64)
 
 

@@ -80,8 +80,8 @@ class Products:
 
     def _by_columns(self, product: Product, right: Floats, length: int) -> Floats:
         out = np.empty((length, right.shape[1]), order="F")
-        for place, column in enumerate(right.T):
-            out[:, place] = self._checked(product, column, length)
+        for index, column in enumerate(right.T):
+            out[:, index] = self._checked(product, column, length)
         return out
 
     def _checked(self, product: Product, right: Floats, length: int) -> Floats:
@@ -206,10 +206,10 @@ class ImplicitStack:
         out = np.empty((len(rows), len(columns)))
         owners = np.searchsorted(self.starts, columns, "right") - 1
         order = np.argsort(owners, kind="stable")
-        for places in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):
-            owner = owners[places[0]]
+        for indices in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):
+            owner = owners[indices[0]]
             operator = self.operators[owner]
             for span in spans(len(rows), CHUNK // max(operator.n, operator.d)):
                 product = operator.transpose_times(rows[span].T)
-                out[span, places] = product[columns[places] - self.starts[owner]].T
+                out[span, indices] = product[columns[indices] - self.starts[owner]].T
         return out

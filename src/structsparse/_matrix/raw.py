@@ -60,12 +60,12 @@ class RawTable:
         self.source = _source(X)
         self.n, self.d = self.source.shape
 
-    def some_columns(self, most: int = MAX_COLUMNS) -> Indices:
+    def some_columns(self, max_count: int = MAX_COLUMNS) -> Indices:
         """All, or the first, the last and evenly spaced ones: a wide table has its covariates at one end."""
-        if self.d <= most:
+        if self.d <= max_count:
             return np.arange(self.d)
-        end = np.arange(most // 4)
-        return np.unique(np.r_[end, self.d - 1 - end, np.arange(most // 2) * self.d // (most // 2)])
+        end = np.arange(max_count // 4)
+        return np.unique(np.r_[end, self.d - 1 - end, np.arange(max_count // 2) * self.d // (max_count // 2)])
 
     def block(self, rows: Indices | slice, columns: Indices) -> tuple[Floats, Mask]:
         """The entries of these rows, or of `EVERY` row, and which of the columns hold text."""

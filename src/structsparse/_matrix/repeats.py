@@ -80,7 +80,7 @@ def repeated_columns(table: RawTable) -> Indices | None:
 
 
 def _codes(values: Floats) -> Indices:
-    """Each value's place among the distinct ones. What is missing agrees with nothing."""
+    """Each value's index among the distinct ones. What is missing agrees with nothing."""
     return np.unique(values, return_inverse=True, equal_nan=False)[1]
 
 
@@ -114,8 +114,8 @@ def _triples(codes: Indices, graded: list[int]) -> Iterator[list[int]]:
         if _ties(fine[j] * 2 * n + fine[k]) >= MIN_UNITS + MIN_PAIR_EXCESS * ties[j] * ties[k] / (n * (n - 1) / 2)
     }
     triples = [triple for triple in combinations(graded, 3) if linked.issuperset(combinations(triple, 2))]
-    for place in np.argsort(scrambled(np.arange(len(triples)))):
-        yield list(triples[place])
+    for index in np.argsort(scrambled(np.arange(len(triples)))):
+        yield list(triples[index])
 
 
 def _shared_columns(values: Floats, codes: Indices, triple: list[int]) -> Indices | None:
@@ -149,8 +149,8 @@ def _is_smooth(points: Indices) -> bool:
     from scipy.stats import rankdata
 
     ranks = rankdata(points, axis=1)
-    for place, own in enumerate(ranks):
-        others = np.delete(ranks, place, axis=0).T
+    for index, own in enumerate(ranks):
+        others = np.delete(ranks, index, axis=0).T
         nearest = KDTree(others).query(others, 2)[1]
         neighbours = np.where(nearest[:, 0] == np.arange(len(own)), nearest[:, 1], nearest[:, 0])
         if np.abs(own - own[neighbours]).mean() < MIN_ROUGHNESS * len(own) / 3:  # a third is the mean for any two
@@ -164,8 +164,8 @@ def _is_curve(values: Floats) -> bool:
     The products of k such columns span about 2k dimensions, and those of unrelated ones about k**2 / 2.
     """
     grades = np.array([len(np.unique(column)) if np.isfinite(column).all() else 0 for column in values])
-    most = min((values.shape[1] - 4) // 2, MAX_CURVE_COLUMNS)
-    chosen = values[grades > 2][:most]
+    max_count = min((values.shape[1] - 4) // 2, MAX_CURVE_COLUMNS)
+    chosen = values[grades > 2][:max_count]
     if len(chosen) < 3:
         return False
     scaled = chosen / np.abs(chosen).max(axis=1, keepdims=True)
@@ -184,15 +184,15 @@ def _is_chance(codes: Indices, units: Indices) -> bool:
     pairs = len(units) * (len(units) - 1) // 2
     ties = [_ties(column) for column in codes]
     joint, joint_ties, expected = np.zeros_like(units), pairs, float(pairs)
-    least = MIN_COARSENESS * _ties(units)
-    for place in np.argsort(ties, kind="stable")[::-1]:
-        if ties[place] < least:
+    min_ties = MIN_COARSENESS * _ties(units)
+    for index in np.argsort(ties, kind="stable")[::-1]:
+        if ties[index] < min_ties:
             break
-        finer = _joined(joint, codes[place])
+        finer = _joined(joint, codes[index])
         if (finer_ties := _ties(finer)) >= MIN_AGREEMENT * joint_ties:
             continue
         joint, joint_ties = finer, finer_ties
-        expected *= ties[place] / pairs
+        expected *= ties[index] / pairs
         if _ties(_joined(joint, units)) >= MIN_AGREEMENT * joint_ties:
             return joint_ties < MIN_EXCESS * expected
     return False

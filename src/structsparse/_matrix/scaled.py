@@ -24,14 +24,14 @@ class Scaled(Data):
         return self.source.times(scaled, rows)
 
     def require_finite(self, columns: Indices | None = None) -> None:
-        """The source is."""
+        """The source is known to be finite, so there is nothing to check."""
 
     def column_pieces(self, columns: Indices, step: int) -> Iterator[tuple[slice, Data, Indices]]:
         step = step if self.is_sparse else min(step, max(CHUNK // self.n, 1))
-        for span, piece, places in self.source.column_pieces(columns, step):
+        for span, piece, indices in self.source.column_pieces(columns, step):
             chosen = columns[span]
             if self.is_sparse:
-                block = piece.array[:, places].multiply(self.scale[chosen]).tocsc()
+                block = piece.array[:, indices].multiply(self.scale[chosen]).tocsc()
             else:
                 block = self.raw(EVERY, chosen)
             yield span, self.like(block, self.shift[chosen]), np.arange(len(chosen))

@@ -8,7 +8,7 @@ from .._base.checks import Floats
 from .._matrix.data import Data
 from .signs import MAX_BLOCK
 
-LEAST_BLOCK = 64
+MIN_BLOCK = 64
 SIGN_BIT = 15  # of a row's hash in a block
 
 
@@ -21,7 +21,7 @@ class FlipGroup:
 
     def __init__(self, draws: int, rows: int, key: int) -> None:
         self.key = key
-        self.draws = max(1 << (draws - 1).bit_length(), LEAST_BLOCK)
+        self.draws = max(1 << (draws - 1).bit_length(), MIN_BLOCK)
         self.per_round = min(self.draws, MAX_BLOCK)
         hashes = row_hashes(key, 0, rows).astype(np.int64)
         self._own_signs = hashes[0] >> SIGN_BIT

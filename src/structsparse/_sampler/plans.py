@@ -26,16 +26,16 @@ KEPT_COLUMNS = 4 * CHUNK  # doubles up to which all columns are kept instead, if
 
 
 class Range(NamedTuple):
-    """What a precision takes without scaling. Within it nothing overflows, and underflow is below rounding."""
+    """The values that a float type can sample unscaled: nothing overflows, and underflow stays below rounding."""
 
-    diagonal: float  # the most, and the reciprocal of the least
-    most_sum: float  # of a signed sum's weighted squares
-    least_norm: float  # of the largest Hilbert-Schmidt norm, per member
+    diagonal: float  # an operator's diagonal entries must lie between this and its reciprocal
+    max_sum: float  # a signed sum's weighted squares must add up to less
+    min_norm: float  # the largest Hilbert-Schmidt norm must exceed this times the number of members
 
 
 FLOAT32 = Range(2.0**30, 2.0**120, 2.0**-36)
 FLOAT64 = Range(1e40, 1e280, 1e-70)
-LEAST_SCALED_NORM = 1e-290  # below it, no float64 power of two may bring a norm near 1
+MIN_SCALED_NORM = 1e-290  # below it, no float64 power of two may bring a norm near 1
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,8 @@ class Plan:
     owners: Indices
     diagonals: Floats
     spans: Indices  # each set's first and last c
-    most_open: int = 1
-    running: Floats | None = None  # see Fold
+    max_open: int = 1  # a set is open from its first column to its last, and its partial sums take memory
+    running: Floats | None = None  # given where the sets are the prefixes of `columns`, as in the wedge
 
     @cached_property
     def factors(self) -> Floats:
@@ -74,7 +74,7 @@ class Plan:
     def task_width(self, data: Data, signs: Signs) -> int:
         step = signs.task_width(data, len(self.columns))
         # Handing over the open sets should cost little beside the task itself.
-        return step * (1 + min(8 * self.most_open * len(self.columns) // (step * len(self.owners)), 7))
+        return step * (1 + min(8 * self.max_open * len(self.columns) // (step * len(self.owners)), 7))
 
     def longest_sum(self, data: Data, signs: Signs) -> int:
         """The most squares that one fold adds up."""
@@ -93,7 +93,7 @@ def plan_sets(members: Indices, owners: Indices, diagonals: Floats, overlaps: bo
         return []
     whole = _plan(members, owners, diagonals, overlaps)
     slots = OPEN_SUMS // draws
-    if whole.most_open <= slots:
+    if whole.max_open <= slots:
         return [whole]
     # A column that several batches share is sampled once for each.
     cuts = np.r_[np.flatnonzero(np.diff(owners, prepend=-1))[::slots], len(owners)]
@@ -111,10 +111,10 @@ def _plan(members: Indices, owners: Indices, diagonals: Floats, overlaps: bool) 
     visit = np.argsort(visiting)[which]
     ends = np.column_stack([np.minimum.reduceat(visit, firsts), np.maximum.reduceat(visit, firsts)])
     opened, closed = (np.bincount(end, minlength=len(distinct)) for end in ends.T)
-    most_open = int((np.cumsum(opened - closed) + closed).max())
+    max_open = int((np.cumsum(opened - closed) + closed).max())
     order = np.argsort(visit, kind="stable")
     starts = np.r_[0, np.cumsum(np.bincount(visit))]
-    return Plan(distinct[visiting], starts, owners[order], diagonals[order], ends, most_open)
+    return Plan(distinct[visiting], starts, owners[order], diagonals[order], ends, max_open)
 
 
 def sample_plans(
@@ -151,9 +151,9 @@ def _sample(
         with np.errstate(all="ignore"):
             samples, squares = _run(plans, None, data, signs, p, workers, single)
         members = max(_members(plans), 1)
-        if largest(squares) * data.n * members * extreme * extreme < within.most_sum:
+        if largest(squares) * data.n * members * extreme * extreme < within.max_sum:
             hs = kernel.norms(np.sqrt(squares))
-            if largest(hs) > within.least_norm * members:
+            if largest(hs) > within.min_norm * members:
                 if np.count_nonzero(squares) < data.d:
                     data.require_finite(np.flatnonzero(squares == 0))
                 return samples, hs
@@ -170,7 +170,7 @@ def _sample(
         with np.errstate(over="ignore"):
             diagonals = np.where(norms[columns] > 0, plan.diagonals / scale[columns] * unit, 0)
         plans[index] = replace(plan, diagonals=diagonals)
-    single = single and bool(hs.max() > LEAST_SCALED_NORM)
+    single = single and bool(hs.max() > MIN_SCALED_NORM)
     return _run(plans, scale, data, signs, p, workers, single)[0] / unit, hs
 
 

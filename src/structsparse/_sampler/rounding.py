@@ -12,20 +12,21 @@ from .._matrix.data import Data
 from .signs import ROUND_SHIFT, HadamardSigns
 
 UNIT = 2.0**-24  # float32's unit roundoff
-MARGIN_SHARE = 0.05  # the most that the allowance may be of the distance from the estimate to the upper limit,
-MARGIN_DELTA = 0.05  # at this delta
-LEAST_SIZE = 128  # of a block in float32
+# The allowance for rounding may take this share of the distance from the estimate to the upper limit at this delta.
+MARGIN_SHARE = 0.05
+MARGIN_DELTA = 0.05
+MIN_SIZE = 128  # draws in a block; smaller blocks are sampled in float64
 SPARE_ROUNDINGS = 2  # one covers the float64 arithmetic, and one underflow
 SQUARE_ROUNDINGS = 4  # of a weighted square, beside the additions
-MOST_MEMBERS = 2.0**35  # times the root of the rows; beyond it, underflow could exceed its rounding
-LEAST_WORK = 2**17  # entries and signed sums; with fewer, float32 saves less time than its allowance takes
+MAX_MEMBERS = 2.0**35  # times the root of the rows; beyond it, underflow could exceed its rounding
+MIN_WORK = 2**17  # entries and signed sums; with fewer, float32 saves less time than its allowance takes
 FEW_TERMS = 64  # rows up to which their buckets are not worth counting
 
 
 class RoundedSigns(HadamardSigns):
-    """The same signs, with leave to sample in float32.
+    """The same signs, which may be sampled in float32.
 
-    Whatever does so adds to `allowance` a bound on the root mean square of the draws' errors, in any block.
+    Code that does so adds to `allowance` a bound on the root mean square of the draws' errors, in any block.
     """
 
     allowance = 0.0
@@ -33,7 +34,7 @@ class RoundedSigns(HadamardSigns):
 
 def is_worthwhile(signs: HadamardSigns, data: Data) -> bool:
     """Whether float32 can run, and has enough work to save time."""
-    return signs.size >= LEAST_SIZE and data.d * signs.draws + (0 if data.is_sparse else data.n * data.d) > LEAST_WORK
+    return signs.size >= MIN_SIZE and data.d * signs.draws + (0 if data.is_sparse else data.n * data.d) > MIN_WORK
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Rounding:
     @classmethod
     def of(cls, signs: HadamardSigns, data: Data, longest_sum: int) -> "Rounding":
         """`longest_sum` is the most squares that are added up in float32."""
-        shared = signs.size.bit_length() + SPARE_ROUNDINGS  # the cast and the levels
+        shared = signs.size.bit_length() + SPARE_ROUNDINGS  # the cast to float32, and each level of the transform
         relative = _growth((longest_sum + SQUARE_ROUNDINGS) / 2 + 1)
         if data.is_sparse:
             terms = data.n if data.shift.any() else int(data.column_counts.max())
@@ -77,14 +78,14 @@ class Rounding:
 
     def is_promising(self, signs: HadamardSigns, rows: int, sets: int, members: int, p: float) -> bool:
         """A forecast of whether the allowance will be within its share, for equal sets of Gaussian columns."""
-        if members * sqrt(rows) > MOST_MEMBERS:
+        if members * sqrt(rows) > MAX_MEMBERS:
             return False
         block = signs.draws / BLOCKS
         pooled = sets ** min(2 / p, 1)  # how many sets a draw averages over
         # In units of the sensitivity: the limits' bound on a draw's standard deviation, then the allowance.
-        spread = 3.3 / sqrt(block) + 0.3 / sqrt(members / sets * pooled)
+        std = 3.3 / sqrt(block) + 0.3 / sqrt(members / sets * pooled)
         allowance = min(self.worst, self.typical * sqrt(sets / pooled)) + self.relative
-        return allowance <= MARGIN_SHARE * spread / sqrt(block)
+        return allowance <= MARGIN_SHARE * std / sqrt(block)
 
 
 def _growth(roundings: float) -> float:

@@ -76,8 +76,8 @@ class HadamardSigns(Signs):
 
     def task_width(self, data: Data, columns: int) -> int:
         work = data.entries // data.d + self.per_round // 2  # per column
-        most = min(8 * CHUNK // work, max(columns // 16, 2 * CHUNK // work))
-        return max(most // STRIP, 1) * STRIP
+        width = min(8 * CHUNK // work, max(columns // 16, 2 * CHUNK // work))
+        return max(width // STRIP, 1) * STRIP
 
     def feed(self, round: int, data: Data, columns: Indices, scale: Floats, to: Fold | Floats, start: int) -> Floats:
         fold, out = (to, None) if isinstance(to, Fold) else (None, to)

@@ -56,14 +56,14 @@ class Blocks:
         deviations = [deviation / unit for deviation in self.deviations]
         mean_odds = _odds(nats - log(1 - VARIANCE_SHARE), len(means))
         shortfall = sqrt(_odds(nats - log(VARIANCE_SHARE), len(means)) / self.size)
-        spread = 1.0  # a bound on the standard deviation of F
-        limit = _product_limit(means, spread / sqrt(self.size), mean_odds)
+        std = 1.0  # a bound on the standard deviation of F
+        limit = _product_limit(means, std / sqrt(self.size), mean_odds)
         for _ in range(REFINEMENTS):
             # Only a T between the largest mean and the limit is in question.
             observed = max(hypot(deviation, limit - mean) for mean, deviation in zip(means, deviations, strict=True))
             largest = max(abs(limit), abs(max(means)))
-            spread = min(spread, _spread_limit(observed + 2 * allowance, shortfall, largest))
-            limit = _product_limit(means, spread / sqrt(self.size), mean_odds)
+            std = min(std, _std_limit(observed + 2 * allowance, shortfall, largest))
+            limit = _product_limit(means, std / sqrt(self.size), mean_odds)
         return side * limit * unit
 
     def _bernstein(self, nats: float) -> float:
@@ -122,7 +122,7 @@ def _product_limit(means: list[float], stderr: float, odds: float) -> float:
     return top + root * scale - offset
 
 
-def _spread_limit(observed: float, shortfall: float, largest_mean: float) -> float:
+def _std_limit(observed: float, shortfall: float, largest_mean: float) -> float:
     """The largest s = sd(F) with s**2 <= observed**2 + shortfall * sd((F - T)**2), at sensitivity 1.
 
     sd((F - T)**2) is at most 2 * (s + 1), and at most max(2, T) * s.

@@ -10,10 +10,10 @@ from ..structures import Euclidean
 from ..structures.base import Spectra, lp_norm
 from ..structures.own import OwnFamily
 from .moments import ROUND_UP
-from .sample import Sample
+from .sample import SampleStatistics
 
 
-class OwnSample(Sample):
+class NormStatistics(SampleStatistics):
     family: OwnFamily
 
     def draw(self, signs: Signs, p: float) -> Floats:
@@ -24,7 +24,7 @@ class OwnSample(Sample):
     def _dual_norms(self) -> Floats:
         return self.family.row_norms(self.data, np.inf)
 
-    def reach(self, p: float, sharp: bool, rest: float) -> tuple[float, float]:
+    def sensitivity_and_ceiling(self, p: float, sharp: bool, rest: float) -> tuple[float, float]:
         """A draw is the largest signs @ (X @ b) over the unit ball, where abs(x @ b) <= dual_norm(x) for each row.
 
         With a bound on the ball's l2 radius, it is also at most that many times a Euclidean draw.

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class Sample:
+class SampleStatistics:
     """Rows in memory. `streams` has the version for rows in chunks."""
 
     row_labels: "pd.Index | None" = None
@@ -52,7 +52,7 @@ class Sample:
         vars(self).setdefault("hs", hs)
         return samples
 
-    def reach(self, p: float, sharp: bool, rest: float) -> tuple[float, float]:
+    def sensitivity_and_ceiling(self, p: float, sharp: bool, rest: float) -> tuple[float, float]:
         """Bounds on the length of the linear forms whose maximum is a draw, and on a draw's expectation.
 
         `rest` is the root of a tail.
@@ -73,3 +73,6 @@ class Sample:
         """(columns, draws), in an array of its own."""
         self.data.require_finite()
         return all_signed_sums(self.data, signs, self.workers)
+
+
+Sample = SampleStatistics

@@ -14,15 +14,15 @@ from .._matrix.converted import Converted, needs_converting
 from .._matrix.data import CHUNK, Data
 from .._sampler.signs import Signs
 from ..structures.base import Spectra, Structure, checked
-from .sample import Sample
+from .sample import SampleStatistics
 from .summary import Needs, Summary, Totals, all_signed_sums, ones_sums
 
 Part = TypeVar("Part", Summary, Totals)
 TILE = 2 * CHUNK  # signed sums in one task
-WIDEST_MAP = 4096  # columns; the signed sums of that many take 134 MB
+WIDEST_MAP = 4096  # columns; 4096 signed sums of that many take 134 MB
 
 
-class Stream(Sample):
+class Stream(SampleStatistics):
     """Everything announced through `expect` comes from one pass."""
 
     family: Any

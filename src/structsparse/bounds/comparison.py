@@ -10,7 +10,7 @@ from .._base.report import Report, Rows, at_most, confidence
 from .._base.threads import worker_count
 from .._sampler.signs import Signs
 from .._statistics.moments import checked_tail
-from .._statistics.sample import Sample
+from .._statistics.sample import SampleStatistics
 from .._statistics.sources import sample_of
 from ..complexity import Complexity, choose_signs, measure
 from ..formulas.suprema import largest_and_count
@@ -149,7 +149,7 @@ def compare(
     return comparison(sample, signs, q, delta, tail)
 
 
-def comparison(sample: Sample, signs: Signs, q: float, delta: float, tail: float) -> Comparison:
+def comparison(sample: SampleStatistics, signs: Signs, q: float, delta: float, tail: float) -> Comparison:
     p, delta = conjugate(q), probability(delta, "delta")
     tail = checked_tail(tail, p)
     complexity = measure(sample, signs, q, sharp=True, tail=tail)

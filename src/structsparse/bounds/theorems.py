@@ -1,4 +1,4 @@
-"""Each bound twice: on a `Sample`, whose statistics several bounds share, and as the public function."""
+"""Each bound twice: on a `SampleStatistics`, whose statistics several bounds share, and as the public function."""
 
 from collections.abc import Callable
 from math import hypot, inf, log, sqrt
@@ -6,46 +6,46 @@ from typing import Any
 
 from .._base.checks import conjugate, flag, nonnegative
 from .._statistics.moments import ROUND_UP, checked_tail, moment_bound
-from .._statistics.sample import Sample
+from .._statistics.sample import SampleStatistics
 from .._statistics.sources import sample_of
 from ..formulas import suprema
 from ..structures.base import Spectra, Structure
 
 
-def _supremum(sample: Sample, tail: float = 0.0, sharp: bool = False) -> float:
+def _supremum(sample: SampleStatistics, tail: float = 0.0, sharp: bool = False) -> float:
     return 2 / sample.n * suprema.expected_supremum(hs=sample.hs, tail=tail, sharp=sharp)
 
 
-def _finite_family(sample: Sample) -> float:
+def _finite_family(sample: SampleStatistics) -> float:
     return 2**1.5 / sample.n * sample.row_norm(inf) * (2 + sqrt(log(sample.family.count)))
 
 
-def _second_moment(sample: Sample, tail: float) -> float:
+def _second_moment(sample: SampleStatistics, tail: float) -> float:
     largest, count = suprema.largest_and_count(sample.hs, tail)
     log_moment = 2 * log(largest) + log(count / sample.n) if largest else 0
     log_moment *= log_moment > 1e-14  # the root would magnify rounding at S = n; the last term has room to spare
     return 2**1.5 / sample.n * largest * (2 + sqrt(log_moment)) + 2 / sqrt(sample.n)
 
 
-def _lq(sample: Sample, p: float, tail: float, sharp: bool) -> float:
+def _lq(sample: SampleStatistics, p: float, tail: float, sharp: bool) -> float:
     constant = sqrt(p - 1) * ROUND_UP if sharp else suprema.lp_constant(p)
     return 2 / sample.n * constant * hypot(sample.row_norm(p), sqrt(tail))
 
 
-def _lq_finite_family(sample: Sample, p: float, sharp: bool) -> float:
+def _lq_finite_family(sample: SampleStatistics, p: float, sharp: bool) -> float:
     return 2 / sample.n * suprema.expected_lp_finite_family(hs=sample.hs, p=p, sharp=sharp)
 
 
-def _moments(sample: Sample, p: float, tail: float) -> float:
+def _moments(sample: SampleStatistics, p: float, tail: float) -> float:
     return 2 / sample.n * moment_bound(sample.spectra if p > 2 else Spectra.of_traces(sample.hs), p, sqrt(tail))
 
 
-def evaluate(bound: Callable[..., float], sample: Sample, *arguments: Any) -> float:
+def evaluate(bound: Callable[..., float], sample: SampleStatistics, *arguments: Any) -> float:
     # The norms come first, so that bad data is an error whatever the weights.
     return inf if sample.hs.max() == inf or sample.family.unpenalized else bound(sample, *arguments)
 
 
-def _sample(X: Any, structure: Structure, p: float = inf, **needs: Any) -> Sample:
+def _sample(X: Any, structure: Structure, p: float = inf, **needs: Any) -> SampleStatistics:
     sample = sample_of(X, structure)
     sample.family.check_exponent(p)
     sample.expect(**needs)

@@ -92,21 +92,21 @@ class Scorecard(Report):
         """Each row's total. Only `columns` are read: a table needs no others, and an array may hold NaN in them."""
         X = in_memory(X, "X")
         used = np.flatnonzero(self.coef)
-        places = used
+        indices = used
         if (names := column_names(X)) is None:
             data = Data.of(X)
             require_width(data.d, len(self.coef), "the model")
         else:
-            places = self._places_among(names, used)
+            indices = self._indices_among(names, used)
             table = Columns(X)
             if not len(used):
                 return np.full(table.n, self.intercept)
-            data = Data.of(table.select(places))
-            places = np.arange(len(used))
-        data.require_finite(places)
-        return data.array[:, places] @ self.coef[used] + self.intercept
+            data = Data.of(table.select(indices))
+            indices = np.arange(len(used))
+        data.require_finite(indices)
+        return data.array[:, indices] @ self.coef[used] + self.intercept
 
-    def _places_among(self, names: Names, used: Indices) -> Indices:
+    def _indices_among(self, names: Names, used: Indices) -> Indices:
         if self.feature_names in (None, names):
             require_width(len(names), len(self.coef), "the model")
             return used

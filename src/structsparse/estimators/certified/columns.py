@@ -93,8 +93,8 @@ class Table:
             if self.source.dtype.kind not in NUMBERS + "OUST":
                 raise ValueError(f"X must hold numbers or text, got dtype {self.source.dtype}")
             if self.source.dtype == object:
-                for place in range(self.source.shape[1]):
-                    self.column(place).require_plain_entries()
+                for index in range(self.source.shape[1]):
+                    self.column(index).require_plain_entries()
         elif twice := repeated(self.names):
             raise ValueError(f"X has repeated column names: {some(twice)}")
         else:
@@ -103,7 +103,7 @@ class Table:
         if not self.n or not self.d:
             raise ValueError(f"X is empty: its shape is {self.source.shape}")
 
-    def column(self, place: int) -> Column:
+    def column(self, index: int) -> Column:
         if self.names is None:
-            return Column(place, self.source[:, place])
-        return _table_column(self.source, place)
+            return Column(index, self.source[:, index])
+        return _table_column(self.source, index)

@@ -11,9 +11,9 @@ from .columns import NUMBER_TYPES, Column, Table
 
 THRESHOLD_BUDGET = 200  # shared by the columns that have more than two values
 THRESHOLDS_PER_COLUMN = 2, 16
-MOST_LEVELS = 100  # of a factor; the rarer ones are pooled
-LEAST_LEVEL_ROWS = 2  # so that a column of identifiers has no levels
-LINE_SPREAD = 0.5  # the standard deviation of an indicator that is on for half of the rows
+MAX_LEVELS = 100  # of a factor; the rarer ones are pooled
+MIN_LEVEL_ROWS = 2  # so that a column of identifiers has no levels
+LINE_STD = 0.5  # the standard deviation of an indicator that is on for half of the rows
 MISSING_CELL = "(missing)"
 OTHER_CELL = "(other)"
 
@@ -22,7 +22,7 @@ OTHER_CELL = "(other)"
 class Cells:
     """A term that is constant on each of a few cells. `basis` has a row of features for each cell."""
 
-    place: int
+    place: int  # the index of its column; released pickles fix this name
     name: Hashable
     basis: Floats
 
@@ -50,7 +50,7 @@ class Steps(Cells):
     thresholds: Floats
 
     @classmethod
-    def learn(cls, place: int, name: Hashable, values: Floats, count: int) -> "Steps":
+    def learn(cls, index: int, name: Hashable, values: Floats, count: int) -> "Steps":
         """The first threshold is the least value, which is often a common one such as 0; the others are quantiles."""
         present = values[~np.isnan(values)]
         above = present[present > present.min()]
@@ -66,7 +66,7 @@ class Steps(Cells):
         basis = np.zeros((len(ranges) + 1, len(steps) + (len(present) < len(values))))
         basis[:-1, steps] = (ranges > steps) != (middle > steps)
         basis[-1, len(steps) :] = 1
-        return cls(place, name, basis, thresholds)
+        return cls(index, name, basis, thresholds)
 
     def cells(self, column: Column) -> Indices:
         values = column.numbers()
@@ -97,11 +97,11 @@ class Levels(Cells):
     kinds: set[str]  # of all labels that were seen, the rare ones too
 
     @classmethod
-    def learn(cls, place: int, name: Hashable, labels: list[Hashable]) -> "Levels":
+    def learn(cls, index: int, name: Hashable, labels: list[Hashable]) -> "Levels":
         """From the labels that occur, not from a categorical type's list, which other rows may have made."""
-        common = [level for level, rows in Counter(labels).most_common(MOST_LEVELS) if rows >= LEAST_LEVEL_ROWS]
+        common = [level for level, rows in Counter(labels).most_common(MAX_LEVELS) if rows >= MIN_LEVEL_ROWS]
         levels = tuple(sorted(common, key=lambda level: (level is None, str(level))))
-        return cls(place, name, np.eye(len(levels) + 1, len(levels)), levels, _kinds(set(labels)))
+        return cls(index, name, np.eye(len(levels) + 1, len(levels)), levels, _kinds(set(labels)))
 
     def cells(self, column: Column) -> Indices:
         labels = column.labels()
@@ -111,8 +111,8 @@ class Levels(Cells):
                 f"X: column {self.name!r} held {' and '.join(sorted(self.kinds))} in the rows that were learnt "
                 f"from, but now holds {' and '.join(sorted(given))}; give it the same type"
             )
-        places = {level: place for place, level in enumerate(self.levels)}
-        return np.array([places.get(label, len(places)) for label in labels], np.int64)
+        codes = {level: index for index, level in enumerate(self.levels)}
+        return np.array([codes.get(label, len(codes)) for label in labels], np.int64)
 
     def cell_names(self) -> list[str]:
         return [*(MISSING_CELL if level is None else str(level) for level in self.levels), OTHER_CELL]
@@ -131,15 +131,15 @@ class Line:
     width = 1
 
     @classmethod
-    def learn(cls, place: int, name: Hashable, values: Floats) -> "Line":
+    def learn(cls, index: int, name: Hashable, values: Floats) -> "Line":
         present = values[~np.isnan(values)]
         unit = float(np.abs(present).max())
         scaled = present / unit
-        return cls(place, name, (present.min(), present.max()), unit, scaled.mean(), scaled.std())
+        return cls(index, name, (present.min(), present.max()), unit, scaled.mean(), scaled.std())
 
     def features(self, column: Column) -> Floats:
         centred = np.clip(column.numbers(), *self.ends) / self.unit - self.mean
-        return np.nan_to_num(centred * (LINE_SPREAD / self.spread))[:, None]
+        return np.nan_to_num(centred * (LINE_STD / self.spread))[:, None]
 
     def scores(self, column: Column, coef: Floats) -> Floats:
         return self.features(column) * coef
@@ -152,16 +152,16 @@ def learn_terms(table: Table, with_lines: bool) -> list[Term]:
     """In the order of the columns. A column that does not vary has none."""
     terms: list[Term] = []
     numeric = []
-    for place in range(table.d):
-        column = table.column(place)
+    for index in range(table.d):
+        column = table.column(index)
         if not column.holds_numbers():
             if len(set(labels := column.labels())) > 1:
-                terms.append(Levels.learn(place, column.name, labels))
+                terms.append(Levels.learn(index, column.name, labels))
         elif distinct := np.count_nonzero(~np.isnan(np.unique(column.numbers()))):
-            numeric.append((place, column, distinct > 2))
+            numeric.append((index, column, distinct > 2))
     count = int(np.clip(THRESHOLD_BUDGET // max(sum(many for *_, many in numeric), 1), *THRESHOLDS_PER_COLUMN))
-    for place, column, many in numeric:
-        terms.append(Steps.learn(place, column.name, column.numbers(), count))
+    for index, column, many in numeric:
+        terms.append(Steps.learn(index, column.name, column.numbers(), count))
         if with_lines and many:
-            terms.append(Line.learn(place, column.name, column.numbers()))
+            terms.append(Line.learn(index, column.name, column.numbers()))
     return sorted((term for term in terms if term.width), key=lambda term: term.place)
