@@ -43,4 +43,7 @@ def get_include() -> str:
     >>> os.listdir(structsparse_ext.get_include())
     ['structsparse.h']
     """
-    return os.path.join(os.path.dirname(__file__), "include")
+    # In an editable install the header is not beside this file. The import is slow, and few callers need it.
+    from importlib.resources import files
+
+    return os.path.dirname(str(files(__name__) / "include" / "structsparse.h"))

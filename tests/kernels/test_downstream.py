@@ -61,7 +61,7 @@ def test_the_numba_example():
 
 
 def test_the_constants_and_functions_are_the_same_in_cython_c_and_ctypes():
-    declarations = (Path(ext.__file__).parent / "cython_api.pxd").read_text()
+    declarations = (Path(ext.get_include()).parent / "cython_api.pxd").read_text()
     header = (Path(ext.get_include()) / "structsparse.h").read_text()
     constants = {name: int(value) for name, value in re.findall(r"(\w+) = (\d+)", declarations)}
     assert {name: int(value) for name, value in re.findall(r"STRUCTSPARSE_(\w+) = (\d+)", header)} == constants
