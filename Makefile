@@ -1,23 +1,59 @@
-# Each target makes its own virtual environment under .venvs, and installs the built wheel into it.
+# Each target makes its own virtual environment under .venvs. Most install the built wheel into it.
 PYTHON ?= python3
+# Folders are listed too, so that deleting a file outdates the wheel.
 SOURCES := pyproject.toml meson.build meson.options tools/backend.py \
-	$(shell find src structsparse_ext -type f -not -name '*.pyc')
+	$(shell find src structsparse_ext -name __pycache__ -prune -o -print)
 JOBS ?= 2
-LINTERS := ruff mypy cython-lint
 ASAN = $(shell $(CC) -print-file-name=libasan.so) $(shell $(CC) -print-file-name=libstdc++.so)
 WHEEL = $$(ls build/wheel/*.whl)
 
 # The tests' matrices are small, and BLAS threads only slow them down.
 export OPENBLAS_NUM_THREADS ?= 1
 
-.PHONY: demo docs test test-arm test-windows test-free-threaded test-sanitize test-wheel wheel
+.PHONY: demo docs dev lint test test-arm test-windows test-free-threaded test-sanitize test-wheel wheel
 .PHONY: bench bench-solvers bench-losses bench-certificates bench-packages bench-all clean
 
-build/wheel/.built: $(SOURCES)
-	rm -rf build/wheel
-	$(PYTHON) -m venv .venvs/build
-	.venvs/build/bin/pip wheel --quiet --no-deps --wheel-dir build/wheel .
+.NOTPARALLEL:
+
+# $(call requirements,name,list) installs a list of pyproject.toml without building the package.
+define requirements
+	$(PYTHON) -m venv .venvs/$(1)
+	$(PYTHON) tools/requirements.py $(2) > .venvs/$(1)/requirements.txt
+	.venvs/$(1)/bin/pip install --quiet --no-compile --requirement .venvs/$(1)/requirements.txt
+endef
+
+# The wheel and the editable install share their tools and their build folder, so each source is compiled once.
+# Cython is named by its full path, because an import rebuilds even when the environment is not activated.
+BUILD_PIP = PATH="$(CURDIR)/.venvs/dev/bin:$$PATH" CYTHON="$(CURDIR)/.venvs/dev/bin/cython" .venvs/dev/bin/pip
+BUILD_OPTIONS := --quiet --no-build-isolation -Cbuild-dir=build/core
+
+.venvs/dev/.tools: pyproject.toml
+	$(call requirements,dev,build)
 	touch $@
+
+build/wheel/.built: $(SOURCES) .venvs/dev/.tools
+	rm -rf build/wheel
+	$(BUILD_PIP) wheel $(BUILD_OPTIONS) --no-deps --wheel-dir build/wheel .
+	touch $@
+
+# This lies in the build folder, because the editable install cannot be imported without that.
+build/core/.editable: meson.build .venvs/dev/.tools
+	$(BUILD_PIP) install $(BUILD_OPTIONS) --no-compile -Ceditable-verbose=true --editable ".[test]"
+	touch $@
+
+# Then run, for example, .venvs/dev/bin/pytest tests/losses. Each import first recompiles what has changed.
+dev: build/core/.editable
+	.venvs/dev/bin/python -c 'import structsparse; structsparse.show_config()'
+
+.venvs/lint/.tools: pyproject.toml
+	$(call requirements,lint,lint)
+	touch $@
+
+lint: .venvs/lint/.tools
+	.venvs/lint/bin/ruff check .
+	.venvs/lint/bin/ruff format --check .
+	PATH="$(CURDIR)/.venvs/lint/bin:$$PATH" cython-lint structsparse_ext examples
+	.venvs/lint/bin/mypy
 
 # $(call environment,name,extras,other packages)
 define environment
@@ -36,12 +72,8 @@ docs: build/wheel/.built
 	.venvs/docs/bin/sphinx-build --fail-on-warning --fresh-env --quiet docs build/docs
 
 # The whole suite runs on the best kernels for this processor, and the kernels' tests on all the others that it can run.
-test: build/wheel/.built
-	$(call environment,test,test,$(LINTERS))
-	.venvs/test/bin/ruff check .
-	.venvs/test/bin/ruff format --check .
-	PATH="$(CURDIR)/.venvs/test/bin:$$PATH" cython-lint structsparse_ext examples
-	.venvs/test/bin/mypy
+test: lint build/wheel/.built
+	$(call environment,test,test)
 	best=$$(.venvs/test/bin/python -I -c 'import structsparse_ext as ext; print(ext.INSTRUCTION_SET)') && \
 	case $$best in avx512) others='portable avx2';; portable) others=;; *) others=portable;; esac && \
 	for build in $$others; do STRUCTSPARSE_SIMD=$$build .venvs/test/bin/pytest -q -n $(JOBS) -m kernels || exit 1; done

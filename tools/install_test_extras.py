@@ -2,22 +2,10 @@
 
 import subprocess
 import sys
-import tomllib
-from collections.abc import Iterator
-from pathlib import Path
 
-PYPROJECT = Path(__file__).parents[1] / "pyproject.toml"
+from requirements import requirements_of
+
 ESSENTIAL = ["pytest", "hypothesis"]
-
-
-def requirements(extra: str, extras: dict[str, list[str]]) -> Iterator[str]:
-    for requirement in extras[extra]:
-        name, _, others = requirement.partition("[")
-        if name == "structsparse":
-            for other in others.removesuffix("]").split(","):
-                yield from requirements(other.strip(), extras)
-        else:
-            yield requirement
 
 
 def install(packages: list[str]) -> bool:
@@ -26,8 +14,7 @@ def install(packages: list[str]) -> bool:
 
 
 def main() -> None:
-    extras = tomllib.loads(PYPROJECT.read_text(encoding="utf-8"))["project"]["optional-dependencies"]
-    wanted = list(requirements("test", extras))
+    wanted = list(requirements_of("test"))
     if install(wanted):
         return
     if not install(ESSENTIAL):
