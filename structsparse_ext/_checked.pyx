@@ -5,7 +5,7 @@ other vectors are contiguous float64 arrays.
 """
 from cpython.exc cimport PyErr_CheckSignals
 
-from structsparse_ext cimport cython_api as api
+cimport structsparse_ext.cython_api as api
 
 import numpy as np
 
