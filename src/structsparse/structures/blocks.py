@@ -15,7 +15,10 @@ from .steps import Proximal, metric_for
 from .sum_of_groups import SumFamily
 
 EVEN = 2  # the step costs no more in a metric
-MAX_SPREAD_RATIO = 4  # within a tree, whose columns share one step size
+# A tree's columns share one step size, so sweeps slow down as their standard deviations differ. Newton steps make up
+# for much of that. Beyond these ratios, proximal gradients in a metric do better.
+MAX_SPREAD_RATIO = 4
+MAX_SPREAD_RATIO_WITH_NEWTON = 1000
 
 
 class BlockForm(NamedTuple):
@@ -30,8 +33,18 @@ class BlockForm(NamedTuple):
 
     @property
     def takes_newton_steps(self) -> bool:
-        """They know the curvature of l2 and l1 terms only."""
-        return self.forest is None
+        """Where one tree holds most of the columns, sweeps are full gradient steps, and Newton's do not pay."""
+        return self.forest is None or 2 * self.forest.trees.sizes.max() <= len(self.sets.members)
+
+    def majorant(self, x: Floats) -> tuple[Floats | None, Floats | float]:
+        """An l1 weight for each member and a ridge for each column, which stand in for all but the blocks' l2 norms.
+
+        Newton steps know only those three terms. Up to a constant, their sum bounds the penalty, and touches it at x.
+        """
+        if self.forest is None:
+            return self.l1_weights, 0.0
+        l1_weights, ridges = self.forest.penalty(self.sets).majorant(x)
+        return l1_weights, self.sets.assemble(ridges)
 
     def with_constraints(self, free: Indices, positive: Mask | None) -> "BlockForm":
         """With the unpenalised columns as one last block of weight 0, and ready for sign constraints."""
@@ -71,14 +84,16 @@ def blocks_of(family: Family, spreads: Floats | None = None) -> BlockForm | None
         return None
     if forest.is_flat:
         return BlockForm(forest.trees, forest.l1_weights if forest.l1_weights.any() else None)
-    return BlockForm(forest.trees, None, forest) if spreads is not None and _are_even(forest.trees, spreads) else None
+    form = BlockForm(forest.trees, None, forest)
+    ratio = MAX_SPREAD_RATIO_WITH_NEWTON if form.takes_newton_steps else MAX_SPREAD_RATIO
+    return form if spreads is not None and _are_within(ratio, forest.trees, spreads) else None
 
 
-def _are_even(trees: SetFamily, spreads: Floats) -> bool:
-    """Whether each tree's columns, but for the constant ones, are of like scale."""
+def _are_within(ratio: float, trees: SetFamily, spreads: Floats) -> bool:
+    """Whether the spreads of each tree's columns, but for the constant ones, differ by at most that ratio."""
     spreads = spreads[trees.members]
     largest = np.maximum.reduceat(spreads, trees.starts[:-1])[trees.owners]
-    return bool(((spreads == 0) | (MAX_SPREAD_RATIO * spreads >= largest)).all())
+    return bool(((spreads == 0) | (ratio * spreads >= largest)).all())
 
 
 class BlockSteps(Proximal):

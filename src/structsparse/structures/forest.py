@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from structsparse_ext._solver.penalty import Penalty, TreePenalty
+from structsparse_ext._solver.penalty import TreePenalty
 
 from .._base.checks import Floats, Indices, Mask, sum_by
 from .membership import offsets
@@ -28,7 +28,7 @@ class Forest(NamedTuple):
         """For each member of a flat forest, what it pays beside its root's term."""
         return np.where(self.parents == NO_PARENT, 0, self.weights)[self.homes]
 
-    def penalty(self, blocks: SetFamily, positive: Mask | None = None) -> Penalty:
+    def penalty(self, blocks: SetFamily, positive: Mask | None = None) -> TreePenalty:
         """`blocks` are the trees, and then any sets of unpenalised columns. `positive` has one entry a member."""
         return TreePenalty(blocks.kernel, blocks.weights, self.roots, self.parents, self.weights, self.homes, positive)
 

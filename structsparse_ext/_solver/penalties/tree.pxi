@@ -93,28 +93,79 @@ cdef class TreePenalty(ProxPenalty):
         return Excess(max(left, 0), slope)
 
     cdef double dual_norm(self, int64_t group, const double* z) noexcept nogil:
-        # It is the least radius at which `prox` leaves nothing. The excess is convex and falling, so Newton's method
-        # climbs to that from below. Any radius gives an upper bound: the radius, plus the dual norm of what is left,
-        # which is at most its length over the root's weight.
+        return self.dual_norm_above(group, z, 0)
+
+    cdef double dual_norm_above(self, int64_t group, const double* z, double least) noexcept nogil:
+        # The larger of the dual norm and `least`.
+        # That norm is the least radius at which `prox` leaves nothing. The excess is convex and falling, so Newton's
+        # method climbs to it from below. Any radius gives an upper bound: the radius, plus the dual norm of what is
+        # left, which is at most its length over the root's weight.
         cdef const int64_t* homes = self.homes + self.sets.starts[group]
         cdef int64_t root = self.roots[group], size = size_of(&self.sets, group), k, _steps
-        cdef double unit = 0, radius = 1
+        # The computed excess is the exact one for entries and weights that differ by a few roundings for each member
+        # and node. The dual norm is monotone and homogeneous in both, so it changes by no larger a share.
+        cdef double margin = 1 + EPSILON * (size + 6 * (self.roots[group + 1] - root) + 6)
+        cdef double unit = 0, radius
         cdef Excess excess
         for k in range(size):
             if z[k] != z[k]:
                 return z[k]
             unit = max(unit, fabs(z[k]) / self.path_weights[homes[k]])
         if not 0 < unit < INFINITY:
-            return unit
+            return max(unit, least)
         # The unit is a lower bound. In it, no square overflows and none that matters underflows, at any legal weights.
         self.sum_squares(group, z, unit, self.own_squares)
+        radius = max(least / unit / margin, 1)
         excess = self.excess(group, radius)
+        if excess.value == 0 and radius > 1:
+            return least
         for _steps in range(MAX_SCORE_STEPS):
             if excess.value == 0:
                 break
             radius = (radius + excess.value / excess.slope) * (1 + 4 * EPSILON)  # rounding must not undo the step
             excess = self.excess(group, radius)
-        # The computed excess is the exact one for entries and weights that differ by a few roundings for each member
-        # and node. The dual norm is monotone and homogeneous in both, so it changes by no larger a share.
-        radius += excess.value / self.node_weights[root]
-        return unit * radius * (1 + EPSILON * (size + 6 * (self.roots[group + 1] - root) + 4))
+        return max(unit * (radius + excess.value / self.node_weights[root]) * margin, least)
+
+    def largest_score(self, by_column):
+        """The dual norm of a finite vector, without sign constraints. Most trees need only be shown not to raise it."""
+        cdef const double* entries = <double*>address(by_column, np.float64, self.width)
+        cdef double largest = 0
+        cdef int64_t group, k
+        for group in range(self.trees):
+            for k in range(size_of(&self.sets, group)):
+                self.scratch[k] = member(&self.sets, entries, self.sets.starts[group] + k)
+            largest = self.dual_norm_above(group, self.scratch, largest)
+        return largest
+
+    def majorant(self, x):
+        """The l1 weights and the ridges, one of each a member, that stand in for the nodes below the roots.
+
+        Up to a constant they are nowhere below those nodes' terms, and equal to them at x. A node with several nonzero
+        members becomes the usual quadratic bound on a norm, and any other an l1 norm.
+        """
+        cdef int64_t members = self.sets.starts[self.sets.count], nodes = self.roots[self.trees], node, parent, k
+        cdef const double* entries = <double*>address(x, np.float64, members)
+        cdef double[::1] squares = np.zeros(nodes), nonzeros = np.zeros(nodes)
+        cdef double[:, ::1] by_node = np.zeros((2, nodes)), out = np.zeros((2, members))
+        for k in range(self.sets.starts[self.trees]):
+            squares[self.homes[k]] += entries[k] * entries[k]
+            nonzeros[self.homes[k]] += entries[k] * entries[k] > 0
+        for node in range(nodes - 1, -1, -1):
+            parent = self.parents[node]
+            if parent >= 0:
+                squares[parent] += squares[node]
+                nonzeros[parent] += nonzeros[node]
+        for node in range(nodes):
+            parent = self.parents[node]
+            if parent < 0:
+                continue
+            by_node[0, node] = by_node[0, parent]
+            by_node[1, node] = by_node[1, parent]
+            if nonzeros[node] > 1:
+                by_node[1, node] += self.node_weights[node] / (2 * sqrt(squares[node]))
+            else:
+                by_node[0, node] += self.node_weights[node]
+        for k in range(self.sets.starts[self.trees]):
+            out[0, k] = by_node[0, self.homes[k]]
+            out[1, k] = by_node[1, self.homes[k]]
+        return np.asarray(out)
