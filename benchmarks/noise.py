@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.model_selection import KFold, StratifiedKFold
 
 import structsparse as ss
-from structsparse.solvers.noise import Noise
+from structsparse.fitting.noise import Noise
 
 N, D, SIZE, LEVEL, RUNS = 200, 1000, 5, 0.05, 1000
 PROBLEMS = 20

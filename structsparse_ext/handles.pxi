@@ -1,4 +1,4 @@
-# The `solver_` functions of cython_api.pxd. They only cross from C to structsparse.solvers.handle, and back.
+# The `solver_` functions of cython_api.pxd. They only cross from C to structsparse.fitting.handle, and back.
 from cpython.exc cimport PyErr_SetInterrupt
 from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.stdint cimport uintptr_t
@@ -20,7 +20,7 @@ cdef class Handle:
 cdef object solver_of(Handle handle):
     if handle.solver is None:
         # The checks, units and routes are those of `solve`, and so lie in the layer above this one.
-        from structsparse.solvers.handle import SolverHandle
+        from structsparse.fitting.handle import SolverHandle
 
         handle.solver = SolverHandle()
     return handle.solver

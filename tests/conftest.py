@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+# An editable install recompiles at import. That must happen once, before the processes of `-n` start.
+import structsparse_ext  # noqa: F401
+
 pytest_plugins = ["selection"]
 
 settings.register_profile(

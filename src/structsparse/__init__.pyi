@@ -26,6 +26,13 @@ from .estimators import GroupLassoCoxCV as GroupLassoCoxCV
 from .estimators import GroupLassoCV as GroupLassoCV
 from .estimators import MultipleKernelClassifier as MultipleKernelClassifier
 from .estimators import MultipleKernelRegressor as MultipleKernelRegressor
+from .fitting import Fit as Fit
+from .fitting import Path as Path
+from .fitting import Summary as Summary
+from .fitting import alpha_max as alpha_max
+from .fitting import noise_alpha as noise_alpha
+from .fitting import path as path
+from .fitting import solve as solve
 from .inference import GroupPValues as GroupPValues
 from .inference import Stability as Stability
 from .inference import group_pvalues as group_pvalues
@@ -38,13 +45,6 @@ from .norms import hs_norms as hs_norms
 from .norms import norm as norm
 from .proximal import project as project
 from .proximal import prox as prox
-from .solvers import Fit as Fit
-from .solvers import Path as Path
-from .solvers import Summary as Summary
-from .solvers import alpha_max as alpha_max
-from .solvers import noise_alpha as noise_alpha
-from .solvers import path as path
-from .solvers import solve as solve
 from .streaming import Accumulator as Accumulator
 from .structures import L1 as L1
 from .structures import Cone as Cone

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ._base.alignment import integer_columns, order_for, repeated
 from ._base.checks import Floats, integer, is_sparse, nonnegative, plain_array, positive, real_array, some
-from ._base.tables import Names, column_names
+from ._base.frames import Names, column_names
 from ._base.threads import spans
 from ._base.types import MatrixLike
 from ._matrix.data import CHUNK, Data

@@ -18,6 +18,7 @@ cdef class Loss:
     cdef readonly bint is_quadratic, fit_intercept
     cdef readonly bint is_coupled  # the Hessian is not diagonal, and `curve` multiplies by it
     cdef bint has_conjugate  # `dual_value` is exact, and not only right to first order
+    cdef double resolution  # the change of a score over which the loss may bend; at most 1
     cdef bint has_exact_curvature  # a row's is the derivative of its residual, for any short step
     cdef const double* weights
     cdef Arena arena

@@ -14,7 +14,7 @@ import numpy as np
 
 cdef const Kernels* simd = solver_kernels()
 
-cdef int MOST_INTERCEPT_STEPS = 300
+cdef int MOST_INTERCEPT_STEPS = 600
 cdef double LINEAR_STEP = 1e-8  # its square is below rounding
 cdef double ROUNDING = 4e-15
 # Where a loss is linear, it is given this share of the curvature that would make every step descend. With none,
@@ -33,6 +33,7 @@ cdef class Loss:
         self.fit_intercept = fit_intercept
         self.is_quadratic = is_quadratic
         self.has_exact_curvature = True
+        self.resolution = 1
         self.arena = Arena()
         self.owner = [weights]
         self.weights = <double*>address(weights, np.float64, self.n)
@@ -90,7 +91,8 @@ cdef class Loss:
         cdef double* residual = point.residual + output * self.n
         cdef double* curvature = point.curvature + output * self.n
         cdef double* intercept = point.intercepts + output
-        cdef double low = -INFINITY, high = INFINITY, reach = FIRST_REACH, previous = 0, nudge = 0, excess, step, linear
+        cdef double low = -INFINITY, high = INFINITY, previous = 0, nudge = 0, excess, step, linear
+        cdef double reach = FIRST_REACH * self.resolution
         cdef bint is_near
         cdef int64_t i, _steps
         cdef Sums sums
@@ -100,7 +102,7 @@ cdef class Loss:
             if excess == 0 or (not self.has_exact_curvature and fabs(excess) <= ROUNDING * sums.absolute):
                 return True
             step = excess / sums_of(simd, curvature, self.n).total
-            linear = LINEAR_STEP if self.has_exact_curvature else ROUNDING * (1 + fabs(intercept[0]))
+            linear = LINEAR_STEP if self.has_exact_curvature else ROUNDING * (self.resolution + fabs(intercept[0]))
             # A stand-in for the curvature may be huge in one row, so a short step does not prove a near root.
             is_near = self.has_exact_curvature or fabs(excess) <= LINEAR_STEP * sums.absolute or high - low < 4 * linear
             if self.is_quadratic or (fabs(step) < linear and is_near):

@@ -17,7 +17,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import get_tags
 
 import structsparse as ss
-from structsparse.solvers.folds import Folds
+from structsparse.fitting.folds import Folds
 
 ALPHAS = [1.0, 0.1, 0.03, 1e-4]
 

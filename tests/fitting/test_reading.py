@@ -15,7 +15,8 @@ from scipy.special import huber, xlogy
 
 import structsparse as ss
 from released import record
-from structsparse.solvers.gram.root import GramFitter
+from routes import is_on_covariances
+from structsparse.fitting.fitter import Fitter
 
 RNG = np.random.default_rng(0)
 N = 64
@@ -86,9 +87,10 @@ def test_covariances_and_dask_read_as_the_rows_do(monkeypatch):
     tall = np.tile(X, (70, 1)), np.tile(Y, 70)
     options = {"n_alphas": 10, "standardize": True, "sample_weight": np.arange(70 * N) % 3 + 1.0, "tol": 1e-8}
     ran = []
-    monkeypatch.setattr(GramFitter, "failure", lambda self, fits: ran.append(1))
+    monkeypatch.setattr(Fitter, "failure", lambda self, fits: ran.append(is_on_covariances(self.solver)))
+
     paths = [ss.path(data, tall[1], GROUPS, **options) for data in (tall[0], da.from_array(tall[0], (2000, 8)))]
-    assert len(ran) == 2
+    assert ran == [True, True]
     del options["n_alphas"]
     rows = ss.solve(*tall, GROUPS, paths[0][5].alpha, **options)
     for path in paths:

@@ -11,10 +11,10 @@ import twins
 from structsparse._matrix.byte_products import byte_products
 from structsparse._matrix.data import Data
 from structsparse._statistics import sources
-from structsparse.solvers.design import Design
-from structsparse.solvers.gram import products
+from structsparse.fitting.fitter import fitter_for
+from structsparse.solvers.designs.stored import Design
 from structsparse.solvers.options import Options
-from structsparse.solvers.route import fitter_for
+from structsparse.solvers.reductions import cross_products as products
 
 TYPES = [np.int8, np.uint8, np.bool_]
 LAYOUTS = {
@@ -125,7 +125,7 @@ def test_gaps_are_true(weighted, layout, dtype, rng):
     fitter = fitter_for(X, y, in_sevens(700), given, Options(tol=1e-8))
     alphas = fitter.alpha_max * np.geomspace(0.9, 0.2, 12)
     fits = fitter.fits(alphas)
-    assert (fitter.problem.design.compiled.sketch_passes > 0) == (layout in ("C", "F", "inner block"))
+    assert (fitter.solver.problem.design.compiled.sketch_passes > 0) == (layout in ("C", "F", "inner block"))
     assert all(true_gap(copy, y, fit, weights) <= fit.gap + 1e-12 <= 1.001e-8 for fit in fits)
     # Wrong sweeps would still converge, but slowly.
     theirs = ss.path(copy, y, in_sevens(700), alphas=alphas, sample_weight=given, tol=1e-8)
@@ -140,7 +140,7 @@ def test_screening_far_from_zero_where_float32_cancels(shape, layout, rng):
     y, weights = trait(X, rng), np.full(len(X), 1 / len(X))
     fitter = fitter_for(X, y, in_sevens(shape[1]), None, Options(tol=1e-8))
     fits = fitter.fits(fitter.alpha_max * np.geomspace(0.9, 0.1, 8))
-    assert fitter.problem.design.compiled.sketch_passes
+    assert fitter.solver.problem.design.compiled.sketch_passes
     assert all(true_gap(X.astype(float), y, fit, weights) <= fit.gap + 1e-10 <= 1.1e-8 for fit in fits)
 
 

@@ -10,8 +10,8 @@ from scipy.special import expit, logsumexp, softmax
 import structsparse as ss
 import twins
 from structsparse._matrix.data import Data
-from structsparse.solvers.base import SparseRows
-from structsparse.solvers.design import Design
+from structsparse._matrix.nonzeros import SparseRows
+from structsparse.solvers.designs.stored import Design
 from structsparse.solvers.options import Tuning
 from structsparse.structures.sets import SetFamily
 from structsparse_ext._solver.design import RepeatedDesign

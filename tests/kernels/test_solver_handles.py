@@ -219,7 +219,7 @@ def ctrl_c():
 @pytest.mark.usefixtures("ctrl_c")
 def test_ctrl_c_cancels_and_still_reaches_python(data, monkeypatch):
     solver = Solver(*data)
-    monkeypatch.setattr("structsparse.solvers.handle.poll", lambda: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr("structsparse.fitting.handle.poll", lambda: signal.raise_signal(signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
         solver.solve([0.1], api.CANCELLED)
         threading.Event().wait(1)

@@ -182,14 +182,16 @@ def flawed(**methods):
         (COUNTS, {"offset": ROW[1:]}, r"offset must have.*\(12,\)"),
         (COUNTS, {"loss": "huber", "offset": ROW * np.nan}, "offset contains NaN"),
         (SURVIVAL, {"loss": "huber"}, "y must be one-dimensional"),
-        (SURVIVAL, {"structure": ss.SparseGroups([0, 0, 1, 1], 0.5)}, "several outputs need.*not SparseGroups"),
-        (SURVIVAL, {"structure": ss.SumOfGroups([[0, 1, 2], [2, 3]])}, "several outputs need.*not SumOfGroups"),
         (pd.DataFrame({"start": 0, "stop": ROW, "event": 1}), {"loss": "cox"}, "'start'.*late entry"),
-        (SURVIVAL, {"structure": ss.Wedge()}, "several outputs need.*not Wedge"),
-        (COUNTS, {"structure": ss.Operators([np.eye(4)]), "positive": True}, "positive does not apply to Operators"),
+        (SURVIVAL, {"structure": ss.Wedge()}, "several outputs cannot be combined with Wedge"),
+        (
+            COUNTS,
+            {"structure": ss.Operators([np.eye(4)]), "positive": True},
+            "positive cannot be combined with Operators",
+        ),
         (COUNTS, {"positive": [True, False]}, "positive must have one entry per column"),
         (COUNTS, {"positive": [0, 1, 2, 3]}, "boolean mask"),
-        (COUNTS, {"loss": "poisson", "alpha": "noise"}, "not the poisson loss"),
+        (COUNTS, {"loss": "poisson", "alpha": "noise"}, "combined with the poisson loss"),
         (COUNTS, {"loss": ss.losses.Huber}, "an instance"),
         (COUNTS, {"loss": flawed(gradient=lambda _, y, f: np.tanh(y - f))}, "not the derivative"),
         (COUNTS, {"loss": flawed(value=lambda _, y, f: 1.0)}, "one number per row"),
@@ -279,3 +281,12 @@ def test_certify_refuses_kernels_scaled_by_the_sample():
     model = ss.MultipleKernelClassifier(normalize="trace").fit(X, COUNTS > 2)
     with pytest.raises(ValueError, match="learns the kernels from the sample"):
         ss.certify(model, X, COUNTS > 2)
+
+
+@pytest.mark.parametrize("wild", [1e12, 1e20, 1e26, 1e32, 9.97e36])
+def test_huber_passes_over_a_fill_value(wild, rng):
+    X = rng.standard_normal((200, 6))
+    y = X[:, 1] + rng.standard_normal(200)
+    tame, fit = (ss.solve(X, np.r_[value, y[1:]], ss.L1(), 0.05, loss=ss.losses.Huber(1.0)) for value in (100, wild))
+    assert fit.converged and np.abs(fit.dual).max() <= 1 + 1e-12
+    assert_allclose(fit.coef, tame.coef, atol=1e-3)

@@ -59,6 +59,7 @@ LAYERS = [
     "structures",
     "_statistics formulas",
     "complexity bounds solvers",
+    "fitting",
     "norms proximal streaming inference",
     "certificates",
     "estimators plots",

@@ -12,6 +12,7 @@ import matplotlib.pyplot
 import pytest
 from numpydoc.docscrape import NumpyDocString
 
+import structsparse_ext as ext
 from public_names import CLASSES, PUBLIC, is_ours, members
 
 matplotlib.use("Agg")
@@ -30,6 +31,8 @@ NUMPYS_OWN = re.compile(
 @pytest.fixture
 def mypy(tmp_path, pytestconfig, worker_id):
     """Strict, away from the clone and its settings."""
+    if not Path(ext.__file__).with_name("_checked.pyi").exists():
+        pytest.skip("mypy cannot follow an editable install")
 
     def check(source):
         (tmp_path / "script.py").write_text(source, encoding="utf-8")

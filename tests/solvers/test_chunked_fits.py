@@ -242,7 +242,7 @@ def test_a_norm_of_ones_own_on_chunks_and_on_an_operator(rng, monkeypatch):
         def prox(self, v, step):
             return v - ss.project(v, ss.L1(), step)
 
-    monkeypatch.setattr("structsparse.solvers.matrix_free.problem.WRITTEN_OUT", 0)
+    monkeypatch.setattr("structsparse.fitting.operators.WRITTEN_OUT", 0)
     X = rng.standard_normal((N, 6))
     X[:, 5] = 2
     y = loss_twins.response("logistic", X, rng)
@@ -252,3 +252,31 @@ def test_a_norm_of_ones_own_on_chunks_and_on_an_operator(rng, monkeypatch):
     )
     for fit in others:
         assert_allclose(fit.decision_function(X), plain.decision_function(X), atol=1e-3)
+
+
+class OwnSquares(ss.losses.Loss):
+    def value(self, y, scores):
+        return (y - scores) ** 2 / 2
+
+    def gradient(self, y, scores):
+        return scores - y
+
+
+def test_a_step_that_lands_on_the_optimum_is_no_separation(rng):
+    X = rng.standard_normal((200, 6))
+    y, structure = X[:, :3].sum(1) + rng.standard_normal(200), ss.L1([0, 1, 1, 1, 1, 1])
+    fit = ss.solve(da.from_array(X, (100, 6)), y, structure, 0.05, loss=OwnSquares())
+    assert fit.converged
+    assert_allclose(fit.coef, ss.solve(X, y, structure, 0.05).coef, atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::structsparse.ConvergenceWarning")
+def test_strong_collinear_columns_without_penalty_leave_a_true_gap(rng):
+    Z = np.round(rng.standard_normal((200, 6)) * 64) / 64
+    X = Z.copy()
+    X[:, 1] = Z[:, 0] + Z[:, 1] * 2.0**-30
+    y, structure = 2.0**24 * Z[:, 0] + Z[:, 1] + Z[:, 2] + rng.standard_normal(200), ss.L1([0, 0, 1, 1, 1, 1])
+    fit = ss.solve(da.from_array(X, (100, 6)), y, structure, 0.05, loss=OwnSquares(), max_iter=30)
+    best = ss.solve(Z, y, structure, 0.05)
+    ours, least = (each.deviance / 400 + 0.05 * np.abs(each.coef[2:]).sum() for each in (fit, best))
+    assert ours - least <= fit.gap * ours + 1e-5

@@ -22,10 +22,11 @@ from penalty_twins import (
     slope,
     whitening,
 )
-from structsparse.solvers.folds import Folds
+from routes import method_of
+from structsparse.fitting.fitter import fitter_for
+from structsparse.fitting.folds import Folds
 from structsparse.solvers.options import TUNING, Options
-from structsparse.solvers.penalties.shapes import SHAPES
-from structsparse.solvers.route import fitter_for
+from structsparse.solvers.shapes import SHAPES
 
 both = pytest.mark.parametrize("penalty", ["mcp", "scad"])
 
@@ -54,7 +55,7 @@ def test_it_is_group_descent_where_the_objective_is_convex(penalty, gamma, used,
         twin = group_descent(Z, y, DISJOINT, fit.alpha * groups.weights, penalty, used)
         np.testing.assert_allclose(fit.predict(X), Z @ twin + y.mean(), atol=2e-3)
         assert fit.converged
-    assert (fitter.solver.newton_steps > 0) == newton
+    assert (method_of(fitter.solver).newton_steps > 0) == newton
 
 
 VARIANTS = [
@@ -177,9 +178,9 @@ def test_a_certificate_depends_only_on_the_model(options):
         (ss.L1(), {"gamma": 3}, "gamma applies only"),
         (ss.L1(), {"penalty": "mcp", "gamma": 1}, "gamma, for penalty='mcp'"),
         (ss.L1(), {"penalty": "scad", "gamma": 2}, "gamma, for penalty='scad'"),
-        (ss.L1(), {"penalty": "mcp", "q": 1.5}, "penalty='mcp' needs q = 1"),
-        (ss.Wedge(), {"penalty": "mcp"}, "penalty='mcp' needs .* not Wedge"),
-        (ss.SparseGroups(DISJOINT, 0.5), {"penalty": "scad"}, "penalty='scad' needs .* not SparseGroups"),
+        (ss.L1(), {"penalty": "mcp", "q": 1.5}, "penalty='mcp' cannot be combined with q=1.5"),
+        (ss.Wedge(), {"penalty": "mcp"}, "penalty='mcp' cannot be combined with Wedge"),
+        (ss.SparseGroups(DISJOINT, 0.5), {"penalty": "scad"}, "penalty='scad' cannot be combined with SparseGroups"),
     ],
 )
 def test_refusals_name_the_option(structure, options, message):

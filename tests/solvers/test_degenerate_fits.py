@@ -1,5 +1,7 @@
 """Fits whose minimiser is at infinity or involves a constant column, and starts that are worse than none."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import structsparse as ss
 import twins
-from structsparse.solvers.patience import Patience
+from structsparse.solvers.methods.patience import Patience
 
 
 def separated(kind, rng, n=300):
@@ -132,3 +134,13 @@ def test_one_outlying_row_does_not_slow_a_logistic_fit(seed, size):
 def test_an_objective_that_stands_still_is_no_progress(objective):
     patience = Patience(3)
     assert [patience.exhausted(1.0, objective) for _ in range(4)] == [False, False, False, True]
+
+
+@pytest.mark.parametrize("strength", [1e8, 2e10, 1e11])
+def test_a_signal_beside_a_far_stronger_unpenalised_one_is_fitted(strength):
+    X = np.random.default_rng(0).standard_normal((200, 7))
+    y, structure = X[:, 1] + X[:, 6], ss.L1([0, 1, 1, 1, 1, 1])
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ss.ConvergenceWarning)
+        fit = ss.solve(X[:, :6], strength * X[:, 0] + y, structure, 0.1)
+    assert_allclose(fit.coef[1:], ss.solve(X[:, :6], y, structure, 0.1).coef[1:], atol=0.05)

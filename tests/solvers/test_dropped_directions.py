@@ -12,9 +12,9 @@ from scipy.sparse.linalg import aslinearoperator
 import loss_twins
 import structsparse as ss
 from structsparse._matrix.data import Data
-from structsparse.solvers.gram.products import cross_products
-from structsparse.solvers.matrix_free import problem as operators
+from structsparse.fitting import operators
 from structsparse.solvers.methods import spectrum
+from structsparse.solvers.reductions.cross_products import cross_products
 
 
 def objective(name, X, y, fit):

@@ -106,7 +106,7 @@ def test_it_is_certified_as_a_point_of_the_l1_ball():
         (lambda X, y: ss.solve(X, y, ss.Entropy(), 1, standardize=True), "Entropy cannot be combined with standardize"),
         (lambda X, y: ss.solve(X, y, ss.Entropy(), 1, q=2), "Entropy cannot be combined with q"),
         (lambda X, y: ss.solve(X * 1e90, y, ss.Entropy(), 1), "rescale"),
-        (lambda X, y: ss.solve(X, y, ss.Entropy(), "noise"), "Entropy is not a norm"),
+        (lambda X, y: ss.solve(X, y, ss.Entropy(), "noise"), "Entropy cannot.*it is no norm"),
         (lambda X, y: ss.alpha_max(X, y, ss.Entropy()), "Entropy is not a norm"),
         (lambda X, y: ss.norm(X[0], ss.Entropy()), "Entropy is not a norm"),
         (lambda X, y: ss.dual_norm(X[0], ss.Entropy()), "Entropy is not a norm"),

@@ -16,7 +16,7 @@ from scipy.sparse.linalg import aslinearoperator
 
 import loss_twins
 import structsparse as ss
-from structsparse.solvers.matrix_free import problem as operators
+from structsparse.fitting import operators
 
 CASES = int(os.environ.get("STRUCTSPARSE_CASES", "280"))
 NAMES = list(loss_twins.LOSSES)

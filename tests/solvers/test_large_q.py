@@ -68,5 +68,5 @@ def test_paths_on_covariances_the_noise_and_certificates():
     [ss.Groups([range(5), range(4, 9)]), ss.Wedge(), ss.Operators([np.eye(9)]), ss.Kernels([ss.kernels.Linear()])],
 )
 def test_other_structures_are_refused(structure):
-    with pytest.raises(ValueError, match="q above 2 needs L1, or Groups that do not overlap"):
+    with pytest.raises(ValueError, match=r"q above 2 .*only L1, and Groups that do not overlap"):
         ss.solve(*sample(), structure, 1, q=3)

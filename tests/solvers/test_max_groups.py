@@ -13,7 +13,7 @@ from scipy import sparse
 
 import structsparse as ss
 from constrained import least, loss_of, mean_loss, null_loss, sample
-from structsparse.solvers.constraints import subsets
+from structsparse.solvers.searches import subsets
 
 SINGLES = [[j] for j in range(12)]
 

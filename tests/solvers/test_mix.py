@@ -9,10 +9,10 @@ from sklearn.linear_model import ElasticNet, Ridge
 import structsparse as ss
 from loss_twins import LOSSES, optimum, value
 from penalty_twins import OVERLAPPING, sample, selectors
-from structsparse.solvers.folds import Folds
-from structsparse.solvers.gram.root import GramFitter
+from routes import is_on_covariances
+from structsparse.fitting.fitter import fitter_for
+from structsparse.fitting.folds import Folds
 from structsparse.solvers.options import Options
-from structsparse.solvers.route import fitter_for
 
 
 def tall():
@@ -90,7 +90,7 @@ def test_covariances_folds_and_dask_follow_the_ridge():
             peer = ElasticNet(fit.alpha, l1_ratio=0.2, tol=1e-12).fit(X[:rows], y[:rows])
             np.testing.assert_allclose(fit.coef, peer.coef_, atol=5e-4)
             assert fit.converged
-        assert isinstance(fitter, GramFitter) and fitter.fallback is None
+        assert is_on_covariances(fitter.solver)
 
 
 @pytest.mark.parametrize("weight", [0, 1])

@@ -10,7 +10,7 @@ import gap_twin
 import loss_twins
 import structsparse as ss
 import twins
-from structsparse.solvers.matrix_free import problem
+from structsparse.fitting import operators as problem
 
 N, D = 150, 400
 WEIGHTS = np.r_[2, 0, np.inf, np.full(D // 4 - 3, 2)]
@@ -173,7 +173,7 @@ NEED_ENTRIES = {
     "standardize='groups'": lambda X, y: ss.solve(X, y, ss.L1(), 0.1, standardize="groups"),
     "penalty='mcp'": lambda X, y: ss.solve(X, y, ss.L1(), 0.1, penalty="mcp"),
     "max_groups": lambda X, y: ss.solve(X, y, ss.L1(), max_groups=2),
-    "alpha='noise'": lambda X, y: ss.solve(X, y, ss.L1(), "noise"),
+    'alpha="noise"': lambda X, y: ss.solve(X, y, ss.L1(), "noise"),
     "Entropy": lambda X, y: ss.solve(X, y, ss.Entropy(), 0.1),
     "Kernels": lambda X, y: ss.solve(X, y, ss.Kernels([ss.kernels.Linear()]), 0.1),
 }

@@ -11,10 +11,10 @@ from scipy import sparse
 import structsparse as ss
 from loss_twins import LOSSES, optimum, value
 from penalty_twins import DISJOINT, OVERLAPPING, centred_and_weighted, sample, whitening
-from structsparse.solvers.folds import Folds
-from structsparse.solvers.gram.root import GramFitter
+from routes import is_on_covariances
+from structsparse.fitting.fitter import fitter_for
+from structsparse.fitting.folds import Folds
 from structsparse.solvers.options import Options
-from structsparse.solvers.route import fitter_for
 
 FINE = {"standardize": "groups", "tol": 1e-12}
 
@@ -121,7 +121,7 @@ def test_sparse_stays_sparse_and_tall_uses_covariances():
     y = rng.standard_normal(2000)
     groups, options = ss.Groups(np.arange(20) // 2), Options(standardize="groups")
     thin, full = (fitter_for(A, y, groups, None, options, 10) for A in (X, X.toarray()))
-    assert thin.inner.problem.data.entries <= 2 * X.nnz and isinstance(full.inner, GramFitter)
+    assert thin.solver.inner.problem.data.entries <= 2 * X.nnz and is_on_covariances(full.solver)
     alphas = thin.alpha_max * np.geomspace(1, 0.1, 10)
     np.testing.assert_allclose(thin.fits(alphas)[-1].predict(X), full.fits(alphas)[-1].predict(X), atol=1e-3)
 
@@ -157,7 +157,9 @@ def test_refusals_name_the_option():
         ss.Cone(np.eye(8)),
         ss.Kernels([ss.kernels.Linear()]),
     ):
-        with pytest.raises(ValueError, match=f'standardize="groups" needs .* not {type(structure).__name__}'):
+        with pytest.raises(
+            ValueError, match=f'standardize="groups" cannot be combined with {type(structure).__name__}'
+        ):
             ss.solve(X, y, structure, 0.1, **FINE)
     with pytest.raises(ValueError, match=r'positive.*standardize="groups"'):
         ss.solve(X, y, ss.Groups(DISJOINT), 0.1, positive=True, **FINE)

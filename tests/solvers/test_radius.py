@@ -83,7 +83,7 @@ def test_the_dual_point_proves_the_gap(seed, exponent, n, unit):
     assert ss.norm(fit.coef, GROUPS) <= radius and fit.converged
     assert ss.dual_norm(X.T @ fit.dual / n, GROUPS) <= fit.alpha * (1 + 1e-9) + 1e-11 * unit
     lower = np.mean(fit.dual * y - fit.dual**2 / 2) - fit.alpha * radius
-    assert_allclose((loss_of(fit, X, y) - lower) / (y.var() / 2), fit.gap, atol=1e-10)
+    assert -1e-10 <= (loss_of(fit, X, y) - lower) / (y.var() / 2) <= fit.gap + 1e-10
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
@@ -171,12 +171,32 @@ def test_bad_arguments_are_named(arguments, message):
         ss.solve(*sample(), GROUPS, **arguments)
 
 
-@pytest.mark.parametrize("limit", ["radius", "max_groups"])
-def test_dask_and_entropy_are_refused(limit):
+@pytest.mark.parametrize("loss", ["squared", "logistic", "huber"])
+@pytest.mark.parametrize("standardize", [False, True])
+def test_a_dask_array_gives_the_fit_in_memory(loss, standardize):
     import dask.array as da
 
+    X, y = sample(200)
+    y = y > np.median(y) if loss == "logistic" else y
+    options = {"radius": 1.5, "loss": loss, "standardize": standardize, "tol": 1e-9}
+    ours, theirs = (ss.solve(given, y, GROUPS, **options) for given in (da.from_array(X, (70, -1)), X))
+    assert ours.converged and ss.norm(ours.coef * (X.std(0) if standardize else 1), GROUPS) <= 1.5
+    assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-3)
+    assert_allclose(np.asarray(ours.dual), theirs.dual, atol=1e-3)
+
+
+def test_orthonormal_groups_meet_the_penalised_fit_of_the_same_norm():
     X, y = sample()
-    with pytest.raises(ValueError, match=f"{limit} cannot be combined with a Dask array"):
-        ss.solve(da.from_array(X), y, GROUPS, **{limit: 1})
-    with pytest.raises(ValueError, match=f"{limit} cannot be combined with Entropy"):
+    groups = ss.Groups(THIRDS)
+    penalised = ss.solve(X, y, groups, 1.0, standardize="groups", tol=1e-12)
+    radius = sum(np.std(X[:, members] @ penalised.coef[members]) for members in THIRDS)
+    fit = ss.solve(X, y, groups, radius=radius, standardize="groups", tol=1e-11)
+    assert fit.converged and radius > 0
+    assert_allclose([fit.alpha, *fit.coef], [1, *penalised.coef], atol=1e-4)
+
+
+@pytest.mark.parametrize("limit", ["radius", "max_groups"])
+def test_entropy_is_refused(limit):
+    X, y = sample()
+    with pytest.raises(ValueError, match=f"Entropy cannot be combined with {limit}"):
         ss.solve(X, y, ss.Entropy(), **{limit: 1})

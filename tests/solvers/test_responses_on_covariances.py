@@ -6,11 +6,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import structsparse as ss
-from structsparse.solvers.folds import Folds
-from structsparse.solvers.gram.products import CrossProducts
-from structsparse.solvers.gram.root import GramFitter
+from routes import is_on_covariances, method_of
+from structsparse.fitting.fitter import fit_path, fitter_for
+from structsparse.fitting.folds import Folds
 from structsparse.solvers.options import TUNING, Options
-from structsparse.solvers.route import fit_path, fitter_for
+from structsparse.solvers.reductions.cross_products import CrossProducts
 
 N, D = 6000, 12
 GROUPS = np.arange(D).reshape(-1, 3).tolist()
@@ -59,8 +59,10 @@ def test_the_route_runs_and_its_gaps_hold_on_the_rows(case, layout, rng):
         "no intercept": {"fit_intercept": False},
     }.get(case, {})
     fitter, path = run(layout(X), Y, offset=offset, **options)
-    assert isinstance(fitter, GramFitter) and fitter.fallback is None
-    assert fitter.problem.data.n == D + Y.shape[1] - (case != "no intercept")  # centring empties a column
+    assert is_on_covariances(fitter.solver)
+    assert method_of(fitter.solver).problem.data.n == D + Y.shape[1] - (
+        case != "no intercept"
+    )  # centring empties a column
     check_proofs(path, X, Y if offset is None else Y - offset, **options)
 
 
@@ -68,7 +70,7 @@ def test_the_route_runs_and_its_gaps_hold_on_the_rows(case, layout, rng):
 def test_it_gives_the_fits_of_the_rows(options, rng, monkeypatch):
     X, Y = sample(rng)
     fitter, path = run(X, Y, tol=1e-8, **options)
-    assert isinstance(fitter, GramFitter) and fitter.fallback is None
+    assert is_on_covariances(fitter.solver)
     assert_array_equal(run(X, Y, tol=1e-8, workers=2, **options)[1][-1].dual, path[-1].dual)
     monkeypatch.setattr(TUNING, "covariances", False)
     assert_allclose(path.decision_function(X), run(X, Y, tol=1e-11, **options)[1].decision_function(X), atol=1e-3)
@@ -94,17 +96,17 @@ def test_the_allowance_covers_errors_as_large_as_the_products_admit(sign, rng, m
         return square_root(sums)
 
     monkeypatch.setattr(CrossProducts, "square_root", spoiled)
-    monkeypatch.setattr("structsparse.solvers.gram.root.SOLVER_SHARE", 1e-8)
+    monkeypatch.setattr("structsparse.solvers.reductions.covariances.INNER_SHARE", 1e-8)
     X, Y = sample(rng, 8)
     Y = Y[:, :1] + Y / 10  # alike, so that the errors add up over the responses
     fitter, path = run(X, Y, eps=0.1, tol=0.1)
-    assert fitter.fallback is None
+    assert is_on_covariances(fitter.solver)
     check_proofs(path[1:], X, Y)
 
 
 def test_many_responses_stay_on_the_rows(rng):
     X = rng.standard_normal((N, D))
-    assert not isinstance(fitter_for(X, np.tile(X, N // 24), ss.L1(), None, Options(duals=False), 12), GramFitter)
+    assert not is_on_covariances(fitter_for(X, np.tile(X, N // 24), ss.L1(), None, Options(duals=False), 12).solver)
 
 
 def test_a_fold_downdates_the_covariances(rng):

@@ -10,12 +10,12 @@ from scipy import sparse
 
 import structsparse as ss
 import twins
-from structsparse.solvers.folds import Folds
-from structsparse.solvers.gram.root import GramFitter
+from routes import is_on_covariances
+from structsparse.fitting.fitter import fit_path, fitter_for
+from structsparse.fitting.folds import Folds
 from structsparse.solvers.methods import newton
-from structsparse.solvers.methods.blocks import BlockSolver
+from structsparse.solvers.methods.blocks import BlockMethod
 from structsparse.solvers.options import TUNING, Options
-from structsparse.solvers.route import fit_path, fitter_for
 
 
 def run(X, y, structure, count=20, eps=0.05, sample_weight=None, **options):
@@ -52,11 +52,10 @@ def test_covariances(n, d, count, density, structure, rng, monkeypatch):
     X = rng.standard_normal((n, d)) if density == 1 else sparse.random(n, d, density, "csr", random_state=rng)
     y = X @ (np.arange(d) < d // 4) + rng.standard_normal(n)
     fitter, path = run(X, y, structure, count, 0.1)
-    fitter = fitter.successor if d > 1000 else fitter
-    assert isinstance(fitter, GramFitter) and fitter.fallback is None
+    assert is_on_covariances(fitter.solver)
     monkeypatch.setattr(TUNING, "covariances", False)
     fitter, plain = run(X, y, structure, count, 0.1, tol=1e-10)
-    assert not isinstance(fitter, GramFitter)
+    assert not is_on_covariances(fitter.solver)
     assert (objectives(path, X, y) - objectives(plain, X, y) <= path.gaps + 1e-14).all()
     for fit in path[::5]:
         assert ss.dual_norm(X.T @ fit.dual / n, structure) <= fit.alpha * (1 + 1e-12)
@@ -66,7 +65,7 @@ def test_covariances(n, d, count, density, structure, rng, monkeypatch):
 def test_few_columns_in_use_among_many_stay_on_the_rows(rng):
     X = rng.standard_normal((2700, 1050))
     fitter, path = run(X, X[:, :5].sum(1), ss.L1(), 60, 0.1)
-    assert fitter.successor is None and list(path[-1].selected) == [0, 1, 2, 3, 4]
+    assert not fitter.solver.has_handed_over and list(path[-1].selected) == [0, 1, 2, 3, 4]
 
 
 def test_covariances_give_way_to_the_rows_where_they_lose_the_digits(rng):
@@ -74,7 +73,7 @@ def test_covariances_give_way_to_the_rows_where_they_lose_the_digits(rng):
     X[:, 1] = X[:, 0] + 1e-6 * X[:, 1]
     y = (X[:, 1] - X[:, 0]) * 1e6 + X[:, 2] + rng.standard_normal(6000)
     fitter, path = run(X, y, ss.Groups(np.arange(6) // 2), 15, 1e-8)
-    assert fitter.fallback is not None and path.converged and path[-1].coef[1] > 9e5
+    assert fitter.solver.has_handed_over and path.converged and path[-1].coef[1] > 9e5
 
 
 @pytest.mark.parametrize("weighted", [False, True])
@@ -106,12 +105,12 @@ def test_screening_reads_fewer_columns(layout, loss, rng, monkeypatch):
     X = twins.exact_in_float32(rng, 100, 3000) * rng.integers(1, 4, 3000)
     y, given, groups = twins.response(X, rng, loss), twins.LAYOUTS[layout](X), ss.Groups(np.arange(3000) // 3)
     fitter, path = run(given, y, groups, 40, 0.2, loss=loss)
-    assert layout == "CSR" or fitter.problem.design.compiled.sketch_passes > 0
+    assert layout == "CSR" or fitter.solver.problem.design.compiled.sketch_passes > 0
     for fit in path:
         assert ss.dual_norm(X.T @ fit.dual / 100, groups) <= fit.alpha * (1 + 1e-12)
     monkeypatch.setattr(TUNING, "screening", False)
     plain, _ = run(given, y, groups, 40, 0.2, loss=loss)
-    assert fitter.solver.core.counts["columns_read"] < plain.solver.core.counts["columns_read"]
+    assert fitter.solver.method.core.counts["columns_read"] < plain.solver.method.core.counts["columns_read"]
 
 
 @pytest.mark.parametrize("weighted", [False, True])
@@ -122,7 +121,10 @@ def test_groups_far_from_entering_are_cleared_without_reading(overlap, weighted,
     y, weights = X[:, 0] + 0.8 * X[:, 1], rng.choice([0, 1, 5], 1000) if weighted else None
     groups = ss.Groups([[0], [1], *(range(j, j + 1 + overlap) for j in range(2, 999 - overlap)), [999]])
     fitter, _ = run(X[:, :-1], X[:, 0], ss.L1(), 200, 0.6, weights)
-    assert fitter.problem.design.compiled.sketch_passes == 0 and fitter.solver.core.counts["columns_read"] < 10_000
+    assert (
+        fitter.solver.problem.design.compiled.sketch_passes == 0
+        and fitter.solver.method.core.counts["columns_read"] < 10_000
+    )
     for fit in run(X, y, groups, 300, 0.3, weights, fit_intercept=not overlap)[1][::3]:
         assert ss.dual_norm(X.T @ fit.dual / 1000, groups) <= fit.alpha * (1 + 1e-12)
 
@@ -138,7 +140,7 @@ def test_accelerations_save_sweeps(switch, rng, monkeypatch):
         fitter, path = run(X, y, groups, 50, 0.01)
         monkeypatch.setattr(TUNING, switch, False)
         plain, slow = run(X, y, groups, 50, 0.01)
-        sweeps += fitter.solver.core.counts["sweeps"], plain.solver.core.counts["sweeps"]
+        sweeps += fitter.solver.method.core.counts["sweeps"], plain.solver.method.core.counts["sweeps"]
         assert_allclose(objectives(path, X, y), objectives(slow, X, y), atol=1e-6)
     assert sweeps[0] < 0.9 * sweeps[1]
 
@@ -159,7 +161,7 @@ def test_one_large_group_of_unscaled_columns_takes_newton_steps(loss, rng, monke
 def test_a_partition_with_singletons_takes_the_block_solver(rng):
     X, blocks = rng.standard_normal((30, 6)), [[0, 1, 2], [3, 4, 5]]
     for structure in ss.SparseGroups(blocks, 0.3), ss.SumOfGroups([*blocks, *([j] for j in range(6))]):
-        assert isinstance(run(X, X[:, 0], structure)[0].solver, BlockSolver)
+        assert isinstance(run(X, X[:, 0], structure)[0].solver.method, BlockMethod)
 
 
 @pytest.mark.parametrize(
@@ -186,7 +188,7 @@ def test_a_second_worker_takes_a_share(rng):
     X = rng.standard_normal((300, 3000))
     y = twins.response(X, rng, "squared")
     # A busy machine may keep the helper waiting for one short path, but not for all.
-    assert any(run(X, y, ss.L1(), 100, 0.01, workers=2)[0].problem.design.team.helped for _ in range(50))
+    assert any(run(X, y, ss.L1(), 100, 0.01, workers=2)[0].solver.problem.design.team.helped for _ in range(50))
 
 
 @pytest.mark.plain_build

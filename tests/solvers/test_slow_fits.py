@@ -8,9 +8,9 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 import structsparse as ss
-from structsparse.solvers.matrix_free import problem
+from structsparse.fitting import operators as problem
 from structsparse.solvers.methods import working_newton as newton
-from structsparse.solvers.working_model import WorkingModel
+from structsparse.solvers.methods.working_model import WorkingModel
 
 SIDE = 600
 LABELS = np.arange(SIDE) // 2
@@ -48,9 +48,9 @@ def models(monkeypatch):
     """The accuracy that was asked of each quadratic model."""
     asked, least = [], WorkingModel.least
 
-    def recorded(self, alpha, coef, latent, accuracy, solver_for):
+    def recorded(self, alpha, start, accuracy, *rest):
         asked.append(accuracy)
-        return least(self, alpha, coef, latent, accuracy, solver_for)
+        return least(self, alpha, start, accuracy, *rest)
 
     monkeypatch.setattr(WorkingModel, "least", recorded)
     return asked

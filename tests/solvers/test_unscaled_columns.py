@@ -8,7 +8,7 @@ from scipy import sparse
 
 import structsparse as ss
 import twins
-from structsparse.solvers.methods.gradient import GradientSolver
+from structsparse.solvers.methods.gradient import GradientMethod
 
 D = 12
 EYE = np.eye(D)
@@ -68,8 +68,8 @@ def test_fits_converge_and_their_gaps_hold(name, loss, rng, monkeypatch):
     structure, _, q, ridge = CASES[name]
     X, y = raw_table(rng, loss)
     calls = []
-    iterate = GradientSolver.iterate
-    monkeypatch.setattr(GradientSolver, "iterate", lambda *args: calls.append(1) or iterate(*args))
+    iterate = GradientMethod.iterate
+    monkeypatch.setattr(GradientMethod, "iterate", lambda *args: calls.append(1) or iterate(*args))
     best = optimum(name, X, y, 0.01, loss)
     null = y.var() / 2 if loss == "squared" else np.log(2)
     for tol in 1e-2, 1e-6:

@@ -155,7 +155,7 @@ def test_a_changed_attribute_takes_effect():
         (lambda X, y: ss.Accumulator(TRACE).add(X), "family of operators"),
         (lambda X, y: ss.rademacher_complexity(da.from_array(X), TRACE), "X in memory"),
         (lambda X, y: ss.norm(X[0], TRACE, q=2), "q must be 1"),
-        (lambda X, y: ss.solve(X, y, TRACE, 0.1, positive=True), "positive does not apply"),
+        (lambda X, y: ss.solve(X, y, TRACE, 0.1, positive=True), "positive cannot be combined"),
         (lambda X, y: ss.solve(X, y, TRACE, 0.1, penalty="mcp"), "penalty='mcp'"),
         (lambda X, y: ss.solve(X, y, TRACE, max_groups=1), "needs L1 or Groups"),
         (lambda X, y: ss.solve(X, np.c_[y, y], TRACE, 0.1), "several outputs"),

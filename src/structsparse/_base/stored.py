@@ -128,10 +128,26 @@ UPGRADES: dict[tuple[str, int], Callable[[State], State]] = {
     ("GroupLassoCoxCV", 2): _with_concordance,
 }
 
-# For a module that pickles name and that no longer exists, each name that they may hold and its module now.
+# For a module that pickles name and that no longer exists, each name that they may hold and its full name now.
 MOVED = {
-    "_checks": {"ConvergenceWarning": "_base.checks"},
-    "solvers.distributed": {"_fitted": "solvers.gram.dask"},
+    "_checks": {"ConvergenceWarning": "_base.checks.ConvergenceWarning"},
+    "solvers.base": {"Sparse": "_matrix.nonzeros.Sparse"},
+    "solvers.chunked.passes": {
+        "Request": "solvers.chunked.tasks.Request",
+        "Sample": "solvers.chunked.tasks.Context",
+        "dual_point": "solvers.chunked.tasks.dual_point",
+    },
+    "solvers.distributed": {"_fitted": "solvers.chunked.squares._fitted"},
+    "solvers.gram": {},
+    "solvers.gram.dask": {
+        "_fitted": "solvers.chunked.squares._fitted",
+        "_residuals": "solvers.chunked.squares._residuals",
+    },
+    "solvers.reading": {},
+    "solvers.reading.facts": {"Facts": "fitting.facts.Facts"},
+    "solvers.reading.summary": {"Summary": "fitting.summary.Summary", "Term": "fitting.summary.Term"},
+    "solvers.results": {"Fit": "fitting.fit.Fit", "Path": "fitting.paths.Path", "Setting": "fitting.setting.Setting"},
+    "solvers.setting": {"Setting": "fitting.setting.Setting"},
 }
 
 
@@ -142,7 +158,8 @@ class _Moved(ModuleType):
         homes = MOVED[self.__name__.removeprefix("structsparse.")]
         if name not in homes:
             raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"structsparse.{homes[name]}"), name)
+        module, _, new_name = homes[name].rpartition(".")
+        return getattr(import_module(f"structsparse.{module}"), new_name)
 
 
 for _old in MOVED:

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._base.checks import Floats, is_sparse, plain_array, require_present, vector
-from .._base.tables import column_names, row_labels
+from .._base.frames import column_names, row_labels
 from .._matrix.data import Data
 from .models import Model, Scores
 

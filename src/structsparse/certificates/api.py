@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike
 
 from .._base.alignment import warn_of_row_order
 from .._base.checks import choice, flag, nonnegative, number, plain_array, probability
-from .._base.tables import row_labels, rows_in_memory
+from .._base.frames import row_labels
+from .._base.lazy import rows_in_memory
 from .._base.threads import worker_count
 from .._base.types import Integer, Seed
-from ..solvers import Path
+from ..fitting import Path
 from ..structures import Structure
 from ..structures.base import checked, require_width
 from .agreement import departures

@@ -11,7 +11,7 @@ from .._base.checks import conjugate
 from .._base.types import Seed
 from .._matrix.data import Data
 from .._statistics.moments import checked_tail, moment_bound
-from .._statistics.sample import Sample
+from .._statistics.sample import SampleStatistics
 from ..complexity import choose_signs, measure
 from ..structures.base import require_width
 from ..structures.multiple_kernels import KernelFamily
@@ -60,7 +60,7 @@ class Certifier:
         assert model.structure is not None
         require_same_columns(model, X)
         self.sample, self.X, self.loss, self.delta, self.q = (
-            Sample(X, model.structure, workers),
+            SampleStatistics(X, model.structure, workers),
             X,
             loss,
             delta,

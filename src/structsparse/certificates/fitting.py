@@ -8,12 +8,12 @@ from numpy.typing import ArrayLike
 
 from .._base.alignment import warn_of_row_order
 from .._base.checks import Floats, Indices, choice, integer, probability
+from .._base.lazy import rows_in_memory
 from .._base.report import at_most
-from .._base.tables import rows_in_memory
 from .._matrix.data import CHUNK, EVERY, Data
 from .._matrix.fingerprint import Fingerprint
+from ..fitting.fitter import fitter_for
 from ..solvers.options import Options
-from ..solvers.route import fitter_for
 from ..structures import L1, Kernels, Structure
 from ..structures.base import checked
 from .cells import coding_groups
@@ -27,6 +27,7 @@ MOST_COLUMNS = 48  # in a starting support
 POOL = 256  # columns that the search may use
 UNEVEN_SHARE = 0.4  # a smaller class than this makes the balanced objective worth a try
 UNIT_PEAKS = 0.1, 10  # columns whose largest entries lie outside this are poorly served by whole points
+ROUGH = Options("logistic", standardize=True, tol=1e-2, max_iter=200, duals=False)
 NO_SIGNAL = "no column that the structure allows varies with y"
 
 
@@ -125,9 +126,11 @@ def _supports(
     weights = np.full(data.d, np.inf)
     weights[reachable] = 1
     for penalty in dict.fromkeys([structure, L1() if len(reachable) == data.d else L1(weights)]):
-        solver = fitter_for(data.array, signs, penalty, row_weights, Options("logistic", standardize=True)).solver
-        for alpha in solver.alpha_max * np.geomspace(0.8, 2e-3, 14) if solver.alpha_max else ():
-            sizes = np.abs(solver.solve(alpha, 1e-2, 200).coef.dense())
+        fitter = fitter_for(data.array, signs, penalty, row_weights, ROUGH)
+        for alpha in fitter.alpha_max * np.geomspace(0.8, 2e-3, 14)[:, None] if fitter.alpha_max else ():
+            (fit,) = fitter.fits(alpha)
+            assert fit.setting.facts and fit.setting.facts.spreads is not None
+            sizes = np.abs(fit.coef * fit.setting.facts.spreads)
             yield np.argsort(-sizes, kind="stable")[: min(np.count_nonzero(sizes), MOST_COLUMNS)]
             if np.count_nonzero(sizes) > MOST_COLUMNS:
                 break

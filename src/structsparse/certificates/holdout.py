@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._base.checks import Floats, Indices, Mask, labels, plain_array, some, vector
 from .._matrix.repeats import checked_row_groups, group_means
-from ..solvers import Fit
+from ..fitting import Fit
 from ..structures import Euclidean
 from .agreement import PREDICTIONS, ROOM, are_among, predicted, require_centred
 from .binomial import binomial_limit, bounded_limit, class_limits

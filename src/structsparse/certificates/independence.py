@@ -11,7 +11,7 @@ from .._matrix.fingerprint import MAX_ROWS, Fingerprint, scattered_rows
 from .._matrix.linear_operators import is_linear_operator
 from .._matrix.raw import RawTable
 from .._matrix.repeats import checked_row_groups
-from ..solvers import Fit
+from ..fitting import Fit
 from ..structures import Kernels
 from .scorecard import Scorecard
 

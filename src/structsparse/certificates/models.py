@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 
 from .._base.alignment import is_shuffled, order_for
 from .._base.checks import Floats, Indices, finite_array, is_sparse
-from .._base.tables import column_names, entry_names
+from .._base.frames import column_names, entry_names
 from .._matrix.data import EVERY, Data
+from ..fitting import Fit
 from ..losses import Huber, Logistic, SmoothHinge, Squared
-from ..solvers import Fit
 from ..structures import Structure
 from .scorecard import Scorecard
 

@@ -16,7 +16,6 @@ WORTH_KEEPING = 0.001  # the same, for alphas that have been fitted already
 NEGLIGIBLE = 1e-9
 NEGLIGIBLE_IF_SEPARABLE = 1e-3
 MAX_EVEN_SPREADS = 10  # a ratio of spreads, up to which one penalty treats two columns much alike
-SEPARABLE = ("logistic", "multinomial", "smooth_hinge", "cox")
 
 
 def next_stretch(alphas: Floats) -> Floats:
@@ -59,7 +58,7 @@ def mean_scores(scores: Floats) -> Floats:
 class Judge:
     """`smooth` is for the default scores. Others, such as accuracy, may move in steps and jitter."""
 
-    loss: str
+    may_separate: bool  # the loss can fall to 0 without noise being fitted
     smooth: bool
 
     def gains(self, scores: Floats, start: int, share: float = MATERIAL) -> bool:
@@ -71,7 +70,7 @@ class Judge:
         # A perfect score is 0 for minus a loss, and 1 for accuracy, R squared and their like.
         lacking = 1 - after if 0 < after <= 1 else abs(after)
         so_far = after - means[np.isfinite(means)].min()
-        negligible = NEGLIGIBLE_IF_SEPARABLE if self.loss in SEPARABLE else NEGLIGIBLE
+        negligible = NEGLIGIBLE_IF_SEPARABLE if self.may_separate else NEGLIGIBLE
         return bool(after - before > max(share * lacking, negligible * so_far))
 
     def still_improves(self, alphas: Floats, scores: Floats) -> bool:

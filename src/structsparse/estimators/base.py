@@ -15,16 +15,16 @@ from .._base import checks
 from .._base.alignment import is_shuffled
 from .._base.checks import Floats, choice, nonnegative, number, warn
 from .._base.factors import Coding
+from .._base.frames import Names, column_names
 from .._base.stored import Stored
-from .._base.tables import Names, column_names
 from .._base.types import MatrixLike
 from .._matrix.data import Data
+from ..fitting import Fit, Summary, alpha_max, noise_alpha
+from ..fitting.fitter import fitter_for
+from ..fitting.summary import summarize
 from ..losses import BaseLoss
 from ..losses.base import Labels, checked_offset
-from ..solvers import Fit, Summary, alpha_max, noise_alpha
 from ..solvers.options import Options, checked_weights, normalized_weights, positive_columns
-from ..solvers.reading.summary import summarize
-from ..solvers.route import fitter_for
 from ..structures import Structure
 from . import precomputed
 from .inputs import ARRAYS, aligned, are_text, as_matrix, as_targets, new_matrix

@@ -11,9 +11,9 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from .._base.checks import Floats, choice, labels, nonnegative, some, sum_by
 from .._base.types import MatrixLike
+from ..fitting import Fit
 from ..losses import LOSSES, BaseLoss, Logistic, Multinomial, SmoothHinge
 from ..losses.base import Labels, row_weights
-from ..solvers import Fit
 from ..solvers.options import Options, normalized_weights
 from .base import OFFSET_REQUEST, Penalized, only_if_given
 from .inputs import aligned, as_targets
@@ -68,7 +68,7 @@ class Classification(ClassifierMixin, Penalized):
         if isinstance(self.loss, str):
             choice(self.loss, "the loss of a classifier", ["logistic", "smooth_hinge", "multinomial"])
         loss = Options(self.loss).loss_function
-        if not isinstance(loss, Logistic | SmoothHinge | Multinomial):
+        if loss.kind != "classes":
             raise ValueError(f"the loss of a classifier must be Logistic, SmoothHinge or Multinomial, got {loss!r}")
         if choice(self.multi_class, "multi_class", ["auto", "ovr", "multinomial"]) != "multinomial":
             return loss
@@ -128,7 +128,7 @@ class Classification(ClassifierMixin, Penalized):
 
     @property
     def _criterion(self) -> str:
-        return "minus smoothed hinge loss" if self.fits_[0].loss == "smooth_hinge" else "minus log loss"
+        return "minus " + self.fits_[0].setting.loss_function.score_name
 
     def _row_losses(self, scores: Floats, y: Labels, loss: BaseLoss) -> Floats:
         """Of shape (rows, alphas), from scores of shape (rows, alphas, outputs)."""

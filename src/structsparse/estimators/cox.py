@@ -12,8 +12,7 @@ from .._base.types import MatrixLike, Seed
 from ..losses import BaselineHazard, Cox
 from ..losses.base import Labels
 from ..losses.survival import survival
-from ..solvers.options import MAX_ITER, normalized_weights
-from ..solvers.penalties.choices import Standardize
+from ..solvers.options import MAX_ITER, Standardize, normalized_weights
 from ..structures.grouping import Weights
 from .base import FixedPenalty, only_if_given
 from .concordance import Pairs

@@ -7,10 +7,10 @@ import numpy as np
 
 from .._base.checks import Floats, Indices
 from .._base.threads import spans
+from ..fitting import Fit, Path
+from ..fitting.folds import cut
 from ..losses.base import Rows
 from ..losses.survival import survival
-from ..solvers import Fit, Path
-from ..solvers.folds import cut
 from ..solvers.options import normalized_weights
 from .concordance import NO_PAIRS, Pairs
 from .fold_runner import SCORED_AT_ONCE, FoldRunner, Paths

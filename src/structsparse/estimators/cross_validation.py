@@ -14,16 +14,16 @@ from sklearn.utils.metadata_routing import MethodMapping, process_routing
 
 from .._base.alignment import warn_of_row_order
 from .._base.checks import Floats, choice, flag, positive, real_array, some, warn
-from .._base.tables import is_lazy, row_labels, rows_in_memory
+from .._base.frames import row_labels
+from .._base.lazy import is_lazy, rows_in_memory
 from .._base.types import MatrixLike, Seed
+from ..fitting import Path
+from ..fitting.api import checked_alphas, grid
+from ..fitting.fitter import fitter_for
+from ..fitting.folds import Folds
 from ..losses import BaseLoss
 from ..losses.base import Labels
-from ..solvers import Path
-from ..solvers.api import checked_alphas, grid
-from ..solvers.folds import Folds
-from ..solvers.options import MAX_ITER
-from ..solvers.penalties.choices import Standardize
-from ..solvers.route import fitter_for
+from ..solvers.options import MAX_ITER, Standardize
 from ..structures.grouping import Weights
 from .alpha_grid import (
     EPS,
@@ -112,7 +112,7 @@ class CrossValidated(OnGroups):
             if self._precomputed:
                 X = real_array(X, "X")  # a list of matrices cannot be cut
             # Only fits with dual points have a baseline hazard, which a scorer may ask for.
-            hazards = scorer is not None and sample.options.loss_function.name == "cox"
+            hazards = scorer is not None and sample.options.loss_function.kind == "survival"
             options = replace(sample.options, tol=cv_tol, duals=hazards)
             problems = [
                 Folds(X, target, self.structure_, sample.weights, options, len(steps), shifts, needs_grid=not given)
@@ -222,7 +222,7 @@ class CrossValidated(OnGroups):
 
     def _search(self, runner: FoldRunner, alphas: Floats) -> Stretch:
         """The scores on this grid, or on a longer one if the user chose none."""
-        judge = Judge(runner.problems[0].setting.loss, self._has_smooth_score)
+        judge = Judge(runner.problems[0].setting.loss_function.kind != "numbers", self._has_smooth_score)
         kept = latest = runner.run(alphas)
         if alphas[-1] in (0, alphas[0]):
             return kept

@@ -15,8 +15,8 @@ from sklearn.utils.parallel import Parallel, delayed
 from .._base.checks import Floats, Indices, is_sparse, some, warn
 from .._base.progress import progress_bar
 from .._base.threads import ordered_map, spans
-from ..solvers import Fit, Path
-from ..solvers.folds import Folds, cut
+from ..fitting import Fit, Path
+from ..fitting.folds import Folds, cut
 from .classification import Classification
 from .regression import Regression
 from .scoring import Scorer, on_rows, ranks_classes, reads_every_class, refuses_weights

@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.checks import Floats, integer
-from .._base.tables import Names, rows_in_memory
+from .._base.frames import Names
+from .._base.lazy import rows_in_memory
 from .._base.types import MatrixLike, Seed
 from ..losses import BaseLoss
-from ..solvers.options import MAX_ITER
-from ..solvers.penalties.choices import Standardize
+from ..solvers.options import MAX_ITER, Standardize
 from ..structures import L1, Cone, Euclidean, Groups, Kernels, Structure
 from ..structures.grouping import Grouping, Weights
 from ..structures.levels import by_column, over_levels

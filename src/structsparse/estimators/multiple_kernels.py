@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._base.checks import Floats, choice
+from ..fitting import Fit
 from ..kernels import Gaussian, Linear
 from ..losses import BaseLoss
-from ..solvers import Fit
 from ..structures import Kernels, Structure
 from . import normalization
 from .base import FixedPenalty, Sample

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._base.checks import Floats, finite_array, is_sparse
-from .._base.tables import is_tabular
+from .._base.frames import is_tabular
 from .._base.threads import spans
 from .._matrix.data import Data
 from ..kernels import Gaussian, Linear, Polynomial

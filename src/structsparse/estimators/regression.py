@@ -2,20 +2,19 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import huber
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
 from .._base.checks import Floats, choice
 from .._base.types import MatrixLike
-from ..losses import LOSSES, BaseLoss, Huber, Loss, Poisson, Squared
+from ..losses import LOSSES, BaseLoss, Squared
 from ..losses.base import Labels
 from ..solvers.options import Options
 from .base import Penalized, only_if_given
 from .inputs import aligned, as_targets
 from .typed import RegressorMixin
 
-CRITERIA = {"squared": "mean squared error", "poisson": "mean Poisson deviance", "huber": "mean Huber loss"}
+REGRESSION_LOSSES = [name for name, loss in LOSSES.items() if loss.kind == "numbers"]
 
 
 class Regression(RegressorMixin, Penalized):
@@ -30,9 +29,9 @@ class Regression(RegressorMixin, Penalized):
 
     def _loss_function(self) -> BaseLoss:
         if isinstance(self.loss, str):
-            return LOSSES[choice(self.loss, "the loss of a regressor", CRITERIA)]
+            return LOSSES[choice(self.loss, "the loss of a regressor", REGRESSION_LOSSES)]
         loss = Options(self.loss).loss_function
-        if not isinstance(loss, Squared | Poisson | Huber | Loss):
+        if loss.kind != "numbers":
             raise ValueError(f"the loss of a regressor must be Squared, Poisson, Huber or a Loss, got {loss!r}")
         return loss
 
@@ -46,25 +45,14 @@ class Regression(RegressorMixin, Penalized):
 
     @property
     def _criterion(self) -> str:
-        return "minus " + CRITERIA.get(self.fits_[0].loss, "mean loss")
+        return "minus " + self.fits_[0].setting.loss_function.score_name
 
     def _row_losses(self, scores: Floats, y: Labels, loss: BaseLoss) -> Floats:
         """Of shape (rows, alphas), from scores of shape (rows, alphas, outputs). A perfect prediction has 0."""
         values = np.asarray(y, np.float64).reshape(len(y), 1, -1)
-        if isinstance(loss, Squared):
-            squares = (values - scores) ** 2
-            return squares[:, :, 0] if y.ndim == 1 else squares.mean(-1)
-        values, scores = values[:, :, 0], scores[:, :, 0]
-        if isinstance(loss, Huber):
-            return huber(loss.delta, values - scores)
-        with np.errstate(over="ignore"):
-            if isinstance(loss, Loss):
-                column = values[:, 0]
-                return np.transpose([np.subtract(loss.value(column, own), loss.least(column)) for own in scores.T])
-            # With e = log(mean / y) it is y * (exp(e) - 1 - e), which keeps its digits for large counts.
-            counted = np.where(values > 0, values, 1)
-            excess = scores - np.log(counted)
-            return 2 * np.where(values > 0, counted * (np.expm1(excess) - excess), np.exp(scores))
+        if values.shape[2] == 1:
+            return loss.held_out(values[:, :, 0], scores[:, :, 0])
+        return loss.held_out(values, scores).mean(-1)
 
     def predict(self, X: MatrixLike, *, offset: ArrayLike | None = None) -> Floats:
         """The scores plus `offset`; for the Poisson loss, the means."""

@@ -300,5 +300,6 @@ def binomial_upper(*, errors: Integer, n: Integer, delta: float) -> float:
     errors, n, delta = count(errors, "errors", 0), count(n, "n"), probability(delta, "delta")
     if errors > n:
         raise TooFewRows(f"errors must be at most n, got {errors} > {n}")
-    limit = 1.0 if errors == n else float(betainccinv(errors + 1.0, float(n - errors), delta))
+    # The inverse is NaN for an n near the end of float64. Then only the bound 1 is known.
+    limit = float(np.nan_to_num(betainccinv(errors + 1.0, float(n - errors), delta), nan=1.0)) if errors < n else 1.0
     return min(limit * (1 + INVERSE_ERROR + INVERSE_ERROR_PER_ROW * n), 1.0)

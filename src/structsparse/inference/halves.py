@@ -9,18 +9,20 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._base.checks import Floats, Indices, Mask, plain_array
 from .._base.threads import spans
+from ..fitting import Fit
+from ..fitting.fitter import Fitter
+from ..fitting.setting import Setting
 from ..losses.survival import Survival, survival
-from ..solvers import Fit
-from ..solvers.fitter import Fitter
 from ..solvers.options import normalized_weights
 from ..solvers.problem import Problem
 from ..structures import Kernels
 
 if TYPE_CHECKING:
-    from ..solvers.folds import Folds
+    from ..fitting.folds import Folds
 
 STRETCH = 5  # alphas that are fitted before the groups are counted
 # A step at which too many groups enter is cut into so many parts, at most so many times over.
@@ -28,23 +30,25 @@ PARTS = 8
 REFINEMENTS = 4
 
 
-def folds_of(problem: Problem) -> "Folds":
+def folds_of(
+    problem: Problem,
+    setting: Setting,
+    X: object,
+    y: ArrayLike,
+    sample_weight: ArrayLike | None,
+    offset: ArrayLike | None,
+) -> "Folds":
     """The same problem on plain arrays, whose rows can be picked."""
-    from ..solvers.folds import Folds  # it loads SciPy, which importing the package must not
+    from ..fitting.folds import Folds  # it loads SciPy, which importing the package must not
 
-    y, sample_weight, offset = problem.given
-    structure = problem.setting.structure
-    X = problem.data.array
-    if isinstance(structure, Kernels) and isinstance(structure.kernels, str):
-        X = np.asarray(problem.X)
-    if problem.setting.loss == "cox":
+    structure = setting.structure
+    X = np.asarray(X) if isinstance(structure, Kernels) and isinstance(structure.kernels, str) else problem.data.array
+    if setting.loss_function.kind == "survival":
         found = survival(y)
         targets = np.asarray(Survival(found.times, found.events, strata=found.codes))
     else:
         targets = plain_array(y, "y")
-    options = problem.options
-    if problem.design is not None and problem.design.positive is not None:
-        options = replace(options, positive=problem.design.positive[: problem.data.d])
+    options = replace(problem.options, positive=False if problem.positive is None else problem.positive)
     weights = normalized_weights(sample_weight, problem.data.n)
     offsets = None if offset is None else plain_array(offset, "offset").astype(np.float64)
     return Folds(X, targets, structure, weights, options, 1, offsets, needs_grid=False)
@@ -56,9 +60,10 @@ def strata_of(folds: "Folds", stratify: bool, units: Indices) -> list[Indices]:
     A unit with several classes counts for the last of them. Its stratum must depend on its own rows alone.
     """
     rows = np.arange(len(folds.y)) if folds.weights is None else np.flatnonzero(folds.weights)
-    if not stratify or (folds.setting.classes is None and folds.setting.loss != "cox"):
+    kind = folds.setting.loss_function.kind
+    if not stratify or kind == "numbers":
         return [np.unique(units[rows])]
-    kinds = survival(folds.y).events if folds.setting.loss == "cox" else folds.y
+    kinds = survival(folds.y).events if kind == "survival" else folds.y
     strata = np.full(units.max() + 1, -1)
     np.maximum.at(strata, units[rows], np.unique(kinds[rows], return_inverse=True)[1])
     return [np.flatnonzero(strata == code) for code in np.unique(strata[strata >= 0])]

@@ -2,7 +2,8 @@
 
 from .._base.alignment import warn_of_row_order
 from .._base.factors import Coding
-from .._base.tables import in_memory, row_labels
+from .._base.frames import row_labels
+from .._base.lazy import in_memory
 from .._base.types import MatrixLike
 from .._matrix.linear_operators import is_linear_operator
 from ..structures.base import Structure, checked

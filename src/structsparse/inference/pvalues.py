@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from .. import limits
 from .._base.alignment import warn_of_row_order
 from .._base.checks import choice, integer
-from .._base.tables import rows_in_memory
+from .._base.lazy import rows_in_memory
 from .._base.threads import worker_count
 from .._base.types import MatrixLike, Seed
 from .._sampler.signs import draw_key

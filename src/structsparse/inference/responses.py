@@ -10,14 +10,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from .. import limits
 from .._base.checks import Floats, Indices, finite_array, labels, plain_array, some
-from .._base.tables import is_categorical
+from .._base.columns import is_categorical
 from .._matrix.data import reciprocal_power_of_two
 from ..losses import BaseLoss
 from ..losses.multinomial import MOST_CLASSES
 from ..losses.survival import survival
 from ..solvers.options import Options
-
-KINDS = {"logistic": "classes", "smooth_hinge": "classes", "multinomial": "classes", "cox": "survival"}
 
 
 class Response(NamedTuple):
@@ -27,7 +25,7 @@ class Response(NamedTuple):
 
 
 def response(y: ArrayLike, loss: str | BaseLoss | None, n: int) -> Response:
-    kind = _evident_kind(y, n) if loss is None else KINDS.get(Options(loss).loss_function.name, "numbers")
+    kind = _evident_kind(y, n) if loss is None else Options(loss).loss_function.kind
     strata = None
     if kind == "classes":
         scores = _class_scores(labels(y, "y", n)[1])

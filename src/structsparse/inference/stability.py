@@ -12,16 +12,17 @@ from numpy.typing import ArrayLike
 from .. import limits
 from .._base.alignment import warn_of_row_order
 from .._base.checks import ConvergenceWarning, Indices, Mask, flag, integer, number, positive, some, sum_by, warn
+from .._base.frames import row_labels
+from .._base.lazy import rows_in_memory
 from .._base.progress import progress_bar
-from .._base.tables import row_labels, rows_in_memory
 from .._base.threads import ordered_map, worker_count
 from .._base.types import MatrixLike, Seed
 from .._matrix.repeats import checked_row_groups
 from .._sampler.signs import draw_key
+from ..fitting.api import checked_alphas, grid
+from ..fitting.prepare import checked_problem
 from ..losses import BaseLoss
-from ..solvers.api import checked_alphas, grid
-from ..solvers.options import MAX_ITER, Options, positive_columns
-from ..solvers.penalties.choices import Standardize
+from ..solvers.options import MAX_ITER, Options, Standardize, positive_columns
 from ..solvers.problem import Problem
 from ..structures import Norm, Structure
 from ..structures.base import checked
@@ -33,7 +34,7 @@ from .inputs import encoded
 from .results import Stability
 
 if TYPE_CHECKING:
-    from ..solvers.folds import Folds
+    from ..fitting.folds import Folds
 
 LEAST_HALF = 2  # rows or row groups
 SHUFFLED_HALVES = 24, 60  # at least and at most; in between, half as many as the true ones
@@ -155,8 +156,8 @@ def stability_selection(
         options = replace(options, standardize=False)
     if coding is not None and (mask := positive_columns(positive, len(coding.columns), coding.columns)) is not None:
         options = replace(options, positive=mask[coding.owners])
-    problem = Problem(X, y, structure, sample_weight, options, offset)
-    folds = folds_of(problem)
+    problem, setting = checked_problem(X, y, structure, sample_weight, options, offset)
+    folds = folds_of(problem, setting, X, y, sample_weight, offset)
     free, candidates, has_constant = _roles(problem, folds)
     count = int(candidates.sum())
     margin = 2 * Fraction(repr(threshold)) - 1  # exact, so that a bound that is met exactly counts as met
@@ -170,8 +171,8 @@ def stability_selection(
     if any(len(stratum) == 1 for stratum in strata):
         warn(f"y has a single {unit} of some class, or a single event or censored time; it is in no half-sample")
 
-    columns = problem.setting.feature_names if coding is None else coding.names
-    names = problem.setting.structure._operator_names(np.arange(len(free)), columns)
+    columns = setting.feature_names if coding is None else coding.names
+    names = setting.structure._operator_names(np.arange(len(free)), columns)
     race = Race(folds, columns, candidates, max_groups, steps, alphas is None)
     key = draw_key(rng)
     choices = ordered_map(race.on, (rows_of(half, units) for half in halves(strata, pairs, key)), workers)
@@ -219,8 +220,8 @@ def _refutation(counts: Indices, shuffles: int, max_groups: int, candidates: int
 
 def _roles(problem: Problem, folds: "Folds") -> tuple[Mask, Mask, bool]:
     """The groups that are in every fit, those that compete, and whether any is left out for being constant."""
-    structure = problem.setting.structure
-    family = structure._family(problem.data.d) if problem.design else problem.family
+    structure = folds.setting.structure
+    family = problem.column_family
     if not isinstance(family, SetFamily):
         return np.zeros(family.count, bool), np.ones(family.count, bool), False
     count = len(structure.names) if isinstance(structure, Grouping) else family.count

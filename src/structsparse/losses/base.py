@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -156,7 +156,9 @@ class BoundLoss:
         weights = row_weights(self.weights, self.n)
         order = np.argsort(losses)
         median = losses[order[np.searchsorted(np.cumsum(weights[order]), 0.5 - 1e-9)]]
-        cap = max(WILD_LOSS * max(median, self.ordinary_loss), MIN_CAP * point.value)
+        cap = WILD_LOSS * max(median, self.ordinary_loss)
+        if not self.ordinary_loss:
+            cap = max(cap, MIN_CAP * point.value)
         return float(weights @ np.minimum(losses, cap))
 
     def hessian_times(self, point: Point, changes: Floats) -> Floats:
@@ -207,13 +209,30 @@ class BaseLoss(ABC):
     """
 
     name: ClassVar[str]
+    kind: ClassVar[Literal["numbers", "classes", "survival"]] = "numbers"  # of y
+    score_name: ClassVar[str] = "mean loss"  # of the mean of `held_out`
+    ratio_name: ClassVar[str | None] = None  # of exp(coef), if that has a meaning
+    is_likelihood: ClassVar[bool] = False  # it is minus a log likelihood, so information criteria apply
+    is_least_squares: ClassVar[bool] = False
     has_intercept: ClassVar[bool] = True
+    has_relative_scores: ClassVar[bool] = False  # only the differences between its outputs matter
+    has_noise_rule: ClassVar[bool] = False  # alpha="noise" has been calibrated for it
+    sums_over_rows: ClassVar[bool] = True  # so that chunks of rows can be evaluated apart
+    takes_mean: ClassVar[bool] = True  # a mean of valid values of y is a valid value
+    is_mean_best: ClassVar[bool] = True  # without features, the best model for that mean is the best for all of y
     # What has happened when unpenalised columns let the loss fall for ever.
     divergence: ClassVar[str] = "the classes are separable"
 
     @abstractmethod
     def bind(self, y: ArrayLike, rows: Rows) -> BoundLoss:
         """Checks y."""
+
+    def check(self, y: Floats, weights: Floats, offset: ArrayLike | None, first_row: int) -> None:  # noqa: B027
+        """Refuses a chunk of numbers that `bind` would, without the checks that need all the rows."""
+
+    def held_out(self, y: Floats, scores: Floats) -> Floats:
+        """By this a regressor's alphas are compared. y is (rows, 1) and the scores are (rows, alphas); 0 is perfect."""
+        raise ValueError(f"the {self.name} loss is not one for a regressor")
 
     def predict(self, scores: Floats, classes: Labels | None) -> Labels:
         """With several outputs, those are the last axis."""

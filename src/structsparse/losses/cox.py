@@ -125,6 +125,10 @@ class Cox(BaseLoss):
 
     ties: str = "efron"
     name = "cox"
+    kind = "survival"
+    ratio_name = "hazard ratio"
+    is_likelihood = True
+    sums_over_rows = False
     has_intercept = False
     divergence = "the events are ordered perfectly"
 

@@ -32,6 +32,9 @@ class Loss(BaseLoss):
     derivative, and it is never below `least`. A fit raises an error where it sees one of them fail, and
     where the loss has a corner or is computed in float32. Its units do not matter.
 
+    If the loss is minus a log likelihood, set `is_likelihood = True` on the subclass, and fits have `aic` and `bic`.
+    A `ratio_name`, such as "rate ratio", makes `summary` show exp(coef).
+
     Examples
     --------
     >>> import structsparse as ss
@@ -46,6 +49,8 @@ class Loss(BaseLoss):
 
     name = "custom"
     divergence = "the loss falls for ever"
+    takes_mean = False
+    is_mean_best = False
 
     @abstractmethod
     def value(self, y: Floats, scores: Floats) -> ArrayLike:
@@ -62,6 +67,12 @@ class Loss(BaseLoss):
     def least(self, y: Floats) -> ArrayLike:
         """A lower bound on each row's loss. Gaps are relative to the intercept-only model's excess over it."""
         return np.zeros(len(y))
+
+    def check(self, y: Floats, weights: Floats, offset: ArrayLike | None, first_row: int) -> None:
+        self.bind(y, Rows(len(y), weights, False, offset))
+
+    def held_out(self, y: Floats, scores: Floats) -> Floats:
+        return np.transpose([np.subtract(self.value(y[:, 0], own), self.least(y[:, 0])) for own in scores.T])
 
     def bind(self, y: ArrayLike, rows: Rows) -> BoundLoss:
         callbacks = _Callbacks(self, frozen(vector(y, "y", rows.n).copy()), rows.each, rows.offsets())

@@ -32,6 +32,8 @@ class SmoothHinge(BaseLoss):
 
     width: float = 1.0
     name = "smooth_hinge"
+    kind = "classes"
+    score_name = "smoothed hinge loss"
 
     def __post_init__(self) -> None:
         vars(self)["width"] = number(self.width, "width", *WIDTHS, "[]")

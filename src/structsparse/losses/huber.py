@@ -15,6 +15,11 @@ from .squared import less_offset
 LEAST_DELTA = 1e-100  # of the largest residual
 
 
+def _huber(residuals: Floats, delta: float) -> Floats:
+    clipped = np.minimum(np.abs(residuals), delta)
+    return clipped * (np.abs(residuals) - clipped / 2)
+
+
 @dataclass(frozen=True)
 class Huber(BaseLoss):
     """r**2 / 2 for residuals r up to `delta`; beyond that, delta * (abs(r) - delta / 2).
@@ -34,9 +39,14 @@ class Huber(BaseLoss):
 
     delta: float = 1.35
     name = "huber"
+    score_name = "mean Huber loss"
+    is_mean_best = False
 
     def __post_init__(self) -> None:
         vars(self)["delta"] = positive(self.delta, "delta")
+
+    def held_out(self, y: Floats, scores: Floats) -> Floats:
+        return _huber(y - scores, self.delta)
 
     def bind(self, y: ArrayLike, rows: Rows) -> BoundLoss:
         values = less_offset(vector(y, "y", rows.n), rows)
@@ -50,9 +60,7 @@ class Huber(BaseLoss):
         targets, delta = halves * unit * 2, self.delta * unit
 
         def row_losses(scores: Floats) -> Floats:
-            sizes = np.abs(targets - scores)
-            clipped = np.minimum(sizes, delta)
-            return clipped * (sizes - clipped / 2)
+            return _huber(targets - scores, delta)
 
         loss = HuberLoss(targets, delta, rows.each, rows.fit_intercept)
         return BoundLoss(loss, rows.weights, origin, unit, unit, row_losses=row_losses, ordinary_loss=delta * delta / 2)

@@ -24,6 +24,11 @@ class Logistic(BaseLoss):
     """
 
     name = "logistic"
+    kind = "classes"
+    score_name = "log loss"
+    ratio_name = "odds ratio"
+    is_likelihood = True
+    has_noise_rule = True
 
     def bind(self, y: ArrayLike, rows: Rows) -> BoundLoss:
         classes, signs = rows.signs(y, self.name)

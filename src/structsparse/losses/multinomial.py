@@ -33,6 +33,11 @@ class Multinomial(BaseLoss):
     """
 
     name = "multinomial"
+    kind = "classes"
+    score_name = "log loss"
+    ratio_name = "odds ratio"
+    is_likelihood = True
+    has_relative_scores = True
 
     def bind(self, y: ArrayLike, rows: Rows) -> BoundLoss:
         classes, codes = labels(y, "y", rows.n)

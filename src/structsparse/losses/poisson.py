@@ -26,15 +26,16 @@ class Poisson(BaseLoss):
     """
 
     name = "poisson"
+    score_name = "mean Poisson deviance"
+    ratio_name = "rate ratio"
+    is_likelihood = True
     divergence = "the counts of zero are separable"
 
     def bind(self, y: ArrayLike, rows: Rows) -> BoundLoss:
         """The counts are divided by their mean, which only moves the scores and scales the loss."""
         counts = vector(y, "y", rows.n)
-        if counts.min() < 0:
-            where = f"got {counts.min()} at index {counts.argmin()}"
-            raise ValueError(f"y must not be negative for the poisson loss, {where}")
         each = rows.each
+        self.check(counts, each, rows.offset, 0)
         mean = float(each @ counts)
         if not mean and rows.fit_intercept:
             raise ValueError("y has no positive count, so the poisson loss has no finite best intercept")
@@ -53,6 +54,17 @@ class Poisson(BaseLoss):
             may_diverge=True,
             residual_noise=NORMALIZED_NOISE,
         )
+
+    def check(self, y: Floats, weights: Floats, offset: ArrayLike | None, first_row: int) -> None:
+        if y.min() < 0:
+            where = f"got {y.min()} at index {first_row + y.argmin()}"
+            raise ValueError(f"y must not be negative for the poisson loss, {where}")
+
+    def held_out(self, y: Floats, scores: Floats) -> Floats:
+        """With e = log(mean / y) it is 2 * y * (exp(e) - 1 - e), which keeps its digits for large counts."""
+        counted = np.where(y > 0, y, 1)
+        excess = scores - np.log(counted)
+        return 2 * np.where(y > 0, counted * (np.expm1(excess) - excess), np.exp(scores))
 
     def predict(self, scores: Floats, classes: Labels | None) -> Labels:
         return np.exp(scores)

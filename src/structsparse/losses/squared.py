@@ -37,6 +37,13 @@ class Squared(BaseLoss):
     """
 
     name = "squared"
+    score_name = "mean squared error"
+    is_likelihood = True
+    is_least_squares = True
+    has_noise_rule = True
+
+    def held_out(self, y: Floats, scores: Floats) -> Floats:
+        return (y - scores) ** 2
 
     def bind(self, y: ArrayLike, rows: Rows) -> BoundLoss:
         """y is centred and brought to a size near 1, by powers of two."""

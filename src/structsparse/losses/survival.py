@@ -11,9 +11,11 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .._base.alignment import are_positions, warn_of_row_order
 from .._base.checks import Floats, Indices, labels, plain_array, some, vector
+from .._base.columns import columns_of
 from .._base.factors import NUMBER
+from .._base.frames import column_names, row_labels
+from .._base.lazy import in_memory, is_lazy
 from .._base.report import Report, Rows
-from .._base.tables import column_names, columns_of, in_memory, is_lazy, row_labels
 from .base import Labels
 
 # These match a whole name, in lower case and with an underscore between its words.

@@ -9,8 +9,8 @@ from .._base.checks import Floats, Indices, flag, integer, warn
 from .._base.report import confidence
 from .._base.types import MatrixLike
 from ..certificates import certify
-from ..solvers import Path
-from ..solvers.reading.summary import _members
+from ..fitting import Path
+from ..fitting.summary import _members
 from ..structures import Kernels
 from ._drawing import PLAIN, UNNAMED, axes, counted, legend, log_axis, require, sample_line, short, style
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .._base.checks import flag, integer
-from ..solvers import Fit, Summary
-from ..solvers.reading.summary import NOT_CONVERGED, ratio_text
+from ..fitting import Fit, Summary
+from ..fitting.summary import NOT_CONVERGED, ratio_text
 from ._drawing import COLORS, FAINT, PLAIN, axes, counted, legend, log_axis, name_rows, require, row_font, short
 
 if TYPE_CHECKING:

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 from .._base import checks
 from .._base.alignment import warn_of_row_order
 from .._base.checks import Floats, Indices, integer, vector
-from .._base.tables import row_labels
+from .._base.frames import row_labels
 from .._base.types import MatrixLike
-from ..solvers import Fit
+from ..fitting import Fit
 from ._drawing import UNNAMED, axes, counted, legend, require, sample_line, short, style
 
 if TYPE_CHECKING:

@@ -2,7 +2,7 @@
 
 import sys
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -20,13 +20,16 @@ from .._base.checks import (
     require_vector,
     vector,
 )
-from .._base.tables import Names, entry_names
+from .._base.frames import Names, entry_names
 from .._base.threads import worker_count
 from .._base.types import Integer
 from ..losses import LOSSES, BaseLoss
-from .penalties.choices import Standardize, checked_gamma, checked_mix, checked_standardize
+from .shapes import SHAPES
 
+Standardize = bool | Literal["groups"]
 MAX_ITER = 100_000
+MIN_MIX = 1e-100  # but for 0
+MAX_GAMMA = 1e100
 NO_WEIGHT = "sample_weight is all zero: at least one weight must be positive"
 
 
@@ -83,7 +86,7 @@ class Options:
             workers=worker_count(self.workers),
             mix=checked_mix(self.mix),
         )
-        vars(self)["gamma"] = checked_gamma(self.penalty, self.gamma, self.q)
+        vars(self)["gamma"] = checked_gamma(self.penalty, self.gamma)
 
     @classmethod
     def of(cls, given: ModelOptions, **more: Any) -> "Options":
@@ -115,6 +118,32 @@ class Tuning:
 
 
 TUNING = Tuning()
+
+
+def checked_standardize(value: object) -> Standardize:
+    if not isinstance(value, str):
+        return flag(value, "standardize")
+    choice(value, "standardize, if it is not True or False,", ["groups"])
+    return "groups"
+
+
+def checked_mix(value: object) -> float:
+    mix = number(value, "mix", 0, 1, "[]")
+    if 0 < mix < MIN_MIX:
+        raise ValueError(f"mix must be 0 or at least {MIN_MIX:g}, got {mix}")
+    return mix
+
+
+def checked_gamma(penalty: str, gamma: object) -> float | None:
+    """With the penalty's default in the place of None."""
+    if choice(penalty, "penalty", ["lasso", *SHAPES]) == "lasso":
+        if gamma is not None:
+            raise ValueError("gamma applies only to penalty='mcp' or 'scad'")
+        return None
+    shape = SHAPES[penalty]
+    if gamma is None:
+        return shape.default_gamma
+    return number(gamma, f"gamma, for penalty={penalty!r},", shape.least_gamma, MAX_GAMMA, "(]")
 
 
 def checked_weights(sample_weight: ArrayLike, n: int, name: str = "sample_weight") -> Floats:

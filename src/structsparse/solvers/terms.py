@@ -5,6 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._base.checks import Floats, Indices
+from ..losses import BoundLoss
+from .options import Options
+from .shapes import SHAPES, Shape
 
 
 def ridge_term(ridges: Floats | float, coef: Floats) -> float:
@@ -13,7 +16,7 @@ def ridge_term(ridges: Floats | float, coef: Floats) -> float:
 
 @dataclass(frozen=True)
 class Terms:
-    """In the solver's units, the objective is loss + alpha * norm + ridges @ coef**2.
+    """In a method's units, the objective is loss + alpha * norm + ridges @ coef**2.
 
     Each column has `ridge`, which may be a vector. Under `mix` the penalised ones also have
     alpha * `ridge_per_alpha`, and where mix is 0 that is all that alpha weighs.
@@ -23,6 +26,16 @@ class Terms:
     ridge: Floats | float = 0.0
     ridge_per_alpha: float = 0.0
     has_norm: bool = True
+    shape: Shape | None = None  # of a concave function of each group's norm, in the place of the norm
+    prior: Floats | None = None  # of the relative entropy, in the place of the norm
+
+    @classmethod
+    def of(cls, options: Options, loss: BoundLoss) -> "Terms":
+        """In the units of the loss, but of the user's columns."""
+        ridge = options.ridge * (loss.slope_unit / loss.unit)
+        ridge_per_alpha = (1 - options.mix) / (2 * options.norm_share) / loss.unit
+        shape = None if options.gamma is None else SHAPES[options.penalty](options.gamma)
+        return cls(options.q, ridge, ridge_per_alpha, options.mix > 0, shape)
 
     @property
     def has_ridge(self) -> bool:

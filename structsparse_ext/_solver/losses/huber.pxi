@@ -9,6 +9,7 @@ cdef class HuberLoss(Loss):
         super().__init__(weights, 1, fit_intercept, False)
         self.has_conjugate = True
         self.has_exact_curvature = False
+        self.resolution = min(delta, 1)
         self.y = self.hold(y, self.n)
         self.delta = delta
 

@@ -13,12 +13,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ... import limits
 from ..._base.checks import Floats, Indices, labels, some, vector
+from ..._base.frames import Names
 from ..._base.stored import Stored
-from ..._base.tables import Names
-from ...solvers import Fit, alpha_max
-from ...solvers.fitter import Fitter
+from ...fitting import Fit, alpha_max
+from ...fitting.fitter import Fitter, fit_path, fitter_for
 from ...solvers.options import Options
-from ...solvers.route import fit_path, fitter_for
 from ...structures import Groups
 from .columns import Table
 from .summary import AdditiveSummary

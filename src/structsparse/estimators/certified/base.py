@@ -13,8 +13,9 @@ from sklearn.utils.validation import column_or_1d
 
 from ..._base.alignment import warn_of_row_order
 from ..._base.checks import Indices, plain_array
+from ..._base.frames import is_tabular, row_labels
+from ..._base.lazy import rows_in_memory
 from ..._base.stored import Stored
-from ..._base.tables import is_tabular, row_labels, rows_in_memory
 from ..._base.types import Seed
 from ..._matrix.fingerprint import MAX_ROWS, Fingerprint, scattered_rows
 from ..._matrix.raw import RawTable

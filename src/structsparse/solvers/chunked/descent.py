@@ -1,6 +1,5 @@
 """Proximal Newton steps towards the minimum at one alpha. Each asks for one evaluation, which shares a pass."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import inf
 from typing import NamedTuple
@@ -9,13 +8,13 @@ import numpy as np
 
 from ..._base.checks import Floats, Indices, conjugate
 from ...structures.base import lp_norm
-from ..base import PERFECT, Solver, aim_below, relative
-from ..patience import Patience
+from ..methods.base import aim_below, relative
+from ..methods.patience import Patience
+from ..methods.working_model import SolverFor
 from ..problem import Problem
 from ..terms import ridge_term
-from .passes import SHRINKS, Sums
-from .problem import ChunkedProblem
 from .quadratic import Hessian, Model, Quadratic
+from .tasks import SHRINKS, Sums
 from .working_set import WorkingSets
 
 MOST_STEPS = 500
@@ -25,7 +24,8 @@ PATIENCE = 10  # steps
 # that may be, if Newton's method no longer lowers them.
 SETTLED, STALLED = 1e-13, 1e-9
 OPTIMAL = 1e-14  # of the loss; a Newton step along those columns may promise no more
-SEPARATED = 1e-12  # of the loss without features; with less left, separated rows are far enough out
+SEPARATED = 1e-10  # of the loss without features; with less left, separated rows are far enough out
+ROUNDED_AWAY = 1e-28  # of the same
 STALLING = 0.8  # of the last slope
 ROUNDING = 1e-13  # of an objective
 SCORE_ROUNDING = 1e-15  # of a score
@@ -36,6 +36,7 @@ STALE = 0.03  # the scores' moves, in spreads of the residual, after which the G
 CAUTION_GROWTH = (3, 30)
 CAUTION_DECAY = 0.25
 SEPARATING_SHARE = 1e-3  # of the largest move, from which a column is named
+SEPARATING_GAIN = 2  # times that of the step before; on the way to infinity the gains fall
 SEPARATING_MOVE = 0.1  # of the largest score, in a step that gains nothing
 SEPARATING_GROWTH = 1.001  # of the same; the score of a wild cell is so large that any step moves it
 
@@ -44,9 +45,9 @@ SEPARATING_GROWTH = 1.001  # of the same; the score of a wild cell is so large t
 class Ground:
     """What the descents of one problem share. The numbers but `yardstick` are those of the model without features."""
 
-    problem: ChunkedProblem
+    problem: Problem
     working_sets: WorkingSets
-    solver_for: Callable[[Problem], Solver]
+    solver_for: SolverFor
     null: float
     yardstick: float
     size: float  # of its residuals
@@ -80,17 +81,18 @@ class Descent:
     def __init__(self, ground: Ground, goal: Goal, start: Place) -> None:
         self.ground = ground
         self.problem = ground.problem
+        self.design, self.family = ground.problem.linear
         self.goal = goal
         self.place = start
         self.free = ground.working_sets.free if goal.free is None else goal.free
-        self.is_free = np.isin(self.problem.design.every % self.problem.data.d, self.free)
+        self.is_free = np.isin(self.design.every % self.problem.data.d, self.free)
         self.patience = Patience(PATIENCE, goal.tol * ground.yardstick if goal.free is None else 0.0)
         self.accuracy = INNER_SHARE * goal.tol * ground.yardstick
         self.caution = self.slack = 0.0
         self.steps = 0
         self.aim = goal.alpha
         self.has_moved = self.done = self.is_stuck = self.only_free = False
-        self.imbalance = self.estimate = inf
+        self.imbalance = self.estimate = self.last_gain = inf
         self.separating: frozenset[int] = frozenset()
         self._judge()
         self._propose()
@@ -106,14 +108,13 @@ class Descent:
         return sums.value + (self.aim * norm if norm else 0) + ridge_term(self.goal.ridges, model.coef)
 
     def _norm(self, model: Model) -> float:
-        problem = self.problem
-        return lp_norm(problem.family.penalties(model.latent), problem.options.q) if self.goal.free is None else 0.0
+        return lp_norm(self.family.penalties(model.latent), self.problem.options.q) if self.goal.free is None else 0.0
 
     def _has_little_to_gain(self) -> bool:
         """Small slopes are not enough, since the loss may hardly curve along nearly collinear columns."""
         model, sums, hessian = self.place
         moving = self.problem.options.fit_intercept or np.isin(self.free, hessian.columns).any()
-        if not moving or sums.value <= self.ground.null * (SEPARATED if self.problem.loss.may_diverge else PERFECT):
+        if not moving:
             return True
         quadratic = Quadratic(self.problem, model, self._slopes(sums), hessian, None)
         best = quadratic.least_over(self.free, self.goal.ridges)
@@ -123,25 +124,29 @@ class Descent:
 
     def _judge(self) -> None:
         """Finds the gap at `place`."""
-        (model, sums, _), goal, design = self.place, self.goal, self.problem.design
+        (model, sums, _), goal, design = self.place, self.goal, self.design
         z = sums.slopes.ravel() - 2 * goal.ridges * model.coef
         loose = np.where(model.coef > 0, z, design.feasible(z))[self.is_free] / design.spreads[self.is_free]
         loose = np.append(loose, sums.intercept_slopes * self.problem.options.fit_intercept)
         before, self.imbalance = self.imbalance, float(np.abs(loose).max()) / (self.ground.size or 1)
         has_stalled = self.only_free and STALLING * before < self.imbalance <= STALLED
-        self.is_settled = (self.imbalance <= SETTLED or has_stalled) and self._has_little_to_gain()
-        z[self.problem.family.free] = 0
+        is_flat = self.imbalance <= SETTLED or has_stalled
+        is_feasible = is_flat and self._has_little_to_gain()
+        # With next to no loss left the steps may end, but only the dual point 0 is then known to be feasible.
+        is_spent = sums.value <= self.ground.null * (SEPARATED if self.separating else ROUNDED_AWAY)
+        self.is_settled = is_feasible or (is_flat and is_spent)
+        z[self.family.free] = 0
         self.z = design.feasible(z)
-        self.shrink = 1.0
+        self.dual_scale = 1.0
         norm, squares, yardstick = self._norm(model), ridge_term(goal.ridges, model.coef), self.ground.yardstick
         gap = penalty = 0.0
         if goal.free is None:
-            dual_norm = self.problem.family.vector_dual_norm(self.z, conjugate(self.problem.options.q))
-            self.shrink = goal.alpha / max(dual_norm, goal.alpha)
+            dual_norm = self.family.vector_dual_norm(self.z, conjugate(self.problem.options.q))
+            self.dual_scale = goal.alpha / max(dual_norm, goal.alpha)
             self.aim = aim_below(goal.alpha, goal.tol, sums.value, norm, yardstick)
             penalty = goal.alpha * norm
-            gap = float(np.interp(self.shrink, SHRINKS, sums.excesses)) + (1 - self.shrink) ** 2 * squares
-            gap += penalty - self.shrink * float(z @ model.coef)
+            gap = float(np.interp(self.dual_scale, SHRINKS, sums.excesses)) + (1 - self.dual_scale) ** 2 * squares
+            gap += penalty - self.dual_scale * float(z @ model.coef)
         self.primal = self.objective(model, sums)
         whole = sums.value + penalty + squares  # the gap to the dual point 0, which is always feasible
         before, self.estimate = self.estimate, relative(min(gap, whole), yardstick)
@@ -149,8 +154,8 @@ class Descent:
         if self.is_slow and self.accuracy > HARMLESS * self.estimate**2 * yardstick:
             self.accuracy *= TIGHTENING
         self.gap = self.estimate
-        if not (self.is_settled and gap <= whole):
-            self.gap, self.shrink = relative(whole, yardstick), 0.0
+        if not (is_feasible and gap <= whole):
+            self.gap, self.dual_scale = relative(whole, yardstick), 0.0
 
     def _propose(self) -> None:
         (model, sums, hessian), goal, ground = self.place, self.goal, self.ground
@@ -206,8 +211,11 @@ class Descent:
             self.place = Place(self.trial, sums, hessian)
             self.has_moved = True
             self.caution *= CAUTION_DECAY
+            was_flat = self.imbalance <= STALLED**0.5
             self._judge()
-            self._note_separation(old)
+            if was_flat:
+                self._note_separation(old)
+            self.last_gain = old.sums.value - sums.value
         else:
             self.caution = self._caution_for(sums.value)
         self._propose()
@@ -230,6 +238,9 @@ class Descent:
             or self.imbalance > STALLED
         ):
             return
-        if self.place.sums.peak > old.sums.peak * SEPARATING_GROWTH + SEPARATING_MOVE:
-            moves = np.abs(self.place.model.coef - old.model.coef) * self.problem.design.spreads
+        gain = old.sums.value - self.place.sums.value
+        if gain > SEPARATING_GAIN * self.last_gain + ROUNDING * old.sums.value:  # a wild cell was hiding the other rows
+            self.separating = frozenset()
+        elif self.place.sums.peak > old.sums.peak * SEPARATING_GROWTH + SEPARATING_MOVE:
+            moves = np.abs(self.place.model.coef - old.model.coef) * self.design.spreads
             self.separating = frozenset(np.flatnonzero(moves > SEPARATING_SHARE * moves.max()).tolist())

@@ -1,6 +1,5 @@
 """The loss's quadratic model on a working set, and its penalised minimum, which the solvers for matrices find."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, TypeVar
@@ -9,12 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._base.checks import Floats, Indices
-from ..base import Solver
+from ...structures.linear import LinearFamily
 from ..methods.linear_systems import upper_root
-from ..options import Options
+from ..methods.working_model import SolverFor, WorkingModel
 from ..problem import Problem
-from ..working_model import GivenFamily, WorkingModel
-from .problem import ChunkedProblem
+from ..solutions import Start
 
 # Shares of the curvature at the start, which keep the Hessian definite. The multinomial one is always singular.
 FLOOR = 1e-14
@@ -92,9 +90,7 @@ class Hessian:
 class Quadratic:
     """The model about `at`, where the loss has these slopes, packed as the Hessian's variables."""
 
-    def __init__(
-        self, problem: ChunkedProblem, at: Model, slopes: Floats, hessian: Hessian, caution: float | None
-    ) -> None:
+    def __init__(self, problem: Problem, at: Model, slopes: Floats, hessian: Hessian, caution: float | None) -> None:
         self.problem = problem
         self.at = at
         self.slopes = slopes
@@ -107,7 +103,8 @@ class Quadratic:
         from scipy.linalg import solve_triangular
         from scipy.optimize import lsq_linear
 
-        problem, hessian, design = self.problem, self.hessian, self.problem.design
+        problem, hessian = self.problem, self.hessian
+        design, family = problem.linear
         intercepts = np.full(hessian.outputs, problem.options.fit_intercept)
         moving = hessian.pack(np.isin(design.every % design.data.d, free), intercepts)[0]
         ridges = 2 * hessian.pack(np.broadcast_to(ridges, design.d), np.zeros(hessian.outputs))[0]
@@ -125,10 +122,10 @@ class Quadratic:
         variables = self.start.copy()
         variables[:, moving] += steps
         coef, intercept = hessian.unpack(np.maximum(variables, lowest), self.at.coef)
-        return Model(coef, intercept, problem.family.with_free(self.at.latent.copy(), coef))
+        return Model(coef, intercept, family.with_free(self.at.latent.copy(), coef))
 
     def least(
-        self, alpha: float, ridges: Floats | float, accuracy: float, solver_for: Callable[[Problem], Solver]
+        self, alpha: float, ridges: Floats | float, accuracy: float, solver_for: SolverFor
     ) -> tuple[Model, float]:
         """With the penalty, to within about `accuracy` of the objective; also the most by which it may miss.
 
@@ -158,14 +155,15 @@ class Quadratic:
         alpha: float,
         ridges: Floats | float,
         accuracy: float,
-        solver_for: Callable[[Problem], Solver],
+        solver_for: SolverFor,
     ) -> tuple[Floats, Floats, float]:
         problem, hessian, d = self.problem, self.hessian, self.problem.data.d
         copies = len(root) // len(hessian.columns)  # of the columns, one for each output that the Hessian couples
         places = (d * np.arange(copies)[:, None] + hessian.columns).ravel()
-        structure = GivenFamily(problem.family) if copies > 1 else problem.structure
-        positive = False if problem.positive is None else np.tile(problem.positive, copies)
-        options = Options(fit_intercept=False, q=problem.options.q, positive=positive)
+        # Coupled outputs are one flat problem, and several responses share the root.
+        family = problem.family if copies > 1 else problem.column_family
+        assert isinstance(family, LinearFamily)
+        positive = None if problem.positive is None else np.tile(problem.positive, copies)
         y = targets if problem.loss.outputs and copies == 1 else targets[:, 0]
-        inner = WorkingModel(root, y, places, d * copies, structure, options, ridges)
-        return inner.least(alpha, self.at.coef, self.at.latent, accuracy, solver_for)
+        model = WorkingModel(root, y, places, family, problem.terms.q, ridges, positive)
+        return model.least(alpha, Start(self.at.coef, self.at.latent), accuracy, solver_for)

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..._base.alignment import warn_of_row_order
-from ..._base.checks import Floats, finite_array, is_dask, plain_array, real_array, require_vector
-from ..._base.tables import require_paired_rows, with_checked_chunks, with_known_sizes
+from ..._base.checks import Floats, finite_array, plain_array, real_array, require_vector
+from ..._base.lazy import is_dask, require_paired_rows, with_checked_chunks, with_known_sizes
 from ..._matrix.chunks import chunk_of, require_matrix, tree, with_whole_rows
 from ..._matrix.data import Data
-from ...losses import BaseLoss, Logistic, Multinomial, SmoothHinge, Squared
+from ...losses import BaseLoss
 from ...losses.base import Labels
 from ..options import checked_weights
 
@@ -23,10 +23,6 @@ if TYPE_CHECKING:
 
 Shared = TypeVar("Shared")
 Total = TypeVar("Total")
-
-
-def takes_labels(loss: BaseLoss) -> bool:
-    return isinstance(loss, Logistic | SmoothHinge | Multinomial)
 
 
 class Chunk(NamedTuple):
@@ -62,7 +58,7 @@ class ChunkedRows:
         warn_of_row_order(None, y=y, sample_weight=sample_weight, offset=offset)
         self.X = with_whole_rows(X)
         self.n, self.d = map(int, X.shape)
-        self.y = self._aligned(y, "y", isinstance(loss, Squared), plain_array if takes_labels(loss) else real_array)
+        self.y = self._aligned(y, "y", loss.is_least_squares, plain_array if loss.kind == "classes" else real_array)
         self.weights = None if sample_weight is None else self._aligned(sample_weight, "sample_weight", False)
         self._has_constant_offset = np.isscalar(offset) or getattr(offset, "shape", None) == ()
         if self._has_constant_offset:

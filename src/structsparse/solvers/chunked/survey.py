@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._base.checks import Floats, finite_array, labels, sum_by
-from ...losses import BaseLoss, Loss, Poisson
+from ...losses import BaseLoss
 from ...losses.base import Labels, Rows
-from ..design import Design
-from .rows import Chunk, takes_labels
+from ..designs.stored import Design
+from .rows import Chunk
 
 LARGEST_WEIGHT = 1e280
 
@@ -37,17 +37,13 @@ class Survey:
         design = Design(chunk.data(), each, True, False, np.zeros(len(each)))
         offset = chunk.offset()
         shares = None
-        if takes_labels(loss):
+        if loss.kind == "classes":
             y, codes = labels(chunk.y, chunk.named("y"))
             shares = sum_by(codes, weights)
             _require_few(y, loss)
         else:
             values = finite_array(chunk.y, chunk.named("y"))
-            if isinstance(loss, Poisson) and values.min() < 0:
-                where = f"got {values.min()} at index {chunk.first_row + values.argmin()}"
-                raise ValueError(f"y must not be negative for the poisson loss, {where}")
-            if isinstance(loss, Loss):  # the later passes do not try it again
-                loss.bind(values, Rows(len(values), each, False, chunk.given_offset))
+            loss.check(values, each, chunk.given_offset, chunk.first_row)
             y = _mean(values, each)[None]
         offset = offset if isinstance(offset, float) else _mean(offset, each)
         count, spreads = int(np.count_nonzero(weights)), design.spreads / design.unit

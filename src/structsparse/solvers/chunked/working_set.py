@@ -4,22 +4,26 @@ import numpy as np
 
 from ... import limits
 from ..._base.checks import Floats, Indices, sum_by
-from .problem import ChunkedProblem, require_working_set
+from ...structures.blocks import blocks_of
+from ..problem import Problem
+from .design import is_dense, require_working_set
 
 FEW = 64  # columns, whose Gram matrix costs little beside reading them
 LEAST_GROWTH = 100  # columns; a working set has room for these, or for as many again as are in use
 
 
 class WorkingSets:
-    def __init__(self, problem: ChunkedProblem) -> None:
-        self.family = family = problem.family
+    def __init__(self, problem: Problem) -> None:
+        design, family = problem.linear
+        self.family = family
+        self.form = blocks_of(family)
         self.d = problem.data.d
-        self.live = problem.design.scale[: self.d] > 0
+        self.live = design.scale[: self.d] > 0
         self.free = self._columns(family.free)
         self.reachable = self._columns(family.reachable)
         self.copies = problem.loss.outputs if problem.loss.compiled.is_coupled else 1  # of a column, in a Gram matrix
         few = len(self.reachable) * self.copies <= min(FEW, limits.STREAMED_COLUMNS)
-        self.is_whole = problem.is_dense or few
+        self.is_whole = is_dense(family, problem.options) or few
 
     def _columns(self, places: Indices) -> Indices:
         """Those of X that these coefficients belong to, but for the constant ones."""
@@ -38,11 +42,11 @@ class WorkingSets:
 
     def _pulled(self, coef: Floats, z: Floats, level: float, curvature: float) -> tuple[Indices, Indices]:
         """The columns that would move under this alpha, the most urgent first; and for each a label of its group."""
-        if (form := self.family.block_form) is None:
+        if (form := self.form) is None:
             # A point that is best on a working set is best of all, if a proximal step keeps to that set.
             sizes = np.abs(self.family.proximal().step(coef + z / curvature, level / curvature, 0.0))
             order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
-            return order, order
+            return order % self.d, order
         sets = form.sets
         pulls = np.abs(z[sets.members]) * (1 if sets.factors is None else sets.factors)
         if form.l1_weights is not None:
@@ -63,7 +67,7 @@ class WorkingSets:
             return self.checked(self.reachable)
         used = self.in_use(coef)
         most = limits.STREAMED_COLUMNS // self.copies
-        room = most if self.family.block_form is None else min(len(used) + max(len(used), LEAST_GROWTH), most)
+        room = most if self.form is None else min(len(used) + max(len(used), LEAST_GROWTH), most)
         chosen = used
         for threshold in (alpha, level):
             columns, groups = self._pulled(coef, z, threshold, curvature)

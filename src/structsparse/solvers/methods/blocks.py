@@ -7,16 +7,16 @@ from weakref import proxy
 import numpy as np
 
 from structsparse_ext._solver.path import BlockDescent
-from structsparse_ext._solver.penalty import GroupPenalty, Penalty, SparseGroupPenalty
 
 from ..._base.checks import Floats, Indices
+from ..._matrix.nonzeros import Sparse, SparseRows
 from ...losses import BoundLoss, Point
-from ...structures.linear import LinearFamily
-from ...structures.sets import SetFamily
-from ..base import LinearSolver, Solution, Solutions, Sparse, SparseRows
-from ..design import Design
+from ...structures.blocks import blocks_of
 from ..options import TUNING
-from ..terms import Terms, ridge_term
+from ..problem import Problem
+from ..solutions import Solution, Solutions, Start
+from ..terms import ridge_term
+from .base import LinearMethod
 from .hessian import Hessian
 from .member_hessian import MemberHessian
 from .newton import Support, newton_step
@@ -31,37 +31,24 @@ def _point(core: CorePoint, loss: BoundLoss) -> Point:
     return Point(scores, intercepts if loss.outputs else float(intercepts[0]), value, residual, curvature)
 
 
-class BlockSolver(LinearSolver):
+class BlockMethod(LinearMethod):
     """Its variables x have an entry for each member of `blocks`: the penalised sets, then all the free columns."""
 
-    def __init__(self, design: Design, family: LinearFamily, loss: BoundLoss, null: Point, terms: Terms) -> None:
-        super().__init__(design, family, loss, null, terms)
-        assert family.block_form is not None
-        self.sets, self.l1_weights = family.block_form
-        if self.l1_weights is None and design.positive is not None:  # like an l1 term, signs forbid rotating a block
-            self.l1_weights = np.zeros(len(self.sets.members))
-        self.blocks = sets = self.sets
-        self.penalized = slice(0, len(sets.members))
-        self.unpenalized = slice(len(sets.members), None)
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        design, family = self.design, self.family
+        form = blocks_of(family, design.spreads)
+        assert form is not None
+        self.sets = form.sets
+        self.form = form.with_constraints(self.free.columns, design.positive)
+        self.blocks, self.l1_weights = self.form.sets, self.form.l1_weights
+        self.penalized = slice(0, len(self.sets.members))
+        self.unpenalized = slice(len(self.sets.members), None)
         self.given_start = False
-        free = self.free.columns
-        if len(free) or not sets.weights.all():
-            self.blocks = SetFamily(
-                design.d,
-                np.append(sets.starts, sets.starts[-1] + len(free)),
-                np.append(sets.members, free),
-                np.append(np.where(sets.weights > 0, sets.weights, np.inf), 0 if len(free) else np.inf),
-            )
-            if self.l1_weights is not None:
-                self.l1_weights = np.append(self.l1_weights, np.zeros(len(free)))
 
     @cached_property
     def core(self) -> BlockDescent:
-        blocks = self.blocks
-        penalty: Penalty = GroupPenalty(blocks.kernel, blocks.weights)
-        if self.l1_weights is not None:
-            positive = None if self.design.positive is None else self.design.positive[blocks.members]
-            penalty = SparseGroupPenalty(blocks.kernel, blocks.weights, self.l1_weights, positive)
+        penalty = self.form.penalty(self.design.positive)
         hooks = Hooks(proxy(self))  # a cycle would keep the cache alive until the next collection
         fixed = np.full(self.design.d, self.terms.ridge) if np.any(self.terms.ridge) else None
         growth = None
@@ -78,7 +65,8 @@ class BlockSolver(LinearSolver):
         x[self.unpenalized] = self.first_coef[self.free.columns]
         core.start(x, None if len(self.free.columns) else self.first_gradient, self.alpha_max)
 
-    def start_from(self, coef: Floats, latent: Floats | None) -> None:
+    def start_from(self, start: Start) -> None:
+        coef, latent, _ = start
         if self.sets is not self.family:
             latent = coef[self.sets.members]
         elif latent is None:
@@ -93,7 +81,7 @@ class BlockSolver(LinearSolver):
 
     def iterate(self, alpha: float, tol: float, max_iter: int) -> Solution:
         found = self._descend(np.array([alpha]), tol, max_iter, False)
-        proof = float(found.gaps[0]), float(found.shrinks[0]), int(found.n_iter[0])
+        proof = float(found.gaps[0]), float(found.dual_scales[0]), int(found.n_iter[0])
         return Solution(found.coefs.rows()[0], found.latents.rows()[0], _point(self.core.current(), self.loss), *proof)
 
     def path(self, alphas: Floats, tol: float, max_iter: int, duals: bool) -> Iterator[Solutions]:
@@ -111,11 +99,14 @@ class BlockSolver(LinearSolver):
             self._start_empty(core)
         self.given_start = False
         points = np.empty((len(alphas), self.loss.size)) if duals else None
-        rows, intercepts, *rest = core.solve(alphas, tol, max_iter, points)
+        rows, intercepts, losses, gaps, dual_scales, n_iter = core.solve(alphas, tol, max_iter, points)
         x = SparseRows(self.blocks.members.shape, *rows)
         coefs = self._coefs(x)
         intercepts = intercepts if self.loss.outputs else intercepts[:, 0]
-        return Solutions(coefs, self._latents(x, coefs), intercepts, *rest, points)  # type: ignore[call-arg, arg-type]
+        diagnoses = [self.diagnosis()] * len(alphas)
+        return Solutions(
+            coefs, self._latents(x, coefs), intercepts, losses, gaps, dual_scales, n_iter, diagnoses, points
+        )
 
     def _coefs(self, x: SparseRows) -> SparseRows:
         blocks = self.blocks
@@ -137,27 +128,27 @@ class BlockSolver(LinearSolver):
 class Hooks:
     """The two steps of the compiled loop that need LAPACK."""
 
-    def __init__(self, solver: BlockSolver) -> None:
-        self.solver = solver
+    def __init__(self, method: BlockMethod) -> None:
+        self.method = method
         self.alpha = 0.0  # of the last Newton step
         self.plain_steps_left = 0  # at that alpha
         self.wait = 1
 
     def settle(self, x: Floats, coef: Floats, point: CorePoint) -> tuple[Floats, CorePoint, bool]:
-        solver = self.solver
-        before = coef[solver.free.columns]
-        best, is_optimal = solver.minimize_unpenalized(_point(point, solver.loss), coef)
-        x[solver.unpenalized] += coef[solver.free.columns] - before
+        method = self.method
+        before = coef[method.free.columns]
+        best, is_optimal = method.minimize_unpenalized(_point(point, method.loss), coef)
+        x[method.unpenalized] += coef[method.free.columns] - before
         found = best.scores, best.residual, best.curvature, np.atleast_1d(best.intercept), best.value
         return x, found, is_optimal and best.balanced
 
     def newton_step(
         self, x: Floats, working: Indices, gradient: Floats, point: CorePoint, alpha: float
     ) -> Floats | None:
-        solver = self.solver
-        design, ridges = solver.design, np.broadcast_to(solver.ridges(alpha), solver.design.d)
-        at = _point(point, solver.loss)
-        if not at.curvature.any():
+        method = self.method
+        design, ridges = method.design, np.broadcast_to(method.ridges(alpha), method.design.d)
+        at = _point(point, method.loss)
+        if not (method.form.takes_newton_steps and at.curvature.any()):
             return None
         if alpha != self.alpha:  # where the last alpha needed the sturdier method, this one is likely to
             self.plain_steps_left = 1 if self.plain_steps_left < 0 else PLAIN_STEPS
@@ -165,15 +156,15 @@ class Hooks:
         self.plain_steps_left -= 1
         if self.plain_steps_left < 0:
             working.sort()
-            method = ProximalPoints(solver.blocks, solver.l1_weights, design.positive, working, alpha)
-            hessian = Hessian(design, solver.loss, at, method.distinct)
-            if MemberHessian.is_affordable(hessian, len(working), int(method.owners[-1]) + 1):
-                x[working], is_near = method.minimize(hessian, ridges[method.distinct], x[working], gradient)
+            points = ProximalPoints(method.blocks, method.l1_weights, design.positive, working, alpha)
+            hessian = Hessian(design, method.loss, at, points.distinct)
+            if MemberHessian.is_affordable(hessian, len(working), int(points.owners[-1]) + 1):
+                x[working], is_near = points.minimize(hessian, ridges[points.distinct], x[working], gradient)
                 if not is_near:  # rounding may defeat it every time, so each failure doubles the wait
                     self.plain_steps_left, self.wait = self.wait, 2 * self.wait
                 return x
-        support = Support(solver.blocks, solver.l1_weights, design.positive, x, alpha)
+        support = Support(method.blocks, method.l1_weights, design.positive, x, alpha)
         if not len(support.at):
             return None
-        x[support.at] = newton_step(design, solver.loss, at, support, gradient, ridges)
+        x[support.at] = newton_step(design, method.loss, at, support, gradient, ridges)
         return x

@@ -1,6 +1,5 @@
 """Accelerated proximal gradients: for norms that do not split into blocks, and for an X that has only products."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from math import inf
 from typing import NamedTuple
@@ -8,16 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._base.checks import Floats
-from ...losses import BoundLoss, Point
-from ...structures.linear import LinearFamily
+from ...losses import Point
+from ...structures.blocks import BlockSteps, blocks_of
 from ...structures.sets import is_sets
-from ..base import LinearSolver, Solution, Solver, aim_below
-from ..design import Design
-from ..patience import Patience
 from ..problem import Problem
-from ..terms import Terms, ridge_term
-from .block_steps import BlockSteps
+from ..solutions import Solution, Start
+from ..terms import ridge_term
+from .base import LinearMethod, aim_below
 from .linear_systems import backtrack
+from .patience import Patience
+from .working_model import SolverFor
 from .working_newton import Schedule, WorkingNewton
 
 LENGTHEN = 0.97  # of the Lipschitz estimate, at each step; a step that proves too long costs a product
@@ -39,7 +38,7 @@ class Iterate(NamedTuple):
     point: Point
 
 
-class GradientSolver(LinearSolver):
+class GradientMethod(LinearMethod):
     """FISTA with restarts, at one product with X and one with its transpose for each step.
 
     Scores are linear, so those of an extrapolated point need no product. The gradient there also estimates the gap,
@@ -48,25 +47,18 @@ class GradientSolver(LinearSolver):
     so their scales do not slow it.
     """
 
-    def __init__(
-        self,
-        design: Design,
-        family: LinearFamily,
-        loss: BoundLoss,
-        null: Point,
-        terms: Terms,
-        solver_for: Callable[[Problem], Solver],
-    ) -> None:
-        super().__init__(design, family, loss, null, terms)
-        self.by_blocks = terms.q == 1 and family.block_form is not None
+    def __init__(self, problem: Problem, solver_for: SolverFor) -> None:
+        super().__init__(problem)
+        design, family, terms = self.design, self.family, self.terms
+        self.by_blocks = terms.q == 1 and blocks_of(family) is not None
         self.newton = WorkingNewton(self, solver_for) if self.by_blocks else None
         self._set_ridges(terms.ridge)
-        self.start: tuple[Floats, Floats | None] | None = None
+        self.start: Start | None = None
         self.sizes = design.spreads + np.abs(design.means) * design.scale
         self.allowance = 0.0
         if design.epsilon > np.finfo(float).eps:
             self.allowance = (
-                SINGLE_ALLOWANCE * design.epsilon * (null.value / self.yardstick if self.yardstick else 1) ** 0.5
+                SINGLE_ALLOWANCE * design.epsilon * (self.null.value / self.yardstick if self.yardstick else 1) ** 0.5
             )
             self.obstacle = "X rounds its products to float32; raise tol, or compute them in float64"
 
@@ -85,11 +77,11 @@ class GradientSolver(LinearSolver):
     def gap(
         self, point: Point, alpha: float, norm: float, dual_norm: float, aligned: float, squares: float
     ) -> tuple[float, float]:
-        gap, shrink = super().gap(point, alpha, norm, dual_norm, aligned, squares)
-        return gap + self.allowance, shrink
+        gap, dual_scale = super().gap(point, alpha, norm, dual_norm, aligned, squares)
+        return gap + self.allowance, dual_scale
 
-    def start_from(self, coef: Floats, latent: Floats | None) -> None:
-        self.start = coef, latent
+    def start_from(self, start: Start) -> None:
+        self.start = start
 
     def _variables(self, coef: Floats, latent: Floats | None) -> Floats:
         if latent is not None and isinstance(self.norm, BlockSteps) and is_sets(self.family):
@@ -117,7 +109,7 @@ class GradientSolver(LinearSolver):
         if self.terms.ridge_per_alpha:
             self._set_ridges(self.ridges(alpha))
         if given is not None:
-            start = self._at(self._variables(*given))
+            start = self._at(self._variables(given.coef, given.latent))
             if start.point.value + alpha * self._rough_norm(start.coef) <= 2 * self.null.value:
                 return start
         (before, old), (last, new) = self.solved[0], self.solved[-1]
@@ -194,7 +186,7 @@ class GradientSolver(LinearSolver):
                     if last or solution.gap <= tol:
                         self.solved = [self.solved[-1], (alpha, new)]
                         if self.terms.ridge_per_alpha:
-                            self.start = solution.coef.dense(), solution.latent.dense()
+                            self.start = Start(solution.coef.dense(), solution.latent.dense())
                         return replace(solution, n_iter=steps)
                     next_proof = steps + 2 + steps // 4
                 is_due = schedule.is_due(steps, estimate, new.coef, new.point)
@@ -226,7 +218,7 @@ class GradientSolver(LinearSolver):
         point, is_optimal = self.minimize_unpenalized(at.point, coef)
         best = Iterate(at.x, coef, point)
         if is_optimal:
-            gap, shrink = self._gap_at(best, size, self._gradient(best), alpha)
+            gap, dual_scale = self._gap_at(best, size, self._gradient(best), alpha)
         else:
-            gap, shrink = self._objective(best, alpha, size) / self.yardstick, 0.0
-        return Solution.of(coef, self.family.with_free(latent, coef), point, gap, shrink)
+            gap, dual_scale = self._objective(best, alpha, size) / self.yardstick, 0.0
+        return Solution.of(coef, self.family.with_free(latent, coef), point, gap, dual_scale)

@@ -9,7 +9,7 @@ from ..._base.checks import Floats, Indices
 from ..._base.threads import spans
 from ..._matrix.data import CHUNK
 from ...losses import BoundLoss, Point
-from ..design import Design
+from ..designs.stored import Design
 
 
 class Hessian:

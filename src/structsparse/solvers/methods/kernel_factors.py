@@ -1,5 +1,6 @@
 """Kernels of low rank as a group Lasso on their factors, and the choice between that and whole matrices."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -7,49 +8,54 @@ import numpy as np
 from ... import limits
 from ..._base.checks import Floats
 from ..._matrix.data import Data
-from ...losses import BoundLoss, Point
 from ...structures.kernel_factors import FactoredKernels, factored
 from ...structures.kernel_spaces import FullKernels
 from ...structures.multiple_kernels import KernelFamily
-from ..base import Solution
-from ..design import Design
-from ..terms import Terms
-from .blocks import BlockSolver
-from .kernel_weights import KernelSolver, WeightSolver
+from ..problem import Problem, pose
+from ..solutions import Solution, Start
+from .blocks import BlockMethod
+from .kernel_weights import KernelMethod, WeightMethod
 
 SHARP = 1e-5  # factors that blur alpha_max by the square of this have lost too much
 SPARE_STEPS = 200  # of max_iter, kept for whole matrices, which need far fewer steps than there are sweeps
 BLOCK_SHARE = 0.9  # of tol; the rest is for what the factors leave out
 
 
-def kernel_solver(family: KernelFamily, loss: BoundLoss, null: Point, terms: Terms) -> KernelSolver:
+def kernel_method(problem: Problem) -> KernelMethod:
+    family, loss = problem.family, problem.loss
+    assert isinstance(family, KernelFamily)
     limits.require(family.width, limits.GRAM_SIDE, "the number of rows in a kernel fit")
     limits.require(family.computed_entries, limits.DENSE_ENTRIES, "the number of entries in the Gram matrices")
-    if terms.q == 1 and (factors := factored(family.grams, loss.fit_intercept, loss.weights)):
-        solver = FactorSolver(factors, loss, null, terms)
-        if factors.doubts(null.residual).max() <= SHARP * solver.alpha_max:
-            return solver
-    return WeightSolver(FullKernels(family.grams, loss.fit_intercept), loss, null, terms)
+    if problem.terms.q == 1 and (factors := factored(family.grams, loss.fit_intercept, loss.weights)):
+        method = FactorMethod(problem, factors)
+        if factors.doubts(problem.null.residual).max() <= SHARP * method.alpha_max:
+            return method
+    return WeightMethod(problem, FullKernels(family.grams, loss.fit_intercept))
 
 
-class FactorSolver(KernelSolver):
+class FactorMethod(KernelMethod):
     kernels: FactoredKernels
 
-    def __init__(self, kernels: FactoredKernels, loss: BoundLoss, null: Point, terms: Terms) -> None:
-        super().__init__(kernels, loss, null, terms, np.linalg.norm(kernels.correlations(null.residual), axis=1))
+    def __init__(self, problem: Problem, kernels: FactoredKernels) -> None:
+        super().__init__(problem, kernels, np.linalg.norm(kernels.correlations(problem.null.residual), axis=1))
         features, groups = kernels.as_groups()
-        design = Design(Data(features), loss.weights, loss.fit_intercept, False, null.residual)
-        self.block_unit = design.unit
-        self.blocks = BlockSolver(design, groups, loss, null, self.terms.scaled(design.unit))
-        self.given_terms = terms
+        inner = pose(Data(features), groups, problem.response, replace(problem.options, ridge=0.0), None)
+        assert inner.design is not None
+        self.block_unit = inner.design.unit
+        self.blocks = BlockMethod(replace(inner, terms=self.terms.scaled(self.block_unit)))
 
     @cached_property
-    def fallback(self) -> WeightSolver:
+    def fallback(self) -> WeightMethod:
         whole = FullKernels(self.kernels.grams, self.loss.fit_intercept, self.unit)
-        return WeightSolver(whole, self.loss, self.null, self.given_terms)
+        return WeightMethod(self.problem, whole)
 
-    def start_from(self, coef: Floats, latent: Floats | None) -> None:
-        self.blocks.start_from(self.kernels.slopes(coef[:, None])[:, 0][self.kernels.used] / self.block_unit, None)
+    def start_from(self, start: Start) -> None:
+        self.blocks.start_from(
+            Start(self.kernels.slopes(start.coef[:, None])[:, 0][self.kernels.used] / self.block_unit)
+        )
+
+    def _norms(self, coef: Floats) -> Floats:
+        return np.linalg.norm(self.kernels.slopes(coef[:, None])[:, 0], axis=1)
 
     def without_norm(self, ridges: Floats | float) -> Solution:
         solution = self.fallback.without_norm(ridges)
@@ -65,7 +71,7 @@ class FactorSolver(KernelSolver):
         found = self.blocks.solve_each(inner * self.block_unit, BLOCK_SHARE * tol, sweeps)
         proved = dict(zip(inner.tolist(), self._in_dual_form(found, inner), strict=True)) if found else {}
         return [
-            self._or_fallback(proved[alpha], alpha, tol, max_iter)
+            self.diagnosed(self._or_fallback(proved[alpha], alpha, tol, max_iter))
             if alpha in proved
             else self.solve(alpha, tol, max_iter)
             for alpha in alphas.tolist()

@@ -4,31 +4,40 @@ alpha * l_q(norms) is the least alpha / 2 * (sum(norms**2 / eta) + l_r(eta)) ove
 r = q / (2 - q). For fixed eta the model is c[j] * theta in kernel j, with c = eta / (alpha + 2 ridge eta).
 """
 
+from abc import abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 
 from ..._base.checks import Floats
-from ...losses import BoundLoss, Point
+from ..._matrix.nonzeros import Sparse
+from ...losses import Point
 from ...structures.base import lp_norm
 from ...structures.kernel_spaces import FullKernels, Functions, KernelSpaces
-from ..base import Solution, Solver, Sparse
-from ..patience import Patience
-from ..terms import Terms
+from ..problem import Problem
+from ..solutions import Solution, Start
+from ..units import Units
+from .base import Method
 from .linear_systems import Inverse, backtrack, cholesky_inverse
+from .patience import Patience
 
 BLURRED = 1e-5  # relative to alpha; a kernel's rounding adds about its square to the gap
 
 
-class KernelSolver(Solver):
+class KernelMethod(Method):
     """Proves its gaps for the coefficients that it returns, allowing for what `kernels` does not hold."""
 
-    def __init__(self, kernels: KernelSpaces, loss: BoundLoss, null: Point, terms: Terms, scores: Floats) -> None:
-        super().__init__(loss, null, terms.scaled(kernels.unit))
+    def __init__(self, problem: Problem, kernels: KernelSpaces, scores: Floats) -> None:
+        super().__init__(problem, problem.terms.scaled(kernels.unit))
         self.ridge = float(self.terms.ridge)  # at the alpha in hand
         self.kernels, self.unit = kernels, kernels.unit
-        self.first_scores = np.hypot(scores, kernels.doubts(null.residual))
+        self.first_scores = np.hypot(scores, kernels.doubts(self.null.residual))
+
+    @cached_property
+    def units(self) -> Units:
+        with np.errstate(over="ignore"):
+            return Units(self.loss, self.unit, np.asarray(self.unit**2) / self.loss.unit)
 
     @cached_property
     def alpha_max(self) -> float:
@@ -37,6 +46,13 @@ class KernelSolver(Solver):
     def empty(self) -> Solution:
         coef = np.zeros(self.kernels.blur.shape)
         return _solution(coef, self.null, *self.gap(self.null, 0, 0, 0, 0, 0), 0, np.zeros(len(coef)))
+
+    def norms_of(self, coef: Floats) -> Floats:
+        """Those of each kernel's function; like `coef`, in the user's units."""
+        return self._norms(coef / self.units.scale) * (self.unit / self.loss.unit)
+
+    @abstractmethod
+    def _norms(self, coef: Floats) -> Floats: ...
 
     def _gap_of(self, point: Point, alpha: float, norms: Floats, scores: Floats) -> tuple[float, float]:
         squares = self.ridge * float(norms @ norms)
@@ -49,10 +65,10 @@ class KernelSolver(Solver):
         norms = np.hypot(f.norms, f.doubts)
         scores = np.hypot(scores, doubts + 2 * self.ridge * f.doubts)
         if alpha:
-            gap, shrink = self._gap_of(dual, alpha, norms, scores)
+            gap, dual_scale = self._gap_of(dual, alpha, norms, scores)
         else:  # the ridge alone has a finite conjugate
             bound = self.loss.dual_value(dual, 1.0) - float(scores @ scores) / (4 * self.ridge)
-            gap, shrink = (dual.value + self.ridge * float(norms @ norms) - bound) / self.yardstick, 1.0
+            gap, dual_scale = (dual.value + self.ridge * float(norms @ norms) - bound) / self.yardstick, 1.0
         point = self.loss.at(f.values)
         highest = point.value + self.loss.rise(point, f.errors)
         gap = max(gap + (highest - dual.value) / self.yardstick, 0)
@@ -62,12 +78,12 @@ class KernelSolver(Solver):
                 "centre the columns that it is made from and put them on like scales, narrow it if it is nearly "
                 "constant, or raise tol or alpha"
             )
-        return _solution(coef, replace(dual, intercept=point.intercept - f.offset), gap, shrink, steps, f.norms)
+        return _solution(coef, replace(dual, intercept=point.intercept - f.offset), gap, dual_scale, steps, f.norms)
 
 
-def _solution(coef: Floats, point: Point, gap: float, shrink: float, steps: int, norms: Floats) -> Solution:
+def _solution(coef: Floats, point: Point, gap: float, dual_scale: float, steps: int, norms: Floats) -> Solution:
     entries = Sparse.of(coef)
-    return Solution(entries, entries._replace(shape=(coef.size,)), point, gap, shrink, steps, norms)
+    return Solution(entries, entries._replace(shape=(coef.size,)), point, gap, dual_scale, steps, norms)
 
 
 @dataclass
@@ -82,14 +98,17 @@ class Inner:
     inverse: Inverse  # of the mixed kernel plus the inverse curvature
 
 
-class WeightSolver(KernelSolver):
+class WeightMethod(KernelMethod):
     kernels: FullKernels
 
-    def __init__(self, kernels: FullKernels, loss: BoundLoss, null: Point, terms: Terms) -> None:
-        super().__init__(kernels, loss, null, terms, kernels.norms(null.residual))
+    def __init__(self, problem: Problem, kernels: FullKernels) -> None:
+        super().__init__(problem, kernels, kernels.norms(problem.null.residual))
         self.r = np.inf if self.q == 2 else self.q / (2 - self.q)
         self.eta: Floats | None = None
         self.theta, self.n = np.zeros(kernels.n), kernels.n
+
+    def _norms(self, coef: Floats) -> Floats:
+        return self.kernels.functions(coef).norms
 
     def without_norm(self, ridges: Floats | float) -> Solution:
         self.ridge = float(ridges)
@@ -103,8 +122,8 @@ class WeightSolver(KernelSolver):
         self.kernels.balance(coef)
         return self.proved(coef, self.kernels.functions(coef), inner.point, scores, alpha, steps)
 
-    def start_from(self, coef: Floats, latent: Floats | None) -> None:
-        norms = self.kernels.functions(coef).norms
+    def start_from(self, start: Start) -> None:
+        norms = self.kernels.functions(start.coef).norms
         self.eta = self._best_eta(norms) if norms.any() else None
 
     def _best_eta(self, norms: Floats) -> Floats:

@@ -8,7 +8,7 @@ from ..._matrix.data import CHUNK
 from ...losses import BoundLoss, Point
 from ...structures.membership import offsets
 from ...structures.sets import SetFamily
-from ..design import Design
+from ..designs.stored import Design
 from .hessian import Hessian
 from .linear_systems import Inverse, cholesky_inverse, conjugate_gradients
 from .member_hessian import LARGEST_SYSTEM, MemberHessian

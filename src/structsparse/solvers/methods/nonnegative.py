@@ -4,7 +4,7 @@ import numpy as np
 
 from ..._base.checks import Floats, Indices
 from ...losses import BoundLoss, Point
-from ..design import Design
+from ..designs.stored import Design
 from .unpenalized import MIN_SIZE, Minimum, Unpenalized
 
 FLAT = 1e-14  # a slope below this share of the residuals' size is rounding

@@ -14,14 +14,17 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._base.checks import Floats
-from ...losses import BoundLoss, Point
-from ..base import Solution, Solver, Sparse
-from ..design import Design
+from ..._matrix.nonzeros import Sparse
+from ...losses import Point
 from ..options import MAX_ITER
-from ..patience import Patience
+from ..problem import Problem
+from ..solutions import Solution, Start
 from ..terms import Terms
+from ..units import Units
+from .base import Method
 from .hessian import Hessian
 from .linear_systems import backtrack, conjugate_gradients
+from .patience import Patience
 
 STAGE = 4  # a far alpha is reached by way of others, each this many times smaller
 STAGE_GAP = 0.01  # of alpha, at which one of those is left
@@ -49,15 +52,17 @@ def _log_mean_exp(values: Floats, prior: Floats) -> float:
     return top + float(np.log1p(below) if below > -0.5 else np.log(prior @ np.exp(values - top)))
 
 
-class SimplexSolver(Solver):
+class SimplexMethod(Method):
     """Its coefficients b are the user's own, and the design's are `stretch` * b."""
 
     obstacle = "rounding error stops further progress; raise tol"
     given_start: Floats | None = None
 
-    def __init__(self, design: Design, loss: BoundLoss, null: Point, prior: Floats, ridge: float) -> None:
-        self.ridge = ridge * loss.unit * loss.slope_unit
-        super().__init__(loss, null, Terms(ridge=self.ridge))
+    def __init__(self, problem: Problem) -> None:
+        design, loss, null, prior = problem.design, problem.loss, problem.null, problem.terms.prior
+        assert design is not None and prior is not None
+        self.ridge = problem.options.ridge * loss.unit * loss.slope_unit
+        super().__init__(problem, Terms(ridge=self.ridge))
         self.design = design
         self.unit = loss.unit
         self.stretch = loss.unit / design.unit
@@ -75,7 +80,12 @@ class SimplexSolver(Solver):
 
     @property
     def alpha_max(self) -> float:
-        return inf
+        """Where a default path starts: no coefficient is much more than a factor of e from the prior."""
+        return self.first_range
+
+    @property
+    def units(self) -> Units:
+        return Units(self.loss, self.unit, np.asarray(1.0), self.design)
 
     def empty(self) -> Solution:
         return self._solution(self.first_state, 0.0, 0)
@@ -84,10 +94,10 @@ class SimplexSolver(Solver):
         return self.iterate(0.0, ROUNDING, MAX_ITER)
 
     def solve(self, alpha: float, tol: float, max_iter: int) -> Solution:
-        return self.empty() if alpha == inf else self.iterate(alpha, tol, max_iter)
+        return self.diagnosed(self.empty() if alpha == inf else self.iterate(alpha, tol, max_iter))
 
-    def start_from(self, coef: Floats, latent: Floats | None) -> None:
-        self.given_start = coef
+    def start_from(self, start: Start) -> None:
+        self.given_start = start.coef
 
     def _try_start(self, coef: Floats, alpha: float) -> None:
         """A start that is far from the optimum at `alpha` is no better than the way there from the prior."""

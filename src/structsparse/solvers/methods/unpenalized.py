@@ -8,11 +8,11 @@ import numpy as np
 from ..._base.checks import Floats, Indices
 from ..._matrix.data import CHUNK
 from ...losses import BoundLoss, Point
-from ..design import Design
-from ..patience import Patience
+from ..designs.stored import Design
 from ..terms import ridge_term
 from .hessian import Hessian
 from .linear_systems import backtrack, conjugate_gradients
+from .patience import Patience
 from .spectrum import EPSILON, Spectrum
 
 MAX_FACTORED = 2048  # columns, or rows if they are fewer; past it the steps are iterative

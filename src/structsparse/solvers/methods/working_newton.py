@@ -1,7 +1,6 @@
 """Proximal Newton steps on the columns in use, for operators on which gradient steps are slow."""
 
 from bisect import bisect
-from collections.abc import Callable
 from math import inf, log
 
 import numpy as np
@@ -9,12 +8,11 @@ import numpy as np
 from ..._base.checks import Floats, Indices
 from ...losses import Point
 from ...structures.linear import NO_COLUMNS
-from ..base import LinearSolver, Solver
-from ..options import Options
-from ..problem import Problem
-from ..working_model import GivenFamily, WorkingModel
+from ..solutions import Start
+from .base import LinearMethod
 from .hessian import Hessian
 from .linear_systems import upper_root
+from .working_model import SolverFor, WorkingModel
 
 MOST_COLUMNS = 2048
 ENTRIES_PER_LENGTH = 64  # of a Hessian, per row and column of X; a sweep over more would cost more than a step
@@ -31,15 +29,15 @@ class WorkingNewton:
     A gradient step earns the right to measure one column, so the products at most double if Newton's steps are no help.
     """
 
-    def __init__(self, solver: LinearSolver, solver_for: Callable[[Problem], Solver]) -> None:
-        self.solver = solver
+    def __init__(self, method: LinearMethod, solver_for: SolverFor) -> None:
+        self.method = method
         self.solver_for = solver_for
-        design = solver.design
-        self.most = min(MOST_COLUMNS, int((ENTRIES_PER_LENGTH * (solver.loss.size + design.d)) ** 0.5))
+        design = method.design
+        self.most = min(MOST_COLUMNS, int((ENTRIES_PER_LENGTH * (method.loss.size + design.d)) ** 0.5))
         self.credit = 0
         self.columns = NO_COLUMNS
         self.hessian: Floats = np.empty((0, 0))
-        self.measured_at = solver.null
+        self.measured_at = method.null
 
     def covers(self, coef: Floats, point: Point, worth: float) -> bool:
         """Extends the Hessian to the columns in use, if that has been earned and takes at most `worth` of them."""
@@ -51,7 +49,7 @@ class WorkingNewton:
         if len(new) > budget:
             return False
         kept = np.isin(self.columns, used) | (len(self.columns) + len(new) <= self.most)
-        if not kept.any() or (not self.solver.loss.is_quadratic and len(used) <= budget):
+        if not kept.any() or (not self.method.loss.is_quadratic and len(used) <= budget):
             kept[:] = False
             new = used
             self.measured_at = point
@@ -62,7 +60,7 @@ class WorkingNewton:
         columns = np.append(self.columns[kept], new)
         hessian = np.empty((len(columns), len(columns)))
         hessian[: len(kept), : len(kept)] = self.hessian[np.ix_(kept, kept)]
-        hessian[len(kept) :] = Hessian(self.solver.design, self.solver.loss, self.measured_at, columns).last_rows(
+        hessian[len(kept) :] = Hessian(self.method.design, self.method.loss, self.measured_at, columns).last_rows(
             len(new)
         )
         hessian[:, len(kept) :] = hessian[len(kept) :].T
@@ -76,14 +74,12 @@ class WorkingNewton:
         """The penalised minimum of the quadratic model about `coef`, and its decomposition."""
         from scipy.linalg import solve_triangular
 
-        solver, design, columns = self.solver, self.solver.design, self.columns
-        typical = solver.null.curvature.sum() * design.spreads[columns] ** 2
+        method, design, columns = self.method, self.method.design, self.columns
+        typical = method.null.curvature.sum() * design.spreads[columns] ** 2
         root = upper_root(self.hessian + np.diag(DAMPING * (typical + self.hessian.diagonal())))
         targets = solve_triangular(root, design.correlate(point.residual, columns), trans="T") + root @ coef[columns]
-        positive = False if design.positive is None else design.positive
-        options = Options(fit_intercept=False, max_iter=MOST_SWEEPS, positive=positive)
-        model = WorkingModel(root, targets, columns, design.d, GivenFamily(solver.family), options, ridges)
-        return model.least(alpha, coef, latent, accuracy, self.solver_for)[:2]
+        model = WorkingModel(root, targets, columns, method.family, 1, ridges, design.positive)
+        return model.least(alpha, Start(coef, latent), accuracy, self.solver_for, MOST_SWEEPS)[:2]
 
 
 class Schedule:

@@ -1,0 +1,171 @@
+"""One problem, to be fitted on several subsets of its rows.
+
+On covariances the folds share their work: a fold's are those of all the rows, less those of the rows it leaves out.
+"""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import logsumexp
+
+from .._base.checks import Floats, Indices
+from ..losses import BaselineHazard
+from ..losses.survival import survival
+from ..solvers.options import Options
+from ..solvers.reductions.covariances import Covariances
+from ..solvers.reductions.cross_products import CrossProducts
+from ..solvers.reductions.row_products import RowProducts
+from ..solvers.route import on_covariances, on_rows, suits_covariances
+from ..structures import Structure
+from ..structures.linear import LinearFamily
+from .fit import Fit
+from .fitter import Fitter, alpha_max_of, fitter_for
+from .prepare import Prepared, checked_problem
+
+LEAST_LEFT = 1e-3  # of the weight, and of each sum of squares; with less the subtraction loses too many digits
+
+
+def cut(X: Any, rows: Indices, train: Indices) -> Any:
+    """These rows, for a model of `train`. Precomputed kernels, (m, n, n), are cut on both axes."""
+    return X[:, rows[:, None], train] if X.ndim == 3 else X[rows]
+
+
+class Folds:
+    """It pickles, for joblib. Each fold takes so many `fits`. Only with `needs_grid` is there an `alpha_max`."""
+
+    def __init__(
+        self,
+        X: Any,
+        y: NDArray[np.generic],
+        structure: Structure,
+        weights: Floats | None,
+        options: Options,
+        fits: int,
+        offset: Floats | None = None,
+        needs_grid: bool = True,
+    ) -> None:
+        self.X = X
+        self.y = y
+        self.weights = weights
+        self.options = options
+        self.fits = fits
+        self.offset = offset
+        problem, self.setting = checked_problem(X, y, structure, weights, options, offset)
+        self.positive = problem.positive
+        if needs_grid:
+            self.alpha_max = alpha_max_of(on_rows(problem))
+        self.spreads = np.empty(0)  # of the columns that a fit can use, as the penalty sees them; 0 for the others
+        if (design := problem.design) is not None:
+            assert isinstance(problem.family, LinearFamily)
+            self.spreads = np.zeros(design.d)
+            self.spreads[problem.family.reachable] = design.spreads[problem.family.reachable]
+            self.spreads = self.spreads[: problem.data.d]
+        self.shared: tuple[RowProducts, CrossProducts] | None = None
+        if suits_covariances(problem, fits):
+            products = RowProducts.of(problem)
+            self.shared = products, products.over(X, None, options.workers)
+
+    def fitter_on(self, train: Indices, workers: int) -> Fitter:
+        options = replace(self.options, workers=workers)
+
+        def alone(fits: int) -> Fitter:
+            weights = None if self.weights is None else self.weights[train]
+            y, offset = self._targets(train)
+            return fitter_for(cut(self.X, train, train), y, self.setting.structure, weights, options, fits, offset)
+
+        return self._fitter(self._downdated(train, workers), options, alone, self.fits)
+
+    def fitter_on_all(self, fits: int) -> Fitter:
+        """For so many fits on all the rows, without dual points."""
+        options = replace(self.options, duals=False)
+
+        def alone(fits: int) -> Fitter:
+            return fitter_for(self.X, self.y, self.setting.structure, self.weights, options, fits, self.offset)
+
+        return self._fitter(self.shared and self.shared[0].finished(deepcopy(self.shared[1])), options, alone, fits)
+
+    def _fitter(
+        self, sums: CrossProducts | None, options: Options, alone: Callable[[int], Fitter], fits: int
+    ) -> Fitter:
+        """On these cross products, if there are any, and otherwise `alone` on the rows."""
+        if sums is None:
+            return alone(fits)
+        family = self.setting.structure._family(self.X.shape[1])
+        covariances = Covariances(sums, self.setting.outputs, family, options, self.positive, len(self.y))
+        return Fitter(Prepared(on_covariances(covariances, lambda: alone(1).solver), self.setting, options))
+
+    def _weighted(self, rows: Indices) -> Indices:
+        return rows if self.weights is None else rows[self.weights[rows] > 0]
+
+    def _targets(self, train: Indices) -> tuple[NDArray[np.generic], Floats | None]:
+        """y and the offset. A multinomial fit has only the classes that have weight among these rows."""
+        y = self.y[train]
+        offset = None if self.offset is None else self.offset[train]
+        if self.setting.loss == "multinomial" and len(weighted := self._weighted(train)):
+            assert self.setting.classes is not None
+            present = np.isin(self.setting.classes, self.y[weighted])
+            y[np.isin(y, self.setting.classes[~present])] = self.y[weighted[0]]
+            offset = None if offset is None else offset[:, present]
+        return y, offset
+
+    def has_no_fit(self, train: Indices) -> bool:
+        """Whether these rows have only one class, no event, or no positive count."""
+        loss = self.setting.loss
+        counts = loss == "poisson" and self.setting.fit_intercept
+        if not (counts or loss == "cox" or self.setting.classes is not None):
+            return False
+        if not len(y := self.y[self._weighted(train)]):
+            return False
+        if self.setting.classes is not None:
+            return bool((y == y[0]).all())
+        return not (y if counts else survival(y).events).any()
+
+    def constant_fits(self, train: Indices, alphas: Floats) -> list[Fit]:
+        """For rows that have no fit."""
+        row = self._weighted(train)[0]
+        setting = self.setting
+        y = np.full(len(train), self._constant(train))
+        if setting.outputs:
+            setting = replace(setting, outputs=1, classes=self.y[[row]])
+            y = y[:, None]
+        # Least squares on a constant gives empty coefficients of the right shape, for any structure.
+        options = replace(self.options, loss="squared", fit_intercept=True, duals=False)
+        (fit,) = fitter_for(cut(self.X, train, train), y, setting.structure, None, options).fits(np.ones(1))
+        setting = replace(setting, training_rows=fit.setting.training_rows)
+        if setting.loss == "cox":
+            no_hazard = BaselineHazard(survival(self.y).strata, np.empty(0, np.int64), np.empty(0), np.empty(0))
+            fit = replace(fit, _baseline=no_hazard)
+        return [replace(fit, alpha=alpha, setting=setting) for alpha in alphas.tolist()]
+
+    def _constant(self, train: Indices) -> float:
+        """Where the best score is infinite: that of half a row in the other class, or of half a count."""
+        rows = self._weighted(train)
+        if self.setting.loss == "poisson":
+            return -float(np.log(2) + (np.log(len(rows)) if self.offset is None else logsumexp(self.offset[rows])))
+        if self.setting.classes is None or self.setting.outputs:
+            return 0.0
+        size = float(np.log(2 * len(train) + 1)) if self.setting.loss == "logistic" else 1.0  # the hinge's margin
+        return size if self.y[rows[0]] == self.setting.classes[1] else -size
+
+    def _downdated(self, train: Indices, workers: int) -> CrossProducts | None:
+        """The cross products of these rows; None unless subtracting the others is the cheaper way, and accurate."""
+        counts = np.bincount(train, minlength=len(self.y))
+        left_out = np.flatnonzero(counts == 0)
+        if self.shared is None or counts.max() > 1 or not 0 < len(left_out) < len(train):
+            return None
+        products, total = self.shared
+        others = products.over(self.X, left_out, workers)
+        if total.weight - others.weight < LEAST_LEFT * total.weight:
+            return None
+        sums = total.merge(others, -1)
+        depleted = sums.products.diagonal() < LEAST_LEFT * total.products.diagonal()
+        depleted[products.constant] = False
+        if depleted.any():
+            return None
+        # The term between the means magnifies their rounding.
+        sums.errors *= 2 * total.weight / sums.weight
+        return products.finished(sums)

@@ -1,0 +1,208 @@
+"""From the user's arguments to a checked problem and its solver; and from the solver's answers to records."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, TypeVar, cast
+
+from numpy.typing import ArrayLike
+
+from .. import limits
+from .._base.alignment import warn_of_row_order
+from .._base.checks import Floats, Mask, conjugate, vector
+from .._base.frames import Names, column_names
+from .._base.lazy import is_dask, rows_in_memory
+from .._matrix.data import Data
+from .._matrix.linear_operators import OperatorData, Products, is_linear_operator
+from ..losses.base import Rows
+from ..losses.cox import BoundCox
+from ..solvers.chunked.rows import ChunkedRows
+from ..solvers.options import Options, normalized_weights, positive_columns
+from ..solvers.problem import Problem, Response, pose
+from ..solvers.route import solver_for, streamed_solver
+from ..solvers.solutions import Answer, Status
+from ..solvers.solver import Solver
+from ..solvers.support import PATH, call_features, require_supported, sample_features
+from ..structures import L1, Entropy, Structure
+from ..structures.base import Family, checked
+from ..structures.linear import LinearFamily
+from .facts import Facts
+from .operators import matrix_or_operator
+from .record import NO_DUAL, Record, scores_of
+from .setting import Setting
+
+if TYPE_CHECKING:
+    from dask.array import Array
+
+Kind = TypeVar("Kind", bound=Record)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """X is kept for the baseline hazard of a Cox fit."""
+
+    solver: Solver
+    setting: Setting
+    options: Options
+    X: object = None
+
+    def records(self, kind: type[Kind], alphas: Floats, answers: list[Answer]) -> list[Kind]:
+        """They skip `__init__`, in which a small path would spend most of its time."""
+        setting, options, loss = self.setting, self.options, self.solver.problem.loss
+        shape = self.coef_shape
+        records = []
+        for alpha, answer in zip(alphas.tolist(), answers, strict=True):
+            record = object.__new__(kind)
+            vars(record).update(
+                alpha=alpha,
+                intercept=answer.intercept,
+                gap=answer.gap,
+                dual=NO_DUAL if answer.dual is None else answer.dual,
+                converged=answer.status(options.tol, options.max_iter) is Status.CONVERGED,
+                n_iter=answer.n_iter,
+                stationarity=answer.diagnosis.stationarity,
+                setting=setting,
+                _coef=answer.coef if answer.coef.shape == shape else answer.coef._replace(shape=shape),
+                _latent=answer.latent,
+                _kernel_norms=answer.norms,
+                _mean_loss=answer.loss,
+                _orthonormal=answer.orthonormal,
+            )
+            records.append(record)
+        if isinstance(loss, BoundCox) and options.duals:
+            for record, scores in zip(records, scores_of(records, cast(ArrayLike, self.X), 0).T, strict=True):
+                vars(record)["_baseline"] = loss.baseline(scores)
+        return records
+
+    @property
+    def coef_shape(self) -> tuple[int, ...]:
+        problem = self.solver.problem
+        if problem.design is None:
+            return problem.family.count, problem.data.n
+        return (problem.loss.outputs, problem.data.d) if problem.loss.outputs else (problem.data.d,)
+
+
+def prepare(
+    X: object,
+    y: ArrayLike,
+    structure: Structure,
+    sample_weight: ArrayLike | None,
+    options: Options,
+    fits: int = 1,
+    offset: ArrayLike | None = None,
+    task: str | None = None,
+) -> Prepared:
+    """For so many fits. `task` says how alpha is found, as a feature in `support`."""
+    if is_dask(X):
+        return _streamed(cast("Array", X), y, structure, sample_weight, options, offset, task)
+    X, y, sample_weight, offset = rows_in_memory(X=X, y=y, sample_weight=sample_weight, offset=offset)
+    if is_linear_operator(X):
+        X = matrix_or_operator(X, checked(structure), options, task)
+    problem, setting = checked_problem(X, y, structure, sample_weight, options, offset, task)
+    if options.duals:
+        what = "the number of entries in the dual points"
+        limits.require(fits * problem.loss.size, max(limits.DENSE_ENTRIES, problem.loss.size), what, "use duals=False")
+    if isinstance(structure, Entropy):
+        what = "the number of entries in a path with Entropy"
+        limits.require(fits * problem.data.d, limits.DENSE_ENTRIES, what, "use fewer alphas")
+    return Prepared(solver_for(problem, fits), setting, options, X)
+
+
+def checked_problem(
+    X: object,
+    y: ArrayLike,
+    structure: Structure,
+    sample_weight: ArrayLike | None,
+    options: Options,
+    offset: ArrayLike | None = None,
+    task: str | None = None,
+) -> tuple[Problem, Setting]:
+    """On rows that are in memory, or behind a LinearOperator."""
+    features = call_features(checked(structure), options, task, False)
+    require_supported(features)
+    structure, family, data = _matched(structure, X, task)
+    positive = _checked_signs(structure, family, options, features, data.d, data.names)
+    warn_of_row_order(data.row_labels, y=y, sample_weight=sample_weight, offset=offset)
+    weights = normalized_weights(sample_weight, data.n)
+    given = None if sample_weight is None else vector(sample_weight, "sample_weight")
+    response = Response.of(options.loss_function, y, Rows(data.n, weights, options.fit_intercept, offset), given)
+    require_supported(features | sample_features(structure, family, response.loss.outputs, False))
+    problem = pose(data, family, response, options, positive)
+    if isinstance(structure, Entropy):
+        problem = replace(problem, terms=replace(problem.terms, prior=structure._prior_for(data.d)))
+    is_table_of_responses = problem.loss.outputs and problem.loss.classes is None
+    return problem, replace(
+        _setting(structure, problem, weights is not None, offset is not None, True),
+        feature_names=data.names,
+        training_rows=structure._training_rows(data),
+        response_names=column_names(y, "y") if is_table_of_responses else None,
+    )
+
+
+def _matched(structure: Structure, X: object, task: str | None) -> tuple[Structure, Family, Data]:
+    """The structure, matched to the columns of X. Entropy, whose groups are the columns, serves only paths."""
+    if isinstance(structure, Entropy) and task == PATH:
+        _, family, data = L1()._with_sample(X)
+        return structure._resolve(data.d, data.names), family, data
+    if not is_linear_operator(X):
+        return structure._with_sample(X)
+    data = OperatorData(Products(X, "X"))
+    resolved = structure._resolve(data.d, None)
+    return resolved, resolved._family(data.d), data
+
+
+def _checked_signs(
+    structure: Structure, family: Family, options: Options, features: dict[str, str], d: int, names: Names | None
+) -> Mask | None:
+    """The mask of `positive`, once all that needs no y has been checked."""
+    family.check_exponent(conjugate(options.q))
+    family.require_norm()
+    positive = positive_columns(options.positive, d, names)
+    require_supported(features | sample_features(structure, family, 0, positive is not None))
+    return positive
+
+
+def _streamed(
+    X: "Array",
+    y: ArrayLike,
+    structure: Structure,
+    sample_weight: ArrayLike | None,
+    options: Options,
+    offset: ArrayLike | None,
+    task: str | None,
+) -> Prepared:
+    """What can be refused without the data is refused before a pass reads it."""
+    features = call_features(checked(structure), options, task, True)
+    require_supported(features)
+    rows = ChunkedRows(X, y, sample_weight, offset, options.loss_function)
+    structure = structure._resolve(rows.d, None)
+    family = structure._family(rows.d)
+    assert isinstance(family, LinearFamily)
+    positive = _checked_signs(structure, family, options, features, rows.d, None)
+    has_outputs = rows.y.ndim == 2 or options.loss_function.has_relative_scores
+    require_supported(features | sample_features(structure, family, has_outputs, False))
+    solver = streamed_solver(rows, family, options, positive)
+    setting = _setting(structure, solver.problem, rows.weights is not None, rows.offset is not None, False)
+    return Prepared(solver, setting, options)
+
+
+def _setting(structure: Structure, problem: Problem, weighted: bool, has_offset: bool, has_rows: bool) -> Setting:
+    options = problem.options
+    function = options.loss_function
+    return Setting(
+        structure=structure,
+        loss=function.name,
+        q=options.q,
+        ridge=options.ridge,
+        fit_intercept=options.fit_intercept and function.has_intercept,
+        standardize=options.standardize,
+        weighted=weighted,
+        classes=problem.loss.classes,
+        feature_names=None,
+        training_rows=None,
+        given_loss=function,
+        outputs=problem.loss.outputs,
+        has_offset=has_offset,
+        mix=options.mix,
+        penalty=options.penalty,
+        gamma=options.gamma,
+        facts=Facts.of(problem, has_rows),
+    )

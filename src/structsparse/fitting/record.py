@@ -1,0 +1,184 @@
+"""What a fit holds, and its scores. The modules that read a fit take this, and `Fit` adds their methods."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._base.alignment import warn_of_row_order
+from .._base.checks import Floats, Indices, frozen
+from .._base.frames import row_labels
+from .._base.lazy import rows_in_memory
+from .._base.types import MatrixLike
+from .._matrix.linear_operators import OperatorData, data_of
+from .._matrix.nonzeros import Sparse, SparseRows
+from ..losses import BaselineHazard
+from ..losses.base import Labels, checked_offset
+from ..structures.base import Structure
+from ..structures.sets import SetFamily
+from .facts import Facts, unavailable
+from .setting import Setting
+
+if TYPE_CHECKING:
+    from .._base.sparse_types import CsrArray
+
+NO_DUAL: Floats = frozen(np.empty(0))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Record:
+    alpha: float
+    intercept: float
+    gap: float
+    dual: Floats
+    converged: bool
+    n_iter: int
+    _coef: Sparse = field(kw_only=True)
+    _latent: Sparse = field(kw_only=True)
+    _kernel_norms: Floats | None = field(kw_only=True)  # they need the sample
+    setting: Setting = field(kw_only=True)
+    _baseline: BaselineHazard | None = field(default=None, kw_only=True)
+    radius: float | None = field(default=None, kw_only=True)
+    max_groups: int | None = field(default=None, kw_only=True)
+    search: str | None = field(default=None, kw_only=True)
+    stationarity: float | None = field(default=None, kw_only=True)
+    _mean_loss: float | None = field(default=None, kw_only=True)  # above that of a perfect fit
+    _orthonormal: Sparse | None = field(default=None, kw_only=True)  # the parts in the groups' own bases
+    _rank: int | None = field(default=None, kw_only=True)  # of a refit's columns
+
+    @cached_property
+    def coef(self) -> Floats:
+        return frozen(self._coef.dense())
+
+    @property
+    def parts(self) -> Sequence[Floats]:
+        if not self.setting.outputs:
+            return self.structure._parts(self._latent.dense(), self._coef.shape)
+        by_output = (self.structure._parts(latent, self._coef.shape[1:]) for latent in self._latents)
+        return [np.array(part) for part in zip(*by_output, strict=True)]
+
+    @property
+    def _latents(self) -> Floats:
+        """A row for each output."""
+        if not self.setting.outputs:
+            return self._latent.dense()[None]
+        family = self.structure._family(self._coef.shape[-1])
+        assert isinstance(family, SetFamily)
+        return family.by_output(self._latent.dense(), self.setting.outputs)
+
+    @property
+    def group_norms(self) -> Floats:
+        if self._kernel_norms is not None:
+            return self._kernel_norms.copy()
+        family: Any = self.structure._family(self._coef.shape[-1])
+        return np.hypot.reduce([family.part_norms(latent) for latent in self._latents])
+
+    @property
+    def selected(self) -> Indices:
+        return np.flatnonzero(self.group_norms)
+
+    @property
+    def selected_names(self) -> list[Hashable]:
+        return self.structure._operator_names(self.selected, self.setting.column_names)
+
+    @property
+    def structure(self) -> Structure:
+        return self.setting.structure
+
+    @property
+    def loss(self) -> str:
+        return self.setting.loss
+
+    @property
+    def classes(self) -> Labels | None:
+        """The labels in order, so that the positive one of two is last; None for a regression."""
+        return self.setting.classes
+
+    def decision_function(self, X: MatrixLike, offset: ArrayLike | None = None) -> Floats:
+        """X @ coef.T + intercept + offset. As in `solve`, X may be sparse, a table or a `LinearOperator`.
+
+        A fit that had an offset needs one here too, as in every prediction; 0 leaves it out.
+        """
+        setting = self.setting
+        X, offset = rows_in_memory(X=X, offset=offset)
+        if setting.outputs:
+            return scores_of((self,), X, offset)[:, 0]
+        coef = self._coef.dense()
+        scores = self.structure._scores(setting.encoded(X), coef, setting.training_rows, setting.feature_names)
+        return scores + self.intercept + _offset_for(X, offset, scores.shape, setting)
+
+    def _scores_with(self, X: MatrixLike, offset: ArrayLike | None) -> Floats:
+        """A subclass may override `decision_function` without an offset."""
+        return self.decision_function(X) if offset is None else self.decision_function(X, offset)
+
+    def _facts(self, what: str) -> Facts:
+        if (facts := self.setting.facts) is None:
+            raise unavailable(what)
+        return facts
+
+    def _spreads(self, what: str) -> Floats:
+        spreads = self._facts(what).spreads
+        assert spreads is not None
+        return spreads
+
+    @property
+    def deviance(self) -> float:
+        """Twice the loss above that of a perfect fit, summed over the rows: for least squares, the sum of squares."""
+        weight = self._facts("deviance").weight
+        assert self._mean_loss is not None
+        return 2 * weight * max(self._mean_loss, 0.0)
+
+    @property
+    def null_deviance(self) -> float:
+        """That of the model with only the intercept and the offset."""
+        facts = self._facts("null_deviance")
+        return 2 * facts.weight * max(facts.null_loss, 0.0)
+
+
+def _offset_for(X: object, offset: ArrayLike | None, shape: tuple[int, ...], setting: Setting) -> Floats | float:
+    if offset is None:
+        if setting.has_offset:
+            raise ValueError("the fit had an offset, so predictions need these rows' own; offset=0 leaves it out")
+        return 0.0
+    warn_of_row_order(row_labels(X), offset=offset)
+    return checked_offset(offset, shape)
+
+
+def stacked_coefs(fits: Sequence[Record]) -> "CsrArray":
+    """With each fit flattened to a row."""
+    from scipy import sparse
+
+    width = int(np.prod(fits[0]._coef.shape))
+    rows = SparseRows.of([fit._coef for fit in fits])
+    return sparse.csr_array((rows.values, rows.places, rows.pointers), shape=(len(fits), width))
+
+
+def scores_of(fits: Sequence[Record], X: MatrixLike, offset: ArrayLike | None) -> Floats:
+    """One column per fit, from one pass over X; with several outputs, (rows, fits, outputs)."""
+    first = fits[0]
+    X, offset = rows_in_memory(X=X, offset=offset)
+    if first._kernel_norms is not None:
+        return np.column_stack([fit._scores_with(X, offset) for fit in fits])
+    width = first._coef.shape[-1]
+    matrix = first.setting.encoded(X)
+    first.structure._scores(matrix, np.zeros(width), None, first.setting.feature_names)  # checks X
+    coefs = stacked_coefs(fits)
+    if first.setting.outputs:
+        coefs = coefs.reshape(-1, width).tocsr()
+    if isinstance(data := data_of(matrix), OperatorData):
+        scores = data.scores(coefs)
+    elif data.is_sparse:
+        scores = data.times(coefs.T)
+    else:
+        used = np.flatnonzero(np.bincount(coefs.indices))
+        dense = coefs[:, used].toarray().T
+        scores = np.vstack([block @ dense for _, block in data.row_blocks(used)])
+    scores = scores.reshape(data.n, len(fits), *np.shape(first.intercept))
+    scores += np.array([fit.intercept for fit in fits])
+    shifts = _offset_for(X, offset, (data.n, *np.shape(first.intercept)), first.setting)
+    if offset is not None:
+        scores += np.expand_dims(shifts, 1)
+    return scores

@@ -1,1 +1,0 @@
-"""Fits on a LinearOperator that is never written out."""

@@ -1,0 +1,168 @@
+"""The least loss with norm <= radius, by a search for the constraint's multiplier along the penalised path.
+
+If D is at most the least of loss + alpha * norm, then no model in the ball has a loss below D - alpha * radius.
+So a penalised fit is within its own gap, plus alpha * (radius - norm), of the best in the ball. By convexity, a mixture
+of two fits is within the mixture of those excesses, and one from each side of the surface can be mixed to lie on it.
+Here "loss" includes the ridge.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._base.checks import Floats
+from ..._matrix.nonzeros import Sparse
+from ...structures.base import lp_norm
+from ...structures.linear import LinearFamily
+from ...structures.wedge import WedgeFamily
+from ..methods.kernel_weights import KernelMethod
+from ..solutions import Answer
+from ..solver import Direct, Solver
+
+INNER_SHARE = 0.1  # of tol, for each penalised fit
+DESCENT = 3  # alpha falls by this factor until the ball is left
+MIN_ALPHA = 1e-140  # of alpha_max
+MAX_FITS = 200
+TRY_UNPENALIZED = 1e-2  # of alpha_max: still inside the ball there, the constraint may be idle
+INSIDE = 1e-12  # of the radius, left free for the rounding of the norm and of the change of units
+NARROWEST = 1e-14  # relative width of the bracket on alpha
+
+
+class Probe(NamedTuple):
+    """A model and its multiplier. `excess` is relative, and may be negative outside the ball."""
+
+    alpha: float
+    answer: Answer
+    norm: float
+    excess: float
+
+
+class RadiusSearch:
+    """`best` is the model in the ball that has the least excess so far."""
+
+    def __init__(self, solver: Solver, radius: float, tol: float, max_iter: int) -> None:
+        self.solver = solver
+        self.problem = problem = solver.problem
+        self.radius = radius
+        self.reach = radius * (1 - INSIDE)
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_iter = 0
+        self.stds: Floats | None = None  # by which the penalty scales the coefficients
+        if problem.design is not None:
+            scale = problem.design.scale
+            self.stds = np.divide(problem.design.unit, scale, out=np.ones(len(scale)), where=scale > 0)
+        self.best = self.inside = self._probe(solver.alpha_max)
+        self.outside: Probe | None = None
+
+    @property
+    def is_done(self) -> bool:
+        return self.best.excess <= self.tol or self.n_iter >= self.max_iter
+
+    def run(self, first_alpha: float | None) -> tuple[float, Answer]:
+        """The multiplier and the model. `first_alpha` is a guess at the former."""
+        self._leave_ball(first_alpha)
+        if self.outside is not None:
+            self._close_in()
+        answer = replace(self.best.answer, gap=max(self.best.excess, 0), n_iter=self.n_iter)
+        if isinstance(self.solver, Direct) and isinstance(self.solver.method, KernelMethod):
+            answer.norms = self.solver.method.norms_of(answer.coef.dense())
+        return self.best.alpha, answer
+
+    def _leave_ball(self, first_alpha: float | None) -> None:
+        problem, largest = self.problem, self.solver.alpha_max
+        alpha = first_alpha if first_alpha and first_alpha < largest else largest / DESCENT
+        is_tall = problem.design is not None and problem.data.d < problem.response.rows
+        may_be_idle = problem.terms.has_ridge or is_tall
+        while self.outside is None and not self.is_done and alpha > MIN_ALPHA * largest:
+            if may_be_idle and alpha < TRY_UNPENALIZED * largest:
+                may_be_idle = False
+                probe = self._probe(0.0)
+                # Classes that it finds separable are no obstacle within the ball.
+                probe.answer.diagnosis = self.inside.answer.diagnosis
+                self._offer(probe)
+                continue
+            if self._bracket(alpha).answer.gap > max(self.tol, self.best.excess):  # rounding has overtaken the search
+                return
+            alpha /= DESCENT
+
+    def _close_in(self) -> None:
+        """Regula falsi on the norm. An end that stays has its weight halved, as in the Illinois method."""
+        weights = [1.0, 1.0]
+        last_side = None
+        for _ in range(MAX_FITS):
+            inside, outside = self.inside, self.outside
+            assert outside is not None
+            self._offer(self._mixture(inside, outside))
+            if self.is_done or inside.alpha - outside.alpha <= NARROWEST * inside.alpha:
+                return
+            short = weights[0] * (self.reach - inside.norm)
+            over = weights[1] * (outside.norm - self.reach)
+            side = int(
+                self._bracket(inside.alpha + (outside.alpha - inside.alpha) * short / (short + over)).norm > self.reach
+            )
+            weights[side] = 1.0
+            if side == last_side:
+                weights[1 - side] /= 2
+            last_side = side
+
+    def _probe(self, alpha: float) -> Probe:
+        solver = self.solver
+        (answer,) = solver.path(np.array([alpha]), INNER_SHARE * self.tol, max(self.max_iter - self.n_iter, 1), True)
+        self.n_iter += answer.n_iter
+        norm = self._norm(answer)
+        slack = alpha * (self.radius - norm) / solver.yardstick if alpha and solver.yardstick else 0.0
+        return Probe(alpha, answer, norm, answer.gap + slack)
+
+    def _bracket(self, alpha: float) -> Probe:
+        probe = self._probe(alpha)
+        if probe.norm > self.reach:
+            self.outside = probe
+        else:
+            self.inside = probe
+            self._offer(probe)
+        return probe
+
+    def _offer(self, probe: Probe) -> None:
+        """Keeps this model, if it is in the ball and the best so far."""
+        if probe.norm > self.reach:
+            return
+        answer = probe.answer
+        # No loss is negative, so the dual point 0 proves a model that leaves next to none.
+        if not self.problem.terms.has_ridge and answer.loss < probe.excess * self.solver.yardstick:
+            trivial = replace(answer, dual=None if answer.dual is None else 0 * answer.dual)
+            probe = Probe(0.0, trivial, probe.norm, answer.loss / self.solver.yardstick)
+        if probe.excess <= self.best.excess:
+            self.best = probe
+
+    def _norm(self, answer: Answer) -> float:
+        family = self.problem.family
+        if answer.norms is not None:
+            return lp_norm(answer.norms, self.problem.terms.q)
+        assert isinstance(family, LinearFamily) and self.stds is not None
+        latent = (
+            answer.orthonormal.dense() if answer.orthonormal else family.rescaled(answer.latent.dense(), self.stds, 1)
+        )
+        return lp_norm(family.penalties(latent), self.problem.terms.q)
+
+    def _mixture(self, inside: Probe, outside: Probe) -> Probe:
+        """On the surface. Its loss and its kernels' norms are upper bounds, which are tight to within its excess."""
+        share = (self.reach - inside.norm) / (outside.norm - inside.norm)
+
+        def mixed(first: object, second: object) -> object:
+            if isinstance(first, Sparse) and isinstance(second, Sparse):
+                return Sparse.of((1 - share) * first.dense() + share * second.dense())
+            return None if first is None else (1 - share) * first + share * second  # type: ignore[operator]
+
+        first, second = inside.answer, outside.answer
+        names = "coef", "latent", "orthonormal", "intercept", "loss", "dual", "norms"
+        answer = replace(second, **{name: mixed(getattr(first, name), getattr(second, name)) for name in names})  # type: ignore[arg-type]
+        if isinstance(family := self.problem.family, WedgeFamily):  # its latent vector is not linear in the parts
+            assert self.stds is not None
+            ends = [family.penalties(family.rescaled(each.latent.dense(), self.stds, 1)) for each in (first, second)]
+            sizes = (1 - share) * ends[0] + share * ends[1]
+            latent = family.split(sizes ** (2 - self.problem.terms.q), answer.coef.dense() * self.stds)[1]
+            answer.latent = Sparse.of(family.rescaled(latent, 1 / self.stds, 1))
+        alpha = inside.alpha + share * (outside.alpha - inside.alpha)
+        return Probe(alpha, answer, self.reach, inside.excess + share * (outside.excess - inside.excess))

@@ -1,0 +1,110 @@
+"""The one table of the combinations that are refused. The manual prints it.
+
+A call has *features*, each with the words that a message uses for it. A refusal names two features.
+"""
+
+from typing import NamedTuple
+
+from ..structures import L1, Entropy, Groups, Kernels, Structure
+from ..structures.base import Family
+from ..structures.linear import LinearFamily
+from ..structures.sets import SetFamily, is_sets
+from .options import Options
+
+Features = dict[str, str]
+NOT_BUILT = "that is not built"
+
+
+class Refusal(NamedTuple):
+    feature: str
+    others: tuple[str, ...]
+    reason: str = NOT_BUILT
+
+
+# The features' names are those that the manual shows.
+DASK = "a Dask array"
+COUPLED = "a loss that is not a sum over rows"
+SEVERAL = "several outputs"
+NOISE = 'alpha="noise"'
+OTHER_NOISE = "a loss other than the squared and the logistic"
+PATH = "given alphas"
+RADIUS = "radius"
+MAX_GROUPS = "max_groups"
+MIX = "mix below 1"
+CONCAVE = "MCP or SCAD"
+STANDARDIZE = "standardize=True"
+ORTHONORMAL = 'standardize="groups"'
+POSITIVE = "positive"
+EXPONENT = "q above 1"
+LARGE_EXPONENT = "q above 2"
+KERNELS = "Kernels"
+ENTROPY = "Entropy"
+NOT_LISTED = "a structure other than L1 and Groups"
+NOT_PLAIN = "a structure other than L1, Groups and Euclidean"
+NOT_DISJOINT = "a structure other than L1, Euclidean and Groups without overlap"
+MIXING = "Operators, Kernels or a Norm"
+ONE_OUTPUT = "Wedge, Operators, Kernels or a Norm"
+
+REFUSALS = [
+    Refusal(DASK, (COUPLED,), "it needs X in memory, since no chunk can be evaluated alone"),
+    Refusal(DASK, (KERNELS,), "it needs X in memory, since a Gram matrix pairs every row with every other"),
+    Refusal(ENTROPY, (STANDARDIZE, ORTHONORMAL), "coefficients that sum to 1 have no units to standardise"),
+    Refusal(ENTROPY, (EXPONENT, CONCAVE, MAX_GROUPS, NOISE), "it is no norm, and sets no group to zero"),
+    Refusal(ENTROPY, (RADIUS, MIX, SEVERAL, DASK)),
+    Refusal(RADIUS, (MIX,), "mix divides an alpha, which a radius replaces; use ridge"),
+    Refusal(RADIUS, (CONCAVE,), "they are no norms, and their shape depends on alpha"),
+    Refusal(MAX_GROUPS, (EXPONENT, MIX, CONCAVE), "it has no penalty for that to change"),
+    Refusal(MAX_GROUPS, (ORTHONORMAL, NOT_LISTED, DASK)),
+    Refusal(CONCAVE, (EXPONENT,), "they add up a function of each group's norm, so they need q = 1"),
+    Refusal(CONCAVE, (NOT_PLAIN, DASK)),
+    Refusal(STANDARDIZE, (KERNELS,), "a kernel has no columns to scale; scale the kernels themselves"),
+    Refusal(ORTHONORMAL, (NOT_PLAIN,), "a rotation within a group would change that norm"),
+    Refusal(ORTHONORMAL, (DASK,)),
+    Refusal(POSITIVE, (MIXING,), "that norm need not grow with each coefficient's size, which the gap rests on"),
+    Refusal(LARGE_EXPONENT, (NOT_DISJOINT,)),
+    Refusal(SEVERAL, (ONE_OUTPUT,)),
+    Refusal(NOISE, (MIX,), "its ridge leaves signal in the residuals"),
+    Refusal(NOISE, (OTHER_NOISE, SEVERAL, DASK)),
+]
+
+
+def call_features(structure: Structure, options: Options, task: str | None, is_streamed: bool) -> Features:
+    """Those that need no data. `task` is PATH, RADIUS, MAX_GROUPS, NOISE or None."""
+    loss, name = options.loss_function, type(structure).__name__
+    found = {
+        DASK: is_streamed and DASK,
+        COUPLED: not loss.sums_over_rows and f"loss={loss.name!r}, which is not a sum over rows",
+        OTHER_NOISE: not loss.has_noise_rule and f"the {loss.name} loss (only the squared and the logistic can)",
+        MIX: options.mix < 1 and f"mix={options.mix:g}",
+        CONCAVE: options.penalty != "lasso" and f"penalty={options.penalty!r}",
+        STANDARDIZE: options.standardize is True and STANDARDIZE,
+        ORTHONORMAL: options.standardize == "groups" and ORTHONORMAL,
+        EXPONENT: options.q > 1 and f"q={options.q:g}",
+        LARGE_EXPONENT: options.q > 2 and f"q above 2 (q={options.q:g})",
+        KERNELS: isinstance(structure, Kernels) and name,
+        ENTROPY: isinstance(structure, Entropy) and name,
+        NOT_LISTED: not isinstance(structure, L1 | Groups) and f"{name} (only L1 and Groups can)",
+    }
+    return {feature: words for feature, words in found.items() if words} | ({task: task} if task else {})
+
+
+def sample_features(structure: Structure, family: Family, outputs: int, has_signs: bool) -> Features:
+    """Those that are known once the structure is matched to the columns, and y is read."""
+    name = type(structure).__name__
+    is_plain = is_sets(family) and family.factors is None
+    found = {
+        SEVERAL: outputs > 0 and SEVERAL,
+        POSITIVE: has_signs and POSITIVE,
+        NOT_PLAIN: not is_plain and f"{name} (only L1, Groups and Euclidean can)",
+        NOT_DISJOINT: not (is_plain and is_sets(family) and not family.overlaps)
+        and f"this {name} (only L1, and Groups that do not overlap, can)",
+        MIXING: (not isinstance(family, LinearFamily) or family.mixes_columns) and name,
+        ONE_OUTPUT: not isinstance(family, SetFamily) and name,
+    }
+    return {feature: words for feature, words in found.items() if words}
+
+
+def require_supported(features: Features) -> None:
+    for feature, others, reason in REFUSALS:
+        if feature in features and (other := next((each for each in others if each in features), None)):
+            raise ValueError(f"{features[feature]} cannot be combined with {features[other]}: {reason}")

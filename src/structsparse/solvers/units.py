@@ -1,0 +1,108 @@
+"""Between the user's units and a method's, in which the columns and the loss are near 1."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._base.checks import Floats, frozen
+from .._matrix.nonzeros import SparseRows
+from ..losses import BoundLoss
+from ..structures.linear import LinearFamily
+from .designs.stored import Design
+from .solutions import Answer, Solutions, Start
+
+MAX_START = 1e30  # larger coefficients are no use as a start, and their squares could overflow
+MAX_SCALE = 1e290
+
+
+def by_output(coefs: SparseRows, vector: Floats, outputs: int) -> Floats:
+    """coef @ vector for each fit and output, where `vector` has an entry for each column of X."""
+    if outputs <= 1:
+        return coefs.times(vector)[:, None]
+    count = len(coefs.pointers) - 1
+    own, columns = np.divmod(coefs.places, coefs.shape[0] // outputs)
+    cells = (np.arange(count) * outputs).repeat(np.diff(coefs.pointers)) + own
+    sums = np.bincount(cells, coefs.values * vector[columns], count * outputs)
+    return sums.astype(np.float64).reshape(count, outputs)  # it counts in integers if there are no terms
+
+
+@dataclass(frozen=True)
+class Units:
+    """The user's norm is `norm_unit` times the method's, and the user's coefficients are `scale` times its.
+
+    `design` is None for kernels. `family` is None where the latent vector scales as the coefficients do.
+    """
+
+    loss: BoundLoss
+    norm_unit: float
+    scale: Floats
+    design: Design | None = None
+    family: LinearFamily | None = None
+
+    def __post_init__(self) -> None:
+        if not self.scale.max() < MAX_SCALE:
+            raise ValueError("y is too large beside X: the coefficients would overflow float64; rescale them")
+
+    @classmethod
+    def of_columns(cls, loss: BoundLoss, design: Design, family: LinearFamily) -> "Units":
+        scale = design.scale
+        if family.mixes_columns:  # a constant column's coefficient is tied to the others
+            scale = np.where(scale > 0, scale, design.unit)
+        with np.errstate(over="ignore"):
+            return cls(loss, design.unit, scale / loss.unit, design, family)
+
+    def forward(self, start: Start) -> Start | None:
+        """In the method's units; None if it is too large to be of use."""
+        coef, latent, intercept = start.coef, None, None
+        design, family = self.design, self.family
+        with np.errstate(over="ignore", invalid="ignore"):
+            inverse = np.divide(1, self.scale, out=np.zeros(self.scale.shape), where=self.scale > 0)
+            if design is None or family is None:
+                coef = coef * inverse
+            else:
+                inverse[np.setdiff1d(design.every, family.reachable, assume_unique=True)] = 0
+                coef = design.feasible(coef * inverse)
+                if start.latent is not None:
+                    latent = family.rescaled(start.latent, inverse, self.loss.unit / self.norm_unit)
+                if start.intercept is not None:
+                    shifts = (coef * self.scale * design.means).reshape(design.outputs, -1).sum(1)
+                    intercept = (start.intercept - self.loss.origin + shifts) * self.loss.unit
+        return Start(coef, latent, intercept) if np.abs(coef).max() < MAX_START else None
+
+    def back(self, found: Solutions) -> list[Answer]:
+        """In the user's units. It uses up `found`."""
+        loss, count = self.loss, len(found.gaps)
+        found.coefs.scale(self.scale)
+        coefs = latents = found.coefs.rows()
+        if found.latents is not found.coefs:
+            found.latents.scale(self._latent_scale(found.latents.shape))
+            latents = found.latents.rows()
+        intercepts = loss.origin + found.intercepts / loss.unit
+        if self.design is not None:
+            intercepts -= by_output(found.coefs, self.design.means, loss.outputs).reshape(intercepts.shape)
+        intercepts = loss.intercepts(intercepts)
+        duals = found.duals
+        if isinstance(duals, np.ndarray):
+            duals *= loss.n / loss.slope_unit
+            duals = frozen(duals.reshape(count, loss.outputs, -1).transpose(0, 2, 1) if loss.outputs else duals)
+        norms = None if found.norms is None else frozen(found.norms * (self.norm_unit / loss.unit))
+        return list(
+            map(
+                Answer,
+                coefs,
+                latents,
+                frozen(intercepts) if loss.outputs else intercepts.tolist(),
+                map(loss.in_user_units, found.losses.tolist()),
+                found.gaps.tolist(),
+                found.dual_scales.tolist(),
+                found.n_iter.tolist(),
+                found.diagnoses,
+                [None] * count if duals is None else duals,
+                [None] * count if norms is None else norms,
+            )
+        )
+
+    def _latent_scale(self, shape: tuple[int, ...]) -> Floats:
+        if self.family is None:
+            return self.scale
+        return self.family.rescaled(np.ones(shape), self.scale, self.norm_unit / self.loss.unit)
