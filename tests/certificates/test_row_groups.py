@@ -124,6 +124,69 @@ def test_ordinary_tables_pass(make, n, rng):
     assert checked_row_groups(None, make(rng, n), n) is None
 
 
+def visits(rng, patients=80, each=12):
+    """Only the identifier and the age are the same at each visit."""
+    who = rng.permutation(np.repeat(np.arange(patients), each))
+    table = pd.DataFrame({"age": rng.integers(20, 90, patients)[who], "pulse": rng.normal(70, 9, len(who))})
+    return table, who
+
+
+OUTCOMES = {
+    "classes": lambda rng, who: rng.choice(["ill", "well", "unknown"], who.max() + 1)[who],
+    "a rare class": lambda rng, who: who % 19 == 5,
+    "cases first": lambda rng, who: pd.Series(who < who.max() // 2),
+    "a few changes": lambda rng, who: rng.integers(2, size=who.max() + 1)[who] ^ (rng.random(len(who)) < 0.02),
+    "numbers": lambda rng, who: rng.standard_normal(who.max() + 1)[who],
+    "responses": lambda rng, who: rng.standard_normal((who.max() + 1, 2))[who],
+    "survival": lambda rng, who: ss.Survival(rng.exponential(size=who.max() + 1)[who], who % 2),
+}
+
+
+@pytest.mark.parametrize("shape", [(80, 12), (20_000, 2)])
+@pytest.mark.parametrize("kind", [str, int, float])
+@pytest.mark.parametrize("outcome", OUTCOMES)
+def test_an_identifier_whose_rows_share_their_y_is_named(outcome, kind, shape, rng):
+    table, who = visits(rng, *shape)
+    table["patient"] = who.astype(kind)
+    with pytest.raises(ValueError, match=r"column 'patient' has many small levels.*Pass row_groups"):
+        checked_row_groups(None, table, len(who), OUTCOMES[outcome](rng, who))
+
+
+@pytest.mark.parametrize("method", ["auto", "holdout"])
+def test_certify_looks_for_an_identifier(method, rng):
+    table, who = visits(rng)
+    table["patient"] = who
+    fit = ss.solve(table + 0.5, table["pulse"] > 70, ss.L1(), 0.1, loss="logistic")
+    with pytest.raises(ValueError, match="column 'patient'"):
+        ss.certify(fit, table, who % 3 == 0, method=method)
+
+
+EFFECTS = {
+    "none": lambda rng, x: rng.integers(2, size=len(x)),
+    "a rare class": lambda rng, x: rng.random(len(x)) < 0.01,
+    "a threshold": lambda rng, x: x > 30,
+    "the last level": lambda rng, x: x == x.max(),
+    "a band": lambda rng, x: abs(x - 30) < 9,
+    "a line": lambda rng, x: 2 * x,
+    "a parabola": lambda rng, x: (x - 30) ** 2,
+    "strong and erratic": lambda rng, x: rng.standard_normal(60)[x] + rng.standard_normal(len(x)) > 0,
+}
+
+
+@pytest.mark.parametrize("n", [100, 3000])
+@pytest.mark.parametrize("effect", EFFECTS.values(), ids=EFFECTS)
+def test_a_column_with_an_effect_on_y_is_no_identifier(effect, n, rng):
+    x = rng.integers(60, size=n)
+    y = effect(rng, x)
+    order = np.argsort(y, kind="stable")
+    assert checked_row_groups(None, np.c_[x, x**2, rng.integers(9, size=n)][order], n, y[order]) is None
+
+
+def test_a_factor_with_large_levels_may_fix_y(rng):
+    grade = rng.integers(20, size=3000)
+    assert checked_row_groups(None, grade.astype(str), 3000, rng.random(20)[grade]) is None
+
+
 def kl_limit(losses, delta):
     mean = np.mean(losses)
 

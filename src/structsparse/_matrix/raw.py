@@ -49,6 +49,8 @@ def _source(X: Any) -> Any:
         array = values_of(X, "X") if is_tabular(X) else np.asarray(X, dtype)
     except (TypeError, ValueError, RuntimeError):  # the model may still know how to read it
         return NO_COLUMNS
+    if array.dtype.names and array.ndim == 1:  # such as survival times
+        return np.column_stack([_numbers(array[field])[0] for field in array.dtype.names])
     return array[:, None] if array.ndim == 1 else array if array.ndim == 2 else NO_COLUMNS
 
 

@@ -1,12 +1,14 @@
 """The independent units of a sample: its rows, or the groups of rows that `row_groups` names.
 
 A table plainly repeats its units if many rows agree with another in three finely graded columns, and neither chance
-nor a formula explains that. Passing this check proves nothing: rows can be dependent without sharing any value.
+nor a formula explains that. So does one with an identifier: a column whose many small levels each carry one y.
+Passing these checks proves nothing: rows can be dependent without sharing any value.
 """
 
 from collections.abc import Iterator
 from itertools import combinations, combinations_with_replacement, islice
 from math import isqrt
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,22 +34,52 @@ MIN_AGREEMENT = 0.95  # of the ties that must remain, for a column to count as a
 MAX_CURVE_COLUMNS = 12
 RANK_TOLERANCE = 1e-5  # above the rounding of float32
 MIN_ROUGHNESS = 0.45  # of the distance between the ranks of two units, when they are neighbours in the other columns
+MAX_DISAGREEMENT = 0.25  # times that of any two rows, for the y of two rows in one level of an identifier
+MAX_LEVEL_SIZE = 4  # times the number of levels, on average; a factor's levels grow with n, and a unit's do not
+MIN_CHANGES = 5  # from one level to the next, since a threshold or a band explains fewer
+SCREENING_PVALUE = 0.01
+IDENTIFIER_PVALUE = 1e-6
 
 
-def checked_row_groups(row_groups: ArrayLike | None, X: object, n: int) -> Indices | None:
-    """Each row's group, counted from 0; or None if every row is its own unit. Without groups, X must not repeat."""
+class Screen(NamedTuple):
+    """Some rows of a table, in those of its columns that have ties."""
+
+    table: RawTable
+    rows: Indices
+    columns: Indices
+    values: Floats  # a row for each column
+    has_text: Mask
+
+
+def checked_row_groups(row_groups: ArrayLike | None, X: object, n: int, y: object = None) -> Indices | None:
+    """Each row's group, counted from 0; or None if every row is its own unit. Without groups, X must not repeat.
+
+    X and y are as the user gave them, in memory. An identifier is found only with y, which may be of any kind.
+    """
     table = RawTable(X)
     n = table.n or n  # which callers take from y, whose length they have yet to check
     if row_groups is not None:
         names, groups = labels(row_groups, "row_groups", n)
         return None if len(names) == n else groups
-    if (columns := repeated_columns(table)) is None:
+    if table.n < 2 * MIN_UNITS:
         return None
-    shared = columns.tolist() if table.names is None else [table.names[j] for j in columns]
+    rows = scattered_rows(table.n, max(MIN_SAMPLED_ROWS, ROWS_PER_ROOT * isqrt(table.n)))
+    columns = table.some_columns(MAX_SCREENED_COLUMNS)
+    block, has_text = table.block(rows, columns)
+    ordered = np.sort(block, axis=0)
+    tied = np.count_nonzero(ordered[1:] == ordered[:-1], axis=0) >= MIN_UNITS
+    screen = Screen(table, rows, columns[tied], block.T[tied], has_text[tied])
+    names = table.names or range(table.d)
+    if (shared := _repeated_columns(screen)) is not None:
+        evidence = f"many share their values in the columns {some([names[j] for j in shared], 8)} with another row"
+    elif (column := _identifier(screen, RawTable(y))) is not None:
+        evidence = f"the column {names[column]!r} has many small levels, and the rows of each share their y"
+    else:
+        return None
     raise ValueError(
-        f"the rows of X are not independent: many share their values in the columns {some(shared, 8)} with another "
-        "row, far beyond chance, as a patient's visits or copied rows do. Pass row_groups, with the patient or other "
-        f"unit of each row; or, if every row was drawn by itself, row_groups=np.arange({n})"
+        f"the rows of X are not independent: {evidence}, far beyond chance, as a patient's visits or copied rows do. "
+        "Pass row_groups, with the patient or other unit of each row; or, if every row was drawn by itself, "
+        f"row_groups=np.arange({n})"
     )
 
 
@@ -59,19 +91,65 @@ def group_means(values: ArrayLike, groups: Indices | None) -> Floats:
     return sum_by(groups, values)[sizes > 0] / sizes[sizes > 0]
 
 
-def repeated_columns(table: RawTable) -> Indices | None:
-    """The finely graded columns that are constant within the units, if the table plainly repeats them."""
-    if table.d < 3 or table.n < 2 * MIN_UNITS:
+def _identifier(screen: Screen, y: RawTable) -> int | None:
+    """The column with the most levels among those that mark units with one y each."""
+    table = screen.table
+    if y.n != table.n or not y.d:
         return None
-    columns = table.some_columns(MAX_SCREENED_COLUMNS)
-    rows = scattered_rows(table.n, max(MIN_SAMPLED_ROWS, ROWS_PER_ROOT * isqrt(table.n)))
-    block, has_text = table.block(rows, columns)
-    ordered = np.sort(block, axis=0)
-    tied = np.count_nonzero(ordered[1:] == ordered[:-1], axis=0) >= MIN_UNITS
-    columns, values = columns[tied], block.T[tied]
+    outcomes = _joined(*map(_codes, y.block(EVERY, y.some_columns())[0].T))
+    codes = [_codes(column) for column in screen.values]
+    sampled = outcomes[screen.rows]
+    for j in sorted(range(len(codes)), key=lambda j: -codes[j].max()):
+        if _agreement_pvalue(codes[j], sampled) > SCREENING_PVALUE:
+            continue
+        # An exact effect of the column on y is smooth, but so are identifiers that were numbered class by class.
+        # Those show in another fact about the unit, such as its age.
+        if not any(_jumps_between(codes[j], fact) for fact in (sampled, *codes)):
+            continue
+        whole = table.block(EVERY, screen.columns[[j]])[0]
+        levels = _codes(whole[:, 0])
+        are_small = table.n <= MAX_LEVEL_SIZE * (int(levels.max()) + 1) ** 2
+        are_common = _repeated_share(whole) >= MIN_REPEATED_SHARE
+        if are_small and are_common and _agreement_pvalue(levels, outcomes) <= IDENTIFIER_PVALUE:
+            return int(screen.columns[j])
+    return None
+
+
+def _pairs_within(levels: Indices) -> tuple[Indices, Indices]:
+    """Each row of a small level, and the next row of that level."""
+    rows = np.flatnonzero(_is_fine(levels))
+    rows = rows[np.lexsort((scrambled(rows), levels[rows]))]  # in a table sorted by y, neighbours would agree
+    follows = np.flatnonzero(np.diff(levels[rows]) == 0)
+    return rows[follows], rows[follows + 1]
+
+
+def _agreement_pvalue(levels: Indices, outcomes: Indices) -> float:
+    """A binomial test that the rows of one level agree in y only by chance; 1 unless they nearly always agree."""
+    from scipy.special import bdtr
+
+    first, second = _pairs_within(levels)
+    if len(np.unique(levels[first])) < MIN_UNITS:
+        return 1.0
+    chance = 1 - 2 * _ties(outcomes[first]) / (len(first) * (len(first) - 1))
+    differing = np.count_nonzero(outcomes[first] != outcomes[second])
+    return float(bdtr(differing, len(first), chance)) if differing < MAX_DISAGREEMENT * chance * len(first) else 1.0
+
+
+def _jumps_between(levels: Indices, fact: Indices) -> bool:
+    """Whether it is constant within the levels and erratic from one to the next, by von Neumann's ratio."""
+    if _agreement_pvalue(levels, fact) > SCREENING_PVALUE:
+        return False
+    ranks = fact[np.unique(levels, return_index=True)[1]]
+    steps = np.diff(ranks).astype(np.float64)
+    return bool(np.count_nonzero(steps) >= MIN_CHANGES and np.mean(steps**2) >= MIN_ROUGHNESS * 2 * ranks.var())
+
+
+def _repeated_columns(screen: Screen) -> Indices | None:
+    """The finely graded columns that are constant within the units, if the table plainly repeats them."""
+    table, _, columns, values, has_text = screen
     codes = np.array([_codes(column) for column in values])
     # Text is left out, since a level's name may fix other levels, as a product's does its brand and its kind.
-    graded = [j for j in np.flatnonzero(~has_text[tied]).tolist() if _is_fine(codes[j]).mean() >= MIN_REPEATED_SHARE]
+    graded = [j for j in np.flatnonzero(~has_text).tolist() if _is_fine(codes[j]).mean() >= MIN_REPEATED_SHARE]
     for triple in islice(_triples(codes, graded[:MAX_COMPARED_COLUMNS]), MAX_TRIPLES):
         shared = _shared_columns(values, codes, triple)
         if shared is not None and _repeated_share(table.block(EVERY, columns[triple])[0]) >= MIN_REPEATED_SHARE:

@@ -216,7 +216,7 @@ def certify(
     X, y, row_groups = rows_in_memory(X=X, y=y, row_groups=row_groups)
     warn_of_row_order(row_labels(X), y=y, row_groups=row_groups)
     if method != "holdout":
-        require_single_rows(row_groups, X, np.size(plain_array(y, "y")))
+        require_single_rows(row_groups, X, np.size(plain_array(y, "y")), y)
         model, X = without_pipeline(model, X)
     if isinstance(model, Path) and not is_ours(model):
         raise ValueError("the Path has a predict of its own, which its fits' certificates would not be about")

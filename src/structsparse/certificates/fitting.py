@@ -90,7 +90,7 @@ def fit_certified(
     signs, classes = class_signs(y, data.n, None)
     if data.column_norms().max() > 1e100:
         raise data.too_large()
-    require_single_rows(row_groups, X, data.n)
+    require_single_rows(row_groups, X, data.n, y)
     reachable = family.reachable  # type: ignore[attr-defined]
     weights = 1 / np.where(signs > 0, np.sum(signs > 0), np.sum(signs < 0)) if balanced else None
     pool, columns, supports = _pool(data, list(_supports(data, signs, weights, structure, reachable)), reachable)

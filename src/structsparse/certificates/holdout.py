@@ -28,7 +28,7 @@ def holdout(
     delta: float,
 ) -> list[Certificate]:
     """Of one model or the fits of a path, which share delta."""
-    groups = checked_row_groups(row_groups, X, np.size(plain_array(y, "y")))
+    groups = checked_row_groups(row_groups, X, np.size(plain_array(y, "y")), y)
     share = delta / len(models)
     if loss is None:
         found = [_of_classifier(model, X, y, groups, share) for model in models]

@@ -24,9 +24,9 @@ def raw_fingerprint(X: object, rows: Indices) -> Fingerprint | None:
     return Fingerprint.of(Data(table.block(rows[scattered_rows(len(rows), MAX_ROWS)], table.some_columns())[0]))
 
 
-def require_single_rows(row_groups: ArrayLike | None, X: object, n: int) -> None:
+def require_single_rows(row_groups: ArrayLike | None, X: object, n: int, y: object = None) -> None:
     """For the bounds on training rows, which count every row as a draw of its own."""
-    if checked_row_groups(row_groups, X, n) is not None:
+    if checked_row_groups(row_groups, X, n, y) is not None:
         raise ValueError(
             "row_groups puts several rows in one group, but a bound on the training rows needs independent rows. "
             "Keep one row of each group; or give row_groups to CertifiedClassifier or CertifiedRegressor, "
