@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import gap_twin
 import structsparse as ss
@@ -46,3 +47,16 @@ def test_a_penalised_cubic_beside_its_unpenalised_lower_terms(loss, rng):
     X, groups = np.c_[year, year**2, year**3, others], ss.Groups([0, 0, 1, 1, 2, 2], [0, 1, 1])
     path = ss.path(X, y[loss], groups, loss=loss, n_alphas=4, eps=0.1)
     assert path.converged and max(fit.n_iter for fit in path) < 5000 and path[-1].coef[..., 2].any()
+
+
+@pytest.mark.parametrize("closeness", [2.0**-25, 2.0**-35])
+def test_a_collinear_pair_beside_a_large_unpenalised_factor(closeness):
+    rng = np.random.default_rng(0)
+    Z = np.round(rng.standard_normal((3000, 4)) * 64) / 64
+    y = Z[:, 1] + Z[:, 2] + rng.standard_normal(3000)
+    levels = sparse.csc_array((np.ones(3000), (np.arange(3000), np.arange(3000) % 300)))
+    near = np.c_[Z[:, 0], Z[:, 0] + closeness * Z[:, 1], Z[:, 2:]]
+    structure = ss.L1(np.r_[0, 0, 1, 1, np.zeros(300)])
+    fit, twin = (ss.solve(sparse.hstack([A, levels], "csc"), y, structure, 0.1) for A in (near, Z))
+    assert fit.converged
+    np.testing.assert_allclose(fit.deviance, twin.deviance, rtol=1e-3)

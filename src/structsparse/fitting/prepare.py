@@ -119,22 +119,16 @@ def checked_problem(
     features = call_features(checked(structure), options, task, False)
     require_supported(features)
     structure, family, data = _matched(structure, X, task)
-    positive = _checked_signs(structure, family, options, features, data.d, data.names)
+    positive = _checked_signs(family, options, data.d, data.names)
     warn_of_row_order(data.row_labels, y=y, sample_weight=sample_weight, offset=offset)
     weights = normalized_weights(sample_weight, data.n)
     given = None if sample_weight is None else vector(sample_weight, "sample_weight")
     response = Response.of(options.loss_function, y, Rows(data.n, weights, options.fit_intercept, offset), given)
-    require_supported(features | sample_features(structure, family, response.loss.outputs, False))
+    require_supported(features | sample_features(structure, family, response.loss.outputs, positive is not None))
     problem = pose(data, family, response, options, positive)
     if isinstance(structure, Entropy):
         problem = replace(problem, terms=replace(problem.terms, prior=structure._prior_for(data.d)))
-    is_table_of_responses = problem.loss.outputs and problem.loss.classes is None
-    return problem, replace(
-        _setting(structure, problem, weights is not None, offset is not None, True),
-        feature_names=data.names,
-        training_rows=structure._training_rows(data),
-        response_names=column_names(y, "y") if is_table_of_responses else None,
-    )
+    return problem, _setting(structure, problem, weights is not None, offset is not None, y)
 
 
 def _matched(structure: Structure, X: object, task: str | None) -> tuple[Structure, Family, Data]:
@@ -149,15 +143,11 @@ def _matched(structure: Structure, X: object, task: str | None) -> tuple[Structu
     return resolved, resolved._family(data.d), data
 
 
-def _checked_signs(
-    structure: Structure, family: Family, options: Options, features: dict[str, str], d: int, names: Names | None
-) -> Mask | None:
-    """The mask of `positive`, once all that needs no y has been checked."""
+def _checked_signs(family: Family, options: Options, d: int, names: Names | None) -> Mask | None:
+    """The mask of `positive`, if the family is a norm that takes this q."""
     family.check_exponent(conjugate(options.q))
     family.require_norm()
-    positive = positive_columns(options.positive, d, names)
-    require_supported(features | sample_features(structure, family, 0, positive is not None))
-    return positive
+    return positive_columns(options.positive, d, names)
 
 
 def _streamed(
@@ -176,16 +166,19 @@ def _streamed(
     structure = structure._resolve(rows.d, None)
     family = structure._family(rows.d)
     assert isinstance(family, LinearFamily)
-    positive = _checked_signs(structure, family, options, features, rows.d, None)
+    positive = _checked_signs(family, options, rows.d, None)
     has_outputs = rows.y.ndim == 2 or options.loss_function.has_relative_scores
-    require_supported(features | sample_features(structure, family, has_outputs, False))
+    require_supported(features | sample_features(structure, family, has_outputs, positive is not None))
     solver = streamed_solver(rows, family, options, positive)
-    setting = _setting(structure, solver.problem, rows.weights is not None, rows.offset is not None, False)
+    setting = _setting(structure, solver.problem, rows.weights is not None, rows.offset is not None)
     return Prepared(solver, setting, options)
 
 
-def _setting(structure: Structure, problem: Problem, weighted: bool, has_offset: bool, has_rows: bool) -> Setting:
-    options = problem.options
+def _setting(
+    structure: Structure, problem: Problem, weighted: bool, has_offset: bool, y: ArrayLike | None = None
+) -> Setting:
+    """y is given only if the rows are in memory."""
+    options, loss = problem.options, problem.loss
     function = options.loss_function
     return Setting(
         structure=structure,
@@ -195,14 +188,15 @@ def _setting(structure: Structure, problem: Problem, weighted: bool, has_offset:
         fit_intercept=options.fit_intercept and function.has_intercept,
         standardize=options.standardize,
         weighted=weighted,
-        classes=problem.loss.classes,
-        feature_names=None,
-        training_rows=None,
+        classes=loss.classes,
+        feature_names=problem.data.names,
+        training_rows=structure._training_rows(problem.data),
         given_loss=function,
-        outputs=problem.loss.outputs,
+        outputs=loss.outputs,
         has_offset=has_offset,
         mix=options.mix,
         penalty=options.penalty,
         gamma=options.gamma,
-        facts=Facts.of(problem, has_rows),
+        facts=Facts.of(problem, y is not None),
+        response_names=column_names(y, "y") if y is not None and loss.outputs and loss.classes is None else None,
     )

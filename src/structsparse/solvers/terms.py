@@ -11,7 +11,7 @@ from .shapes import SHAPES, Shape
 
 
 def ridge_term(ridges: Floats | float, coef: Floats) -> float:
-    return float((ridges * coef) @ coef) if np.any(ridges) else 0.0
+    return float((ridges * coef) @ coef) if isinstance(ridges, np.ndarray) or ridges else 0.0
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ SHORTEN = (1.2, 10)  # the range of its growth then
 MOST_TRIALS = 60
 SCORE_ROUNDING = 8  # epsilons, of the terms of a product
 SINGLE_ALLOWANCE = 2  # epsilons, added to the gap where the products are rounded to float32
+FAR_FROM_TOL = 30  # times tol; one step does not gain so much, so the next gap need not be estimated
 CLOSELY_WATCHED = 20  # steps; after each so many, looks at the gap are one step further apart
 MOST_STEPS_PER_LOOK = 10
 PATIENCE = 200  # looks
@@ -176,19 +177,20 @@ class GradientMethod(LinearMethod):
             if steps >= min(next_look, max_iter):
                 next_look = steps + min(1 + steps // CLOSELY_WATCHED, MOST_STEPS_PER_LOOK)
                 size = self.norm.value(new.x)
-                latent = self.norm.to_latent(new.x).copy()
                 objective = self._objective(new, alpha, size)
                 estimate = self._estimate(new, size, ahead, gradient, alpha)
                 aim = aim_below(alpha, tol, new.point.value, size, self.yardstick)
                 last = steps >= max_iter or patience.exhausted(estimate, objective)
                 if last or (estimate <= tol and steps >= next_proof):
-                    solution = self._prove(new, latent, size, alpha)
+                    solution = self._prove(new, self.norm.to_latent(new.x).copy(), size, alpha)
                     if last or solution.gap <= tol:
                         self.solved = [self.solved[-1], (alpha, new)]
                         if self.terms.ridge_per_alpha:
                             self.start = Start(solution.coef.dense(), solution.latent.dense())
                         return replace(solution, n_iter=steps)
                     next_proof = steps + 2 + steps // 4
+                if self.newton is None and estimate > FAR_FROM_TOL * tol:
+                    next_look += 1
                 is_due = schedule.is_due(steps, estimate, new.coef, new.point)
                 if is_due and (better := self._newton_step(new, self._objective(new, aim, size), aim, tol)):
                     current = ahead = better

@@ -29,6 +29,9 @@ class Axes(NamedTuple):
 
     directions: Floats
     roots: Floats
+    roundings: Floats  # of the scores along each
+    lengths: Floats  # in the columns' standard deviations
+    is_flat: Mask
 
 
 class Spectrum:
@@ -58,7 +61,7 @@ class Spectrum:
         is_strong = values > WEAK * max(values[-1], self.hessian.mass / self.mass)
         directions = vectors.T * norming
         self.weak = directions[~is_strong]
-        return Axes(directions[is_strong], np.sqrt(values[is_strong]))
+        return self._axes(directions[is_strong], np.sqrt(values[is_strong]))
 
     def _by_rows(self) -> Axes:
         """With more columns than rows, the singular vectors of the rows are all the axes that the loss has."""
@@ -69,7 +72,7 @@ class Spectrum:
             norming = self.outside**-0.5
         block = (hessian.design.block(EVERY, hessian.columns) - hessian.weighted_means()) * norming
         _, singular, vectors = np.linalg.svd(block * np.sqrt(hessian.point.curvature[:, None]), full_matrices=False)
-        return Axes(vectors * norming, singular if self.outside is None else np.hypot(singular, 1))
+        return self._axes(vectors * norming, singular if self.outside is None else np.hypot(singular, 1))
 
     @cached_property
     def refined(self) -> Axes:
@@ -78,12 +81,12 @@ class Spectrum:
         images = hessian.centred(np.array([hessian.design.times(hessian.columns, row) for row in weak]))
         weighted = images * np.sqrt(hessian.point.curvature)
         _, roots, vectors = np.linalg.svd(triangle_of([weighted.T], (weak * np.sqrt(2 * self.ridges)).T))
-        axes = Axes(vectors @ weak, roots)
+        axes = self._axes(vectors @ weak, roots)
         return self._coupled(axes, vectors @ images) if hessian.loss.is_coupled else axes
 
     def _coupled(self, axes: Axes, images: Floats) -> Axes:
         """From the axes of the loss's diagonal to those of its true Hessian, which is well scaled in their basis."""
-        curved = ~self._is_flat(axes)
+        curved = ~axes.is_flat
         if not curved.any():
             return axes
         directions = axes.directions[curved] / axes.roots[curved, None]
@@ -91,40 +94,40 @@ class Spectrum:
         matrix = self.hessian.loss.hessian_times(self.hessian.point, images) @ images.T
         values, vectors = np.linalg.eigh(matrix + 2 * (directions * self.ridges) @ directions.T)
         roots = np.sqrt(np.where(values > COUPLED_NOISE, values, 0))
-        return Axes(
+        return self._axes(
             np.vstack([vectors.T @ directions, axes.directions[~curved]]), np.append(roots, axes.roots[~curved])
         )
 
-    def _rounding(self, axes: Axes) -> Floats:
-        """Of the scores along each axis."""
-        return np.linalg.norm(axes.directions * self.roundings, axis=1)
+    def _axes(self, directions: Floats, roots: Floats) -> Axes:
+        roundings = np.linalg.norm(directions * self.roundings, axis=1)
+        return Axes(directions, roots, roundings, self._lengths(directions), roots <= roundings * self.mass**0.5)
 
-    def _is_flat(self, axes: Axes) -> Mask:
-        return axes.roots <= self._rounding(axes) * self.mass**0.5
+    def _lengths(self, directions: Floats) -> Floats:
+        return np.linalg.norm(directions * self.spreads, axis=1)
 
     def flat_directions(self) -> Floats:
         """As rows: those along which the loss does not curve, to rounding."""
-        return self.refined.directions[self._is_flat(self.refined)] if len(self.weak) else self.weak
-
-    def _noise(self, directions: Floats, size: float) -> Floats:
-        return PRODUCT_ROUNDING * size * np.linalg.norm(directions * self.spreads, axis=1)
+        return self.refined.directions[self.refined.is_flat] if len(self.weak) else self.weak
 
     def _step_along(self, axes: Axes, gradient: Floats, size: float) -> Floats:
         slopes = axes.directions @ gradient
-        rounding = self._rounding(axes)
-        noise = np.where(self._is_flat(axes), rounding * max(size, self.null_size), self._noise(axes.directions, size))
+        noise = np.where(
+            axes.is_flat, axes.roundings * max(size, self.null_size), PRODUCT_ROUNDING * size * axes.lengths
+        )
         # A slope along a flat axis is real, and gets a long step for the line search to shorten.
-        curvatures = np.maximum(axes.roots**2, rounding**2 * self.mass)
+        curvatures = np.maximum(axes.roots**2, axes.roundings**2 * self.mass)
         return np.where(np.abs(slopes) > noise, slopes / curvatures, 0) @ axes.directions
 
     def step(self, gradient: Floats, size: float) -> Floats:
         """Newton's step. `size` is the sum of the residuals' absolute values, to which slopes are rounded."""
-        directions, roots = self.strong
+        directions, roots = self.strong[:2]
         if self.outside is not None:
             slopes = directions @ gradient
             return slopes / roots**2 @ directions + (gradient / self.outside - slopes @ directions)
         step = self._step_along(self.strong, gradient, size)
+        if not len(self.weak):
+            return step
         leak = RESOLVED * np.linalg.norm(directions @ gradient) if step.any() else 0.0
-        if (np.abs(self.weak @ gradient) > np.maximum(self._noise(self.weak, size), leak)).any():
+        if (np.abs(self.weak @ gradient) > np.maximum(PRODUCT_ROUNDING * size * self._lengths(self.weak), leak)).any():
             step += self._step_along(self.refined, gradient, size)
         return step

@@ -31,6 +31,7 @@ FAR = 50  # Newton steps towards an infimum at infinity; each moves the separate
 MOVING = 0.1  # of a score, in such a step
 SEPARATING_SHARE = 1e-3  # of the largest move, from which a column is named
 # Conjugate gradients.
+MAX_ITERATIVE_STEPS = 30  # of Newton's, after which the Hessian is factored if it can be
 ITERATIVE_RTOL = 1e-7
 ITERATIVE_DAMPING = 1e-13
 ITERATIVE_SLOPE = 1e-12  # of the residuals' size; a damped step can hide a larger slope
@@ -77,7 +78,7 @@ class Unpenalized:
         patience = Patience(IDLE_STEPS)
         previous = decrement = np.inf
         sent_to, sent_by = np.zeros((2, len(coefs)))  # for each column, of its last step far out
-        for _ in range(MAX_STEPS):
+        for taken in range(MAX_STEPS):
             size = max(float(np.abs(point.residual).sum()), MIN_SIZE * self.null_size)
             # A factorisation is kept only at the very end, and while it converges quickly.
             if not self.loss.is_quadratic and not decrement < min(previous / 100, 1e-12):
@@ -88,7 +89,14 @@ class Unpenalized:
             previous, decrement = decrement, abs(float(step @ gradient)) * mass / size**2
             is_optimal = decrement < OPTIMAL and not hidden
             value = self._objective(point, coefs)
-            if decrement < DONE or (is_optimal and decrement > previous / 2) or patience.exhausted(decrement, value):
+            is_over = (
+                decrement < DONE or (is_optimal and decrement > previous / 2) or patience.exhausted(decrement, value)
+            )
+            if hidden and self.prefers_iterations and (is_over or taken >= MAX_ITERATIVE_STEPS):
+                self.prefers_iterations = False  # their damping hides a direction, as between nearly collinear columns
+                patience = Patience(IDLE_STEPS)
+                continue
+            if is_over:
                 break
             change = self.design.times(self.columns, step)
             if decrement * size**2 < NEARLY * self.null_size**2 and (far := self._far_along(point, change)):
@@ -104,7 +112,8 @@ class Unpenalized:
                 break
             point, coefs = found
         # Behind one wild cell lies a finite minimum, which the later steps have gone on to.
-        self.separating.update(self.columns[np.abs(coefs - sent_to) < sent_by / 2].tolist())
+        if self.loss.may_diverge:
+            self.separating.update(self.columns[np.abs(coefs - sent_to) < sent_by / 2].tolist())
         return Minimum(*self._without_drift(point, coefs), is_optimal)
 
     def _objective(self, point: Point, coefs: Floats) -> float:
@@ -136,8 +145,10 @@ class Unpenalized:
 
     def _step(self, point: Point, gradient: Floats, size: float) -> tuple[Floats, bool]:
         """Newton's step, and whether it may hide a slope. Iterations are tried for as long as factoring would take."""
+        if self.spectrum is not None:
+            return self.spectrum.step(gradient, size), False
         hessian = Hessian(self.design, self.loss, point, self.columns)
-        if self.spectrum is None and self.prefers_iterations and (budget := self._iterations_worth(hessian)):
+        if (self.prefers_iterations or not self._can_factor(hessian)) and (budget := self._iterations_worth(hessian)):
             damping = 2 * self.ridges + ITERATIVE_DAMPING * hessian.rough_diagonal
             diagonal = self.mass * self.spreads**2 + 2 * self.ridges
             step, is_solved = conjugate_gradients(
@@ -147,7 +158,7 @@ class Unpenalized:
             if is_solved or not self._can_factor(hessian):
                 return step, hidden
             self.prefers_iterations = False
-        self.spectrum = self.spectrum or Spectrum(hessian, self.ridges, self.mass, self.null_size)
+        self.spectrum = Spectrum(hessian, self.ridges, self.mass, self.null_size)
         return self.spectrum.step(gradient, size), False
 
     def _can_factor(self, hessian: Hessian) -> bool:
@@ -170,8 +181,8 @@ class Unpenalized:
 
     @cached_property
     def _ignored(self) -> Floats:
-        """Orthonormal columns along which the loss never changes, as for a column that is constant in each stratum."""
-        if not self.loss.is_coupled or len(self.columns) > MAX_IGNORED:
+        """Orthonormal columns along which a coupled loss never changes, as for one that is constant in each stratum."""
+        if len(self.columns) > MAX_IGNORED:
             return np.zeros((len(self.columns), 0))
         spectrum = Spectrum(
             Hessian(self.design, self.loss, self.null, self.columns), self.ridges, self.mass, self.null_size
@@ -180,7 +191,7 @@ class Unpenalized:
 
     def _without_drift(self, point: Point, coefs: Floats) -> tuple[Point, Floats]:
         """Steps let the coefficients wander along the directions that the loss ignores."""
-        if not (coefs.any() and self._ignored.size):
+        if not (self.loss.is_coupled and coefs.any() and self._ignored.size):
             return point, coefs
         drift = self._ignored @ (coefs * self.spreads @ self._ignored) / self.spreads
         return self.loss.moved(point, -self.design.times(self.columns, drift)), coefs - drift
