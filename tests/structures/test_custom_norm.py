@@ -157,7 +157,7 @@ def test_a_changed_attribute_takes_effect():
         (lambda X, y: ss.norm(X[0], TRACE, q=2), "q must be 1"),
         (lambda X, y: ss.solve(X, y, TRACE, 0.1, positive=True), "positive cannot be combined"),
         (lambda X, y: ss.solve(X, y, TRACE, 0.1, penalty="mcp"), "penalty='mcp'"),
-        (lambda X, y: ss.solve(X, y, TRACE, max_groups=1), "needs L1 or Groups"),
+        (lambda X, y: ss.solve(X, y, TRACE, max_groups=1), "only L1 and Groups can"),
         (lambda X, y: ss.solve(X, np.c_[y, y], TRACE, 0.1), "several outputs"),
     ],
 )
