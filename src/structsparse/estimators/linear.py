@@ -40,7 +40,7 @@ class OnGroups(Penalized):
         return isinstance(self.groups, Kernels) and is_precomputed(self.groups)
 
     def _spans_outputs(self, structure: object) -> bool:
-        return not isinstance(structure, Structure) or isinstance(structure, L1 | Groups | Euclidean | Cone)
+        return not isinstance(structure, Structure) or isinstance(structure, L1 | Grouping | Euclidean | Cone)
 
     @property
     def _takes_factors(self) -> bool:  # type: ignore[override]

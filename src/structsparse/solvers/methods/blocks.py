@@ -41,7 +41,7 @@ class BlockMethod(LinearMethod):
         assert form is not None
         self.sets = form.sets
         self.form = form.with_constraints(self.free.columns, design.positive)
-        self.blocks, self.l1_weights = self.form.sets, self.form.l1_weights
+        self.blocks = self.form.sets
         self.penalized = slice(0, len(self.sets.members))
         self.unpenalized = slice(len(self.sets.members), None)
         self.given_start = False
@@ -150,20 +150,23 @@ class Hooks:
         at = _point(point, method.loss)
         if not (method.form.takes_newton_steps and at.curvature.any()):
             return None
+        l1_weights, squares = method.form.majorant(x)
+        ridges = ridges + alpha * squares
+        gradient = gradient - 2 * alpha * squares * method.blocks.assemble(x)
         if alpha != self.alpha:  # where the last alpha needed the sturdier method, this one is likely to
             self.plain_steps_left = 1 if self.plain_steps_left < 0 else PLAIN_STEPS
             self.alpha, self.wait = alpha, 1
         self.plain_steps_left -= 1
         if self.plain_steps_left < 0:
             working.sort()
-            points = ProximalPoints(method.blocks, method.l1_weights, design.positive, working, alpha)
+            points = ProximalPoints(method.blocks, l1_weights, design.positive, working, alpha)
             hessian = Hessian(design, method.loss, at, points.distinct)
             if MemberHessian.is_affordable(hessian, len(working), int(points.owners[-1]) + 1):
                 x[working], is_near = points.minimize(hessian, ridges[points.distinct], x[working], gradient)
                 if not is_near:  # rounding may defeat it every time, so each failure doubles the wait
                     self.plain_steps_left, self.wait = self.wait, 2 * self.wait
                 return x
-        support = Support(method.blocks, method.l1_weights, design.positive, x, alpha)
+        support = Support(method.blocks, l1_weights, design.positive, x, alpha)
         if not len(support.at):
             return None
         x[support.at] = newton_step(design, method.loss, at, support, gradient, ridges)
