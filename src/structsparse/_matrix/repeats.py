@@ -69,11 +69,11 @@ def checked_row_groups(row_groups: ArrayLike | None, X: object, n: int, y: objec
     ordered = np.sort(block, axis=0)
     tied = np.count_nonzero(ordered[1:] == ordered[:-1], axis=0) >= MIN_UNITS
     screen = Screen(table, rows, columns[tied], block.T[tied], has_text[tied])
-    names = table.names or range(table.d)
+    headers = table.names or range(table.d)
     if (shared := _repeated_columns(screen)) is not None:
-        evidence = f"many share their values in the columns {some([names[j] for j in shared], 8)} with another row"
+        evidence = f"many share their values in the columns {some([headers[j] for j in shared], 8)} with another row"
     elif (column := _identifier(screen, RawTable(y))) is not None:
-        evidence = f"the column {names[column]!r} has many small levels, and the rows of each share their y"
+        evidence = f"the column {headers[column]!r} has many small levels, and the rows of each share their y"
     else:
         return None
     raise ValueError(
