@@ -47,10 +47,9 @@ def test_positive_speaks_of_the_tables_columns():
 
 
 @pytest.mark.parametrize("run", [stability, pvalues])
-def test_a_shuffled_y_warns_once(run):
-    with pytest.warns(UserWarning, match="y has the index of X in another order") as caught:
+def test_a_shuffled_y_is_refused(run):
+    with pytest.raises(ValueError, match="y has the index of X in another order"):
         run(TABLE, pd.Series(Y)[::-1], ss.L1())
-    assert len(caught) == 1
 
 
 class Absolute(ss.Norm):

@@ -268,7 +268,7 @@ def test_tables_and_gene_sets(tmp_path):
         assert np.array_equal(ss.group_pvalues(X, labels, structure, draws=200, rng=0).pvalues, expected)
     assert ss.group_pvalues(table, X[:, 0] + X[:, 3], ss.L1(), draws=200, rng=0).significant_names(0.01) == ["G0", "G3"]
     assert ss.group_pvalues(table, y, ss.Euclidean(), draws=200, rng=0).pvalues.tolist() == [1 / 200]
-    with pytest.warns(UserWarning, match="paired by position"):
+    with pytest.raises(ValueError, match="y has the index of X in another order"):
         ss.group_pvalues(table, labels[::-1], GROUPS, draws=2)
 
 

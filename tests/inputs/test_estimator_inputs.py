@@ -104,10 +104,9 @@ ON_ROWS = {
 
 
 @pytest.mark.parametrize("call", ON_ROWS)
-def test_rows_in_another_order_are_warned_of(call):
-    with pytest.warns(UserWarning, match=f"{call.split()[1]} has the index of X in another order") as caught:
+def test_rows_in_another_order_are_refused(call):
+    with pytest.raises(ValueError, match=f"{call.split()[1]} has the index of X in another order"):
         ON_ROWS[call](CLASSES[::-1])
-    assert len(caught) == 1
 
 
 @pytest.mark.parametrize(

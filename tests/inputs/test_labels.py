@@ -146,23 +146,28 @@ ON_ROWS = {
     "sampler multipliers": lambda X, v: ss.rademacher_complexity(X, ss.L1(), multipliers=v, draws=1, rng=0).estimate,
     "signed_sums multipliers": lambda X, v: ss.signed_sums(X, multipliers=v, draws=1, rng=0),
     "kernels y": lambda X, v: ss.alpha_max([X @ X.T], v, ss.Kernels("precomputed")),
-    "kernels coefficients": lambda X, v: ss.norm(v, ss.Kernels([LINEAR()]), X=X),
+    "solve offset": lambda X, v: ss.solve(X, Y.to_numpy(), ss.L1(), 0.1, offset=v).coef,
 }
 
 
 @pytest.mark.parametrize("call", ON_ROWS)
-def test_rows_in_another_order_are_warned_of(call):
+def test_rows_in_another_order_are_refused(call):
     values = Y.abs()[::-1]
     expected = ON_ROWS[call](X, values.to_numpy())
-    with pytest.warns(UserWarning, match=f"{call.split()[1]} ha.* index of X in another order") as caught:
-        assert_allclose(ON_ROWS[call](X, values), expected)
-    assert len(caught) == 1 and caught[0].filename == __file__
+    with pytest.raises(ValueError, match=rf"{call.split()[1]} has the index of X in another order.*loc\[X.index\]"):
+        ON_ROWS[call](X, values)
+    assert_allclose(ON_ROWS[call](X, values.loc[X.index]), ON_ROWS[call](X, Y.abs().to_numpy()))
     for index in X.index, X.index + 1:
         assert_allclose(ON_ROWS[call](X, values.set_axis(index)), expected)
 
 
+def test_kernel_coefficients_in_another_order():
+    with pytest.warns(UserWarning, match="coefficients ha.* index of X in another order"):
+        ss.norm(Y[::-1], ss.Kernels([LINEAR()]), X=X)
+
+
 def test_weights_are_compared_with_y_where_x_has_no_index():
-    with pytest.warns(UserWarning, match="sample_weight has the index of y"):
+    with pytest.raises(ValueError, match="sample_weight has the index of y"):
         ss.alpha_max(X.to_numpy(), Y, ss.L1(), sample_weight=Y.abs()[::-1])
 
 

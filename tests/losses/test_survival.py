@@ -69,9 +69,9 @@ def test_its_index_is_compared_with_that_of_the_rows():
     table = pd.DataFrame({"time": TIME, "event": EVENT, "x": X[:, 0]})
     y = ss.Survival(table["time"], table["event"])
     ss.solve(table[["x"]][::-1], y[::-1], ss.L1(), 0.1, loss="cox")
-    with pytest.warns(UserWarning, match="y has the index of X in another order"):
+    with pytest.raises(ValueError, match="y has the index of X in another order"):
         ss.solve(table[["x"]], y[::-1], ss.L1(), 0.1, loss="cox")
-    with pytest.warns(UserWarning, match="event has the index of time in another order"):
+    with pytest.raises(ValueError, match="event has the index of time in another order"):
         ss.Survival(table["time"], table["event"][::-1])
 
 

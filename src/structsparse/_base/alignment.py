@@ -1,4 +1,4 @@
-"""Labelled input is matched by label. Where labels and positions could both be meant, a warning says which is used.
+"""Labelled columns are matched by label, with a warning where positions could be meant. Rows must be in one order.
 
 The labels 0, 1, 2, ... in order are what pandas gives to anything without labels, so they are positions.
 """
@@ -131,7 +131,10 @@ def integer_columns(integers: Indices, names: Names | None, what: str) -> Indice
 
 
 def warn_of_row_order(rows: "pd.Index | None", **vectors: object) -> None:
-    """Rows are paired by position. `rows` labels those of X; without it, the first labelled vector stands in."""
+    """Refuses a vector whose labels and positions would pair it with different rows.
+
+    `rows` labels those of X; without it, the first labelled vector stands in.
+    """
     owner = "X"
     for name, vector in vectors.items():
         if (index := row_labels(vector)) is None:
@@ -139,9 +142,10 @@ def warn_of_row_order(rows: "pd.Index | None", **vectors: object) -> None:
         if rows is None:
             rows, owner = index, name
         elif is_reordered(index, rows):
-            warn(
-                f"{name} has the index of {owner} in another order, but rows are paired by position; "
-                f"pass {name}.loc[{owner}.index] to pair them by label, or {name}.to_numpy() to keep this order"
+            raise ValueError(
+                f"{name} has the index of {owner} in another order, so their rows could be paired by label or by "
+                f"position; pass {name}.loc[{owner}.index] for the first, or {name}.to_numpy() for the second "
+                "(for a Survival, do that to its columns)"
             )
 
 
