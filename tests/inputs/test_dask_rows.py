@@ -69,6 +69,35 @@ def test_a_streamed_fit_on_one_array_or_a_persisted_table(loss):
         assert_allclose(ss.solve(X, y, ss.L1(), 1e-3, loss=loss).coef, [3, 0], atol=0.01)
 
 
+ROWS, SIGNS = TABLE[["a", "b"]], TABLE["a"] > 0
+TIMES = ss.Survival(np.exp(TABLE["a"] + TABLE["key"] % 3), TABLE["b"] < 1)
+PREDICTORS = {
+    "fit": lambda: ss.solve(ROWS, TABLE["a"], ss.L1(), 0.1).predict,
+    "path": lambda: ss.path(ROWS, SIGNS, ss.L1(), loss="logistic", n_alphas=2).decision_function,
+    "curves": lambda: ss.solve(ROWS, TIMES, ss.L1(), 0.1, loss="cox").predict_survival_function,
+    "card": lambda: ss.fit_certified(ROWS, SIGNS, ss.L1(), max_columns=1).predict,
+    "regressor": lambda: ss.GroupLasso().fit(ROWS, TABLE["a"]).predict,
+    "classifier": lambda: ss.GroupLassoClassifier().fit(ROWS, SIGNS).predict_proba,
+    "cox": lambda: ss.GroupLassoCox().fit(ROWS, TIMES).predict_survival_function,
+}
+
+
+@pytest.mark.parametrize("name", PREDICTORS)
+def test_predictions_need_rows_that_keep_their_order(name):
+    predict = PREDICTORS[name]()
+    for rows in merged()[["a", "b"]], streamed(merged()[["a", "b"]]):
+        with pytest.raises(ValueError, match=APART):
+            predict(rows)
+    kept = merged().persist()[["a", "b"]]
+    assert_array_equal(predict(kept), predict(kept.compute()))
+
+
+def test_a_score_needs_no_order():
+    table = merged()
+    X, y = table[["a", "b"]], table["y"]
+    assert ss.GroupLasso(alpha=1e-3).fit(X, y).score(X, y) > 0.999
+
+
 def test_a_survival_refuses_dask_columns():
     table = dd.from_pandas(TABLE, npartitions=2)
     with pytest.raises(ValueError, match="time is a Dask collection"):

@@ -65,12 +65,17 @@ def in_memory(value: Any, name: str) -> Any:
 
 
 def rows_in_memory(**inputs: object) -> list[Any]:
-    """`in_memory` for arguments that are paired row by row, in their order. They come from one computation."""
+    """`in_memory` for arguments that are paired row by row, in their order. They come from one computation.
+
+    Without a y they are rows to predict on, and the caller must be able to pair the predictions with them.
+    """
     lazy = {name: value for name, value in inputs.items() if is_lazy(value)}
     if not lazy:
         return list(inputs.values())
     import dask
 
+    if "y" not in inputs:
+        require_fixed_order(inputs["X"])
     is_shuffled = require_paired_rows(**inputs)
     checked = {name: _within_limit(value, name) for name, value in lazy.items()}
     tables = [name for name in checked if not is_dask(checked[name])]
@@ -81,6 +86,16 @@ def rows_in_memory(**inputs: object) -> list[Any]:
     for name in as_written:
         computed[name] = sys.modules["dask.dataframe"].dispatch.concat(computed[name])
     return list((inputs | computed).values())
+
+
+def require_fixed_order(X: object) -> None:
+    """For rows that each get a result."""
+    if _shuffles(X):
+        raise ValueError(
+            "the rows of X come from a Dask shuffle, as in a merge, whose order changes each time that it is computed, "
+            "so predictions could not be paired with them; call persist() or compute() on the whole table first, "
+            "and take X from the result"
+        )
 
 
 def require_paired_rows(**inputs: object) -> bool:

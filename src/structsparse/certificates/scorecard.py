@@ -11,7 +11,7 @@ from .._base.alignment import repeated, warn_of_row_order
 from .._base.checks import Floats, Indices, labels, some
 from .._base.columns import Columns
 from .._base.frames import Names, column_names, row_labels
-from .._base.lazy import in_memory, rows_in_memory
+from .._base.lazy import rows_in_memory
 from .._base.report import Report, Rows, cell
 from .._matrix.data import Data
 from .._matrix.fingerprint import Fingerprint
@@ -90,7 +90,7 @@ class Scorecard(Report):
 
     def decision_function(self, X: object) -> Floats:
         """Each row's total. Only `columns` are read: a table needs no others, and an array may hold NaN in them."""
-        X = in_memory(X, "X")
+        (X,) = rows_in_memory(X=X)
         used = np.flatnonzero(self.coef)
         indices = used
         if (names := column_names(X)) is None:
