@@ -24,8 +24,8 @@ EVENT = re.compile("event|status|died|dead|death")
 STRATUM = re.compile("stratum|strata")
 ENTRY = re.compile("(t|time|age|age_at)?_?(start|entry|enter|begin)_?(time|age|date)?")
 NO_EVENT = re.compile(
-    r"c|surv|survival|.*(cens(?!us)|cnsr|zensi|alive|living|survive|survivor|surviving|eventfree).*"
-    r"|(.*_)?(no|not|non|without|free|lost|ltfu|withdrawn|ongoing|active|retained|still)(_.*)?"
+    r"c|surv|survival|.*((?<!li)cens(?!us)|cnsr|zensi|alive|living|survive|survivor|surviving|eventfree).*"
+    r"|(.*_)?(cen|no|not|non|without|free|lost|ltfu|withdrawn|ongoing|active|retained|still)(_.*)?"
 )
 OWN_FIELDS = ("event", "time", "stratum")
 MAX_SINGLE_SHARE = 0.9  # of the rows; if more are alone in their strata, the column is taken for an identifier
@@ -46,7 +46,8 @@ class Survival(Report):
     time : array_like of shape (n,)
         When each row had its event or was censored. Time deltas are counted in days.
     event : array_like of shape (n,)
-        1 or True for an event, and 0 or False for a censored time.
+        1 or True for an event, and 0 or False for a censored time. A column with a name like "censored" or "alive"
+        is refused, since it may be coded either way: pass `(censored == 0).rename("event")`.
     start : array_like of shape (n,), optional
         A row is at risk on (start, time]. It is checked and kept, but fits refuse it.
     strata : array_like of shape (n,), optional
@@ -82,6 +83,7 @@ class Survival(Report):
                 "compute the whole table once, and take X and the columns of Survival from the result"
             )
         warn_of_row_order(None, **given)
+        _require_event_name(str(getattr(event, "name", "")), "event is")
         self._row_labels = next((index for index in map(row_labels, given.values()) if index is not None), None)
         self.time = durations(time, "time").copy()
         self.event = _events(event, "event")
@@ -240,7 +242,7 @@ def _columns(y: ArrayLike) -> list[Labels]:
 
 def _order_by(names: list[str], order: list[int]) -> list[int]:
     """The usual names come before the columns' order, and a name that leaves a column's role in doubt is refused."""
-    words = ["_".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", name)).lower() for name in names]
+    words = list(map(_snake_case, names))
     if late := [name for name, word in zip(names, words, strict=True) if ENTRY.fullmatch(word)]:
         raise ValueError(f"y has a column {late[0]!r}, but {LATE_ENTRY}; if it is no time of entry, {ASK}")
     named: dict[int, int] = {}
@@ -251,9 +253,18 @@ def _order_by(names: list[str], order: list[int]) -> list[int]:
     order = [named[role] if role in named else next(others) for role in range(len(names))]
     if len(names) == 3 and not STRATUM.fullmatch(words[order[2]]):
         raise ValueError(f"y has the columns {some(names)}, but a third is taken only if it is called 'stratum'; {ASK}")
-    if NO_EVENT.fullmatch(words[order[1]]):
-        raise ValueError(
-            f"y has a column {names[order[1]]!r}, in which 1 may mean that there was no event; "
-            "pass structsparse.Survival(time, event), with an event of 1 or True where one happened"
-        )
+    _require_event_name(names[order[1]], "y has")
     return order
+
+
+def _snake_case(name: str) -> str:
+    return "_".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", name)).lower()
+
+
+def _require_event_name(name: str, subject: str) -> None:
+    """Data sets code a column like "cens" either way, and it keeps its name when it is negated."""
+    if NO_EVENT.fullmatch(_snake_case(name)):
+        raise ValueError(
+            f"{subject} a column {name!r}, in which 1 may mean that there was no event. If so, pass "
+            "structsparse.Survival(time, (column == 0).rename('event')); if 1 marks the event, only rename it"
+        )
