@@ -65,6 +65,22 @@ def test_the_clinical_example(example, tmp_path, patients):
     assert (tmp_path / "p.png").stat().st_size > 5000
 
 
+def test_the_clinical_example_keeps_a_patient_in_one_fold(example, tmp_path, patients, monkeypatch):
+    calls = []
+    fit = ss.GroupLassoCoxCV.fit
+    monkeypatch.setattr(ss.GroupLassoCoxCV, "fit", lambda *given, **named: calls.append(named) or fit(*given, **named))
+    visits = pd.concat([patients[3:]] * 2)
+    visits.to_csv(tmp_path / "x.csv", index=False)
+    printed = example("clinical.py", tmp_path / "x.csv", "years", "died", tmp_path / "p.png", "--row-groups", "id")
+    assert calls[0]["row_groups"].tolist() == visits["id"].tolist() and "id[" not in printed
+
+
+def test_the_clinical_example_refuses_a_column_of_censoring(example, tmp_path, patients):
+    patients.assign(censored=1 - patients["died"]).to_csv(tmp_path / "x.csv", index=False)
+    with pytest.raises(SystemExit, match="'censored', in which 1 may mean that there was no event"):
+        example("clinical.py", tmp_path / "x.csv", "years", "censored", tmp_path / "p.png", "id", "died")
+
+
 @pytest.mark.parametrize("arguments", [("clinical.py", "years", "died"), ("pathways.py", "died", "p.gmt")])
 @pytest.mark.parametrize(("title", "separator"), [("", ";"), ("Trial 7\n\n", ","), ("Trial 7,,,,\n", ",")])
 def test_a_file_of_another_form_ends_with_its_cause(arguments, title, separator, example, tmp_path, patients):
