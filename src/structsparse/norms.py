@@ -21,7 +21,7 @@ from .structures.linear import LinearFamily
 from .structures.sets import SetFamily
 
 FLOAT = np.dtype(np.float64)
-LEAST_NORMAL = float(np.finfo(float).tiny)
+MIN_NORMAL = float(np.finfo(float).tiny)
 NORM_TOL = 1e-6
 NORM_STEPS = 20_000
 
@@ -215,7 +215,7 @@ def decompose(
     family.check_exponent(p)
     lower, upper, parts, steps = family.decompose(coefs, float(q), tol, max_iter)
     converged = steps == 0 or upper == lower or upper - lower <= tol * upper
-    if upper < LEAST_NORMAL and isinstance(family, LinearFamily) and np.delete(coefs, family.free).any():
+    if upper < MIN_NORMAL and isinstance(family, LinearFamily) and np.delete(coefs, family.free).any():
         lower, upper = max(lower - family.underflow, 0), upper + family.underflow
     if not converged:
         warn(

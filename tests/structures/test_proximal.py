@@ -11,7 +11,6 @@ from scipy import sparse
 
 import structsparse as ss
 import twins
-from structsparse.proximal.route import method_for
 
 D = 9
 INF = np.inf
@@ -75,23 +74,23 @@ CASES = {kind: of_kind(kind) for kind in twins.KINDS} | {
     ),
 }
 ROUTES = {
-    ("euclidean", 3): "DisjointGroups",
-    ("groups with 0 and inf", 1): "DisjointGroups",
-    ("l1", 1): "DisjointGroups",
+    ("euclidean", 3): "PartitionProximal",
+    ("groups with 0 and inf", 1): "PartitionProximal",
+    ("l1", 1): "PartitionProximal",
     ("groups", 1.5): "Reweighting",
-    ("groups with 0 and inf", 2): "PowerOfGroups",
-    ("weighted l1", 3): "PowerOfGroups",
-    ("groups", INF): "PowerOfGroups",
-    ("split cone", 4): "PowerOfCone",
-    ("split cone", INF): "PowerOfCone",
+    ("groups with 0 and inf", 2): "DisjointProximal",
+    ("weighted l1", 3): "DisjointProximal",
+    ("groups", INF): "DisjointProximal",
+    ("split cone", 4): "DisjointProximal",
+    ("split cone", INF): "DisjointProximal",
     ("overlap with 0 and inf", 1.5): "Reweighting",
     ("cone", 2): "Reweighting",
-    ("wedge", 1): "WedgeLevels",
+    ("wedge", 1): "WedgeProximal",
     ("wedge", 1.5): "Reweighting",
     ("operators", 1.5): "MatrixReweighting",
-    ("sparse groups", 1): "SparseDisjointGroups",
-    ("tree", 1): "Tree",
-    ("sum", 1): "SumReweighting",
+    ("sparse groups", 1): "PartitionProximal",
+    ("tree", 1): "TreeProximal",
+    ("sum", 1): "DualAscent",
 }
 SETTINGS = list(dict.fromkeys([*((name, 1) for name in CASES), *ROUTES]))
 QUICK = ["groups with 0 and inf", "sparse groups", "wedge", "tree", "sum", "overlap with 0 and inf"]
@@ -122,7 +121,7 @@ def test_against_cvxpy(name, q, rng):
 
 @pytest.mark.parametrize(("name", "q"), ROUTES)
 def test_the_routes(name, q):
-    assert type(method_for(CASES[name][0]._for_vectors(D, None, None), q)).__name__ == ROUTES[name, q]
+    assert type(CASES[name][0]._for_vectors(D, None, None).plain_proximal(q)).__name__ == ROUTES[name, q]
 
 
 vectors = st.lists(st.integers(-40, 40), min_size=D, max_size=D).map(lambda entries: np.array(entries) / 8)

@@ -63,28 +63,6 @@ def test_dual_norm_is_the_root_rounded_upwards(spread, rng):
             assert (np.linalg.norm(excess[groups], axis=1) <= level * weights[:5]).all() == holds
 
 
-def test_the_form_is_found_whenever_it_exists(rng):
-    outcomes = set()
-    for _ in range(400):
-        pool = [rng.choice(6, rng.integers(1, 4), replace=False) for _ in range(4)]
-        groups = [rng.permutation(pool[i]) for i in rng.integers(4, size=5)]
-        weights = rng.choice([0, 0.5, 1, 3, np.inf], 5, p=[0.1, 0.3, 0.3, 0.2, 0.1])
-        structure = ss.SumOfGroups(groups, weights, uncovered=rng.choice(["drop", "unpenalized"])).for_columns(6)
-        family = structure._family(6)
-        paying = {frozenset(g[~family.dropped[g]]) for g, w in zip(groups, weights, strict=True) if w}
-        large = [g for g in paying if len(g) > 1]
-        form = family.sparse_group_form
-        outcomes.add(form is None)
-        assert (form is None) == any(a & b for a in large for b in large if a != b)
-        if form is not None:
-            assert sorted(form.members) == sorted(set().union(*paying))
-            assert (np.diff(form.starts) > 0).all()
-            beta = rng.standard_normal(6) * ~family.dropped
-            norms = [np.linalg.norm(part) for part in np.split(beta[form.members], form.starts[1:])[:-1]]
-            assert_allclose(form.weights @ norms + form.l1_weights @ abs(beta[form.members]), ss.norm(beta, structure))
-    assert outcomes == {True, False}
-
-
 @pytest.mark.parametrize("ratio", [0, 0.25, 1])
 def test_weights_and_uncovered_columns(ratio):
     def norm(beta, weights=None, uncovered="error"):

@@ -23,9 +23,7 @@ from .._base.tables import entry_names, in_memory
 from ..structures import Entropy, Kernels
 from ..structures.base import Structure, checked
 from ..structures.linear import LinearFamily
-from .base import Method, Reals
-from .checked import OwnStep
-from .route import method_for
+from .rows import Reals, RowSteps
 
 Real = TypeVar("Real", np.float64, np.float32)
 Operation = Callable[[Reals, float, Reals, float, int], float]
@@ -194,7 +192,7 @@ def project(
     return _apply(method, method.project, values, radius, out, tol, max_iter)
 
 
-def _checked(v: ArrayLike, structure: Structure, q: float, name: str) -> tuple[Reals, Method]:
+def _checked(v: ArrayLike, structure: Structure, q: float, name: str) -> tuple[Reals, RowSteps]:
     p = conjugate(q)
     if isinstance(checked(structure), Kernels):
         raise ValueError(f"{name} needs a norm on vectors, and that of Kernels is on functions")
@@ -209,7 +207,7 @@ def _checked(v: ArrayLike, structure: Structure, q: float, name: str) -> tuple[R
     family.check_exponent(p)
     method = structure._cache.get("proximal")
     if method is None or method.family is not family or method.q != q:
-        method = structure._cache["proximal"] = method_for(family, float(q))
+        method = structure._cache["proximal"] = RowSteps(family, float(q))
     return values, method
 
 
@@ -225,7 +223,7 @@ def _require_fitting(out: object, values: Reals) -> None:
 
 
 def _apply(
-    method: Method, operation: Operation, values: Reals, size: float, out: Reals | None, tol: float, max_iter: int
+    method: RowSteps, operation: Operation, values: Reals, size: float, out: Reals | None, tol: float, max_iter: int
 ) -> Reals:
     tol = probability(tol, "tol")
     max_iter = min(integer(max_iter, "max_iter"), sys.maxsize)
@@ -244,9 +242,7 @@ def _apply(
     if not direct:
         out[...] = result.reshape(out.shape)
     if not distance <= tol:
-        repair = "raise max_iter or tol"
-        if isinstance(method, OwnStep):
-            repair = f"raise tol, or check that the prox, norm and dual_norm of {method.family.name} belong together"
+        repair = method.steps.repair
         proved = f"{at_most(distance, 2, 'e')} of the true answer, relative to v"
         warn(f"the result is only known to be within {proved}, for tol = {tol:g}; {repair}", ConvergenceWarning)
     return out

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from .._base.alignment import require_columns
 from .._base.checks import Floats, Indices, vector
 from .._base.stored import State, Stored
 from .._matrix.data import Data
@@ -185,8 +186,7 @@ class Structure(Stored, ABC):
         require_width(data.d, len(coef), "the model")
         if isinstance(data, OperatorData):
             return data.products.times(coef[:, None])[:, 0]
-        if columns is not None and data.names is not None and data.names != columns:
-            raise ValueError("X must have the columns that the model was fitted on, in the same order")
+        require_columns(data.names, columns)
         data.require_finite()
         used = np.flatnonzero(coef)
         return data.matrix.combine(used, coef[used])

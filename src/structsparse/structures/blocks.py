@@ -99,10 +99,11 @@ def _are_within(ratio: float, trees: SetFamily, spreads: Floats) -> bool:
 class BlockSteps(Proximal):
     """The proximal step of all blocks at once. The variables are their members, and then the unpenalised columns."""
 
+    family: LinearFamily
+
     def __init__(self, family: LinearFamily, curvatures: Floats) -> None:
         form = blocks_of(family)
         assert form is not None
-        self.family = family
         self.sets = sets = form.sets
         self.l1_weights = form.l1_weights
         self.count = len(sets.members)
@@ -114,7 +115,9 @@ class BlockSteps(Proximal):
         # The step is exact only if a block's members share one metric.
         metric = metric_for(np.append(steepest, curvatures[family.free]), EVEN)
         self.block_metric = metric if isinstance(metric, float) else metric[: sets.count]
-        super().__init__(metric if isinstance(metric, float) else np.append(metric[sets.owners], metric[sets.count :]))
+        if not isinstance(metric, float):
+            metric = np.append(metric[sets.owners], metric[sets.count :])
+        super().__init__(family, 1, metric)
 
     @property
     def _factors(self) -> Floats | float:
@@ -157,6 +160,3 @@ class BlockSteps(Proximal):
 
     def to_latent(self, x: Floats) -> Floats:
         return x[: self.count] if self.sets is self.family else self.to_coef(x)
-
-    def dual_bound(self, z: Floats, x: Floats, alpha: float) -> float:
-        return self.family.vector_dual_norm(z, np.inf)

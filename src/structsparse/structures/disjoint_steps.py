@@ -1,23 +1,40 @@
-"""The proximal step for q > 2, where no column is in two groups."""
-
-from typing import TYPE_CHECKING
+"""Proximal steps where no column is in two groups."""
 
 import numpy as np
 
-from .._base.checks import Floats, conjugate, sum_by
-from .base import lp_norm
-from .steps import Metric, Proximal
+from structsparse_ext._partition import Partition
 
-if TYPE_CHECKING:
-    from .sets import SetFamily
+from .._base.checks import Floats, Indices, sum_by
+from .base import lp_norm
+from .linear import LinearFamily
+from .steps import MAX_BISECTIONS, Metric, Proximal, Thresholding
 
 AS_MAXIMUM = 1e9  # from this q on, the step is that of q = inf
-ROOT_STEPS = 100
-BISECTIONS = 2000  # enough for the whole range of float64: unlike weights can put the norm anywhere in it
+MAX_ROOT_STEPS = 100
 ROOT_RTOL = 1e-14
 PULL_RANGE = 1e300
-TANGENTS = 20  # in one step; the next starts where it ended
-LEAST_SHARE = 1e-100  # of a group, that a step leaves
+MAX_TANGENTS = 20  # in one step; the next starts where it ended
+MIN_SHARE = 1e-100  # of a group, that a step leaves
+
+
+class PartitionProximal(Proximal):
+    """The sum of the norms of one partition or, if the later ones are coarser, of several. The metric is plain."""
+
+    is_exact = True
+
+    def __init__(self, family: LinearFamily, *partitions: Partition, thresholding: Thresholding | None = None) -> None:
+        super().__init__(family)
+        self.partitions = partitions
+        self.thresholding = thresholding
+
+    def step(self, point: Floats, radius: float, accuracy: float) -> Floats:
+        rows = point[None].copy()
+        for partition in self.partitions:
+            partition.shrink(rows, radius, rows)
+        return rows[0]
+
+    def value(self, x: Floats) -> float:
+        return float(sum(partition.norms(x[None])[0] for partition in self.partitions))
 
 
 def _capped(sizes: Floats, metric: Floats, radius: float) -> Floats:
@@ -47,7 +64,7 @@ def shrunk(sizes: Floats, metric: Floats, radius: float, q: float) -> Floats:
             return ceiling
         stiffness = gains * norm
         v = np.minimum(sizes / norm, ceiling)
-        for _ in range(ROOT_STEPS):
+        for _ in range(MAX_ROOT_STEPS):
             power = v ** (q - 2)
             step = ((stiffness + power) * v - pulls) / (stiffness + (q - 1) * power)
             v = v - step
@@ -62,57 +79,68 @@ def shrunk(sizes: Floats, metric: Floats, radius: float, q: float) -> Floats:
         return np.zeros(len(sizes))
     if excess(largest) >= 0:
         return sizes
-    norm = brentq(excess, 0, largest, xtol=1 / PULL_RANGE, rtol=ROOT_RTOL, maxiter=BISECTIONS, disp=False)
+    norm = brentq(excess, 0, largest, xtol=1 / PULL_RANGE, rtol=ROOT_RTOL, maxiter=MAX_BISECTIONS, disp=False)
     return np.minimum(norm * shares(norm), sizes)
 
 
 class DisjointProximal(Proximal):
-    """Each group is multiplied by metric / (metric + damping), with one damping for the group.
+    """For q >= 2. Each group is multiplied by metric / (metric + damping), with one damping for the group.
 
     The reciprocal of the group's norm is then nearly linear in its damping, and exactly so for one column or an
     even metric. Replaced by its tangent, the group acts as a single number, for which `shrunk` is the step.
     """
 
-    def __init__(self, family: "SetFamily", q: float, metric: Metric) -> None:
-        super().__init__(metric)
-        self.family = family
-        self.q = q
-        self.p = conjugate(q)
-        paying = family.diagonals > 0
-        self.columns = family.members[paying]
-        self.owners = family.owners[paying]
-        self.is_exact = isinstance(metric, float) or family.sizes.max() == 1
+    family: LinearFamily
+    max_rounds = 50  # one nearly always suffices
+
+    def __init__(
+        self,
+        family: LinearFamily,
+        members: Indices,
+        owners: Indices,
+        weights: Floats,
+        factors: Floats | None,
+        q: float,
+        metric: Metric,
+    ) -> None:
+        super().__init__(family, q, metric)
+        self.members = members
+        self.weights = weights
+        self.factors = np.ones(len(members)) if factors is None else factors
+        self.paying = ((weights > 0) & (weights < np.inf))[owners]
+        self.owners = owners[self.paying]
+        self.is_exact = (isinstance(metric, float) and factors is None) or bool(np.diff(owners).all())
         self.damping = np.zeros(family.count)
 
     def step(self, point: Floats, radius: float, accuracy: float) -> Floats:
-        family = self.family
+        columns, factors = self.members[self.paying], self.factors[self.paying]
         x = np.zeros(len(point))
-        x[self.columns] = point[self.columns]
-        if family.vector_dual_norm(x * self.metric, self.p) <= radius:
-            x[self.columns] = 0
+        x[columns] = point[columns]
+        if self.longest_step(x * self.metric) <= radius:
+            x[columns] = 0
         else:
-            metric = np.broadcast_to(self.metric, len(point))[self.columns]
-            x[self.columns] = self._damped(point[self.columns], metric, radius, accuracy)
-        x[family.free] = point[family.free]
+            metric = np.broadcast_to(self.metric, len(point))[columns] * factors**2
+            x[columns] = self._damped(point[columns] / factors, metric, radius, accuracy) * factors
+        x[self.family.free] = point[self.family.free]
         return x
 
     def _damped(self, point: Floats, metric: Floats, radius: float, accuracy: float) -> Floats:
         owners, count = self.owners, self.family.count
         if self.is_exact:
-            self.damping[:] = 0
+            self.damping = np.zeros(count)
         x = point * metric / (metric + self.damping[owners])
-        for _ in range(1 if self.is_exact else TANGENTS):
+        for _ in range(1 if self.is_exact else MAX_TANGENTS):
             squares = sum_by(owners, x * x, count)
-            live = np.flatnonzero(squares > LEAST_SHARE**2 * squares.max())
+            live = np.flatnonzero(squares > MIN_SHARE**2 * squares.max())
             softened = (x / np.abs(x).max()) ** 2 / (metric + self.damping[owners])
             stiffness = sum_by(owners, softened * metric, count)[live] / sum_by(owners, softened, count)[live]
-            weights = self.family.weights[live]
+            weights = self.weights[live]
             sizes = weights * np.sqrt(squares[live]) * (1 + self.damping[live] / stiffness)
             kept = shrunk(sizes, stiffness / weights**2, radius, self.q) / sizes
-            damping = stiffness * (1 / np.maximum(kept, LEAST_SHARE) - 1)
+            damping = stiffness * (1 / np.maximum(kept, MIN_SHARE) - 1)
             if not (self.is_exact or kept.any()):  # the tangents overshot to 0, which the groups do not reach
                 damping = 10 * self.damping[live] + stiffness
-            self.damping[:] = 0
+            self.damping = np.zeros(count)
             self.damping[live] = damping
             previous, x = x, point * metric / (metric + self.damping[owners])
             if float(metric @ (x - previous) ** 2) <= max(accuracy**2, ROOT_RTOL**2 * float(metric @ x**2)):
@@ -123,7 +151,4 @@ class DisjointProximal(Proximal):
         return lp_norm(self.family.penalties(self.to_latent(x)), self.q)
 
     def to_latent(self, x: Floats) -> Floats:
-        return x[self.family.members]
-
-    def dual_bound(self, z: Floats, x: Floats, alpha: float) -> float:
-        return self.family.vector_dual_norm(z, self.p)
+        return x[self.members] / self.factors

@@ -1,4 +1,4 @@
-"""Sums of groups in which any two are disjoint or nested: how to recognise them, and their compiled penalty."""
+"""Sums of groups in which any two are disjoint or nested: how to recognise them, their penalty and their step."""
 
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from structsparse_ext._solver.penalty import TreePenalty
 from .._base.checks import Floats, Indices, Mask, sum_by
 from .membership import offsets
 from .sets import SetFamily
+from .steps import Proximal
 
 NO_PARENT = -1
 
@@ -31,6 +32,27 @@ class Forest(NamedTuple):
     def penalty(self, blocks: SetFamily, positive: Mask | None = None) -> TreePenalty:
         """`blocks` are the trees, and then any sets of unpenalised columns. `positive` has one entry a member."""
         return TreePenalty(blocks.kernel, blocks.weights, self.roots, self.parents, self.weights, self.homes, positive)
+
+
+class TreeProximal(Proximal):
+    """In the plain metric, nested groups shrink once each, from the leaves up."""
+
+    family: SetFamily
+    is_exact = True
+
+    def __init__(self, family: SetFamily, forest: Forest) -> None:
+        super().__init__(family)
+        self.forest = forest
+
+    def step(self, point: Floats, radius: float, accuracy: float) -> Floats:
+        trees = self.forest.trees
+        ones = np.ones(len(trees.members))
+        x = trees.assemble(self.forest.penalty(trees).stepped(ones, radius, point[trees.members], 0 * ones))
+        x[self.family.free] = point[self.family.free]
+        return x
+
+    def value(self, x: Floats) -> float:
+        return float(self.family.penalties(x).sum())
 
 
 def forest_of(width: int, owners: Indices, members: Indices, weights: Floats) -> Forest | None:

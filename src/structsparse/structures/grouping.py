@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import limits
-from .._base.alignment import integer_columns, places_among
+from .._base.alignment import integer_columns, places_among, require_columns
 from .._base.checks import Floats, Indices, choice, integer, plain_array, some
 from .._base.factors import Coding
 from .._base.tables import Names, index_of, is_tabular, listed_names
@@ -221,8 +221,7 @@ class Grouping(Labelled):
         if self._width is None or not super()._fits(width, names):
             return False
         require_width(width, self._width, "groups")
-        if self._columns is not None and names is not None and names != self._columns:
-            raise ValueError("X must have the columns that groups was matched to, in the same order")
+        require_columns(names, self._columns, "groups was matched to")
         return True
 
     def _matched(self, width: int, names: Names | None) -> Self:

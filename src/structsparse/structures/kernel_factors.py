@@ -11,7 +11,7 @@ from .sets import SetFamily
 
 CUT = 1e-13  # a factor is complete when this share of the largest diagonal entry is left
 NOISE = 100 * CUT  # a remainder further below zero is not from rounding
-MOST_RANK = 256  # of one kernel
+MAX_RANK = 256  # of one kernel
 ROWS_PER_RANK = 4  # the least, for one kernel
 RANKS_PER_ROW = 4  # the most, for all kernels together
 FIRST_LOOK = 8  # the rank at which hopeless kernels are first looked for, and then at its doublings
@@ -100,7 +100,7 @@ class FactoredKernels(KernelSpaces):
 def factored(grams: list[Gram], fit_intercept: bool, weights: Floats | None) -> FactoredKernels | None:
     """None if the ranks are too high to pay, or a matrix is not what its factor says."""
     n = grams[0].n
-    most = min(n // ROWS_PER_RANK, MOST_RANK)
+    most = min(n // ROWS_PER_RANK, MAX_RANK)
     linear = {j: gram.features for j, gram in enumerate(grams) if isinstance(gram, LinearGram)}
     widths = [len(features.shift) for features in linear.values()]
     others = [j for j in range(len(grams)) if j not in linear]

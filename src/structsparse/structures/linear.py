@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,22 +11,11 @@ from .._base.checks import Floats, Indices, finite_array
 from .._matrix.data import Data, reciprocal_power_of_two
 from .base import Bracket, Family, Spectra, lp_norm
 from .reweighting import reweight
-from .steps import Proximal, ReweightedProximal, metric_for
-
-if TYPE_CHECKING:
-    from .sets import SetFamily
+from .steps import Proximal
 
 UNIT_ROUNDOFF = 2.0**-53
-LEAST_FLOAT = float(np.finfo(float).smallest_subnormal)
+MIN_FLOAT = float(np.finfo(float).smallest_subnormal)
 NO_COLUMNS: Indices = np.zeros(0, np.int64)
-
-
-class BlockForm(NamedTuple):
-    """A norm as the block solver takes it: the least of sets.penalties(x).sum() + l1_weights @ abs(x) over the x
-    with sets.assemble(x) = beta. Free columns need not be in any set."""
-
-    sets: "SetFamily"
-    l1_weights: Floats | None = None  # one per member
 
 
 class LinearFamily(Family):
@@ -35,11 +24,6 @@ class LinearFamily(Family):
     free: Indices = NO_COLUMNS  # columns that cost nothing
     weight_floor = 1e-10  # of `reweight`: what the family's linear algebra can bear
     mixes_columns = False  # some operator is not diagonal
-
-    @property
-    def block_form(self) -> BlockForm | None:
-        """The norm at q = 1, if it splits into blocks."""
-        return None
 
     def largest_dual_norm(self, sizes: Floats, p: float) -> float:
         """A bound on the dual norm of the penalised part of any z with abs(z) <= sizes."""
@@ -82,12 +66,13 @@ class LinearFamily(Family):
         """The columns that are not dropped."""
         return np.arange(self.width)
 
+    @abstractmethod
     def proximal(self, q: float = 1, curvatures: Floats | None = None) -> Proximal:
-        """The proximal step, in a metric that suits the loss's curvature along each coefficient.
+        """The proximal step, in a metric that suits the loss's curvature along each coefficient."""
 
-        Families that are solved by blocks have one only for q > 1.
-        """
-        return ReweightedProximal(self, q, metric_for(curvatures))
+    def plain_proximal(self, q: float) -> Proximal:
+        """The step on the coefficients themselves, in the plain metric, as `prox` needs it."""
+        return self.proximal(q)
 
     def with_free(self, latent: Floats, beta: Floats) -> Floats:
         """`latent`, with the free columns of beta given to the parts that carry them at no cost."""
@@ -127,7 +112,7 @@ class LinearFamily(Family):
     @property
     def underflow(self) -> float:
         """A bound on the absolute error that is added where a norm is subnormal."""
-        return (self.count + 1) * LEAST_FLOAT
+        return (self.count + 1) * MIN_FLOAT
 
     def exactly(self, value: float, latent: Floats) -> Bracket:
         return Bracket(value * (1 - self.rounding), value * (1 + self.rounding), self.parts(latent))

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from structsparse_ext._sampler import Pool
 
 from .. import limits
-from .._base.alignment import is_reordered, is_shuffled
+from .._base.alignment import is_reordered, is_shuffled, require_columns
 from .._base.checks import Floats, Indices, finite_array, real_array, warn
 from .._base.tables import Names, column_names, index_of, row_labels
 from .._base.threads import spans
@@ -77,8 +77,7 @@ class Kernels(Labelled):
         raise ValueError("Kernels needs the whole sample in memory: pass X=, as one array and not in chunks")
 
     def _fits(self, width: int, names: Names | None) -> bool:
-        if self._labels is not None and names is not None and names != self._labels:
-            raise ValueError("X must have the columns that kernels was matched to, in the same order")
+        require_columns(names, self._labels, "kernels was matched to")
         return self._in_order or not any(isinstance(k, _Kernel) and k.columns for k in self.kernels)
 
     def _matched(self, width: int, names: Names | None) -> Self:

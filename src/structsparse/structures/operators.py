@@ -1,7 +1,7 @@
 """Any finite family of matrices. It is the group Lasso of the lifted design X @ [M_1, ..., M_m]."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,11 +15,12 @@ from .._matrix.data import CHUNK, EVERY, Data, reciprocal_power_of_two
 from .._matrix.linear_operators import WRITTEN_OUT, ImplicitStack, Products, is_linear_operator
 from .._sampler.signs import Signs
 from .base import Bracket, Spectra, lp_norm, require_width
+from .blocks import BlockSteps
 from .labelled import Labelled
 from .least_singular_value import least_singular_value
 from .linear import UNIT_ROUNDOFF, LinearFamily
 from .membership import offsets
-from .operator_steps import BlockProximal, CoefficientProximal, LatentProximal
+from .reweighted_steps import Iterate, Quadratic, Reweighting
 from .sets import SetFamily
 from .sparse_covariance import long_columns, sparse_inverse
 from .steps import EVEN, Proximal, metric_for
@@ -369,8 +370,12 @@ class MatrixFamily(LinearFamily):
         # A metric costs factorisations, which are dearer beside a plain step the wider the matrices are.
         metric = metric_for(curvatures, float(np.clip(self.width**2 / EVEN, *EVEN_RANGE)))
         if isinstance(metric, float):
-            return LatentProximal(self, self.blocks.proximal(q) if q > 1 else BlockProximal(self.blocks))
-        return CoefficientProximal(self, q, metric)
+            return LatentProximal(self, q)
+        return MatrixReweighting(self, q, metric)
+
+    def plain_proximal(self, q: float) -> Proximal:
+        self.require_norm()
+        return MatrixReweighting(self, q)
 
 
 class ImplicitFamily(MatrixFamily):
@@ -386,3 +391,72 @@ class ImplicitFamily(MatrixFamily):
 
     def from_gradient(self, z: Floats) -> Floats:
         return z @ self.stack
+
+
+class LatentProximal(Proximal):
+    """On the parts v_M, where the norm is that of disjoint groups. The metric is plain."""
+
+    family: MatrixFamily
+
+    def __init__(self, family: MatrixFamily, q: float) -> None:
+        super().__init__(family, q)
+        self.blocks = family.blocks.proximal(q) if q > 1 else BlockSteps(family.blocks, np.ones(family.size))
+
+    def to_coef(self, x: Floats) -> Floats:
+        return self.family.to_coef(x)
+
+    def from_gradient(self, z: Floats) -> Floats:
+        return self.family.from_gradient(z)
+
+    def variables(self, beta: Floats) -> Floats:
+        return self.family.any_latent(beta)
+
+    def step(self, point: Floats, radius: float, accuracy: float) -> Floats:
+        return self.blocks.step(point, radius, accuracy)
+
+    def value(self, x: Floats) -> float:
+        return self.blocks.value(x)
+
+
+class MatrixReweighting(Reweighting):
+    """On the coefficients, so each reweighting factors a matrix.
+
+    Fits need it for columns of unlike scales: once operators mix those, no metric on the parts helps.
+    """
+
+    family: MatrixFamily
+    floor = warm_floor = 1e-20
+    max_reweightings = 20
+
+    @cached_property
+    def magnitudes(self) -> "Floats | csc_array":
+        return abs(self.family.stack)
+
+    @cached_property
+    def steepness(self) -> Floats:
+        """For each operator, a bound on the metric's curvature in its part."""
+        return self.family.part_norms(np.sqrt((self.family.stack**2).T @ self.metric)) ** 2
+
+    def _quadratic(self, eta: Floats) -> Quadratic:
+        family = self.family
+        return Quadratic(
+            lambda z: family.to_coef(family.latent(eta, z)), partial(family.inverse, eta), family.operator_norms
+        )
+
+    def _coef(self, iterate: Iterate, v: Floats) -> Floats:
+        return v - iterate.step / self.metric * iterate.z
+
+    def _result(self, iterate: Iterate, v: Floats) -> tuple[Floats, Floats]:
+        family = self.family
+        # Weights only tend to 0. A part is there if its ball has room for all that is left of it.
+        if self.q == 1 and (zero := iterate.images * (1 + self.eta * self.steepness / iterate.step) < 1).any():
+            eta = np.where(zero, 0, self.eta)
+            iterate = iterate._replace(eta=eta, z=family.inverse(eta, iterate.step / self.metric)(v))
+        latent = family.latent(iterate.eta, iterate.z)
+        # Of the two formulas for a coefficient, take the one with less to cancel.
+        is_small = self.magnitudes @ np.abs(latent) <= np.abs(v)
+        return np.where(is_small, family.to_coef(latent), self._coef(iterate, v)), latent
+
+    def value(self, x: Floats) -> float:
+        """The parts add up to x only as far as the solve was exact, so the rest is paid for too."""
+        return lp_norm(self.family.part_norms(self.family.completed(self.latent, x)), self.q)

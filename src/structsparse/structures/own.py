@@ -240,9 +240,11 @@ class OwnFamily(LinearFamily):
 
 
 class OwnProximal(Proximal):
+    family: OwnFamily
+
     def __init__(self, family: OwnFamily, metric: Metric) -> None:
-        super().__init__(metric)
-        self.family = family
+        super().__init__(family, 1, metric)
+        self.repair = f"raise tol, or check that the prox, norm and dual_norm of {family.name} belong together"
         self.x = np.zeros(family.width)
         self.multiplier = np.zeros(family.width)  # over the radius, it is a subgradient of the norm at x
 

@@ -17,10 +17,11 @@ from .._matrix.data import CHUNK, EVERY, Data
 from .._sampler.plans import Plan, plan_sets, sample_plans
 from .._sampler.signs import Signs
 from .base import Bracket, Family, Spectra, lp_norm
-from .disjoint_steps import DisjointProximal
-from .linear import UNIT_ROUNDOFF, BlockForm, LinearFamily
+from .disjoint_steps import DisjointProximal, PartitionProximal
+from .linear import UNIT_ROUNDOFF, LinearFamily
 from .parts import SlicedParts
-from .steps import Proximal, metric_for
+from .reweighted_steps import Reweighting
+from .steps import Metric, Proximal, Thresholding, metric_for
 
 
 class DiagonalFamily(LinearFamily):
@@ -153,12 +154,24 @@ class SetFamily(DiagonalFamily):
     def rounding(self) -> float:
         return (int(self.sizes.max()) / 2 + 64 + (self.count if self.overlaps else 0)) * UNIT_ROUNDOFF
 
-    @property
-    def block_form(self) -> BlockForm | None:
-        return BlockForm(self)
-
     def proximal(self, q: float = 1, curvatures: Floats | None = None) -> Proximal:
-        return DisjointProximal(self, q, metric_for(curvatures)) if q > 2 else super().proximal(q, curvatures)
+        metric = metric_for(curvatures)
+        return self._disjoint(q, metric) if q > 2 and not self.overlaps else Reweighting(self, q, metric)
+
+    def _disjoint(self, q: float, metric: Metric) -> Proximal:
+        return DisjointProximal(self, self.members, self.owners, self.weights, self.factors, q, metric)
+
+    def plain_proximal(self, q: float) -> Proximal:
+        if (partition := self.partition) is None or (1 < q < 2 and self.count > 1):
+            return self.proximal(q)
+        if q > 1 and self.count > 1:
+            return self._disjoint(q, 1.0)
+        # The ratio of a free or a dropped group is 0, so its weight plays no part.
+        weights = np.where(self.finite_scales > 0, self.weights, 1)
+        blocks = np.zeros(self.width, np.int64)
+        blocks[self.members] = self.owners
+        thresholding = Thresholding(lambda rows: partition.lengths(rows)[:, : len(weights)] / weights, weights, blocks)
+        return PartitionProximal(self, partition, thresholding=thresholding)
 
     def spanning(self, outputs: int) -> "SetFamily":
         """The norm of several outputs, where column k * width + j is column j in output k. Each set spans them all."""

@@ -6,6 +6,7 @@ from itertools import islice
 
 import numpy as np
 
+from structsparse_ext._partition import Partition
 from structsparse_ext._sets import Sets
 
 from .._base.checks import ConvergenceWarning, Floats, Indices, sum_by, warn
@@ -13,18 +14,17 @@ from .._base.report import interval
 from .._matrix.data import Data, reciprocal_power_of_two
 from .._sampler.signs import Signs
 from .base import Bracket
-from .forest import Forest, forest_of
+from .disjoint_steps import PartitionProximal
+from .forest import Forest, TreeProximal, forest_of
 from .grouping import Grouping
-from .linear import BlockForm
 from .parts import SlicedParts
 from .reweighting import reweight
-from .sets import SetFamily
-from .sparse_group_form import SparseGroupForm, sparse_group_form
+from .sets import SetFamily, partition_of
 from .steps import Proximal, metric_for
 from .sum_steps import DualAscent, GroupReweighting
 
 DUAL_TOL = 1e-9
-DUAL_STEPS = 10_000
+MAX_DUAL_STEPS = 10_000
 # Splitting by weight / size**power is tight if one column of each group dominates (0), if its columns
 # are independent (1/4), or if they move as one (1/2).
 SPLIT_POWERS = (0, 0.25, 0.5)
@@ -36,7 +36,7 @@ class SumOfGroups(Grouping):
     It takes the arguments of `Groups`. A weight of inf forces the group's columns to 0, and a column is
     unpenalised if all its groups have weight 0. Only q = 1 is defined.
 
-    `dual_norm` is exact for a partition plus singletons, and else the upper end of a certified bracket.
+    `dual_norm` is exact if any two groups are disjoint or nested, and else the upper end of a certified bracket.
     `hs_norms`, the bounds and the sampler use operators that split each column among its groups by weight.
     Their dual norm is never smaller, so the bounds hold, and the sampled value is marked `is_surrogate`.
 
@@ -92,7 +92,6 @@ class SumFamily(SetFamily):
         self.free = np.flatnonzero(free)
         self.unpenalized = bool(free.any())
         self.plain = Sets(width, starts, members, np.ones(self.count))
-        self.live = np.flatnonzero((weights > 0) & (weights < np.inf))
 
     def check_exponent(self, p: float) -> None:
         if p != np.inf:
@@ -110,22 +109,6 @@ class SumFamily(SetFamily):
 
     def by_output(self, latent: Floats, outputs: int) -> Floats:
         return latent.reshape(outputs, -1)
-
-    @cached_property
-    def sparse_group_form(self) -> SparseGroupForm | None:
-        """The same norm as a partition plus singletons, if it is one."""
-        return sparse_group_form(self.width, self.owners[self.paying], self.members[self.paying], self.weights)
-
-    @cached_property
-    def block_form(self) -> BlockForm | None:
-        if (form := self.sparse_group_form) is None or not len(form.weights):
-            return None
-        # A group of one has a single weight.
-        alone = np.diff(form.starts) == 1
-        weights = form.weights + alone * form.l1_weights[form.starts[:-1]]
-        l1_weights = form.l1_weights * ~np.repeat(alone, np.diff(form.starts))
-        sets = SetFamily(self.width, form.starts, form.members, weights)
-        return BlockForm(sets, l1_weights if l1_weights.any() else None)
 
     def penalized_only(self) -> SetFamily:
         claims = np.where(self.paying, self.weights[self.owners], 0)
@@ -168,7 +151,7 @@ class SumFamily(SetFamily):
                 return np.nan
             if z[self.free].any():
                 return np.inf
-            return float(forest.penalty(forest.trees).scores(np.ascontiguousarray(z)).max())
+            return forest.penalty(forest.trees).largest_score(np.ascontiguousarray(z))
         lower, upper = self.dual_bracket(z, DUAL_TOL)
         if upper - lower > 1e-6 * upper:
             warn(f"the dual norm is only known to lie in {interval(lower, upper)}", ConvergenceWarning)
@@ -186,7 +169,7 @@ class SumFamily(SetFamily):
         z = np.where(self.dropped, 0, z)
         unit = float(reciprocal_power_of_two(np.abs(z).max()))
         z *= unit
-        largest = self.weights[self.live].max()
+        largest = self.weights[self.weights < np.inf].max()
         weights = np.where(self.weights < np.inf, self.weights / largest, 0)
         squares = weights[self.owners] ** 2 * self.paying
 
@@ -197,27 +180,24 @@ class SumFamily(SetFamily):
             return sizes / sizes.max(), (float(z @ beta / sizes.sum()), float((sizes / eta).max()))
 
         lower, upper = 0.0, by_weight * unit * largest
-        for below, above in islice(reweight(evaluate, np.ones(self.count), 1e-60), DUAL_STEPS):
+        for below, above in islice(reweight(evaluate, np.ones(self.count), 1e-60), MAX_DUAL_STEPS):
             lower, upper = max(lower, below), min(upper, above)
             if upper - lower <= tol * upper:
                 break
         return lower / unit / largest, upper * (1 + self.rounding) / unit / largest
 
-    @cached_property
-    def leaves_first(self) -> Indices:
-        return self.live[np.argsort(self.sizes[self.live], kind="stable")]
-
-    @cached_property
-    def is_tree(self) -> bool:
-        """Whether any two groups are disjoint or nested."""
-        parent = np.full(self.width, -1)
-        for g in self.leaves_first[::-1].tolist():
-            columns = self.members[self.starts[g] : self.starts[g + 1]]
-            if (parent[columns] != parent[columns[:1]]).any():
-                return False
-            parent[columns] = g
-        return True
-
     def proximal(self, q: float = 1, curvatures: Floats | None = None) -> Proximal:
         metric = metric_for(curvatures, GroupReweighting.EVEN)
-        return DualAscent(self, metric) if isinstance(metric, float) else GroupReweighting(self, metric)
+        if not isinstance(metric, float):
+            return GroupReweighting(self, self.plain, metric)
+        return DualAscent(self, self.plain) if self.forest is None else TreeProximal(self, self.forest)
+
+    def plain_proximal(self, q: float) -> Proximal:
+        if (forest := self.forest) is None or not forest.is_flat:
+            return self.proximal()
+        trees = forest.trees
+        l1_weights = np.where(self.dropped, np.inf, 0)
+        l1_weights[trees.members] = forest.l1_weights
+        columns = Partition(np.arange(self.width + 1), np.arange(self.width), l1_weights)
+        groups = partition_of(self.width, trees.starts, trees.members, trees.weights, 0.0)
+        return PartitionProximal(self, columns, groups)

@@ -1,101 +1,150 @@
-"""Proximal steps for a sum of groups' norms."""
+"""Proximal steps for a sum of groups' norms, where the groups overlap in any way."""
 
+from collections.abc import Iterator
+from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from structsparse_ext._sets import Sets
+
 from .._base.checks import Floats, sum_by
+from .gaps import Pair
+from .reweighted_steps import Iterate, Quadratic, Reweighting, diagonal_quadratic
 from .reweighting import reweight
-from .steps import REWEIGHTINGS, Metric, Proximal
+from .sets import SetFamily
+from .steps import MIN_STEP, Metric
 
-if TYPE_CHECKING:
-    from .sum_of_groups import SumFamily
-
-SWEEPS = 200
+MAX_SWEEPS = 200
 INSIDE = 1 - 1e-9  # of its radius: a share this short is inside its ball
+DUST = (1e-7, 1e-9, 1e-12)  # a group is tried as 0 if it keeps so little of its length, beside the others
+MAX_CLAIM = 1e290
+MIN_SIZE = 1e-18
+SIZE_RANGE = 1e-150
+ZERO_SIZE = 1e-15  # the group's columns then move the gradient by less than rounding
 
 
-class SumProximal(Proximal):
-    """A step leaves `shares`, one per member: what each group took off metric * point."""
+class GroupReweighting(Reweighting):
+    """Each group claims weight**2 / eta of its columns, and C = 1 / (the sum of the claims). `family` is a `SumFamily`.
 
-    def __init__(self, family: "SumFamily", metric: Metric) -> None:
-        super().__init__(metric)
-        self.family = family
+    A step leaves `shares`, one per member: what each group took off metric * point. Ascent on those would stall in an
+    uneven metric, where groups pass a flat column to each other at the rate of its curvature, and beside tiny groups.
+    """
+
+    family: SetFamily
+    EVEN = 256  # up to this ratio of curvatures, the cheaper steps of dual ascent make up for their number
+
+    def __init__(self, family: SetFamily, plain: Sets, metric: Metric = 1.0) -> None:
+        super().__init__(family, 1, metric)
+        self.plain = plain  # the groups without their weights
+        self.paying = family.diagonals > 0
+        self.is_reachable = np.bincount(family.reachable, minlength=family.width) > 0
+        live = np.flatnonzero(family.finite_scales)
+        self.leaves_first = live[np.argsort(sum_by(family.owners, self.paying, family.count)[live], kind="stable")]
         self.shares = np.zeros(len(family.members))
         self.radius = 1.0
+
+    @cached_property
+    def peaks(self) -> Floats:
+        """The largest metric among each group's columns."""
+        family = self.family
+        peaks = np.zeros(family.count)
+        np.maximum.at(peaks, family.owners, np.broadcast_to(self.metric, family.width)[family.members] * self.paying)
+        return peaks
 
     def value(self, x: Floats) -> float:
         return float(self.family.penalties(x).sum())
 
+    def to_latent(self, x: Floats) -> Floats:
+        return x
+
     def dual_bound(self, z: Floats, x: Floats, alpha: float) -> float:
         """A proximal step's shares split z among the groups, all but a remainder that vanishes at the optimum."""
         family = self.family
+        assert family.factors is not None
         self.step(x + self.radius / alpha * z / self.metric, self.radius, 0.0)
-        split = self.shares * (alpha / self.radius) * family.paying
+        split = self.shares * (alpha / self.radius) * self.paying
         split += (z - sum_by(family.members, split, family.width))[family.members] * family.factors
-        return float((family.latent_kernel.norms(split) * family.finite_scales).max())
-
-
-class DualAscent(SumProximal):
-    """For the plain metric. The groups shrink in turn, and on a tree one sweep is exact."""
+        return float(self._filled(split).max())
 
     def step(self, point: Floats, radius: float, accuracy: float) -> Floats:
+        """A group's size is its norm over radius * weight, times the largest metric among its columns."""
         family = self.family
-        point = np.where(family.dropped, 0, point)
-        self.shares *= 0 if family.is_tree else radius / self.radius
-        self.radius = radius
-        radii = np.where(family.weights < np.inf, family.weights, 0) * radius
-        sweeps = 1 if family.is_tree else SWEEPS
-        family.plain.shrink_in_turn(family.leaves_first, radii, point, self.shares, sweeps, accuracy)
-        if not family.is_tree:
-            # A group whose share is inside its ball is zero in the limit; later groups leave dust on it.
-            inside = family.latent_kernel.norms(self.shares) < radii * INSIDE
-            point[family.members[inside[family.owners]]] = 0
-        return point
-
-
-class GroupReweighting(SumProximal):
-    """For any metric. Given the groups' norms, the step is a rescaling; they are found by iteration.
-
-    Dual ascent would stall here: groups pass a flat column to each other at the rate of its curvature.
-    A group's `size` is its norm over radius * weight, times the largest metric among its columns.
-    """
-
-    EVEN = 256  # up to this ratio of curvatures, the cheaper steps of dual ascent make up for their number
-    LEAST_SIZE = 1e-18
-    ZERO_SIZE = 1e-15  # the group's columns then move the gradient by less than rounding
-    SIZE_RANGE = 1e-150
-
-    def __init__(self, family: "SumFamily", metric: Floats) -> None:
-        super().__init__(family, metric)
-        self.peaks = np.zeros(family.count)
-        np.maximum.at(self.peaks, family.owners[family.paying], metric[family.members[family.paying]])
-        # At radius 1, the length of the move that changes a group's share by its whole weight.
-        self.reach = np.divide(family.weights, np.sqrt(self.peaks), out=np.zeros(family.count), where=self.peaks > 0)
-        self.sizes = np.ones(family.count)
-
-    def step(self, point: Floats, radius: float, accuracy: float) -> Floats:
-        family = self.family
-        target = np.where(family.dropped, 0, point) * self.metric
-        start = self.sizes * (self.radius / radius)
+        target = point * self.is_reachable * self.metric
+        start = self.eta * (self.radius / radius)
         self.radius = radius
         to_sizes = self.peaks * family.finite_scales / radius
+        # The length of the move that changes a group's share by its whole radius.
+        reach = radius * np.divide(
+            family.weights, np.sqrt(self.peaks), out=np.zeros(family.count), where=self.peaks > 0
+        )
 
         def evaluate(sizes: Floats) -> tuple[Floats, tuple[Floats, Floats]]:
             curvatures = (self.peaks / sizes)[family.owners]
             x = target / (self.metric + sum_by(family.members, curvatures, family.width))
             self.shares = curvatures * x[family.members]
-            self.sizes = np.maximum(family.plain.norms(x) * to_sizes, self.LEAST_SIZE)
-            return self.sizes, (x, sizes)
+            self.eta = np.maximum(self.plain.norms(x) * to_sizes, MIN_SIZE)
+            return self.eta, (x, sizes)
 
-        for x, sizes in islice(reweight(evaluate, start, self.SIZE_RANGE, normalize=False), REWEIGHTINGS):  # noqa: B007
-            growth = self.sizes / sizes  # the length of a group's share, over its radius
+        for x, sizes in islice(reweight(evaluate, start, SIZE_RANGE, normalize=False), self.max_reweightings):  # noqa: B007
+            growth = self.eta / sizes  # the length of a group's share, over its radius
             # A share may not leave its ball, and may be inside only as far as its group is near 0.
             errors = (growth - 1) * np.where(growth > 1, 1, np.minimum(sizes, 1))
-            if radius * np.linalg.norm(errors * self.reach) <= accuracy:
+            if np.linalg.norm(errors * reach) <= accuracy:
                 break
         # Sizes only tend to 0. A group is there if its ball has room for all that is left of it.
-        zero = (growth * (1 + sizes) < 1) | (self.sizes < self.ZERO_SIZE)
-        x[family.members[zero[family.owners] & family.paying]] = 0
+        zero = (growth * (1 + sizes) < 1) | (self.eta < ZERO_SIZE)
+        x[family.members[zero[family.owners] & self.paying]] = 0
         return x
+
+    def _split(self, eta: Floats) -> tuple[Floats, Floats]:
+        """C, and each member's fraction of its column."""
+        family = self.family
+        claims = np.minimum(family.weights**2 / np.maximum(eta, MIN_STEP), MAX_CLAIM)
+        claims = claims[family.owners] * self.paying
+        totals = sum_by(family.members, claims, family.width)
+        entries = np.divide(1, totals, out=np.zeros(family.width), where=totals > 0)
+        return entries, claims * entries[family.members]
+
+    def _filled(self, shares: Floats) -> Floats:
+        return self.family.latent_kernel.norms(shares) * self.family.finite_scales
+
+    def _quadratic(self, eta: Floats) -> Quadratic:
+        entries, fractions = self._split(eta)
+        return diagonal_quadratic(entries, lambda z: self._filled(fractions * z[self.family.members]))
+
+    def _first_sizes(self, v: Floats) -> Floats:
+        return self.family.penalties(v)
+
+    def _pair(self, iterate: Iterate, v: Floats) -> Pair:
+        family = self.family
+        x = iterate.quadratic.times(iterate.z)
+        shares = self._split(iterate.eta)[1] * iterate.z[family.members] / np.maximum(iterate.images, 1)[family.owners]
+        self.plain.shrink_in_turn(self.leaves_first, family.weights, v / iterate.step, shares, 1, 0.0)
+        z = sum_by(family.members, shares, family.width) / self._filled(shares).max()
+        return Pair(x, float(family.penalties(x).sum()), z)
+
+    def _pruned(self, iterate: Iterate, v: Floats) -> Iterator[Pair]:
+        family = self.family
+        x, _, z = self._pair(iterate, v)
+        lengths = self.plain.norms(x)
+        whole = self.plain.norms(v) * (np.abs(x).max() / np.abs(v).max())
+        for dust in DUST:
+            pruned = x.copy()
+            pruned[family.members[(lengths < dust * whole)[family.owners] & self.paying]] = 0
+            yield Pair(pruned, float(family.penalties(pruned).sum()), z)
+
+
+class DualAscent(GroupReweighting):
+    """In the plain metric the groups may instead shrink in turn, which is cheaper."""
+
+    def step(self, point: Floats, radius: float, accuracy: float) -> Floats:
+        family = self.family
+        self.shares = self.shares * (radius / self.radius)
+        self.radius = radius
+        point = np.where(self.is_reachable, point, 0)
+        self.plain.shrink_in_turn(self.leaves_first, family.weights * radius, point, self.shares, MAX_SWEEPS, accuracy)
+        # A group whose share is inside its ball is zero in the limit; later groups leave dust on it.
+        inside = (self._filled(self.shares) < radius * INSIDE)[family.owners] & self.paying
+        point[family.members[inside]] = 0
+        return point

@@ -1,6 +1,7 @@
 """The wedge norm, which favours coefficients that decrease in size."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -13,8 +14,9 @@ from .._matrix.data import Data, reciprocal_power_of_two
 from .._sampler.plans import Plan
 from .base import Bracket, Spectra, Structure
 from .parts import PrefixParts
+from .reweighted_steps import Reweighting
 from .sets import DiagonalFamily
-from .steps import Metric, Proximal, metric_for
+from .steps import Metric, Proximal, Thresholding, metric_for
 
 BAND = 64  # columns whose Gram matrix is formed together
 
@@ -118,15 +120,17 @@ class WedgeFamily(DiagonalFamily):
         return self.exactly(steps.value(beta), steps.to_latent(beta))
 
     def proximal(self, q: float = 1, curvatures: Floats | None = None) -> Proximal:
-        return WedgeProximal(self, metric_for(curvatures)) if q == 1 else super().proximal(q, curvatures)
+        return (WedgeProximal if q == 1 else Reweighting)(self, q, metric_for(curvatures))
 
 
 class WedgeProximal(Proximal):
     """The step is exact in any metric."""
 
-    def __init__(self, family: WedgeFamily, metric: Metric) -> None:
-        super().__init__(metric)
-        self.family = family
+    is_exact = True
+
+    def __init__(self, family: WedgeFamily, q: float, metric: Metric) -> None:
+        super().__init__(family, q, metric)
+        self.thresholding = Thresholding(partial(np.apply_along_axis, levels, 1), np.ones(family.width), family.columns)
 
     def to_latent(self, x: Floats) -> Floats:
         best = levels(x)
@@ -140,6 +144,3 @@ class WedgeProximal(Proximal):
             return point * (1 - radius / np.maximum(levels(point), radius))
         kept = self.metric * wedge_levels(self.metric * point / radius, self.metric)
         return point * (kept / (kept + 1))
-
-    def dual_bound(self, z: Floats, x: Floats, alpha: float) -> float:
-        return self.family.vector_dual_norm(z, np.inf)

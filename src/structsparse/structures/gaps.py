@@ -6,11 +6,15 @@ from math import sqrt
 from typing import NamedTuple, TypeVar
 
 from .._base.checks import Floats
-from ..structures.linear import UNIT_ROUNDOFF
 
-NOISE = 16 * UNIT_ROUNDOFF  # of the two terms that cancel in a gap; it is added, so that rounding proves nothing
+NOISE = 2.0**-49  # of the two terms that cancel in a gap; it is added, so that rounding proves nothing
 
 Candidate = TypeVar("Candidate")
+
+
+class Effort(NamedTuple):
+    goal: float  # a distance
+    max_iter: int
 
 
 class Found(NamedTuple):
@@ -46,11 +50,11 @@ def _found(x: Floats, residual: Floats, bound: float, product: float) -> Found:
 
 
 def first_within(
-    candidates: Iterable[Candidate], judge: Callable[[Candidate], Found], goal: float, most: int
+    candidates: Iterable[Candidate], judge: Callable[[Candidate], Found], goal: float, max_iter: int
 ) -> tuple[Candidate, Found]:
     """The first candidate that reaches the goal, or else the best of so many."""
     best = None
-    for candidate in islice(candidates, most):
+    for candidate in islice(candidates, max_iter):
         found = judge(candidate)
         if best is None or not best[1].distance <= found.distance:
             best = candidate, found

@@ -11,22 +11,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._base.checks import Floats, sum_by
-from ..structures.base import lp_norm
-from ..structures.operators import MatrixFamily
-from ..structures.reweighting import reweight
-from ..structures.sum_of_groups import SumFamily
-from .base import LEAST_STEP, Effort, Method
-from .gaps import Found, Pair, first_within
+from .._base.checks import Floats
+from .base import lp_norm
+from .gaps import Effort, Found, Pair, first_within
+from .linear import LinearFamily
+from .reweighting import reweight
+from .steps import MIN_STEP, Metric, Proximal
 
 STEPS_PER_CHECK = 5
+CONTRACTION = 0.1  # the share of its error that a reweighting is taken to remove at q = 1; otherwise q - 1
 PRUNING = 1e-3  # a part is tried as 0 if its share of the norm is below this times its slack in the dual
-DUST = (1e-7, 1e-9, 1e-12)  # a group is tried as 0 if it keeps so little of its length, beside the others
 PRUNING_ROOM = 0.5  # of the goal, left for what pruning adds
-SHIFT_STEPS = 100
+MAX_SHIFT_STEPS = 100
 SHIFT_RTOL = 1e-7  # of the last Newton step; its square is at rounding
 SHIFT_RETREAT = 0.01
-LARGEST_CLAIM = 1e290
 
 Linear = Callable[[Floats], Floats]
 
@@ -35,12 +33,12 @@ class Quadratic(NamedTuple):
     """What one choice of weights gives."""
 
     times: Linear  # C @ z
-    solver: Callable[[float], Linear]  # for a shift, inverse(C + shift) @ v
+    solver: Callable[[Metric], Linear]  # for a shift, inverse(C + shift) @ v
     images: Linear  # the sizes of C @ z, over eta; their l_p norm bounds the dual norm of z
 
 
 class Iterate(NamedTuple):
-    """v = (C + step) @ z"""
+    """v = (C + step / metric) @ z"""
 
     eta: Floats
     quadratic: Quadratic
@@ -49,19 +47,28 @@ class Iterate(NamedTuple):
     step: float
 
 
-def _diagonal(entries: Floats, images: Linear) -> Quadratic:
+def diagonal_quadratic(entries: Floats, images: Linear) -> Quadratic:
     return Quadratic(lambda z: entries * z, lambda shift: lambda v: v / (entries + shift), images)
 
 
-class Reweighting(Method):
+class Reweighting(Proximal):
     """For diagonal operators. C = covariance(eta), and x is the sum of the parts eta * M.T @ z."""
 
-    is_exact = False
+    family: LinearFamily
     is_bracketed = True
     floor = 1e-250  # of the largest weight; it leaves room for the whole range of penalty weights
+    warm_floor = 1e-30  # the same in `step`, whose weights must soon recover when the point has moved
+    max_reweightings = 50  # in one step; the next starts where it ended
+
+    def __init__(self, family: LinearFamily, q: float = 1, metric: Metric = 1.0) -> None:
+        if q > 2:
+            raise ValueError(f"this norm has no closed form, and is computed only for q <= 2, got q = {q:g}")
+        super().__init__(family, q, metric)
+        self.eta = np.ones(family.count)
+        self.latent = family.latent(np.zeros(family.count), np.zeros(family.width))
 
     def _quadratic(self, eta: Floats) -> Quadratic:
-        return _diagonal(self.family.covariance(eta), self.family.operator_norms)
+        return diagonal_quadratic(self.family.covariance(eta), self.family.operator_norms)
 
     def _first_sizes(self, v: Floats) -> Floats:
         return self.family.penalties(self.family.any_latent(v))
@@ -84,19 +91,53 @@ class Reweighting(Method):
         norm = lp_norm(sizes, self.q)
         return (sizes / norm) ** (2 - self.q) * norm
 
-    def step(self, v: Floats, step: float, effort: Effort) -> Found:
+    def _iterates(self, v: Floats, step: float, start: Floats, floor: float) -> Iterator[Iterate]:
+        def evaluate(eta: Floats) -> tuple[Floats, Iterate]:
+            quadratic = self._quadratic(eta)
+            z = quadratic.solver(step / self.metric)(v)
+            images = quadratic.images(z)
+            return self._weights_for(eta * images), Iterate(eta, quadratic, z, images, step)
+
+        return reweight(evaluate, start, floor, normalize=False)
+
+    def step(self, point: Floats, radius: float, accuracy: float) -> Floats:
+        family = self.family
+        v = point.copy()
+        v[family.free] = 0
+        x = np.zeros(len(v))
+        self.latent = np.zeros(len(self.latent))
+        if self.longest_step(v * self.metric) > radius:
+            for iterate in islice(self._iterates(v, radius, self.eta, self.warm_floor), self.max_reweightings):
+                previous, x = x, self._coef(iterate, v)
+                if self.length(x - previous) <= accuracy * (self.q - 1 or CONTRACTION):
+                    break
+            self.eta = self._weights_for(iterate.eta * iterate.images)
+            x, self.latent = self._result(iterate, v)
+        x[family.free] = point[family.free]
+        return x
+
+    def _coef(self, iterate: Iterate, v: Floats) -> Floats:
+        return iterate.quadratic.times(iterate.z)
+
+    def _result(self, iterate: Iterate, v: Floats) -> tuple[Floats, Floats]:
+        """The coefficients at the end of a step, and their decomposition."""
+        return self._coef(iterate, v), self.family.latent(iterate.eta, iterate.z)
+
+    def value(self, x: Floats) -> float:
+        return lp_norm(self.family.penalties(self.latent), self.q)
+
+    def to_latent(self, x: Floats) -> Floats:
+        return self.family.with_free(self.latent.copy(), x)
+
+    def longest_step(self, v: Floats) -> float:
+        return lp_norm(self.family.operator_norms(v), self.p)
+
+    def proved_step(self, v: Floats, step: float, effort: Effort) -> Found:
         longest = self.longest_step(v)
         empty = Pair(np.zeros(len(v)), 0.0, v / longest).as_step(v, step)
         if longest <= step or empty.distance <= effort.goal:
             return empty
-
-        def evaluate(eta: Floats) -> tuple[Floats, Iterate]:
-            quadratic = self._quadratic(eta)
-            z = quadratic.solver(step)(v)
-            images = quadratic.images(z)
-            return self._weights_for(eta * images), Iterate(eta, quadratic, z, images, step)
-
-        iterates = reweight(evaluate, self._weights_for(self._first_sizes(v)), self.floor, normalize=False)
+        iterates = self._iterates(v, step, self._weights_for(self._first_sizes(v)), self.floor)
         return self._best(iterates, v, lambda pair: pair.as_step(v, step), effort)
 
     def nearest(self, v: Floats, radius: float, effort: Effort) -> Found:
@@ -127,7 +168,7 @@ class Reweighting(Method):
 
 def _onto_ellipsoid(quadratic: Quadratic, v: Floats, radius: float, shift: float) -> tuple[float, Floats]:
     """The shift at which z @ C @ z = radius, and that z. Newton's method, on the concave 1 / sqrt(z @ C @ z)."""
-    for _ in range(SHIFT_STEPS):
+    for _ in range(MAX_SHIFT_STEPS):
         solve = quadratic.solver(shift)
         z = solve(v)
         x = quadratic.times(z)
@@ -138,68 +179,7 @@ def _onto_ellipsoid(quadratic: Quadratic, v: Floats, radius: float, shift: float
         change = squares / slope * excess if slope > 0 else 0.0
         if abs(change) <= SHIFT_RTOL * shift:
             return shift + change, z - change * drift
-        if abs(excess) <= SHIFT_RTOL**2 or (excess < 0 and shift <= LEAST_STEP):
+        if abs(excess) <= SHIFT_RTOL**2 or (excess < 0 and shift <= MIN_STEP):
             break
-        shift = max(shift + change, SHIFT_RETREAT * shift, LEAST_STEP)
+        shift = max(shift + change, SHIFT_RETREAT * shift, MIN_STEP)
     return shift, z
-
-
-class MatrixReweighting(Reweighting):
-    """Each step factors a matrix."""
-
-    family: MatrixFamily
-    floor = 1e-20
-
-    def _quadratic(self, eta: Floats) -> Quadratic:
-        family = self.family
-        return Quadratic(
-            lambda z: family.to_coef(family.latent(eta, z)),
-            lambda shift: family.inverse(eta, shift),
-            family.operator_norms,
-        )
-
-
-class SumReweighting(Reweighting):
-    """For a sum of overlapping groups. Each claims weight**2 / eta of its columns, and C = 1 / (their sum).
-
-    Ascent on the groups' shares of v - x would stall beside tiny groups, so it only polishes the dual point.
-    """
-
-    family: SumFamily
-
-    def _split(self, eta: Floats) -> tuple[Floats, Floats]:
-        """C, and each member's fraction of its column."""
-        family = self.family
-        claims = np.minimum(family.weights**2 / np.maximum(eta, LEAST_STEP), LARGEST_CLAIM)
-        claims = claims[family.owners] * family.paying
-        totals = sum_by(family.members, claims, family.width)
-        entries = np.divide(1, totals, out=np.zeros(family.width), where=totals > 0)
-        return entries, claims * entries[family.members]
-
-    def _filled(self, shares: Floats) -> Floats:
-        return self.family.latent_kernel.norms(shares) * self.family.finite_scales
-
-    def _quadratic(self, eta: Floats) -> Quadratic:
-        entries, fractions = self._split(eta)
-        return _diagonal(entries, lambda z: self._filled(fractions * z[self.family.members]))
-
-    def _first_sizes(self, v: Floats) -> Floats:
-        return self.family.penalties(v)
-
-    def _pair(self, iterate: Iterate, v: Floats) -> Pair:
-        family = self.family
-        x = iterate.quadratic.times(iterate.z)
-        shares = self._split(iterate.eta)[1] * iterate.z[family.members] / np.maximum(iterate.images, 1)[family.owners]
-        family.plain.shrink_in_turn(family.leaves_first, family.weights, v / iterate.step, shares, 1, 0.0)
-        z = sum_by(family.members, shares, family.width) / self._filled(shares).max()
-        return Pair(x, float(family.penalties(x).sum()), z)
-
-    def _pruned(self, iterate: Iterate, v: Floats) -> Iterator[Pair]:
-        family = self.family
-        x, _, z = self._pair(iterate, v)
-        lengths = family.plain.norms(x)
-        whole = family.plain.norms(v) * (np.abs(x).max() / np.abs(v).max())
-        for dust in DUST:
-            pruned = x.copy()
-            pruned[family.members[(lengths < dust * whole)[family.owners] & family.paying]] = 0
-            yield Pair(pruned, float(family.penalties(pruned).sum()), z)

@@ -1,86 +1,59 @@
-"""What every method shares: rows, units, the columns that are free or dropped, and staying inside the ball."""
+"""A family's step, applied to rows: their units, the free and dropped columns, and staying inside the ball."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple
+from copy import copy
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._base.checks import Floats, conjugate, finite_array
-from .._matrix.data import reciprocal_power_of_two
+from .._base.checks import Floats, finite_array
+from .._base.threads import spans
+from .._matrix.data import CHUNK, reciprocal_power_of_two
 from ..norms import NORM_STEPS, NORM_TOL
-from ..structures.base import lp_norm
+from ..structures.gaps import Effort, Found
 from ..structures.linear import LinearFamily
-from .gaps import Found
+from ..structures.steps import MIN_STEP, Proximal
 
 Reals = NDArray[np.floating]
-ROOT_RTOL = 4 * float(np.finfo(float).eps)
-ROOT_STEPS = 2000  # enough to bisect the whole range of float64
-LEAST_STEP = 1e-300
+Solve = Callable[[Proximal, Floats, float, Effort], Found]
 ITERATION_SHARE = 1 / 4  # of a projection's tol
 NORM_SHARE = 1 / 2  # for the bracket on the norm, by whose width the result may have to shrink
 MARGIN_GROWTH = 4
 
 
-class Effort(NamedTuple):
-    goal: float  # a distance
-    max_iter: int
-
-
-class Method(ABC):
+class RowSteps:
     """Works on C-ordered rows. `out` has their shape and type, and either is `rows` or shares no memory with them.
 
     `prox` and `project` return the largest distance from the true answer, relative to a row's penalised part.
     """
 
-    is_exact = True
-    is_bracketed = False  # the norm has no closed form
-
     def __init__(self, family: LinearFamily, q: float) -> None:
+        family.require_norm()
         self.family = family
         self.q = q
-        self.p = conjugate(q)
+        self.steps = family.plain_proximal(q)
         self.penalized = np.zeros(family.width, bool)
         self.penalized[family.reachable] = True
         self.dropped = np.flatnonzero(~self.penalized)
         self.penalized[family.free] = False
 
-    @abstractmethod
-    def step(self, v: Floats, step: float, effort: Effort) -> Found:
-        """For step > 0, and a v whose largest entry is near 1, and which is 0 outside the penalised columns."""
-
-    def nearest(self, v: Floats, radius: float, effort: Effort) -> Found:
-        """The projection of such a v, outside the ball: the exact step whose result has the norm `radius`."""
-
-        def excess(step: float) -> float:
-            return self.norm((self.step(v, step, effort).x if step else v), NORM_TOL) - radius
-
-        step = self.root(excess, v)
-        return self.step(v, step, effort) if step else Found(v)
-
-    def root(self, excess: Callable[[float], float], v: Floats) -> float:
-        from scipy.optimize import brentq
-
-        if excess(0.0) <= 0:
-            return 0.0
-        longest = 2 * self.longest_step(v)
-        return float(brentq(excess, 0, longest, xtol=LEAST_STEP, rtol=ROOT_RTOL, maxiter=ROOT_STEPS, disp=False))
-
-    def longest_step(self, v: Floats) -> float:
-        """One that leaves nothing of v: a bound on its dual norm."""
-        return lp_norm(self.family.operator_norms(v), self.p)
-
-    def norm(self, x: Floats, tol: float) -> float:
-        """What the public `norm` gives, if tol is its own."""
-        return self.family.decompose(x, self.q, tol, NORM_STEPS).upper
-
     def norms(self, rows: Reals, tol: float) -> Floats:
-        return np.array([self.norm(row.astype(np.float64), tol) for row in rows])
+        """What the public `norm` gives, if tol is its own."""
+        if len(self.steps.partitions) == 1:
+            return self.steps.partitions[0].norms(rows) * (1 + self.family.rounding)
+        return np.array([self.family.decompose(row.astype(np.float64), self.q, tol, NORM_STEPS).upper for row in rows])
 
     def prox(self, rows: Reals, step: float, out: Reals, tol: float, max_iter: int) -> float:
-        self._copy(rows, out)
-        return self._each_row(self.step, out, step, tol, max_iter) if step else 0.0
+        if not self.steps.partitions:
+            self._copy(rows, out)
+            return self._each_row(type(self.steps).proved_step, out, step, tol, max_iter) if step else 0.0
+        if out is rows:  # an error must leave the input whole
+            require_finite(rows)
+        for partition in self.steps.partitions:
+            if not partition.shrink(rows, step, out):
+                require_finite(rows)
+            rows = out
+        return 0.0
 
     def project(self, rows: Reals, radius: float, out: Reals, tol: float, max_iter: int) -> float:
         self._copy(rows, out)
@@ -97,17 +70,25 @@ class Method(ABC):
         moved = out[outside]
         before = self._peaks(moved)
         # Within the bracket's width a row may be inside after all, and scaling it is good enough.
-        far = norms[outside] * (1 - norm_tol * self.is_bracketed) > radius
+        far = norms[outside] * (1 - norm_tol * self.steps.is_bracketed) > radius
         surface = moved[far]
         distance = self.to_surface(surface, radius, ITERATION_SHARE * tol, max_iter)
         moved[far] = surface
         lengths = np.minimum(self._peaks(moved) / before * self.family.width**0.5, 1)  # relative to v, at most
         taken = self._pull_inside(moved, radius, norm_tol)
         out[outside] = moved
-        return 0.0 if self.is_exact else distance + float((taken * lengths).max())
+        return 0.0 if self.steps.is_exact else distance + float((taken * lengths).max())
 
     def to_surface(self, rows: Reals, radius: float, tol: float, max_iter: int) -> float:
-        return self._each_row(self.nearest, rows, radius, tol, max_iter)
+        if self.steps.thresholding is None:
+            return self._each_row(type(self.steps).nearest, rows, radius, tol, max_iter)
+        ratios, weights, blocks = self.steps.thresholding
+        for span in spans(len(rows), CHUNK // self.family.width):
+            v = np.where(self.penalized, rows[span], 0).astype(np.float64, copy=False)
+            units = reciprocal_power_of_two(np.abs(v).max(axis=1))
+            shares = shares_within(ratios(v * units[:, None]), weights, radius * units)
+            np.copyto(rows[span], v * shares[:, blocks] + 0.0, where=self.penalized)
+        return 0.0
 
     def _peaks(self, rows: Reals) -> Floats:
         return np.abs(rows * self.penalized).max(axis=1).astype(np.float64)
@@ -117,9 +98,7 @@ class Method(ABC):
         out[:] = rows
         out[:, self.dropped] = 0
 
-    def _each_row(
-        self, solve: Callable[[Floats, float, Effort], Found], rows: Reals, size: float, tol: float, max_iter: int
-    ) -> float:
+    def _each_row(self, solve: Solve, rows: Reals, size: float, tol: float, max_iter: int) -> float:
         """In place. `size` is the step or the radius."""
         worst = 0.0
         for row in rows:
@@ -129,7 +108,9 @@ class Method(ABC):
             unit = float(reciprocal_power_of_two(np.abs(v).max()))
             v *= unit
             length = float(np.linalg.norm(v))
-            found = solve(v, float(np.clip(size * unit, LEAST_STEP, 1 / LEAST_STEP)), Effort(tol * length, max_iter))
+            scaled = float(np.clip(size * unit, MIN_STEP, 1 / MIN_STEP))
+            # On a copy, no row depends on earlier rows, calls or threads.
+            found = solve(copy(self.steps), v, scaled, Effort(tol * length, max_iter))
             np.copyto(row, found.x / unit + 0.0, where=self.penalized)  # adding 0 turns -0 into 0
             worst = max(worst, found.distance / length)
         return worst
@@ -153,3 +134,22 @@ class Method(ABC):
 def require_finite(rows: Reals) -> None:
     if not np.isfinite(rows).all():
         finite_array(rows[0] if len(rows) == 1 else rows, "v")
+
+
+def shares_within(ratios: Floats, weights: Floats, radii: Floats) -> Floats:
+    """For each row, max(1 - t / ratios, 0) at the t >= 0 where sum(weights**2 * max(ratios - t, 0)) = radius.
+
+    Only differences of neighbouring ratios are added up, so a radius far below them loses nothing.
+    """
+    order = np.argsort(-ratios, axis=1)
+    falling = np.take_along_axis(ratios, order, 1)
+    slopes = np.cumsum(weights[order] ** 2, axis=1)
+    reached = np.zeros(ratios.shape)  # the sum, at t = falling
+    np.cumsum(slopes[:, :-1] * (falling[:, :-1] - falling[:, 1:]), axis=1, out=reached[:, 1:])
+    last = np.arange(len(ratios)), np.count_nonzero(reached <= radii[:, None], axis=1) - 1
+    least = falling[last][:, None]
+    below = ((radii - reached[last]) / slopes[last])[:, None]
+    shares = np.divide(
+        ratios - least + below, ratios, out=np.zeros(ratios.shape), where=(ratios >= least) & (ratios > 0)
+    )
+    return np.minimum(shares, 1)
