@@ -57,5 +57,6 @@ from .structures import Operators as Operators
 from .structures import SparseGroups as SparseGroups
 from .structures import Structure as Structure
 from .structures import SumOfGroups as SumOfGroups
+from .structures import Tree as Tree
 from .structures import Wedge as Wedge
 from .structures import box_penalty as box_penalty

@@ -12,6 +12,7 @@ from .operators import Operators
 from .own import Norm
 from .sparse_groups import SparseGroups
 from .sum_of_groups import SumOfGroups
+from .tree import Tree
 from .wedge import Wedge
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "SparseGroups",
     "Structure",
     "SumOfGroups",
+    "Tree",
     "Wedge",
     "box_penalty",
 ]
