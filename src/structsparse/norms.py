@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 
 from ._base.alignment import order_for
 from ._base.checks import ConvergenceWarning, Floats, conjugate, integer, is_sparse, probability, real_array, warn
+from ._base.frames import Names, column_names, entry_names
+from ._base.lazy import in_memory
 from ._base.report import Report, Rows, at_least, at_most, interval
-from ._base.tables import Names, column_names, entry_names, in_memory
 from ._base.threads import worker_count
 from ._matrix.data import Data
 from ._statistics.sources import sample_of

@@ -18,8 +18,9 @@ from .._base.checks import (
     real_array,
     warn,
 )
+from .._base.frames import entry_names
+from .._base.lazy import in_memory
 from .._base.report import at_most
-from .._base.tables import entry_names, in_memory
 from ..structures import Entropy, Kernels
 from ..structures.base import Structure, checked
 from ..structures.linear import LinearFamily

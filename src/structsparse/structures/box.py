@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from .._base.alignment import order_for
 from .._base.checks import Floats, finite_array, vector
-from .._base.tables import Names, entry_names
+from .._base.frames import Names, entry_names
 
 
 def _in_order(end: ArrayLike, names: Names | None, name: str) -> Floats:

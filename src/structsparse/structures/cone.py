@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._base.checks import Floats, Indices, finite_array, some
-from .._base.tables import column_names
+from .._base.frames import column_names
 from .base import require_width
 from .labelled import Labelled
 from .membership import offsets

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._base.checks import Floats, Indices, vector
-from .._base.tables import Names, entry_names
+from .._base.frames import Names, entry_names
 from .base import require_width
 from .labelled import Labelled
 from .parts import SlicedParts

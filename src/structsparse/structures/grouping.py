@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 from .. import limits
 from .._base.alignment import integer_columns, places_among, require_columns
 from .._base.checks import Floats, Indices, choice, integer, plain_array, some
+from .._base.columns import listed_names
 from .._base.factors import Coding
-from .._base.tables import Names, index_of, is_tabular, listed_names
+from .._base.frames import Names, index_of, is_tabular
 from .base import Family, require_width
 from .gmt import read_gmt
 from .labelled import Labelled

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from .._base.alignment import are_positions, is_shuffled, order_for
 from .._base.checks import Floats, Indices
-from .._base.tables import Names, column_names
+from .._base.frames import Names, column_names
 from .base import Structure, _same
 
 NOT_COMPARED = ("_cache", "_labels", "_in_order", "_any_case", "_weighted")  # none of them changes the norm

@@ -4,7 +4,7 @@ import numpy as np
 
 from .._base.checks import some
 from .._base.factors import Coding
-from .._base.tables import Names
+from .._base.frames import Names
 from .base import Structure
 from .euclidean import Euclidean
 from .grouping import Grouping, Weights

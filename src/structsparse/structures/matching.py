@@ -7,7 +7,7 @@ import numpy as np
 
 from .._base.alignment import ABSENT, integer_columns, repeated
 from .._base.checks import Indices, some, warn
-from .._base.tables import Names
+from .._base.frames import Names
 from .membership import offsets
 
 

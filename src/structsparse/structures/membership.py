@@ -9,7 +9,8 @@ import numpy as np
 
 from .._base.alignment import ABSENT, is_integer, places_among, repeated
 from .._base.checks import Floats, Indices, is_sparse, labels, plain_array, real_array, require_vector, some
-from .._base.tables import Names, in_memory, index_of, is_tabular
+from .._base.frames import Names, index_of, is_tabular
+from .._base.lazy import in_memory
 
 WEIGHT_RANGE = (1e-100, 1e100)
 ROOT_SIZE = -1.0  # stands for the root of a group's size, until its members are matched

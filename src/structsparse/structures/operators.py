@@ -9,7 +9,7 @@ import numpy as np
 from .. import limits
 from .._base.alignment import are_positions, order_for
 from .._base.checks import Floats, Indices, is_sparse
-from .._base.tables import Names
+from .._base.frames import Names
 from .._base.threads import spans
 from .._matrix.data import CHUNK, EVERY, Data, reciprocal_power_of_two
 from .._matrix.linear_operators import WRITTEN_OUT, ImplicitStack, Products, is_linear_operator

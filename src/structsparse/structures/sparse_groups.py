@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._base.checks import Floats, Indices, number
-from .._base.tables import Names
+from .._base.frames import Names
 from .grouping import Grouping, Weights
 from .groups import Groups
 from .membership import WEIGHT_RANGE

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from .. import limits
 from .._base.alignment import is_integer, repeated
 from .._base.checks import Indices, plain_array, some
-from .._base.tables import Names, in_memory, index_of
+from .._base.frames import Names, index_of
+from .._base.lazy import in_memory
 from .forest import NO_PARENT
 from .grouping import Weights
 from .membership import Membership, offsets
