@@ -8,7 +8,7 @@ from .._base.checks import Floats
 
 N_ALPHAS = 100
 EPS = 1e-2
-STRETCH = 50  # alphas added at a time: a factor of 10
+ALPHAS_PER_STRETCH = 50  # alphas added at a time: a factor of 10
 MOST_STRETCHES = 10
 MATERIAL = 0.01  # of what the score lacks to be perfect
 WORTH_KEEPING = 0.001  # the same, for alphas that have been fitted already
@@ -20,7 +20,7 @@ MAX_EVEN_SPREADS = 10  # a ratio of spreads, up to which one penalty treats two 
 
 def next_stretch(alphas: Floats) -> Floats:
     """The default grid goes on at its own ratio."""
-    return alphas[-1] * EPS ** (np.arange(1, STRETCH + 1) / (N_ALPHAS - 1))
+    return alphas[-1] * EPS ** (np.arange(1, ALPHAS_PER_STRETCH + 1) / (N_ALPHAS - 1))
 
 
 def spread_ratio(spreads: Floats) -> float:

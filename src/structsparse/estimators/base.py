@@ -1,6 +1,6 @@
 """What the estimators share: a checked sample, and one solver problem per target."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, replace
 from typing import Any, NamedTuple, Self
@@ -17,17 +17,19 @@ from .._base.checks import Floats, choice, nonnegative, number, warn
 from .._base.factors import Coding
 from .._base.frames import Names, column_names
 from .._base.stored import Stored
-from .._base.types import MatrixLike
+from .._base.types import MatrixLike, Seed
 from .._matrix.data import Data
 from ..fitting import Fit, Summary, alpha_max, noise_alpha
+from ..fitting.defaults import adapted_options
 from ..fitting.fitter import fitter_for
 from ..fitting.summary import summarize
 from ..losses import BaseLoss
 from ..losses.base import Labels, checked_offset
-from ..solvers.options import Options, checked_weights, normalized_weights, positive_columns
+from ..solvers.options import Options, checked_weights, normalized_weights
 from ..structures import Structure
 from . import precomputed
 from .inputs import ARRAYS, aligned, are_text, as_matrix, as_targets, new_matrix
+from .parameters import AlphaParameters
 from .typed import BaseEstimator
 
 OFFSET_REQUEST = {"offset": True}
@@ -43,7 +45,7 @@ class ConvergenceWarning(checks.ConvergenceWarning, exceptions.ConvergenceWarnin
     """Caught by a filter for either library's class."""
 
 
-class Sample(NamedTuple):
+class FitArguments(NamedTuple):
     """The arguments of `fit`, checked. `weights` are those of the loss, which include the classes'."""
 
     X: ArrayLike
@@ -79,14 +81,6 @@ class Penalized(Stored, BaseEstimator):
     n_features_in_: int
     feature_names_in_: NDArray[np.object_]
 
-    q: float
-    ridge: float
-    fit_intercept: bool
-    tol: float
-    max_iter: int
-
-    positive: bool | ArrayLike = False  # the kernel estimators lack this parameter
-
     # With metadata routing enabled, these methods get the offset without being told to ask for it.
     __metadata_request__fit = __metadata_request__predict = __metadata_request__score = OFFSET_REQUEST
 
@@ -95,12 +89,6 @@ class Penalized(Stored, BaseEstimator):
     _table_labels: Names | None = None  # of the columns that were fitted, which need not be text
     _coding: Coding | None = None  # of a table with factors
     _takes_factors = False
-
-    def _keep(self, arguments: Mapping[str, object]) -> None:
-        """Stores the `locals()` of a constructor."""
-        for name, value in arguments.items():
-            if name != "self":
-                setattr(self, name, value)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -119,7 +107,7 @@ class Penalized(Stored, BaseEstimator):
     @property
     def _criterion(self) -> str:
         """What cross-validation maximises by default, in words."""
-        raise NotImplementedError
+        return "minus " + self.fits_[0].setting.loss_function.score_name
 
     @contextmanager
     def _refitting(self) -> Iterator[None]:
@@ -210,7 +198,7 @@ class Penalized(Stored, BaseEstimator):
         names = [field.name for field in fields(Options) if field.name not in ("loss", "progress", "duals")]
         return Options(self._loss_function(), **{name: getattr(self, name) for name in names if hasattr(self, name)})
 
-    def _prepare(self, X: Any, y: Any, sample_weight: Any, offset: ArrayLike | None) -> Sample:
+    def _prepare(self, X: Any, y: Any, sample_weight: Any, offset: ArrayLike | None) -> FitArguments:
         options = self._options()
         X, y, sample_weight, offset = aligned(X=X, y=y, sample_weight=sample_weight, offset=offset)
         response_names = column_names(y)
@@ -224,20 +212,15 @@ class Penalized(Stored, BaseEstimator):
         weights = self._loss_weights(y, sample_weight)
         targets, loss = self._targets(y, weights)
         options = replace(options, loss=loss)
-        if options.standardize is True and not self.structure_._takes_standardize():
-            options = replace(options, standardize=False)
         if offset is not None:
             offset = checked_offset(offset, self._score_shape(y, loss))
-        if not self._precomputed:  # the solver sees no labels
-            mask = positive_columns(self.positive, self.n_features_in_, self._column_labels)
-            if mask is not None and self._coding is not None:
-                mask = mask[self._coding.owners]
-            options = replace(options, positive=False if mask is None else mask)
-        return Sample(
+        width = getattr(self, "n_features_in_", 0)  # precomputed kernels have no columns
+        options = adapted_options(options, self.structure_, self._coding, width, self._column_labels)
+        return FitArguments(
             X, y, sample_weight, weights, offset, targets, options, total, response_names if y.ndim == 2 else None
         )
 
-    def _solve(self, sample: Sample, alphas: Floats, starts: Sequence[Fit] = ()) -> Self:
+    def _solve(self, sample: FitArguments, alphas: Floats, starts: Sequence[Fit] = ()) -> Self:
         """Keeps the fit at the last of `alphas`, which is reached by way of the others."""
         fits: list[Fit] = []
         count = len(sample.targets)
@@ -253,7 +236,7 @@ class Penalized(Stored, BaseEstimator):
                 warn(self._about(index, count) + message, ConvergenceWarning)
         return self._adopt([self._in_user_terms(fit, sample) for fit in fits])
 
-    def _in_user_terms(self, fit: Fit, sample: Sample) -> Fit:
+    def _in_user_terms(self, fit: Fit, sample: FitArguments) -> Fit:
         """The solver saw neither the factors, the responses' names nor the size of the weights."""
         facts = fit.setting.facts
         if facts is not None:
@@ -299,6 +282,24 @@ class Penalized(Stored, BaseEstimator):
         self.n_iter_ = max(1, *(fit.n_iter for fit in fits))
         return self
 
+    def score(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        offset: ArrayLike | None = None,
+    ) -> float:
+        """A regressor's R squared, a classifier's accuracy, or Harrell's concordance within the strata."""
+        X, y, sample_weight, offset = aligned(X=X, y=y, sample_weight=sample_weight, offset=offset)
+        return self._metric(y, self.predict(X, **only_if_given(offset)), sample_weight)
+
+    def predict(self, X: MatrixLike, *, offset: ArrayLike | None = None) -> Labels:
+        raise NotImplementedError
+
+    def _metric(self, y: ArrayLike, predictions: Labels, sample_weight: ArrayLike | None) -> float:
+        raise NotImplementedError
+
     def _scores(self, X: Any, offset: ArrayLike | None = None) -> Floats:
         """One column per target or output."""
         check_is_fitted(self, "fits_")
@@ -326,11 +327,9 @@ def only_if_given(offset: ArrayLike | None) -> dict[str, ArrayLike]:
     return {} if offset is None else {"offset": offset}
 
 
-class FixedPenalty(Penalized):
-    alpha: float | str
-    warm_start: bool
+class FixedPenalty(AlphaParameters, Penalized):
     noise_level: float
-    random_state: object
+    random_state: Seed
 
     def fit(
         self,
@@ -355,7 +354,7 @@ class FixedPenalty(Penalized):
                 alpha = self._noise_alpha(sample)
             return self._solve(sample, np.array([alpha]), starts)
 
-    def _noise_alpha(self, sample: Sample) -> float:
+    def _noise_alpha(self, sample: FitArguments) -> float:
         shared = vars(sample.options).keys() & (alpha_max.__kwdefaults__ or {}).keys()
         # With several targets, each takes its share of the level, and the largest penalty serves all.
         options = {

@@ -1,6 +1,7 @@
 """What makes an estimator a classifier: its losses, its classes and their weights, and its predictions."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,11 @@ from sklearn.utils.multiclass import check_classification_targets
 from .._base.checks import Floats, choice, labels, nonnegative, some, sum_by
 from .._base.types import MatrixLike
 from ..fitting import Fit
-from ..losses import LOSSES, BaseLoss, Logistic, Multinomial, SmoothHinge
+from ..losses import LOSSES, BaseLoss, SmoothHinge
 from ..losses.base import Labels, row_weights
 from ..solvers.options import Options, normalized_weights
 from .base import OFFSET_REQUEST, Penalized, only_if_given
-from .inputs import aligned, as_targets
+from .inputs import as_targets
 from .typed import ClassifierMixin, available_if
 
 ClassWeight = str | Mapping[Any, float] | None  # the keys of a Mapping are invariant
@@ -38,7 +39,7 @@ def _class_factors(class_weight: ClassWeight, classes: Labels, totals: Floats) -
 
 
 def _log_probabilities(scores: Floats, loss: BaseLoss) -> Floats:
-    if isinstance(loss, Multinomial):
+    if loss.has_relative_scores:
         return log_softmax(scores, axis=-1)
     both = np.concatenate([-scores, scores], -1) if scores.shape[-1] == 1 else scores
     return log_softmax(log_expit(both), axis=-1)
@@ -51,12 +52,14 @@ def _has_probabilities(model: "Classification") -> bool:
     return True
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Classification(ClassifierMixin, Penalized):
     """One against the rest, the probabilities are normalised."""
 
-    classes_: Labels
-    loss: str | BaseLoss
-    class_weight: str | Mapping[Hashable, float] | None
+    classes_: Labels = field(init=False)
+    loss: str | BaseLoss = "logistic"
+    class_weight: ClassWeight = None
+    fit_intercept: bool = True
     multi_class = "auto"  # the kernel classifier lacks this parameter
 
     __metadata_request__decision_function = OFFSET_REQUEST
@@ -72,8 +75,8 @@ class Classification(ClassifierMixin, Penalized):
             raise ValueError(f"the loss of a classifier must be Logistic, SmoothHinge or Multinomial, got {loss!r}")
         if choice(self.multi_class, "multi_class", ["auto", "ovr", "multinomial"]) != "multinomial":
             return loss
-        if isinstance(loss, SmoothHinge):
-            raise ValueError("multi_class='multinomial' needs loss='logistic', not 'smooth_hinge'")
+        if not loss.is_likelihood:
+            raise ValueError(f"multi_class='multinomial' needs loss='logistic', not {loss.name!r}")
         return LOSSES["multinomial"]
 
     def _loss_weights(self, y: Labels, sample_weight: Floats | None) -> Floats | None:
@@ -95,7 +98,7 @@ class Classification(ClassifierMixin, Penalized):
         loss = self._loss_function()
         if self.multi_class == "auto" and len(self.classes_) > 2 and self._allows_multinomial(loss):
             loss = LOSSES["multinomial"]
-        if not isinstance(loss, Multinomial):
+        if not loss.has_relative_scores:
             return [y == label for label in self.classes_[int(len(self.classes_) == 2) :]], loss
         target = y.copy()
         target[~np.isin(y, self.classes_)] = self.classes_[0]  # these rows have no weight
@@ -103,11 +106,11 @@ class Classification(ClassifierMixin, Penalized):
 
     def _allows_multinomial(self, loss: BaseLoss) -> bool:
         from_noise = isinstance(getattr(self, "alpha", None), str)  # `noise_alpha` covers two classes at a time
-        return isinstance(loss, Logistic) and self._spans_outputs(self.structure_) and not from_noise
+        return loss.is_likelihood and self._spans_outputs(self.structure_) and not from_noise
 
     def _score_shape(self, y: Labels, loss: BaseLoss) -> tuple[int, ...]:
         count = len(self.classes_)
-        return (len(y), count) if count > 2 or isinstance(loss, Multinomial) else (len(y),)
+        return (len(y), count) if count > 2 or loss.has_relative_scores else (len(y),)
 
     def _about(self, target: int, targets: int) -> str:
         return f"for class {some(self.classes_[[target]].tolist())} against the rest, " if targets > 1 else ""
@@ -125,10 +128,6 @@ class Classification(ClassifierMixin, Penalized):
             others = logsumexp(whole[..., fitted], axis=-1, keepdims=True)
             whole[..., ~fitted] = others - np.log(2 * self._fold_rows + 1)
         return whole
-
-    @property
-    def _criterion(self) -> str:
-        return "minus " + self.fits_[0].setting.loss_function.score_name
 
     def _row_losses(self, scores: Floats, y: Labels, loss: BaseLoss) -> Floats:
         """Of shape (rows, alphas), from scores of shape (rows, alphas, outputs)."""
@@ -150,17 +149,10 @@ class Classification(ClassifierMixin, Penalized):
         scores = self.decision_function(X, **only_if_given(offset))
         return self.classes_[(scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(1)]
 
-    def score(
-        self,
-        X: MatrixLike,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        *,
-        offset: ArrayLike | None = None,
-    ) -> float:
-        """The share of correct predictions."""
-        X, y, sample_weight, offset = aligned(X=X, y=y, sample_weight=sample_weight, offset=offset)
-        return accuracy_score(as_targets(y), self.predict(X, **only_if_given(offset)), sample_weight=sample_weight)
+    def _metric(self, y: ArrayLike, predictions: Labels, sample_weight: ArrayLike | None) -> float:
+        return accuracy_score(as_targets(y), predictions, sample_weight=sample_weight)
+
+    score = Penalized.score  # scikit-learn's mixin comes first among the bases, and its own takes no offset
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: MatrixLike, *, offset: ArrayLike | None = None) -> Floats:

@@ -1,5 +1,6 @@
 """Estimators for survival times."""
 
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -8,19 +9,17 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.checks import Floats, choice
-from .._base.types import MatrixLike, Seed
+from .._base.types import MatrixLike
 from ..losses import BaselineHazard, Cox
 from ..losses.base import Labels
 from ..losses.survival import survival
-from ..solvers.options import MAX_ITER, Standardize, normalized_weights
-from ..structures.grouping import Weights
+from ..solvers.options import normalized_weights
 from .base import FixedPenalty, only_if_given
 from .concordance import Pairs
 from .cox_folds import CoxRunner
 from .cross_validation import CrossValidated, Metadata
 from .inputs import aligned
-from .linear import TOL, OnGroups
-from .parameters import Folding, GroupsLike
+from .linear import OnGroups
 from .scoring import Scorer
 from .splits import DEFAULT_FOLDS, Split, draw_splits
 
@@ -35,8 +34,9 @@ def as_records(y: ArrayLike, n: int | None) -> Labels:
     return np.asarray(np.rec.fromarrays(list(fields.values()), dtype))
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class _Survival(OnGroups):
-    ties: str
+    ties: str = "efron"
     _criterion = "minus deviance"
 
     def __sklearn_tags__(self) -> Tags:
@@ -75,22 +75,13 @@ class _Survival(OnGroups):
         X, strata, offset = aligned(X=X, strata=strata, offset=offset)
         return self.baseline_hazard_.survival(self.predict(X, **only_if_given(offset)), times, strata)
 
-    def score(
-        self,
-        X: MatrixLike,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        *,
-        offset: ArrayLike | None = None,
-    ) -> float:
-        """Harrell's concordance, over the pairs within each stratum."""
-        X, y, sample_weight, offset = aligned(X=X, y=y, sample_weight=sample_weight, offset=offset)
-        risks = self.predict(X, **only_if_given(offset))
-        pairs = Pairs(survival(y, len(risks)), normalized_weights(sample_weight, len(risks)))
-        return pairs.concordance(risks)
+    def _metric(self, y: ArrayLike, predictions: Labels, sample_weight: ArrayLike | None) -> float:
+        n = len(predictions)
+        return Pairs(survival(y, n), normalized_weights(sample_weight, n)).concordance(np.asarray(predictions, float))
 
 
-class GroupLassoCox(_Survival, FixedPenalty):
+@dataclass(eq=False, repr=False, kw_only=True)
+class GroupLassoCox(FixedPenalty, _Survival):
     """Cox's proportional hazards with a structured penalty.
 
     y is a `Survival`, or has the columns time, event and optionally stratum, or is scikit-survival's record array.
@@ -118,28 +109,6 @@ class GroupLassoCox(_Survival, FixedPenalty):
     [0]
     """
 
-    def __init__(
-        self,
-        groups: GroupsLike = None,
-        alpha: float = 0.01,
-        *,
-        weights: Weights = None,
-        uncovered: str = "error",
-        ridge: float = 0.0,
-        q: float = 1,
-        standardize: Standardize = True,
-        tol: float = TOL,
-        max_iter: int = MAX_ITER,
-        warm_start: bool = False,
-        workers: int = 1,
-        ties: str = "efron",
-        positive: bool | ArrayLike = False,
-        mix: float = 1.0,
-        penalty: str = "lasso",
-        gamma: float | None = None,
-    ) -> None:
-        self._keep(locals())
-
     def fit(
         self,
         X: MatrixLike,
@@ -154,6 +123,7 @@ class GroupLassoCox(_Survival, FixedPenalty):
         return super().fit(X, y, sample_weight, offset=offset)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class GroupLassoCoxCV(_Survival, CrossValidated):
     """`GroupLassoCox` with alpha chosen as in `GroupLassoCV`.
 
@@ -181,36 +151,6 @@ class GroupLassoCoxCV(_Survival, CrossValidated):
     """
 
     _runner = CoxRunner
-
-    def __init__(
-        self,
-        groups: GroupsLike = None,
-        *,
-        alphas: ArrayLike | None = None,
-        n_alphas: int | None = None,
-        eps: float | None = None,
-        cv: Folding = None,
-        scoring: str | Scorer | None = None,
-        rule: str = "best",
-        n_jobs: int | None = None,
-        weights: Weights = None,
-        uncovered: str = "error",
-        ridge: float = 0.0,
-        q: float = 1,
-        standardize: Standardize = True,
-        tol: float = TOL,
-        cv_tol: float = 1e-6,
-        max_iter: int = MAX_ITER,
-        workers: int = 1,
-        ties: str = "efron",
-        positive: bool | ArrayLike = False,
-        mix: float = 1.0,
-        penalty: str = "lasso",
-        gamma: float | None = None,
-        progress: bool = False,
-        random_state: Seed = 0,
-    ) -> None:
-        self._keep(locals())
 
     def _scorer(self) -> Scorer | None:
         if not isinstance(self.scoring, str):

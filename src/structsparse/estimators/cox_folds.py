@@ -1,7 +1,6 @@
 """Scores of a fold of survival times, which are no means over its rows."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,17 +12,14 @@ from ..losses.base import Rows
 from ..losses.survival import survival
 from ..solvers.options import normalized_weights
 from .concordance import NO_PAIRS, Pairs
-from .fold_runner import SCORED_AT_ONCE, FoldRunner, Paths
-
-if TYPE_CHECKING:
-    from .cross_validation import CrossValidated
+from .fold_runner import SCORED_AT_ONCE, FoldRunner, Paths, Searching
 
 LEAST_FITS_AT_ONCE = 8  # each batch reads the rows again
 
 
 class CoxRunner(FoldRunner):
     def _default_scores(
-        self, model: "CrossValidated", paths: Paths, train: Indices, test: Indices
+        self, model: Searching, paths: Paths, train: Indices, test: Indices
     ) -> tuple[Floats, str | None]:
         if model.scoring != "concordance":
             return -self._added_deviances(paths[0], train, test), None

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sized
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Self, cast
 
 import numpy as np
@@ -16,15 +16,12 @@ from .._base.alignment import warn_of_row_order
 from .._base.checks import Floats, choice, flag, positive, real_array, some, warn
 from .._base.frames import row_labels
 from .._base.lazy import is_lazy, rows_in_memory
-from .._base.types import MatrixLike, Seed
+from .._base.types import MatrixLike
 from ..fitting import Path
 from ..fitting.api import checked_alphas, grid
 from ..fitting.fitter import fitter_for
 from ..fitting.folds import Folds
-from ..losses import BaseLoss
 from ..losses.base import Labels
-from ..solvers.options import MAX_ITER, Standardize
-from ..structures.grouping import Weights
 from .alpha_grid import (
     EPS,
     MOST_STRETCHES,
@@ -37,11 +34,9 @@ from .alpha_grid import (
     spread_ratio,
     standard_error,
 )
-from .base import ConvergenceWarning, Sample
-from .classification import Classification, ClassWeight
-from .fold_runner import FoldRunner, Stretch
-from .linear import TOL, OnGroups
-from .parameters import Folding, GroupsLike
+from .base import ConvergenceWarning, FitArguments
+from .classification import Classification
+from .fold_runner import FoldRunner, Searching, Stretch
 from .regression import Regression
 from .scoring import Scorer, refuses_weights
 from .splits import Split, draw_splits
@@ -53,24 +48,13 @@ MAX_HALVINGS = 34  # of the last alpha of a given grid, to see whether it ends t
 Metadata = dict[str, object]
 
 
-class CrossValidated(OnGroups):
+class CrossValidated(Searching):
     alphas_: Floats
     best_alpha_: float
     cv_scores_: Floats
     cv_converged_: NDArray[np.bool_]
     cv_mean_: Floats
     cv_stderr_: Floats
-
-    alphas: ArrayLike | None
-    n_alphas: int | None
-    eps: float | None
-    cv: object
-    scoring: object
-    rule: str
-    n_jobs: int | None
-    cv_tol: float
-    progress: bool
-    random_state: Seed
 
     _paths: tuple[Path, ...]  # on all rows, one for each target; `plots.path` draws them
     _runner = FoldRunner
@@ -139,7 +123,7 @@ class CrossValidated(OnGroups):
             return np.sort(checked_alphas(self.alphas))[::-1]
         return grid(1.0, N_ALPHAS if self.n_alphas is None else self.n_alphas, EPS if self.eps is None else self.eps)
 
-    def _path(self, problem: Folds, sample: Sample) -> Path:
+    def _path(self, problem: Folds, sample: FitArguments) -> Path:
         """It has to be fitted now, since the estimator keeps no X."""
         alphas = self.alphas_[: np.count_nonzero(self.alphas_ > PATH_END * self.best_alpha_) + 1]
         fits = problem.fitter_on_all(len(alphas)).fits(alphas)
@@ -147,7 +131,7 @@ class CrossValidated(OnGroups):
         setting = replace(setting, feature_names=self._names, training_rows=None)
         return Path(tuple(replace(fit, setting=setting) for fit in fits))
 
-    def _polished(self, sample: Sample) -> Self:
+    def _polished(self, sample: FitArguments) -> Self:
         """On an extended grid a fit often separates or interpolates its rows, so `tol` fixes fewer digits.
 
         The fits go on to a smaller gap, if that at most doubles their work.
@@ -275,6 +259,7 @@ class CrossValidated(OnGroups):
         return int(np.argmax(self.cv_mean_ >= self.cv_mean_[best] - self.cv_stderr_[best]))
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class GroupLassoCV(Regression, CrossValidated):
     """`GroupLasso` with alpha chosen by cross-validation.
 
@@ -319,38 +304,8 @@ class GroupLassoCV(Regression, CrossValidated):
     [0]
     """
 
-    def __init__(
-        self,
-        groups: GroupsLike = None,
-        *,
-        alphas: ArrayLike | None = None,
-        n_alphas: int | None = None,
-        eps: float | None = None,
-        cv: Folding = None,
-        scoring: str | Scorer | None = None,
-        rule: str = "best",
-        n_jobs: int | None = None,
-        weights: Weights = None,
-        uncovered: str = "error",
-        ridge: float = 0.0,
-        q: float = 1,
-        fit_intercept: bool = True,
-        standardize: Standardize = True,
-        tol: float = TOL,
-        cv_tol: float = 1e-6,
-        max_iter: int = MAX_ITER,
-        workers: int = 1,
-        loss: str | BaseLoss = "squared",
-        positive: bool | ArrayLike = False,
-        mix: float = 1.0,
-        penalty: str = "lasso",
-        gamma: float | None = None,
-        progress: bool = False,
-        random_state: Seed = 0,
-    ) -> None:
-        self._keep(locals())
 
-
+@dataclass(eq=False, repr=False, kw_only=True)
 class GroupLassoClassifierCV(Classification, CrossValidated):
     """`GroupLassoClassifier` with alpha chosen as in `GroupLassoCV`; the default score is minus the mean loss.
 
@@ -375,35 +330,4 @@ class GroupLassoClassifierCV(Classification, CrossValidated):
     [True, False]
     """
 
-    def __init__(
-        self,
-        groups: GroupsLike = None,
-        *,
-        alphas: ArrayLike | None = None,
-        n_alphas: int | None = None,
-        eps: float | None = None,
-        cv: Folding = None,
-        scoring: str | Scorer | None = None,
-        rule: str = "best",
-        n_jobs: int | None = None,
-        weights: Weights = None,
-        uncovered: str = "error",
-        ridge: float = 0.0,
-        q: float = 1,
-        fit_intercept: bool = True,
-        standardize: Standardize = True,
-        tol: float = TOL,
-        cv_tol: float = 1e-6,
-        max_iter: int = MAX_ITER,
-        workers: int = 1,
-        loss: str | BaseLoss = "logistic",
-        class_weight: ClassWeight = None,
-        multi_class: str = "auto",
-        positive: bool | ArrayLike = False,
-        mix: float = 1.0,
-        penalty: str = "lasso",
-        gamma: float | None = None,
-        progress: bool = False,
-        random_state: Seed = 0,
-    ) -> None:
-        self._keep(locals())
+    multi_class: str = "auto"

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 from joblib import effective_n_jobs
@@ -18,15 +18,18 @@ from .._base.threads import ordered_map, spans
 from ..fitting import Fit, Path
 from ..fitting.folds import Folds, cut
 from .classification import Classification
+from .linear import OnGroups
+from .parameters import SearchParameters
 from .regression import Regression
 from .scoring import Scorer, on_rows, ranks_classes, reads_every_class, refuses_weights
 from .splits import Split
 
-if TYPE_CHECKING:
-    from .cross_validation import CrossValidated
-
 SCORED_AT_ONCE = 2**18  # rows times alphas times targets
 Paths = list[list[Fit]]  # one per target
+
+
+class Searching(SearchParameters, OnGroups):
+    """An estimator that chooses its alpha, as the folds see it."""
 
 
 class Outcome(NamedTuple):
@@ -56,7 +59,7 @@ class Stretch(NamedTuple):
 class FoldRunner:
     """It pickles, for joblib. `model` is a copy of the estimator, and `metadata` is for the scorer."""
 
-    model: "CrossValidated"
+    model: Searching
     problems: list[Folds]
     y: NDArray[np.generic]
     offset: Floats | None
@@ -107,7 +110,9 @@ class FoldRunner:
     def warn_of_poor_folds(self) -> None:
         if not isinstance(self.model, Classification):
             if count := sum(self.problems[0].has_no_fit(split.train) for split in self.splits):
-                lacking = "no event" if self.problems[0].setting.loss == "cox" else "no positive count"
+                lacking = (
+                    "no event" if self.problems[0].setting.loss_function.kind == "survival" else "no positive count"
+                )
                 warn(
                     f"the training rows of {count} of the {len(self.splits)} folds have {lacking}; "
                     "there the model is a constant"
@@ -191,7 +196,7 @@ class FoldRunner:
         return scores, reason if np.isnan(scores).all() else None
 
     def _default_scores(
-        self, model: "CrossValidated", paths: Paths, train: Indices, test: Indices
+        self, model: Searching, paths: Paths, train: Indices, test: Indices
     ) -> tuple[Floats, str | None]:
         """A few rows at a time, since their scores for every alpha and target may be far larger than X."""
         X, weights, setting = self.problems[0].X, self.problems[0].weights, self.problems[0].setting
@@ -216,7 +221,7 @@ class FoldRunner:
     def _by_scorer(
         self,
         scorer: Scorer,
-        model: "CrossValidated",
+        model: Searching,
         paths: Paths,
         offset: Floats | None,
         train: Indices,

@@ -5,10 +5,11 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
+from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_array, validate_data
 
 from .._base.alignment import is_shuffled, require_columns, warn_of_row_order
-from .._base.checks import labels, plain_array, refuse_records, require_unmasked
+from .._base.checks import Indices, labels, plain_array, refuse_records, require_unmasked
 from .._base.frames import Names, column_names, is_tabular, row_labels
 from .._base.lazy import in_memory, rows_in_memory
 from .._matrix.data import Data
@@ -35,6 +36,14 @@ def aligned(**per_row: object) -> list[Any]:
         gathered(value, name)
     warn_of_row_order(row_labels(values["X"]), **{name: values[name] for name in values if name != "X"})
     return list(values.values())
+
+
+def take(X: object, rows: Indices) -> object:
+    if not is_tabular(X) or row_labels(X) is not None:
+        return _safe_indexing(X, rows)
+    import narwhals.stable.v2 as nw
+
+    return nw.from_native(X, allow_series=True)[rows].to_native()  # type: ignore[call-overload]
 
 
 def as_matrix(X: ArrayLike) -> ArrayLike:

@@ -3,6 +3,7 @@
 import copy
 import sys
 from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Self, cast
 
@@ -13,28 +14,19 @@ from sklearn.utils.validation import check_is_fitted
 from .._base.checks import Floats, integer
 from .._base.frames import Names
 from .._base.lazy import rows_in_memory
-from .._base.types import MatrixLike, Seed
-from ..losses import BaseLoss
-from ..solvers.options import MAX_ITER, Standardize
+from .._base.types import MatrixLike
 from ..structures import L1, Cone, Euclidean, Groups, Kernels, Structure
-from ..structures.grouping import Grouping, Weights
+from ..structures.grouping import Grouping
 from ..structures.levels import by_column, over_levels
 from ..structures.membership import has_exceptions
 from .base import FixedPenalty, Penalized
-from .classification import Classification, ClassWeight
-from .parameters import GroupsLike
+from .classification import Classification
+from .parameters import GroupParameters, NoiseParameters
 from .precomputed import is_precomputed
 from .regression import Regression
 
-TOL = 1e-9
 
-
-class OnGroups(Penalized):
-    groups: object
-    weights: object
-    uncovered: str
-    standardize: Standardize
-
+class OnGroups(GroupParameters, Penalized):
     @property
     def _precomputed(self) -> bool:
         return isinstance(self.groups, Kernels) and is_precomputed(self.groups)
@@ -139,7 +131,7 @@ class OnGroups(Penalized):
 
     def _described(self, width: int, names: Names | None) -> Structure:
         """Over the columns that the user gave."""
-        groups, weights = self.groups, cast(Weights, self.weights)
+        groups, weights = cast(object, self.groups), self.weights
         if callable(groups):
             if self._input_names is None:
                 raise ValueError(
@@ -167,7 +159,8 @@ class OnGroups(Penalized):
         return Groups(groups, weights, uncovered=self.uncovered)
 
 
-class GroupLasso(Regression, OnGroups, FixedPenalty):
+@dataclass(eq=False, repr=False, kw_only=True)
+class GroupLasso(Regression, NoiseParameters, FixedPenalty, OnGroups):
     """Regression with a structured penalty: by default, mean((y - f)**2) / 2 + alpha * norm(coef).
 
     Parameters
@@ -216,33 +209,9 @@ class GroupLasso(Regression, OnGroups, FixedPenalty):
     (['arm'], ['arm[drug]', 'arm[placebo]', 'age'])
     """
 
-    def __init__(
-        self,
-        groups: GroupsLike = None,
-        alpha: float | str = 0.01,
-        *,
-        weights: Weights = None,
-        uncovered: str = "error",
-        ridge: float = 0.0,
-        q: float = 1,
-        fit_intercept: bool = True,
-        standardize: Standardize = True,
-        tol: float = TOL,
-        max_iter: int = MAX_ITER,
-        warm_start: bool = False,
-        noise_level: float = 0.05,
-        random_state: Seed = 0,
-        workers: int = 1,
-        loss: str | BaseLoss = "squared",
-        positive: bool | ArrayLike = False,
-        mix: float = 1.0,
-        penalty: str = "lasso",
-        gamma: float | None = None,
-    ) -> None:
-        self._keep(locals())
 
-
-class GroupLassoClassifier(Classification, OnGroups, FixedPenalty):
+@dataclass(eq=False, repr=False, kw_only=True)
+class GroupLassoClassifier(Classification, NoiseParameters, FixedPenalty, OnGroups):
     """Classification with a structured penalty. The attributes are those of `GroupLasso`.
 
     Parameters
@@ -270,29 +239,4 @@ class GroupLassoClassifier(Classification, OnGroups, FixedPenalty):
     ['well', 'ill']
     """
 
-    def __init__(
-        self,
-        groups: GroupsLike = None,
-        alpha: float | str = 0.01,
-        *,
-        weights: Weights = None,
-        uncovered: str = "error",
-        ridge: float = 0.0,
-        q: float = 1,
-        fit_intercept: bool = True,
-        standardize: Standardize = True,
-        tol: float = TOL,
-        max_iter: int = MAX_ITER,
-        warm_start: bool = False,
-        noise_level: float = 0.05,
-        random_state: Seed = 0,
-        workers: int = 1,
-        loss: str | BaseLoss = "logistic",
-        class_weight: ClassWeight = None,
-        multi_class: str = "auto",
-        positive: bool | ArrayLike = False,
-        mix: float = 1.0,
-        penalty: str = "lasso",
-        gamma: float | None = None,
-    ) -> None:
-        self._keep(locals())
+    multi_class: str = "auto"

@@ -1,6 +1,7 @@
 """Estimators that learn a function and the mixture of kernels it lives in."""
 
-from typing import Any, Self, cast
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,19 +9,27 @@ from numpy.typing import ArrayLike
 from .._base.checks import Floats, choice
 from ..fitting import Fit
 from ..kernels import Gaussian, Linear
-from ..losses import BaseLoss
 from ..structures import Kernels, Structure
 from . import normalization
-from .base import FixedPenalty, Sample
-from .classification import Classification, ClassWeight
-from .linear import TOL
+from .base import FitArguments, FixedPenalty
+from .classification import Classification
+from .parameters import TOL, NoiseParameters
 from .precomputed import is_precomputed
 from .regression import Regression
 
 
-class _MultipleKernel(FixedPenalty):
-    kernels: object
-    normalize: str | None
+@dataclass(eq=False, repr=False)
+class KernelParameters:
+    kernels: Any = None
+    _: KW_ONLY
+    q: float = 1
+    ridge: float = 0.0
+    tol: float = TOL
+    max_iter: int = 1000
+    normalize: str | None = None
+
+
+class _MultipleKernel(NoiseParameters, FixedPenalty, KernelParameters):
     structure_: Kernels
     kernel_weights_: Floats
     _trace_scales: Floats | None = None  # of precomputed kernels
@@ -36,14 +45,16 @@ class _MultipleKernel(FixedPenalty):
 
     def _structure(self) -> Structure:
         if self.kernels is not None:
-            kernels = self.kernels if isinstance(self.kernels, Kernels) else Kernels(cast(Any, self.kernels))
+            kernels = self.kernels if isinstance(self.kernels, Kernels) else Kernels(self.kernels)
             return kernels._resolve(getattr(self, "n_features_in_", 0), self._column_labels)
         per_column = 1 / self.n_features_in_
         widths = {"wide": 0.1, "medium": 1, "narrow": 10}
         gaussians = {f"{name} Gaussian": Gaussian(gamma * per_column) for name, gamma in widths.items()}
         return Kernels({"linear": Linear(scale=per_column), **gaussians})
 
-    def _prepare(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None, offset: ArrayLike | None) -> Sample:
+    def _prepare(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None, offset: ArrayLike | None
+    ) -> FitArguments:
         if self.normalize is not None:
             choice(self.normalize, "normalize, if it is not None,", ["trace", "diagonal"])
         if self._precomputed and self.normalize == "diagonal":
@@ -77,6 +88,7 @@ class _MultipleKernel(FixedPenalty):
         return self
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class MultipleKernelRegressor(Regression, _MultipleKernel):
     """Regression over a sum of functions, one per kernel, penalised by the l_q norm of their norms.
 
@@ -109,25 +121,8 @@ class MultipleKernelRegressor(Regression, _MultipleKernel):
     ['bump']
     """
 
-    def __init__(
-        self,
-        kernels: Any = None,
-        alpha: float | str = 0.01,
-        *,
-        q: float = 1,
-        ridge: float = 0.0,
-        fit_intercept: bool = True,
-        tol: float = TOL,
-        max_iter: int = 1000,
-        warm_start: bool = False,
-        noise_level: float = 0.05,
-        random_state: Any = 0,
-        loss: str | BaseLoss = "squared",
-        normalize: str | None = None,
-    ) -> None:
-        self._keep(locals())
 
-
+@dataclass(eq=False, repr=False, kw_only=True)
 class MultipleKernelClassifier(Classification, _MultipleKernel):
     """`MultipleKernelRegressor` with the `loss` and `class_weight` of `GroupLassoClassifier`.
 
@@ -149,22 +144,3 @@ class MultipleKernelClassifier(Classification, _MultipleKernel):
     >>> ss.MultipleKernelClassifier().fit(X, abs(X[:, 0]) < 1).predict([[0.0], [1.8]]).tolist()
     [True, False]
     """
-
-    def __init__(
-        self,
-        kernels: Any = None,
-        alpha: float | str = 0.01,
-        *,
-        q: float = 1,
-        ridge: float = 0.0,
-        fit_intercept: bool = True,
-        tol: float = TOL,
-        max_iter: int = 1000,
-        warm_start: bool = False,
-        noise_level: float = 0.05,
-        random_state: Any = 0,
-        loss: str | BaseLoss = "logistic",
-        class_weight: ClassWeight = None,
-        normalize: str | None = None,
-    ) -> None:
-        self._keep(locals())

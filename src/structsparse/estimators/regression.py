@@ -1,5 +1,7 @@
 """What makes an estimator a regressor: its losses, their errors on new rows, and its predictions."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.metrics import r2_score
@@ -7,18 +9,20 @@ from sklearn.utils import Tags
 
 from .._base.checks import Floats, choice
 from .._base.types import MatrixLike
-from ..losses import LOSSES, BaseLoss, Squared
+from ..losses import LOSSES, BaseLoss
 from ..losses.base import Labels
 from ..solvers.options import Options
-from .base import Penalized, only_if_given
-from .inputs import aligned, as_targets
+from .base import Penalized
+from .inputs import as_targets
 from .typed import RegressorMixin
 
 REGRESSION_LOSSES = [name for name, loss in LOSSES.items() if loss.kind == "numbers"]
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Regression(RegressorMixin, Penalized):
-    loss: str | BaseLoss
+    loss: str | BaseLoss = "squared"
+    fit_intercept: bool = True
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -39,13 +43,9 @@ class Regression(RegressorMixin, Penalized):
         """A y of one column is a vector, with scikit-learn's warning."""
         shape = np.asarray(y).shape
         several = len(shape) == 2 and shape[1] > 1
-        if several and not isinstance(loss := self._loss_function(), Squared):
+        if several and not (loss := self._loss_function()).is_least_squares:
             raise ValueError(f"y has {shape[1]} columns, but the {loss.name} loss takes one; use loss='squared'")
         return {"y_numeric": True, "multi_output": several}
-
-    @property
-    def _criterion(self) -> str:
-        return "minus " + self.fits_[0].setting.loss_function.score_name
 
     def _row_losses(self, scores: Floats, y: Labels, loss: BaseLoss) -> Floats:
         """Of shape (rows, alphas), from scores of shape (rows, alphas, outputs). A perfect prediction has 0."""
@@ -59,14 +59,7 @@ class Regression(RegressorMixin, Penalized):
         scores = self._scores(X, offset)
         return self.fits_[0]._predictions(scores if self.fits_[0].setting.outputs else scores[:, 0])
 
-    def score(
-        self,
-        X: MatrixLike,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        *,
-        offset: ArrayLike | None = None,
-    ) -> float:
-        """The coefficient of determination."""
-        X, y, sample_weight, offset = aligned(X=X, y=y, sample_weight=sample_weight, offset=offset)
-        return r2_score(as_targets(y), self.predict(X, **only_if_given(offset)), sample_weight=sample_weight)
+    def _metric(self, y: ArrayLike, predictions: Labels, sample_weight: ArrayLike | None) -> float:
+        return r2_score(as_targets(y), predictions, sample_weight=sample_weight)
+
+    score = Penalized.score  # scikit-learn's mixin comes first among the bases, and its own takes no offset

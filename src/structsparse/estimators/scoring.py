@@ -4,9 +4,9 @@ A scorer's only public account of its metric is its repr, which is the call of `
 """
 
 from collections.abc import Callable, Mapping
-from typing import cast
 
-from .._base.checks import Floats, Indices
+from .._base.checks import Indices
+from .inputs import take
 
 Scorer = Callable[..., float]
 
@@ -27,12 +27,8 @@ def reads_every_class(scorer: Scorer) -> bool:
 
 def on_rows(metadata: Mapping[str, object], n: int, rows: Indices) -> dict[str, object]:
     """Values with an entry per row are cut, and the others passed whole."""
-    return {name: _on_rows(value, n, rows) for name, value in metadata.items()}
+    return {name: take(value, rows) if _length(value) == (n,) else value for name, value in metadata.items()}
 
 
-def _on_rows(value: object, n: int, rows: Indices) -> object:
-    if isinstance(value, list | tuple):
-        return [value[row] for row in rows] if len(value) == n else value
-    if getattr(value, "shape", ())[:1] != (n,):
-        return value
-    return cast(Floats, getattr(value, "iloc", value))[rows]
+def _length(value: object) -> tuple[int, ...]:
+    return (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())[:1]

@@ -24,7 +24,7 @@ from ..structures import Kernels
 if TYPE_CHECKING:
     from ..fitting.folds import Folds
 
-STRETCH = 5  # alphas that are fitted before the groups are counted
+ALPHAS_PER_COUNT = 5  # alphas that are fitted before the groups are counted
 # A step at which too many groups enter is cut into so many parts, at most so many times over.
 PARTS = 8
 REFINEMENTS = 4
@@ -150,7 +150,7 @@ class Race:
 
     def _walk(self, fitter: Fitter, alphas: Floats, chosen: Mask, accepted: list[Fit]) -> float | None:
         """Adds to `chosen` and `accepted` until enough groups are in. Returns the alpha at which too many were."""
-        for span in spans(len(alphas), STRETCH):
+        for span in spans(len(alphas), ALPHAS_PER_COUNT):
             for fit in fitter.fits(alphas[span]):
                 entered = chosen | ((fit.group_norms > 0) & self.candidates)
                 count = np.count_nonzero(entered)

@@ -20,9 +20,10 @@ from .._base.types import MatrixLike, Seed
 from .._matrix.repeats import checked_row_groups
 from .._sampler.signs import draw_key
 from ..fitting.api import checked_alphas, grid
+from ..fitting.defaults import adapted_options
 from ..fitting.prepare import checked_problem
 from ..losses import BaseLoss
-from ..solvers.options import MAX_ITER, Options, Standardize, positive_columns
+from ..solvers.options import MAX_ITER, Options, Standardize
 from ..solvers.problem import Problem
 from ..structures import Norm, Structure
 from ..structures.base import checked
@@ -152,10 +153,8 @@ def stability_selection(
     table = X
     X, structure, coding = encoded(X, structure, y=y, sample_weight=sample_weight, offset=offset)
     structure = checked(structure)._with_default_weights()
-    if options.standardize is True and not structure._takes_standardize():
-        options = replace(options, standardize=False)
-    if coding is not None and (mask := positive_columns(positive, len(coding.columns), coding.columns)) is not None:
-        options = replace(options, positive=mask[coding.owners])
+    columns = None if coding is None else coding.columns  # without factors, `checked_problem` matches the mask
+    options = adapted_options(options, structure, coding, len(columns or ()), columns)
     problem, setting = checked_problem(X, y, structure, sample_weight, options, offset)
     folds = folds_of(problem, setting, X, y, sample_weight, offset)
     free, candidates, has_constant = _roles(problem, folds)

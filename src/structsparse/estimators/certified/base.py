@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, clone
-from sklearn.utils import Tags, _safe_indexing, check_random_state, get_tags, indexable
+from sklearn.utils import Tags, check_random_state, get_tags, indexable
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import column_or_1d
 
@@ -21,7 +21,7 @@ from ..._matrix.fingerprint import MAX_ROWS, Fingerprint, scattered_rows
 from ..._matrix.raw import RawTable
 from ..._matrix.repeats import checked_row_groups
 from ...certificates import Certificate
-from ..inputs import gathered
+from ..inputs import gathered, take
 from .additive import Additive
 
 Method = TypeVar("Method")
@@ -40,14 +40,6 @@ class Predictor(Learner, Protocol):
     """One that has been fitted."""
 
     def predict(self, X: object) -> NDArray[np.generic]: ...
-
-
-def take(X: object, rows: Indices) -> object:
-    if not is_tabular(X) or row_labels(X) is not None:
-        return _safe_indexing(X, rows)
-    import narwhals.stable.v2 as nw
-
-    return nw.from_native(X, allow_series=True)[rows].to_native()  # type: ignore[call-overload]
 
 
 def _digest(X: object, y: NDArray[np.generic]) -> list[int]:
@@ -77,7 +69,7 @@ def _shuffled(n: int, seed: Seed, digest: list[int]) -> Indices:
     return np.random.RandomState([*key, *digest]).permutation(n)
 
 
-class Sample(NamedTuple):
+class ShuffledUnits(NamedTuple):
     """`order` lists the rows unit by unit, at random. Unit k of that order begins at `starts[k]`."""
 
     X: object
@@ -145,7 +137,7 @@ class Certified(Stored, BaseEstimator):
             )
         return copy
 
-    def _sample(self, X: Any, y: ArrayLike, row_groups: ArrayLike | None) -> Sample:
+    def _sample(self, X: Any, y: ArrayLike, row_groups: ArrayLike | None) -> ShuffledUnits:
         """With X in a form whose rows can be picked, and y as a vector."""
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
@@ -166,7 +158,7 @@ class Certified(Stored, BaseEstimator):
             raise ValueError("row_groups names one group, but two are needed: one to learn from and one to certify on")
         places = _shuffled(int(units.max()) + 1, self.random_state, _digest(X, targets))[units]
         starts = np.r_[0, np.cumsum(np.bincount(places))]
-        return Sample(X, targets, None if groups is None else places, np.argsort(places, kind="stable"), starts)
+        return ShuffledUnits(X, targets, None if groups is None else places, np.argsort(places, kind="stable"), starts)
 
     def _describe_columns(self, model: BaseEstimator) -> None:
         for name in ("n_features_in_", "feature_names_in_"):

@@ -20,9 +20,9 @@ from ...certificates.holdout import grouped_label_certificate, label_certificate
 from ...certificates.independence import raw_fingerprint
 from ...certificates.result import ONE_SEED
 from ..classification import ClassWeight, _class_factors
-from ..inputs import gathered
+from ..inputs import gathered, take
 from .additive import AdditiveClassifier
-from .base import Certified, Learner, Predictor, Sample, if_learner_has, take
+from .base import Certified, Learner, Predictor, ShuffledUnits, if_learner_has
 from .summary import AdditiveSummary
 
 NEVER = float(np.finfo(np.float32).min)  # the score of a class that was not learnt; metrics refuse -inf
@@ -150,7 +150,7 @@ class CertifiedClassifier(ClassifierMixin, Certified):
         return self
 
     def _learn(
-        self, model: BaseEstimator, sample: Sample, classes: NDArray[np.generic], codes: Indices, pilot: Indices
+        self, model: BaseEstimator, sample: ShuffledUnits, classes: NDArray[np.generic], codes: Indices, pilot: Indices
     ) -> None:
         """Fits `model`. Nothing that it gets depends on a row outside the pilot."""
         if self.class_weight is None:

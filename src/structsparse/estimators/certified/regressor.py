@@ -15,9 +15,9 @@ from ...certificates.agreement import PREDICTIONS, predicted
 from ...certificates.independence import raw_fingerprint
 from ...certificates.losses import RegressionLoss
 from ...certificates.sequential import block_ends, sequential_certificate
-from ..inputs import gathered
+from ..inputs import gathered, take
 from .additive import AdditiveRegressor
-from .base import Certified, Learner, Predictor, take
+from .base import Certified, Learner, Predictor
 
 
 def _values(model: BaseEstimator, X: object, n: int | None = None) -> Floats:
