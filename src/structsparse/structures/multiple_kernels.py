@@ -11,7 +11,7 @@ from structsparse_ext._sampler import Pool
 
 from .. import limits
 from .._base.alignment import is_reordered, is_shuffled, require_columns
-from .._base.checks import Floats, Indices, finite_array, real_array, warn
+from .._base.checks import Floats, Indices, finite_array, real_array
 from .._base.frames import Names, column_names, index_of, row_labels
 from .._base.threads import spans
 from .._matrix.data import CHUNK, Data, reciprocal_power_of_two
@@ -110,7 +110,10 @@ class Kernels(Labelled):
             return self._build(width)
         _, family, data = self._with_sample(X)
         if data.row_labels is not None and is_shuffled(names, tuple(data.row_labels.tolist())):
-            warn("the coefficients have the index of X in another order, but are paired with its rows by position")
+            raise ValueError(
+                "the coefficients have the index of X in another order; pair them with its rows by label, "
+                "with .loc[X.index], or by position, with .to_numpy()"
+            )
         return family
 
     def _coefficients(self, beta: Any, name: str) -> Floats:
