@@ -162,7 +162,7 @@ def test_rows_in_another_order_are_refused(call):
 
 
 def test_kernel_coefficients_in_another_order():
-    with pytest.raises(ValueError, match="coefficients ha.* index of X in another order"):
+    with pytest.raises(ValueError, match="coefficients have the index of X in another order"):
         ss.norm(Y[::-1], ss.Kernels([LINEAR()]), X=X)
 
 
