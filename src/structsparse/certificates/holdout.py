@@ -64,57 +64,35 @@ def _of_classifier(model: object, X: object, y: ArrayLike, groups: Indices | Non
         found = np.asarray(classes)
     wrong = predictions != found[codes]
     assumptions = (CUT,) if is_cut else ()
-    if groups is None:
-        return label_certificate(wrong, found, codes, delta, "holdout", assumptions)
     declared = None if classes is None else np.ones(len(found), bool)
-    return grouped_label_certificate(wrong, found, codes, groups, declared, delta, "holdout", assumptions)
+    return label_certificate(wrong, found, codes, delta, "holdout", assumptions, groups, declared)
 
 
 def label_certificate(
-    wrong: Mask, classes: NDArray[np.generic], codes: Indices, delta: float, method: str, assumptions: tuple[str, ...]
-) -> Certificate:
-    """From a model's errors on independent rows that it never saw, whose labels are classes[codes]."""
-    n = len(codes)
-    errors = int(wrong.sum())
-    return Certificate(
-        bound=binomial_limit(errors, n, -log(delta)),
-        method=method,
-        delta=delta,
-        n=n,
-        loss=ERROR_RATE,
-        training_error=errors / n,
-        constant_error=float(1 - np.bincount(codes).max() / n),
-        worst=1.0,
-        terms={"errors": errors},
-        assumptions=(IID, UNSEEN, *assumptions),
-        class_bounds=dict(zip(classes.tolist(), class_limits(wrong, codes, len(classes), -log(delta)), strict=True)),
-    )
-
-
-def grouped_label_certificate(
     wrong: Mask,
     classes: NDArray[np.generic],
     codes: Indices,
-    groups: Indices,
-    declared: Mask | None,
     delta: float,
     method: str,
     assumptions: tuple[str, ...],
+    groups: Indices | None = None,
+    declared: Mask | None = None,
 ) -> Certificate:
-    """The same from independent groups of rows. `declared` marks the classes that were known without these rows.
+    """From a model's errors on independent rows, or groups of rows, that it never saw. The labels are classes[codes].
 
-    A group may hold several classes, so the proof cannot condition on which ones occur here. Only the declared
-    classes share delta and get a limit below 1; if there is no such list, no class has a limit.
+    With groups, `declared` marks the classes that were known without these rows; without it no class has a limit.
     """
+    nats = -log(delta)
+    errors = int(wrong.sum())
     rates = group_means(wrong, groups)
-    class_bounds = {} if declared is None else dict.fromkeys(classes.tolist(), 1.0)
-    if declared is not None:
-        nats = log(np.count_nonzero(declared)) - log(delta)
-        for code in np.intersect1d(np.flatnonzero(declared), codes):
-            own = group_means(wrong[codes == code], groups[codes == code])
-            class_bounds[classes.tolist()[code]] = bounded_limit(float(own.mean()), len(own), nats)
+    if groups is None:
+        bound = binomial_limit(errors, len(codes), nats)
+        limits = class_limits(wrong, codes, len(classes), nats)
+    else:
+        bound = bounded_limit(float(rates.mean()), len(rates), nats)
+        limits = [] if declared is None else _grouped_class_limits(wrong, codes, groups, declared, nats)
     return Certificate(
-        bound=bounded_limit(float(rates.mean()), len(rates), -log(delta)),
+        bound=bound,
         method=method,
         delta=delta,
         n=len(codes),
@@ -122,11 +100,28 @@ def grouped_label_certificate(
         training_error=float(rates.mean()),
         constant_error=min(float(group_means(codes != code, groups).mean()) for code in np.unique(codes)),
         worst=1.0,
-        terms={"errors": int(wrong.sum())},
-        assumptions=(GROUPED, UNSEEN, *assumptions),
-        class_bounds=class_bounds,
-        n_row_groups=len(rates),
+        terms={"errors": errors},
+        assumptions=(IID if groups is None else GROUPED, UNSEEN, *assumptions),
+        class_bounds=dict(zip(classes.tolist(), limits, strict=False)),
+        n_row_groups=None if groups is None else len(rates),
     )
+
+
+def grouped_label_certificate(wrong, classes, codes, groups, declared, *rest):  # type: ignore[no-untyped-def]
+    return label_certificate(wrong, classes, codes, *rest, groups=groups, declared=declared)
+
+
+def _grouped_class_limits(wrong: Mask, codes: Indices, groups: Indices, declared: Mask, nats: float) -> list[float]:
+    """A group may hold several classes, so the proof cannot condition on which ones occur in these rows.
+
+    Only the declared classes share delta and get a limit below 1.
+    """
+    nats += log(np.count_nonzero(declared))
+    limits = [1.0] * len(declared)
+    for code in np.intersect1d(np.flatnonzero(declared), codes):
+        rates = group_means(wrong[codes == code], groups[codes == code])
+        limits[code] = bounded_limit(float(rates.mean()), len(rates), nats)
+    return limits
 
 
 def _scores(model: object, X: object) -> Floats:
