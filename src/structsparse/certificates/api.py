@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Protocol, overload
+from typing import Any, Protocol, TypedDict, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -34,6 +34,8 @@ from .pipelines import without_pipeline
 from .result import Certificate
 from .scorecard import Scorecard
 
+BOUNDED_LOSSES = "zero_one", "squared", "absolute"
+UNBOUNDED_LOSSES = "logistic", "hinge"
 WEIGHTED = (
     "sample weights cannot be certified: the bound is for independent rows that count equally. "
     "The model may have been fitted with weights, but certify it without sample_weight"
@@ -47,69 +49,29 @@ class _Estimator(Protocol):
     def fit(self) -> object: ...
 
 
+class _Options(TypedDict, total=False):
+    structure: Structure | None
+    delta: float
+    method: str
+    loss: str | None
+    clip: float | None
+    y_range: Sequence[float] | None
+    unit: float
+    q: float | None
+    tail: float
+    sampled: bool
+    sample_weight: None
+    row_groups: ArrayLike | None
+    rng: Seed
+    workers: Integer
+
+
 @overload
-def certify(
-    model: _Estimator,
-    X: object,
-    y: object,
-    *,
-    structure: Structure | None = ...,
-    delta: float = ...,
-    method: str = ...,
-    loss: str | None = ...,
-    clip: float | None = ...,
-    y_range: Sequence[float] | None = ...,
-    unit: float = ...,
-    q: float | None = ...,
-    tail: float = ...,
-    sampled: bool = ...,
-    sample_weight: None = ...,
-    row_groups: ArrayLike | None = ...,
-    rng: Seed = ...,
-    workers: Integer = ...,
-) -> Certificate: ...
+def certify(model: _Estimator, X: object, y: object, **options: Unpack[_Options]) -> Certificate: ...
 @overload
-def certify(  # type: ignore[overload-overlap]
-    model: Path,
-    X: object,
-    y: object,
-    *,
-    structure: Structure | None = ...,
-    delta: float = ...,
-    method: str = ...,
-    loss: str | None = ...,
-    clip: float | None = ...,
-    y_range: Sequence[float] | None = ...,
-    unit: float = ...,
-    q: float | None = ...,
-    tail: float = ...,
-    sampled: bool = ...,
-    sample_weight: None = ...,
-    row_groups: ArrayLike | None = ...,
-    rng: Seed = ...,
-    workers: Integer = ...,
-) -> list[Certificate]: ...
+def certify(model: Path, X: object, y: object, **options: Unpack[_Options]) -> list[Certificate]: ...  # type: ignore[overload-overlap]
 @overload
-def certify(
-    model: object,
-    X: object,
-    y: object,
-    *,
-    structure: Structure | None = ...,
-    delta: float = ...,
-    method: str = ...,
-    loss: str | None = ...,
-    clip: float | None = ...,
-    y_range: Sequence[float] | None = ...,
-    unit: float = ...,
-    q: float | None = ...,
-    tail: float = ...,
-    sampled: bool = ...,
-    sample_weight: None = ...,
-    row_groups: ArrayLike | None = ...,
-    rng: Seed = ...,
-    workers: Integer = ...,
-) -> Certificate: ...
+def certify(model: object, X: object, y: object, **options: Unpack[_Options]) -> Certificate: ...
 def certify(
     model: Any,
     X: Any,
@@ -201,17 +163,12 @@ def certify(
     >>> certificate.bound < 0.01, certificate.class_bounds[True] < 0.02
     (True, True)
     """
-    delta, method = (
-        probability(delta, "delta"),
-        choice(method, "method", ("auto", "rademacher", "sparse", "holdout")),
-    )
+    delta = probability(delta, "delta")
+    method = choice(method, "method", ("auto", "rademacher", "sparse", "holdout"))
     tail = nonnegative(tail, "tail")
     if sample_weight is not None:
         raise ValueError(WEIGHTED)
-    if loss is not None and choice(loss, "loss", ("zero_one", "squared", "absolute", "logistic", "hinge")) in (
-        "logistic",
-        "hinge",
-    ):
+    if loss is not None and choice(loss, "loss", BOUNDED_LOSSES + UNBOUNDED_LOSSES) in UNBOUNDED_LOSSES:
         raise ValueError(f"the {loss} loss is unbounded and cannot be certified; use loss='zero_one'")
     X, y, row_groups = rows_in_memory(X=X, y=y, row_groups=row_groups)
     warn_of_row_order(row_labels(X), y=y, row_groups=row_groups)
