@@ -22,14 +22,7 @@ from .code import scorecard_certificate
 from .holdout import holdout
 from .independence import require_single_rows
 from .losses import RegressionLoss, class_signs
-from .models import (
-    Model,
-    classes_of,
-    describe,
-    is_ours,
-    require_covered_loss,
-    require_same_columns,
-)
+from .models import Model, classes_of, describe, is_ours, require_covered_loss
 from .pipelines import without_pipeline
 from .result import Certificate
 from .scorecard import Scorecard
@@ -205,7 +198,6 @@ def certify(
 
 def _certify_scorecard(model: Model, X: Any, y: Any, delta: float, balanced: bool) -> Certificate:
     assert model.structure is not None
-    require_same_columns(model, X)
     _, family, data = model.structure._with_sample(X)
     require_width(data.d, len(model.coef), "the model")
     data.require_finite()

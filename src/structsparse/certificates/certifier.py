@@ -19,12 +19,7 @@ from . import norm_based
 from .agreement import departures, require_centred
 from .cells import cell_bound
 from .losses import NO_VALUES, RegressionLoss, class_signs, minority_share
-from .models import (
-    Model,
-    Scores,
-    require_same_columns,
-    rounded_scores,
-)
+from .models import Model, Scores, rounded_scores
 from .result import CUT, ERROR_RATE, FIXED, IID, TAIL, Certificate
 
 SAMPLER_SHARE = 0.1  # of the norm-based certificate's delta
@@ -56,16 +51,14 @@ class Certifier:
         sampler: Sampler | None,
         tail: float,
     ) -> None:
-        self.unit, self.sampler, workers = unit, sampler, sampler.workers if sampler else 1
         assert model.structure is not None
-        require_same_columns(model, X)
-        self.sample, self.X, self.loss, self.delta, self.q = (
-            SampleStatistics(X, model.structure, workers),
-            X,
-            loss,
-            delta,
-            model.q,
-        )
+        self.sample = SampleStatistics(X, model.structure, sampler.workers if sampler else 1)
+        self.X = X
+        self.loss = loss
+        self.delta = delta
+        self.q = model.q
+        self.unit = unit
+        self.sampler = sampler
         family, n = self.sample.family, self.sample.n
         family.check_exponent(conjugate(model.q))
         self.tail = checked_tail(tail, conjugate(model.q))

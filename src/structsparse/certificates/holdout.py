@@ -15,7 +15,7 @@ from .agreement import PREDICTIONS, ROOM, are_among, predicted, require_centred
 from .binomial import binomial_limit, bounded_limit, class_limits
 from .independence import require_unseen
 from .losses import NO_VALUES, RegressionLoss, class_signs, require_known
-from .models import classes_of, describe, is_ours, require_same_columns
+from .models import classes_of, describe, is_ours
 from .result import CUT, ERROR_RATE, GROUPED, IID, UNSEEN, Certificate
 
 
@@ -126,7 +126,6 @@ def _grouped_class_limits(wrong: Mask, codes: Indices, groups: Indices, declared
 
 def _scores(model: object, X: object) -> Floats:
     linear = describe(model, X)
-    require_same_columns(linear, X)
     return (linear.structure or Euclidean())._scores(X, linear.coef, linear.training_rows, None) + linear.intercept
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._base.alignment import is_shuffled, order_for
+from .._base.alignment import is_shuffled, order_for, require_columns
 from .._base.checks import Floats, Indices, finite_array, is_sparse
 from .._base.frames import column_names, entry_names
 from .._matrix.data import EVERY, Data
@@ -82,8 +82,9 @@ def require_covered_loss(model: object, method: str, loss: str | None) -> None:
 
 
 def describe(model: Any, X: object) -> Model:
-    """The model as it acts on the columns of X."""
+    """The model as it acts on the columns of X, which must be those that it was fitted on."""
     described = _on_columns(_coefficients(model), model, X)
+    require_columns(column_names(X), described.feature_names)
     ours = is_ours(model)
     known = ours and isinstance(model, Fit | Scorecard)  # they are frozen; an estimator's attributes may be edited
     predict = getattr(model, "predict", None)
@@ -159,12 +160,6 @@ def _coefficients(model: Any) -> Model:
         feature_names=names,
         is_single=getattr(model.coef_, "dtype", None) == np.float32,
     )
-
-
-def require_same_columns(model: Model, X: Any) -> None:
-    names = column_names(X)
-    if None not in (names, model.feature_names) and names != model.feature_names:
-        raise ValueError("X must have the columns that the model was fitted on, in the same order")
 
 
 class Scores(NamedTuple):
