@@ -67,13 +67,15 @@ def require_covered_loss(model: object, method: str, loss: str | None) -> None:
             "certify does not cover a fit with an offset, since it cannot give one to predict. "
             "Pass a model whose predict takes the offset from a column of X, with method='holdout'"
         )
-    if setting.loss == "cox" or (setting.outputs and setting.classes is None):
-        raise ValueError(f"certify does not cover {'the cox loss' if setting.loss == 'cox' else 'several responses'}")
+    if setting.loss_function.kind == "survival":
+        raise ValueError(f"certify does not cover the {setting.loss} loss")
+    if setting.outputs and setting.classes is None:
+        raise ValueError("certify does not cover several responses")
     if isinstance(setting.loss_function, Squared | Logistic | Huber | SmoothHinge):
         return
-    if setting.loss == "multinomial" and method != "holdout":
+    if setting.loss_function.has_relative_scores and method != "holdout":
         raise ValueError(
-            "certify covers the multinomial loss only with method='holdout', since the bounds on training rows are "
+            f"certify covers the {setting.loss} loss only with method='holdout', since the bounds on training rows are "
             "about one score and not more than two classes. Use rows that the model never saw, or CertifiedClassifier"
         )
     if method != "holdout" or (setting.classes is None and loss not in ("squared", "absolute")):

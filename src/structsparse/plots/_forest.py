@@ -10,6 +10,7 @@ import numpy as np
 from .._base.checks import flag, integer
 from ..fitting import Fit, Summary
 from ..fitting.summary import NOT_CONVERGED, ratio_text
+from ..losses import LOSSES, BaseLoss
 from ._drawing import COLORS, FAINT, PLAIN, axes, counted, legend, log_axis, name_rows, require, row_font, short
 
 if TYPE_CHECKING:
@@ -44,11 +45,16 @@ class Row:
         return all(self.name == group or (level and str(self.name).startswith(f"{group}[")) for group in self.group)
 
 
+def _loss(found: Summary) -> BaseLoss | type[BaseLoss]:
+    """A summary keeps only its loss's name. A loss of the user's own gets the default traits."""
+    return LOSSES.get(found.loss, BaseLoss)
+
+
 def _columns(found: Summary, standardized: bool) -> list[Row]:
     rows: dict[Hashable, Row] = {}
     for term in found.terms:
         row = rows.setdefault(term.name, Row(term.name, term.groups[:1], term.reference, count=term.rows))
-        if found.loss == "multinomial" and term.output == found.outputs[0]:
+        if _loss(found).has_relative_scores and term.output == found.outputs[0]:
             continue
         scaled = term.coef if term.reference is not None or term.standardized is None else term.standardized
         row.effects[term.output] = scaled if standardized else term.coef
@@ -82,13 +88,14 @@ def _value(row: Row, has_ratios: bool) -> str:
 def _axis_label(found: Summary, rows: Sequence[Row], standardized: bool) -> str:
     if not found.terms:
         return "group norm"
-    spread = "standard deviation" if found.fit_intercept or found.loss == "cox" else "root mean square"
+    spread = "standard deviation" if found.fit_intercept or not _loss(found).has_intercept else "root mean square"
     units = [f"per {spread if standardized else 'unit'}"] * any(row.reference is None for row in rows)
     units += ["against the reference level"] * any(row.reference is not None for row in rows)
     label = f"{found.ratio_name or 'coefficient'} {', or '.join(units)}"
     if found.ratio_name and found.classes:
         which = "each class" if len(found.outputs) > 1 else short(found.classes[-1:])[0]
-        against = "the rest" if found.loss == "logistic" and len(found.outputs) > 1 else short(found.classes[:1])[0]
+        has_reference = len(found.outputs) == 1 or _loss(found).has_relative_scores
+        against = short(found.classes[:1])[0] if has_reference else "the rest"
         label += f"\n(odds of {which} against {against})"
     return label
 
@@ -165,7 +172,7 @@ def summary(
     found = model if isinstance(model, Summary) else model.summary()
     # Released pickles have no spreads.
     standardized = flag(standardized, "standardized") and all(term.standardized is not None for term in found.terms)
-    outputs = found.outputs[found.loss == "multinomial" :]
+    outputs = found.outputs[_loss(found).has_relative_scores :]
     columns = _columns(found, standardized)
     if not found.terms:
         outputs = (None,)
