@@ -5,7 +5,7 @@ import operator
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,6 @@ from .. import limits
 from .columns import values_of
 from .frames import entry_names, index_of, is_tabular
 from .lazy import in_memory
-from .lazy import is_dask as is_dask
 from .numeric import numbers_of
 
 Floats = NDArray[np.float64]
@@ -260,9 +259,9 @@ def is_sparse(value: object) -> bool:
     return issparse is not None and issparse(value)
 
 
-def some(items: Sequence[Any], max_count: int = 5) -> str:
+def some(items: Sequence[Any], max_count: int = 5, text: Callable[[object], str] = repr) -> str:
     """The first few items, for a message."""
-    shown = ", ".join(repr(item.item() if isinstance(item, np.generic) else item) for item in items[:max_count])
+    shown = ", ".join(text(item.item() if isinstance(item, np.generic) else item) for item in items[:max_count])
     return shown + (f", ... ({len(items)} in all)" if len(items) > max_count else "")
 
 

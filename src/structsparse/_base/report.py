@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .checks import some
 from .stored import State, Stored
 
 Rows = Sequence[Sequence[Any]]
@@ -41,9 +42,8 @@ def confidence(delta: float) -> str:
     return f"{float(context.subtract(1, Decimal(repr(float(delta)))).scaleb(2, context)):.10g}%"
 
 
-def listing(names: Sequence[Any], most: int = 8) -> str:
-    more = f", ... ({len(names)} in all)" if len(names) > most else ""
-    return ", ".join(map(str, names[:most])) + more or "none"
+def listing(names: Sequence[Any], max_count: int = 8) -> str:
+    return some(names, max_count, str) or "none"
 
 
 class Report(Stored):
