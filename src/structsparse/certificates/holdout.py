@@ -107,7 +107,7 @@ def label_certificate(
     )
 
 
-def grouped_label_certificate(wrong, classes, codes, groups, declared, *rest):  # type: ignore[no-untyped-def]
+def grouped_label_certificate(wrong, classes, codes, groups, declared, *rest):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN002, ANN201
     return label_certificate(wrong, classes, codes, *rest, groups=groups, declared=declared)
 
 
