@@ -13,7 +13,10 @@ from scipy import sparse
 
 import structsparse as ss
 from constrained import least, loss_of, mean_loss, null_loss, sample
-from structsparse.solvers.searches import subsets
+from structsparse.fitting.fitter import fitter_for
+from structsparse.solvers.options import Options
+from structsparse.solvers.searches import subsets, swaps
+from structsparse.solvers.searches.supports import Supports
 
 SINGLES = [[j] for j in range(12)]
 
@@ -64,7 +67,7 @@ def test_least_squares_is_exact(seed, n, k, ridge, intercept, singles, form):
 @pytest.fixture
 def no_swaps(monkeypatch):
     """The tree starts from a poor support, so that it has to find the best one itself."""
-    monkeypatch.setattr(subsets, "improved", lambda supports, start, k: supports.fit(supports.candidates[2 : 2 + k]))
+    monkeypatch.setattr(subsets, "improved", lambda supports, start, k, _: supports.fit(supports.candidates[2 : 2 + k]))
 
 
 @pytest.mark.parametrize(("n", "ridge"), [(40, 0.0), (8, 0.0), (8, 0.1)])
@@ -178,3 +181,20 @@ def test_the_result_pickles_and_is_certified():
 def test_bad_arguments_are_named(structure, arguments, message):
     with pytest.raises((ValueError, TypeError), match=message):
         ss.solve(*sample(), structure, **arguments)
+
+
+@pytest.mark.parametrize("groups", [[[j] for j in range(9)], [[0, 1, 2], [2, 3], [4], [5, 6], [6, 7, 8], [0, 8]]])
+def test_the_first_exchange_that_is_tried_is_the_best_one(groups):
+    rng = np.random.default_rng(1)
+    X = rng.standard_normal((50, 9)) + rng.standard_normal((50, 1))
+    y = X @ rng.standard_normal(9)
+    supports = Supports(fitter_for(X, y, ss.Groups(groups), None, Options()).solver.method)
+
+    def loss(choice):
+        columns = np.c_[np.ones(50), X[:, np.unique(np.concatenate([groups[g] for g in choice]))]]
+        return np.linalg.lstsq(columns, y, rcond=None)[1][0]
+
+    for current in [(0, 1, 2), (1, 3, 5), (0, 4, 5)]:
+        others = set(range(len(groups))) - set(current)
+        best = min(loss({*current, new} - {old}) for old in current for new in others)
+        np.testing.assert_allclose(loss(swaps._moves(supports, supports.fit(current), 3)[0]), best)

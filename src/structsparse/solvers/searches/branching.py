@@ -169,7 +169,7 @@ def _squares_root(supports: Supports, budget: Budget, groups: Indices) -> Node |
         return None
     columns = supports.columns(groups.tolist())
     count = len(columns)
-    listed = np.concatenate([method.free.columns, *map(supports.members, groups.tolist())])
+    listed = np.append(method.free.columns, supports.members(groups))
     height = count + 1 if method.terms.ridge else min(design.n, count + 1)
     if height * len(listed) > FACTOR_ENTRIES or design.n * count * height > FACTOR_OPERATIONS:
         return None

@@ -8,7 +8,7 @@ from ..methods.base import LinearMethod, relative
 from ..solutions import Answer, Diagnosis, Solution, Solutions
 from ..solver import Direct
 from .branching import BranchAndBound
-from .supports import Support, Supports
+from .supports import Choice, Support, Supports
 from .swaps import improved, path_supports
 
 STARTS = 2  # of the path's supports, the best ones
@@ -35,13 +35,14 @@ def _search(supports: Supports, k: int, start: Floats | None, max_iter: int) -> 
     starts.append(supports.fit([]))
     if start is not None:
         starts.append(supports.fit(supports.largest(start[supports.family.members], k)))
-    best = min((improved(supports, each, k) for each in starts), key=lambda support: support.value)
+    visited: set[Choice] = set()
+    best = min((improved(supports, each, k, visited) for each in starts), key=lambda support: support.value)
     tree = BranchAndBound(supports, k, best, max_iter)
     lower, complete = tree.run(_ridge_bound(supports, best, k))
     if tree.groups != best.groups:
         best = supports.fit(tree.groups)
         if not complete:
-            best = improved(supports, best, k)
+            best = improved(supports, best, k, visited)
     return best, lower, complete
 
 

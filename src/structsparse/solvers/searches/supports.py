@@ -1,6 +1,6 @@
 """Fits without a penalty, on a choice of groups. Their "loss" includes the ridge."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -42,13 +42,13 @@ class Supports:
         self.candidates = np.flatnonzero((self.sizes > 0) & (family.weights < np.inf))
         self.fits = 0
 
-    def members(self, group: int) -> Indices:
-        """The group's columns that are neither constant nor in every fit."""
-        columns = self.family.members[self.family.starts[group] : self.family.starts[group + 1]]
+    def members(self, groups: Indices) -> Indices:
+        """Group after group, the columns that are neither constant nor in every fit."""
+        columns = self.family.members[self.family.kernel.positions(groups)]
         return columns[self.useful[columns]]
 
-    def columns(self, groups: Iterable[int]) -> Indices:
-        return np.unique(np.concatenate([self.method.free.columns, *map(self.members, groups)]))
+    def columns(self, groups: Sequence[int]) -> Indices:
+        return np.union1d(self.method.free.columns, self.members(np.array(groups, np.int64)))
 
     def largest(self, latent: Floats, k: int) -> list[int]:
         """The candidates with the k largest parts, if so many are not zero."""
