@@ -82,6 +82,13 @@ def test_factors_agree_with_whole_matrices(option, loss, rng, whole_matrices, mo
     assert_allclose(ours.fits_[0].decision_function(new), theirs.fits_[0].decision_function(new), atol=1e-4)
 
 
+def test_many_kernels_of_low_rank_use_their_factors(rng, whole_matrices):
+    X = rng.uniform(-1, 1, (80, 50))
+    kernels = ss.Kernels([ss.kernels.Gaussian(1.0, columns=[j]) for j in range(50)])
+    fit = ss.solve(X, np.sin(3 * X[:, 0]), kernels, 0.05)
+    assert fit.converged and 0 in fit.selected and not whole_matrices
+
+
 def test_a_warm_start_at_the_solution_is_kept(rng):
     _, y, grams = smooth_problem(rng, "squared")
     fit = ss.solve(grams, y, PRECOMPUTED, 0.003, tol=1e-9)

@@ -12,8 +12,7 @@ from .sets import SetFamily
 CUT = 1e-13  # a factor is complete when this share of the largest diagonal entry is left
 NOISE = 100 * CUT  # a remainder further below zero is not from rounding
 MAX_RANK = 256  # of one kernel
-ROWS_PER_RANK = 4  # the least, for one kernel
-RANKS_PER_ROW = 4  # the most, for all kernels together
+ROWS_PER_RANK = 4  # at least; so the factors take a fraction of the memory of whole matrices
 FIRST_LOOK = 8  # the rank at which hopeless kernels are first looked for, and then at its doublings
 PROBE_MARGIN = 8  # standard deviations of an entry of the remainder's product with a random vector
 DAMPING = 1e-10  # relative to a kernel's variance
@@ -104,10 +103,9 @@ def factored(grams: list[Gram], fit_intercept: bool, weights: Floats | None) -> 
     linear = {j: gram.features for j, gram in enumerate(grams) if isinstance(gram, LinearGram)}
     widths = [len(features.shift) for features in linear.values()]
     others = [j for j in range(len(grams)) if j not in linear]
-    room = RANKS_PER_ROW * n - sum(widths)
-    if max(widths, default=1) > most or room < 0:
+    if max(widths, default=1) > most:
         return None
-    found = _pivoted_cholesky([grams[j] for j in others], n, most, room)
+    found = _pivoted_cholesky([grams[j] for j in others], n, most)
     if found is None:
         return None
     cholesky, remainders = found
@@ -121,7 +119,7 @@ def factored(grams: list[Gram], fit_intercept: bool, weights: Floats | None) -> 
     return FactoredKernels(grams, fit_intercept, weights, factors, blur)
 
 
-def _pivoted_cholesky(grams: list[Gram], n: int, most: int, room: int) -> tuple[Floats, Floats] | None:
+def _pivoted_cholesky(grams: list[Gram], n: int, most: int) -> tuple[Floats, Floats] | None:
     """Factors, as (kernels, rank, n), and the diagonals that they leave. All kernels take each step together."""
     diagonals = np.array([gram.unchecked_diagonal() for gram in grams]).reshape(len(grams), n)
     peaks = diagonals.max(1)
@@ -136,8 +134,7 @@ def _pivoted_cholesky(grams: list[Gram], n: int, most: int, room: int) -> tuple[
         going = sizes > CUT * peaks
         if not going.any():
             break
-        room -= int(going.sum())
-        if rank == most or room < 0:
+        if rank == most:
             return None
         if rank >= FIRST_LOOK and rank.bit_count() == 1:
             worst = int((left.sum(1) / np.where(going, peaks, np.inf)).argmax())
