@@ -11,7 +11,7 @@ from scipy import sparse
 import structsparse as ss
 import twins
 from routes import is_on_covariances
-from structsparse.fitting.fitter import fit_path, fitter_for
+from structsparse.fitting.fitter import Fitter, fit_path, fitter_for
 from structsparse.fitting.folds import Folds
 from structsparse.solvers.methods import newton
 from structsparse.solvers.methods.blocks import BlockMethod
@@ -60,6 +60,16 @@ def test_covariances(n, d, count, density, structure, rng, monkeypatch):
     for fit in path[::5]:
         assert ss.dual_norm(X.T @ fit.dual / n, structure) <= fit.alpha * (1 + 1e-12)
         assert objectives([fit], X, y)[0] - twins.dual_objective("squared", y, fit.dual) / (y.var() / 2) <= 1e-6
+
+
+@pytest.mark.parametrize(("share", "is_deep"), [(0.1, False), (0.001, True)])
+def test_one_fit_far_down_the_path_uses_covariances(share, is_deep, rng, monkeypatch):
+    X = rng.standard_normal((3000, 40))
+    y, routes = twins.response(X, rng, "squared"), []
+    monkeypatch.setattr(Fitter, "failure", lambda self, fits: routes.append(is_on_covariances(self.solver)))
+    fit = ss.solve(X, y, ss.L1(), share * ss.alpha_max(X, y, ss.L1()))
+    assert routes == [is_deep] and ss.dual_norm(X.T @ fit.dual / 3000, ss.L1()) <= fit.alpha * (1 + 1e-9)
+    assert objectives([fit], X, y)[0] - twins.dual_objective("squared", y, fit.dual) / (y.var() / 2) <= 1e-6
 
 
 def test_few_columns_in_use_among_many_stay_on_the_rows(rng):

@@ -391,6 +391,7 @@ def path(
     model |= {"q": q, "workers": workers, "positive": positive, "mix": mix, "penalty": penalty, "gamma": gamma}
     options = Options.of(model, tol=tol, max_iter=max_iter, progress=progress, duals=duals)
     values = grid(1.0, n_alphas, eps) if alphas is None else checked_alphas(alphas)
-    fitter = fitter_for(X, y, structure, sample_weight, options, len(values), offset, PATH)
+    least_alpha = float(values.min()) if alphas is not None and warm_start is None else 0.0
+    fitter = fitter_for(X, y, structure, sample_weight, options, len(values), offset, PATH, least_alpha)
     _started(fitter, warm_start)
     return fit_path(fitter, values * fitter.alpha_max if alphas is None else values)

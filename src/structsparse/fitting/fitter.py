@@ -132,8 +132,9 @@ def fitter_for(
     fits: int = 1,
     offset: ArrayLike | None = None,
     task: str | None = None,
+    least_alpha: float = 0.0,
 ) -> Fitter:
-    return Fitter(prepare(X, y, structure, sample_weight, options, fits, offset, task))
+    return Fitter(prepare(X, y, structure, sample_weight, options, fits, offset, task, least_alpha))
 
 
 def fit_path(fitter: Fitter, alphas: Floats, warning: type[Warning] = ConvergenceWarning) -> Path:

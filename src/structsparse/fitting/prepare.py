@@ -89,8 +89,9 @@ def prepare(
     fits: int = 1,
     offset: ArrayLike | None = None,
     task: str | None = None,
+    least_alpha: float = 0.0,
 ) -> Prepared:
-    """For so many fits. `task` says how alpha is found, as a feature in `support`."""
+    """For so many fits, down to `least_alpha` if that is known. `task` is the feature that says how alpha is found."""
     if is_dask(X):
         return _streamed(cast("Array", X), y, structure, sample_weight, options, offset, task)
     X, y, sample_weight, offset = rows_in_memory(X=X, y=y, sample_weight=sample_weight, offset=offset)
@@ -103,7 +104,7 @@ def prepare(
     if isinstance(structure, Entropy):
         what = "the number of entries in a path with Entropy"
         limits.require(fits * problem.data.d, limits.DENSE_ENTRIES, what, "use fewer alphas")
-    return Prepared(solver_for(problem, fits), setting, options, X)
+    return Prepared(solver_for(problem, fits, least_alpha), setting, options, X)
 
 
 def checked_problem(

@@ -32,6 +32,7 @@ MAX_LIFTED_ENTRIES = 2**23  # 64 MB; a larger lifted design is left implicit, to
 
 # Covariances are used for at least so many fits, rows per column and entries, and at most so many columns per fit.
 MIN_FITS = 10
+DEEP = 0.01  # of alpha_max; one fit so far down costs as much as that many on the way
 MIN_ROWS_PER_COLUMN = 2.5
 MIN_ENTRIES = 2**15
 MAX_COLUMNS_PER_FIT = 20
@@ -105,9 +106,16 @@ def on_covariances(covariances: Covariances, rows: Callable[[], Solver], alpha_m
     return Relay(reduced, rows, first_spoilt, limits.PATH_LENGTH, COVARIANCE_BATCH)
 
 
-def solver_for(problem: Problem, fits: int = 1) -> Solver:
-    """On the rows or on their covariances, whichever suits so many fits."""
+def solver_for(problem: Problem, fits: int = 1, least_alpha: float = 0.0) -> Solver:
+    """On the rows or on their covariances, whichever suits so many fits, down to this alpha if it is known."""
     rows = on_rows(problem, fits)
+    if (
+        least_alpha
+        and fits < MIN_FITS
+        and suits_covariances(problem, MIN_FITS)
+        and least_alpha <= DEEP * rows.alpha_max
+    ):
+        fits = MIN_FITS
     if not suits_covariances(problem, fits):
         return rows
 
