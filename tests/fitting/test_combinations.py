@@ -35,7 +35,7 @@ SETTINGS = {
     "groups": {},
     "overlap": {"structure": ss.Groups([[0, 1, 2], [2, 3, 4], [4, 5]])},
     "sparse groups": {"structure": ss.SparseGroups(PAIRS, 0.5)},
-    "tree": {"structure": ss.SumOfGroups([[0, 1, 2], [1], [2], [3, 4, 5], [4], [5]])},
+    "tree": {"structure": ss.Tree([-1, 0, 0, -1, 3, 3])},
     "wedge": {"structure": ss.Wedge()},
     "kernels": {"structure": ss.Kernels([ss.kernels.Linear()])},
     "entropy": {"structure": ss.Entropy()},
