@@ -1,7 +1,7 @@
 """Accelerated proximal gradients: for norms that do not split into blocks, and for an X that has only products."""
 
 from dataclasses import replace
-from math import inf
+from math import inf, log
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ SHORTEN = (1.2, 10)  # the range of its growth then
 MOST_TRIALS = 60
 SCORE_ROUNDING = 8  # epsilons, of the terms of a product
 SINGLE_ALLOWANCE = 2  # epsilons, added to the gap where the products are rounded to float32
-FAR_FROM_TOL = 30  # times tol; one step does not gain so much, so the next gap need not be estimated
+FASTEST_GAIN = 3  # by which a step divides the gap; the steps that it must still take need no estimate
 CLOSELY_WATCHED = 20  # steps; after each so many, looks at the gap are one step further apart
 MOST_STEPS_PER_LOOK = 10
 PATIENCE = 200  # looks
@@ -166,7 +166,8 @@ class GradientMethod(LinearMethod):
     def iterate(self, alpha: float, tol: float, max_iter: int) -> Solution:
         current = ahead = self._origin(alpha)
         patience = Patience(PATIENCE)
-        age = steps = next_look = next_proof = 0
+        age = steps = next_proof = 0
+        next_look = 0.0
         schedule = Schedule(self.newton, tol)
         length = 0.0
         aim = alpha
@@ -189,8 +190,8 @@ class GradientMethod(LinearMethod):
                             self.start = Start(solution.coef.dense(), solution.latent.dense())
                         return replace(solution, n_iter=steps)
                     next_proof = steps + 2 + steps // 4
-                if self.newton is None and estimate > FAR_FROM_TOL * tol:
-                    next_look += 1
+                if self.newton is None and estimate > tol:
+                    next_look = max(next_look, steps + min(log(estimate / tol, FASTEST_GAIN), MOST_STEPS_PER_LOOK))
                 is_due = schedule.is_due(steps, estimate, new.coef, new.point)
                 if is_due and (better := self._newton_step(new, self._objective(new, aim, size), aim, tol)):
                     current = ahead = better
