@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import matplotlib.pyplot
@@ -79,6 +80,30 @@ def test_imports_run_one_way():
             if isinstance(node, ast.ImportFrom) and node.level == len(place):
                 for target in [node.module.split(".")[0]] if node.module else [alias.name for alias in node.names]:
                     assert rank[target] <= rank[place[0]], f"{file} imports {target}"
+
+
+def imports_of(file, package):
+    """The files of the package that this one imports anywhere, in functions and for annotations too."""
+    for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom) and node.level:
+            source = file.parents[node.level - 1].joinpath(*(node.module or "").split("."))
+            for alias in node.names:
+                named = source / alias.name
+                choices = (
+                    named.with_suffix(".py"),
+                    named / "__init__.py",
+                    source.with_suffix(".py"),
+                    source / "__init__.py",
+                )
+                if (target := next(path for path in choices if path.exists())) != package / "__init__.py":
+                    yield target
+
+
+def test_no_files_import_each_other_in_a_circle():
+    package = Path(ss.__file__).parent
+    graph = {file: set(imports_of(file, package)) for file in package.rglob("*.py")}
+    assert package / "solvers" / "solver.py" in graph[package / "solvers" / "route.py"]
+    TopologicalSorter(graph).prepare()
 
 
 GROUPS = ss.Groups([range(j, j + 8) for j in range(0, 53, 4)])
