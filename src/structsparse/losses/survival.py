@@ -265,6 +265,6 @@ def _require_event_name(name: str, subject: str) -> None:
     """Data sets code a column like "cens" either way, and it keeps its name when it is negated."""
     if NO_EVENT.fullmatch(_snake_case(name)):
         raise ValueError(
-            f"{subject} a column {name!r}, in which 1 may mean that there was no event. If so, pass "
-            "structsparse.Survival(time, (column == 0).rename('event')); if 1 marks the event, only rename it"
+            f"{subject} a column {name!r}, in which 1 may mean that there was no event. If so, invert and rename it, "
+            "as in structsparse.Survival(time, (column == 0).rename('event')); if 1 marks the event, only rename it"
         )
