@@ -81,7 +81,7 @@ def fit_certified(
     """
     delta = probability(delta, "delta")
     balanced = choice(objective, "objective", ("error", "balanced")) == "balanced"
-    most = POOL if max_columns is None else integer(max_columns, "max_columns")
+    max_columns = POOL if max_columns is None else integer(max_columns, "max_columns")
     X, y, row_groups = rows_in_memory(X=X, y=y, row_groups=row_groups)
     structure, family, data = checked(structure)._with_sample(X)
     if isinstance(structure, Kernels):
@@ -98,7 +98,7 @@ def fit_certified(
     intercept = 1.0 if signs.sum() > 0 else -1.0
     advice = f"The card is a constant: {NO_SIGNAL}. Try other columns, or their products."
     if supports:
-        search = Search(columns, pool, signs, Code(family), delta, balanced, most)
+        search = Search(columns, pool, signs, Code(family), delta, balanced, max_columns)
         card, rival = search.run(supports)
         coef[pool] = 2 * card.points
         intercept = 2.0 * card.cut.offset + 1
@@ -137,13 +137,13 @@ def _supports(
 
 
 def _pool(data: Data, supports: list[Indices], reachable: Indices) -> tuple[Indices, Floats, list[Indices]]:
-    """The columns to search, their values as rows, and the supports as places among them."""
+    """The columns to search, their values as rows, and the supports as indices among them."""
     room = int(np.clip(16 * CHUNK // data.n, MOST_COLUMNS, POOL))
     wanted = np.concatenate([*supports, reachable if len(reachable) <= room else reachable[:0]])
     pool = np.sort(np.array(list(dict.fromkeys(wanted.tolist()))[:room], np.int64))
     columns = data.raw(EVERY, pool).T
-    kept, places = np.unique(_stand_ins(columns), return_inverse=True)
-    found = [np.unique(places[np.isin(pool, support)]) for support in supports]
+    kept, indices = np.unique(_stand_ins(columns), return_inverse=True)
+    found = [np.unique(indices[np.isin(pool, support)]) for support in supports]
     return pool[kept], np.ascontiguousarray(columns[kept]), [support for support in found if len(support)]
 
 
@@ -153,13 +153,13 @@ def _stand_ins(columns: Floats) -> Indices:
     Points on one level of a yes-or-no factor do all that points on both can. The rarer level stands for both.
     """
     twins: dict[tuple[bytes, float], list[int]] = {}
-    for place, column in enumerate(columns):
+    for index, column in enumerate(columns):
         low, high = column.min(), column.max()
         if ((column == low) | (column == high)).all():
-            twins.setdefault((np.packbits(column == column[0]).tobytes(), high - low), []).append(place)
+            twins.setdefault((np.packbits(column == column[0]).tobytes(), high - low), []).append(index)
     stand_ins = np.arange(len(columns))
-    for places in twins.values():
-        stand_ins[places] = places[np.abs(columns[places]).sum(1).argmin()]
+    for indices in twins.values():
+        stand_ins[indices] = indices[np.abs(columns[indices]).sum(1).argmin()]
     return stand_ins
 
 
@@ -178,7 +178,7 @@ def _advice(search: Search, constant: Card, rival: Card | None) -> str:
     peaks = np.abs(search.columns).max(1)
     if ((peaks > 0) & (peaks < UNIT_PEAKS[0]) | (peaks > UNIT_PEAKS[1])).any():
         repairs.append("columns that are binned or scaled to about [-1, 1], by limits fixed beforehand")
-    if search.most < len(search.pool):
+    if search.max_columns < len(search.pool):
         repairs.append("a larger max_columns")
     repairs += ["more rows", "or CertifiedClassifier, which pays for no choice"]
     return f"The card is a constant: {why}. Try {'; '.join(repairs)}."

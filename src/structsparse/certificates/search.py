@@ -47,10 +47,10 @@ def _errors_per_nat(errors: int, n: int, nats: float) -> float:
 
 
 class Search:
-    """Among cards with points on at most `most` of `columns`, which are rows here and are `pool` of X."""
+    """Among cards with points on at most `max_columns` of `columns`, which are rows here and are `pool` of X."""
 
     def __init__(
-        self, columns: Floats, pool: Indices, signs: Floats, code: Code, delta: float, balanced: bool, most: int
+        self, columns: Floats, pool: Indices, signs: Floats, code: Code, delta: float, balanced: bool, max_columns: int
     ) -> None:
         self.columns = columns
         self.pool = pool
@@ -58,13 +58,13 @@ class Search:
         self.code = code
         self.delta = delta
         self.balanced = balanced
-        self.most = most
+        self.max_columns = max_columns
         self.n = len(signs)
         self.positive = (signs > 0).astype(np.intp)
         self.sizes = np.bincount(self.positive).tolist()
         weights = 1 / np.array(self.sizes)[self.positive] if balanced else np.ones(self.n)
         self.weights = weights / weights.mean()
-        self.spreads = np.maximum(columns.std(1), 1e-300)
+        self.stds = np.maximum(columns.std(1), 1e-300)
         self.spent = 0
 
     def samples(self, card: Card) -> list[tuple[int, int, float]]:
@@ -103,9 +103,9 @@ class Search:
         negatives, positives = counts[::2], counts[1::2]
         extra = np.cumsum(np.concatenate([[0], costs[1] * positives - costs[0] * negatives]))
         best = np.flatnonzero(extra == extra.min())
-        place = int(best[np.abs(TOTALS - lowest - best + 0.5).argmin()])
-        errors = int(negatives[place:].sum()), int(positives[:place].sum())
-        return Cut(TOTALS - lowest - place, errors)
+        index = int(best[np.abs(TOTALS - lowest - best + 0.5).argmin()])
+        errors = int(negatives[index:].sum()), int(positives[:index].sum())
+        return Cut(TOTALS - lowest - index, errors)
 
     def card(self, points: Indices) -> Card:
         totals = self.totals(points)
@@ -121,7 +121,7 @@ class Search:
     def refit(self, support: Indices) -> tuple[Floats, Floats]:
         """A nearly unpenalised logistic fit, and how much each coefficient matters to it."""
         Z = np.vstack([self.columns[support], np.ones(self.n)])
-        Z[:-1] = (Z[:-1] - Z[:-1].mean(1, keepdims=True)) / self.spreads[support, None]
+        Z[:-1] = (Z[:-1] - Z[:-1].mean(1, keepdims=True)) / self.stds[support, None]
         coef = np.zeros(len(Z))
         for _ in range(12):
             misses = 1 / (1 + np.exp(np.clip(self.signs * (coef @ Z), -40, 40)))
@@ -131,7 +131,7 @@ class Search:
             coef += step / max(1, np.abs(step).max() / 4)
             if np.abs(step).max() < 0.05:
                 break
-        return coef[:-1] / self.spreads[support], (coef**2 / covariance.diagonal())[:-1]
+        return coef[:-1] / self.stds[support], (coef**2 / covariance.diagonal())[:-1]
 
     def rounded(self, support: Indices, coef: Floats) -> Card:
         cards, largest = [], max(np.abs(coef).max(), 1e-300)
@@ -145,7 +145,7 @@ class Search:
         """The support refitted and rounded, as it loses its weakest columns step by step, once it is small enough."""
         while len(support):
             coef, importance = self.refit(support)
-            if len(support) <= self.most:
+            if len(support) <= self.max_columns:
                 yield self.rounded(support, coef)
             support = support[np.argsort(importance)[1 + len(support) // 16 :]]
 
@@ -163,9 +163,9 @@ class Search:
             improved = False
             for j in rng.permutation(len(self.pool)).tolist():
                 own = int(card.points[j])
-                if not own and np.count_nonzero(card.points) >= self.most:
+                if not own and np.count_nonzero(card.points) >= self.max_columns:
                     continue
-                stride = max(abs(own) // 4, 2) if own else int(np.clip(totals.std() / self.spreads[j] / 6, 2, TOTALS))
+                stride = max(abs(own) // 4, 2) if own else int(np.clip(totals.std() / self.stds[j] / 6, 2, TOTALS))
                 for step in dict.fromkeys([-own, 1, -1, stride, -stride] if own else [1, -1, stride, -stride]):
                     trial = totals + step * self.columns[j]
                     found = self.threshold(trial, costs)
