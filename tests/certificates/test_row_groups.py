@@ -142,7 +142,7 @@ OUTCOMES = {
 }
 
 
-@pytest.mark.parametrize("shape", [(80, 12), (20_000, 2)])
+@pytest.mark.parametrize("shape", [(80, 12), (20_000, 2), (70, 400)])
 @pytest.mark.parametrize("kind", [str, int, float])
 @pytest.mark.parametrize("outcome", OUTCOMES)
 def test_an_identifier_whose_rows_share_their_y_is_named(outcome, kind, shape, rng):
@@ -180,6 +180,12 @@ def test_a_column_with_an_effect_on_y_is_no_identifier(effect, n, rng):
     y = effect(rng, x)
     order = np.argsort(y, kind="stable")
     assert checked_row_groups(None, np.c_[x, x**2, rng.integers(9, size=n)][order], n, y[order]) is None
+
+
+def test_the_noise_in_a_steep_effect_is_not_erratic(rng):
+    for _ in range(300):
+        x = rng.integers(30, size=400)
+        assert checked_row_groups(None, x, 400, 0.6 * (x - 15) + rng.logistic(size=400) > 0) is None
 
 
 def test_a_factor_with_large_levels_may_fix_y(rng):

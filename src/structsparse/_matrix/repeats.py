@@ -102,15 +102,16 @@ def _identifier(screen: Screen, y: RawTable) -> int | None:
     for j in sorted(range(len(codes)), key=lambda j: -codes[j].max()):
         if _agreement_pvalue(codes[j], sampled) > SCREENING_PVALUE:
             continue
-        # An exact effect of the column on y is smooth, but so are identifiers that were numbered class by class.
-        # Those show in another fact about the unit, such as its age.
-        if not any(_jumps_between(codes[j], fact) for fact in (sampled, *codes)):
+        # y may be an exact effect of the column if it is smooth in it, or if the levels are as large as a factor's.
+        # Then only another fact about each unit, such as its age, shows an identifier.
+        has_other_fact = any(_jumps_between(codes[j], fact) for fact in codes)
+        if not (has_other_fact or _jumps_between(codes[j], sampled)):
             continue
         whole = table.block(EVERY, screen.columns[[j]])[0]
         levels = _codes(whole[:, 0])
-        are_small = table.n <= MAX_LEVEL_SIZE * (int(levels.max()) + 1) ** 2
+        are_units = has_other_fact or table.n <= MAX_LEVEL_SIZE * (int(levels.max()) + 1) ** 2
         are_common = _repeated_share(whole) >= MIN_REPEATED_SHARE
-        if are_small and are_common and _agreement_pvalue(levels, outcomes) <= IDENTIFIER_PVALUE:
+        if are_units and are_common and _agreement_pvalue(levels, outcomes) <= IDENTIFIER_PVALUE:
             return int(screen.columns[j])
     return None
 
@@ -139,8 +140,8 @@ def _jumps_between(levels: Indices, fact: Indices) -> bool:
     """Whether it is constant within the levels and erratic from one to the next, by von Neumann's ratio."""
     if _agreement_pvalue(levels, fact) > SCREENING_PVALUE:
         return False
-    ranks = fact[np.unique(levels, return_index=True)[1]]
-    steps = np.diff(ranks).astype(np.float64)
+    ranks = group_means(fact, levels).round()  # a single row of each level would make a steep effect look erratic
+    steps = np.diff(ranks)
     return bool(np.count_nonzero(steps) >= MIN_CHANGES and np.mean(steps**2) >= MIN_ROUGHNESS * 2 * ranks.var())
 
 
