@@ -12,6 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import structsparse as ss
+from structsparse.estimators.alpha_grid import standard_error
 from structsparse.estimators.splits import draw_splits
 
 FIXED = [ss.GroupLasso, ss.GroupLassoClassifier, ss.GroupLassoCox]
@@ -277,12 +278,8 @@ def test_select_from_model_keeps_or_drops_a_factor_whole(kind):
     assert selector.estimator_.coef_.shape[-1] == 8
 
 
-def test_one_wild_row_overflows_no_score(rng):
-    X = rng.standard_normal((200, 3))
-    counts = rng.poisson(np.exp(1 + 0.7 * X[:, 0]))
-    X[3, 0] = 800
-    model = ss.GroupLassoCV(loss="poisson", rule="1se").fit(X, counts)
-    assert model.cv_scores_.min() < -1e160 and np.isfinite(model.cv_stderr_[np.isfinite(model.cv_mean_)]).all()
+def test_one_huge_score_overflows_no_standard_error():
+    assert_allclose(standard_error(np.array([[-1e200], [0.0]])), 5e199)
 
 
 @pytest.mark.parametrize("kind", [ss.GroupLasso, ss.GroupLassoClassifier])

@@ -20,7 +20,7 @@ from .._base.stored import Stored
 from .._base.types import MatrixLike, Seed
 from .._matrix.data import Data
 from ..fitting import Fit, Summary, alpha_max, noise_alpha
-from ..fitting.defaults import adapted_options
+from ..fitting.defaults import adapted_options, naming_columns, refuse_survival_table, require_even_responses
 from ..fitting.fitter import fitter_for
 from ..fitting.summary import summarize
 from ..losses import BaseLoss
@@ -28,7 +28,7 @@ from ..losses.base import Labels, checked_offset
 from ..solvers.options import Options, checked_weights, normalized_weights
 from ..structures import Structure
 from . import precomputed
-from .inputs import ARRAYS, aligned, are_text, as_matrix, as_targets, new_matrix
+from .inputs import ARRAYS, aligned, are_text, as_matrix, as_targets, new_matrix, refuse_unrouted_offset
 from .parameters import AlphaParameters
 from .typed import BaseEstimator
 
@@ -180,6 +180,11 @@ class Penalized(Stored, BaseEstimator):
         return self._input_names if self._coding is None else self._coding.names
 
     @property
+    def _matrix_labels(self) -> Names | None:
+        """The same, or else the labels of a table that are not text."""
+        return self._names or self._table_labels
+
+    @property
     def _input_names(self) -> tuple[str, ...] | None:
         return tuple(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
 
@@ -201,6 +206,10 @@ class Penalized(Stored, BaseEstimator):
     def _prepare(self, X: Any, y: Any, sample_weight: Any, offset: ArrayLike | None) -> FitArguments:
         options = self._options()
         X, y, sample_weight, offset = aligned(X=X, y=y, sample_weight=sample_weight, offset=offset)
+        if offset is not None:
+            refuse_unrouted_offset()
+        if options.loss_function.kind == "numbers":
+            refuse_survival_table(y, "use GroupLassoCox or GroupLassoCoxCV")
         response_names = column_names(y)
         X, y = self._validated(X, y)
         if isinstance(sample_weight, int | float):
@@ -214,6 +223,8 @@ class Penalized(Stored, BaseEstimator):
         options = replace(options, loss=loss)
         if offset is not None:
             offset = checked_offset(offset, self._score_shape(y, loss))
+        if options.standardize is True and y.ndim == 2:
+            require_even_responses(y, offset, weights, response_names)
         width = getattr(self, "n_features_in_", 0)  # precomputed kernels have no columns
         options = adapted_options(options, self.structure_, self._coding, width, self._column_labels)
         return FitArguments(
@@ -261,7 +272,7 @@ class Penalized(Stored, BaseEstimator):
         (('arm',), ['arm[drug]', 'arm[placebo]'])
         """
         check_is_fitted(self, "fits_")
-        names = self._names or self._table_labels or self.structure_._known_names()
+        names = self._matrix_labels or self.structure_._known_names()
         return summarize(self.fits_, names, getattr(self, "classes_", None))
 
     def _about(self, target: int, targets: int) -> str:
@@ -350,9 +361,10 @@ class FixedPenalty(AlphaParameters, Penalized):
         starts = getattr(self, "fits_", ()) if self.warm_start else ()
         with self._refitting():
             sample = self._prepare(X, y, sample_weight, offset)
-            if from_noise:
-                alpha = self._noise_alpha(sample)
-            return self._solve(sample, np.array([alpha]), starts)
+            with naming_columns(self._matrix_labels):
+                if from_noise:
+                    alpha = self._noise_alpha(sample)
+                return self._solve(sample, np.array([alpha]), starts)
 
     def _noise_alpha(self, sample: FitArguments) -> float:
         shared = vars(sample.options).keys() & (alpha_max.__kwdefaults__ or {}).keys()

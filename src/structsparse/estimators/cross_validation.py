@@ -17,8 +17,10 @@ from .._base.checks import Floats, choice, flag, positive, real_array, some, war
 from .._base.frames import row_labels
 from .._base.lazy import is_lazy, rows_in_memory
 from .._base.types import MatrixLike
+from .._matrix.repeats import checked_row_groups
 from ..fitting import Path
 from ..fitting.api import checked_alphas, grid
+from ..fitting.defaults import naming_columns
 from ..fitting.fitter import fitter_for
 from ..fitting.folds import Folds
 from ..losses.base import Labels
@@ -37,6 +39,7 @@ from .alpha_grid import (
 from .base import ConvergenceWarning, FitArguments
 from .classification import Classification
 from .fold_runner import FoldRunner, Searching, Stretch
+from .outliers import require_no_wild_cell
 from .regression import Regression
 from .scoring import Scorer, refuses_weights
 from .splits import Split, draw_splits
@@ -46,6 +49,14 @@ POLISH = 1e-2  # of tol
 PATH_END = 0.5  # of the best alpha; the fits beyond it are the costliest, and nobody chose them
 MAX_HALVINGS = 34  # of the last alpha of a given grid, to see whether it ends too soon
 Metadata = dict[str, object]
+
+
+def _require_single_rows(X: MatrixLike, y: ArrayLike, n: int) -> None:
+    """Shuffled folds would put a unit's rows on both sides, and reward a model for recognising it."""
+    try:
+        checked_row_groups(None, X, n, y)
+    except ValueError as error:
+        raise ValueError(f"{error}. A splitter, given as cv, is used without this check") from None
 
 
 class CrossValidated(Searching):
@@ -72,7 +83,8 @@ class CrossValidated(Searching):
         """Choose alpha, then fit on all rows. `offset` is added to the scores, in the folds too.
 
         `row_groups` gives the patient or school of each row, and the folds keep these whole; a splitter gets them as
-        its groups. With metadata routing enabled, `params` go to the splitter and the scorer that request them.
+        its groups. Without either, a table that plainly repeats its units is refused. With metadata routing enabled,
+        `params` go to the splitter and the scorer that request them.
         """
         choice(self.rule, "rule", ("best", "1se"))
         flag(self.progress, "progress")
@@ -90,6 +102,8 @@ class CrossValidated(Searching):
         for_splitter, for_scorer = self._routed(sample_weight, row_groups, params)
         with self._refitting():
             sample = self._prepare(X, y, sample_weight, offset)
+            if self._draws_folds and for_splitter.get("groups") is None:
+                _require_single_rows(X, y, len(sample.y))
             X, y = sample.X, sample.y
             if row_groups is not None and (count := len(cast(Sized, row_groups))) != len(y):
                 raise ValueError(f"row_groups must have one entry per row of X ({len(y)}), got {count}")
@@ -98,10 +112,12 @@ class CrossValidated(Searching):
             # Only fits with dual points have a baseline hazard, which a scorer may ask for.
             hazards = scorer is not None and sample.options.loss_function.kind == "survival"
             options = replace(sample.options, tol=cv_tol, duals=hazards)
-            problems = [
-                Folds(X, target, self.structure_, sample.weights, options, len(steps), shifts, needs_grid=not given)
-                for target, shifts in sample.problems()
-            ]
+            with naming_columns(self._matrix_labels):
+                problems = [
+                    Folds(X, target, self.structure_, sample.weights, options, len(steps), shifts, needs_grid=not given)
+                    for target, shifts in sample.problems()
+                ]
+            require_no_wild_cell(problems[0], self._matrix_labels, sample.response_names)
             largest = 1.0 if given else max(problem.alpha_max for problem in problems)
             splits = self._splits(np.asarray(X)[0] if self._precomputed else X, y, for_splitter)
             model = copy.copy(self)
@@ -208,6 +224,9 @@ class CrossValidated(Searching):
         """The scores on this grid, or on a longer one if the user chose none."""
         judge = Judge(runner.problems[0].setting.loss_function.kind != "numbers", self._has_smooth_score)
         kept = latest = runner.run(alphas)
+        if cells := kept.deciding_cells():
+            runner = runner.without(cells)
+            kept = latest = runner.run(alphas)
         if alphas[-1] in (0, alphas[0]):
             return kept
         ratio = spread_ratio(runner.problems[0].spreads)

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
+from numbers import Integral
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -19,6 +20,7 @@ from ..fitting import Fit, Path
 from ..fitting.folds import Folds, cut
 from .classification import Classification
 from .linear import OnGroups
+from .outliers import Cell, decides_alpha, outlying_cells
 from .parameters import SearchParameters
 from .regression import Regression
 from .scoring import Scorer, on_rows, ranks_classes, reads_every_class, refuses_weights
@@ -31,6 +33,10 @@ Paths = list[list[Fit]]  # one per target
 class Searching(SearchParameters, OnGroups):
     """An estimator that chooses its alpha, as the folds see it."""
 
+    @property
+    def _draws_folds(self) -> bool:
+        return self.cv is None or isinstance(self.cv, Integral)
+
 
 class Outcome(NamedTuple):
     """Of one fold. `ends` holds each target's last fit; the messages say what did not converge, or has no score."""
@@ -40,6 +46,8 @@ class Outcome(NamedTuple):
     ends: Sequence[Fit]
     failure: str | None
     unscored: str | None
+    outliers: Sequence[Cell] = ()  # among the test rows
+    scores_without: Floats | None = None  # the rows of those outliers
 
 
 class Stretch(NamedTuple):
@@ -53,6 +61,11 @@ class Stretch(NamedTuple):
     @property
     def converged(self) -> NDArray[np.bool_]:
         return np.array([fold.converged for fold in self.folds])
+
+    def deciding_cells(self) -> list[Cell]:
+        """The outliers of all folds, if the alpha that scores best with their rows is a poor one without them."""
+        without = np.array([fold.scores if fold.scores_without is None else fold.scores_without for fold in self.folds])
+        return [cell for fold in self.folds for cell in fold.outliers] if decides_alpha(self.scores, without) else []
 
 
 @dataclass(frozen=True)
@@ -85,6 +98,16 @@ class FoldRunner:
         whole = ordered_map(lambda task: on_thread(task, 1), tasks[: len(tasks) - spare], workers)
         shared = ordered_map(lambda task: on_thread(task, workers // spare), tasks[len(tasks) - spare :], max(spare, 1))
         return self._collected(alphas, chain(whole, shared))
+
+    def without(self, cells: list[Cell]) -> "FoldRunner":
+        """The rows of these cells still train, but are not scored."""
+        rows = sorted({cell.row for cell in cells})
+        warn(
+            f"the folds' scores leave out the row(s) {some(rows)}, whose predictions lie so far out that they would "
+            f"decide alpha ({cells[0].described(self.model._matrix_labels)})"
+        )
+        splits = [Split(split.n, np.setdiff1d(split.test, rows), split.train) for split in self.splits]
+        return replace(self, splits=splits)
 
     def _collected(self, alphas: Floats, folds: Iterable[Outcome]) -> Stretch:
         outcomes = []
@@ -155,7 +178,11 @@ class FoldRunner:
             del fitter  # and its cache, before the next one's
         converged = np.all([[fit.converged for fit in fits] for fits in paths], axis=0)
         scores, unscored = self._scores(paths, train, test)
-        return Outcome(scores, converged, [_light(fits[-1]) for fits in paths], failure, unscored)
+        ends = [_light(fits[-1]) for fits in paths]
+        outliers = [] if starts else outlying_cells(self.problems[0], ends, train, test, self.model._matrix_labels)
+        others = np.setdiff1d(test, [cell.row for cell in outliers]) if outliers else None
+        without = None if others is None else self._scores(paths, train, others)[0]
+        return Outcome(scores, converged, ends, failure, unscored, outliers, without)
 
     def _scores(self, paths: Paths, train: Indices, test: Indices) -> tuple[Floats, str | None]:
         """They are NaN, with the reason, if these test rows have no score."""

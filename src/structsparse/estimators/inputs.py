@@ -1,9 +1,12 @@
 """Tables are read as the functions read them. scikit-learn checks the arrays, and words the errors about names."""
 
+import sys
+from traceback import walk_stack
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_array, validate_data
@@ -36,6 +39,26 @@ def aligned(**per_row: object) -> list[Any]:
         gathered(value, name)
     warn_of_row_order(row_labels(values["X"]), **{name: values[name] for name in values if name != "X"})
     return list(values.values())
+
+
+def refuse_unrouted_offset() -> None:
+    """Without metadata routing, scikit-learn's searches give an offset to `fit` and never to `score`.
+
+    They turn an error in `score` into NaN and pick the first candidate, but stop if every `fit` fails. Nothing
+    tells an estimator that it is in a search, so the callers are read. Any other code among them may pass the offset
+    to `score` by itself.
+    """
+    if get_config()["enable_metadata_routing"]:
+        return
+    for frame, _ in walk_stack(sys._getframe()):
+        module = frame.f_globals.get("__name__", "")
+        if module.startswith("sklearn.model_selection"):
+            raise ValueError(
+                "scikit-learn passed offset to fit, but will not pass it to score or predict; "
+                "call sklearn.set_config(enable_metadata_routing=True) first, and leave scoring=None"
+            )
+        if not module.startswith(("sklearn.", "structsparse.")):
+            return
 
 
 def take(X: object, rows: Indices) -> object:

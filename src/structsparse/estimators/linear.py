@@ -44,7 +44,7 @@ class OnGroups(GroupParameters, Penalized):
         check_is_fitted(self, "fits_")
         if isinstance(self.structure_, Kernels):
             raise AttributeError("the coefficients of Kernels belong to rows, and have no coef_names_")
-        names = self._names or self._table_labels or self.structure_._known_names()
+        names = self._matrix_labels or self.structure_._known_names()
         return list(names or (f"x{j}" for j in range(self.n_features_in_)))
 
     @property

@@ -11,7 +11,20 @@ from numpy.typing import ArrayLike
 
 from .. import limits
 from .._base.alignment import warn_of_row_order
-from .._base.checks import ConvergenceWarning, Indices, Mask, flag, integer, number, positive, some, sum_by, warn
+from .._base.checks import (
+    ConvergenceWarning,
+    Indices,
+    Mask,
+    flag,
+    integer,
+    number,
+    plain_array,
+    positive,
+    some,
+    sum_by,
+    warn,
+)
+from .._base.factors import NUMBER
 from .._base.frames import row_labels
 from .._base.lazy import rows_in_memory
 from .._base.progress import progress_bar
@@ -20,7 +33,7 @@ from .._base.types import MatrixLike, Seed
 from .._matrix.repeats import checked_row_groups
 from .._sampler.signs import draw_key
 from ..fitting.api import checked_alphas, grid
-from ..fitting.defaults import adapted_options
+from ..fitting.defaults import adapted_options, naming_columns, refuse_survival_table, require_even_responses
 from ..fitting.prepare import checked_problem
 from ..losses import BaseLoss
 from ..solvers.options import MAX_ITER, Options, Standardize
@@ -155,8 +168,14 @@ def stability_selection(
     structure = checked(structure)._with_default_weights()
     columns = None if coding is None else coding.columns  # without factors, `checked_problem` matches the mask
     options = adapted_options(options, structure, coding, len(columns or ()), columns)
-    problem, setting = checked_problem(X, y, structure, sample_weight, options, offset)
+    if options.loss_function.kind == "numbers":
+        refuse_survival_table(y, "pass loss='cox'")
+        _refuse_text(y)
+    with naming_columns(None if coding is None else coding.names):
+        problem, setting = checked_problem(X, y, structure, sample_weight, options, offset)
     folds = folds_of(problem, setting, X, y, sample_weight, offset)
+    if options.standardize is True and options.loss_function.is_least_squares and setting.outputs:
+        require_even_responses(folds.y, folds.offset, folds.weights, setting.response_names)
     free, candidates, has_constant = _roles(problem, folds)
     count = int(candidates.sum())
     margin = 2 * Fraction(repr(threshold)) - 1  # exact, so that a bound that is met exactly counts as met
@@ -198,6 +217,14 @@ def stability_selection(
         mean_groups=float(counts.sum() / (2 * pairs)),
         refutation=refutation,
     )
+
+
+def _refuse_text(y: ArrayLike) -> None:
+    values = plain_array(y, "y")
+    cells = dict.fromkeys(cell for cell in values.ravel().tolist() if isinstance(cell, str))
+    if cells and not any(NUMBER.fullmatch(cell.strip()) for cell in cells):
+        loss = "logistic" if len(cells) <= 2 else "multinomial"
+        raise ValueError(f"y holds text ({some(list(cells), 3)}), not numbers; for classes, pass loss={loss!r}")
 
 
 def _refutation(counts: Indices, shuffles: int, max_groups: int, candidates: int, names: list[Hashable]) -> str:

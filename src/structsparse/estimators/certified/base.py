@@ -90,8 +90,8 @@ class ShuffledUnits(NamedTuple):
         return None if self.groups is None else self.groups[rows]
 
     def teach(self, model: BaseEstimator, rows: Indices, **arguments: object) -> None:
-        """Fits the model on these rows. The default one keeps their groups whole in its own folds."""
-        if isinstance(model, Additive):
+        """Fits the model on these rows. One that draws its own folds keeps their groups whole there."""
+        if isinstance(model, Additive) or getattr(model, "_draws_folds", False):
             arguments["row_groups"] = self.groups_of(rows)
         model.fit(take(self.X, rows), self.y[rows], **arguments)
 

@@ -31,6 +31,16 @@ SAMPLED_ROWS = 64
 LEAST_SKETCHED = (2**17, 64)  # entries and columns; a smaller matrix is simply read
 
 
+class DrownedColumnError(ValueError):
+    """Its one argument is the column's name, or its index in a matrix without names."""
+
+    def __str__(self) -> str:
+        return (
+            f"X: column {self.args[0]!r} has a value over 1e12 times the range of most of its cells, which float64 "
+            "cannot fit beside them; replace it, if it is a code for a missing value, or transform the column"
+        )
+
+
 class Design:
     """(X - means) * scale, whose largest column has a root mean square near 1. A constant column's scale is 0.
 
@@ -104,11 +114,7 @@ class Design:
             is_drowned = (upper - lower > DIRT * np.abs(upper)) & (upper - lower < DROWNED * spreads[suspects[span]])
             if is_drowned.any():
                 column = int(suspects[span][is_drowned.argmax()])
-                name = column if self.data.names is None else self.data.names[column]
-                raise ValueError(
-                    f"X: column {name!r} has a value over 1e12 times the range of most of its cells, which float64 "
-                    "cannot fit beside them; replace it, if it is a code for a missing value, or transform the column"
-                )
+                raise DrownedColumnError(column if self.data.names is None else self.data.names[column])
 
     @cached_property
     def by_columns(self) -> Data:
