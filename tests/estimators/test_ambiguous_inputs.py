@@ -94,3 +94,21 @@ def test_a_table_of_times_and_events_is_not_two_responses(names, rng):
 def test_stability_selection_names_the_loss_for_text(levels, loss, rng):
     with pytest.raises(ValueError, match=f"loss='{loss}'"):
         select(rng.standard_normal((60, 3)), pd.Series(rng.choice(list(levels), 60)))
+
+
+def test_a_column_that_identifies_the_patient_is_refused(rng):
+    patients = np.repeat(np.arange(40), 8)
+    X = pd.DataFrame({"patient": pd.Categorical([f"P{k}" for k in patients]), "pulse": rng.standard_normal(320)})
+    y = rng.integers(0, 2, 40)[patients]
+    for fit in ss.GroupLassoClassifierCV().fit, ss.CertifiedClassifier().fit, select:
+        with pytest.raises(ValueError, match="the column 'patient' has many small levels"):
+            fit(X, y)
+
+
+@pytest.mark.parametrize("model", [ss.CertifiedClassifier(), ss.CertifiedRegressor(y_range=(0, 1))])
+def test_a_certified_score_refuses_rows_in_another_order(model, rng):
+    X = pd.DataFrame({"dose": rng.standard_normal(100)})
+    y = (X["dose"] > 0).astype(int)
+    assert model.fit(X, y).score(X, y) > 0.5
+    with pytest.raises(ValueError, match="order"):
+        model.score(X, y.sort_values())

@@ -144,7 +144,7 @@ def test_weights_of_one_do_not_silently_yield_to_those_of_a_structure(groups):
         ({}, "multinomial"),
         ({"groups": lambda names: ss.Euclidean()}, "multinomial"),
         ({"groups": lambda names: ss.Wedge()}, "logistic"),
-        ({"groups": ss.SparseGroups(list("aabb"), 0.5)}, "logistic"),
+        ({"groups": ss.SparseGroups(list("aabb"), 0.5)}, "multinomial"),
         ({"groups": ss.Kernels([ss.kernels.Linear()])}, "logistic"),
         ({"alpha": "noise"}, "logistic"),
         ({"multi_class": "ovr"}, "logistic"),

@@ -107,10 +107,6 @@ def label_certificate(
     )
 
 
-def grouped_label_certificate(wrong, classes, codes, groups, declared, *rest):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN002, ANN201
-    return label_certificate(wrong, classes, codes, *rest, groups=groups, declared=declared)
-
-
 def _grouped_class_limits(wrong: Mask, codes: Indices, groups: Indices, declared: Mask, nats: float) -> list[float]:
     """A group may hold several classes, so the proof cannot condition on which ones occur in these rows.
 

@@ -354,6 +354,8 @@ class FixedPenalty(AlphaParameters, Penalized):
         if self.warm_start not in (False, True, None):
             raise TypeError(f"warm_start must be True or False, got {self.warm_start!r}")
         if from_noise := isinstance(self.alpha, str):
+            if self._loss_function().kind == "survival":
+                raise ValueError(f"alpha must be a number for the cox loss, got {self.alpha!r}; or use GroupLassoCoxCV")
             choice(self.alpha, "alpha, if it is not a number,", ["noise"])
             number(self.noise_level, "noise_level", 1e-4, 1)
         else:

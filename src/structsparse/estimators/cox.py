@@ -1,7 +1,6 @@
 """Estimators for survival times."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -80,9 +79,9 @@ class _Survival(OnGroups):
         return Pairs(survival(y, n), normalized_weights(sample_weight, n)).concordance(np.asarray(predictions, float))
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
+@dataclass(eq=False, repr=False)
 class GroupLassoCox(FixedPenalty, _Survival):
-    """Cox's proportional hazards with a structured penalty.
+    """Cox's proportional hazards: minus the log partial likelihood over n, plus alpha * norm(coef).
 
     y is a `Survival`, or has the columns time, event and optionally stratum, or is scikit-survival's record array.
 
@@ -109,18 +108,7 @@ class GroupLassoCox(FixedPenalty, _Survival):
     [0]
     """
 
-    def fit(
-        self,
-        X: MatrixLike,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        *,
-        offset: ArrayLike | None = None,
-    ) -> Self:
-        """Minimise minus the log partial likelihood over n, plus `alpha` times the norm."""
-        if isinstance(self.alpha, str):
-            raise ValueError(f"alpha must be a number for the cox loss, got {self.alpha!r}; or use GroupLassoCoxCV")
-        return super().fit(X, y, sample_weight, offset=offset)
+    alpha: float = 0.01
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

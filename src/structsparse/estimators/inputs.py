@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_array, validate_data
 from .._base.alignment import is_shuffled, require_columns, warn_of_row_order
 from .._base.checks import Indices, labels, plain_array, refuse_records, require_unmasked
 from .._base.frames import Names, column_names, is_tabular, row_labels
-from .._base.lazy import in_memory, rows_in_memory
+from .._base.lazy import in_memory, require_fixed_order, rows_in_memory
 from .._matrix.data import Data
 from .._matrix.inputs import BYTE_TYPES
 from .._matrix.linear_operators import is_linear_operator
@@ -27,6 +27,7 @@ def gathered(value: Input, name: str) -> Input:
     """scikit-learn would gather a Dask collection of any size, and would drop a mask."""
     if is_linear_operator(value):
         raise TypeError(f"{name} is a LinearOperator, which the estimators cannot take; use solve or path")
+    require_fixed_order(value)
     value = in_memory(value, name)
     require_unmasked(value, name)
     return value

@@ -228,8 +228,8 @@ class GroupLassoClassifier(Classification, NoiseParameters, FixedPenalty, OnGrou
         With "ovr", more than two classes are fitted **one against the rest**, each with its own groups. `coef_` and
         `fits_` then have an entry per class, and `selected_groups_` is the union. "multinomial" is one fit, whose
         groups span the classes, with a row of `coef_` for each class, even of two. "auto" is multinomial for three or
-        more classes, if the loss is logistic, alpha is not "noise", and the structure is `L1`, `Groups`, `Euclidean`
-        or `Cone`.
+        more classes, if the loss is logistic, alpha is not "noise", and the structure is `L1`, `Euclidean`, `Cone`
+        or made of groups.
 
     Examples
     --------

@@ -180,7 +180,7 @@ def stability_selection(
     count = int(candidates.sum())
     margin = 2 * Fraction(repr(threshold)) - 1  # exact, so that a bound that is met exactly counts as met
     max_groups = _most_groups(max_groups, expected_false, margin, count)
-    groups = checked_row_groups(row_groups, table, len(folds.y))
+    groups = checked_row_groups(row_groups, table, len(folds.y), y)
     units = np.arange(len(folds.y)) if groups is None else groups
     unit = "row" if groups is None else "row group"
     strata = strata_of(folds, stratify, units)

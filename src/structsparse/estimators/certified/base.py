@@ -1,6 +1,7 @@
 """What the certified estimators share: a checked sample, with its independent units in a random order."""
 
 from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from hashlib import sha256
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -101,9 +102,15 @@ def if_learner_has(method: str) -> Callable[[Method], Method]:
     return available_if(lambda self: hasattr(getattr(self, "estimator_", self._learner()), method))
 
 
-class Certified(Stored, BaseEstimator):
-    estimator: Learner | None
-    random_state: Seed
+@dataclass(eq=False, repr=False)
+class CertifiedParameters:
+    estimator: Learner | None = None
+    _: KW_ONLY
+    delta: float = 0.05
+    random_state: Seed = 0
+
+
+class Certified(CertifiedParameters, Stored, BaseEstimator):
     certificate_: Certificate
     n_features_in_: int
     feature_names_in_: NDArray[np.object_]
@@ -152,7 +159,7 @@ class Certified(Stored, BaseEstimator):
         X, targets = indexable(X, targets)
         if (n := len(targets)) < 2:
             raise ValueError(f"X has {n} sample(s), but at least 2 are needed: one to learn from and one to certify on")
-        groups = checked_row_groups(row_groups, X, n)
+        groups = checked_row_groups(row_groups, X, n, targets)
         units = np.arange(n) if groups is None else groups
         if not units.any():
             raise ValueError("row_groups names one group, but two are needed: one to learn from and one to certify on")

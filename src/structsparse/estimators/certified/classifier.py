@@ -1,6 +1,7 @@
 """A classifier that is learnt on some rows and certified on the others."""
 
 from collections.abc import Hashable
+from dataclasses import dataclass, field
 from inspect import Parameter, signature
 from typing import Self
 
@@ -14,15 +15,14 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from ..._base.checks import Floats, Indices, labels, probability, some, warn
-from ..._base.types import Seed
 from ...certificates.agreement import are_among, predicted
-from ...certificates.holdout import grouped_label_certificate, label_certificate
+from ...certificates.holdout import label_certificate
 from ...certificates.independence import raw_fingerprint
 from ...certificates.result import ONE_SEED
 from ..classification import ClassWeight, _class_factors
-from ..inputs import gathered, take
+from ..inputs import aligned, gathered, take
 from .additive import AdditiveClassifier
-from .base import Certified, Learner, Predictor, ShuffledUnits, if_learner_has
+from .base import Certified, Predictor, ShuffledUnits, if_learner_has
 from .summary import AdditiveSummary
 
 NEVER = float(np.finfo(np.float32).min)  # the score of a class that was not learnt; metrics refuse -inf
@@ -41,6 +41,7 @@ def _weight_argument(learner: BaseEstimator) -> str:
     return "sample_weight"
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class CertifiedClassifier(ClassifierMixin, Certified):
     """A classifier for raw tables, with a proved limit on its error.
 
@@ -91,26 +92,14 @@ class CertifiedClassifier(ClassifierMixin, Certified):
     ['yes']
     """
 
-    estimator_: Predictor
-    classes_: NDArray[np.generic]
-    holdout_rows_: Indices
+    holdout: float = 0.3
+    class_weight: ClassWeight = None
+
+    estimator_: Predictor = field(init=False)
+    classes_: NDArray[np.generic] = field(init=False)
+    holdout_rows_: Indices = field(init=False)
 
     _default = AdditiveClassifier
-
-    def __init__(
-        self,
-        estimator: Learner | None = None,
-        *,
-        delta: float = 0.05,
-        holdout: float = 0.3,
-        class_weight: ClassWeight = None,
-        random_state: Seed = 0,
-    ) -> None:
-        self.estimator = estimator
-        self.delta = delta
-        self.holdout = holdout
-        self.class_weight = class_weight
-        self.random_state = random_state
 
     def fit(self, X: object, y: ArrayLike, *, row_groups: ArrayLike | None = None) -> Self:
         """Learn on the pilot, and certify on the rest.
@@ -136,12 +125,8 @@ class CertifiedClassifier(ClassifierMixin, Certified):
         if len(unlearnt := np.setdiff1d(codes, codes[pilot])):
             warn(f"no pilot row has the class {some(classes[unlearnt].tolist())}, so the model never predicts it")
         errors = predictions != sample.y[held], classes, codes[held]
-        if sample.groups is None:
-            self.certificate_ = label_certificate(*errors, delta, "split", (ONE_SEED,))
-        else:
-            learnt = np.bincount(codes[pilot], minlength=len(classes)) > 0
-            groups = sample.groups[held]
-            self.certificate_ = grouped_label_certificate(*errors, groups, learnt, delta, "split", (ONE_SEED,))
+        learnt = np.bincount(codes[pilot], minlength=len(classes)) > 0
+        self.certificate_ = label_certificate(*errors, delta, "split", (ONE_SEED,), sample.groups_of(held), learnt)
         self._raw_fingerprint = raw_fingerprint(sample.X, pilot)
         self.estimator_ = model
         self.classes_ = classes
@@ -204,3 +189,7 @@ class CertifiedClassifier(ClassifierMixin, Certified):
     @property
     def selected_groups_(self) -> list[Hashable]:
         return self._shipped().selected_groups_
+
+    def score(self, X: object, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The accuracy on these rows: an estimate, and no bound."""
+        return float(super().score(*aligned(X=X, y=y, sample_weight=sample_weight)))

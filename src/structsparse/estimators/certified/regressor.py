@@ -1,6 +1,7 @@
 """A regressor that is certified by predicting each block of rows from those before it."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Self
 
@@ -10,20 +11,20 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from ..._base.checks import Floats, choice, probability, vector
-from ..._base.types import Seed
 from ...certificates.agreement import PREDICTIONS, predicted
 from ...certificates.independence import raw_fingerprint
 from ...certificates.losses import RegressionLoss
 from ...certificates.sequential import block_ends, sequential_certificate
-from ..inputs import gathered, take
+from ..inputs import aligned, gathered, take
 from .additive import AdditiveRegressor
-from .base import Certified, Learner, Predictor
+from .base import Certified, Predictor
 
 
 def _values(model: BaseEstimator, X: object, n: int | None = None) -> Floats:
     return vector(predicted(model, X, n), PREDICTIONS)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class CertifiedRegressor(RegressorMixin, Certified):
     """A regressor for raw tables, with a proved limit on its mean absolute or squared error.
 
@@ -65,25 +66,13 @@ class CertifiedRegressor(RegressorMixin, Certified):
     (True, 5)
     """
 
-    estimators_: list[Predictor]
-    weights_: Floats
+    y_range: Sequence[float]
+    loss: str = "absolute"
+
+    estimators_: list[Predictor] = field(init=False)
+    weights_: Floats = field(init=False)
 
     _default = AdditiveRegressor
-
-    def __init__(
-        self,
-        estimator: Learner | None = None,
-        *,
-        y_range: Sequence[float],
-        loss: str = "absolute",
-        delta: float = 0.05,
-        random_state: Seed = 0,
-    ) -> None:
-        self.estimator = estimator
-        self.y_range = y_range
-        self.loss = loss
-        self.delta = delta
-        self.random_state = random_state
 
     def fit(self, X: object, y: ArrayLike, *, row_groups: ArrayLike | None = None) -> Self:
         """Fit the models and certify their average.
@@ -126,3 +115,7 @@ class CertifiedRegressor(RegressorMixin, Certified):
         assert ends is not None
         pairs = zip(self.weights_, self.estimators_, strict=True)
         return np.clip(sum(weight * np.clip(_values(model, X), *ends) for weight, model in pairs), *ends)
+
+    def score(self, X: object, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The R squared on these rows: an estimate, and no bound."""
+        return float(super().score(*aligned(X=X, y=y, sample_weight=sample_weight)))
