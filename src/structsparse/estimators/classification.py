@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,9 +17,8 @@ from ..losses.base import Labels, row_weights
 from ..solvers.options import Options, normalized_weights
 from .base import OFFSET_REQUEST, Penalized, only_if_given
 from .inputs import as_targets
+from .parameters import ClassWeight
 from .typed import ClassifierMixin, available_if
-
-ClassWeight = str | Mapping[Any, float] | None  # the keys of a Mapping are invariant
 
 
 def _class_factors(class_weight: ClassWeight, classes: Labels, totals: Floats) -> Floats:

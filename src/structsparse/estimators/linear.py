@@ -16,7 +16,7 @@ from .._base.frames import Names
 from .._base.lazy import rows_in_memory
 from .._base.types import MatrixLike
 from ..structures import L1, Cone, Euclidean, Groups, Kernels, Structure
-from ..structures.grouping import Grouping
+from ..structures.grouping import Grouping, Weights
 from ..structures.levels import by_column, over_levels
 from ..structures.membership import has_exceptions
 from .base import FixedPenalty, Penalized
@@ -131,7 +131,7 @@ class OnGroups(GroupParameters, Penalized):
 
     def _described(self, width: int, names: Names | None) -> Structure:
         """Over the columns that the user gave."""
-        groups, weights = cast(object, self.groups), self.weights
+        groups, weights = cast(object, self.groups), cast(Weights, self.weights)
         if callable(groups):
             if self._input_names is None:
                 raise ValueError(

@@ -1,7 +1,7 @@
 """Estimators that learn a function and the mixture of kernels it lives in."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,7 +20,7 @@ from .regression import Regression
 
 @dataclass(eq=False, repr=False)
 class KernelParameters:
-    kernels: Any = None
+    kernels: object = None
     _: KW_ONLY
     q: float = 1
     ridge: float = 0.0
@@ -45,7 +45,7 @@ class _MultipleKernel(NoiseParameters, FixedPenalty, KernelParameters):
 
     def _structure(self) -> Structure:
         if self.kernels is not None:
-            kernels = self.kernels if isinstance(self.kernels, Kernels) else Kernels(self.kernels)
+            kernels = self.kernels if isinstance(self.kernels, Kernels) else Kernels(cast(Any, self.kernels))
             return kernels._resolve(getattr(self, "n_features_in_", 0), self._column_labels)
         per_column = 1 / self.n_features_in_
         widths = {"wide": 0.1, "medium": 1, "narrow": 10}

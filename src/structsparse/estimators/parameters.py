@@ -4,7 +4,7 @@ Each estimator is a dataclass over some of these, which gives it the plain const
 Positional parameters come in the reverse order of its bases.
 """
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import Protocol, TypeAlias
 
@@ -13,7 +13,6 @@ from numpy.typing import ArrayLike
 from .._base.types import Seed
 from ..solvers.options import MAX_ITER, Standardize
 from ..structures import Structure
-from ..structures.grouping import Weights
 from .scoring import Scorer
 
 TOL = 1e-9
@@ -26,6 +25,13 @@ class Splitter(Protocol):
     def split(self) -> object: ...
 
 
+class LabelWeights(Protocol):
+    """A dict with keys of any type. `Mapping[Hashable, float]` would reject a dict[str, float]."""
+
+    def items(self) -> Iterable[tuple[Hashable, float]]: ...
+
+
+ClassWeight: TypeAlias = str | LabelWeights | None
 GroupsLike: TypeAlias = Structure | int | Iterable[object] | ArrayLike | None
 Folding: TypeAlias = int | Splitter | Iterable[object] | None
 
@@ -34,7 +40,7 @@ Folding: TypeAlias = int | Splitter | Iterable[object] | None
 class GroupParameters:
     groups: GroupsLike = None
     _: KW_ONLY
-    weights: Weights = None
+    weights: ArrayLike | LabelWeights | tuple[str | float, LabelWeights] | None = None
     uncovered: str = "error"
     ridge: float = 0.0
     q: float = 1

@@ -19,8 +19,9 @@ from ...certificates.agreement import are_among, predicted
 from ...certificates.holdout import label_certificate
 from ...certificates.independence import raw_fingerprint
 from ...certificates.result import ONE_SEED
-from ..classification import ClassWeight, _class_factors
+from ..classification import _class_factors
 from ..inputs import aligned, gathered, take
+from ..parameters import ClassWeight
 from .additive import AdditiveClassifier
 from .base import Certified, Predictor, ShuffledUnits, if_learner_has
 from .summary import AdditiveSummary
