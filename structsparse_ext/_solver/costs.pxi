@@ -23,3 +23,13 @@ cdef int64_t sweeps_worth_a_newton_step(Model model, bint lately_needed) noexcep
         newton = ITERATIVE_PRODUCTS * (sweep + CALL_TIME)
     cdef double worth = newton / (sweep * model.curvatures.slowdown) / (HABIT if lately_needed else 1)
     return <int64_t>min(max(worth, LEAST_SWEEPS), MOST_SWEEPS)
+
+
+cdef int64_t sweeps_worth_a_kept_step(Model model, double unknowns) noexcept nogil:
+    # The same for a step with a `KeptHessian`. Unless the loss is quadratic, some of those compute it again.
+    cdef double entries = model.size * model.design.column_cost
+    cdef double sweep = 300 + 50 * model.count + 0.1 * entries
+    cdef double newton = 0.5 * entries + unknowns * unknowns * (4 + unknowns / 30)
+    if not model.loss.is_quadratic:
+        newton += 0.03 * unknowns * unknowns * model.design.column_cost
+    return <int64_t>min(newton / sweep, MOST_SWEEPS)

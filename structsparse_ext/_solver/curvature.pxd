@@ -53,6 +53,7 @@ cdef class Curvatures:
     cdef Record* records
     cdef int64_t epoch
     cdef double weak_correlation, relaxation
+    cdef double damping  # the share of its diagonal that is added to a block
     cdef int64_t* pending  # places in the working set
     cdef int64_t pending_count
     cdef const int64_t* batch  # some of those

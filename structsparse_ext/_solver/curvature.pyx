@@ -49,6 +49,7 @@ cdef class Curvatures:
         self.iterate = iterate
         self.weak_correlation = weak_correlation
         self.relaxation = RELAXATION
+        self.damping = FLOAT32_NOISE
         self.epoch = 1
         self.slowdown = 1
         self.largest_factored = FACTORED_AT_ONCE
@@ -212,7 +213,7 @@ cdef class Curvatures:
                     entry -= mass * means[k] * means[other]
                 gram[k * size + other] = gram[other * size + k] = entry
             entry = hessian.variances[first + k]
-            gram[k * size + k] = entry + FLOAT32_NOISE * (entry + mass * means[k] * means[k])
+            gram[k * size + k] = entry + self.damping * (entry + mass * means[k] * means[k])
 
     cdef void block_times(self, int64_t first, int64_t size, float* vector, double* v, double* out) noexcept nogil:
         # out = block @ v, from the columns; overwrites v. Several outputs go uncentred, which can only raise it.

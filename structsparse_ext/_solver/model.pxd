@@ -10,6 +10,12 @@ from structsparse_ext._solver.penalty cimport Curvature, Penalty, Tally
 from structsparse_ext._solver.runtime cimport Arena
 
 
+cdef struct Concave:
+    # With the threshold l, the slope is l up to a norm of knee * l, and falls linearly to 0 at gamma * l.
+    double gamma, knee
+    double stretch  # takes a norm to the units of a threshold
+
+
 cdef enum Outcome:
     DONE
     UNFINISHED
@@ -26,6 +32,8 @@ cdef class Model:
     cdef Anderson anderson
     cdef Arena arena, member_arena
     cdef bint accelerates
+    cdef const Concave* shape  # NULL if the penalty is convex
+    cdef bint keeps_tangent  # the tangent at x0 stands in for the concave penalty
     cdef int64_t length, capacity, size, count
     cdef double alpha, loss_value
     cdef Hessian hessian

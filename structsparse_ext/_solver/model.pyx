@@ -4,7 +4,7 @@ With D = x - x0, it minimises  -g0 @ D + D @ hessian @ D / 2 + alpha * penalty(x
 only in proportion to the step. The intercepts are minimised out by centring the columns with the model's weights.
 """
 cimport cython
-from libc.math cimport INFINITY, copysign, fabs
+from libc.math cimport INFINITY, copysign, fabs, sqrt
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
@@ -39,6 +39,8 @@ cdef double TINY = 1e-100
 
 include "coupling.pxi"
 include "weights.pxi"
+include "penalties/concave.pxi"
+include "concave_sweep.pxi"
 
 
 @cython.final
@@ -256,11 +258,14 @@ cdef class Model:
         self.anderson.restart(self.size)
         self.sweeps = 0
         while True:
-            self.sweep(self.anderson.next_step())
+            if self.shape:
+                concave_sweep(self, self.anderson.next_step())
+            else:
+                self.sweep(self.anderson.next_step())
             self.sweeps += 1
             self.design.team.count_work(work)
             if self.sweeps == 1:
-                target = max(target, GREATEST_GAIN * self.estimate)
+                target = max(target, (CONCAVE_GAIN if self.shape else GREATEST_GAIN) * self.estimate)
             if self.estimate <= target:
                 return DONE
             trial = self.value(&self.state)
@@ -272,7 +277,7 @@ cdef class Model:
                 return UNFINISHED
             value = trial
             if self.accelerates and self.anderson.propose(&self.state, &self.other):
-                value = self.better_of(value, self.noise)
+                value = self.better_of(value, self.noise - (check_proposal(self) if self.shape else 0))
 
     cdef double better_of(self, double value, double allowance) noexcept nogil:
         # Keeps the state, which has this value, or takes the other. Returns the value of the one that it leaves.
@@ -322,12 +327,14 @@ cdef class Model:
         for i in range(self.size if self.hessian.ridges else 0):
             j = self.hessian.columns[i]
             ridge += self.hessian.ridges[j] * self.hessian.factors[i] * self.changes[i] * self.moved[j]
-        if self.size == self.count:
+        if self.shape:
+            penalty = concave_penalty(self, x)
+        elif self.size == self.count:
             penalty = simd.weighted_sizes(x, self.thresholds, self.size)
         for i in range(self.size if self.penalty.positive else 0):
             if x[i] < 0 and self.penalty.positive[self.iterate.positions[i]]:
                 return INFINITY
-        for b in range(0 if self.size == self.count else self.count):
+        for b in range(0 if self.shape or self.size == self.count else self.count):
             penalty += self.alpha * self.penalty.value(self.iterate.groups[b], x + starts[b])
         quadratic = self.hessian.unit * simd.weighted_squares(state.image, self.inverse_weights, self.length)
         self.noise = VALUE_NOISE * quadratic + OBJECTIVE_NOISE * (penalty + self.loss_value)

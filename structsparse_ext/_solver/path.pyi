@@ -42,3 +42,10 @@ class BlockDescent:
         self, alphas: Floats, tol: float, max_iter: int, duals: Floats | None = None
     ) -> tuple[tuple[Indices, Indices, Floats], Floats, Floats, Floats, Floats, Indices]:
         """x as the rows of a CSR matrix; then the intercepts, losses, gaps, shrinks and iterations."""
+
+class ConcaveDescent(BlockDescent):
+    """Its hooks also have the methods of `ConcaveHooks`, in solvers/methods/concave.py."""
+
+    def __init__(
+        self, gamma: float, knee: float, stretch: float, null_slope: float, null_mass: float, *arguments: object
+    ) -> None: ...

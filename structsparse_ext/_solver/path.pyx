@@ -9,23 +9,27 @@ s = min(1, alpha / dual_norm(z)), the dual point is s * residual, and
 This form subtracts no large numbers, however much of y the unpenalised columns explain.
 """
 cimport cython
-from libc.math cimport INFINITY, ceil, fabs, log2, pow
+from libc.math cimport INFINITY, ceil, fabs, log2, pow, sqrt
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
+from structsparse_ext._simd cimport ss_sets
 from structsparse_ext._solver.cancel cimport check_cancelled
 from structsparse_ext._solver.curvature cimport Curvatures
 from structsparse_ext._solver.design cimport Design
 from structsparse_ext._solver.iterate cimport Iterate
+from structsparse_ext._solver.kernels cimport Kernels, Runs, short_dot, solver_kernels, sums_of
 from structsparse_ext._solver.loss cimport Loss, Point
-from structsparse_ext._solver.model cimport DIVERGED, DONE, Model
+from structsparse_ext._solver.model cimport DIVERGED, DONE, Concave, Model
 from structsparse_ext._solver.patience cimport Patience, idle_rounds
-from structsparse_ext._solver.penalty cimport Penalty
+from structsparse_ext._solver.penalty cimport Penalty, size_of
 from structsparse_ext._solver.records cimport Records
 from structsparse_ext._solver.runtime cimport Arena, address, copy_of
 from structsparse_ext._solver.screening cimport Gradient
 
 import numpy as np
+
+cdef const Kernels* simd = solver_kernels()
 
 include "costs.pxi"
 
@@ -53,7 +57,6 @@ cdef double OBJECTIVE_NOISE = 1e-14
 cdef double FINE_GAP = 1e-10  # who asks for less wants more digits than one float32 step has, so there are two
 
 
-@cython.final
 cdef class BlockDescent:
     """Minimises loss(design @ coef) + alpha * penalty(x) + ridges @ coef**2, for one alpha after another.
 
@@ -191,8 +194,7 @@ cdef class BlockDescent:
         with nogil:
             for k in range(count):
                 self.alphas_left = count - k - 1
-                spent = self.approach(alpha[k], tol, max_iter)
-                spent += self.descend_to(alpha[k], tol, max_iter - spent)
+                spent = self.solve_at(alpha[k], tol, max_iter)
                 records.add(self.iterate, &self.point, self.gap, self.shrink, spent)
                 for i in range(self.rows if dual else 0):
                     dual[k * self.rows + i] = self.shrink * self.point.residual[i]
@@ -200,6 +202,10 @@ cdef class BlockDescent:
         return records.arrays()
 
     # One alpha
+
+    cdef int64_t solve_at(self, double alpha, double tol, int64_t max_iter) except -1 nogil:
+        cdef int64_t spent = self.approach(alpha, tol, max_iter)
+        return spent + self.descend_to(alpha, tol, max_iter - spent)
 
     cdef int64_t approach(self, double alpha, double tol, int64_t max_iter) except -1 nogil:
         # A long jump in alpha lets in far too many groups, so it is made as a short, rough path. Returns its sweeps.
@@ -252,6 +258,10 @@ cdef class BlockDescent:
             guessed = False
             room = self.room()
             candidates = self.iterate.choose(self.gradient.scores, MARGIN * alpha, room)
+        self.note_solved(alpha)
+        return spent
+
+    cdef void note_solved(self, double alpha) noexcept nogil:
         if not self.solved_count or alpha < self.solved[0]:
             self.solved[2] = self.solved[1]
             self.solved[1] = self.solved[0]
@@ -259,7 +269,6 @@ cdef class BlockDescent:
         else:
             self.solved_count = 1
         self.solved[0] = alpha
-        return spent
 
     cdef void set_alpha(self, double alpha) noexcept nogil:
         cdef double* ridges = self.iterate.ridges
@@ -295,11 +304,14 @@ cdef class BlockDescent:
         weights[2] = 1 - weights[0] - weights[1]
         return True
 
-    cdef int64_t room(self) noexcept nogil:
+    cdef int64_t nonzero_groups(self) noexcept nogil:
         cdef int64_t nonzero = 0, b
         for b in range(self.iterate.group_count):
             nonzero += self.iterate.nonzero[self.iterate.groups[b]]
-        return max(self.least_room, GROWTH * nonzero)
+        return nonzero
+
+    cdef int64_t room(self) noexcept nogil:
+        return max(self.least_room, GROWTH * self.nonzero_groups())
 
     cdef int64_t choose(self, double alpha, double ahead, int64_t room) noexcept nogil:
         # The first working set at alpha, from the scores' trend along the path.
@@ -316,14 +328,19 @@ cdef class BlockDescent:
         return point.value + alpha * self.iterate.norm + self.iterate.ridge_term
 
     cdef int measure_gap(self, double dual_norm) except -1 nogil:
-        cdef double alpha = self.alpha, objective = self.objective(alpha, &self.point), gap = INFINITY
+        cdef double aligned = self.iterate.aligned(self.gradient.values)
+        return self.set_gap(dual_norm, self.alpha * self.iterate.norm, aligned, self.settled)
+
+    cdef int set_gap(self, double dual_norm, double penalty, double aligned, bint is_feasible) except -1 nogil:
+        # `is_feasible` says that the residual is orthogonal to the unpenalised columns.
+        cdef double alpha = self.alpha, objective = self.point.value + penalty + self.iterate.ridge_term, gap = INFINITY
         cdef double shrink = alpha / dual_norm if dual_norm > alpha else 1
-        if self.settled and self.point.balanced:
+        if is_feasible and self.point.balanced:
             if shrink != self.last_shrink:
                 self.excess = self.loss.excess(&self.point, shrink)
                 self.last_shrink = shrink
             gap = self.excess + (1 - shrink) * (1 - shrink) * self.iterate.ridge_term
-            gap += alpha * self.iterate.norm - shrink * self.iterate.aligned(self.gradient.values)
+            gap += penalty - shrink * aligned
         if not gap < objective:  # the dual point 0 is always feasible
             gap = objective
             shrink = 0
@@ -440,7 +457,13 @@ cdef class BlockDescent:
 
     cdef int settle(self) except -1:
         # A dual point must be orthogonal to the unpenalised columns, so they are minimised out exactly.
-        x, point, settled = self.hooks.settle(self.copy_of_x(), self.copy_of_coef(), self.current())
+        self.settled = self.adopt(self.hooks.settle(self.copy_of_x(), self.copy_of_coef(), self.current()))
+        self.unsettled_points = 0 if self.settled else self.unsettled_points + 1
+        return 0
+
+    cdef int adopt(self, found) except -1:
+        # Goes to the minimum that a hook has looked for, and returns whether it was found.
+        x, point, is_optimal = found
         scores, residual, curvature, intercepts, self.point.value = point
         memcpy(self.point.scores, address(scores, np.float64, self.rows), scores.nbytes)
         memcpy(self.point.residual, address(residual, np.float64, self.rows), residual.nbytes)
@@ -450,9 +473,7 @@ cdef class BlockDescent:
         self.iterate.write(self.proposal)
         self.gradient.set_residual(self.point.residual)
         self.last_shrink = -1
-        self.settled = settled
-        self.unsettled_points = 0 if settled else self.unsettled_points + 1
-        return 0
+        return bool(is_optimal)
 
     # Newton steps
 
@@ -482,3 +503,8 @@ cdef class BlockDescent:
         for i in range(self.iterate.member_count):
             self.proposal[i] = values[self.iterate.positions[i]]
         return 0
+
+
+include "penalties/concave.pxi"
+include "cholesky.pxi"
+include "concave.pxi"

@@ -6,7 +6,6 @@ import dask.array as da
 import numpy as np
 import pytest
 from scipy import sparse
-from scipy.integrate import quad
 
 import structsparse as ss
 from loss_twins import LOSSES, optimum, value
@@ -25,18 +24,27 @@ from penalty_twins import (
 from routes import method_of
 from structsparse.fitting.fitter import fitter_for
 from structsparse.fitting.folds import Folds
+from structsparse.solvers.methods.concave import ConcaveHooks
+from structsparse.solvers.methods.unpenalized import Unpenalized
 from structsparse.solvers.options import TUNING, Options
 from structsparse.solvers.shapes import SHAPES
 
 both = pytest.mark.parametrize("penalty", ["mcp", "scad"])
 
 
+@pytest.fixture
+def hook_calls(monkeypatch):
+    """The names of the steps that the compiled loop has left to Python."""
+    calls = []
+    for hook in (ConcaveHooks.concave_step, ConcaveHooks.minimize_flat):
+        monkeypatch.setattr(ConcaveHooks, hook.__name__, lambda *a, hook=hook: calls.append(hook.__name__) or hook(*a))
+    return calls
+
+
 @both
-def test_a_shape_is_the_integral_of_its_slope(penalty):
+def test_a_shape_has_its_slope_and_curvature(penalty):
     shape, norms = SHAPES[penalty](3.5), np.array([0, 0.3, 1.1, 2.4, 9])
     thresholds = np.full(5, 0.7)
-    areas = [quad(lambda t: slope(penalty, t, 0.7, 3.5), 0, norm, points=[0.7, 2.45])[0] for norm in norms]
-    np.testing.assert_allclose(shape.value(norms, thresholds), areas)
     np.testing.assert_allclose(shape.slope(norms, thresholds), [slope(penalty, t, 0.7, 3.5) for t in norms])
     falls = (shape.slope(norms, thresholds) - shape.slope(norms + 1e-6, thresholds)) / 1e-6
     np.testing.assert_allclose(shape.bend(norms, thresholds)[1:], falls[1:], atol=1e-8)
@@ -44,7 +52,7 @@ def test_a_shape_is_the_integral_of_its_slope(penalty):
 
 @pytest.mark.parametrize("newton", [True, False])
 @pytest.mark.parametrize(("penalty", "gamma", "used"), [("mcp", None, 3), ("scad", None, 4), ("mcp", 8, 8)])
-def test_it_is_group_descent_where_the_objective_is_convex(penalty, gamma, used, newton, monkeypatch):
+def test_it_is_group_descent_where_the_objective_is_convex(penalty, gamma, used, newton, monkeypatch, hook_calls):
     monkeypatch.setattr(TUNING, "newton", newton)
     X, y, _, _ = sample(n=300)
     Z = (X - X.mean(0)) @ np.hstack(whitening(centred_and_weighted(X, np.ones(300)), DISJOINT))
@@ -55,7 +63,41 @@ def test_it_is_group_descent_where_the_objective_is_convex(penalty, gamma, used,
         twin = group_descent(Z, y, DISJOINT, fit.alpha * groups.weights, penalty, used)
         np.testing.assert_allclose(fit.predict(X), Z @ twin + y.mean(), atol=2e-3)
         assert fit.converged
-    assert (method_of(fitter.solver).newton_steps > 0) == newton
+    counts = method_of(fitter.solver).core.counts
+    assert counts["sweeps"] > 0 and (counts["newton_steps"] > 0) == newton and not hook_calls
+
+
+@both
+@pytest.mark.parametrize("name", ["squared", "logistic"])
+@pytest.mark.parametrize("size", [1, 3])
+def test_the_compiled_loop_proves_its_own_gaps(name, penalty, size, hook_calls):
+    rng = np.random.default_rng(1)
+    X = rng.standard_normal((400, 30)) + rng.standard_normal((400, 1))
+    X /= X.std(0)
+    scores = X[:, :9] @ rng.standard_normal(9) / 2
+    y = scores + rng.logistic(size=400)
+    y = y if name == "squared" else 1.0 * (y > 0)
+    groups = np.arange(30).reshape(-1, size).tolist()
+    path = ss.path(X, y, ss.Groups(groups), n_alphas=20, eps=0.02, loss=name, penalty=penalty)
+    assert path.converged and not hook_calls
+    for fit in path:
+        fitted = fit.predict(X) if name == "squared" else fit.predict_proba(X)[:, 1]
+        assert distances(fit, groups, [fit.alpha] * len(groups), X.T @ (fitted - y) / 400).max() < 1e-6
+        slopes = np.array([slope(penalty, norm, fit.alpha, fit.setting.gamma) for norm in fit.group_norms])
+        dual_norms = np.linalg.norm((X.T @ fit.dual / 400).reshape(-1, size), axis=1)
+        assert (dual_norms <= slopes + 1e-12).all() and np.allclose(fit.dual, y - fitted, atol=1e-3)
+    assert np.count_nonzero(slopes == 0) >= 2
+
+
+@both
+def test_singular_systems_go_to_the_hooks_and_coefficients_do_not_drift(penalty, hook_calls):
+    rng = np.random.default_rng(0)
+    X = np.c_[np.eye(3)[rng.integers(3, size=250)], rng.standard_normal((250, 33)) + 3 * rng.standard_normal((250, 1))]
+    y = X[:, :9] @ np.r_[2, -2, 0, rng.standard_normal(6)] + rng.standard_normal(250)
+    groups = ss.Groups(np.arange(36).reshape(-1, 3).tolist())
+    path = ss.path(sparse.csc_array(X), y, groups, n_alphas=30, eps=1e-3, penalty=penalty)
+    assert path.converged and "minimize_flat" in hook_calls
+    assert max(abs(fit.coef[:3].sum()) for fit in path) < 0.5  # the loss does not depend on this sum
 
 
 VARIANTS = [
@@ -141,6 +183,14 @@ def test_separable_classes_are_reported():
         path = ss.path(X, X[:, 0] > 0, ss.L1(), n_alphas=6, loss="logistic", penalty="mcp")
     assert [fit.converged for fit in path[[0, -2, -1]]] == [True, False, False]
     assert ss.path(X, X[:, 0] > 0, ss.L1(), n_alphas=6, loss="logistic", penalty="mcp", mix=0.9).converged
+
+
+def test_separable_classes_of_three_are_reported_without_a_long_search(monkeypatch):
+    X, _, _, _ = sample()
+    y = np.digitize(X[:, 0], np.quantile(X[:, 0], [0.3, 0.7]))
+    monkeypatch.setattr(Unpenalized, "minimize", None)
+    with pytest.warns(ss.ConvergenceWarning, match="separable"):
+        assert not ss.solve(X, y, ss.L1(), 0.05, loss="multinomial", penalty="mcp").converged
 
 
 def test_perfectly_ordered_events_are_reported():

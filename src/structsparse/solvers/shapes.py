@@ -1,6 +1,5 @@
 """The concave penalties, as functions of a group's norm and its threshold alpha * weight."""
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -10,62 +9,38 @@ from .._base.checks import Floats
 
 
 @dataclass(frozen=True)
-class Shape(ABC):
-    """Its slope is the threshold at 0, and falls to 0 at gamma times the threshold."""
+class Shape:
+    """Its slope is the threshold up to a norm of `knee` thresholds, and falls linearly to 0 at `gamma` thresholds."""
 
     gamma: float
 
+    knee: ClassVar[float]
     default_gamma: ClassVar[float]
     least_gamma: ClassVar[float]  # up to which not even one orthonormal group's least squares is strictly convex
 
-    @abstractmethod
-    def knee(self, thresholds: Floats) -> Floats:
-        """The norm at which the slope starts to fall."""
-
-    @property
-    @abstractmethod
-    def rate(self) -> float:
-        """At which it falls."""
-
     def slope(self, norms: Floats, thresholds: Floats) -> Floats:
-        falling = np.maximum(self.gamma * thresholds - norms, 0) * self.rate
-        return np.where(norms > self.knee(thresholds), falling, thresholds)
-
-    def value(self, norms: Floats, thresholds: Floats) -> Floats:
-        capped = np.minimum(norms, self.gamma * thresholds)
-        return thresholds * capped - self.rate / 2 * np.maximum(capped - self.knee(thresholds), 0) ** 2
+        return np.minimum(np.maximum(self.gamma * thresholds - norms, 0) / (self.gamma - self.knee), thresholds)
 
     def bend(self, norms: Floats, thresholds: Floats) -> Floats:
         """Minus the second derivative."""
-        return np.where((norms > self.knee(thresholds)) & (norms < self.gamma * thresholds), self.rate, 0.0)
+        knees = self.knee * thresholds if self.knee else 0.0  # a threshold may be infinite
+        return ((norms > knees) & (norms < self.gamma * thresholds)) / (self.gamma - self.knee)
 
 
 class Mcp(Shape):
     """Zhang's minimax concave penalty (2010)."""
 
+    knee = 0.0
     default_gamma = 3.0
     least_gamma = 1.0
-
-    def knee(self, thresholds: Floats) -> Floats:
-        return np.zeros_like(thresholds)
-
-    @property
-    def rate(self) -> float:
-        return 1 / self.gamma
 
 
 class Scad(Shape):
     """Fan and Li's smoothly clipped absolute deviation (2001)."""
 
+    knee = 1.0
     default_gamma = 4.0
     least_gamma = 2.0
-
-    def knee(self, thresholds: Floats) -> Floats:
-        return thresholds
-
-    @property
-    def rate(self) -> float:
-        return 1 / (self.gamma - 1)
 
 
 SHAPES: dict[str, type[Shape]] = {"mcp": Mcp, "scad": Scad}

@@ -1,6 +1,6 @@
 """The block solver's Python side: it hands a problem to the compiled loop, and does that loop's factorisations."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from weakref import proxy
 
@@ -26,9 +26,13 @@ PLAIN_STEPS = 4  # Newton steps on the nonzero groups at one alpha; if they fall
 CorePoint = tuple[Floats, Floats, Floats, Floats, float]
 
 
-def _point(core: CorePoint, loss: BoundLoss) -> Point:
+def from_core(core: CorePoint, loss: BoundLoss) -> Point:
     scores, residual, curvature, intercepts, value = core
     return Point(scores, intercepts if loss.outputs else float(intercepts[0]), value, residual, curvature)
+
+
+def to_core(point: Point) -> CorePoint:
+    return point.scores, point.residual, point.curvature, np.atleast_1d(point.intercept), point.value
 
 
 class BlockMethod(LinearMethod):
@@ -49,16 +53,20 @@ class BlockMethod(LinearMethod):
     @cached_property
     def core(self) -> BlockDescent:
         penalty = self.form.penalty(self.design.positive)
-        hooks = Hooks(proxy(self))  # a cycle would keep the cache alive until the next collection
         fixed = np.full(self.design.d, self.terms.ridge) if np.any(self.terms.ridge) else None
         growth = None
         if self.terms.ridge_per_alpha:
             growth = np.full(self.design.d, self.terms.ridge_per_alpha)
             growth[self.family.free] = 0
         design, loss = self.design.compiled, self.loss.compiled
-        core = BlockDescent(design, loss, penalty, self.yardstick, hooks, TUNING, fixed, growth)
+        descent, hooks = self.loop()
+        core = descent(design, loss, penalty, self.yardstick, hooks, TUNING, fixed, growth)
         self._start_empty(core)
         return core
+
+    def loop(self) -> tuple[Callable[..., BlockDescent], "Hooks"]:
+        """The compiled loop's constructor, and its hooks."""
+        return BlockDescent, Hooks(proxy(self))  # a cycle would keep the cache alive until the next collection
 
     def _start_empty(self, core: BlockDescent) -> None:
         x = np.zeros(len(self.blocks.members))
@@ -82,7 +90,9 @@ class BlockMethod(LinearMethod):
     def iterate(self, alpha: float, tol: float, max_iter: int) -> Solution:
         found = self._descend(np.array([alpha]), tol, max_iter, False)
         proof = float(found.gaps[0]), float(found.dual_scales[0]), int(found.n_iter[0])
-        return Solution(found.coefs.rows()[0], found.latents.rows()[0], _point(self.core.current(), self.loss), *proof)
+        return Solution(
+            found.coefs.rows()[0], found.latents.rows()[0], from_core(self.core.current(), self.loss), *proof
+        )
 
     def path(self, alphas: Floats, tol: float, max_iter: int, duals: bool) -> Iterator[Solutions]:
         first = np.count_nonzero(alphas >= self.alpha_max)
@@ -137,17 +147,16 @@ class Hooks:
     def settle(self, x: Floats, coef: Floats, point: CorePoint) -> tuple[Floats, CorePoint, bool]:
         method = self.method
         before = coef[method.free.columns]
-        best, is_optimal = method.minimize_unpenalized(_point(point, method.loss), coef)
+        best, is_optimal = method.minimize_unpenalized(from_core(point, method.loss), coef)
         x[method.unpenalized] += coef[method.free.columns] - before
-        found = best.scores, best.residual, best.curvature, np.atleast_1d(best.intercept), best.value
-        return x, found, is_optimal and best.balanced
+        return x, to_core(best), is_optimal and best.balanced
 
     def newton_step(
         self, x: Floats, working: Indices, gradient: Floats, point: CorePoint, alpha: float
     ) -> Floats | None:
         method = self.method
         design, ridges = method.design, np.broadcast_to(method.ridges(alpha), method.design.d)
-        at = _point(point, method.loss)
+        at = from_core(point, method.loss)
         if not (method.form.takes_newton_steps and at.curvature.any()):
             return None
         l1_weights, squares = method.form.majorant(x)
