@@ -161,6 +161,21 @@ def test_certify_looks_for_an_identifier(method, rng):
         ss.certify(fit, table, who % 3 == 0, method=method)
 
 
+@pytest.mark.parametrize(
+    "fit",
+    [
+        ss.CertifiedClassifier().fit,
+        ss.CertifiedRegressor(y_range=(0, 1)).fit,
+        lambda X, y: ss.stability_selection(X, y, ss.L1()),
+    ],
+)
+def test_a_text_identifier_gets_no_bound(fit, rng):
+    table, who = visits(rng)
+    table["patient"] = [f"P{k}" for k in who]
+    with pytest.raises(ValueError, match=r"column 'patient'.*row_groups"):
+        fit(table, rng.integers(2, size=80)[who])
+
+
 EFFECTS = {
     "none": lambda rng, x: rng.integers(2, size=len(x)),
     "a rare class": lambda rng, x: rng.random(len(x)) < 0.01,

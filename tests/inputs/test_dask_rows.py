@@ -78,6 +78,7 @@ PREDICTORS = {
     "card": lambda: ss.fit_certified(ROWS, SIGNS, ss.L1(), max_columns=1).predict,
     "regressor": lambda: ss.GroupLasso().fit(ROWS, TABLE["a"]).predict,
     "classifier": lambda: ss.GroupLassoClassifier().fit(ROWS, SIGNS).predict_proba,
+    "certified": lambda: ss.CertifiedClassifier().fit(ROWS, SIGNS).predict,
     "cox": lambda: ss.GroupLassoCox().fit(ROWS, TIMES).predict_survival_function,
 }
 

@@ -147,11 +147,14 @@ def _jumps_between(levels: Indices, fact: Indices) -> bool:
 
 def _repeated_columns(screen: Screen) -> Indices | None:
     """The finely graded columns that are constant within the units, if the table plainly repeats them."""
-    table, _, columns, values, has_text = screen
+    table, rows, columns, values, has_text = screen
     codes = np.array([_codes(column) for column in values])
     # Text is left out, since a level's name may fix other levels, as a product's does its brand and its kind.
     graded = [j for j in np.flatnonzero(~has_text).tolist() if _is_fine(codes[j]).mean() >= MIN_REPEATED_SHARE]
     for triple in islice(_triples(codes, graded[:MAX_COMPARED_COLUMNS]), MAX_TRIPLES):
+        # This cheap test comes first. A row's twin is in the screen only as often as any other row is.
+        if _repeated_share(values[triple].T) < MIN_REPEATED_SHARE * len(rows) / table.n:
+            continue
         shared = _shared_columns(values, codes, triple)
         if shared is not None and _repeated_share(table.block(EVERY, columns[triple])[0]) >= MIN_REPEATED_SHARE:
             return columns[np.union1d(np.intersect1d(shared, graded), triple)]
