@@ -17,7 +17,7 @@ from ..solvers.designs.stored import DrownedColumnError
 from ..solvers.options import Options, positive_columns
 from ..structures import Structure
 
-MAX_RESPONSE_RATIO = 5  # of two standard deviations; the smaller response then has 4% of the weight of the larger
+MAX_RESPONSE_RATIO = 30  # of two standard deviations; the smaller response then has 0.1% of the weight of the larger
 
 
 def adapted_options(
