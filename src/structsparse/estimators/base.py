@@ -235,8 +235,10 @@ class Penalized(Stored, BaseEstimator):
         """Keeps the fit at the last of `alphas`, which is reached by way of the others."""
         fits: list[Fit] = []
         count = len(sample.targets)
+        least_alpha = 0.0 if starts else float(alphas[-1])
         for index, (target, offset) in enumerate(sample.problems()):
-            fitter = fitter_for(sample.X, target, self.structure_, sample.weights, sample.options, offset=offset)
+            problem = sample.X, target, self.structure_, sample.weights, sample.options
+            fitter = fitter_for(*problem, offset=offset, least_alpha=least_alpha)
             fitter.column_names = self._names
             if len(starts) == count and starts[index].coef.shape == fitter.coef_shape:
                 fitter.start_from(starts[index])
