@@ -200,3 +200,28 @@ def test_entropy_is_refused(limit):
     X, y = sample()
     with pytest.raises(ValueError, match=f"Entropy cannot be combined with {limit}"):
         ss.solve(X, y, ss.Entropy(), **{limit: 1})
+
+
+@pytest.mark.filterwarnings("ignore::structsparse.ConvergenceWarning")
+@pytest.mark.parametrize(("gamma", "radius", "noise"), [(0.04, 1e5, 0), (0.01, 1000, 0.3), (0.3, 3000, 0.3)])
+def test_huge_kernel_coefficients_stay_in_the_ball_with_a_true_gap(gamma, radius, noise):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((60, 2))
+    y = np.sin(2 * X[:, 0]) + noise * rng.standard_normal(60)
+    fit = ss.solve(X, y, ss.Kernels([ss.kernels.Gaussian(gamma=gamma, columns=[j]) for j in (0, 1)]), radius=radius)
+    # A Gaussian kernel's features are exp(-gamma x**2) * (sqrt(2 gamma) x)**k / sqrt(k!), whose sums do not cancel so.
+    x, steps = X.T.astype(np.longdouble), np.sqrt(2 * gamma / np.arange(1, 60, dtype=np.longdouble))
+    powers = np.cumprod(np.concatenate([np.ones((2, 60, 1)), x[..., None] * steps], 2), 2)
+    slopes = np.einsum("jik,ji->jk", np.exp(-gamma * x**2)[..., None] * powers, fit.coef)
+    assert np.sqrt((slopes**2).sum(1)).sum() <= radius
+    assert fit.alpha or np.mean((y - fit.predict(X)) ** 2) / y.var() <= fit.gap
+
+
+def test_separable_free_columns_end_the_search_on_dask():
+    import dask.array as da
+
+    X, _ = sample(50)
+    free = ss.L1([0] + [1] * 8)
+    with pytest.warns(ss.ConvergenceWarning, match="separable"):
+        fit = ss.solve(da.from_array(X, (20, -1)), X[:, 0] > X[:, 0].mean(), free, loss="logistic", radius=5)
+    assert fit.n_iter <= 500

@@ -9,7 +9,7 @@ from ... import limits
 from ..._base.checks import Floats
 from ..._matrix.data import Data
 from ...structures.kernel_factors import FactoredKernels, factored
-from ...structures.kernel_spaces import FullKernels
+from ...structures.kernel_spaces import FullKernels, Functions
 from ...structures.multiple_kernels import KernelFamily
 from ..problem import Problem, pose
 from ..solutions import Solution, Start
@@ -54,8 +54,8 @@ class FactorMethod(KernelMethod):
             Start(self.kernels.slopes(start.coef[:, None])[:, 0][self.kernels.used] / self.block_unit)
         )
 
-    def _norms(self, coef: Floats) -> Floats:
-        return np.linalg.norm(self.kernels.slopes(coef[:, None])[:, 0], axis=1)
+    def _functions(self, coef: Floats) -> Functions:
+        return self.kernels.functions(coef[:, None], self.kernels.slopes(coef[:, None]))[0]
 
     def without_norm(self, ridges: Floats | float) -> Solution:
         solution = self.fallback.without_norm(ridges)

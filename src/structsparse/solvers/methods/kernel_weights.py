@@ -47,12 +47,13 @@ class KernelMethod(Method):
         coef = np.zeros(self.kernels.blur.shape)
         return _solution(coef, self.null, *self.gap(self.null, 0, 0, 0, 0, 0), 0, np.zeros(len(coef)))
 
-    def norms_of(self, coef: Floats) -> Floats:
-        """Those of each kernel's function; like `coef`, in the user's units."""
-        return self._norms(coef / self.units.scale) * (self.unit / self.loss.unit)
+    def norms_of(self, coef: Floats) -> tuple[Floats, Floats]:
+        """Those of each kernel's function, and upper bounds that allow for rounding; all in the user's units."""
+        found, unit = self._functions(coef / self.units.scale), self.unit / self.loss.unit
+        return found.norms * unit, np.hypot(found.norms, found.doubts) * unit
 
     @abstractmethod
-    def _norms(self, coef: Floats) -> Floats: ...
+    def _functions(self, coef: Floats) -> Functions: ...
 
     def _gap_of(self, point: Point, alpha: float, norms: Floats, scores: Floats) -> tuple[float, float]:
         squares = self.ridge * float(norms @ norms)
@@ -107,8 +108,8 @@ class WeightMethod(KernelMethod):
         self.eta: Floats | None = None
         self.theta, self.n = np.zeros(kernels.n), kernels.n
 
-    def _norms(self, coef: Floats) -> Floats:
-        return self.kernels.functions(coef).norms
+    def _functions(self, coef: Floats) -> Functions:
+        return self.kernels.functions(coef)
 
     def without_norm(self, ridges: Floats | float) -> Solution:
         self.ridge = float(ridges)

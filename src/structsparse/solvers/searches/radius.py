@@ -3,7 +3,8 @@
 If D is at most the least of loss + alpha * norm, then no model in the ball has a loss below D - alpha * radius.
 So a penalised fit is within its own gap, plus alpha * (radius - norm), of the best in the ball. By convexity, a mixture
 of two fits is within the mixture of those excesses, and one from each side of the surface can be mixed to lie on it.
-Here "loss" includes the ridge.
+Without a ridge, a model is also within its own loss of the best, since no loss is negative. Its gap is added to that,
+because the gap covers the rounding of the loss. Here "loss" includes the ridge.
 """
 
 from dataclasses import replace
@@ -16,6 +17,7 @@ from ..._matrix.nonzeros import Sparse
 from ...structures.base import lp_norm
 from ...structures.linear import LinearFamily
 from ...structures.wedge import WedgeFamily
+from ..methods.base import relative
 from ..methods.kernel_weights import KernelMethod
 from ..solutions import Answer
 from ..solver import Direct, Solver
@@ -30,7 +32,10 @@ NARROWEST = 1e-14  # relative width of the bracket on alpha
 
 
 class Probe(NamedTuple):
-    """A model and its multiplier. `excess` is relative, and may be negative outside the ball."""
+    """A model and its multiplier. `excess` bounds how far its loss is above the best in the ball.
+
+    It is relative, and may be negative outside the ball.
+    """
 
     alpha: float
     answer: Answer
@@ -49,6 +54,9 @@ class RadiusSearch:
         self.tol = tol
         self.max_iter = max_iter
         self.n_iter = 0
+        self.has_diverged = False
+        method = solver.method if isinstance(solver, Direct) else None
+        self.kernels = method if isinstance(method, KernelMethod) else None
         self.stds: Floats | None = None  # by which the penalty scales the coefficients
         if problem.design is not None:
             scale = problem.design.scale
@@ -58,7 +66,7 @@ class RadiusSearch:
 
     @property
     def is_done(self) -> bool:
-        return self.best.excess <= self.tol or self.n_iter >= self.max_iter
+        return self.best.excess <= self.tol or self.n_iter >= self.max_iter or self.has_diverged
 
     def run(self, first_alpha: float | None) -> tuple[float, Answer]:
         """The multiplier and the model. `first_alpha` is a guess at the former."""
@@ -66,8 +74,8 @@ class RadiusSearch:
         if self.outside is not None:
             self._close_in()
         answer = replace(self.best.answer, gap=max(self.best.excess, 0), n_iter=self.n_iter)
-        if isinstance(self.solver, Direct) and isinstance(self.solver.method, KernelMethod):
-            answer.norms = self.solver.method.norms_of(answer.coef.dense())
+        if self.kernels:
+            answer.norms = self.kernels.norms_of(answer.coef.dense())[0]
         return self.best.alpha, answer
 
     def _leave_ball(self, first_alpha: float | None) -> None:
@@ -113,6 +121,9 @@ class RadiusSearch:
         self.n_iter += answer.n_iter
         norm = self._norm(answer)
         slack = alpha * (self.radius - norm) / solver.yardstick if alpha and solver.yardstick else 0.0
+        if self.kernels:  # their norms are rounded, and the model must lie in the ball all the same
+            norm = lp_norm(self.kernels.norms_of(answer.coef.dense())[1], self.problem.terms.q)
+        self.has_diverged = bool(alpha and answer.diagnosis.diverging) and answer.gap > self.tol
         return Probe(alpha, answer, norm, answer.gap + slack)
 
     def _bracket(self, alpha: float) -> Probe:
@@ -129,10 +140,10 @@ class RadiusSearch:
         if probe.norm > self.reach:
             return
         answer = probe.answer
-        # No loss is negative, so the dual point 0 proves a model that leaves next to none.
-        if not self.problem.terms.has_ridge and answer.loss < probe.excess * self.solver.yardstick:
+        whole = relative(answer.loss, self.solver.yardstick) + answer.gap  # the gap to the dual point 0
+        if not self.problem.terms.has_ridge and whole < probe.excess:
             trivial = replace(answer, dual=None if answer.dual is None else 0 * answer.dual)
-            probe = Probe(0.0, trivial, probe.norm, answer.loss / self.solver.yardstick)
+            probe = Probe(0.0, trivial, probe.norm, whole)
         if probe.excess <= self.best.excess:
             self.best = probe
 
@@ -156,7 +167,7 @@ class RadiusSearch:
             return None if first is None else (1 - share) * first + share * second  # type: ignore[operator]
 
         first, second = inside.answer, outside.answer
-        names = "coef", "latent", "orthonormal", "intercept", "loss", "dual", "norms"
+        names = "coef", "latent", "orthonormal", "intercept", "loss", "gap", "dual", "norms"
         answer = replace(second, **{name: mixed(getattr(first, name), getattr(second, name)) for name in names})  # type: ignore[arg-type]
         if isinstance(family := self.problem.family, WedgeFamily):  # its latent vector is not linear in the parts
             assert self.stds is not None
