@@ -91,7 +91,7 @@ def prepare(
     task: str | None = None,
     least_alpha: float = 0.0,
 ) -> Prepared:
-    """For so many fits, down to `least_alpha` if that is known. `task` is the feature that says how alpha is found."""
+    """For so many fits, down to `least_alpha` if that is known. `task` is PATH, RADIUS, MAX_GROUPS or NOISE."""
     if is_dask(X):
         return _streamed(cast("Array", X), y, structure, sample_weight, options, offset, task)
     X, y, sample_weight, offset = rows_in_memory(X=X, y=y, sample_weight=sample_weight, offset=offset)
@@ -120,7 +120,7 @@ def checked_problem(
     features = call_features(checked(structure), options, task, False)
     require_supported(features)
     structure, family, data = _matched(structure, X, task)
-    positive = _checked_signs(family, options, data.d, data.names)
+    positive = _checked_positive(family, options, data.d, data.names)
     warn_of_row_order(data.row_labels, y=y, sample_weight=sample_weight, offset=offset)
     weights = normalized_weights(sample_weight, data.n)
     given = None if sample_weight is None else vector(sample_weight, "sample_weight")
@@ -144,7 +144,7 @@ def _matched(structure: Structure, X: object, task: str | None) -> tuple[Structu
     return resolved, resolved._family(data.d), data
 
 
-def _checked_signs(family: Family, options: Options, d: int, names: Names | None) -> Mask | None:
+def _checked_positive(family: Family, options: Options, d: int, names: Names | None) -> Mask | None:
     """The mask of `positive`, if the family is a norm that takes this q."""
     family.check_exponent(conjugate(options.q))
     family.require_norm()
@@ -167,7 +167,7 @@ def _streamed(
     structure = structure._resolve(rows.d, None)
     family = structure._family(rows.d)
     assert isinstance(family, LinearFamily)
-    positive = _checked_signs(family, options, rows.d, None)
+    positive = _checked_positive(family, options, rows.d, None)
     has_outputs = rows.y.ndim == 2 or options.loss_function.has_relative_scores
     require_supported(features | sample_features(structure, family, has_outputs, positive is not None))
     solver = streamed_solver(rows, family, options, positive)

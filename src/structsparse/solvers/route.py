@@ -32,7 +32,7 @@ MAX_LIFTED_ENTRIES = 2**23  # 64 MB; a larger lifted design is left implicit, to
 
 # Covariances are used for at least so many fits, rows per column and entries, and at most so many columns per fit.
 MIN_FITS = 10
-DEEP = 0.01  # of alpha_max; one fit so far down costs as much as that many on the way
+DEEP = 0.01  # of alpha_max; a single fit at so small an alpha costs as much as a path of MIN_FITS
 MIN_ROWS_PER_COLUMN = 2.5
 MIN_ENTRIES = 2**15
 MAX_COLUMNS_PER_FIT = 20

@@ -5,7 +5,7 @@ A call has *features*, each with the words that a message uses for it. A refusal
 
 from typing import NamedTuple
 
-from ..structures import L1, Entropy, Groups, Kernels, Structure
+from ..structures import L1, Entropy, Groups, Kernels, SparseGroups, Structure, SumOfGroups
 from ..structures.base import Family
 from ..structures.linear import LinearFamily
 from ..structures.sets import SetFamily, is_sets
@@ -37,6 +37,7 @@ ORTHONORMAL = 'standardize="groups"'
 POSITIVE = "positive"
 EXPONENT = "q above 1"
 LARGE_EXPONENT = "q above 2"
+SUMS = "SparseGroups, SumOfGroups or Tree"
 KERNELS = "Kernels"
 ENTROPY = "Entropy"
 NOT_LISTED = "a structure other than L1 and Groups"
@@ -61,6 +62,7 @@ REFUSALS = [
     Refusal(ORTHONORMAL, (NOT_PLAIN,), "a rotation within a group would change that norm"),
     Refusal(ORTHONORMAL, (DASK,)),
     Refusal(POSITIVE, (MIXING,), "that norm need not grow with each coefficient's size, which the gap rests on"),
+    Refusal(EXPONENT, (SUMS,), "those are defined only for q = 1, as plain sums of norms"),
     Refusal(LARGE_EXPONENT, (NOT_DISJOINT,)),
     Refusal(SEVERAL, (ONE_OUTPUT,)),
     Refusal(NOISE, (MIX,), "its ridge leaves signal in the residuals"),
@@ -81,6 +83,7 @@ def call_features(structure: Structure, options: Options, task: str | None, is_s
         ORTHONORMAL: options.standardize == "groups" and ORTHONORMAL,
         EXPONENT: options.q > 1 and f"q={options.q:g}",
         LARGE_EXPONENT: options.q > 2 and f"q above 2 (q={options.q:g})",
+        SUMS: isinstance(structure, SparseGroups | SumOfGroups) and name,
         KERNELS: isinstance(structure, Kernels) and name,
         ENTROPY: isinstance(structure, Entropy) and name,
         NOT_LISTED: not isinstance(structure, L1 | Groups) and f"{name} (only L1 and Groups can)",
@@ -88,13 +91,13 @@ def call_features(structure: Structure, options: Options, task: str | None, is_s
     return {feature: words for feature, words in found.items() if words} | ({task: task} if task else {})
 
 
-def sample_features(structure: Structure, family: Family, outputs: int, has_signs: bool) -> Features:
+def sample_features(structure: Structure, family: Family, outputs: int, has_positive: bool) -> Features:
     """Those that are known once the structure is matched to the columns, and y is read."""
     name = type(structure).__name__
     is_plain = is_sets(family) and family.factors is None
     found = {
         SEVERAL: outputs > 0 and SEVERAL,
-        POSITIVE: has_signs and POSITIVE,
+        POSITIVE: has_positive and POSITIVE,
         NOT_PLAIN: not is_plain and f"{name} (only L1, Groups and Euclidean can)",
         NOT_DISJOINT: not (is_plain and is_sets(family) and not family.overlaps)
         and f"this {name} (only L1, and Groups that do not overlap, can)",

@@ -96,6 +96,8 @@ def _parent_indices(nodes: Names, labels: list[Hashable]) -> Indices:
         if label is None or (isinstance(label, float | np.floating) and np.isnan(label)) or repr(label) == "<NA>":
             label = NO_PARENT
         if not isinstance(label, Hashable) or isinstance(label, bool | np.bool_) or label not in index:
+            if isinstance(label, str) and isinstance(node, int):
+                raise ValueError(f"parents names {label!r}, so it must be a dict or a Series with every column's name")
             raise ValueError(
                 f"parents gives column {node!r} the parent {label!r}, which is none of its {len(nodes)} columns "
                 f"({some(nodes, 3)}); every parent needs an entry, and a root has the parent -1"
