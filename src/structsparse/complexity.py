@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from structsparse_ext._matrix import row_moments
 
 from . import limits
-from ._base.alignment import warn_of_row_order
+from ._base.alignment import require_same_row_order
 from ._base.checks import Floats, choice, conjugate, finite_array, flag, integer, positive, probability, vector
 from ._base.report import Report, Rows, at_least, at_most
 from ._base.threads import worker_count
@@ -429,7 +429,7 @@ def _view(sample: SampleStatistics, center: bool, multipliers: ArrayLike | None)
     if multipliers is None:
         sample.view_as(center, None)
         return 1.0
-    warn_of_row_order(sample.row_labels, multipliers=multipliers)
+    require_same_row_order(sample.row_labels, multipliers=multipliers)
     values = vector(multipliers, "multipliers", sample.n)
     scale = float(reciprocal_power_of_two(np.abs(values).max()))
     sample.view_as(center, values * scale)

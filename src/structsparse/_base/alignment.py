@@ -130,7 +130,7 @@ def integer_columns(integers: Indices, names: Names | None, what: str) -> Indice
     return integers
 
 
-def warn_of_row_order(rows: "pd.Index | None", **vectors: object) -> None:
+def require_same_row_order(rows: "pd.Index | None", **vectors: object) -> None:
     """Refuses a vector whose labels and positions would pair it with different rows.
 
     `rows` labels those of X; without it, the first labelled vector stands in.

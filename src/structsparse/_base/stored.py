@@ -130,6 +130,7 @@ UPGRADES: dict[tuple[str, int], Callable[[State], State]] = {
 
 # For a module that pickles name and that no longer exists, each name that they may hold and its full name now.
 MOVED = {
+    "_base.tables": {"_sliceable": "_base.lazy._sliceable"},
     "_checks": {"ConvergenceWarning": "_base.checks.ConvergenceWarning"},
     "solvers.base": {"Sparse": "_matrix.nonzeros.Sparse"},
     "solvers.chunked.passes": {

@@ -73,6 +73,3 @@ class SampleStatistics:
         """(columns, draws), in an array of its own."""
         self.data.require_finite()
         return all_signed_sums(self.data, signs, self.workers)
-
-
-Sample = SampleStatistics

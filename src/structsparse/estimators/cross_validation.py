@@ -12,7 +12,7 @@ from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.utils.metadata_routing import MethodMapping, process_routing
 
-from .._base.alignment import warn_of_row_order
+from .._base.alignment import require_same_row_order
 from .._base.checks import Floats, choice, flag, positive, real_array, some, warn
 from .._base.frames import row_labels
 from .._base.lazy import is_lazy, rows_in_memory
@@ -98,7 +98,7 @@ class CrossValidated(Searching):
             X=X, y=y, sample_weight=sample_weight, offset=offset, row_groups=row_groups, **per_row
         )
         params |= dict(zip(per_row, computed, strict=True))
-        warn_of_row_order(row_labels(X), row_groups=row_groups, **params)
+        require_same_row_order(row_labels(X), row_groups=row_groups, **params)
         for_splitter, for_scorer = self._routed(sample_weight, row_groups, params)
         with self._refitting():
             sample = self._prepare(X, y, sample_weight, offset)

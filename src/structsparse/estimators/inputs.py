@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_array, validate_data
 
-from .._base.alignment import is_shuffled, require_columns, warn_of_row_order
+from .._base.alignment import is_shuffled, require_columns, require_same_row_order
 from .._base.checks import Indices, labels, plain_array, refuse_records, require_unmasked
 from .._base.frames import Names, column_names, is_tabular, row_labels
 from .._base.lazy import in_memory, require_fixed_order, rows_in_memory
@@ -38,7 +38,7 @@ def aligned(**per_row: object) -> list[Any]:
     values = dict(zip(per_row, rows_in_memory(**per_row), strict=True))
     for name, value in values.items():
         gathered(value, name)
-    warn_of_row_order(row_labels(values["X"]), **{name: values[name] for name in values if name != "X"})
+    require_same_row_order(row_labels(values["X"]), **{name: values[name] for name in values if name != "X"})
     return list(values.values())
 
 

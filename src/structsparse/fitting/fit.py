@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._base.alignment import warn_of_row_order
+from .._base.alignment import require_same_row_order
 from .._base.checks import Floats
 from .._base.frames import row_labels
 from .._base.lazy import rows_in_memory
@@ -101,7 +101,7 @@ class Fit(Record, Report):
     ) -> Floats:
         """Each row's chance of surviving past each of `times`, by default `baseline_hazard.times`."""
         X, strata, offset = rows_in_memory(X=X, strata=strata, offset=offset)
-        warn_of_row_order(row_labels(X), strata=strata)
+        require_same_row_order(row_labels(X), strata=strata)
         return self.baseline_hazard.survival(self._scores_with(X, offset), times, strata)
 
     def _table(self) -> tuple[str, Rows]:

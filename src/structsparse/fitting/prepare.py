@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, TypeVar, cast
 from numpy.typing import ArrayLike
 
 from .. import limits
-from .._base.alignment import warn_of_row_order
+from .._base.alignment import require_same_row_order
 from .._base.checks import Floats, Mask, conjugate, vector
 from .._base.frames import Names, column_names
 from .._base.lazy import is_dask, rows_in_memory
@@ -121,7 +121,7 @@ def checked_problem(
     require_supported(features)
     structure, family, data = _matched(structure, X, task)
     positive = _checked_positive(family, options, data.d, data.names)
-    warn_of_row_order(data.row_labels, y=y, sample_weight=sample_weight, offset=offset)
+    require_same_row_order(data.row_labels, y=y, sample_weight=sample_weight, offset=offset)
     weights = normalized_weights(sample_weight, data.n)
     given = None if sample_weight is None else vector(sample_weight, "sample_weight")
     response = Response.of(options.loss_function, y, Rows(data.n, weights, options.fit_intercept, offset), given)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._base.alignment import warn_of_row_order
+from .._base.alignment import require_same_row_order
 from .._base.checks import Floats, Indices, frozen
 from .._base.frames import row_labels
 from .._base.lazy import rows_in_memory
@@ -143,7 +143,7 @@ def _offset_for(X: object, offset: ArrayLike | None, shape: tuple[int, ...], set
         if setting.has_offset:
             raise ValueError("the fit had an offset, so predictions need these rows' own; offset=0 leaves it out")
         return 0.0
-    warn_of_row_order(row_labels(X), offset=offset)
+    require_same_row_order(row_labels(X), offset=offset)
     return checked_offset(offset, shape)
 
 

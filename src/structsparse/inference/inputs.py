@@ -1,6 +1,6 @@
 """X as both functions take it: in memory, and with a table's factors as indicators."""
 
-from .._base.alignment import warn_of_row_order
+from .._base.alignment import require_same_row_order
 from .._base.factors import Coding
 from .._base.frames import row_labels
 from .._base.lazy import in_memory
@@ -17,5 +17,5 @@ def encoded(X: MatrixLike, structure: Structure, **per_row: object) -> tuple[Mat
     X = in_memory(X, "X")
     if (coding := Coding.of(X)) is None:
         return X, structure, None
-    warn_of_row_order(row_labels(X), **per_row)
+    require_same_row_order(row_labels(X), **per_row)
     return coding.matrix(X), over_levels(checked(structure), coding), coding

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import limits
-from .._base.alignment import warn_of_row_order
+from .._base.alignment import require_same_row_order
 from .._base.checks import choice, integer
 from .._base.lazy import rows_in_memory
 from .._base.threads import worker_count
@@ -108,7 +108,7 @@ def group_pvalues(
     assert isinstance(family, SetFamily)
     if data.n < 2:
         raise ValueError("X must have at least 2 rows, got 1")
-    warn_of_row_order(data.row_labels, y=y)
+    require_same_row_order(data.row_labels, y=y)
     found = response(y, loss, data.n)
     resampling = (Pairs if _pairs(method, found) else Permutations)(data, found, draws, draw_key(rng))
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import limits
-from .._base.alignment import warn_of_row_order
+from .._base.alignment import require_same_row_order
 from .._base.checks import (
     ConvergenceWarning,
     Indices,
@@ -162,7 +162,7 @@ def stability_selection(
     X, y, sample_weight, offset, row_groups = rows_in_memory(
         X=X, y=y, sample_weight=sample_weight, offset=offset, row_groups=row_groups
     )
-    warn_of_row_order(row_labels(X), row_groups=row_groups)
+    require_same_row_order(row_labels(X), row_groups=row_groups)
     table = X
     X, structure, coding = encoded(X, structure, y=y, sample_weight=sample_weight, offset=offset)
     structure = checked(structure)._with_default_weights()

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from .._base.alignment import are_positions, warn_of_row_order
+from .._base.alignment import are_positions, require_same_row_order
 from .._base.checks import Floats, Indices, labels, plain_array, some, vector
 from .._base.columns import columns_of
 from .._base.factors import NUMBER
@@ -82,7 +82,7 @@ class Survival(Report):
                 f"{lazy[0]} is a Dask collection, whose rows need not come out in the order of those of X; "
                 "compute the whole table once, and take X and the columns of Survival from the result"
             )
-        warn_of_row_order(None, **given)
+        require_same_row_order(None, **given)
         _require_event_name(str(getattr(event, "name", "")), "event is")
         self._row_labels = next((index for index in map(row_labels, given.values()) if index is not None), None)
         self.time = durations(time, "time").copy()

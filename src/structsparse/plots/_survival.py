@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._base import checks
-from .._base.alignment import warn_of_row_order
+from .._base.alignment import require_same_row_order
 from .._base.checks import Floats, Indices, integer, vector
 from .._base.frames import row_labels
 from .._base.types import MatrixLike
@@ -92,7 +92,7 @@ def survival(
         names = [f"row {label}" for label in (range(len(curves)) if index is None else index)]
         remarks = [""] * len(curves)
     else:
-        warn_of_row_order(index, labels=labels)
+        require_same_row_order(index, labels=labels)
         curves, names, remarks = _means(curves, labels)
     if times is None:
         at = np.r_[0, at]

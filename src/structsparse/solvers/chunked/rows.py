@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._base.alignment import warn_of_row_order
+from ..._base.alignment import require_same_row_order
 from ..._base.checks import Floats, finite_array, plain_array, real_array, require_vector
 from ..._base.lazy import is_dask, require_paired_rows, with_checked_chunks, with_known_sizes
 from ..._matrix.chunks import chunk_of, require_matrix, tree, with_whole_rows
@@ -55,7 +55,7 @@ class ChunkedRows:
     ) -> None:
         require_matrix(X)
         require_paired_rows(X=X, y=y, sample_weight=sample_weight, offset=offset)
-        warn_of_row_order(None, y=y, sample_weight=sample_weight, offset=offset)
+        require_same_row_order(None, y=y, sample_weight=sample_weight, offset=offset)
         self.X = with_whole_rows(X)
         self.n, self.d = map(int, X.shape)
         self.y = self._aligned(y, "y", loss.is_least_squares, plain_array if loss.kind == "classes" else real_array)
