@@ -30,7 +30,7 @@ from .freedom import (
     slopes_of,
     trace_of_ratio,
 )
-from .prepare import checked_problem
+from .prepare import Call, checked_problem
 from .record import Record
 from .refit import matrix_for
 
@@ -51,9 +51,8 @@ def divergence_of(
         raise TypeError("divergence needs X in memory, and cannot take a LinearOperator")
     X, y, weights, offset = rows_in_memory(X=X, y=y, sample_weight=weights, offset=offset)
     matrix = matrix_for(fit, X, weights, offset, "divergence")
-    problem = checked_problem(matrix, y, L1(), weights, Options(setting.loss_function, setting.fit_intercept), offset)[
-        0
-    ]
+    options = Options(setting.loss_function, setting.fit_intercept)
+    problem, _ = checked_problem(Call(matrix, y, L1(), weights, options, offset))
     loss = problem.loss
     if loss.outputs != setting.outputs:
         raise ValueError("divergence needs the y that the model was fitted on")

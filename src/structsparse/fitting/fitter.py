@@ -14,7 +14,7 @@ from ..structures import Structure
 from ..structures.sets import SetFamily
 from .fit import Fit
 from .paths import Path
-from .prepare import Prepared, prepare
+from .prepare import Call, Prepared, prepare
 
 NEGLIGIBLE_ALPHA = 1e-9  # of alpha_max
 PROGRESS_STEPS = 200
@@ -134,7 +134,7 @@ def fitter_for(
     task: str | None = None,
     least_alpha: float = 0.0,
 ) -> Fitter:
-    return Fitter(prepare(X, y, structure, sample_weight, options, fits, offset, task, least_alpha))
+    return Fitter(prepare(Call(X, y, structure, sample_weight, options, offset, task), fits, least_alpha))
 
 
 def fit_path(fitter: Fitter, alphas: Floats, warning: type[Warning] = ConvergenceWarning) -> Path:

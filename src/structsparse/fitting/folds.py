@@ -24,7 +24,7 @@ from ..structures import Structure
 from ..structures.linear import LinearFamily
 from .fit import Fit
 from .fitter import Fitter, alpha_max_of, fitter_for
-from .prepare import Prepared, checked_problem
+from .prepare import Call, Prepared, checked_problem
 
 LEAST_LEFT = 1e-3  # of the weight, and of each sum of squares; with less the subtraction loses too many digits
 
@@ -54,7 +54,7 @@ class Folds:
         self.options = options
         self.fits = fits
         self.offset = offset
-        problem, self.setting = checked_problem(X, y, structure, weights, options, offset)
+        problem, self.setting = checked_problem(Call(X, y, structure, weights, options, offset))
         self.positive = problem.positive
         if needs_grid:
             self.alpha_max = alpha_max_of(on_rows(problem))

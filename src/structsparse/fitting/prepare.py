@@ -1,7 +1,7 @@
 """From the user's arguments to a checked problem and its solver; and from the solver's answers to records."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 
 from numpy.typing import ArrayLike
 
@@ -33,6 +33,18 @@ if TYPE_CHECKING:
     from dask.array import Array
 
 Kind = TypeVar("Kind", bound=Record)
+
+
+class Call(NamedTuple):
+    """The user's arguments, of which only the options are checked. `task` is PATH, RADIUS, MAX_GROUPS or NOISE."""
+
+    X: object
+    y: ArrayLike
+    structure: Structure
+    sample_weight: ArrayLike | None
+    options: Options
+    offset: ArrayLike | None = None
+    task: str | None = None
 
 
 @dataclass(frozen=True)
@@ -80,24 +92,15 @@ class Prepared:
         return (problem.loss.outputs, problem.data.d) if problem.loss.outputs else (problem.data.d,)
 
 
-def prepare(
-    X: object,
-    y: ArrayLike,
-    structure: Structure,
-    sample_weight: ArrayLike | None,
-    options: Options,
-    fits: int = 1,
-    offset: ArrayLike | None = None,
-    task: str | None = None,
-    least_alpha: float = 0.0,
-) -> Prepared:
-    """For so many fits, down to `least_alpha` if that is known. `task` is PATH, RADIUS, MAX_GROUPS or NOISE."""
-    if is_dask(X):
-        return _streamed(cast("Array", X), y, structure, sample_weight, options, offset, task)
+def prepare(call: Call, fits: int = 1, least_alpha: float = 0.0) -> Prepared:
+    """For so many fits, down to `least_alpha` if that is known."""
+    if is_dask(call.X):
+        return _streamed(call)
+    X, y, structure, sample_weight, options, offset, task = call
     X, y, sample_weight, offset = rows_in_memory(X=X, y=y, sample_weight=sample_weight, offset=offset)
     if is_linear_operator(X):
         X = matrix_or_operator(X, checked(structure), options, task)
-    problem, setting = checked_problem(X, y, structure, sample_weight, options, offset, task)
+    problem, setting = checked_problem(Call(X, y, structure, sample_weight, options, offset, task))
     if options.duals:
         what = "the number of entries in the dual points"
         limits.require(fits * problem.loss.size, max(limits.DENSE_ENTRIES, problem.loss.size), what, "use duals=False")
@@ -107,16 +110,9 @@ def prepare(
     return Prepared(solver_for(problem, fits, least_alpha), setting, options, X)
 
 
-def checked_problem(
-    X: object,
-    y: ArrayLike,
-    structure: Structure,
-    sample_weight: ArrayLike | None,
-    options: Options,
-    offset: ArrayLike | None = None,
-    task: str | None = None,
-) -> tuple[Problem, Setting]:
+def checked_problem(call: Call) -> tuple[Problem, Setting]:
     """On rows that are in memory, or behind a LinearOperator."""
+    X, y, structure, sample_weight, options, offset, task = call
     features = call_features(checked(structure), options, task, False)
     require_supported(features)
     structure, family, data = _matched(structure, X, task)
@@ -151,19 +147,12 @@ def _checked_positive(family: Family, options: Options, d: int, names: Names | N
     return positive_columns(options.positive, d, names)
 
 
-def _streamed(
-    X: "Array",
-    y: ArrayLike,
-    structure: Structure,
-    sample_weight: ArrayLike | None,
-    options: Options,
-    offset: ArrayLike | None,
-    task: str | None,
-) -> Prepared:
+def _streamed(call: Call) -> Prepared:
     """What can be refused without the data is refused before a pass reads it."""
+    X, y, structure, sample_weight, options, offset, task = call
     features = call_features(checked(structure), options, task, True)
     require_supported(features)
-    rows = ChunkedRows(X, y, sample_weight, offset, options.loss_function)
+    rows = ChunkedRows(cast("Array", X), y, sample_weight, offset, options.loss_function)
     structure = structure._resolve(rows.d, None)
     family = structure._family(rows.d)
     assert isinstance(family, LinearFamily)

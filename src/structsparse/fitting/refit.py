@@ -24,7 +24,7 @@ from ..structures import L1, Entropy, Kernels
 from ..structures.base import require_width
 from ..structures.linear import LinearFamily
 from ..structures.sets import is_sets
-from .prepare import Kind, prepare
+from .prepare import Call, Kind, prepare
 from .record import Record
 
 TOL = 1e-9
@@ -47,7 +47,7 @@ def refitted(
     allowed[columns] = 1
     positive = False if setting.facts is None or setting.facts.positive is None else setting.facts.positive
     options = Options(setting.loss_function, setting.fit_intercept, True, tol=TOL, positive=positive)
-    prepared = prepare(matrix, y, L1(allowed), weights, options, offset=offset)
+    prepared = prepare(Call(matrix, y, L1(allowed), weights, options, offset))
     found = prepared.setting
     if found.outputs != setting.outputs or _count(found.classes) != _count(setting.classes):
         raise ValueError(f"y must have the {setting.outputs} responses or classes that the model was fitted on")

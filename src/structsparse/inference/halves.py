@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from .._base.checks import Floats, Indices, Mask, plain_array
 from .._base.threads import spans
 from ..fitting import Fit
 from ..fitting.fitter import Fitter
+from ..fitting.prepare import Call
 from ..fitting.setting import Setting
 from ..losses.survival import Survival, survival
 from ..solvers.options import normalized_weights
@@ -30,17 +30,11 @@ PARTS = 8
 REFINEMENTS = 4
 
 
-def folds_of(
-    problem: Problem,
-    setting: Setting,
-    X: object,
-    y: ArrayLike,
-    sample_weight: ArrayLike | None,
-    offset: ArrayLike | None,
-) -> "Folds":
+def folds_of(problem: Problem, setting: Setting, call: Call) -> "Folds":
     """The same problem on plain arrays, whose rows can be picked."""
     from ..fitting.folds import Folds  # it loads SciPy, which importing the package must not
 
+    X, y, _, sample_weight, _, offset, _ = call
     structure = setting.structure
     X = np.asarray(X) if isinstance(structure, Kernels) and isinstance(structure.kernels, str) else problem.data.array
     if setting.loss_function.kind == "survival":

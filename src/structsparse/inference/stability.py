@@ -34,7 +34,7 @@ from .._matrix.repeats import checked_row_groups
 from .._sampler.signs import draw_key
 from ..fitting.api import checked_alphas, grid
 from ..fitting.defaults import adapted_options, naming_columns, refuse_survival_table, require_even_responses
-from ..fitting.prepare import checked_problem
+from ..fitting.prepare import Call, checked_problem
 from ..losses import BaseLoss
 from ..solvers.options import MAX_ITER, Options, Standardize
 from ..solvers.problem import Problem
@@ -172,8 +172,8 @@ def stability_selection(
         refuse_survival_table(y, "pass loss='cox'")
         _refuse_text(y)
     with naming_columns(None if coding is None else coding.names):
-        problem, setting = checked_problem(X, y, structure, sample_weight, options, offset)
-    folds = folds_of(problem, setting, X, y, sample_weight, offset)
+        problem, setting = checked_problem(call := Call(X, y, structure, sample_weight, options, offset))
+    folds = folds_of(problem, setting, call)
     if options.standardize is True and options.loss_function.is_least_squares and setting.outputs:
         require_even_responses(folds.y, folds.offset, folds.weights, setting.response_names)
     free, candidates, has_constant = _roles(problem, folds)

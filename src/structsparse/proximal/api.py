@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from typing import TypeVar, overload
+from typing import TypedDict, TypeVar, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -31,27 +31,19 @@ Operation = Callable[[Reals, float, Reals, float, int], float]
 MAX_ITER = 20_000
 
 
+class _Options(TypedDict, total=False):
+    q: float
+    tol: float
+    max_iter: int
+
+
 @overload
 def prox(
-    v: NDArray[Real],
-    structure: Structure,
-    step: float,
-    *,
-    q: float = ...,
-    out: NDArray[Real] | None = ...,
-    tol: float = ...,
-    max_iter: int = ...,
+    v: NDArray[Real], structure: Structure, step: float, *, out: NDArray[Real] | None = ..., **options: Unpack[_Options]
 ) -> NDArray[Real]: ...
 @overload
 def prox(
-    v: ArrayLike,
-    structure: Structure,
-    step: float,
-    *,
-    q: float = ...,
-    out: Reals | None = ...,
-    tol: float = ...,
-    max_iter: int = ...,
+    v: ArrayLike, structure: Structure, step: float, *, out: Reals | None = ..., **options: Unpack[_Options]
 ) -> Floats: ...
 def prox(
     v: ArrayLike,
@@ -118,21 +110,12 @@ def project(
     structure: Structure,
     radius: float,
     *,
-    q: float = ...,
     out: NDArray[Real] | None = ...,
-    tol: float = ...,
-    max_iter: int = ...,
+    **options: Unpack[_Options],
 ) -> NDArray[Real]: ...
 @overload
 def project(
-    v: ArrayLike,
-    structure: Structure,
-    radius: float,
-    *,
-    q: float = ...,
-    out: Reals | None = ...,
-    tol: float = ...,
-    max_iter: int = ...,
+    v: ArrayLike, structure: Structure, radius: float, *, out: Reals | None = ..., **options: Unpack[_Options]
 ) -> Floats: ...
 def project(
     v: ArrayLike,
