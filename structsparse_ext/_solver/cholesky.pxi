@@ -9,9 +9,10 @@ cdef double MIN_CURVATURE_RATIO = 1e-3  # of any one row's to the kept one
 
 @cython.final
 cdef class KeptHessian:
-    """The Hessian of a loss that does not couple its scores, with the intercepts at their best, and a Cholesky factor.
+    """The loss's Hessian in some columns, with the intercepts at their best, and a Cholesky factor.
 
     It is exact for a quadratic loss. For another, the true Hessian is at least `min_ratio` times the kept one.
+    The multinomial loss has no `capacity`, since its Hessian is singular along each column's sum over the classes.
     """
 
     cdef Design design
@@ -23,19 +24,23 @@ cdef class KeptHessian:
     cdef int64_t* columns  # per row of `gram`
     cdef double* gram
     cdef double* system  # `size` rows of `size`; the lower triangle holds the matrix, and then its factor
-    cdef double* curvature  # per row of the design: those that `gram` was computed for
-    cdef double* vector  # scratch, with the next
+    cdef double* scores  # per row of the design, with the next: where `gram` was computed
+    cdef double* curvature
+    cdef double* vector  # scratch, with the rest
+    cdef double* curved
     cdef double* products
 
     def __init__(self, Design design, Loss loss, int64_t members):
         self.design = design
         self.loss = loss
-        self.capacity = min(members, MAX_KEPT)
+        self.capacity = 0 if loss.is_coupled and loss.outputs > 1 else min(members, MAX_KEPT)
         self.arena = Arena()
         self.slots = self.arena.indices(design.d)
         self.columns = self.arena.indices(self.capacity)
         self.gram = <double*>self.arena.take(self.capacity * self.capacity * sizeof(double))
         self.system = <double*>self.arena.take(self.capacity * self.capacity * sizeof(double))
+        self.scores = self.arena.doubles(design.n * loss.is_coupled)
+        self.curved = self.arena.doubles(design.n * design.outputs)
         self.curvature = self.arena.doubles(design.n * design.outputs)
         self.vector = self.arena.doubles(design.n * design.outputs)
         self.products = self.arena.doubles(max(design.d, self.capacity))
@@ -47,7 +52,7 @@ cdef class KeptHessian:
 
     cdef bint is_near(self, const Point* point) noexcept nogil:
         # Whether the kept curvatures will do at this point. It also sets `min_ratio`.
-        cdef double drift = 0, mass = 0
+        cdef double drift = 0, mass = 0, low = INFINITY, high = -INFINITY
         cdef int64_t i
         self.min_ratio = 1
         for i in range(0 if self.loss.is_quadratic else self.design.n * self.design.outputs):
@@ -55,6 +60,11 @@ cdef class KeptHessian:
             mass += self.curvature[i]
             if point.curvature[i] < self.min_ratio * self.curvature[i]:
                 self.min_ratio = point.curvature[i] / self.curvature[i]
+        if self.loss.is_coupled:  # Cox's Hessian sums covariances, whose weights shrink by at most this factor
+            for i in range(self.design.n):
+                low = min(low, point.scores[i] - self.scores[i])
+                high = max(high, point.scores[i] - self.scores[i])
+            self.min_ratio = exp(low - high)
         return drift <= MAX_DRIFT * mass and self.min_ratio >= MIN_CURVATURE_RATIO
 
     cdef int keep(self, int64_t column) except -1 nogil:
@@ -67,10 +77,14 @@ cdef class KeptHessian:
         self.design.add_product(&column, 1, &one, self.vector)
         if self.loss.fit_intercept and mass > 0:
             mean = simd.dot(curvature, vector, n) / mass
-        for i in range(n):
-            vector[i] = curvature[i] * (vector[i] - mean)
+        if self.loss.is_coupled:
+            self.loss.curve(self.vector, self.curved)
+        else:
+            memset(self.curved, 0, n * self.design.outputs * sizeof(double))
+            for i in range(n):
+                self.curved[first + i] = curvature[i] * (vector[i] - mean)
         self.columns[row] = column
-        self.design.correlate(self.columns, row + 1, self.vector, self.products)
+        self.design.correlate(self.columns, row + 1, self.curved, self.products)
         for i in range(row + 1):
             self.gram[row * self.capacity + i] = self.gram[i * self.capacity + row] = self.products[self.columns[i]]
         self.slots[column] = self.count = row + 1
@@ -80,13 +94,18 @@ cdef class KeptHessian:
                       const double* ridges) except -1 nogil:
         # Fills `system` for at most `capacity` columns, which may repeat. `ridges` is NULL, or has one for each column.
         cdef int64_t missing = 0, i, k
+        cdef Point kept = point[0]
         cdef const double* row
         for i in range(size):
             missing += not self.slots[columns[i]]
         if self.count == 0 or self.count + missing > self.capacity or not self.is_near(point):
             self.forget()
             memcpy(self.curvature, point.curvature, self.design.n * self.design.outputs * sizeof(double))
+            memcpy(self.scores, point.scores, self.design.n * self.loss.is_coupled * sizeof(double))
             self.min_ratio = 1
+        if self.loss.is_coupled:
+            kept.scores = self.scores
+            self.loss.prepare(&kept)
         self.size = size
         for i in range(size):
             if not self.slots[columns[i]]:

@@ -200,7 +200,7 @@ cdef class ConcaveDescent(BlockDescent):
 
     cdef int64_t sweeps_before_newton(self) noexcept nogil:
         self.list_unknowns(False)
-        if self.loss.is_coupled or self.unknowns > self.hessian.capacity or self.hooks_stepped:
+        if self.unknowns > self.hessian.capacity or self.hooks_stepped:
             return sweeps_worth_a_newton_step(self.model, False)
         return max(sweeps_worth_a_kept_step(self.model, self.unknowns), MIN_CONCAVE_SWEEPS)
 
@@ -236,7 +236,7 @@ cdef class ConcaveDescent(BlockDescent):
         cdef int64_t size = self.unknowns, b, i, k
         cdef double across, along
         cdef double* row
-        if self.loss.is_coupled or size > self.hessian.capacity:
+        if size > self.hessian.capacity:
             return False
         self.hessian.assemble(&self.point, self.columns, size, self.iterate.ridges)
         self.iterate.read(self.proposal)

@@ -9,7 +9,7 @@ s = min(1, alpha / dual_norm(z)), the dual point is s * residual, and
 This form subtracts no large numbers, however much of y the unpenalised columns explain.
 """
 cimport cython
-from libc.math cimport INFINITY, ceil, fabs, log2, pow, sqrt
+from libc.math cimport INFINITY, ceil, exp, fabs, log2, pow, sqrt
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 

@@ -90,6 +90,18 @@ def test_the_compiled_loop_proves_its_own_gaps(name, penalty, size, hook_calls):
 
 
 @both
+def test_the_compiled_loop_proves_gaps_of_the_cox_loss(penalty, hook_calls):
+    X, y, weights, offset = sample("efron", n=150)
+    given = {"loss": LOSSES["efron"], "sample_weight": weights, "offset": offset, "penalty": penalty}
+    path = ss.path(X, y, ss.Groups(DISJOINT), n_alphas=12, eps=0.02, **given)
+    fit = path[-1]
+    flat = [slope(penalty, norm, fit.alpha, fit.setting.gamma) == 0 for norm in fit.group_norms]
+    columns = np.concatenate([group for group, is_flat in zip(DISJOINT, flat, strict=True) if is_flat])
+    assert path.converged and not hook_calls
+    assert np.abs(gradient("efron", X, y, fit, weights, offset)[columns]).max() < 1e-9
+
+
+@both
 def test_singular_systems_go_to_the_hooks_and_coefficients_do_not_drift(penalty, hook_calls):
     rng = np.random.default_rng(0)
     X = np.c_[np.eye(3)[rng.integers(3, size=250)], rng.standard_normal((250, 33)) + 3 * rng.standard_normal((250, 1))]

@@ -2,7 +2,7 @@
 
 The penalty lies below its tangent, which is a group Lasso with other weights, and a solution's gap is that of its
 tangent. A group is flat where its slope is 0, so that the tangent does not penalise it. The compiled loop solves its
-own Newton systems, and calls the hooks here for those that are large, nearly singular or of a coupled loss.
+own Newton systems, and calls the hooks here for those that are large or nearly singular.
 """
 
 from collections.abc import Callable
