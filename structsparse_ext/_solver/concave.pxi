@@ -4,6 +4,7 @@
 cdef enum:
     CONCAVE_HALVINGS = 4  # a step on a model that is not convex may lead to another valley, with a ridge between
     MIN_CONCAVE_SWEEPS = 4  # between Newton steps
+    WILD_IDLE_MODELS = 100
     MAX_FLAT_STEPS = 12
     MAX_FLAT_FAILURES = 2  # at one alpha
     MAX_BOUNDED_STEPS = 8  # Newton steps in a row that end where a group reaches zero
@@ -105,7 +106,7 @@ cdef class ConcaveDescent(BlockDescent):
             spent += self.descend_on_working_set(goal, guessed, max_iter - spent)
             guessed = False
             error = self.measure(True, True)
-            is_last = idle_rounds(&patience, error, self.objective(alpha, &self.point)) >= IDLE_MODELS
+            is_last = idle_rounds(&patience, self.stationarity, self.objective(alpha, &self.point)) >= IDLE_ROUNDS
             is_last |= spent >= max_iter
             if error <= tol or is_last:
                 is_feasible = self.minimize_flat()
@@ -177,24 +178,31 @@ cdef class ConcaveDescent(BlockDescent):
             self.model.keeps_tangent = not self.move(
                 self.model.state.x, alpha, STEP_HALVINGS if self.model.keeps_tangent else CONCAVE_HALVINGS
             )
-            previous = error
+            # Progress is judged by stationarity, since the gap is no more than the objective however far off it is.
+            previous = self.stationarity
             error = self.measure(False, True)
-            self.slow_models = self.slow_models + 1 if error > SLOW_GAIN * previous else 0
+            self.slow_models = self.slow_models + 1 if self.stationarity > SLOW_GAIN * previous else 0
+            if self.slow_models and not self.loss.is_quadratic:
+                self.hessian.forget()
             bounded_steps = 0
             while (outcome != DONE or self.slow_models >= SLOW_MODELS) and error > goal and spent < most:
                 nonzero = self.nonzero_groups()
+                previous = self.stationarity
                 if not self.concave_newton_step():
                     break
                 spent += 1
-                previous = self.stationarity
-                error = self.measure(False, True)
+                error = max(self.stationarity, self.gap)
                 if self.nonzero_groups() < nonzero and bounded_steps < MAX_BOUNDED_STEPS:
                     bounded_steps += 1
                 elif not self.stationarity < previous / 10:
                     break
-            if idle_rounds(&patience, error, self.objective(alpha, &self.point)) >= IDLE_MODELS:
+            if idle_rounds(&patience, self.stationarity, self.objective(alpha, &self.point)) >= self.idle_models():
                 break
         return spent
+
+    cdef int idle_models(self) noexcept nogil:
+        # On the way down from a saddle only the objective improves, and wild residuals round that progress away.
+        return WILD_IDLE_MODELS if self.point.value > WILD * self.yardstick else IDLE_MODELS
 
     # Newton steps. They read what `measure` left.
 
@@ -294,7 +302,8 @@ cdef class ConcaveDescent(BlockDescent):
         return stop == 0
 
     cdef int concave_newton_step(self) except -1 nogil:
-        # Returns whether it moved.
+        # Returns whether it moved, and leaves the point measured.
+        cdef double objective = self.objective(self.alpha, &self.point), stationarity = self.stationarity
         self.list_unknowns(False)
         if not (self.takes_newton_steps and self.unknowns):
             return False
@@ -308,7 +317,18 @@ cdef class ConcaveDescent(BlockDescent):
         else:
             self.solve_system()
             self.add_step()
-        return self.move(self.proposal, self.alpha, NEWTON_HALVINGS)
+        if not self.move(self.proposal, self.alpha, NEWTON_HALVINGS):
+            return False
+        self.measure(False, True)
+        if self.stationarity < stationarity:
+            return True
+        if self.objective(self.alpha, &self.point) < objective * (1 - OBJECTIVE_NOISE):
+            return True
+        # It went past a corner, at a cost that the objective's rounding hides.
+        memcpy(self.proposal, self.before, self.iterate.member_count * sizeof(double))
+        self.move(self.proposal, self.alpha, 0)
+        self.measure(False, True)
+        return False
 
     cdef tuple tangent(self):
         # Each group's slope, and minus its second derivative.

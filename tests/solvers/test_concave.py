@@ -189,6 +189,15 @@ def test_wide_sparse_data_with_dropped_and_constant_columns(penalty):
         assert not fit.coef[[0, 1, 2, 7]].any()
 
 
+@pytest.mark.parametrize("seed", [2, 4])
+def test_a_wild_response_does_not_stop_a_huber_fit_short(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((100, 30)) + rng.standard_normal((100, 1))
+    y = X[:, :6].sum(1) + rng.standard_normal(100)
+    y[0] = 1e8
+    assert ss.path(X, y, ss.L1(), n_alphas=15, loss="huber", penalty="mcp").converged
+
+
 def test_separable_classes_are_reported():
     X, _, _, _ = sample()
     with pytest.warns(ss.ConvergenceWarning, match="separable.*penalty='mcp'.*mix < 1"):
