@@ -21,7 +21,7 @@ Adapter = Callable[[Workload, np.ndarray, Tolerance], Answer | SelfTimed]
 CrossValidator = Callable[[Workload], float | SelfTimed]
 
 LIBRARIES = ("adelie", "glmnet", "sklearn", "celer", "skglm", "spams")
-SMALLEST_PIVOT = 1e-10  # where a kernel's Cholesky factor is cut off
+MIN_PIVOT = 1e-10  # where a kernel's Cholesky factor is cut off
 
 
 def given(**options: float | None) -> dict[str, float]:
@@ -110,7 +110,7 @@ def adelie_factors(work: Workload, alphas: np.ndarray, tol: Tolerance) -> Answer
     """Kernels as a group Lasso on their pivoted Cholesky factors."""
     factors = []
     for kernel in work.X:
-        triangle, pivots, rank, _ = linalg.lapack.dpstrf(kernel.T, tol=SMALLEST_PIVOT, lower=True)
+        triangle, pivots, rank, _ = linalg.lapack.dpstrf(kernel.T, tol=MIN_PIVOT, lower=True)
         factors.append((np.tril(triangle[:, :rank]), pivots - 1))
     starts = np.cumsum([0, *(factor.shape[1] for factor, _ in factors)])
     features = np.empty((len(work.y), starts[-1]), order="F")

@@ -40,7 +40,7 @@ MEMORY_WITH_OVERLAP = 32  # MB
 # A peer is given up at this multiple of our time, which is well past the targets; but not within a second.
 PATIENCE = 15
 PATIENCE_ON_GAP = 30
-LEAST_PATIENCE = 1.0
+MIN_PATIENCE = 1.0
 
 ORDINARY_PEERS = ("adelie", "glmnet", "sklearn", "celer")
 LARGE_PATHS = ("a", "d", "f", "wide", "tall_logit", "geno_lasso")
@@ -116,7 +116,7 @@ def memory_text(work: Workload, run: Run) -> str:
 
 
 def cap(ours: Run, patience: float = PATIENCE) -> float:
-    return max(LEAST_PATIENCE, patience * ours.seconds)
+    return max(MIN_PATIENCE, patience * ours.seconds)
 
 
 def accurate(ours: Run) -> Run:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._base.alignment import integer_columns, order_for, repeated
-from ._base.checks import Floats, integer, is_sparse, nonnegative, plain_array, positive, real_array, some
+from ._base.checks import Floats, format_some, integer, is_sparse, nonnegative, plain_array, positive, real_array
 from ._base.frames import Names, column_names
 from ._base.threads import spans
 from ._base.types import MatrixLike
@@ -52,11 +52,15 @@ class _Kernel:
             return self
         if wanted:
             if names is None:
-                raise ValueError(f"columns lists {some(wanted)} by name, but X has no column names: pass a table")
+                raise ValueError(
+                    f"columns lists {format_some(wanted)} by name, but X has no column names: pass a table"
+                )
             if unknown := [column for column in wanted if column not in names]:
-                raise ValueError(f"columns lists {some(unknown)}, which are not among those of X: {some(names)}")
+                raise ValueError(
+                    f"columns lists {format_some(unknown)}, which are not among those of X: {format_some(names)}"
+                )
             if twice := [name for name in repeated(names) if name in wanted]:
-                raise ValueError(f"columns names columns that occur more than once in X: {some(twice)}")
+                raise ValueError(f"columns names columns that occur more than once in X: {format_some(twice)}")
             places = tuple(names.index(column) if isinstance(column, str) else column for column in self.columns)
         else:
             places = tuple(integer_columns(np.array(self.columns), names, "a kernel's columns").tolist())

@@ -92,7 +92,7 @@ cdef class ConcaveDescent(BlockDescent):
         return point.value + total + self.iterate.ridge_term
 
     cdef int64_t reach_stationarity(self, double alpha, double tol, int64_t max_iter) except -1 nogil:
-        # Leaves `stationarity`, `gap` and `shrink`, and returns the sweeps and Newton steps that it took.
+        # Leaves `stationarity`, `gap` and `dual_scale`, and returns the sweeps and Newton steps that it took.
         cdef Patience patience = Patience(INFINITY, INFINITY, 0)
         cdef double ahead = self.steps_ahead(alpha), goal = tol, error
         cdef int64_t spent = 0, failures = 0
@@ -227,7 +227,7 @@ cdef class ConcaveDescent(BlockDescent):
             for i in range(self.iterate.starts[b], self.iterate.starts[b + 1]):
                 k = self.iterate.positions[i]
                 j = self.penalty.sets.members[k]
-                if is_flat and (self.is_listed[j] or self.design.spreads[j] == 0):
+                if is_flat and (self.is_listed[j] or self.design.stds[j] == 0):
                     continue
                 if self.is_bounded(i) and self.iterate.x[k] == 0:
                     continue
@@ -235,7 +235,7 @@ cdef class ConcaveDescent(BlockDescent):
                 self.indices[count] = i
                 self.owners[count] = b
                 self.columns[count] = j
-                self.min_pivots[count] = MIN_PIVOT * self.null_mass * self.design.spreads[j] * self.design.spreads[j]
+                self.min_pivots[count] = MIN_PIVOT * self.null_mass * self.design.stds[j] * self.design.stds[j]
                 count += 1
         self.unknowns = count
 

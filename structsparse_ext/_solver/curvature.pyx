@@ -20,11 +20,11 @@ import numpy as np
 cdef const Kernels* simd = solver_kernels()
 
 cdef enum:
-    LARGEST_FACTORED = 512  # rows or columns, whichever are fewer
+    MAX_FACTORED = 512  # rows or columns, whichever are fewer
     FACTORED_AT_ONCE = 100  # a larger block waits, since its factorisation costs as much as many sweeps
     SIDE_PER_SWEEP = 4  # of such a block, for each sweep that it waits
-    LARGEST_WIDE = 1 << 22  # entries of a block with more columns than rows
-    ENTRIES_AT_ONCE = LARGEST_FACTORED * LARGEST_FACTORED  # in the Gram matrices of a batch
+    MAX_WIDE = 1 << 22  # entries of a block with more columns than rows
+    ENTRIES_AT_ONCE = MAX_FACTORED * MAX_FACTORED  # in the Gram matrices of a batch
     POWER_STEPS = 12
     PIECES = 4
 
@@ -35,7 +35,7 @@ cdef double TINY = 1e-100
 # A step descends if its curvature is over half the true one; the rest is a margin for the power iteration.
 cdef double RELAXATION = 1.7
 cdef double ROTATION_COST = 10  # per entry of the eigenvectors, in entries of a column
-cdef double MOST_SLOWDOWN = 5
+cdef double MAX_SLOWDOWN = 5
 cdef double WORTH_A_GRAM = 3  # the largest eigenvalue of a block's correlations, from which inner steps pay
 
 
@@ -69,8 +69,8 @@ cdef class Curvatures:
 
     cdef void note_sweeps(self, int64_t sweeps) noexcept nogil:
         # Once all the sweeps so far have cost about as much as a factorisation would, large blocks get one too.
-        if 0 < self.least_deferred <= SIDE_PER_SWEEP * sweeps and self.largest_factored < LARGEST_FACTORED:
-            self.largest_factored = LARGEST_FACTORED
+        if 0 < self.least_deferred <= SIDE_PER_SWEEP * sweeps and self.largest_factored < MAX_FACTORED:
+            self.largest_factored = MAX_FACTORED
             self.epoch += 1
 
     cdef int update(self, const Hessian* hessian, Curvature* curvatures, double* values) except -1 nogil:
@@ -115,7 +115,7 @@ cdef class Curvatures:
         cdef int64_t rows = self.design.n * self.design.outputs
         if size <= min(rows, self.largest_factored):
             return SQUARE
-        if self.penalty.rotates and rows <= self.largest_factored and size * rows <= LARGEST_WIDE:
+        if self.penalty.rotates and rows <= self.largest_factored and size * rows <= MAX_WIDE:
             return WIDE
         return LARGE
 
@@ -129,14 +129,14 @@ cdef class Curvatures:
                 b = self.pending[done]
                 size = self.iterate.starts[b + 1] - self.iterate.starts[b]
                 side = min(size, self.design.n * self.design.outputs)
-                if self.largest_factored < side <= LARGEST_FACTORED:
+                if self.largest_factored < side <= MAX_FACTORED:
                     self.least_deferred = min(self.least_deferred or side, side)
                 if self.form_of(size) == SQUARE:
                     if entries + size * size > self.gram_room:
                         break
                     self.records[self.iterate.groups[b]].gram = self.grams + entries
                     entries += size * size
-                work += <int64_t>(size * min(size, LARGEST_FACTORED) * self.design.column_cost / 2)
+                work += <int64_t>(size * min(size, MAX_FACTORED) * self.design.column_cost / 2)
                 self.batch_count += 1
                 done += 1
             self.design.team.run(measure_piece, <void*>self, min(self.batch_count, PIECES), work)
@@ -169,7 +169,7 @@ cdef class Curvatures:
     cdef double correlation_worth_rotating(self, int64_t size) noexcept nogil:
         # Rotations save sweeps, but on short columns they take as long as the rest of a step.
         cdef double slowdown = 1 + ROTATION_COST * (size + ROTATION_COST) / (self.design.column_cost + 1)
-        return self.weak_correlation * min(slowdown, MOST_SLOWDOWN)
+        return self.weak_correlation * min(slowdown, MAX_SLOWDOWN)
 
     cdef int complete_batch(self) except -1 nogil:
         cdef int64_t i, b, size, side
@@ -201,7 +201,7 @@ cdef class Curvatures:
         cdef int64_t k, other
         for k in range(size):
             # Whatever the column's scale, the float32 vector is of order 1.
-            norming = self.design.spreads[columns[k]] * hessian.factors[first + k] + TINY
+            norming = self.design.stds[columns[k]] * hessian.factors[first + k] + TINY
             entry = multipliers[k] / norming
             self.design.cached_add(columns + k, 1, &entry, hessian.weights, vector)
             self.design.cached_dots(columns, columns, k, vector, gram + k * size)
@@ -305,7 +305,7 @@ cdef class Curvatures:
         cdef float* entries = <float*>address(cached, np.float32, size * length)
         normings = np.empty(size)
         for k in range(size):
-            normings[k] = norming = self.design.spreads[hessian.columns[first + k]] * hessian.factors[first + k] + TINY
+            normings[k] = norming = self.design.stds[hessian.columns[first + k]] * hessian.factors[first + k] + TINY
             coef = hessian.multipliers[first + k] / norming
             self.design.cached_add(hessian.columns + first + k, 1, &coef, NULL, entries + k * length)
         block = cached * normings[:, None, None]

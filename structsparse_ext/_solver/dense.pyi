@@ -7,5 +7,5 @@ class DenseDesign(Design):
     row_passes: int
     sketch_passes: int
     def __init__(
-        self, X: Matrix, means: Floats, scale: Floats, spreads: Floats, team: Team, most_copies: int, sketched: bool
+        self, X: Matrix, means: Floats, scale: Floats, stds: Floats, team: Team, most_copies: int, sketched: bool
     ) -> None: ...

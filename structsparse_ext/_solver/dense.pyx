@@ -36,10 +36,10 @@ cdef enum:
     BYTE_GATHER_COST = 24
     SKETCH_COST = 6  # columns of the sketch that are read in the time of one of X
     IDLE_PRODUCTS = 4
-    LEAST_CHECKS = 4  # that repay building the sketch
+    MIN_CHECKS = 4  # that repay building the sketch
 
 cdef double NEAR_ORIGIN = 2  # spreads; a column whose mean is nearer is cached without a shift
-cdef double LARGEST_BYTE_SCALE = 1e9  # more takes rows of next to no weight, and they must not overflow
+cdef double MAX_BYTE_SCALE = 1e9  # more takes rows of next to no weight, and they must not overflow
 
 cdef enum Form:  # of a column's values
     WIDE  # float64
@@ -90,8 +90,8 @@ cdef class DenseDesign(Design):
     cdef double* partials
     cdef readonly int64_t row_passes, sketch_passes
 
-    def __init__(self, Matrix X, means, scale, spreads, Team team, int64_t most_copies, bint sketched):
-        super().__init__(X.view.n, spreads, team)
+    def __init__(self, Matrix X, means, scale, stds, Team team, int64_t most_copies, bint sketched):
+        super().__init__(X.view.n, stds, team)
         self.owner += [X, means, scale]
         self.X = X.view
         self.means = <double*>address(means, np.float64, self.d)
@@ -126,19 +126,19 @@ cdef class DenseDesign(Design):
             self.columns[j].narrow = self.bytes or self.by_columns and self.X.single
             if self.by_columns:
                 self.columns[j].values = self.X.values + j * self.X.column_stride
-            if self.scale[j] and self.spreads[j]:
+            if self.scale[j] and self.stds[j]:
                 self.plan_cache(j)
 
     cdef void plan_cache(self, int64_t j) noexcept:
         # A power of two and a round shift leave counts and float32 data exact, so their cache serves the gap too.
-        cdef double spread = self.spreads[j] / self.scale[j], unit
+        cdef double spread = self.stds[j] / self.scale[j], unit
         cdef int exponent
         frexp(spread, &exponent)
         unit = ldexp(1, exponent - 1)
         self.cache_scales[j] = 1 / unit
         if self.bytes:
             self.cache_shifts[j] = rint(self.means[j])
-            self.cache_scales[j] = min(1 / unit, LARGEST_BYTE_SCALE)
+            self.cache_scales[j] = min(1 / unit, MAX_BYTE_SCALE)
         elif fabs(self.means[j]) > NEAR_ORIGIN * spread:
             self.cache_shifts[j] = rint(self.means[j] / unit) * unit
         self.multipliers[j] = self.scale[j] * unit
@@ -384,7 +384,7 @@ cdef class DenseDesign(Design):
     cdef int prepare_estimates(self, int64_t unknown, int64_t checks) except -1 nogil:
         if not self.sketched or SKETCH_COST * unknown < self.d:
             return False
-        if self.sketch is None and checks >= LEAST_CHECKS:
+        if self.sketch is None and checks >= MIN_CHECKS:
             with gil:
                 self.sketch = Sketch(self.team, self.n, self.d)
             self.sketch.build(self.rows() if self.by_rows else self.all_columns(), self.by_rows, self.scale)

@@ -10,7 +10,7 @@ cdef class Design:
     cdef object owner
     cdef int64_t padded  # the length of one output in a float32 vector
     cdef double column_cost  # the time to read a column, in entries of a dense one
-    cdef const double* spreads  # the columns' root mean squares
+    cdef const double* stds  # the columns' root mean squares
     cdef double* multipliers  # column j is multipliers[j] * (its cached form) - cached_means[j]
     cdef double* cached_means
     cdef double* uncertainty  # see `estimate`

@@ -13,19 +13,19 @@ import numpy as np
 
 cdef enum:
     CACHED_ENTRIES = 1 << 16
-    LEAST_PIECE = 4
+    MIN_PIECE = 4
 
 
 cdef class Design:
-    def __init__(self, int64_t n, spreads, Team team, int64_t outputs=1):
+    def __init__(self, int64_t n, stds, Team team, int64_t outputs=1):
         self.n = n
-        self.d = len(spreads)
+        self.d = len(stds)
         self.outputs = outputs
         self.team = team
         self.arena = Arena()
-        self.owner = [spreads]
+        self.owner = [stds]
         self.padded = pieces_of(n, SS_FLOAT_PADDING) * SS_FLOAT_PADDING
-        self.spreads = <double*>address(spreads, np.float64, self.d)
+        self.stds = <double*>address(stds, np.float64, self.d)
         self.multipliers = self.arena.doubles(self.d)
         self.cached_means = self.arena.doubles(self.d)
 
@@ -117,12 +117,12 @@ cdef class RepeatedDesign(Design):
     cdef double* by_column
     cdef double* numbers
 
-    def __init__(self, Design one, spreads, int64_t outputs):
-        super().__init__(one.n, np.tile(spreads, outputs), one.team, outputs)
+    def __init__(self, Design one, stds, int64_t outputs):
+        super().__init__(one.n, np.tile(stds, outputs), one.team, outputs)
         self.one = one
         self.column_cost = one.column_cost
         self.only_bounds = one.only_bounds
-        self.piece = max(<int64_t>(CACHED_ENTRIES / (one.column_cost + 1)) // LEAST_PIECE, 1) * LEAST_PIECE
+        self.piece = max(<int64_t>(CACHED_ENTRIES / (one.column_cost + 1)) // MIN_PIECE, 1) * MIN_PIECE
         self.listed = self.arena.indices(one.d)
         self.is_listed = <int8_t*>self.arena.zeros(one.d)
         self.by_column = self.arena.doubles(self.d)

@@ -10,7 +10,7 @@ cdef struct Point:
     double* curvature  # the Hessian's diagonal, or a stand-in for it
     double* intercepts  # one per output
     double value
-    bint balanced  # each output's residual sums to 0, or need not
+    bint intercept_optimal  # each output's residual sums to 0, or need not
 
 
 cdef class Loss:
@@ -27,10 +27,10 @@ cdef class Loss:
     cdef const double* hold(self, array, int64_t length) except NULL
     cdef int derivatives(self, Point* point) except -1 nogil
     cdef double value(self, const Point* point) except? -1 nogil
-    cdef double dual_value(self, const Point* point, double shrink) except? -1 nogil
-    cdef double excess(self, const Point* point, double shrink) except? -1 nogil
+    cdef double dual_value(self, const Point* point, double dual_scale) except? -1 nogil
+    cdef double excess(self, const Point* point, double dual_scale) except? -1 nogil
     cdef int evaluate(self, Point* point) except -1 nogil
     cdef int prepare(self, const Point* point) except -1 nogil
     cdef void curve(self, const double* change, double* out) noexcept nogil
-    cdef int balance(self, Point* point, int64_t output) except -1 nogil
+    cdef int fit_one_intercept(self, Point* point, int64_t output) except -1 nogil
     cdef Point point_on(self, scores, residual, curvature, intercepts) except *

@@ -14,7 +14,7 @@ import numpy as np
 
 cdef const Kernels* simd = solver_kernels()
 
-cdef int MOST_INTERCEPT_STEPS = 600
+cdef int MAX_INTERCEPT_STEPS = 600
 cdef double LINEAR_STEP = 1e-8  # its square is below rounding
 cdef double ROUNDING = 4e-15
 # Where a loss is linear, it is given this share of the curvature that would make every step descend. With none,
@@ -51,29 +51,30 @@ cdef class Loss:
         with gil:
             raise NotImplementedError
 
-    cdef double dual_value(self, const Point* point, double shrink) except? -1 nogil:
-        # At most minus the conjugate at shrink * residual. This one needs only convexity and a loss of at least 0.
-        return shrink * (point.value + simd.dot(point.residual, point.scores, self.n * self.outputs))
+    cdef double dual_value(self, const Point* point, double dual_scale) except? -1 nogil:
+        # At most minus the conjugate at dual_scale * residual. This one needs only convexity and a loss of at least 0.
+        return dual_scale * (point.value + simd.dot(point.residual, point.scores, self.n * self.outputs))
 
-    cdef double excess(self, const Point* point, double shrink) except? -1 nogil:
-        # At least the slack in the Fenchel-Young inequality between the scores and shrink * residual. It is convex in
-        # the shrink, 0 at 1, and at most the loss at 0. That chord needs no subtraction, so rounding cannot spoil it.
-        cdef double chord = (1 - shrink) * point.value, aligned
+    cdef double excess(self, const Point* point, double dual_scale) except? -1 nogil:
+        # At least the slack in the Fenchel-Young inequality between the scores and dual_scale * residual. It is
+        # convex in dual_scale, 0 at 1, and at most the loss at 0. That chord needs no subtraction, so rounding cannot
+        # spoil it.
+        cdef double chord = (1 - dual_scale) * point.value, aligned
         if self.is_quadratic:
-            return (1 - shrink) * chord
-        if shrink == 1 or not self.has_conjugate:
+            return (1 - dual_scale) * chord
+        if dual_scale == 1 or not self.has_conjugate:
             return chord
         aligned = simd.dot(point.residual, point.scores, self.n * self.outputs)
-        return max(min(point.value - self.dual_value(point, shrink) + shrink * aligned, chord), 0)
+        return max(min(point.value - self.dual_value(point, dual_scale) + dual_scale * aligned, chord), 0)
 
     cdef int evaluate(self, Point* point) except -1 nogil:
         # Fills all but the scores. The intercepts come in as a guess, and leave as the best.
         cdef int64_t output
         self.derivatives(point)
-        point.balanced = True
+        point.intercept_optimal = True
         for output in range(self.outputs if self.fit_intercept else 0):
-            if not self.balance(point, output):
-                point.balanced = False
+            if not self.fit_one_intercept(point, output):
+                point.intercept_optimal = False
         point.value = self.value(point)
         return 0
 
@@ -85,7 +86,7 @@ cdef class Loss:
         # out = hessian @ change, with the intercepts kept at their best
         pass
 
-    cdef int balance(self, Point* point, int64_t output) except -1 nogil:
+    cdef int fit_one_intercept(self, Point* point, int64_t output) except -1 nogil:
         # Newton's method for one intercept, kept inside a bracket; returns whether it converged.
         # A loss that couples its outputs must solve for all of them at once, in its own `evaluate`.
         cdef double* residual = point.residual + output * self.n
@@ -96,7 +97,7 @@ cdef class Loss:
         cdef bint is_near
         cdef int64_t i, _steps
         cdef Sums sums
-        for _steps in range(MOST_INTERCEPT_STEPS):
+        for _steps in range(MAX_INTERCEPT_STEPS):
             sums = sums_of(simd, residual, self.n)
             excess = sums.total
             if excess == 0 or (not self.has_exact_curvature and fabs(excess) <= ROUNDING * sums.absolute):
@@ -143,7 +144,7 @@ cdef class Loss:
         cdef Point point = self.point_on(scores, residual, curvature, intercepts)
         with nogil:
             self.evaluate(&point)
-        return point.value, residual, curvature, point.balanced
+        return point.value, residual, curvature, point.intercept_optimal
 
     def hessian_times(self, scores, intercepts, changes):
         """Of a coupled loss, at a point from `at`. `changes` holds one or more changes of the scores, end to end."""
@@ -158,19 +159,19 @@ cdef class Loss:
                 self.curve(given + k * length, products + k * length)
         return out
 
-    def excess_at(self, scores, residual, double value, double shrink):
+    def excess_at(self, scores, residual, double value, double dual_scale):
         """What shrinking the residual adds to a duality gap, for a point from `at`."""
         intercepts = np.zeros(self.outputs)
         cdef Point point = self.point_on(scores, residual, residual, intercepts)
         point.value = value
-        return self.excess(&point, shrink)
+        return self.excess(&point, dual_scale)
 
-    def dual_at(self, scores, residual, double value, double shrink):
-        """A lower bound on minus the conjugate at shrink * residual, for a point from `at`."""
+    def dual_at(self, scores, residual, double value, double dual_scale):
+        """A lower bound on minus the conjugate at dual_scale * residual, for a point from `at`."""
         intercepts = np.zeros(self.outputs)
         cdef Point point = self.point_on(scores, residual, residual, intercepts)
         point.value = value
-        return self.dual_value(&point, shrink)
+        return self.dual_value(&point, dual_scale)
 
 
 include "losses/callbacks.pxi"

@@ -48,7 +48,7 @@ cdef class Model:
     cdef double* x0
     cdef double* g0
     cdef double* block_values
-    cdef double* spreads
+    cdef double* stds
     cdef double* changes  # scratch, with the next
     cdef int64_t* changed
     # Per group.

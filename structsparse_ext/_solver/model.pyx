@@ -20,7 +20,7 @@ from structsparse_ext._solver.runtime cimport Arena
 cdef const Kernels* simd = solver_kernels()
 
 cdef enum:
-    LEAST_CAPACITY = 64
+    MIN_CAPACITY = 64
     LOOKAHEAD = 3  # single columns between the one that is read and the one that is fetched
     MEMBERS_PER_PIECE = 16
     IDLE_SWEEPS = 40  # that may pass without progress, before rounding is blamed
@@ -29,9 +29,9 @@ cdef enum:
 cdef double STALE = 0.2  # the relative change in the row weights at which the blocks are computed again
 # The least curvature of a row, relative to its own residual and to the mean one. The first bounds a step; the second
 # only keeps float32 in range, since an outlying row multiplies it by the square of its size.
-cdef double LEAST_CURVATURE = 1e-6
-cdef double LEAST_WEIGHT = 1e-18
-cdef double LEAST_VARIANCE = 1e-6  # of a column, relative to its mean square: float32 leaves less in doubt
+cdef double MIN_CURVATURE = 1e-6
+cdef double MIN_WEIGHT = 1e-18
+cdef double MIN_VARIANCE = 1e-6  # of a column, relative to its mean square: float32 leaves less in doubt
 cdef double VALUE_NOISE = 2e-6  # of the quadratic term
 cdef double GREATEST_GAIN = 1e-6  # float32 cannot bring the estimated gap below this share of the first one
 cdef double OBJECTIVE_NOISE = 1e-14
@@ -93,7 +93,7 @@ cdef class Model:
         self.count = self.iterate.group_count
         if self.size <= self.capacity:
             return 0
-        room = min(max(2 * self.size, LEAST_CAPACITY), members)
+        room = min(max(2 * self.size, MIN_CAPACITY), members)
         with gil:
             self.capacity = 0
             self.anderson = self.member_arena = None
@@ -105,7 +105,7 @@ cdef class Model:
         self.hessian.multipliers = self.member_arena.doubles(room)
         self.hessian.means = self.member_arena.doubles(room)
         self.hessian.variances = self.member_arena.doubles(room)
-        self.spreads = self.member_arena.doubles(room)
+        self.stds = self.member_arena.doubles(room)
         self.changes = self.member_arena.doubles(room)
         self.changed = self.member_arena.indices(room)
         self.x0 = self.member_arena.doubles(room)
@@ -130,7 +130,7 @@ cdef class Model:
             k = self.iterate.positions[i]
             j = self.penalty.sets.members[k]
             factor = factor_of(&self.penalty.sets, k)
-            spread = self.design.spreads[j]
+            spread = self.design.stds[j]
             self.hessian.columns[i] = j
             self.hessian.outputs[i] = 0 if j < per_output else j // per_output
             self.hessian.factors[i] = factor
@@ -138,7 +138,7 @@ cdef class Model:
             self.hessian.means[i] = self.design.cached_means[j] * factor
             self.hessian.variances[i] = (spread * spread + 2 * ridge_of(&self.hessian, i)) * factor * factor + TINY
             self.g0[i] = gradient[j] * factor
-            self.spreads[i] = spread * factor
+            self.stds[i] = spread * factor
         for i in range(self.penalty.widest + LOOKAHEAD):  # fetching ahead runs on into the next sweep
             self.hessian.columns[self.size + i] = self.hessian.columns[i]
         for b in range(self.count):
@@ -171,7 +171,7 @@ cdef class Model:
 
     cdef int reweigh(self, const Point* point, const Point* there) except -1 nogil:
         cdef int64_t n = self.design.n, outputs = self.design.outputs, output, i
-        cdef double floor = LEAST_WEIGHT * sums_of(simd, there.residual, n * outputs).absolute + TINY
+        cdef double floor = MIN_WEIGHT * sums_of(simd, there.residual, n * outputs).absolute + TINY
         cdef double stiffness = STIFFNESS if self.loss.is_coupled else 1, mass = 0, norming, least
         cdef const double* row_weights = self.loss.weights
         cdef const double* curvature
@@ -181,7 +181,7 @@ cdef class Model:
         cdef float* change
         for output in range(outputs):
             self.hessian.masses[output] = stiffness * sums_of(simd, there.curvature + output * n, n).total + floor
-            self.hessian.masses[output] += LEAST_CURVATURE * sums_of(simd, there.residual + output * n, n).absolute
+            self.hessian.masses[output] += MIN_CURVATURE * sums_of(simd, there.residual + output * n, n).absolute
             mass += self.hessian.masses[output]
         self.hessian.unit = mass / (n * outputs)
         norming = 1 / self.hessian.unit
@@ -192,7 +192,7 @@ cdef class Model:
             weights = self.weights + output * self.design.padded
             change = self.residual_change + output * self.design.padded
             for i in range(n):
-                least = LEAST_CURVATURE * fabs(after[i]) + floor * row_weights[i]
+                least = MIN_CURVATURE * fabs(after[i]) + floor * row_weights[i]
                 weights[i] = <float>((stiffness * curvature[i] + least) * norming)
             for i in range(n):
                 change[i] = <float>((after[i] - before[i]) * norming)
@@ -217,7 +217,7 @@ cdef class Model:
             mass = self.hessian.masses[self.hessian.outputs[i]]
             mean = moments[0] * self.hessian.unit / mass if self.loss.fit_intercept else 0
             squares = moments[1] * self.hessian.unit
-            variance = max(squares - mass * mean * mean, LEAST_VARIANCE * squares)
+            variance = max(squares - mass * mean * mean, MIN_VARIANCE * squares)
             self.hessian.means[i] = mean * factor
             self.hessian.variances[i] = (variance + 2 * ridge_of(&self.hessian, i)) * factor * factor + TINY
             self.g0[i] += moments[2] * self.hessian.unit * factor
@@ -369,7 +369,7 @@ cdef class Model:
         cdef const Hessian* hessian = &self.hessian
         cdef const double* means = hessian.means + first
         cdef const double* multipliers = hessian.multipliers + first
-        cdef const double* spreads = self.spreads + first
+        cdef const double* stds = self.stds + first
         cdef double* x = state.x + first
         cdef double* coefs = self.scratch + 2 * self.penalty.widest
         cdef double change, drift = 0
@@ -382,7 +382,7 @@ cdef class Model:
             change = new[k] - x[k]
             x[k] = new[k]
             coefs[k] = change * multipliers[k]
-            step[first + k] = change * spreads[k]
+            step[first + k] = change * stds[k]
             drift += means[k] * change
         if self.design.outputs == 1:
             self.drifts[0] += drift

@@ -8,7 +8,7 @@ from .penalty import Penalty
 Point = tuple[Floats, Floats, Floats, Floats, float]  # scores, residual, curvature, intercepts, value
 
 class Hooks(Protocol):
-    def settle(self, x: Floats, coef: Floats, point: Point) -> tuple[Floats, Point, bool]:
+    def minimize_unpenalized(self, x: Floats, coef: Floats, point: Point) -> tuple[Floats, Point, bool]:
         """x with the best unpenalised members, the loss there, and whether they were found."""
 
     def newton_step(self, x: Floats, working: Indices, gradient: Floats, point: Point, alpha: float) -> Floats | None:

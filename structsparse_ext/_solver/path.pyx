@@ -34,16 +34,16 @@ cdef const Kernels* simd = solver_kernels()
 include "costs.pxi"
 
 cdef enum:
-    LEAST_ROOM = 8  # for new groups in a working set; or GROWTH times the nonzero ones,
+    MIN_ROOM = 8  # for new groups in a working set; or GROWTH times the nonzero ones,
     GROWTH = 2
     FIRST_ENTRIES = 1 << 15  # or as many as hold this much of X, whose sweeps cost less than one more round
     ROUNDS_TO_GROW = 3  # that are expected while more groups want in than there is room for
-    MOST_INTERMEDIATE_ALPHAS = 20
+    MAX_INTERMEDIATE_ALPHAS = 20
     STEP_HALVINGS = 30
     NEWTON_HALVINGS = 8
     IDLE_ROUNDS = 8  # that may pass without progress, on the whole problem
     IDLE_MODELS = 4  # and on one working set
-    MAX_UNSETTLED = 20  # points in a row at which rounding hides the best unpenalised coefficients
+    MAX_FAILED_MINIMIZATIONS = 20  # points in a row at which rounding hides the best unpenalised coefficients
     SLOW_MODELS = 3  # in a row, after which a Newton step is taken
 
 cdef double SLOW_GAIN = 0.8  # of the gap; a model that leaves more of it is slow
@@ -52,7 +52,7 @@ cdef double MARGIN_AHEAD = 0.99  # or are expected to score this much
 cdef double FURTHEST_AHEAD = 4  # in lengths of the last step of alpha
 cdef double WILD = 100  # yardsticks; a larger loss is mostly that of wild residuals
 cdef double MARGIN_SHARE = 0.5  # of tol, which is then spent on aiming below alpha
-cdef double LARGEST_STEP = 1e100
+cdef double MAX_STEP = 1e100
 cdef double OBJECTIVE_NOISE = 1e-14
 cdef double FINE_GAP = 1e-10  # who asks for less wants more digits than one float32 step has, so there are two
 
@@ -81,12 +81,12 @@ cdef class BlockDescent:
     cdef bint extrapolates, takes_newton_steps, has_free_columns
     cdef int64_t rows, members, least_room, alphas_left
     cdef Point point, trial
-    cdef bint settled  # the residual is orthogonal to the unpenalised columns
-    cdef double gap, shrink
+    cdef bint unpenalized_optimal  # the residual is orthogonal to the unpenalised columns
+    cdef double gap, dual_scale
     cdef double solved[3]  # the last alphas, newest first
     cdef int solved_count
     cdef int least_steps  # on a working set
-    cdef int slow_models, unsettled_points  # in a row
+    cdef int slow_models, failed_minimizations  # in a row
     cdef double first_alpha
     cdef bint needed_newton, used_newton
     cdef double last_shrink, excess  # the loss's last excess at the present point
@@ -124,7 +124,7 @@ cdef class BlockDescent:
         for group in range(groups):
             self.has_free_columns |= penalty.weights[group] == 0
         cdef double group_cost = design.column_cost * self.members / groups + 1000
-        self.least_room = max(LEAST_ROOM, <int64_t>(FIRST_ENTRIES / group_cost))
+        self.least_room = max(MIN_ROOM, <int64_t>(FIRST_ENTRIES / group_cost))
         self.arena = Arena()
         self.point = self.new_point()
         self.trial = self.new_point()
@@ -156,7 +156,7 @@ cdef class BlockDescent:
         self.set_alpha(alpha)
         self.first_alpha = self.solved[0] = alpha
         self.solved_count = alpha > 0
-        self.settled = alpha > 0 or not self.has_free_columns
+        self.unpenalized_optimal = alpha > 0 or not self.has_free_columns
         if correlations is not None:
             self.gradient.set_exact(<double*>address(correlations, np.float64, self.design.d))
         with nogil:
@@ -195,9 +195,9 @@ cdef class BlockDescent:
             for k in range(count):
                 self.alphas_left = count - k - 1
                 spent = self.solve_at(alpha[k], tol, max_iter)
-                records.add(self.iterate, &self.point, self.gap, self.shrink, spent)
+                records.add(self.iterate, &self.point, self.gap, self.dual_scale, spent)
                 for i in range(self.rows if dual else 0):
-                    dual[k * self.rows + i] = self.shrink * self.point.residual[i]
+                    dual[k * self.rows + i] = self.dual_scale * self.point.residual[i]
                 self.design.team.count_work(self.rows + self.design.d + FIRST_ENTRIES)
         return records.arrays()
 
@@ -213,7 +213,7 @@ cdef class BlockDescent:
         cdef int64_t spent = 0, steps, step
         if not self.solved_count or last < self.long_jump * alpha:
             return 0
-        steps = min(<int64_t>ceil(log2(last) - log2(alpha)), MOST_INTERMEDIATE_ALPHAS)
+        steps = min(<int64_t>ceil(log2(last) - log2(alpha)), MAX_INTERMEDIATE_ALPHAS)
         ratio = max(pow(alpha / last, 1.0 / steps), 0.5)
         for step in range(1, steps):
             between = last * pow(ratio, step)
@@ -224,7 +224,7 @@ cdef class BlockDescent:
         return spent
 
     cdef int64_t descend_to(self, double alpha, double tol, int64_t max_iter) except -1 nogil:
-        # Leaves `gap` and `shrink`, and returns the sweeps and Newton steps that it took.
+        # Leaves `gap` and `dual_scale`, and returns the sweeps and Newton steps that it took.
         cdef Patience patience = Patience(INFINITY, INFINITY, 0)
         cdef double ahead = self.steps_ahead(alpha), goal
         cdef double parabola[3]
@@ -235,7 +235,7 @@ cdef class BlockDescent:
         self.iterate.extrapolate(ahead, parabola if self.fit_parabola(alpha, parabola) else NULL, self.guess)
         self.needed_newton = self.used_newton
         self.used_newton = False
-        self.slow_models = self.unsettled_points = 0
+        self.slow_models = self.failed_minimizations = 0
         self.gap = INFINITY
         if not guessed:
             self.gradient.on_working_set()
@@ -251,7 +251,7 @@ cdef class BlockDescent:
             spent += self.solve_on_working_set(self.aim(tol), min(goal, 0.1), guessed, max_iter - spent)
             checks_ahead = self.alphas_left + (ROUNDS_TO_GROW if candidates > room else 0)
             self.measure_gap(self.gradient.everywhere(alpha, checks_ahead))
-            if self.gap <= tol or spent >= max_iter or self.unsettled_points >= MAX_UNSETTLED:
+            if self.gap <= tol or spent >= max_iter or self.failed_minimizations >= MAX_FAILED_MINIMIZATIONS:
                 break
             if idle_rounds(&patience, self.gap, self.objective(alpha, &self.point)) >= IDLE_ROUNDS:
                 break
@@ -329,22 +329,22 @@ cdef class BlockDescent:
 
     cdef int measure_gap(self, double dual_norm) except -1 nogil:
         cdef double aligned = self.iterate.aligned(self.gradient.values)
-        return self.set_gap(dual_norm, self.alpha * self.iterate.norm, aligned, self.settled)
+        return self.set_gap(dual_norm, self.alpha * self.iterate.norm, aligned, self.unpenalized_optimal)
 
     cdef int set_gap(self, double dual_norm, double penalty, double aligned, bint is_feasible) except -1 nogil:
         # `is_feasible` says that the residual is orthogonal to the unpenalised columns.
         cdef double alpha = self.alpha, objective = self.point.value + penalty + self.iterate.ridge_term, gap = INFINITY
-        cdef double shrink = alpha / dual_norm if dual_norm > alpha else 1
-        if is_feasible and self.point.balanced:
-            if shrink != self.last_shrink:
-                self.excess = self.loss.excess(&self.point, shrink)
-                self.last_shrink = shrink
-            gap = self.excess + (1 - shrink) * (1 - shrink) * self.iterate.ridge_term
-            gap += penalty - shrink * aligned
+        cdef double dual_scale = alpha / dual_norm if dual_norm > alpha else 1
+        if is_feasible and self.point.intercept_optimal:
+            if dual_scale != self.last_shrink:
+                self.excess = self.loss.excess(&self.point, dual_scale)
+                self.last_shrink = dual_scale
+            gap = self.excess + (1 - dual_scale) * (1 - dual_scale) * self.iterate.ridge_term
+            gap += penalty - dual_scale * aligned
         if not gap < objective:  # the dual point 0 is always feasible
             gap = objective
-            shrink = 0
-        self.shrink = shrink
+            dual_scale = 0
+        self.dual_scale = dual_scale
         self.gap = max(gap, 0) / self.yardstick
         return 0
 
@@ -361,7 +361,7 @@ cdef class BlockDescent:
             return 1
         self.design.cache(self.iterate.columns, self.iterate.column_count)
         self.gradient.on_working_set()
-        while spent < most and (gap > goal or steps_owed > 0) and self.unsettled_points < MAX_UNSETTLED:
+        while spent < most and (gap > goal or steps_owed > 0) and self.failed_minimizations < MAX_FAILED_MINIMIZATIONS:
             self.models += 1
             steps_owed -= 1
             target = goal * caution
@@ -407,7 +407,7 @@ cdef class BlockDescent:
         self.iterate.write(self.guess)
         objective = self.objective(alpha, &self.trial)
         self.iterate.write(self.before)
-        if not (objective <= ceiling and self.trial.balanced):
+        if not (objective <= ceiling and self.trial.intercept_optimal):
             return False
         self.model.build_at(alpha, self.gradient.values, &self.point, self.guess, &self.trial)
         return True
@@ -422,7 +422,7 @@ cdef class BlockDescent:
         cdef double ceiling = self.objective(alpha, &self.point) * (1 + OBJECTIVE_NOISE)
         cdef int64_t i, _halvings
         for i in range(self.iterate.member_count):
-            if not fabs(values[i]) < LARGEST_STEP:
+            if not fabs(values[i]) < MAX_STEP:
                 return False
         self.iterate.read(self.before)
         self.iterate.displace(values)
@@ -438,7 +438,7 @@ cdef class BlockDescent:
                 self.point, self.trial = self.trial, self.point
                 self.gradient.set_residual(self.point.residual)
                 self.last_shrink = -1
-                self.settled = not self.has_free_columns
+                self.unpenalized_optimal = not self.has_free_columns
                 return True
             for i in range(self.iterate.member_count):
                 values[i] = (values[i] + self.before[i]) / 2
@@ -449,16 +449,17 @@ cdef class BlockDescent:
 
     cdef double evaluate(self) except -1 nogil:
         # The gap of the problem on the working set.
-        if not self.settled:
+        if not self.unpenalized_optimal:
             with gil:
-                self.settle()
+                self.minimize_unpenalized()
         self.measure_gap(self.gradient.on_working_set())
         return self.gap
 
-    cdef int settle(self) except -1:
+    cdef int minimize_unpenalized(self) except -1:
         # A dual point must be orthogonal to the unpenalised columns, so they are minimised out exactly.
-        self.settled = self.adopt(self.hooks.settle(self.copy_of_x(), self.copy_of_coef(), self.current()))
-        self.unsettled_points = 0 if self.settled else self.unsettled_points + 1
+        found = self.hooks.minimize_unpenalized(self.copy_of_x(), self.copy_of_coef(), self.current())
+        self.unpenalized_optimal = self.adopt(found)
+        self.failed_minimizations = 0 if self.unpenalized_optimal else self.failed_minimizations + 1
         return 0
 
     cdef int adopt(self, found) except -1:

@@ -40,4 +40,5 @@ cdef inline int64_t size_of(const ss_sets* sets, int64_t group) noexcept nogil:
 
 cdef inline double feasible_size(const int8_t* positive, int64_t position, double value) noexcept nogil:
     # Of a value or a slope, in the directions that its member may take.
-    return 0 if value < 0 and positive and positive[position] else fabs(value)
+    # The sign is tested last, since a branch on it cannot be predicted.
+    return 0 if positive and positive[position] and value < 0 else fabs(value)

@@ -4,7 +4,7 @@
 cdef enum:
     PIECE_ENTRIES = 1 << 15
     STRIP = 2048  # entries of a combination that stay in the first cache while the runs pass
-    MOST_PARTS = 8  # partial sums that a short combination is cut into
+    MAX_PARTS = 8  # partial sums that a short combination is cut into
 
 cdef struct Product:
     const Runs* runs
@@ -52,7 +52,7 @@ cdef int combine(Team team, const Runs* runs, int64_t step, const double* coefs,
     cdef int64_t strips = pieces_of(runs.length, STRIP), work = runs.count * runs.length, parts, part, i
     if runs.count == 0:
         return 0
-    parts = max(min(pieces_of(MOST_PARTS, strips), work // (strips * PIECE_ENTRIES)), 1)
+    parts = max(min(pieces_of(MAX_PARTS, strips), work // (strips * PIECE_ENTRIES)), 1)
     cdef Product product = Product(runs, coefs, out, partials, 4 * pieces_of(runs.count, 4 * parts), strips, step)
     parts = pieces_of(runs.count, product.runs_per_piece)
     team.run(combine_piece, &product, parts * strips, work)
@@ -63,4 +63,4 @@ cdef int combine(Team team, const Runs* runs, int64_t step, const double* coefs,
 
 
 cdef inline int64_t partial_entries(int64_t length) noexcept nogil:
-    return (pieces_of(MOST_PARTS, pieces_of(length, STRIP)) - 1) * length
+    return (pieces_of(MAX_PARTS, pieces_of(length, STRIP)) - 1) * length

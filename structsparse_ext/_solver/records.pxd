@@ -25,5 +25,7 @@ cdef class Records:
     cdef double* row
     cdef int64_t outputs
 
-    cdef int add(self, Iterate iterate, const Point* point, double gap, double shrink, int64_t n_iter) except -1 nogil
+    cdef int add(
+        self, Iterate iterate, const Point* point, double gap, double dual_scale, int64_t n_iter
+    ) except -1 nogil
     cdef tuple arrays(self)

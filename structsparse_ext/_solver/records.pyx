@@ -10,7 +10,7 @@ from structsparse_ext._solver.runtime cimport address
 import numpy as np
 
 cdef enum:
-    LEAST_RECORDED = 1024
+    MIN_RECORDED = 1024
 
 
 @cython.final
@@ -20,14 +20,14 @@ cdef class SparseRows:
     def __init__(self, int64_t rows):
         self.pointers = np.zeros(rows + 1, np.int64)
         self.pointer = <int64_t*>address(self.pointers, np.int64, rows + 1)
-        self.places = np.empty(0, np.int64)
+        self.indices = np.empty(0, np.int64)
         self.values = np.empty(0)
 
     cdef int grow(self, int64_t capacity) except -1:
         # Nothing else refers to them yet.
-        self.places.resize(capacity, refcheck=False)
+        self.indices.resize(capacity, refcheck=False)
         self.values.resize(capacity, refcheck=False)
-        self.place = <int64_t*>address(self.places, np.int64, capacity)
+        self.place = <int64_t*>address(self.indices, np.int64, capacity)
         self.value = <double*>address(self.values, np.float64, capacity)
         self.capacity = capacity
         return 0
@@ -37,7 +37,7 @@ cdef class SparseRows:
         cdef int64_t filled = self.count, group, k
         if filled + iterate.member_count > self.capacity:
             with gil:
-                self.grow(max(self.capacity * 3 // 2, filled + iterate.member_count, LEAST_RECORDED))
+                self.grow(max(self.capacity * 3 // 2, filled + iterate.member_count, MIN_RECORDED))
         for group in range(iterate.sets.count):
             if iterate.nonzero[group]:
                 for k in range(iterate.sets.starts[group], iterate.sets.starts[group + 1]):
@@ -49,9 +49,9 @@ cdef class SparseRows:
         return 0
 
     cdef tuple arrays(self):
-        self.places.resize(self.count, refcheck=False)
+        self.indices.resize(self.count, refcheck=False)
         self.values.resize(self.count, refcheck=False)
-        return self.pointers, self.places, self.values
+        return self.pointers, self.indices, self.values
 
 
 @cython.final
@@ -62,9 +62,11 @@ cdef class Records:
         self.table = np.empty((count, 4 + outputs))
         self.row = <double*>address(self.table, np.float64, self.table.size)
 
-    cdef int add(self, Iterate iterate, const Point* point, double gap, double shrink, int64_t n_iter) except -1 nogil:
+    cdef int add(
+        self, Iterate iterate, const Point* point, double gap, double dual_scale, int64_t n_iter
+    ) except -1 nogil:
         self.row[0] = gap
-        self.row[1] = shrink
+        self.row[1] = dual_scale
         self.row[2] = n_iter
         self.row[3] = point.value
         memcpy(self.row + 4, point.intercepts, self.outputs * sizeof(double))
@@ -72,8 +74,8 @@ cdef class Records:
         return self.latents.add(iterate)
 
     cdef tuple arrays(self):
-        gaps, shrinks, n_iter, values = self.table.T[:4]
-        return self.latents.arrays(), self.table[:, 4:], values, gaps, shrinks, n_iter.astype(np.int64)
+        gaps, dual_scales, n_iter, values = self.table.T[:4]
+        return self.latents.arrays(), self.table[:, 4:], values, gaps, dual_scales, n_iter.astype(np.int64)
 
 
 def scale_entries(const int64_t[::1] places, double[::1] values, const double[::1] factors):

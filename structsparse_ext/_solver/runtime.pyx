@@ -30,7 +30,7 @@ cdef extern from *:
 cdef enum:
     ALIGNMENT = 64
     FIRST_CHUNK = 1 << 15
-    LARGEST_CHUNK = 1 << 22  # from this size NumPy asks for huge pages, which cost far fewer faults
+    MAX_CHUNK = 1 << 22  # from this size NumPy asks for huge pages, which cost far fewer faults
     WORK_BETWEEN_SIGNAL_CHECKS = 1 << 25  # entries read
     SPINS_BEFORE_YIELDING = 1 << 12
     SPINS_BEFORE_NAPPING = SPINS_BEFORE_YIELDING + (1 << 14)
@@ -73,13 +73,13 @@ cdef class Arena:
         if padded > self.left:
             with gil:
                 # A sanitizer sees an overflow only at the end of a chunk.
-                if SS_SANITIZED or padded > LARGEST_CHUNK // 4:
+                if SS_SANITIZED or padded > MAX_CHUNK // 4:
                     return self.new_chunk(size)
                 while self.next_size < 2 * padded:
                     self.next_size *= 2
                 self.free = self.new_chunk(self.next_size)
                 self.left = self.next_size
-                self.next_size = min(2 * self.next_size, LARGEST_CHUNK)
+                self.next_size = min(2 * self.next_size, MAX_CHUNK)
         self.left -= padded
         self.free += padded
         return self.free - padded

@@ -22,7 +22,7 @@ cdef class Gradient:
     cdef double* slack  # per group: how far its score may be from the true one
     cdef const double* weights  # of the rows
     cdef double* widths  # per group: the score of its columns' spreads
-    cdef int64_t coasted  # checks in a row that have not needed X
+    cdef int64_t skipped  # checks in a row that have not needed X
     cdef double* reach  # per group: the slack that a unit change of the residual adds
     cdef int64_t* stamps  # per column: the last residual for which it was exact
     cdef int64_t version, complete_version, anchor_version
@@ -42,7 +42,7 @@ cdef class Gradient:
     cdef int read_all(self) except -1 nogil
     cdef void mark_complete(self) noexcept nogil
     cdef void subtract_ridge(self) noexcept nogil
-    cdef bint coast(self, double alpha) noexcept nogil
+    cdef bint skip_by_bound(self, double alpha) noexcept nogil
     cdef double estimate_the_rest(self) except -1 nogil
     cdef double rescore(self, int64_t group) noexcept nogil
     cdef void rescore_all(self) noexcept nogil

@@ -22,7 +22,7 @@ cdef double NEARLY_DOUBTFUL = 0.9
 cdef double TINY = 1e-300  # a row of no weight has no residual
 cdef double SPREAD_MARGIN = 1.05  # for the rounding in the spreads
 cdef int COLUMNS_PER_DOUBT = 64  # with more in doubt than that, the sketch is the cheaper way
-cdef int LONG_COAST = 6  # checks; so many through the sketch cost one pass over X
+cdef int LONG_SKIP = 6  # checks; so many through the sketch cost one pass over X
 
 
 @cython.final
@@ -47,7 +47,7 @@ cdef class Gradient:
         cdef int64_t group
         for group in range(0 if design.only_bounds else penalty.sets.count):
             if penalty.weights[group]:
-                self.widths[group] = penalty.score(group, design.spreads)
+                self.widths[group] = penalty.score(group, design.stds)
 
     cdef void set_residual(self, const double* residual) noexcept nogil:
         self.residual = residual
@@ -127,9 +127,9 @@ cdef class Gradient:
             largest = max(largest, self.rescore(self.iterate.groups[b]))
         return largest
 
-    cdef bint coast(self, double alpha) noexcept nogil:
+    cdef bint skip_by_bound(self, double alpha) noexcept nogil:
         # Moves the anchor without reading X, if Cauchy-Schwarz keeps nearly all the other groups below alpha.
-        cdef int64_t n = self.design.n, steps = 1 if self.coasted else LONG_COAST, group, output, i
+        cdef int64_t n = self.design.n, steps = 1 if self.skipped else LONG_SKIP, group, output, i
         cdef int64_t spare = self.design.d // COLUMNS_PER_DOUBT
         cdef double size = 0, change
         if self.design.only_bounds or not self.screens:
@@ -149,7 +149,7 @@ cdef class Gradient:
             self.slack[group] += size * self.widths[group]
         memcpy(self.anchor, self.residual, n * self.design.outputs * sizeof(double))
         self.anchor_version = self.version
-        self.coasted += 1
+        self.skipped += 1
         return True
 
     cdef double estimate_the_rest(self) except -1 nogil:
@@ -179,14 +179,14 @@ cdef class Gradient:
         cdef double size = 0, largest = 0, limit = alpha * (NEARLY_DOUBTFUL if self.design.only_bounds else 1)
         cdef double* slack = self.slack
         cdef const double* scores = self.scores
-        if self.anchor_version != self.version and not self.coast(alpha):
+        if self.anchor_version != self.version and not self.skip_by_bound(alpha):
             self.checks += 1
             # Coasting leaves every group nearly doubtful.
-            if self.screens and not self.coasted and self.design.prepare_estimates(unknown, self.checks + checks_ahead):
+            if self.screens and not self.skipped and self.design.prepare_estimates(unknown, self.checks + checks_ahead):
                 size = self.estimate_the_rest()
             else:
                 self.read_all()
-            self.coasted = 0
+            self.skipped = 0
         self.rescore_all()
         for group in range(groups):
             if self.iterate.working[group]:

@@ -16,8 +16,8 @@ cdef const Kernels* simd = solver_kernels()
 
 cdef enum:
     BUILT_AT_ONCE = 8 * SS_SKETCH_PANEL
-    LARGEST_BYTE = 255
-    LEAST_STRIP = 512  # bytes of a row; shorter pieces are read slowly
+    MAX_BYTE = 255
+    MIN_STRIP = 512  # bytes of a row; shorter pieces are read slowly
     STRIPS = 4  # that the rows are cut into, if they are long enough
 
 # In steps: an entry is off by half of one. The second term is for a float32 sum, with room for all other rounding.
@@ -56,11 +56,11 @@ cdef class Sketch:
         return 0
 
     cdef int borrow_bytes(self, const double* scale) except -1 nogil:
-        cdef double error = BYTE_ERROR * (1 if self.source.type == SS_BOOL else LARGEST_BYTE)
+        cdef double error = BYTE_ERROR * (1 if self.source.type == SS_BOOL else MAX_BYTE)
         cdef int64_t j
         self.means = self.source.along if self.by_rows else self.source.shifts
         if self.by_rows:
-            self.width = min(pieces_of(self.d, STRIPS * LEAST_STRIP) * LEAST_STRIP, SS_BYTE_STRIP)
+            self.width = min(pieces_of(self.d, STRIPS * MIN_STRIP) * MIN_STRIP, SS_BYTE_STRIP)
         for j in range(self.d):
             self.steps[j] = scale[j]
             self.uncertainty[j] = error * scale[j]

@@ -89,8 +89,8 @@ cdef class SparseDesign(Design):
     cdef View X
     cdef double* shifts  # subtracted from the stored entries
 
-    def __init__(self, Matrix X, means, scale, spreads, Team team):
-        super().__init__(X.view.n, spreads, team)
+    def __init__(self, Matrix X, means, scale, stds, Team team):
+        super().__init__(X.view.n, stds, team)
         if X.view.layout != CSC:
             raise ValueError("a sparse design must be stored by columns")
         self.owner.append(X)

@@ -160,7 +160,7 @@ def test_whole_variables_of_noise_are_left_out(classes, rng, monkeypatch):
     y = np.digitize(table[:, 3] + 0.5 * rng.standard_normal(1500), [0, 1][: classes - 1])
     table *= 10.0 ** rng.integers(-200, 200, 12)
     pruned = ss.CertifiedClassifier().fit(table, y)
-    monkeypatch.setattr(additive, "LEAST_PRUNING_ROWS", np.inf)
+    monkeypatch.setattr(additive, "MIN_PRUNING_ROWS", np.inf)
     assert {3} <= set(pruned.selected_groups_) < set(ss.CertifiedClassifier().fit(table, y).selected_groups_)
     assert len(pruned.selected_groups_) <= 6 and pruned.certificate_.beats_constant
 

@@ -91,7 +91,7 @@ def test_small_tiles_computed_twice_give_the_same(method, monkeypatch):
     monkeypatch.setattr(resampling, "CHUNK", 80)
     monkeypatch.setattr(flips, "MAX_BLOCK", 64)
     monkeypatch.setattr(step_down, "TILE", 128)
-    monkeypatch.setattr(step_down, "MOST_KEPT", 0)
+    monkeypatch.setattr(step_down, "MAX_KEPT", 0)
     found, threaded = (ss.group_pvalues(X, y, GROUPS, draws=256, method=method, rng=2, workers=w) for w in (1, 3))
     assert found.pvalues.tolist() == twin(X, y, method, 256, 2)[0] == threaded.pvalues.tolist()
     assert np.array_equal(found.statistics, threaded.statistics)

@@ -59,7 +59,7 @@ def test_products_against_numpy(shape, layout, dtype, rng):
     design = Design(data, weights, n > 1, False, vector)
     twin = (copy - (n > 1) * (weights @ copy)) * design.unit
     assert_allclose(design.null_gradient, vector @ twin, atol=1e-11)
-    assert_allclose(design.spreads, np.sqrt(weights @ twin**2), atol=1e-12)
+    assert_allclose(design.stds, np.sqrt(weights @ twin**2), atol=1e-12)
     for count in (1, d // 30 + 1, d // 2 + 1, d):  # copied, read where they lie, and read by rows
         columns, coefs = rng.choice(d, count, replace=False), rng.standard_normal(count)
         assert_allclose(design.times(columns, coefs), twin[:, columns] @ coefs, atol=1e-11)

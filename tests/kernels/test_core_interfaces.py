@@ -66,11 +66,11 @@ def test_designs(shape, center, standardize, layout, rng):
     )
     X[:, 1] = 0
     twin = X - center * (weights @ X)
-    spreads = np.sqrt(weights @ twin**2)
+    stds = np.sqrt(weights @ twin**2)
     design = Design(Data.of(twins.LAYOUTS[layout](X)), weights, center, standardize, vector)
-    twin *= np.divide(1, spreads, out=np.zeros(d), where=spreads > 0) if standardize else design.unit
+    twin *= np.divide(1, stds, out=np.zeros(d), where=stds > 0) if standardize else design.unit
     assert_allclose(design.null_gradient, vector @ twin, atol=1e-11)
-    repeated = RepeatedDesign(design.compiled, design.spreads, 2)
+    repeated = RepeatedDesign(design.compiled, design.stds, 2)
     for count in (1, d // 10 + 1, d):  # few columns are gathered, and many are read by rows
         columns, coefs = rng.choice(d, count, replace=False), rng.standard_normal(count)
         assert_allclose(design.times(columns, coefs), twin[:, columns] @ coefs, atol=1e-10)
@@ -90,7 +90,7 @@ def descend(X, loss, alphas, tol):
     members = np.arange(loss.outputs * d).reshape(loss.outputs, -1, 2).transpose(1, 0, 2).ravel()
     groups = SetFamily(len(members), np.arange(0, len(members) + 1, 2 * loss.outputs), members, np.ones(d // 2))
     null = loss.at(np.zeros(n * loss.outputs), np.zeros(loss.outputs))[0]
-    repeated = RepeatedDesign(design.compiled, design.spreads, loss.outputs)
+    repeated = RepeatedDesign(design.compiled, design.stds, loss.outputs)
     penalty = GroupPenalty(groups.kernel, groups.weights)
     core = BlockDescent(repeated, loss, penalty, null, SimpleNamespace(), Tuning(newton=False))
     core.start(np.zeros(len(members)))

@@ -28,13 +28,13 @@ class Latent:
         self.q = q
         self.free = list(free)
 
-    def norm(self, fit, coef, spreads):
+    def norm(self, fit, coef, stds):
         parts = list(fit.parts)[: len(self.operators)]
         if isinstance(self.structure, ss.Cone):
-            parts = [part * spreads for part in parts]
+            parts = [part * stds for part in parts]
         elif not isinstance(self.structure, ss.Operators):  # a part holds coefficients of its group's columns
             members = [np.nonzero(M.T)[1] for M in self.operators]
-            parts = [part * spreads[at] / M.sum(0) for part, at, M in zip(parts, members, self.operators, strict=True)]
+            parts = [part * stds[at] / M.sum(0) for part, at, M in zip(parts, members, self.operators, strict=True)]
         stacked, latent = np.hstack(self.operators), np.concatenate(parts)
         # Whatever the parts miss of the returned coefficients is paid for too.
         latent = latent + np.linalg.pinv(stacked) @ (coef - stacked @ latent)
@@ -55,7 +55,7 @@ class Summed:
         self.structure = structure
         self.terms = list(zip(groups, weights, strict=True))
 
-    def norm(self, fit, coef, spreads):
+    def norm(self, fit, coef, stds):
         return sum(weight * np.linalg.norm(coef[group]) for group, weight in self.terms)
 
     def dual_norm(self, z):
@@ -104,10 +104,10 @@ def linear_gap(fit, X, y, penalty, options):
     if options["fit_intercept"]:
         X = X - X[weights.argmax()]
         X -= np.average(X, 0, weights)
-    spreads = np.sqrt(np.average(X**2, 0, weights)) if options["standardize"] else np.ones(X.shape[1])
-    spreads[spreads == 0] = 1
-    coef, z = fit.coef * spreads, X.T @ fit.dual / len(y) / spreads
-    primal = twins.mean_loss(fit.loss, y, scores, weights) + fit.alpha * penalty.norm(fit, coef, spreads)
+    stds = np.sqrt(np.average(X**2, 0, weights)) if options["standardize"] else np.ones(X.shape[1])
+    stds[stds == 0] = 1
+    coef, z = fit.coef * stds, X.T @ fit.dual / len(y) / stds
+    primal = twins.mean_loss(fit.loss, y, scores, weights) + fit.alpha * penalty.norm(fit, coef, stds)
     inside = z - 2 * ridge * shrink_of(fit, y, scores, weights) * coef
     inside[list(penalty.free)] = 0
     shrink = fit.alpha / max(penalty.dual_norm(inside), fit.alpha)

@@ -47,7 +47,7 @@ def test_a_shape_has_its_slope_and_curvature(penalty):
     thresholds = np.full(5, 0.7)
     np.testing.assert_allclose(shape.slope(norms, thresholds), [slope(penalty, t, 0.7, 3.5) for t in norms])
     falls = (shape.slope(norms, thresholds) - shape.slope(norms + 1e-6, thresholds)) / 1e-6
-    np.testing.assert_allclose(shape.bend(norms, thresholds)[1:], falls[1:], atol=1e-8)
+    np.testing.assert_allclose(shape.concavity(norms, thresholds)[1:], falls[1:], atol=1e-8)
 
 
 @pytest.mark.parametrize("newton", [True, False])

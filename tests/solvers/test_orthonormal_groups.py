@@ -53,8 +53,8 @@ def test_deficient_groups_get_the_least_norm(form):
     norms = [np.linalg.norm(A[:, group] @ part) for group, part in zip(groups, fit.parts, strict=True)]
     found = value("squared", y, fit.predict(X), weights) + 0.05 * sum(norms)
     assert found == pytest.approx(optimum("squared", X, y, 0.05, whitening(A, groups), weights=weights), abs=1e-6)
-    spreads = np.linalg.norm(A[:, :4], axis=0)
-    least = np.linalg.pinv(A[:, :4] / spreads, 1e-8) @ A[:, :4] @ fit.coef[:4] / spreads
+    stds = np.linalg.norm(A[:, :4], axis=0)
+    least = np.linalg.pinv(A[:, :4] / stds, 1e-8) @ A[:, :4] @ fit.coef[:4] / stds
     np.testing.assert_allclose(fit.coef[:4], least, atol=1e-9)
     assert fit.coef[0] > 0 and fit.coef[6] == 0
 

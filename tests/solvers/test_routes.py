@@ -160,8 +160,8 @@ def test_one_large_group_of_unscaled_columns_takes_newton_steps(loss, rng, monke
     """It is too large to factor, and here too large for a direct Newton system."""
     X = (rng.standard_normal((600, 530)) + 2 * rng.standard_normal((600, 1))) * rng.lognormal(0, 1.5, 530)
     y, iterative, original = twins.response(X / X.std(0), rng, loss), [], newton._iterative_inverse
-    monkeypatch.setattr(newton, "LARGEST_SYSTEM", 500)
-    monkeypatch.setattr("structsparse.solvers.methods.member_hessian.LARGEST_SYSTEM", 500)
+    monkeypatch.setattr(newton, "MAX_SYSTEM", 500)
+    monkeypatch.setattr("structsparse.solvers.methods.member_hessian.MAX_SYSTEM", 500)
     monkeypatch.setattr(newton, "_iterative_inverse", lambda *given: iterative.append(None) or original(*given))
     fit = ss.solve(X, y, ss.Euclidean(), 0.02, loss=loss, max_iter=1000)
     assert iterative and np.linalg.norm(X.T @ fit.dual / 600) <= 0.02 * (1 + 1e-9)

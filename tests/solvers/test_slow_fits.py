@@ -62,7 +62,7 @@ def test_a_blur_is_undone_in_a_fraction_of_the_products(monkeypatch):
     assert np.abs(BLUR.T @ fit.dual / SIDE).max() <= alpha * (1 + 1e-10) and abs(fit.dual.sum()) < 1e-9
     primal = np.mean((Y - BLUR @ fit.coef - fit.intercept) ** 2) / 2 + alpha * np.abs(fit.coef).sum()
     assert primal - np.mean(fit.dual * Y - fit.dual**2 / 2) <= 1e-8 * Y.var() / 2
-    monkeypatch.setattr(newton, "MOST_COLUMNS", 0)
+    monkeypatch.setattr(newton, "MAX_COLUMNS", 0)
     with pytest.warns(ss.ConvergenceWarning, match="max_iter"):
         ss.solve(Counted(BLUR), Y, ss.L1(), alpha, tol=1e-8, max_iter=2 * fast.products)
 

@@ -34,9 +34,9 @@ def check(fit, name, X, y, groups, sample_weight=None, offset=None, fit_intercep
     shifts = 0 if offset is None else offset
     dual = np.asarray(fit.dual)
     centred = X - np.average(X, 0, weights) * fit_intercept
-    spreads = np.sqrt(np.average(centred**2, 0, weights)) if standardize else np.ones(X.shape[1])
-    coef = np.atleast_2d(fit.coef) * spreads
-    z = np.atleast_2d(dual.T @ centred) / n / spreads
+    stds = np.sqrt(np.average(centred**2, 0, weights)) if standardize else np.ones(X.shape[1])
+    coef = np.atleast_2d(fit.coef) * stds
+    z = np.atleast_2d(dual.T @ centred) / n / stds
     size = np.abs(dual).mean() * centred.std()
     assert not fit_intercept or np.abs(dual.mean(0)).max() <= 1e-11 * np.abs(dual).mean()
     conjugate = 0

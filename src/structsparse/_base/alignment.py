@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .checks import Indices, some, warn
+from .checks import Indices, format_some, warn
 from .frames import Names, row_labels
 
 if TYPE_CHECKING:
@@ -45,10 +45,10 @@ def require_columns(names: Names | None, expected: Names | None, source: str = "
     given, wanted = set(names), set(expected)
     lacking = [name for name in expected if name not in given]
     spare = [name for name in names if name not in wanted]
-    faults = f"; it lacks {some(lacking)}" * bool(lacking) + f"; {some(spare)} are new" * bool(spare)
+    faults = f"; it lacks {format_some(lacking)}" * bool(lacking) + f"; {format_some(spare)} are new" * bool(spare)
     raise ValueError(
         f"The feature names should match those that {source}: "
-        f"X must have the columns {some(expected)}, in the same order{faults}"
+        f"X must have the columns {format_some(expected)}, in the same order{faults}"
     )
 
 
@@ -63,14 +63,14 @@ def places_among(labels: Names, names: Names | None, what: str, among: str = "th
             return None
     elif names is None or are_positions(names):
         warn(
-            f"{what} is labelled ({some(labels, 3)}), but {among} have no names to match, so it is read by position; "
-            "name them, or pass the values alone"
+            f"{what} is labelled ({format_some(labels, 3)}), but {among} have no names to match, "
+            "so it is read by position; name them, or pass the values alone"
         )
         return None
     assert names is not None
     wanted = set(labels)
     if twice := [name for name in repeated(names) if name in wanted]:
-        raise ValueError(f"{what} cannot be matched by label: {some(twice)} occur more than once among {among}")
+        raise ValueError(f"{what} cannot be matched by label: {format_some(twice)} occur more than once among {among}")
     index_by_name = {name: index for index, name in enumerate(names)}
     return np.array([index_by_name.get(label, ABSENT) for label in labels], np.int64)
 
@@ -88,7 +88,7 @@ def _are_row_numbers(labels: Names, names: Names | None, what: str, among: str) 
         return False
     if is_ambiguous:
         warn(
-            f"the integer index of {what} ({some(labels, 3)}) could label {among} in another order, but it is "
+            f"the integer index of {what} ({format_some(labels, 3)}) could label {among} in another order, but it is "
             "read by position; reindex it if the labels are meant, or pass the values alone"
         )
     return True
@@ -101,11 +101,13 @@ def order_for(labels: Names | None, names: Names | None, what: str, among: str =
         return None
     assert labels is not None and names is not None
     if twice := repeated(labels):
-        raise ValueError(f"{what} has repeated labels: {some(twice)}")
+        raise ValueError(f"{what} has repeated labels: {format_some(twice)}")
     spare = [labels[index] for index in np.flatnonzero(indices == ABSENT)]
     missing = [names[index] for index in np.setdiff1d(np.arange(len(names)), indices)]
     if spare or missing:
-        faults = [f"it lacks {some(missing)}"] * bool(missing) + [f"{some(spare)} are not among them"] * bool(spare)
+        faults = [f"it lacks {format_some(missing)}"] * bool(missing) + [
+            f"{format_some(spare)} are not among them"
+        ] * bool(spare)
         raise ValueError(f"the labels of {what} must be {among}, but {', and '.join(faults)}")
     return np.argsort(indices)
 
@@ -120,12 +122,12 @@ def integer_columns(integers: Indices, names: Names | None, what: str) -> Indice
     labelled = np.array([index_by_name[label] for label in integers.tolist()], np.int64)
     if integers.max() >= len(names):
         if twice := [name for name in repeated(names) if name in integers.tolist()]:
-            raise ValueError(f"{what} names columns that occur more than once in X: {some(twice)}")
+            raise ValueError(f"{what} names columns that occur more than once in X: {format_some(twice)}")
         return labelled
     if (labelled != integers).any():
         warn(
-            f"the integers in {what} could be positions or labels of the columns of X ({some(names, 3)}), and are "
-            "read as positions; to match by label, make both the labels and the integers text"
+            f"the integers in {what} could be positions or labels of the columns of X ({format_some(names, 3)}), "
+            "and are read as positions; to match by label, make both the labels and the integers text"
         )
     return integers
 

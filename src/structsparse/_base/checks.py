@@ -162,7 +162,7 @@ def _filled(vector: Any, name: str) -> NDArray[Any]:
 def refuse_records(array: NDArray[np.generic], name: str) -> None:
     """A `Survival` becomes a record array, whose distinct rows could otherwise pass for classes."""
     if array.dtype.names:
-        raise ValueError(f"{name} holds records ({some(array.dtype.names)}); survival times need the cox loss")
+        raise ValueError(f"{name} holds records ({format_some(array.dtype.names)}); survival times need the cox loss")
 
 
 def real_array(value: Any, name: str) -> NDArray[Any]:
@@ -259,7 +259,7 @@ def is_sparse(value: object) -> bool:
     return issparse is not None and issparse(value)
 
 
-def some(items: Sequence[Any], max_count: int = 5, text: Callable[[object], str] = repr) -> str:
+def format_some(items: Sequence[Any], max_count: int = 5, text: Callable[[object], str] = repr) -> str:
     """The first few items, for a message."""
     shown = ", ".join(text(item.item() if isinstance(item, np.generic) else item) for item in items[:max_count])
     return shown + (f", ... ({len(items)} in all)" if len(items) > max_count else "")

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .alignment import repeated, require_columns
-from .checks import Floats, Indices, not_finite, some, warn
+from .checks import Floats, Indices, format_some, not_finite, warn
 from .columns import Cells, Columns, cells_of, declared_levels
 from .frames import Names, column_names
 from .lazy import in_memory
@@ -62,7 +62,7 @@ class Coding:
         if not any(factors):
             return None
         if twice := repeated(columns):
-            raise ValueError(f"X has repeated column names: {some(twice)}")
+            raise ValueError(f"X has repeated column names: {format_some(twice)}")
         counts: list[int] = []
         references: list[int] = []
         for factor in factors:
@@ -71,7 +71,7 @@ class Coding:
         levels = tuple(None if factor is None else factor.levels for factor in factors)
         coding = cls(columns, levels, np.array(counts, np.int64), np.array(references, np.int64))
         if twice := repeated(coding.names):
-            raise ValueError(f"X has columns or levels that would share a name: {some(twice)}; rename them")
+            raise ValueError(f"X has columns or levels that would share a name: {format_some(twice)}; rename them")
         return coding
 
     @cached_property
@@ -110,7 +110,7 @@ class Coding:
 
         X = in_memory(X, "X")
         if (names := column_names(X)) is None:
-            raise ValueError(f"the model was fitted on factors, so X must be a table with {some(self.columns)}")
+            raise ValueError(f"the model was fitted on factors, so X must be a table with {format_some(self.columns)}")
         require_columns(names, self.columns)
         table = Columns(X)
         if not table.n:
@@ -155,7 +155,7 @@ def _indicators(cells: Cells, levels: Levels, where: str) -> "CscArray":
     if (unseen := codes < 0).any():
         new = [MISSING if cell is None else cell for cell in distinct if cell not in known]
         warn(
-            f"{where} has levels that the fit has not seen ({some(new)}), "
+            f"{where} has levels that the fit has not seen ({format_some(new)}), "
             f"in {unseen.sum()} of its rows; there it adds nothing to the score"
         )
     rows = np.flatnonzero(~unseen)
@@ -193,7 +193,9 @@ def _codes_of(cells: list[Hashable], levels: Levels, where: str) -> dict[Hashabl
         # Two texts, such as the codes "1.1" and "1.10", stay apart.
         twins = [level for level in readings.get(_as_read(cell), ()) if isinstance(level, str) != isinstance(cell, str)]
         if len(twins) > 1:
-            raise ValueError(f"{where} holds {cell!r}, which could be any of the levels {some(twins)}; read it as text")
+            raise ValueError(
+                f"{where} holds {cell!r}, which could be any of the levels {format_some(twins)}; read it as text"
+            )
         if twins:
             codes[cell] = codes[twins[0]]
     if not any(cell in codes for cell in cells if cell is not None):
@@ -206,7 +208,8 @@ def _refuse_other_coding(cells: list[Hashable], levels: list[Hashable], where: s
     new_kinds, kinds = ({isinstance(_as_read(each), str) for each in side} for side in (cells, levels))
     if (kinds and kinds.isdisjoint(new_kinds)) or set(map(_folded, cells)) & set(map(_folded, levels)):
         raise ValueError(
-            f"{where} holds {some(cells)}, and none of the levels of the fit ({some(levels)}); code it as it was there"
+            f"{where} holds {format_some(cells)}, and none of the levels of the fit ({format_some(levels)}); "
+            "code it as it was there"
         )
 
 
@@ -231,7 +234,8 @@ def _factor(column: "Series[Any]", where: str) -> Factor | None:
     if declared is None and (alike := [each for each in _grouped(found, _folded).values() if len(each) > 1]):
         warn(
             f"{where} has texts that differ only in case or in the spaces around them "
-            f"({some(alike, 3)}), and each becomes a level; spell them alike, or make it categorical if they differ"
+            f"({format_some(alike, 3)}), and each becomes a level; "
+            "spell them alike, or make it categorical if they differ"
         )
     ordered = [level for level in dict.fromkeys(declared or ()) if level in present]
     reference = 0

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .checks import some
+from .checks import format_some
 from .stored import State, Stored
 
 Rows = Sequence[Sequence[Any]]
@@ -43,7 +43,7 @@ def confidence(delta: float) -> str:
 
 
 def listing(names: Sequence[Any], max_count: int = 8) -> str:
-    return some(names, max_count, str) or "none"
+    return format_some(names, max_count, str) or "none"
 
 
 class Report(Stored):

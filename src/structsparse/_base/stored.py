@@ -73,6 +73,11 @@ def _with_defaults(**defaults: object) -> Callable[[State], State]:
     return lambda state: defaults | state
 
 
+def _with_stds(state: State) -> State:
+    """The columns' standard deviations were called spreads."""
+    return {name.replace("spreads", "stds"): value for name, value in state.items()}
+
+
 def _with_weighted(state: State) -> State:
     """Weights that are all 1 count as not given."""
     weights = cast("Iterable[float] | None", state["_weights"])
@@ -117,6 +122,7 @@ def _with_one_against_rest(state: State) -> State:
 UPGRADES: dict[tuple[str, int], Callable[[State], State]] = {
     ("Certificate", 2): lambda state: {"class_bounds": {}} | state,
     ("Setting", 2): _with_defaults(mix_covers_all=True),
+    ("Facts", 2): _with_stds,
     ("Grouping", 2): _with_weighted,
     ("OnGroups", 2): _with_unit_weights,
     ("Regression", 2): _with_defaults(loss="squared"),

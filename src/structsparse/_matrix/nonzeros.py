@@ -13,17 +13,17 @@ class Sparse(NamedTuple):
     """One array. Released pickles hold it by position, so its fields keep their order."""
 
     shape: tuple[int, ...]
-    places: Indices
+    indices: Indices
     values: Floats
 
     @classmethod
     def of(cls, array: Floats) -> "Sparse":
-        places = np.flatnonzero(array != 0)
-        return cls(array.shape, places, array.ravel()[places])
+        indices = np.flatnonzero(array != 0)
+        return cls(array.shape, indices, array.ravel()[indices])
 
     def dense(self) -> Floats:
         array = np.zeros(self.shape)
-        array.flat[self.places] = self.values
+        array.flat[self.indices] = self.values
         return array
 
 
@@ -32,23 +32,23 @@ class SparseRows(NamedTuple):
 
     shape: tuple[int, ...]
     pointers: Indices
-    places: Indices
+    indices: Indices
     values: Floats
 
     @classmethod
     def of(cls, rows: list[Sparse]) -> "SparseRows":
-        shapes, places, values = zip(*rows, strict=True)
-        return cls(shapes[0], np.cumsum([0, *map(len, places)]), np.concatenate(places), np.concatenate(values))
+        shapes, indices, values = zip(*rows, strict=True)
+        return cls(shapes[0], np.cumsum([0, *map(len, indices)]), np.concatenate(indices), np.concatenate(values))
 
     def rows(self) -> list[Sparse]:
-        shape, pointers, places, values = self
+        shape, pointers, indices, values = self
         spans = list(map(slice, pointers[:-1].tolist(), pointers[1:].tolist()))
-        return list(map(Sparse._make, [(shape, places[span], values[span]) for span in spans]))
+        return list(map(Sparse._make, [(shape, indices[span], values[span]) for span in spans]))
 
     def scale(self, factors: Floats) -> None:
         """In place, by one factor or by one for each place."""
         if factors.ndim:
-            scale_entries(self.places, self.values, factors)
+            scale_entries(self.indices, self.values, factors)
         else:
             self.values[:] *= factors
 
@@ -57,9 +57,9 @@ class SparseRows(NamedTuple):
         from scipy import sparse
 
         shape = len(self.pointers) - 1, *self.shape
-        matrix = sparse.csr_array((self.values, self.places, self.pointers), shape, copy=True)
+        matrix = sparse.csr_array((self.values, self.indices, self.pointers), shape, copy=True)
         matrix.sum_duplicates()
         return SparseRows(self.shape, matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data)
 
     def times(self, vector: Floats) -> Floats:
-        return row_dots(self.pointers, self.places, self.values, vector)
+        return row_dots(self.pointers, self.indices, self.values, vector)

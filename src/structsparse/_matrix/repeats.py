@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._base.checks import Floats, Indices, Mask, labels, some, sum_by
+from .._base.checks import Floats, Indices, Mask, format_some, labels, sum_by
 from .data import EVERY
 from .fingerprint import scattered_rows, scrambled
 from .raw import RawTable
@@ -71,7 +71,9 @@ def checked_row_groups(row_groups: ArrayLike | None, X: object, n: int, y: objec
     screen = Screen(table, rows, columns[tied], block.T[tied], has_text[tied])
     headers = table.names or range(table.d)
     if (shared := _repeated_columns(screen)) is not None:
-        evidence = f"many share their values in the columns {some([headers[j] for j in shared], 8)} with another row"
+        evidence = (
+            f"many share their values in the columns {format_some([headers[j] for j in shared], 8)} with another row"
+        )
     elif (column := _identifier(screen, RawTable(y))) is not None:
         evidence = f"the column {headers[column]!r} has many small levels, and the rows of each share their y"
     else:

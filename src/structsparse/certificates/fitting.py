@@ -23,7 +23,7 @@ from .losses import class_signs, minority_share
 from .scorecard import Scorecard
 from .search import Card, Search
 
-MOST_COLUMNS = 48  # in a starting support
+MAX_COLUMNS = 48  # in a starting support
 POOL = 256  # columns that the search may use
 UNEVEN_SHARE = 0.4  # a smaller class than this makes the balanced objective worth a try
 UNIT_PEAKS = 0.1, 10  # columns whose largest entries lie outside this are poorly served by whole points
@@ -129,16 +129,16 @@ def _supports(
         fitter = fitter_for(data.array, signs, penalty, row_weights, ROUGH)
         for alpha in fitter.alpha_max * np.geomspace(0.8, 2e-3, 14)[:, None] if fitter.alpha_max else ():
             (fit,) = fitter.fits(alpha)
-            assert fit.setting.facts and fit.setting.facts.spreads is not None
-            sizes = np.abs(fit.coef * fit.setting.facts.spreads)
-            yield np.argsort(-sizes, kind="stable")[: min(np.count_nonzero(sizes), MOST_COLUMNS)]
-            if np.count_nonzero(sizes) > MOST_COLUMNS:
+            assert fit.setting.facts and fit.setting.facts.stds is not None
+            sizes = np.abs(fit.coef * fit.setting.facts.stds)
+            yield np.argsort(-sizes, kind="stable")[: min(np.count_nonzero(sizes), MAX_COLUMNS)]
+            if np.count_nonzero(sizes) > MAX_COLUMNS:
                 break
 
 
 def _pool(data: Data, supports: list[Indices], reachable: Indices) -> tuple[Indices, Floats, list[Indices]]:
     """The columns to search, their values as rows, and the supports as indices among them."""
-    room = int(np.clip(16 * CHUNK // data.n, MOST_COLUMNS, POOL))
+    room = int(np.clip(16 * CHUNK // data.n, MAX_COLUMNS, POOL))
     wanted = np.concatenate([*supports, reachable if len(reachable) <= room else reachable[:0]])
     pool = np.sort(np.array(list(dict.fromkeys(wanted.tolist()))[:room], np.int64))
     columns = data.raw(EVERY, pool).T
@@ -173,7 +173,7 @@ def _advice(search: Search, constant: Card, rival: Card | None) -> str:
             f"{error:.3g}, gets {at_most(search.bound(rival), 3)} after paying for its choice of columns and points"
         )
     repairs = []
-    if not search.balanced and (share := minority_share(search.signs)) < UNEVEN_SHARE:
+    if not search.intercept_optimal and (share := minority_share(search.signs)) < UNEVEN_SHARE:
         repairs.append(f"objective='balanced', since only {100 * share:.2g}% of the rows are in the smaller class")
     peaks = np.abs(search.columns).max(1)
     if ((peaks > 0) & (peaks < UNIT_PEAKS[0]) | (peaks > UNIT_PEAKS[1])).any():

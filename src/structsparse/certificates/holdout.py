@@ -7,7 +7,7 @@ from math import log
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._base.checks import Floats, Indices, Mask, labels, plain_array, some, vector
+from .._base.checks import Floats, Indices, Mask, format_some, labels, plain_array, vector
 from .._matrix.repeats import checked_row_groups, group_means
 from ..fitting import Fit
 from ..structures import Euclidean
@@ -146,8 +146,8 @@ def _labels(model: object, X: object, y: ArrayLike) -> tuple[NDArray[np.generic]
     if whole and not recoded and given & set(found.tolist()):
         return predictions, False
     raise ValueError(
-        f"model.predict returns values ({some(list(dict.fromkeys(predictions.tolist())), 3)}) that are not the labels "
-        f"of y ({some(found.tolist())}). For loss='zero_one', give it a predict that returns labels"
+        f"model.predict returns values ({format_some(list(dict.fromkeys(predictions.tolist())), 3)}) that are not "
+        f"the labels of y ({format_some(found.tolist())}). For loss='zero_one', give it a predict that returns labels"
     )
 
 

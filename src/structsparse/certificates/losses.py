@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._base.checks import Floats, Indices, choice, labels, number, some, vector
+from .._base.checks import Floats, Indices, choice, format_some, labels, number, vector
 from .._matrix.repeats import group_means
 
 UNBOUNDED = (
@@ -91,7 +91,9 @@ def class_signs(y: Any, n: int, classes: Any) -> tuple[Floats, Any]:
 
 def require_known(found: Any, classes: Any) -> None:
     if unknown := [label for label in found.tolist() if label not in classes.tolist()]:
-        raise ValueError(f"y holds labels that are not the model's classes ({some(classes)}): {some(unknown)}")
+        raise ValueError(
+            f"y holds labels that are not the model's classes ({format_some(classes)}): {format_some(unknown)}"
+        )
 
 
 def minority_share(signs: Floats) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._base.alignment import repeated, require_same_row_order
-from .._base.checks import Floats, Indices, labels, some
+from .._base.checks import Floats, Indices, format_some, labels
 from .._base.columns import Columns
 from .._base.frames import Names, column_names, row_labels
 from .._base.lazy import rows_in_memory
@@ -111,10 +111,10 @@ class Scorecard(Report):
             require_width(len(names), len(self.coef), "the model")
             return used
         if missing := [name for name in self.columns if name not in names]:
-            raise ValueError(f"X must have the columns that the card uses, but lacks {some(missing)}")
+            raise ValueError(f"X must have the columns that the card uses, but lacks {format_some(missing)}")
         ambiguous = {*repeated(names), *repeated(self.feature_names or ())}
         if twice := [name for name in self.columns if name in ambiguous]:
-            raise ValueError(f"the columns of X cannot be matched by name: {some(twice)} occur more than once")
+            raise ValueError(f"the columns of X cannot be matched by name: {format_some(twice)} occur more than once")
         return np.array([names.index(name) for name in self.columns], np.int64)
 
     def predict(self, X: object) -> NDArray[np.generic]:

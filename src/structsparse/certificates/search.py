@@ -17,7 +17,7 @@ TOTALS = 4096  # thresholds lie within this of 0
 EFFORT = 2e8  # row visits in the integer search; a count, so that the result does not depend on the machine
 CALL_COST = 12000  # of one trial, in row visits
 COST_RATIOS = 1, 0.5, 2  # tried for a balanced card: a small class's limit rises faster than its error does
-LEAST_SLOPE = 1e-9  # of a limit that has reached 1
+MIN_SLOPE = 1e-9  # of a limit that has reached 1
 
 Costs = tuple[float, float]  # of an error in each class
 
@@ -57,7 +57,7 @@ class Search:
         self.signs = signs
         self.code = code
         self.delta = delta
-        self.balanced = balanced
+        self.intercept_optimal = balanced
         self.max_columns = max_columns
         self.n = len(signs)
         self.positive = (signs > 0).astype(np.intp)
@@ -70,7 +70,7 @@ class Search:
     def samples(self, card: Card) -> list[tuple[int, int, float]]:
         """The errors, rows and nats of each binomial limit in the card's bound."""
         nats = card.nats - log(self.delta)
-        if not self.balanced:
+        if not self.intercept_optimal:
             return [(sum(card.cut.errors), self.n, nats)]
         return [(errors, size, nats + log(2)) for errors, size in zip(card.cut.errors, self.sizes, strict=True)]
 
@@ -80,10 +80,10 @@ class Search:
     def slopes(self, card: Card) -> tuple[Costs, float]:
         """In proportion, what an error in each class and a nat add to the bound of cards near this one."""
         samples = self.samples(card)
-        if not self.balanced:
+        if not self.intercept_optimal:
             return (1, 1), _errors_per_nat(*samples[0])
         per_nat = [
-            max(binomial_limit(errors, n, nats + 1) - binomial_limit(errors, n, nats), LEAST_SLOPE)
+            max(binomial_limit(errors, n, nats + 1) - binomial_limit(errors, n, nats), MIN_SLOPE)
             for errors, n, nats in samples
         ]
         return (per_nat[0] / _errors_per_nat(*samples[0]), per_nat[1] / _errors_per_nat(*samples[1])), sum(per_nat)
@@ -109,7 +109,7 @@ class Search:
 
     def card(self, points: Indices) -> Card:
         totals = self.totals(points)
-        if not self.balanced:
+        if not self.intercept_optimal:
             return self.cut_at(points, self.threshold(totals, (1, 1)))
         cuts = dict.fromkeys(self.threshold(totals, (ratio * self.sizes[1], self.sizes[0])) for ratio in COST_RATIOS)
         return min((self.cut_at(points, cut) for cut in cuts), key=self.bound)

@@ -9,7 +9,7 @@ from .._base.checks import Floats
 N_ALPHAS = 100
 EPS = 1e-2
 ALPHAS_PER_STRETCH = 50  # alphas added at a time: a factor of 10
-MOST_STRETCHES = 10
+MAX_STRETCHES = 10
 MATERIAL = 0.01  # of what the score lacks to be perfect
 WORTH_KEEPING = 0.001  # the same, for alphas that have been fitted already
 # Gains below this share of the gain so far do not count. Without noise, or with separable classes, they never end.
@@ -23,12 +23,12 @@ def next_stretch(alphas: Floats) -> Floats:
     return alphas[-1] * EPS ** (np.arange(1, ALPHAS_PER_STRETCH + 1) / (N_ALPHAS - 1))
 
 
-def spread_ratio(spreads: Floats) -> float:
+def spread_ratio(stds: Floats) -> float:
     """How much lower alpha must go for the smallest column to be penalised as the largest is. 1 if they are even.
 
     The score can stay flat all the way there, so it does not show that a grid ends too soon.
     """
-    live = spreads[spreads > 0]
+    live = stds[stds > 0]
     ratio = float(live.max()) / float(live.min()) if len(live) else 1.0
     return ratio if ratio > MAX_EVEN_SPREADS else 1.0
 

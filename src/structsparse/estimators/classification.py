@@ -9,7 +9,7 @@ from scipy.special import huber, log_expit, log_softmax, logsumexp
 from sklearn.metrics import accuracy_score
 from sklearn.utils.multiclass import check_classification_targets
 
-from .._base.checks import Floats, choice, labels, nonnegative, some, sum_by
+from .._base.checks import Floats, choice, format_some, labels, nonnegative, sum_by
 from .._base.types import MatrixLike
 from ..fitting import Fit
 from ..losses import LOSSES, BaseLoss, SmoothHinge
@@ -32,7 +32,7 @@ def _class_factors(class_weight: ClassWeight, classes: Labels, totals: Floats) -
     unknown = [label for label in class_weight if label not in known]
     # A fold may lack a class, so other labels are a mistake only beside a class that has no entry.
     if unknown and any(label not in class_weight for label in known):
-        raise ValueError(f"class_weight names {some(unknown)}, but the classes of y are {some(known)}")
+        raise ValueError(f"class_weight names {format_some(unknown)}, but the classes of y are {format_some(known)}")
     return np.array([nonnegative(class_weight.get(label, 1), f"class_weight[{label!r}]") for label in known])
 
 
@@ -91,7 +91,7 @@ class Classification(ClassifierMixin, Penalized):
     def _targets(self, y: Labels, weights: Floats | None) -> tuple[list[Labels], BaseLoss]:
         self.classes_ = np.unique(y if weights is None else y[weights > 0])
         if len(self.classes_) < 2:
-            label = some(self.classes_.tolist())
+            label = format_some(self.classes_.tolist())
             raise ValueError(f"y must hold at least two classes of positive weight, got one class: {label}")
         loss = self._loss_function()
         if self.multi_class == "auto" and len(self.classes_) > 2 and self._allows_multinomial(loss):
@@ -111,7 +111,7 @@ class Classification(ClassifierMixin, Penalized):
         return (len(y), count) if count > 2 or loss.has_relative_scores else (len(y),)
 
     def _about(self, target: int, targets: int) -> str:
-        return f"for class {some(self.classes_[[target]].tolist())} against the rest, " if targets > 1 else ""
+        return f"for class {format_some(self.classes_[[target]].tolist())} against the rest, " if targets > 1 else ""
 
     def _completed(self, scores: Floats, fit: Fit, offset: Floats | None) -> Floats:
         """A class that a fold's multinomial fit lacks gets the odds of half a row."""

@@ -14,7 +14,7 @@ from ..solvers.options import normalized_weights
 from .concordance import NO_PAIRS, Pairs
 from .fold_runner import SCORED_AT_ONCE, FoldRunner, Paths, Searching
 
-LEAST_FITS_AT_ONCE = 8  # each batch reads the rows again
+MIN_FITS_AT_ONCE = 8  # each batch reads the rows again
 
 
 class CoxRunner(FoldRunner):
@@ -32,7 +32,7 @@ class CoxRunner(FoldRunner):
     def _risks(self, fits: list[Fit], rows: Indices, train: Indices) -> Iterator[Floats]:
         X = cut(self.problems[0].X, rows, train)
         offset = None if self.offset is None else self.offset[rows]
-        for span in spans(len(fits), max(SCORED_AT_ONCE // len(rows), LEAST_FITS_AT_ONCE)):
+        for span in spans(len(fits), max(SCORED_AT_ONCE // len(rows), MIN_FITS_AT_ONCE)):
             yield from Path(tuple(fits[span])).decision_function(X, offset).T
 
     def _added_deviances(self, fits: list[Fit], train: Indices, test: Indices) -> Floats:

@@ -13,7 +13,7 @@ from sklearn.metrics import check_scoring
 from sklearn.utils.metadata_routing import MethodMapping, process_routing
 
 from .._base.alignment import require_same_row_order
-from .._base.checks import Floats, choice, flag, positive, real_array, some, warn
+from .._base.checks import Floats, choice, flag, format_some, positive, real_array, warn
 from .._base.frames import row_labels
 from .._base.lazy import is_lazy, rows_in_memory
 from .._base.types import MatrixLike
@@ -26,7 +26,7 @@ from ..fitting.folds import Folds
 from ..losses.base import Labels
 from .alpha_grid import (
     EPS,
-    MOST_STRETCHES,
+    MAX_STRETCHES,
     N_ALPHAS,
     WORTH_KEEPING,
     Judge,
@@ -211,7 +211,7 @@ class CrossValidated(Searching):
                 for_scorer |= routed.get("scorer", {}).get("score", {})
         elif params:
             raise ValueError(
-                f"fit takes {some(sorted(params))} only with sklearn.set_config(enable_metadata_routing=True); "
+                f"fit takes {format_some(sorted(params))} only with sklearn.set_config(enable_metadata_routing=True); "
                 "without it, a splitter's groups go in row_groups"
             )
         if row_groups is not None:
@@ -229,7 +229,7 @@ class CrossValidated(Searching):
             kept = latest = runner.run(alphas)
         if alphas[-1] in (0, alphas[0]):
             return kept
-        ratio = spread_ratio(runner.problems[0].spreads)
+        ratio = spread_ratio(runner.problems[0].stds)
         cause = f"; the columns' spreads differ {ratio:.3g}-fold, which standardize=True would undo" * (ratio > 1)
         if any(given is not None for given in (self.alphas, self.n_alphas, self.eps)):
             if ratio > 1 or judge.still_improves(kept.alphas, kept.scores):
@@ -243,7 +243,7 @@ class CrossValidated(Searching):
             return kept
         stretches = 0
         while latest.alphas[-1] > alphas[-1] / ratio or judge.still_improves(latest.alphas, latest.scores):
-            if stretches == MOST_STRETCHES or (stretches and not latest.converged[:, -1].all()):
+            if stretches == MAX_STRETCHES or (stretches and not latest.converged[:, -1].all()):
                 warn(f"the score may still improve at alpha = {latest.alphas[-1]:.3g}, where the search stopped{cause}")
                 break
             latest = runner.extend(latest, next_stretch(latest.alphas))

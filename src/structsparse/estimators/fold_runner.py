@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from sklearn import config_context, get_config
 from sklearn.utils.parallel import Parallel, delayed
 
-from .._base.checks import Floats, Indices, is_sparse, some, warn
+from .._base.checks import Floats, Indices, format_some, is_sparse, warn
 from .._base.progress import progress_bar
 from .._base.threads import ordered_map, spans
 from ..fitting import Fit, Path
@@ -103,8 +103,8 @@ class FoldRunner:
         """The rows of these cells still train, but are not scored."""
         rows = sorted({cell.row for cell in cells})
         warn(
-            f"the folds' scores leave out the row(s) {some(rows)}, whose predictions lie so far out that they would "
-            f"decide alpha ({cells[0].described(self.model._matrix_labels)})"
+            f"the folds' scores leave out the row(s) {format_some(rows)}, whose predictions lie so far out that "
+            f"they would decide alpha ({cells[0].described(self.model._matrix_labels)})"
         )
         splits = [Split(split.n, np.setdiff1d(split.test, rows), split.train) for split in self.splits]
         return replace(self, splits=splits)
@@ -145,7 +145,8 @@ class FoldRunner:
         if missing.any():
             warn(
                 f"the training rows of {missing.any(1).sum()} of the {len(missing)} folds lack a class "
-                f"({some(self.model.classes_[missing.any(0)].tolist())}); there it gets a small constant probability"
+                f"({format_some(self.model.classes_[missing.any(0)].tolist())}); "
+                "there it gets a small constant probability"
             )
 
     def _present(self, rows: Indices) -> NDArray[np.bool_]:
@@ -203,7 +204,7 @@ class FoldRunner:
         test = test[np.isin(self.y[test], model.classes_)]  # other labels have no weight
         if (present := self._present(test)).all():
             return self._by_scorer(scorer, model, paths, offset, train, test), None
-        reason = f"the test rows lack a class ({some(model.classes_[~present].tolist())})"
+        reason = f"the test rows lack a class ({format_some(model.classes_[~present].tolist())})"
         absent: list[int] = []
         if not ranks_classes(scorer):
             if reads_every_class(scorer):

@@ -66,9 +66,9 @@ class OnGroups(GroupParameters, Penalized):
     def feature_importances_(self) -> Floats:
         """For each column of X, the l2 norm of its coefficients times their spreads, over its levels and outputs."""
         check_is_fitted(self, "fits_")
-        if (facts := self.fits_[0].setting.facts) is None or facts.spreads is None:
+        if (facts := self.fits_[0].setting.facts) is None or facts.stds is None:
             raise AttributeError("feature_importances_ needs the columns' spreads, which this fit does not hold")
-        sizes = np.hypot.reduce(np.abs(np.atleast_2d(self.coef_))) * facts.spreads
+        sizes = np.hypot.reduce(np.abs(np.atleast_2d(self.coef_))) * facts.stds
         return sizes if self._coding is None else np.hypot.reduceat(sizes, self._coding.starts[:-1])
 
     def refit(

@@ -63,14 +63,14 @@ def require_no_wild_cell(problem: Folds, names: Names | None, response_names: Na
                     f"ordinary values, so it would decide the fit; {REPAIR}, or use loss='huber'"
                 )
     facts = problem.setting.facts
-    if facts is None or facts.spreads is None:
+    if facts is None or facts.stds is None:
         return
     data = Data(problem.X)
-    used = np.flatnonzero(problem.spreads)
+    used = np.flatnonzero(problem.stds)
     for span in spans(len(used), CHUNK // SAMPLED_ROWS):
         # Only a column whose standard deviation far exceeds its interquartile range is read whole.
         lower, upper = np.quantile(data.raw(_sampled_rows(data.n), used[span]), [0.25, 0.75], axis=0)
-        for column in used[span][(upper > lower) & (upper - lower < facts.spreads[used[span]] / 2)].tolist():
+        for column in used[span][(upper > lower) & (upper - lower < facts.stds[used[span]] / 2)].tolist():
             _require_tame_column(problem, column, max(MIN_JUMP_IN_X, MIN_JUMP_PER_COLUMN * len(used)), names)
 
 
@@ -88,7 +88,7 @@ def outlying_cells(problem: Folds, fits: list[Fit], train: Indices, test: Indice
 
     There is a fit for each target. Kernels have no such cells, and a wild one is refused.
     """
-    if not len(problem.spreads):
+    if not len(problem.stds):
         return []
     coef = np.vstack([fit._coef.dense() for fit in fits])
     data = Data(problem.X)

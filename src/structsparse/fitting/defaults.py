@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._base.checks import Floats, some
+from .._base.checks import Floats, format_some
 from .._base.columns import columns_of
 from .._base.factors import Coding
 from .._base.frames import Names, column_names
@@ -54,7 +54,7 @@ def refuse_survival_table(y: ArrayLike, repair: str) -> None:
     has_flag = any(len(set(column.tolist())) <= 2 for column in columns_of(y, "y"))
     if has_time + has_event + has_flag >= 2:
         raise ValueError(
-            f"y has the columns {some(names)}, which look like survival times and events; {repair}. "
+            f"y has the columns {format_some(names)}, which look like survival times and events; {repair}. "
             "If they are several responses, rename them or pass an array"
         )
 
@@ -64,13 +64,13 @@ def require_even_responses(y: ArrayLike, offset: ArrayLike | None, weights: Floa
     values = np.asarray(y, float) - (0 if offset is None else np.asarray(offset, float))
     values -= values[0 if weights is None else weights.argmax()]  # so that a constant is exactly 0
     values -= np.average(values, 0, weights)
-    spreads = np.hypot.reduce(values if weights is None else values * np.sqrt(weights)[:, None])
-    varying = np.flatnonzero(spreads)
+    stds = np.hypot.reduce(values if weights is None else values * np.sqrt(weights)[:, None])
+    varying = np.flatnonzero(stds)
     if not len(varying):
         return
-    small, large = varying[np.argsort(spreads[varying])[[0, -1]]].tolist()
-    if (ratio := spreads[large] / spreads[small]) > MAX_RESPONSE_RATIO:
-        labels = names or range(len(spreads))
+    small, large = varying[np.argsort(stds[varying])[[0, -1]]].tolist()
+    if (ratio := stds[large] / stds[small]) > MAX_RESPONSE_RATIO:
+        labels = names or range(len(stds))
         raise ValueError(
             f"y: column {labels[large]!r} varies {ratio:.3g} times as much as column {labels[small]!r}, so it would "
             "decide the fit. To weigh the responses alike, divide each by its standard deviation, as scikit-learn's "

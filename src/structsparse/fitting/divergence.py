@@ -104,7 +104,7 @@ def _norms_hessian(fit: Record, family: SetFamily, entries: Entries, unknowns: I
     slopes = slopes_of(fit, family, lengths)
     bends = np.zeros(family.count)
     if setting.gamma is not None:
-        bends = SHAPES[setting.penalty](setting.gamma).bend(lengths, fit.alpha * setting.mix * family.weights)
+        bends = SHAPES[setting.penalty](setting.gamma).concavity(lengths, fit.alpha * setting.mix * family.weights)
     hessian = np.zeros(metric.shape)
     for group in np.flatnonzero(slopes).tolist():
         own = entries.groups == group

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._base.checks import Floats
+from .._base.stored import Stored
 from .._matrix.fingerprint import Fingerprint
 from .._matrix.linear_operators import OperatorData
 from ..losses import BoundLoss
@@ -14,17 +15,17 @@ from ..solvers.problem import Problem
 
 
 @dataclass(frozen=True, eq=False)
-class Facts:
+class Facts(Stored):
     """In the user's units. The loss and the curvature are those of the model without features."""
 
     rows: int  # of positive weight
     weight: float  # the sum of the sample weights, which count as repeated rows
     null_loss: float
     curvature: float  # the loss's second derivative in a score, averaged over the rows and outputs
-    spreads: Floats | None  # the columns' standard deviations, or root mean squares if they were not centred
+    stds: Floats | None  # the columns' standard deviations, or root mean squares if they were not centred
     positive: NDArray[np.bool_] | None = None
     event_share: float = 1.0  # of the weight, for survival times
-    has_exact_spreads: bool = True  # those of a large LinearOperator are estimates
+    has_exact_stds: bool = True  # those of a large LinearOperator are estimates
     fingerprint: Fingerprint | None = None  # by which a hold-out recognises these rows
     counted: str = ""  # what the loss found in y, for printing
 
@@ -32,11 +33,11 @@ class Facts:
     def of(cls, problem: Problem, has_rows: bool) -> "Facts":
         """Only a problem that `has_rows` in memory can be fingerprinted."""
         design, loss, null, response = problem.design, problem.loss, problem.null, problem.response
-        spreads = fingerprint = None
+        stds = fingerprint = None
         is_stored = not isinstance(problem.data, OperatorData)
         if design is not None:
             scale = design.scale[: problem.data.d]
-            spreads = design.spreads[: problem.data.d] / np.where(scale, scale, 1)
+            stds = design.stds[: problem.data.d] / np.where(scale, scale, 1)
             # A row without weight did not train the model, and the fingerprint cannot leave it out.
             if has_rows and is_stored and response.rows == loss.n:
                 fingerprint = Fingerprint.of(design.data)
@@ -45,7 +46,7 @@ class Facts:
             response.weight,
             loss.in_user_units(null.value),
             float(null.curvature.sum()) / (loss.outputs or 1) * (loss.unit / loss.slope_unit),
-            spreads,
+            stds,
             problem.positive,
             loss.event_share if isinstance(loss, BoundCox) else 1.0,
             is_stored,

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._base.checks import ConvergenceWarning, Floats, finite_array, some, warn
+from .._base.checks import ConvergenceWarning, Floats, finite_array, format_some, warn
 from .._base.progress import progress_bar
 from .._base.report import at_most
 from .._base.threads import spans
@@ -87,7 +87,7 @@ class Fitter:
     def separable(self, diagnosis: Diagnosis, which: str = "") -> str:
         names = self.column_names
         indices = sorted({j % self.coef_shape[-1] for j in diagnosis.diverging})
-        columns = some([j if names is None else names[j] for j in indices])
+        columns = format_some([j if names is None else names[j] for j in indices])
         return f"{self.setting.loss_function.divergence}, on some rows or all, by the {which}columns {columns}"
 
     def _separation(self, fit: Fit) -> str:

@@ -26,7 +26,7 @@ from .fit import Fit
 from .fitter import Fitter, alpha_max_of, fitter_for
 from .prepare import Call, Prepared, checked_problem
 
-LEAST_LEFT = 1e-3  # of the weight, and of each sum of squares; with less the subtraction loses too many digits
+MIN_LEFT = 1e-3  # of the weight, and of each sum of squares; with less the subtraction loses too many digits
 
 
 def cut(X: Any, rows: Indices, train: Indices) -> Any:
@@ -58,12 +58,12 @@ class Folds:
         self.positive = problem.positive
         if needs_grid:
             self.alpha_max = alpha_max_of(on_rows(problem))
-        self.spreads = np.empty(0)  # of the columns that a fit can use, as the penalty sees them; 0 for the others
+        self.stds = np.empty(0)  # of the columns that a fit can use, as the penalty sees them; 0 for the others
         if (design := problem.design) is not None:
             assert isinstance(problem.family, LinearFamily)
-            self.spreads = np.zeros(design.d)
-            self.spreads[problem.family.reachable] = design.spreads[problem.family.reachable]
-            self.spreads = self.spreads[: problem.data.d]
+            self.stds = np.zeros(design.d)
+            self.stds[problem.family.reachable] = design.stds[problem.family.reachable]
+            self.stds = self.stds[: problem.data.d]
         self.shared: tuple[RowProducts, CrossProducts] | None = None
         if suits_covariances(problem, fits):
             products = RowProducts.of(problem)
@@ -159,10 +159,10 @@ class Folds:
             return None
         products, total = self.shared
         others = products.over(self.X, left_out, workers)
-        if total.weight - others.weight < LEAST_LEFT * total.weight:
+        if total.weight - others.weight < MIN_LEFT * total.weight:
             return None
         sums = total.merge(others, -1)
-        depleted = sums.products.diagonal() < LEAST_LEFT * total.products.diagonal()
+        depleted = sums.products.diagonal() < MIN_LEFT * total.products.diagonal()
         depleted[products.constant] = False
         if depleted.any():
             return None

@@ -39,7 +39,7 @@ def own_entries(fit: Record, family: SetFamily, latent: Sparse | None = None) ->
     latent = fit._latent if latent is None else latent
     if isinstance(family, SumFamily):  # its latent vector is the coefficients
         latent = Sparse.of(family.by_output(latent.dense(), outputs)[:, family.members].T.ravel())
-    places, values = latent.places[latent.values != 0], latent.values[latent.values != 0]
+    places, values = latent.indices[latent.values != 0], latent.values[latent.values != 0]
     at = places // outputs
     columns = family.members[at]
     return Entries(family.owners[at], columns, columns * outputs + places % outputs, values)
@@ -51,7 +51,7 @@ def penalized_entries(fit: Record, family: SetFamily) -> Entries:
     if fit._orthonormal is not None:  # each group has coordinates of its own
         return entries._replace(cells=np.arange(len(entries.cells)))
     if fit.setting.standardize:
-        return entries._replace(values=entries.values * fit._spreads("the penalised scale")[entries.columns])
+        return entries._replace(values=entries.values * fit._stds("the penalised scale")[entries.columns])
     return entries
 
 
@@ -106,9 +106,9 @@ def _divergence(fit: Record, facts: Facts, family: SetFamily) -> float:
     shares = _independent_shares(fit, columns, raw)
     room = (facts.rows - setting.fit_intercept) * (setting.outputs or 1)
     shares *= min(room / shares.sum(), 1)  # more columns than rows are as little correlated as they can be
-    spreads = np.ones(len(columns)) if setting.standardize else fit._spreads("df")[columns]
-    unit = spreads.max() or 1.0
-    hessian = _curvature(fit, facts) / shares * (spreads / unit) ** 2
+    stds = np.ones(len(columns)) if setting.standardize else fit._stds("df")[columns]
+    unit = stds.max() or 1.0
+    hessian = _curvature(fit, facts) / shares * (stds / unit) ** 2
     ridge = ridge_curvatures(fit, family, columns) / unit / unit
     smooth = np.maximum(hessian + ridge, np.finfo(float).tiny ** 0.25)
     plain = hessian / smooth  # what each coefficient would count without the norm

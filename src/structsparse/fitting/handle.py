@@ -197,7 +197,7 @@ class SolverHandle:
             rows = view(coefs, "coefs", (count, self.outputs * self.d), writeable=True)
             rows[:] = 0
             for row, fit in zip(rows, fits, strict=True):
-                row[fit._coef.places] = fit._coef.values
+                row[fit._coef.indices] = fit._coef.values
         if intercepts:
             values = np.ravel([fit.intercept for fit in fits])
             view(intercepts, "intercepts", (count * self.outputs,), writeable=True)[:] = values

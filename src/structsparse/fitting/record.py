@@ -119,10 +119,10 @@ class Record:
             raise unavailable(what)
         return facts
 
-    def _spreads(self, what: str) -> Floats:
-        spreads = self._facts(what).spreads
-        assert spreads is not None
-        return spreads
+    def _stds(self, what: str) -> Floats:
+        stds = self._facts(what).stds
+        assert stds is not None
+        return stds
 
     @property
     def deviance(self) -> float:
@@ -153,7 +153,7 @@ def stacked_coefs(fits: Sequence[Record]) -> "CsrArray":
 
     width = int(np.prod(fits[0]._coef.shape))
     rows = SparseRows.of([fit._coef for fit in fits])
-    return sparse.csr_array((rows.values, rows.places, rows.pointers), shape=(len(fits), width))
+    return sparse.csr_array((rows.values, rows.indices, rows.pointers), shape=(len(fits), width))
 
 
 def scores_of(fits: Sequence[Record], X: MatrixLike, offset: ArrayLike | None) -> Floats:

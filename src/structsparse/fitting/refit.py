@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from .. import limits
 from .._base.alignment import is_shuffled, require_columns
-from .._base.checks import ConvergenceWarning, Floats, Indices, some, warn
+from .._base.checks import ConvergenceWarning, Floats, Indices, format_some, warn
 from .._base.frames import column_names
 from .._base.lazy import is_dask, rows_in_memory
 from .._base.report import at_most
@@ -58,8 +58,8 @@ def refitted(
         warn(f"the refit did not converge (duality gap {gap}): {_cause(answers[0].diagnosis, fit)}", ConvergenceWarning)
     if found.facts is not None and len(columns) + found.fit_intercept >= found.facts.rows:
         warn(
-            f"the selected groups ({some(fit.selected_names)}) have {len(columns)} columns for {found.facts.rows} "
-            "rows, so the refit can interpolate y and its coefficients need not be unique"
+            f"the selected groups ({format_some(fit.selected_names)}) have {len(columns)} columns for "
+            f"{found.facts.rows} rows, so the refit can interpolate y and its coefficients need not be unique"
         )
     # The structure stays the one that was chosen before the data was seen, which certificates rely on.
     kept = {name: getattr(setting, name) for name in ("structure", "q")}
@@ -88,7 +88,7 @@ def _cause(diagnosis: Diagnosis, fit: Record) -> str:
             remedy += ", or merge rare levels, whose rows the summary counts"
     columns = [j if names is None else names[j] for j in places]
     return (
-        f"{fit.setting.loss_function.divergence}, on some rows or all, by the columns {some(columns)}, "
+        f"{fit.setting.loss_function.divergence}, on some rows or all, by the columns {format_some(columns)}, "
         f"so some of their coefficients have no finite best value; {remedy}"
     )
 

@@ -21,9 +21,9 @@ DF_NOTE = "df is the divergence of the fitted values, with the selected columns 
 REFIT_NOTE = "Refitted: df is the rank of the columns. On the rows that selected them, effects tend to be too large."
 LEVEL_NOTE = "A level's coef is against its reference, unlike in coef_."
 NOT_CONVERGED = "The fit did NOT converge."
-MOST_PRINTED = 500  # coefficients
-MOST_GROUPS_IN_A_CELL = 2
-MOST_ZEROS = 12  # after the 1 of a ratio
+MAX_PRINTED = 500  # coefficients
+MAX_GROUPS_IN_A_CELL = 2
+MAX_ZEROS = 12  # after the 1 of a ratio
 
 
 class Term(NamedTuple):
@@ -140,7 +140,7 @@ class Summary(Report):
         if not self.terms:
             rows = list(zip(self.groups, self.group_norms.tolist(), strict=True))
             return title, [("group", "norm"), *rows] if rows else []
-        terms = self.terms[:MOST_PRINTED]
+        terms = self.terms[:MAX_PRINTED]
         columns: dict[str | None, Sequence[object]] = {
             "group": [_group_cell(term.groups) for term in terms],
             "column": [term.name for term in terms],
@@ -161,10 +161,10 @@ class Summary(Report):
     def _notes(self) -> Sequence[str]:
         notes = []
         has_levels = any(term.reference is not None for term in self.terms)
-        if len(self.terms) > MOST_PRINTED:
-            notes.append(f"... and {len(self.terms) - MOST_PRINTED} more, which to_dict() has.")
-        if len(self.terms) > MOST_PRINTED or any(len(term.groups) > MOST_GROUPS_IN_A_CELL for term in self.terms):
-            notes.append(f"Groups: {listing([cell(name) for name in self.groups], MOST_PRINTED)}")
+        if len(self.terms) > MAX_PRINTED:
+            notes.append(f"... and {len(self.terms) - MAX_PRINTED} more, which to_dict() has.")
+        if len(self.terms) > MAX_PRINTED or any(len(term.groups) > MAX_GROUPS_IN_A_CELL for term in self.terms):
+            notes.append(f"Groups: {listing([cell(name) for name in self.groups], MAX_PRINTED)}")
         if self.counted:
             notes.append(f"Fitted on {self.counted}.")
         if self.intercepts:
@@ -192,13 +192,13 @@ class Summary(Report):
 
 
 def _group_cell(groups: Sequence[Hashable]) -> str:
-    more = len(groups) - MOST_GROUPS_IN_A_CELL
-    return ", ".join(map(str, groups[:MOST_GROUPS_IN_A_CELL])) + f" and {more} more" * (more > 0)
+    more = len(groups) - MAX_GROUPS_IN_A_CELL
+    return ", ".join(map(str, groups[:MAX_GROUPS_IN_A_CELL])) + f" and {more} more" * (more > 0)
 
 
 def ratio_text(ratio: float) -> str:
     """With more digits near 1, where a column's unit is small."""
-    zeros = int(np.clip(-np.log10(abs(ratio - 1) or 1), 1, MOST_ZEROS))
+    zeros = int(np.clip(-np.log10(abs(ratio - 1) or 1), 1, MAX_ZEROS))
     return f"{ratio:.{3 + zeros}g}"
 
 
@@ -218,7 +218,7 @@ def penalized_norms(fit: Record) -> Floats:
     assert isinstance(family, LinearFamily)
     if isinstance(family, SetFamily):
         return group_lengths(penalized_entries(fit, family), family.count)[: len(norms)]
-    return family.part_norms(family.rescaled(fit._latent.dense(), fit._spreads("the penalised scale"), 1.0))
+    return family.part_norms(family.rescaled(fit._latent.dense(), fit._stds("the penalised scale"), 1.0))
 
 
 def summarize(fits: Sequence[Record], names: Names | None, classes: Labels | None) -> Summary:
@@ -229,8 +229,8 @@ def summarize(fits: Sequence[Record], names: Names | None, classes: Labels | Non
     outputs = labels or setting.response_names or tuple(range(setting.outputs))
     if not setting.outputs and len(fits) == 1:
         outputs = (None,)
-    has_spreads = setting.facts is not None
-    norms = np.hypot.reduce([penalized_norms(fit) if has_spreads else fit.group_norms for fit in fits])
+    has_stds = setting.facts is not None
+    norms = np.hypot.reduce([penalized_norms(fit) if has_stds else fit.group_norms for fit in fits])
     selected = np.flatnonzero(np.any([fit.group_norms for fit in fits], axis=0))
     selected = selected[np.argsort(-norms[selected], kind="stable")]
     groups = first.structure._operator_names(selected, names)
@@ -306,7 +306,7 @@ def _terms(
         shown = shown | shown[0]
     with np.errstate(over="ignore"):
         ratios = np.exp(coefs)
-    spreads = setting.facts.spreads if setting.facts and setting.facts.has_exact_spreads else None
+    stds = setting.facts.stds if setting.facts and setting.facts.has_exact_stds else None
     owners: dict[int, list[Hashable]] = {}
     for name, members in zip(groups, _members(fits[0], selected), strict=True):
         for column in members.tolist():
@@ -320,7 +320,7 @@ def _terms(
             tuple(own),
             outputs[k],
             float(coefs[k, j]),
-            None if spreads is None else float(coefs[k, j] * spreads[j]),
+            None if stds is None else float(coefs[k, j] * stds[j]),
             float(ratios[k, j]) if setting.loss_function.ratio_name else None,
             None if references[j] < 0 else labels[references[j]],
             None if counts[j] < 0 else int(counts[j]),

@@ -23,8 +23,8 @@ from .step_down import Roots, step_down
 
 METHODS = ("auto", "permutation", "paired")
 # "auto" pairs from so many rows on, if the pairs keep so much of y's variance.
-LEAST_ROWS_TO_PAIR = 1000
-LEAST_KEPT = 0.9
+MIN_ROWS_TO_PAIR = 1000
+MIN_KEPT = 0.9
 
 
 def group_pvalues(
@@ -133,4 +133,4 @@ def _pairs(method: str, found: Response) -> bool:
         raise ValueError(f"method='paired' cannot take {several if outputs > 1 else 'strata'}; use 'permutation'")
     if method != "auto":
         return method == "paired"
-    return can_pair and n >= LEAST_ROWS_TO_PAIR and kept_by_pairing(found.scores[:, 0]) >= LEAST_KEPT
+    return can_pair and n >= MIN_ROWS_TO_PAIR and kept_by_pairing(found.scores[:, 0]) >= MIN_KEPT

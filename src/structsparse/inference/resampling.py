@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csc_array
 
 Squares = Callable[[Indices], Floats]
-LARGEST_ENTRY = 2.0**1022  # so that the difference of two is finite
+MAX_ENTRY = 2.0**1022  # so that the difference of two is finite
 LEAST_SQUARES = 1e-250  # of the differences of a column whose largest entry is near 1; less counts as 0
 ROUND_RANGE = (16, 1024)  # of the permutations that are multiplied at once
 PLAIN_RANGE = 2.0**100  # columns whose sizes lie within it, and its reciprocal, need no scaling before a product
@@ -38,7 +38,7 @@ class Resampling(ABC):
 
     def __init__(self, data: Data) -> None:
         peaks = data.peaks(np.arange(data.d), np.zeros(data.d))
-        if peaks.max() > LARGEST_ENTRY:
+        if peaks.max() > MAX_ENTRY:
             raise data.too_large()
         self.units = reciprocal_power_of_two(peaks)
         self.data = Data(data.array.tocsc()) if data.is_sparse else data

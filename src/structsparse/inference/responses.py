@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .. import limits
-from .._base.checks import Floats, Indices, finite_array, labels, plain_array, some
+from .._base.checks import Floats, Indices, finite_array, format_some, labels, plain_array
 from .._base.columns import is_categorical
 from .._matrix.data import reciprocal_power_of_two
 from ..losses import BaseLoss
-from ..losses.multinomial import MOST_CLASSES
+from ..losses.multinomial import MAX_CLASSES
 from ..losses.survival import survival
 from ..solvers.options import Options
 
@@ -57,7 +57,7 @@ def _evident_kind(y: ArrayLike, n: int) -> str:
     classes = labels(array, "y", n)[0]
     if len(classes) > max(n / 2, 2):
         raise ValueError(
-            f"y is text, and most of its values differ ({some(classes.tolist(), 3)}); "
+            f"y is text, and most of its values differ ({format_some(classes.tolist(), 3)}); "
             "convert it to numbers, or pass loss='multinomial' if they are classes"
         )
     return "classes"
@@ -91,7 +91,7 @@ def _class_scores(codes: Indices) -> Floats:
     counts = np.bincount(codes)
     if len(counts) <= 2:
         return _standardized(codes[:, None].astype(np.float64))
-    limits.require(len(counts), MOST_CLASSES, "the number of classes in y")
+    limits.require(len(counts), MAX_CLASSES, "the number of classes in y")
     limits.require(len(counts) * len(codes), limits.DENSE_ENTRIES, "the number of rows times the number of classes")
     return ((codes[:, None] == np.arange(len(counts))) - counts / len(codes)) / np.sqrt(counts)
 

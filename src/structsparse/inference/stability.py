@@ -16,11 +16,11 @@ from .._base.checks import (
     Indices,
     Mask,
     flag,
+    format_some,
     integer,
     number,
     plain_array,
     positive,
-    some,
     sum_by,
     warn,
 )
@@ -50,7 +50,7 @@ from .results import Stability
 if TYPE_CHECKING:
     from ..fitting.folds import Folds
 
-LEAST_HALF = 2  # rows or row groups
+MIN_HALF = 2  # rows or row groups
 SHUFFLED_HALVES = 24, 60  # at least and at most; in between, half as many as the true ones
 REFUTATION_LEVEL = 0.001  # for all the groups together
 FAVOUR_ALLOWANCE = 2  # times the fair chance, since the assumption is over new X too, and the shuffles keep this one
@@ -184,8 +184,8 @@ def stability_selection(
     units = np.arange(len(folds.y)) if groups is None else groups
     unit = "row" if groups is None else "row group"
     strata = strata_of(folds, stratify, units)
-    if (size := sum(len(stratum) // 2 for stratum in strata)) < LEAST_HALF:
-        raise ValueError(f"X has too few {unit}s to halve: each half would have {size}, and needs {LEAST_HALF}")
+    if (size := sum(len(stratum) // 2 for stratum in strata)) < MIN_HALF:
+        raise ValueError(f"X has too few {unit}s to halve: each half would have {size}, and needs {MIN_HALF}")
     if any(len(stratum) == 1 for stratum in strata):
         warn(f"y has a single {unit} of some class, or a single event or censored time; it is in no half-sample")
 
@@ -224,7 +224,7 @@ def _refuse_text(y: ArrayLike) -> None:
     cells = dict.fromkeys(cell for cell in values.ravel().tolist() if isinstance(cell, str))
     if cells and not any(NUMBER.fullmatch(cell.strip()) for cell in cells):
         loss = "logistic" if len(cells) <= 2 else "multinomial"
-        raise ValueError(f"y holds text ({some(list(cells), 3)}), not numbers; for classes, pass loss={loss!r}")
+        raise ValueError(f"y holds text ({format_some(list(cells), 3)}), not numbers; for classes, pass loss={loss!r}")
 
 
 def _refutation(counts: Indices, shuffles: int, max_groups: int, candidates: int, names: list[Hashable]) -> str:
@@ -238,7 +238,8 @@ def _refutation(counts: Indices, shuffles: int, max_groups: int, candidates: int
     favoured = favoured[np.argsort(-counts[favoured], kind="stable")]
     return (
         f"with y shuffled, so that every group is false, the half-samples still favoured "
-        f"{some([names[group] for group in favoured])}: the first was chosen in {counts[favoured[0]]} of {shuffles}, "
+        f"{format_some([names[group] for group in favoured])}: "
+        f"the first was chosen in {counts[favoured[0]]} of {shuffles}, "
         f"but the bound assumes a chance of at most {max_groups}/{candidates}. A group's weight, its units or the "
         "correlation of its columns can do that"
     )
@@ -257,7 +258,7 @@ def _roles(problem: Problem, folds: "Folds") -> tuple[Mask, Mask, bool]:
 
     costless = np.isin(np.arange(family.width), family.free)
     paying = np.isin(np.arange(family.width), family.reachable) & ~costless
-    varying = folds.spreads > 0
+    varying = folds.stds > 0
     free = holds(costless & varying)
     if not isinstance(family, SumFamily):  # there, a free column puts all its groups into the fit
         free &= family.weights == 0

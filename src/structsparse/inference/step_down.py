@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 TILE = 2**19  # groups times draws in a task
-MOST_KEPT = 2**22  # groups times draws; more are computed twice instead
-LEAST_SPREAD = 1e-3  # of a group's roots, which are near 1; rounding alone must not be standardised
+MAX_KEPT = 2**22  # groups times draws; more are computed twice instead
+MIN_SPREAD = 1e-3  # of a group's roots, which are near 1; rounding alone must not be standardised
 SPARE_ROUNDINGS = 64  # for the levels of the transform, and the single operations around the sums
 
 
@@ -85,19 +85,19 @@ def step_down(roots: Roots) -> tuple[Floats, Floats]:
     """The p-values and the observed statistics."""
     count = len(roots.sizes)
     total = roots.resampling.draws
-    kept = np.empty((count, total)) if count * total <= MOST_KEPT else None
+    kept = np.empty((count, total)) if count * total <= MAX_KEPT else None
     observed, means, deviations = _moments(roots, kept)
-    spreads = np.hypot(deviations, LEAST_SPREAD)
-    statistics = (observed - means) / spreads
+    stds = np.hypot(deviations, MIN_SPREAD)
+    statistics = (observed - means) / stds
     # A statistic t is within (2 + |t|) * slack of its exact value. Observed ones are lowered, and drawn ones raised.
-    slack = roots.error / np.maximum(spreads - roots.error, LEAST_SPREAD)
+    slack = roots.error / np.maximum(stds - roots.error, MIN_SPREAD)
     lowest = statistics - (2 + np.abs(statistics)) * slack
     order = np.argsort(lowest, kind="stable")
     reaching = np.zeros(count)
     for batch, _, tile in roots.tiles(order, kept):
         groups = order[batch]
         tile -= means[groups, None]
-        tile /= spreads[groups, None]
+        tile /= stds[groups, None]
         if batch.start == 0:
             running = np.full(tile.shape[1], -np.inf)
         tile += (2 + np.abs(tile)) * slack[groups, None]

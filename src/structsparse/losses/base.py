@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from structsparse_ext._solver import loss as compiled
 
-from .._base.checks import Floats, finite_array, labels, some
+from .._base.checks import Floats, finite_array, format_some, labels
 
 Labels = NDArray[np.generic]
 NORMALIZED_NOISE = 1e-13  # in residuals that are differences of terms near 1
@@ -28,7 +28,7 @@ class Point:
     value: float
     residual: Floats  # minus the gradient in the scores
     curvature: Floats  # the Hessian's diagonal, or a stand-in for it
-    balanced: bool = True  # the intercept was found, so the residual may be part of a dual point
+    intercept_optimal: bool = True  # the intercept was found, so the residual may be part of a dual point
 
 
 def row_weights(weights: Floats | None, n: int) -> Floats:
@@ -72,7 +72,7 @@ class Rows(NamedTuple):
         """The two labels, and 1 or -1 for each row; the larger label is positive."""
         classes, codes = labels(y, "y", self.n)
         if len(classes) != 2:
-            found = f"{len(classes)}: {some(classes.tolist())}"
+            found = f"{len(classes)}: {format_some(classes.tolist())}"
             raise ValueError(f"y must hold two classes for the {loss} loss, got {found}")
         if self.weights is not None and not np.bincount(codes, self.weights).all():
             raise ValueError(f"sample_weight leaves only one class in y; the {loss} loss needs two classes")
@@ -130,23 +130,25 @@ class BoundLoss:
     def at(self, scores: Floats, intercept: Intercept = 0.0) -> Point:
         """`intercept` is a guess."""
         intercepts = np.full(self.compiled.outputs, intercept, float)
-        value, residual, curvature, balanced = self.compiled.at(np.ascontiguousarray(scores), intercepts)
-        return Point(scores, intercepts if self.outputs else float(intercepts[0]), value, residual, curvature, balanced)
+        value, residual, curvature, intercept_optimal = self.compiled.at(np.ascontiguousarray(scores), intercepts)
+        return Point(
+            scores, intercepts if self.outputs else float(intercepts[0]), value, residual, curvature, intercept_optimal
+        )
 
     def moved(self, point: Point, change: Floats) -> Point:
         return self.at(point.scores + change, point.intercept)
 
-    def dual_value(self, point: Point, shrink: float) -> float:
-        """At most minus the conjugate at shrink * point.residual."""
-        if not point.balanced:
+    def dual_value(self, point: Point, dual_scale: float) -> float:
+        """At most minus the conjugate at dual_scale * point.residual."""
+        if not point.intercept_optimal:
             return -np.inf
-        return self.compiled.dual_at(np.ascontiguousarray(point.scores), point.residual, point.value, shrink)
+        return self.compiled.dual_at(np.ascontiguousarray(point.scores), point.residual, point.value, dual_scale)
 
-    def excess(self, point: Point, shrink: float) -> float:
-        """What a dual point of shrink * point.residual adds to the gap, beside the penalty's share."""
-        if not point.balanced:
+    def excess(self, point: Point, dual_scale: float) -> float:
+        """What a dual point of dual_scale * point.residual adds to the gap, beside the penalty's share."""
+        if not point.intercept_optimal:
             return np.inf
-        return self.compiled.excess_at(np.ascontiguousarray(point.scores), point.residual, point.value, shrink)
+        return self.compiled.excess_at(np.ascontiguousarray(point.scores), point.residual, point.value, dual_scale)
 
     def capped_value(self, point: Point) -> float:
         """The loss with wild residuals capped. Beside them a relative gap would say nothing of the other rows."""

@@ -8,12 +8,12 @@ from numpy.typing import ArrayLike
 from structsparse_ext._solver.loss import CoxLoss
 
 from .. import limits
-from .._base.checks import Floats, Indices, choice, frozen, labels, some
+from .._base.checks import Floats, Indices, choice, format_some, frozen, labels
 from .._base.stored import Stored
 from .base import NORMALIZED_NOISE, BaseLoss, BoundLoss, Labels, Rows
 from .survival import durations, survival
 
-LEAST_WEIGHT = 1e-100  # a lighter row is left out, since a risk set's squared weight must stay in range
+MIN_WEIGHT = 1e-100  # a lighter row is left out, since a risk set's squared weight must stay in range
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +79,7 @@ class BaselineHazard(Stored):
         distinct, codes = labels(strata, "strata", n)
         known = {label: code for code, label in enumerate(self.strata.tolist())}
         if unseen := [label for label in distinct.tolist() if label not in known]:
-            raise ValueError(f"strata has labels that the fit has not seen: {some(unseen)}")
+            raise ValueError(f"strata has labels that the fit has not seen: {format_some(unseen)}")
         return np.array([known[label] for label in distinct.tolist()])[codes]
 
 
@@ -139,7 +139,7 @@ class Cox(BaseLoss):
         times, events, strata, codes = survival(y, rows.n)
         each = rows.each
         order = np.lexsort((times, codes))
-        order = order[each[order] > LEAST_WEIGHT]
+        order = order[each[order] > MIN_WEIGHT]
         times, events, codes = times[order], events[order], codes[order]
         if not events.any():
             weighted = "" if rows.weights is None else " of positive sample_weight"

@@ -12,7 +12,7 @@ from .._matrix.data import reciprocal_power_of_two
 from .base import BaseLoss, BoundLoss, Rows
 from .squared import less_offset
 
-LEAST_DELTA = 1e-100  # of the largest residual
+MIN_DELTA = 1e-100  # of the largest residual
 
 
 def _huber(residuals: Floats, delta: float) -> Floats:
@@ -53,7 +53,7 @@ class Huber(BaseLoss):
         origin = float(np.partition(values, rows.n // 2)[rows.n // 2]) if rows.fit_intercept else 0.0
         halves = values / 2 - origin / 2  # which cannot overflow
         largest = float(np.abs(halves).max())
-        if self.delta < LEAST_DELTA * largest:
+        if self.delta < MIN_DELTA * largest:
             raise ValueError("the delta of the Huber loss is below 1e-100 of the range of y; rescale one of them")
         # The unit makes the loss near 1, whether most residuals are inside delta or outside.
         unit = float(reciprocal_power_of_two(largest**0.5 * min(largest, self.delta) ** 0.5))

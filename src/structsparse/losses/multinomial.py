@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 from structsparse_ext._solver.loss import MultinomialLoss
 
 from .. import limits
-from .._base.checks import Floats, labels, some
+from .._base.checks import Floats, format_some, labels
 from .base import BaseLoss, BoundLoss, Labels, Rows
 
-MOST_CLASSES = 1000
+MAX_CLASSES = 1000
 
 
 class BoundMultinomial(BoundLoss):
@@ -43,11 +43,13 @@ class Multinomial(BaseLoss):
         classes, codes = labels(y, "y", rows.n)
         count = len(classes)
         if count < 2:
-            raise ValueError(f"y must hold two classes or more for the multinomial loss, got {some(classes.tolist())}")
-        limits.require(count, MOST_CLASSES, "the number of classes in y")
+            raise ValueError(
+                f"y must hold two classes or more for the multinomial loss, got {format_some(classes.tolist())}"
+            )
+        limits.require(count, MAX_CLASSES, "the number of classes in y")
         limits.require(count * rows.n, limits.DENSE_ENTRIES, "the number of rows times the number of classes")
         if not (shares := np.bincount(codes, rows.each)).all():
-            empty = some(classes[shares == 0].tolist())
+            empty = format_some(classes[shares == 0].tolist())
             raise ValueError(f"sample_weight gives no weight to the classes {empty} of y; leave their rows out")
         return BoundMultinomial(
             rows.with_offset(MultinomialLoss(codes, count, rows.each, rows.fit_intercept), count),

@@ -10,7 +10,7 @@ from structsparse_ext._solver.loss import OffsetLoss, PoissonLoss
 from .._base.checks import Floats, vector
 from .base import NORMALIZED_NOISE, BaseLoss, BoundLoss, Labels, Rows
 
-LARGEST_SCORE = 200  # of the model without features, relative to the mean count; the kernels' exp ends at 300
+MAX_SCORE = 200  # of the model without features, relative to the mean count; the kernels' exp ends at 300
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Poisson(BaseLoss):
         counts = np.where(each > 0, counts, 0) / mean
         origin = float(np.log(mean))
         offsets = rows.offsets() - (0 if rows.fit_intercept else origin)
-        if not rows.fit_intercept and offsets.max() > LARGEST_SCORE:
+        if not rows.fit_intercept and offsets.max() > MAX_SCORE:
             raise ValueError("offset is too large beside log(y); for an exposure, pass its logarithm")
         loss = PoissonLoss(counts, np.log(np.where(counts > 0, counts, 1)), each, rows.fit_intercept)
         return BoundLoss(

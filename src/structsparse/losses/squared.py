@@ -11,7 +11,7 @@ from .._base.checks import Floats, finite_array, require_vector
 from .._matrix.data import reciprocal_power_of_two
 from .base import BaseLoss, BoundLoss, Rows
 
-LARGEST_UNIT = 2.0**1022
+MAX_UNIT = 2.0**1022
 
 
 def less_offset(y: Floats, rows: Rows) -> Floats:
@@ -57,7 +57,7 @@ class Squared(BaseLoss):
         origin = values[0] + each @ (values - values[0]) if rows.fit_intercept else 0.0
         values -= origin
         spread = float(reciprocal_power_of_two(np.abs(values).max()))
-        unit = min(norming * spread, LARGEST_UNIT)
+        unit = min(norming * spread, MAX_UNIT)
         values *= unit / norming
         return BoundLoss(
             SquaredLoss(values.T.ravel(), each, rows.fit_intercept),

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .._base.alignment import are_positions, require_same_row_order
-from .._base.checks import Floats, Indices, labels, plain_array, some, vector
+from .._base.checks import Floats, Indices, format_some, labels, plain_array, vector
 from .._base.columns import columns_of
 from .._base.factors import NUMBER
 from .._base.frames import column_names, row_labels
@@ -185,10 +185,12 @@ def _events(given: ArrayLike, name: str) -> NDArray[np.bool_]:
     if values.dtype.kind in "OUT":
         texts = dict.fromkeys(cell for cell in values.ravel().tolist() if isinstance(cell, str))
         if words := [text for text in texts if not NUMBER.fullmatch(text.strip())]:
-            raise ValueError(f"{coding}; got the text {some(words)}. Code it so, as in Survival(time, status == label)")
+            raise ValueError(
+                f"{coding}; got the text {format_some(words)}. Code it so, as in Survival(time, status == label)"
+            )
     events = vector(values, name)
     if (wrong := (events != 0) & (events != 1)).any():
-        codes = some(np.unique(events[wrong]).tolist())
+        codes = format_some(np.unique(events[wrong]).tolist())
         raise ValueError(f"{coding}; got {codes}. If 2 marks the event, pass Survival(time, status == 2)")
     return np.asarray(events == 1)
 
@@ -207,7 +209,7 @@ def _strata(given: ArrayLike, name: str) -> Labels:
 def _require_plausible(strata: Labels, codes: Indices) -> None:
     """A weight, an identifier or a second time would leave almost nobody to compare a row with."""
     if fractions := [label for label in strata.tolist() if isinstance(label, float) and not label.is_integer()]:
-        raise ValueError(f"the strata in y, its third column, are fractional ({some(fractions, 3)}); {ASK}")
+        raise ValueError(f"the strata in y, its third column, are fractional ({format_some(fractions, 3)}); {ASK}")
     single = int((np.bincount(codes) == 1).sum())
     if single > max(MAX_SINGLE_SHARE * len(codes), 1):
         raise ValueError(
@@ -252,7 +254,9 @@ def _order_by(names: list[str], order: list[int]) -> list[int]:
     others = (index for index in order if index not in named.values())
     order = [named[role] if role in named else next(others) for role in range(len(names))]
     if len(names) == 3 and not STRATUM.fullmatch(words[order[2]]):
-        raise ValueError(f"y has the columns {some(names)}, but a third is taken only if it is called 'stratum'; {ASK}")
+        raise ValueError(
+            f"y has the columns {format_some(names)}, but a third is taken only if it is called 'stratum'; {ASK}"
+        )
     _require_event_name(names[order[1]], "y has")
     return order
 

@@ -72,7 +72,7 @@ def _coefficients(paths: list[Path], ranking: Indices, scaled: bool) -> tuple[Fl
         coefs = each.sparse_coefs
         used = np.unique(coefs.indices[coefs.data != 0])
         columns.append(used % width)
-        curves.append(coefs[:, used].toarray() * (first._spreads("a path")[used % width] if scaled else 1))
+        curves.append(coefs[:, used].toarray() * (first._stds("a path")[used % width] if scaled else 1))
     return np.hstack(curves), ranks[np.concatenate(columns)]
 
 

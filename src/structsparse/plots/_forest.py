@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from ..estimators.base import Penalized
 
-LARGEST_LOG = 100.0  # of a ratio that is drawn in its place; a log axis overflows on far larger ones
+MAX_LOG = 100.0  # of a ratio that is drawn in its place; a log axis overflows on far larger ones
 SPREAD = 0.6  # of a row's height, over which several outputs lie
 COUNT_ROOM = 0.15  # of the axis
 MARKERS = "os^Dv"
@@ -108,7 +108,7 @@ def _draw_effects(ax: "Axes", rows: Sequence[Row], outputs: Sequence[Hashable], 
         own = [(place, row) for place, row in enumerate(rows) if output in row.effects]
         places = np.array([place for place, _ in own]) + SPREAD * ((rank + 0.5) / len(outputs) - 0.5)
         effects = np.array([row.effects[output] for _, row in own])
-        values = np.exp(effects.clip(-LARGEST_LOG, LARGEST_LOG)) if has_ratios else effects
+        values = np.exp(effects.clip(-MAX_LOG, MAX_LOG)) if has_ratios else effects
         color = f"C{rank % COLORS}"
         # No stem to the line of no effect, which could be taken for an interval.
         look = {"marker": MARKERS[rank // COLORS % len(MARKERS)], "color": color, "linestyle": ""}

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from ..estimators import GroupLassoCox, GroupLassoCoxCV
 
-MOST_UNNAMED = 300  # curves; more would only fill the same band
+MAX_UNNAMED = 300  # curves; more would only fill the same band
 
 
 def _evenly(items: Indices, most: int) -> Indices:
@@ -100,7 +100,7 @@ def survival(
     order = np.argsort(-curves.sum(1), kind="stable")
     named = _evenly(order, top)
     others = order[~np.isin(order, named)]
-    drawn = _evenly(others, MOST_UNNAMED)
+    drawn = _evenly(others, MAX_UNNAMED)
 
     shown = [name + remarks[k] for k, name in zip(named, short(names[k] for k in named), strict=True)]
     ax = axes(ax, entries=shown)

@@ -35,7 +35,7 @@ class Response:
     def of(cls, function: BaseLoss, y: ArrayLike, rows: Rows, given_weights: Floats | None = None) -> "Response":
         loss = function.bind(y, rows)
         null = loss.at(np.zeros(loss.size))
-        if not null.balanced:
+        if not null.intercept_optimal:
             raise ValueError(f"the {function.name} loss has no best intercept on this y")
         if np.abs(null.residual).sum() < loss.residual_noise:  # no model does better, as for a constant y
             null = replace(null, value=0.0, residual=np.zeros(loss.size))

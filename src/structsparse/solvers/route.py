@@ -60,7 +60,7 @@ def method_for(problem: Problem) -> Method:
         return SimplexMethod(problem)
     if terms.shape is not None:
         return ConcaveMethod(problem)
-    if terms.q == 1 and design.stored is not None and blocks_of(family, design.spreads) is not None:
+    if terms.q == 1 and design.stored is not None and blocks_of(family, design.stds) is not None:
         return BlockMethod(problem)
     return GradientMethod(problem, on_rows)
 
@@ -126,7 +126,7 @@ def solver_for(problem: Problem, fits: int = 1, least_alpha: float = 0.0) -> Sol
     def once_they_pay(found: list[Answer], tol: float, max_iter: int) -> int | None:
         nonlocal fits
         fits -= len(found)
-        return len(found) if ROW_COST * fits * len(found[-1].coef.places) > problem.data.d**2 else None
+        return len(found) if ROW_COST * fits * len(found[-1].coef.indices) > problem.data.d**2 else None
 
     if problem.data.d > MAX_COLUMNS_AT_ONCE and isinstance(rows, Direct) and isinstance(rows.method, BlockMethod):
         return Relay(rows, by_covariances, once_they_pay, FITS_BETWEEN_LOOKS, 1)

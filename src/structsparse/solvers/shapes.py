@@ -21,7 +21,7 @@ class Shape:
     def slope(self, norms: Floats, thresholds: Floats) -> Floats:
         return np.minimum(np.maximum(self.gamma * thresholds - norms, 0) / (self.gamma - self.knee), thresholds)
 
-    def bend(self, norms: Floats, thresholds: Floats) -> Floats:
+    def concavity(self, norms: Floats, thresholds: Floats) -> Floats:
         """Minus the second derivative."""
         knees = self.knee * thresholds if self.knee else 0.0  # a threshold may be infinite
         return ((norms > knees) & (norms < self.gamma * thresholds)) / (self.gamma - self.knee)

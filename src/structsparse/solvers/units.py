@@ -20,7 +20,7 @@ def by_output(coefs: SparseRows, vector: Floats, outputs: int) -> Floats:
     if outputs <= 1:
         return coefs.times(vector)[:, None]
     count = len(coefs.pointers) - 1
-    own, columns = np.divmod(coefs.places, coefs.shape[0] // outputs)
+    own, columns = np.divmod(coefs.indices, coefs.shape[0] // outputs)
     cells = (np.arange(count) * outputs).repeat(np.diff(coefs.pointers)) + own
     sums = np.bincount(cells, coefs.values * vector[columns], count * outputs)
     return sums.astype(np.float64).reshape(count, outputs)  # it counts in integers if there are no terms

@@ -73,7 +73,7 @@ class BlockForm(NamedTuple):
         return GroupPenalty(sets.kernel, sets.weights)
 
 
-def blocks_of(family: Family, spreads: Floats | None = None) -> BlockForm | None:
+def blocks_of(family: Family, stds: Floats | None = None) -> BlockForm | None:
     """The norm at q = 1, if it splits into blocks.
 
     Trees count as blocks only for the compiled loop, which says so by giving the columns' standard deviations.
@@ -86,14 +86,14 @@ def blocks_of(family: Family, spreads: Floats | None = None) -> BlockForm | None
         return BlockForm(forest.trees, forest.l1_weights if forest.l1_weights.any() else None)
     form = BlockForm(forest.trees, None, forest)
     ratio = MAX_SPREAD_RATIO_WITH_NEWTON if form.takes_newton_steps else MAX_SPREAD_RATIO
-    return form if spreads is not None and _are_within(ratio, forest.trees, spreads) else None
+    return form if stds is not None and _are_within(ratio, forest.trees, stds) else None
 
 
-def _are_within(ratio: float, trees: SetFamily, spreads: Floats) -> bool:
+def _are_within(ratio: float, trees: SetFamily, stds: Floats) -> bool:
     """Whether the spreads of each tree's columns, but for the constant ones, differ by at most that ratio."""
-    spreads = spreads[trees.members]
-    largest = np.maximum.reduceat(spreads, trees.starts[:-1])[trees.owners]
-    return bool(((spreads == 0) | (ratio * spreads >= largest)).all())
+    stds = stds[trees.members]
+    largest = np.maximum.reduceat(stds, trees.starts[:-1])[trees.owners]
+    return bool(((stds == 0) | (ratio * stds >= largest)).all())
 
 
 class BlockSteps(Proximal):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._base.checks import Floats, Indices, finite_array, some
+from .._base.checks import Floats, Indices, finite_array, format_some
 from .._base.frames import column_names
 from .base import require_width
 from .labelled import Labelled
@@ -45,7 +45,7 @@ class Cone(Labelled):
             raise ValueError(f"extreme_points must not be negative, got {points.min()}")
         for axis, kind in ((1, "rows"), (0, "columns")):
             if len(zero := np.flatnonzero(~points.any(axis))):
-                raise ValueError(f"extreme_points has {kind} that are all zero: {some(zero.tolist())}")
+                raise ValueError(f"extreme_points has {kind} that are all zero: {format_some(zero.tolist())}")
         points = points / points.max(1, keepdims=True)
         self._set(extreme_points=points / points.sum(1, keepdims=True), _labels=column_names(extreme_points))
 

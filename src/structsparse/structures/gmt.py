@@ -10,7 +10,7 @@ from io import BufferedIOBase
 from math import inf
 
 from .. import limits
-from .._base.checks import some, warn
+from .._base.checks import format_some, warn
 
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 BYTE_ORDER_MARK = "\ufeff"
@@ -48,7 +48,7 @@ def read_gmt(path: str | os.PathLike[str], encoding: str | None = None) -> dict[
     if not sets:
         raise ValueError(f"{file} is empty: it holds no sets")
     if empty:
-        warn(f"{file}: empty sets are skipped, {len(empty)} in all: {some([name for name, _ in empty], 3)}")
+        warn(f"{file}: empty sets are skipped, {len(empty)} in all: {format_some([name for name, _ in empty], 3)}")
     return dict(zip(_distinct([name for name, _ in sets], file), (members for _, members in sets), strict=True))
 
 
@@ -94,7 +94,7 @@ def _distinct(names: list[str], file: str) -> list[str]:
             seen[name] += 1
         distinct.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
     if renamed := [name for name in distinct if name not in taken]:
-        warn(f"{file}: repeated set names are made distinct, {len(renamed)} in all: {some(renamed, 3)}")
+        warn(f"{file}: repeated set names are made distinct, {len(renamed)} in all: {format_some(renamed, 3)}")
     return distinct
 
 

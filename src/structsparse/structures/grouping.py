@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from .. import limits
 from .._base.alignment import integer_columns, places_among, require_columns
-from .._base.checks import Floats, Indices, choice, integer, plain_array, some
+from .._base.checks import Floats, Indices, choice, format_some, integer, plain_array
 from .._base.columns import listed_names
 from .._base.factors import Coding
 from .._base.frames import Names, index_of, is_tabular
@@ -276,7 +276,7 @@ class Grouping(Labelled):
         left_names = tuple(j if columns is None else columns[j] for j in left.tolist())
         if len(left) and self.uncovered == "error":
             raise ValueError(
-                f"these columns are in no group: {some(left_names)}; "
+                f"these columns are in no group: {format_some(left_names)}; "
                 "add them, or pass uncovered='singletons', 'unpenalized' or 'drop'"
             )
         if len(left) and self.uncovered != "drop":

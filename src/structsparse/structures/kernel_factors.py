@@ -93,7 +93,9 @@ class FactoredKernels(KernelSpaces):
         by_fit = slopes.transpose(1, 0, 2).reshape(-1, self.means.size)
         values = by_fit @ self.factors.reshape(self.means.size, -1)
         offsets = (by_fit @ self.means.ravel()).tolist()
-        return list(map(self._with_doubts, coefs.transpose(1, 0, 2), values, offsets, np.linalg.norm(slopes, axis=2).T))
+        return list(
+            map(self._with_error_bounds, coefs.transpose(1, 0, 2), values, offsets, np.linalg.norm(slopes, axis=2).T)
+        )
 
 
 def factored(grams: list[Gram], fit_intercept: bool, weights: Floats | None) -> FactoredKernels | None:

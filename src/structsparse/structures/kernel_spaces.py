@@ -20,7 +20,7 @@ class Functions(NamedTuple):
     values: Floats
     offset: float
     norms: Floats
-    doubts: Floats  # each squared norm is right to within the square of this
+    error_bounds: Floats  # each squared norm is right to within the square of this
     errors: Floats  # and each value to within this
 
 
@@ -35,7 +35,7 @@ class KernelSpaces:
         self.fit_intercept = fit_intercept
         self.linear = {j: gram.features for j, gram in enumerate(grams) if isinstance(gram, LinearGram)}
 
-    def doubts(self, vector: Floats) -> Floats:
+    def error_bounds(self, vector: Floats) -> Floats:
         """Each kernel's vector @ K @ vector is right to within the square of this."""
         return self.blur @ np.abs(vector)
 
@@ -45,12 +45,12 @@ class KernelSpaces:
             if len(used := np.flatnonzero(coef[j])):
                 coef[j, used[np.abs(coef[j, used]).argmin()]] -= fsum(coef[j].tolist())
 
-    def _with_doubts(self, coef: Floats, values: Floats, offset: float, norms: Floats) -> Functions:
-        doubts = np.einsum("jn,jn->j", self.blur, np.abs(coef))
-        doubts[list(self.linear)] = 0  # measured on their features
+    def _with_error_bounds(self, coef: Floats, values: Floats, offset: float, norms: Floats) -> Functions:
+        error_bounds = np.einsum("jn,jn->j", self.blur, np.abs(coef))
+        error_bounds[list(self.linear)] = 0  # measured on their features
         if not self.fit_intercept:  # nothing can take up the offset
-            return Functions(values + offset, 0.0, norms, doubts, doubts @ self.blur)
-        return Functions(values, offset, norms, doubts, doubts @ self.blur)
+            return Functions(values + offset, 0.0, norms, error_bounds, error_bounds @ self.blur)
+        return Functions(values, offset, norms, error_bounds, error_bounds @ self.blur)
 
 
 class FullKernels(KernelSpaces):
@@ -126,4 +126,4 @@ class FullKernels(KernelSpaces):
             # A model that leans on the rounding of a coarse matrix fits noise, so its entries are no longer trusted.
             if (rounding := self.grams[j].rounding) * np.sum((self.lengths[j] * c) ** 2) > MAX_NOISE * abs(squares[j]):
                 self.blur[j] = self.lengths[j] * (EPS + rounding) ** 0.5
-        return self._with_doubts(coef, values, offset, np.sqrt(np.maximum(squares, 0)))
+        return self._with_error_bounds(coef, values, offset, np.sqrt(np.maximum(squares, 0)))

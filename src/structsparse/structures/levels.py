@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._base.checks import some
+from .._base.checks import format_some
 from .._base.factors import Coding
 from .._base.frames import Names
 from .base import Structure
@@ -26,5 +26,7 @@ def over_levels(structure: Structure, coding: Coding) -> Structure:
         structure = by_column(width, names, structure._resolve(width, names).weights)
     if not isinstance(structure, Grouping):
         factors = [name for name, levels in zip(names, coding.levels, strict=True) if levels]
-        raise ValueError(f"{type(structure).__name__} does not take factors, such as the columns {some(factors)}")
+        raise ValueError(
+            f"{type(structure).__name__} does not take factors, such as the columns {format_some(factors)}"
+        )
     return structure._over_levels(coding)

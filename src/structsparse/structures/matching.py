@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Sequence
 import numpy as np
 
 from .._base.alignment import ABSENT, integer_columns, repeated
-from .._base.checks import Indices, some, warn
+from .._base.checks import Indices, format_some, warn
 from .._base.frames import Names
 from .membership import offsets
 
@@ -23,7 +23,7 @@ def match_names(
     place: dict[Hashable, int] = {name: index for index, name in enumerate(columns)}
     wanted = dict.fromkeys(member for member in members if isinstance(member, str))
     if twice := [name for name in repeated(columns) if name in wanted]:
-        raise ValueError(f"groups names columns that occur more than once in X: {some(twice)}")
+        raise ValueError(f"groups names columns that occur more than once in X: {format_some(twice)}")
     clear, unclear = _across_case(wanted, columns) if wanted.keys() - place.keys() else ({}, [])
     if any_case and clear:
         place |= {member: place[column] for member, column in clear.items()}
@@ -34,7 +34,7 @@ def match_names(
         )
     hint = ""
     if near := unclear if any_case else [*clear, *unclear]:
-        hint = f"; {some(near, 3)} would match but for case{', which is ambiguous' if any_case else ''}"
+        hint = f"; {format_some(near, 3)} would match but for case{', which is ambiguous' if any_case else ''}"
     indices = np.array([place.get(m, ABSENT) if isinstance(m, str) else m for m in members], np.int64)
     if (numbered := np.array([not isinstance(member, str) for member in members])).any():
         indices[numbered] = integer_columns(indices[numbered], columns, "groups")
@@ -53,7 +53,7 @@ def match_labels(
     starts, indices = _without_absent(starts, places[members], unknown, len(set(labels)), columns, "")
     if _lists_twice(starts, indices):
         raise ValueError(
-            f"groups puts a column in one group more than once; its index repeats {some(repeated(labels))}"
+            f"groups puts a column in one group more than once; its index repeats {format_some(repeated(labels))}"
         )
     return starts, indices[np.lexsort((indices, _owners(starts)))]
 
@@ -82,14 +82,15 @@ def _without_absent(
 ) -> tuple[Indices, Indices]:
     if len(unknown) == count:
         raise ValueError(
-            f"no member of groups is a column of X. Members: {some(unknown)}. Columns: {some(columns)}{hint}"
+            f"no member of groups is a column of X. "
+            f"Members: {format_some(unknown)}. Columns: {format_some(columns)}{hint}"
         )
     starts, indices = offsets(indices != ABSENT)[starts], indices[indices != ABSENT]
     if unknown:
         emptied = int((np.diff(starts) == 0).sum())
         also = f"; that leaves {emptied} of the groups empty" if emptied else ""
         counted = f"{len(unknown)} of the {count} members of groups"
-        warn(f"{counted} are not columns of X (such as {some(unknown[:3])}){also}{hint}")
+        warn(f"{counted} are not columns of X (such as {format_some(unknown[:3])}){also}{hint}")
     return starts, indices
 
 

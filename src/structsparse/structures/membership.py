@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeGuard
 import numpy as np
 
 from .._base.alignment import ABSENT, is_integer, places_among, repeated
-from .._base.checks import Floats, Indices, is_sparse, labels, plain_array, real_array, require_vector, some
+from .._base.checks import Floats, Indices, format_some, is_sparse, labels, plain_array, real_array, require_vector
 from .._base.frames import Names, index_of, is_tabular
 from .._base.lazy import in_memory
 
@@ -40,7 +40,7 @@ def group_names(index: Names | None, count: int, what: str) -> Names:
     """Groups that come one to a row are named by the index. Row numbers that repeat are no names."""
     twice = repeated(index or ())
     if twice and not all(map(is_integer, twice)):
-        raise ValueError(f"{what} has repeated group names in its index: {some(twice)}")
+        raise ValueError(f"{what} has repeated group names in its index: {format_some(twice)}")
     return tuple(range(count)) if index is None or twice else index
 
 
@@ -96,11 +96,13 @@ def _from_lists(names: tuple[Any, ...], lists: list[Any]) -> Membership:
                 raise ValueError(f"groups: group {name!r} holds {wrong!r}, which is no column index or name")
             named |= issubclass(kind, str)
         if len(set(group)) < len(group):
-            raise ValueError(f"groups: group {name!r} lists a column more than once: {some(repeated(group))}")
+            raise ValueError(f"groups: group {name!r} lists a column more than once: {format_some(repeated(group))}")
         indices = [member for member in group if not isinstance(member, str)] if named else group
         if indices and not 0 <= min(indices) <= max(indices) < 2**62:
             outside = [member for member in indices if not 0 <= member < 2**62]
-            raise ValueError(f"groups: group {name!r} has a negative or impossible column index: {some(outside)}")
+            raise ValueError(
+                f"groups: group {name!r} has a negative or impossible column index: {format_some(outside)}"
+            )
         lists[index] = sorted(group, key=lambda m: (isinstance(m, str), m)) if isinstance(lists[index], Set) else group
     flat = tuple(chain.from_iterable(lists))
     return Membership(
@@ -120,7 +122,7 @@ def _by_name(weights: Any, names: Names) -> Any:
     else:
         return weights
     if twice := repeated(keys):
-        raise ValueError(f"weights names groups more than once: {some(twice)}")
+        raise ValueError(f"weights names groups more than once: {format_some(twice)}")
     values = real_array(weights, "weights")
     require_vector(values, "weights", None)
     return dict(zip(keys, values.tolist(), strict=True))
@@ -176,7 +178,7 @@ def penalty_weights(weights: Any, names: Names | None, others: Real | float = 1.
     if isinstance(weights, Mapping) and names is not None:
         known = set(names)
         if unknown := [name for name in weights if name not in known]:
-            raise ValueError(f"weights names groups that do not exist: {some(unknown)}")
+            raise ValueError(f"weights names groups that do not exist: {format_some(unknown)}")
         weights = [weights.get(name, others) for name in names]
     array = real_array(weights, "weights").astype(np.float64)
     require_vector(array, "weights", None if names is None else len(names), "group")

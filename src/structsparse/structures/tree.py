@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from .. import limits
 from .._base.alignment import is_integer, repeated
-from .._base.checks import Indices, plain_array, some
+from .._base.checks import Indices, format_some, plain_array
 from .._base.frames import Names, index_of
 from .._base.lazy import in_memory
 from .forest import NO_PARENT
@@ -83,9 +83,9 @@ def _entries(parents: object) -> tuple[Names | None, list[Hashable]]:
     if wrong := [
         name for name in names or () if not (isinstance(name, str) or (is_integer(name) and cast(int, name) >= 0))
     ]:
-        raise ValueError(f"parents must be labelled by column names or indices, got {some(wrong)}")
+        raise ValueError(f"parents must be labelled by column names or indices, got {format_some(wrong)}")
     if twice := repeated(names or ()):
-        raise ValueError(f"a column has one parent, but parents lists {some(twice)} more than once")
+        raise ValueError(f"a column has one parent, but parents lists {format_some(twice)} more than once")
     return names, labels
 
 
@@ -100,7 +100,7 @@ def _parent_indices(nodes: Names, labels: list[Hashable]) -> Indices:
                 raise ValueError(f"parents names {label!r}, so it must be a dict or a Series with every column's name")
             raise ValueError(
                 f"parents gives column {node!r} the parent {label!r}, which is none of its {len(nodes)} columns "
-                f"({some(nodes, 3)}); every parent needs an entry, and a root has the parent -1"
+                f"({format_some(nodes, 3)}); every parent needs an entry, and a root has the parent -1"
             )
         parents.append(index[label])
     return np.array(parents, np.int64)
@@ -116,7 +116,9 @@ def _subtrees(parents: Indices, nodes: Names) -> tuple[Indices, Indices]:
         depths += np.where(climbing, depths[ancestors], 0)
         ancestors = np.where(climbing, ancestors[ancestors], NO_PARENT)
     if len(cyclic := np.unique(ancestors[ancestors != NO_PARENT])):
-        raise ValueError(f"parents has a cycle: the columns {some([nodes[j] for j in cyclic])} are their own ancestors")
+        raise ValueError(
+            f"parents has a cycle: the columns {format_some([nodes[j] for j in cyclic])} are their own ancestors"
+        )
     limits.require(int(depths.sum()) + len(parents), limits.DENSE_ENTRIES, "the sum of the sizes of the subtrees")
     owners = [np.arange(len(parents))]
     members = [owners[0]]

@@ -110,7 +110,7 @@ cdef class CoxLoss(Loss):
         cdef const Time* time
         point.value = max(self.fill_hazards(point.scores) - self.saturated, 0)
         point.intercepts[0] = 0
-        point.balanced = True
+        point.intercept_optimal = True
         memset(point.residual, 0, self.n * sizeof(double))
         memset(point.curvature, 0, self.n * sizeof(double))
         for t in range(self.time_count):

@@ -33,11 +33,11 @@ cdef class SmoothHingeLoss(Loss):
             total += self.weights[i] * slope * (shortfall - self.width * slope / 2)
         return total
 
-    cdef double dual_value(self, const Point* point, double shrink) except? -1 nogil:
+    cdef double dual_value(self, const Point* point, double dual_scale) except? -1 nogil:
         cdef double total = 0, slope
         cdef int64_t i
         for i in range(self.n):
-            slope = shrink * fabs(point.residual[i])
+            slope = dual_scale * fabs(point.residual[i])
             if slope:
                 total += slope * (1 - self.width * slope / self.weights[i] / 2)
         return total

@@ -31,11 +31,11 @@ cdef class HuberLoss(Loss):
             total += self.weights[i] * clipped * (size - clipped / 2)
         return total
 
-    cdef double dual_value(self, const Point* point, double shrink) except? -1 nogil:
+    cdef double dual_value(self, const Point* point, double dual_scale) except? -1 nogil:
         cdef double total = 0, slope
         cdef int64_t i
         for i in range(self.n):
-            slope = shrink * point.residual[i]
+            slope = dual_scale * point.residual[i]
             if slope:
                 total += slope * (self.y[i] - slope / self.weights[i] / 2)
         return total

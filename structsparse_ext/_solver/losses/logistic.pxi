@@ -18,5 +18,5 @@ cdef class LogisticLoss(Loss):
     cdef double value(self, const Point* point) except? -1 nogil:
         return simd.logistic_value(point.scores, point.intercepts[0], self.signs, self.weights, self.n)
 
-    cdef double dual_value(self, const Point* point, double shrink) except? -1 nogil:
-        return simd.entropy(point.residual, shrink, self.weights, self.n)
+    cdef double dual_value(self, const Point* point, double dual_scale) except? -1 nogil:
+        return simd.entropy(point.residual, dual_scale, self.weights, self.n)

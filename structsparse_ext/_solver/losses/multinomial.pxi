@@ -91,12 +91,12 @@ cdef class MultinomialLoss(Loss):
     cdef double newton_step(self) noexcept nogil:
         # For the intercepts. Returns the range of the steps, or 0 if only rounding is left.
         cdef double low = 0, high = 0
-        cdef bint balanced = True
+        cdef bint intercept_optimal = True
         cdef int64_t k
         for k in range(self.outputs):
             self.steps[k] = self.shares[k] - sums_of(simd, self.weighted + k * self.n, self.n).total
-            balanced &= fabs(self.steps[k]) <= ROUNDING * self.shares[k]
-        if balanced:
+            intercept_optimal &= fabs(self.steps[k]) <= ROUNDING * self.shares[k]
+        if intercept_optimal:
             return 0
         self.factor()
         self.solve_for_steps()
@@ -119,7 +119,7 @@ cdef class MultinomialLoss(Loss):
         cdef int64_t n = self.n, i, k, taken
         cdef double* p = self.probabilities
         cdef double spread = 0
-        for taken in range(MOST_INTERCEPT_STEPS):
+        for taken in range(MAX_INTERCEPT_STEPS):
             if taken == RESTART_STEP:
                 self.restart(point)
             point.value = self.softmax(point)
@@ -128,8 +128,8 @@ cdef class MultinomialLoss(Loss):
                 point.intercepts[k] += self.steps[k] * (log1p(spread) / spread)
             if not spread >= LINEAR_STEP:
                 break
-        point.balanced = spread < LINEAR_STEP
-        if spread and point.balanced:  # the last step is short enough to be taken to first order
+        point.intercept_optimal = spread < LINEAR_STEP
+        if spread and point.intercept_optimal:  # the last step is short enough to be taken to first order
             memset(self.by_row, 0, n * sizeof(double))
             for k in range(self.outputs):
                 for i in range(n):
@@ -175,13 +175,13 @@ cdef class MultinomialLoss(Loss):
             for i in range(n):
                 out[k * n + i] = self.weighted[k * n + i] * (change[k * n + i] - shifts[k] - means[i])
 
-    cdef double dual_value(self, const Point* point, double shrink) except? -1 nogil:
+    cdef double dual_value(self, const Point* point, double dual_scale) except? -1 nogil:
         # The entropy of the probabilities, moved part of the way to the labels.
         cdef int64_t n = self.n, i, k
         cdef double total = 0
         for k in range(self.outputs):
             for i in range(n):
-                self.by_row[i] = self.weights[i] * (self.codes[i] == k) - shrink * point.residual[k * n + i]
+                self.by_row[i] = self.weights[i] * (self.codes[i] == k) - dual_scale * point.residual[k * n + i]
                 self.totals[i] = self.by_row[i] / max(self.weights[i], 1e-300)
             total -= simd.weighted_logs(self.by_row, 0, self.totals, n)
         return total

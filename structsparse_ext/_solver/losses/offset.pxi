@@ -26,7 +26,7 @@ cdef class OffsetLoss(Loss):
         cdef Point there = self.shift(point)
         self.inner.evaluate(&there)
         point.value = there.value
-        point.balanced = there.balanced
+        point.intercept_optimal = there.intercept_optimal
         return 0
 
     cdef int prepare(self, const Point* point) except -1 nogil:
@@ -36,7 +36,7 @@ cdef class OffsetLoss(Loss):
     cdef void curve(self, const double* change, double* out) noexcept nogil:
         self.inner.curve(change, out)
 
-    cdef double dual_value(self, const Point* point, double shrink) except? -1 nogil:
+    cdef double dual_value(self, const Point* point, double dual_scale) except? -1 nogil:
         cdef Point there = self.shift(point)
         cdef double tilt = simd.dot(point.residual, self.offset, self.n * self.outputs)
-        return self.inner.dual_value(&there, shrink) - shrink * tilt
+        return self.inner.dual_value(&there, dual_scale) - dual_scale * tilt

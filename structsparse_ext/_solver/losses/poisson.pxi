@@ -39,15 +39,15 @@ cdef class PoissonLoss(Loss):
                 loss = y[i] * u * u / 2 * (1 + u / 3 * (1 + u / 4 * (1 + u / 5 * (1 + u / 6 * (1 + u / 7)))))
             total += weights[i] * loss
         point.value = total
-        point.balanced = True
+        point.intercept_optimal = True
         return 0
 
-    cdef double dual_value(self, const Point* point, double shrink) except? -1 nogil:
-        # With t = shrink * residual and m = weights * y - t:  t @ (log(y) - 1) - m @ log(m / (weights * y))
+    cdef double dual_value(self, const Point* point, double dual_scale) except? -1 nogil:
+        # With t = dual_scale * residual and m = weights * y - t:  t @ (log(y) - 1) - m @ log(m / (weights * y))
         cdef double total = 0, slope, count
         cdef int64_t i
         for i in range(self.n):
-            slope = shrink * point.residual[i]
+            slope = dual_scale * point.residual[i]
             count = self.weights[i] * self.y[i]
             self.means[i] = count - slope
             if count:

@@ -29,5 +29,6 @@ cdef class SquaredLoss(Loss):
                 total += point.residual[i] * (self.y[i] - point.scores[i] - intercept)
         return total / 2
 
-    cdef double dual_value(self, const Point* point, double shrink) except? -1 nogil:
-        return shrink * simd.dot(point.residual, self.y, self.n * self.outputs) - shrink * shrink * point.value
+    cdef double dual_value(self, const Point* point, double dual_scale) except? -1 nogil:
+        cdef double aligned = simd.dot(point.residual, self.y, self.n * self.outputs)
+        return dual_scale * aligned - dual_scale * dual_scale * point.value

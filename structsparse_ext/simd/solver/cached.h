@@ -5,14 +5,14 @@
 enum { COLUMNS_AT_ONCE = 5, VECTORS_IN_LINE = SS_FLOAT_PADDING / FLOATS };
 
 /* Only rows of next to no weight can be larger, and they must not overflow. */
-#define LARGEST_CACHED 1e12
+#define MAX_CACHED 1e12
 
 INLINE int narrow_(const char *x, int single, int64_t n, double shift, double scale, float *restrict out) {
     int64_t rounded = 0;
     for (int64_t i = 0; i < n; i++) {
         double value = ((single ? ((const float *)x)[i] : ((const double *)x)[i]) - shift) * scale;
-        double capped = value > LARGEST_CACHED ? LARGEST_CACHED : value;
-        out[i] = (float)(capped < -LARGEST_CACHED ? -LARGEST_CACHED : capped);
+        double capped = value > MAX_CACHED ? MAX_CACHED : value;
+        out[i] = (float)(capped < -MAX_CACHED ? -MAX_CACHED : capped);
         rounded |= out[i] != value;
     }
     return !rounded;

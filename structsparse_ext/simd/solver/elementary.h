@@ -11,14 +11,14 @@
 #define ROOT_HALF_BITS UINT64_C(0x3fe6a09e667f3bcd)
 #define ONE_BITS UINT64_C(0x3ff0000000000000)
 #define ROUNDER 0x1.8p52    /* adding it leaves the nearest whole number in the low bits */
-#define LARGEST_POWER 300.  /* past it, either way, exp is taken as constant; its square is still a normal number */
+#define MAX_POWER 300.  /* past it, either way, exp is taken as constant; its square is still a normal number */
 
 INLINE doubles exponential(doubles power) {
     static const double reciprocal_factorials[] = {
         1., 1., 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, 1. / 40320, 1. / 362880, 1. / 3628800,
         1. / 39916800, 1. / 479001600, 1. / 6227020800,
     };
-    doubles x = dmax(dmin(power, dfill(LARGEST_POWER)), dfill(-LARGEST_POWER));
+    doubles x = dmax(dmin(power, dfill(MAX_POWER)), dfill(-MAX_POWER));
     doubles shifted = x * LOG2_E + ROUNDER;
     doubles exponent = shifted - ROUNDER;
     doubles rest = x - exponent * LOG_2_HIGH - exponent * LOG_2_LOW;

@@ -12,7 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ... import limits
-from ..._base.checks import Floats, Indices, labels, some, vector
+from ..._base.checks import Floats, Indices, format_some, labels, vector
 from ..._base.frames import Names
 from ..._base.stored import Stored
 from ...fitting import Fit, alpha_max
@@ -33,7 +33,7 @@ MAX_DENSE_ENTRIES = 2**22  # of a fold's features
 MIN_DENSITY = 0.1
 PATIENCE = 2  # alphas past the best one, after which a validation loss that has clearly risen ends the search
 MIN_RISE = 1.02  # times the least validation loss
-LEAST_PRUNING_ROWS = 1000  # on fewer, the validation rows cannot tell a weak term from noise
+MIN_PRUNING_ROWS = 1000  # on fewer, the validation rows cannot tell a weak term from noise
 
 
 def _design(terms: list[Term], table: Table) -> sparse.csr_array:
@@ -143,7 +143,7 @@ class Tuning:
             return None
         fits = self.validated(folds, alphas)
         kept = np.ones(len(self.penalties), bool)
-        if len(np.unique(row_groups)) >= LEAST_PRUNING_ROWS:
+        if len(np.unique(row_groups)) >= MIN_PRUNING_ROWS:
             kept = np.sum([self.gains(fit, rows) for fit, rows in zip(fits, folds, strict=True)], 0) > 0
         if not kept.any():
             return None
@@ -202,7 +202,7 @@ class Additive(Stored, BaseEstimator):
         table = Table(X)
         validate_data(self, X, reset=False, skip_check_array=True)
         if self._names is not None and table.names not in (None, self._names):  # names that are not text
-            raise ValueError(f"X must have the columns {some(self._names)}, in the same order")
+            raise ValueError(f"X must have the columns {format_some(self._names)}, in the same order")
         scores = np.tile(self.intercept_, (table.n, 1))
         for term, coef in zip(self.terms_, self.coefs_, strict=True):
             scores += term.scores(table.column(term.place), coef)

@@ -14,7 +14,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from ..._base.checks import Floats, Indices, labels, probability, some, warn
+from ..._base.checks import Floats, Indices, format_some, labels, probability, warn
 from ...certificates.agreement import are_among, predicted
 from ...certificates.holdout import label_certificate
 from ...certificates.independence import raw_fingerprint
@@ -116,15 +116,19 @@ class CertifiedClassifier(ClassifierMixin, Certified):
         classes, codes = labels(sample.y, "y")
         check_classification_targets(sample.y)
         if len(classes) < 2:
-            raise ValueError(f"y must hold at least two classes, got one class: {some(classes.tolist())}")
+            raise ValueError(f"y must hold at least two classes, got one class: {format_some(classes.tolist())}")
         cut = sample.units - int(np.clip(round(share * sample.units), 1, sample.units - 1))
         pilot, held = sample.rows(0, cut), sample.rows(cut, sample.units)
         self._learn(model, sample, classes, codes, pilot)
         predictions = predicted(model, take(sample.X, held), len(held))
         if not are_among(predictions, classes):
-            raise ValueError(f"estimator predicts values that are not the labels of y ({some(classes.tolist())})")
+            raise ValueError(
+                f"estimator predicts values that are not the labels of y ({format_some(classes.tolist())})"
+            )
         if len(unlearnt := np.setdiff1d(codes, codes[pilot])):
-            warn(f"no pilot row has the class {some(classes[unlearnt].tolist())}, so the model never predicts it")
+            warn(
+                f"no pilot row has the class {format_some(classes[unlearnt].tolist())}, so the model never predicts it"
+            )
         errors = predictions != sample.y[held], classes, codes[held]
         learnt = np.bincount(codes[pilot], minlength=len(classes)) > 0
         self.certificate_ = label_certificate(*errors, delta, "split", (ONE_SEED,), sample.groups_of(held), learnt)

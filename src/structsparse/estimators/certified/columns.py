@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_array
 
 from ..._base.alignment import repeated
-from ..._base.checks import MISSING, Floats, is_sparse, some
+from ..._base.checks import MISSING, Floats, format_some, is_sparse
 from ..._base.columns import NUMBERS, Columns, cells_of, is_categorical
 from ..._base.frames import column_names
 from ..._base.numeric import column_numbers, has_number_type
@@ -96,7 +96,7 @@ class Table:
                 for index in range(self.source.shape[1]):
                     self.column(index).require_plain_entries()
         elif twice := repeated(self.names):
-            raise ValueError(f"X has repeated column names: {some(twice)}")
+            raise ValueError(f"X has repeated column names: {format_some(twice)}")
         else:
             self.source = Columns(X)
         self.n, self.d = self.source.shape

@@ -45,16 +45,16 @@ class ChunkedDesign(Design):
         self._set_shape(ChunkedData(rows.X), loss.outputs or 1, positive)
         self.rows = rows
         self.is_centred = options.fit_intercept
-        means, spreads = survey.means, survey.spreads
+        means, stds = survey.means, survey.stds
         if not options.fit_intercept:
-            means, spreads = np.zeros(len(means)), np.hypot(means, spreads)
-        live = spreads > SPREAD_NOISE * np.abs(means)
-        if not (spreads[live] > SPREAD_RANGE[0]).all() or not (spreads < SPREAD_RANGE[1]).all():
+            means, stds = np.zeros(len(means)), np.hypot(means, stds)
+        live = stds > SPREAD_NOISE * np.abs(means)
+        if not (stds[live] > SPREAD_RANGE[0]).all() or not (stds < SPREAD_RANGE[1]).all():
             raise ValueError("X is too large or too small: its Gram matrix leaves the range of float64; rescale it")
         self.true_means = means
-        far = np.where(np.abs(means) > NEAR_ORIGIN * spreads, means, 0)
+        far = np.where(np.abs(means) > NEAR_ORIGIN * stds, means, 0)
         self.means = np.tile(far, self.outputs)
-        self._set_scale(np.tile(spreads, self.outputs), np.tile(live, self.outputs), bool(options.standardize))
+        self._set_scale(np.tile(stds, self.outputs), np.tile(live, self.outputs), bool(options.standardize))
         self.context = Context(
             options.loss_function, loss.classes, loss.outputs, survey.weight, Sparse.of(far), loss.origin
         )

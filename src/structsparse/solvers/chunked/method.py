@@ -18,14 +18,14 @@ from ..problem import Problem
 from ..solutions import Solution, Solutions, Start
 from ..terms import ridge_term
 from ..units import Units
-from .descent import ROUNDING, Descent, Goal, Ground, Place
+from .descent import ROUNDING, Descent, DescentContext, Goal, Iterate
 from .design import NO_ROWS, ChunkedDesign
 from .quadratic import Hessian, Model
 from .tasks import Request, Sums, added, dual_point, evaluate
 from .working_set import WorkingSets
 
-MOST_AT_ONCE = 8  # alphas
-MOST_HELD = 2**23  # numbers in one task, beyond which no further alpha joins a pass
+MAX_AT_ONCE = 8  # alphas
+MAX_HELD = 2**23  # numbers in one task, beyond which no further alpha joins a pass
 LOOKAHEAD_RANGE = (0.3, 0.9)
 VALUE_RANGE = (1e-280, 1e280)
 
@@ -33,7 +33,7 @@ VALUE_RANGE = (1e-280, 1e280)
 class ChunkedMethod(Method):
     """Its solutions have no rows in their points. `solver_for` chooses the solver of each quadratic model."""
 
-    ground: Ground
+    context: DescentContext
     obstacle = (
         "Newton's steps make no further progress, because of rounding or because the working set is full; "
         "raise tol or alpha, or use standardize=True"
@@ -53,10 +53,10 @@ class ChunkedMethod(Method):
         self.start: Model | None = None
         self.first = self._first_descent(self._fit_null())
         self.always_separating = self.separating
-        model, sums, _ = self.first.place
-        self.yardstick = yardstick_after(self.ground.yardstick, sums.capped + ridge_term(self.terms.ridge, model.coef))
-        self.ground = replace(self.ground, yardstick=self.yardstick)
-        self.latest = self.first.place
+        model, sums, _ = self.first.iterate
+        self.yardstick = yardstick_after(self.context.yardstick, sums.capped + ridge_term(self.terms.ridge, model.coef))
+        self.context = replace(self.context, yardstick=self.yardstick)
+        self.latest = self.first.iterate
 
     @cached_property
     def alpha_max(self) -> float:
@@ -81,21 +81,21 @@ class ChunkedMethod(Method):
         """Takes the Gram matrix out of `sums`."""
         assert sums.gram is not None
         scale = np.tile(np.append(1, self.design.scale[columns]), self.sets.copies)
-        typical = curvature * np.tile(np.append(1, self.design.spreads[columns] ** 2), self.sets.copies)
+        typical = curvature * np.tile(np.append(1, self.design.stds[columns] ** 2), self.sets.copies)
         gram, sums.gram = sums.gram, None
         return Hessian(columns, gram * scale * scale[:, None], typical, self.outputs)
 
     def _advance(self, descents: list[Descent], reads_X: bool = True) -> None:
         found = self._pass([(each.trial, each.columns) for each in descents], reads_X)
         for each, sums in zip(descents, found, strict=True):
-            each.take(sums, None if each.columns is None else self._hessian(sums, each.columns, each.ground.curvature))
+            each.take(sums, None if each.columns is None else self._hessian(sums, each.columns, each.context.curvature))
 
     def _finish(self, descent: Descent, reads_X: bool = True) -> Descent:
         while not descent.done:
             self._advance([descent], reads_X)
         return descent
 
-    def _ground_at(self, model: Model, columns: Indices, reads_X: bool) -> Place:
+    def _context_at(self, model: Model, columns: Indices, reads_X: bool) -> Iterate:
         """Evaluates a model without features, and takes its numbers as the yardsticks."""
         (sums,) = self._pass([(model, columns)], reads_X)
         if sums.size <= sums.noise:  # no model does better, as for a constant y
@@ -105,47 +105,49 @@ class ChunkedMethod(Method):
         elif not VALUE_RANGE[0] < sums.value < VALUE_RANGE[1]:
             raise ValueError("y or offset is too large or too small: the loss leaves the range of float64")
         curvature = sums.curvature or 1.0
-        self.ground = Ground(self.problem, self.sets, self.solver_for, sums.value, sums.capped, sums.size, curvature)
-        return Place(model, sums, self._hessian(sums, columns, curvature))
+        self.context = DescentContext(
+            self.problem, self.sets, self.solver_for, sums.value, sums.capped, sums.size, curvature
+        )
+        return Iterate(model, sums, self._hessian(sums, columns, curvature))
 
-    def _fit_null(self) -> Place:
+    def _fit_null(self) -> Iterate:
         """Where the survey's intercept is only a guess, it is found in passes that leave X alone."""
         problem, zeros = self.problem, np.zeros(self.design.d)
         model = Model(zeros, np.zeros(self.outputs), self.family.latent(np.zeros(self.family.count), zeros))
         function = problem.options.loss_function
         if problem.options.fit_intercept and (self.design.rows.offset is not None or not function.is_mean_best):
-            start = self._ground_at(model, NO_COLUMNS, False)
-            descent = self._finish(Descent(self.ground, Goal(inf, 0.0, NO_COLUMNS), start), False)
-            if not (descent.is_settled or len(self.sets.free)):  # with those, the search goes on beside them
+            start = self._context_at(model, NO_COLUMNS, False)
+            descent = self._finish(Descent(self.context, Goal(inf, 0.0, NO_COLUMNS), start), False)
+            if not (descent.free_is_fitted or len(self.sets.free)):  # with those, the search goes on beside them
                 raise ValueError(
                     f"the passes found no best intercept for the {function.name} loss; either there is none, or y has "
                     "a value so wild that X must be in memory"
                 )
-            model = descent.place.model
+            model = descent.iterate.model
         sets = self.sets
-        place = self._ground_at(model, sets.checked(sets.reachable if sets.is_whole else sets.free), True)
-        self.null = replace(self._point(place), curvature=np.full(self.outputs, place.sums.curvature))
+        iterate = self._context_at(model, sets.checked(sets.reachable if sets.is_whole else sets.free), True)
+        self.null = replace(self._point(iterate), curvature=np.full(self.outputs, iterate.sums.curvature))
         self.problem = replace(problem, response=replace(problem.response, null=self.null))
-        return place
+        return iterate
 
-    def _first_descent(self, null: Place) -> Descent:
-        descent = self._finish(Descent(self.ground, Goal(inf, self.terms.ridge, self.sets.free), null))
+    def _first_descent(self, null: Iterate) -> Descent:
+        descent = self._finish(Descent(self.context, Goal(inf, self.terms.ridge, self.sets.free), null))
         self.separating |= descent.separating
         return descent
 
-    def _point(self, place: Place) -> Point:
-        intercept = place.model.intercept
+    def _point(self, iterate: Iterate) -> Point:
+        intercept = iterate.model.intercept
         return Point(
-            NO_ROWS, intercept if self.loss.outputs else float(intercept[0]), place.sums.value, NO_ROWS, NO_ROWS
+            NO_ROWS, intercept if self.loss.outputs else float(intercept[0]), iterate.sums.value, NO_ROWS, NO_ROWS
         )
 
     def _solution(self, descent: Descent) -> Solution:
-        coef, _, latent = descent.place.model
+        coef, _, latent = descent.iterate.model
         if descent.goal.alpha == 0:
             latent = self.family.any_latent(coef)
         self.separating |= descent.separating
         steps = 0 if descent is self.first else descent.steps
-        return Solution.of(coef, latent, self._point(descent.place), descent.gap, descent.dual_scale, steps)
+        return Solution.of(coef, latent, self._point(descent.iterate), descent.gap, descent.dual_scale, steps)
 
     def empty(self) -> Solution:
         return self._solution(self.first)
@@ -154,8 +156,8 @@ class ChunkedMethod(Method):
         options = self.problem.options
         goal = Goal(0.0, ridges, self.sets.checked(self.sets.reachable), options.tol, options.max_iter)
         descent = self._finish(self._begin(goal))
-        model = descent.place.model  # its steps have left the latent vector behind
-        self.latest = descent.place._replace(model=model._replace(latent=self.family.any_latent(model.coef)))
+        model = descent.iterate.model  # its steps have left the latent vector behind
+        self.latest = descent.iterate._replace(model=model._replace(latent=self.family.any_latent(model.coef)))
         return self._solution(descent)
 
     def iterate(self, alpha: float, tol: float, max_iter: int) -> Solution:
@@ -168,7 +170,7 @@ class ChunkedMethod(Method):
             latent = family.any_latent(coef)
         if intercept is None or not design.is_centred:
             uncentred = (design.true_means - design.means[: design.data.d]) * design.scale[: design.data.d]
-            first = self.first.place.model
+            first = self.first.iterate.model
             intercept = first.intercept - (coef - first.coef).reshape(self.outputs, -1) @ uncentred
         self.start = Model(coef, np.atleast_1d(intercept), latent)
 
@@ -180,7 +182,7 @@ class ChunkedMethod(Method):
     def _begin(self, goal: Goal) -> Descent:
         """From the given start, unless that is worse than none; or else from the latest place."""
         start, self.start = self.start, None
-        plain = Descent(self.ground, goal, self.latest)
+        plain = Descent(self.context, goal, self.latest)
         if start is None:
             return plain
         columns = self.sets.reachable if self.sets.is_whole else self.sets.in_use(start.coef)
@@ -189,12 +191,12 @@ class ChunkedMethod(Method):
         (sums,) = self._pass([(start, columns)])
         if not plain.objective(start, sums) <= plain.primal:
             return plain
-        return Descent(self.ground, goal, Place(start, sums, self._hessian(sums, columns, self.ground.curvature)))
+        return Descent(self.context, goal, Iterate(start, sums, self._hessian(sums, columns, self.context.curvature)))
 
     def _has_room(self, running: list[Descent]) -> bool:
         sides = [(len(each.columns) + 1) * self.sets.copies for each in running if each.columns is not None]
         each = self.design.d + self.outputs * max(self.design.rows.X.chunks[0])  # slopes and scores
-        return len(running) < MOST_AT_ONCE and sum(side**2 for side in sides) + len(running) * each < MOST_HELD
+        return len(running) < MAX_AT_ONCE and sum(side**2 for side in sides) + len(running) * each < MAX_HELD
 
     def _descend(self, alphas: list[float], tol: float, max_iter: int) -> Iterator[Solution]:
         waiting = list(zip(alphas, alphas[1:] + alphas[-1:], strict=True))[::-1]
@@ -205,7 +207,7 @@ class ChunkedMethod(Method):
                 begun.append(self._begin(self._goal(*waiting.pop(), tol, max_iter)))
             elif running:
                 self._advance(running)
-            self.latest = begun[-1].place
+            self.latest = begun[-1].iterate
             while begun and begun[0].done:
                 yield self.diagnosed(self._solution(begun.pop(0)))
 

@@ -17,7 +17,7 @@ from ..solutions import Start
 # Shares of the curvature at the start, which keep the Hessian definite. The multinomial one is always singular.
 FLOOR = 1e-14
 COUPLED_FLOOR = 1e-9
-FLAT_SHARE = 0.01  # of that curvature, in the caution that a step gets after one was too long
+FLAT_SHARE = 0.01  # of that curvature, in the damping that a step gets after one was too long
 SECANT_RANGE = (1e-3, 1e3)  # of the curvature along a step over the model's; outside it that is rounding
 
 Entry = TypeVar("Entry", bound=np.generic)
@@ -66,16 +66,16 @@ class Hessian:
     def flat_along(self, step: Floats) -> float:
         return FLAT_SHARE * float(np.sum(step**2 @ self.typical))
 
-    def cautious(self, caution: float | None) -> Floats:
-        """Levenberg and Marquardt's: a matrix that is definite, and gives shorter steps as `caution` grows.
+    def damped(self, damping: float | None) -> Floats:
+        """Levenberg and Marquardt's: a matrix that is definite, and gives shorter steps as `damping` grows.
 
         None asks for the measured matrix with the least change, by which a step is judged and not taken.
         """
-        matrix = self.matrix if caution is not None or self.measured is None else self.measured
-        floor = COUPLED_FLOOR if self.is_intercept.sum() > 1 and caution is not None else FLOOR
-        caution = caution or 0.0
-        diagonal = (floor + FLAT_SHARE * caution) * self.typical + floor * len(matrix) * matrix.diagonal()
-        return (1 + caution) * matrix + np.diag(diagonal)
+        matrix = self.matrix if damping is not None or self.measured is None else self.measured
+        floor = COUPLED_FLOOR if self.is_intercept.sum() > 1 and damping is not None else FLOOR
+        damping = damping or 0.0
+        diagonal = (floor + FLAT_SHARE * damping) * self.typical + floor * len(matrix) * matrix.diagonal()
+        return (1 + damping) * matrix + np.diag(diagonal)
 
     def corrected(self, step: Floats, change: Floats) -> "Hessian":
         """BFGS, from the fall of the slopes over a step."""
@@ -90,12 +90,12 @@ class Hessian:
 class Quadratic:
     """The model about `at`, where the loss has these slopes, packed as the Hessian's variables."""
 
-    def __init__(self, problem: Problem, at: Model, slopes: Floats, hessian: Hessian, caution: float | None) -> None:
+    def __init__(self, problem: Problem, at: Model, slopes: Floats, hessian: Hessian, damping: float | None) -> None:
         self.problem = problem
         self.at = at
         self.slopes = slopes
         self.hessian = hessian
-        self.matrix = hessian.cautious(caution)
+        self.matrix = hessian.damped(damping)
         self.start = hessian.pack(at.coef, at.intercept)
 
     def least_over(self, free: Indices, ridges: Floats | float) -> Model:
@@ -138,13 +138,13 @@ class Quadratic:
         rest = np.flatnonzero(~hessian.is_intercept)
         order, count = np.append(first, rest), len(first)
         root = upper_root(self.matrix[np.ix_(order, order)])
-        pulls = solve_triangular(root, self.slopes[:, order].T, trans="T")
+        negative_gradient = solve_triangular(root, self.slopes[:, order].T, trans="T")
         lower = root[count:, count:]
-        targets = pulls[count:] + lower @ self.start[:, rest].T
+        targets = negative_gradient[count:] + lower @ self.start[:, rest].T
         coef, latent, slack = self._least_squares(lower, targets, alpha, ridges, accuracy, solver_for)
         variables = hessian.pack(coef, self.at.intercept)
         if count:
-            left = pulls[:count] - root[:count, count:] @ (variables - self.start)[:, rest].T
+            left = negative_gradient[:count] - root[:count, count:] @ (variables - self.start)[:, rest].T
             variables[:, first] += solve_triangular(root[:count, :count], left).T
         return Model(*hessian.unpack(variables, coef), latent), slack
 

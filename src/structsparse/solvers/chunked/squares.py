@@ -13,7 +13,7 @@ from ..reductions.cross_products import CrossProducts, cross_products
 from ..solutions import Answer
 from .rows import Chunk, ChunkedRows
 
-SMALLEST_LENGTH = 1e-140
+MIN_LENGTH = 1e-140
 
 
 def streamed_covariances(
@@ -58,7 +58,7 @@ def _residuals(chunk: Chunk, job: tuple[Sparse, Intercept, float]) -> Floats:
 def _cross_products(chunk: Chunk, _: None) -> CrossProducts:
     data, y, weights = chunk.data(), _targets(chunk), chunk.weights()
     lengths = np.r_[data.column_norms(), np.abs(y).max(0)]
-    if ((lengths > 0) & (lengths < SMALLEST_LENGTH)).any():
+    if ((lengths > 0) & (lengths < MIN_LENGTH)).any():
         raise ValueError("X or y is too small: their Gram matrix underflows float64; rescale them")
     # Sums about a row, and then about their means, leave a constant column exactly constant.
     row = int(weights.argmax())

@@ -10,7 +10,7 @@ from ...losses.base import Labels, Rows
 from ..designs.stored import Design
 from .rows import Chunk
 
-LARGEST_WEIGHT = 1e280
+MAX_WEIGHT = 1e280
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Survey:
     count: int  # of the rows that have weight
     weight: float
     means: Floats
-    spreads: Floats
+    stds: Floats
     y: Labels
     shares: Floats | None
     first_y: Labels
@@ -30,7 +30,7 @@ class Survey:
     @classmethod
     def of(cls, chunk: Chunk, loss: BaseLoss) -> "Survey":
         weights = chunk.weights()
-        if weights.max() > LARGEST_WEIGHT:
+        if weights.max() > MAX_WEIGHT:
             raise ValueError("sample_weight is too large: its sum could overflow float64; rescale it")
         weight = float(weights.sum())
         each = weights / weight if weight else np.full(len(weights), 1 / len(weights))
@@ -46,8 +46,8 @@ class Survey:
             loss.check(values, each, chunk.given_offset, chunk.first_row)
             y = _mean(values, each)[None]
         offset = offset if isinstance(offset, float) else _mean(offset, each)
-        count, spreads = int(np.count_nonzero(weights)), design.spreads / design.unit
-        return cls(loss, count, weight, design.means, spreads, y, shares, chunk.y[:1], offset)
+        count, stds = int(np.count_nonzero(weights)), design.stds / design.unit
+        return cls(loss, count, weight, design.means, stds, y, shares, chunk.y[:1], offset)
 
     def merge(self, other: "Survey") -> "Survey":
         """Chan's update, in which a constant stays exactly constant."""
@@ -56,7 +56,7 @@ class Survey:
             return other.merge(self)
         share = other.weight / (weight or 1)
         between = (other.means - self.means) * np.sqrt(share * (1 - share))
-        spreads = np.hypot(np.hypot(self.spreads * np.sqrt(1 - share), other.spreads * np.sqrt(share)), between)
+        stds = np.hypot(np.hypot(self.stds * np.sqrt(1 - share), other.stds * np.sqrt(share)), between)
         shares = None
         if self.shares is None or other.shares is None:
             y = np.asarray(self.y, float) + share * np.subtract(other.y, self.y)
@@ -66,7 +66,7 @@ class Survey:
             _require_few(y, self.loss)
         means = self.means + share * (other.means - self.means)
         offset = self.offset + share * (other.offset - self.offset)
-        return Survey(self.loss, self.count + other.count, weight, means, spreads, y, shares, self.first_y, offset)
+        return Survey(self.loss, self.count + other.count, weight, means, stds, y, shares, self.first_y, offset)
 
 
 def _mean(values: Floats, weights: Floats) -> Floats:

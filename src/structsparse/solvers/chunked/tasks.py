@@ -23,9 +23,9 @@ from .rows import Chunk
 
 # The dual point is the residual times a dual_scale that is known only after the pass. The loss's excess is convex in
 # that, so its chords between these shrinks lie above it.
-SHRINKS = 1 - np.array([1, 1e-1, 1e-2, 1e-3, 1e-5, 0])
+DUAL_SCALES = 1 - np.array([1, 1e-1, 1e-2, 1e-3, 1e-5, 0])
 TILE = CHUNK // 4  # entries of a dense chunk that are handled at once, in the cache
-LEAST_TILE_ROWS = 64
+MIN_TILE_ROWS = 64
 GATHER_COST = 8  # of an entry, in the products of it that BLAS does in that time
 
 
@@ -106,7 +106,9 @@ class _Loss:
         """The value, the capped value, the excesses at SHRINKS, the residual and the curvature."""
         bound = self.bound
         point = bound.at(scores.ravel() * bound.unit)
-        excesses = np.array([bound.excess(point, dual_scale) if dual_scale else point.value for dual_scale in SHRINKS])
+        excesses = np.array(
+            [bound.excess(point, dual_scale) if dual_scale else point.value for dual_scale in DUAL_SCALES]
+        )
         to_values = self.to_slopes / bound.unit
         residual = point.residual.reshape(scores.shape) * self.to_slopes
         curvature = point.curvature.reshape(scores.shape) * (self.to_slopes * bound.unit)
@@ -125,7 +127,7 @@ class _Matrix:
     """A chunk of X, less the origin."""
 
     def __init__(self, data: Data, origin: Sparse) -> None:
-        self.origin = origin.dense() if len(origin.places) else None
+        self.origin = origin.dense() if len(origin.indices) else None
         if data.is_sparse and self.origin is not None:  # those columns are nearly full already
             from scipy.sparse import csr_array
 
@@ -135,14 +137,14 @@ class _Matrix:
     def _tiles(self, columns: Indices | slice = EVERY) -> Iterator[tuple[slice, Floats]]:
         data = self.data
         width = data.d if isinstance(columns, slice) else len(columns)
-        for rows in spans(data.n, max(TILE // max(width, 1), LEAST_TILE_ROWS)):
+        for rows in spans(data.n, max(TILE // max(width, 1), MIN_TILE_ROWS)):
             tile = data.raw(rows, columns)
             yield rows, tile if self.origin is None else tile - self.origin[columns]
 
     def times(self, coefs: list[Sparse]) -> Floats:
         """A row of scores for each output of each."""
         data = self.data
-        used = np.unique(np.concatenate([coef.places % data.d for coef in coefs]))
+        used = np.unique(np.concatenate([coef.indices % data.d for coef in coefs]))
         left = np.vstack([coef.dense() for coef in coefs])
         scores = np.zeros((len(left), data.n))
         if not len(used):

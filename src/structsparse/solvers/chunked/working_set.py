@@ -9,7 +9,7 @@ from ..problem import Problem
 from .design import is_dense, require_working_set
 
 FEW = 64  # columns, whose Gram matrix costs little beside reading them
-LEAST_GROWTH = 100  # columns; a working set has room for these, or for as many again as are in use
+MIN_GROWTH = 100  # columns; a working set has room for these, or for as many again as are in use
 
 
 class WorkingSets:
@@ -40,7 +40,7 @@ class WorkingSets:
     def fits(self, columns: Indices) -> bool:
         return len(columns) * self.copies <= limits.STREAMED_COLUMNS
 
-    def _pulled(self, coef: Floats, z: Floats, level: float, curvature: float) -> tuple[Indices, Indices]:
+    def _violating(self, coef: Floats, z: Floats, level: float, curvature: float) -> tuple[Indices, Indices]:
         """The columns that would move under this alpha, the most urgent first; and for each a label of its group."""
         if (form := self.form) is None:
             # A point that is best on a working set is best of all, if a proximal step keeps to that set.
@@ -48,17 +48,17 @@ class WorkingSets:
             order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
             return order % self.d, order
         sets = form.sets
-        pulls = np.abs(z[sets.members]) * (1 if sets.factors is None else sets.factors)
+        negative_gradient = np.abs(z[sets.members]) * (1 if sets.factors is None else sets.factors)
         if form.l1_weights is not None:
-            pulls = np.maximum(pulls - level * form.l1_weights, 0)
-        scores = np.sqrt(sum_by(sets.owners, pulls**2, sets.count)) * sets.finite_scales
-        members = np.flatnonzero((scores[sets.owners] > level) & (pulls > 0))
+            negative_gradient = np.maximum(negative_gradient - level * form.l1_weights, 0)
+        scores = np.sqrt(sum_by(sets.owners, negative_gradient**2, sets.count)) * sets.finite_scales
+        members = np.flatnonzero((scores[sets.owners] > level) & (negative_gradient > 0))
         members = members[np.argsort(-scores[sets.owners[members]], kind="stable")]
         return sets.members[members] % self.d, sets.owners[members]
 
     def lacks(self, held: Indices, coef: Floats, z: Floats, alpha: float, curvature: float) -> bool:
         """Whether some column outside `held` violates the conditions for a minimum."""
-        wanted = self.reachable if self.is_whole else self._columns(self._pulled(coef, z, alpha, curvature)[0])
+        wanted = self.reachable if self.is_whole else self._columns(self._violating(coef, z, alpha, curvature)[0])
         return not np.isin(wanted, held).all()
 
     def choose(self, coef: Floats, z: Floats, alpha: float, level: float, curvature: float) -> Indices:
@@ -67,10 +67,10 @@ class WorkingSets:
             return self.checked(self.reachable)
         used = self.in_use(coef)
         most = limits.STREAMED_COLUMNS // self.copies
-        room = most if self.form is None else min(len(used) + max(len(used), LEAST_GROWTH), most)
+        room = most if self.form is None else min(len(used) + max(len(used), MIN_GROWTH), most)
         chosen = used
         for threshold in (alpha, level):
-            columns, groups = self._pulled(coef, z, threshold, curvature)
+            columns, groups = self._violating(coef, z, threshold, curvature)
             firsts = np.sort(np.unique(columns, return_index=True)[1])
             new = firsts[self.live[columns[firsts]] & ~np.isin(columns[firsts], chosen)]
             ends = np.append(np.flatnonzero(np.diff(groups[new])) + 1, len(new))

@@ -16,7 +16,7 @@ PROBES = 16  # products, from which all the columns' variances are estimated
 LOG_VARIANCE = 0.133
 LOG_RANGE = (-3.0, 1.5)  # and hardly one logarithm in ten million is off by more.
 CONSTANT = 16  # roundings of a product; a column whose spread is less is constant
-MOST_HELD = (100, 16 * CHUNK)  # unpenalised columns that are written out, at a product each; and their entries
+MAX_HELD = (100, 16 * CHUNK)  # unpenalised columns that are written out, at a product each; and their entries
 
 
 class OperatorDesign(Design):
@@ -38,43 +38,43 @@ class OperatorDesign(Design):
         self.epsilon = products.require_adjoint()
         weights = row_weights(loss.weights, data.n)
         means = products.transpose_times(weights[:, None])[:, 0] if loss.fit_intercept else np.zeros(data.d)
-        spreads = self._probe(weights, loss.fit_intercept)
+        stds = self._probe(weights, loss.fit_intercept)
         # A column that is small beside the others may still explain y, so only its own mean can make it constant.
-        live = spreads > CONSTANT * np.finfo(float).eps * np.abs(means)
-        spreads[live] = _steadied(spreads[live])
+        live = stds > CONSTANT * np.finfo(float).eps * np.abs(means)
+        stds[live] = _steadied(stds[live])
         self.means = np.tile(means, outputs)
-        self._set_scale(np.tile(spreads, outputs), np.tile(live, outputs), False)
+        self._set_scale(np.tile(stds, outputs), np.tile(live, outputs), False)
         self._hold(np.unique(free % data.d))
         self.null_gradient = self.correlate(null_residual)
 
     def _probe(self, weights: Floats, center: bool) -> Floats:
         """The root mean square of each column's products with centred noise."""
         rng = np.random.default_rng(0)
-        spreads = np.zeros(self.data.d)
+        stds = np.zeros(self.data.d)
         for span in spans(PROBES, BATCH // max(self.n, self.data.d)):
             noise = rng.standard_normal((span.stop - span.start, self.n)) * np.sqrt(weights)
             if center:
                 noise -= np.outer(noise.sum(1), weights)
             images = self.products.transpose_times(noise.T)
-            spreads = np.hypot(spreads, np.hypot.reduce(images, axis=1))
-        return spreads / PROBES**0.5
+            stds = np.hypot(stds, np.hypot.reduce(images, axis=1))
+        return stds / PROBES**0.5
 
     def _hold(self, columns: Indices) -> None:
         """Every gap begins with an exact fit of the unpenalised columns, which then needs no products."""
-        if len(columns) > min(MOST_HELD[0], MOST_HELD[1] // self.n):
+        if len(columns) > min(MAX_HELD[0], MAX_HELD[1] // self.n):
             columns = columns[:0]
-        self.places = np.full(self.data.d, -1)  # among the rows of `held`
-        self.places[columns] = np.arange(len(columns))
+        self.indices = np.full(self.data.d, -1)  # among the rows of `held`
+        self.indices[columns] = np.arange(len(columns))
         self.held = self.products.columns(columns).T
         self.held -= self.means[columns, None]
         self.held *= self.scale[columns, None]
 
     def _holds(self, columns: Indices) -> bool:
-        return len(columns) <= len(self.held) * self.outputs and bool((self.places[columns % self.data.d] >= 0).all())
+        return len(columns) <= len(self.held) * self.outputs and bool((self.indices[columns % self.data.d] >= 0).all())
 
     def _held_at(self, columns: Indices) -> tuple[Indices, Indices]:
         """Their outputs, and their rows of `held`."""
-        return columns // self.data.d, self.places[columns % self.data.d]
+        return columns // self.data.d, self.indices[columns % self.data.d]
 
     def times(self, columns: Indices, coefs: Floats) -> Floats:
         if self._holds(columns):
@@ -100,11 +100,11 @@ class OperatorDesign(Design):
         return None
 
 
-def _steadied(spreads: Floats) -> Floats:
+def _steadied(stds: Floats) -> Floats:
     """Drawn towards their geometric mean, as far as chance explains their differences. Noise would slow the steps."""
-    if not len(spreads):
-        return spreads
-    logs = 2 * np.log(spreads)
+    if not len(stds):
+        return stds
+    logs = 2 * np.log(stds)
     real = 1 - LOG_VARIANCE / max(logs.var(), LOG_VARIANCE)
     drawn = logs.mean() + real * (logs - logs.mean())
     return np.exp(np.clip(drawn, logs - LOG_RANGE[1], logs - LOG_RANGE[0]) / 2)

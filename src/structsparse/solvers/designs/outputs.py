@@ -20,7 +20,7 @@ class RepeatedDesign(Design):
         self.unit = one.unit
         self.means = np.tile(one.means, outputs)
         self.scale = np.tile(one.scale, outputs)
-        self.spreads = np.tile(one.spreads, outputs)
+        self.stds = np.tile(one.stds, outputs)
         self.null_gradient = self.correlate(null_residual)
 
     @property
@@ -29,4 +29,4 @@ class RepeatedDesign(Design):
 
     @cached_property
     def compiled(self) -> compiled.Design:
-        return compiled.RepeatedDesign(self.one.compiled, self.one.spreads, self.outputs)
+        return compiled.RepeatedDesign(self.one.compiled, self.one.stds, self.outputs)

@@ -28,7 +28,7 @@ DROWNED = 1e-12  # of a column's spread; if the middle half of its cells lie clo
 SUSPECT = 1e9  # times the least spread, or times 1; only columns with a larger spread are looked at for that
 DIRT = 1e-9  # of their size; cells that differ by less are the same but for rounding
 SAMPLED_ROWS = 64
-LEAST_SKETCHED = (2**17, 64)  # entries and columns; a smaller matrix is simply read
+MIN_SKETCHED = (2**17, 64)  # entries and columns; a smaller matrix is simply read
 
 
 class DrownedColumnError(ValueError):
@@ -57,7 +57,7 @@ class Design:
         self._set_shape(data)
         self._measure(data, weights, center, standardize, null_residual)
         if center and data.is_sparse:
-            far = np.flatnonzero(np.abs(self.means) * np.where(self.scale, self.scale, 1) > FAR * self.spreads)
+            far = np.flatnonzero(np.abs(self.means) * np.where(self.scale, self.scale, 1) > FAR * self.stds)
             if len(far) and (full := filled(data, far)) is not data:
                 self._measure(full, weights, center, standardize, null_residual)
 
@@ -90,28 +90,28 @@ class Design:
             sums = np.zeros(self.d)
         self.means = shift + sums / norming
         variances = squares - sums**2
-        spreads = np.sqrt(np.where(variances > VARIANCE_NOISE * squares, variances, 0)) / norming
-        live = spreads > np.maximum(SPREAD_NOISE * np.abs(self.means), 1e-300)
-        self._set_scale(spreads, live, standardize)
+        stds = np.sqrt(np.where(variances > VARIANCE_NOISE * squares, variances, 0)) / norming
+        live = stds > np.maximum(SPREAD_NOISE * np.abs(self.means), 1e-300)
+        self._set_scale(stds, live, standardize)
         self.null_gradient = (moments[2] - sums * null_residual.sum()) * (self.scale / norming)
 
-    def _set_scale(self, spreads: Floats, live: NDArray[np.bool_], standardize: bool) -> None:
-        self.unit = 1.0 if standardize else float(reciprocal_power_of_two(spreads.max()))
-        self.scale: Floats = np.divide(self.unit, spreads if standardize else 1.0, out=np.zeros(len(live)), where=live)
-        self.spreads = spreads * self.scale
+    def _set_scale(self, stds: Floats, live: NDArray[np.bool_], standardize: bool) -> None:
+        self.unit = 1.0 if standardize else float(reciprocal_power_of_two(stds.max()))
+        self.scale: Floats = np.divide(self.unit, stds if standardize else 1.0, out=np.zeros(len(live)), where=live)
+        self.stds = stds * self.scale
 
     def require_no_drowned_column(self) -> None:
         """Centring a column on a mean that one cell has made huge leaves no digits of its other cells.
 
         Most losses can come to ignore that cell's row, and the best model then rests on the digits that are gone.
         """
-        spreads = self.spreads / np.where(self.scale > 0, self.scale, 1)
-        suspects = np.flatnonzero(spreads > SUSPECT * spreads.min(initial=1, where=spreads > 0))
+        stds = self.stds / np.where(self.scale > 0, self.scale, 1)
+        suspects = np.flatnonzero(stds > SUSPECT * stds.min(initial=1, where=stds > 0))
         rows = slice(None, None, -(-self.n // SAMPLED_ROWS))
         for span in spans(len(suspects), CHUNK // SAMPLED_ROWS):
             cells = self.data.raw(rows, suspects[span])
             lower, upper = np.quantile(cells, [0.25, 0.75], axis=0)
-            is_drowned = (upper - lower > DIRT * np.abs(upper)) & (upper - lower < DROWNED * spreads[suspects[span]])
+            is_drowned = (upper - lower > DIRT * np.abs(upper)) & (upper - lower < DROWNED * stds[suspects[span]])
             if is_drowned.any():
                 column = int(suspects[span][is_drowned.argmax()])
                 raise DrownedColumnError(column if self.data.names is None else self.data.names[column])
@@ -128,16 +128,16 @@ class Design:
         if data.is_sparse:
             # A logistic fit may come to give no weight to the rows that a far column lacks.
             data = filled(data, far_but_for_zeros(data))
-            return SparseDesign(data.matrix, self.means, self.scale, self.spreads, self.team)
-        sketched = data.entries >= LEAST_SKETCHED[0] and self.d >= LEAST_SKETCHED[1]
+            return SparseDesign(data.matrix, self.means, self.scale, self.stds, self.team)
+        sketched = data.entries >= MIN_SKETCHED[0] and self.d >= MIN_SKETCHED[1]
         if data.is_bytes:
             copies = int(COPIED_BYTES_SHARE * self.d)
-            return DenseDesign(data.matrix, self.means, self.scale, self.spreads, self.team, copies, sketched)
+            return DenseDesign(data.matrix, self.means, self.scale, self.stds, self.team, copies, sketched)
         spare = 0 if data.is_mapped else int((SPARE_BYTES / self.n - CACHE_AND_SKETCH_BYTES * self.d) / 8)
         double = data.array.itemsize == 8  # otherwise the cache alone may be as large as X, and is the copy
         copies = max(spare, int(COPIED_SHARE * self.d) * double)
         sketched &= spare > 0 or double or self.d > 2 * self.n
-        return DenseDesign(data.matrix, self.means, self.scale, self.spreads, self.team, copies, sketched)
+        return DenseDesign(data.matrix, self.means, self.scale, self.stds, self.team, copies, sketched)
 
     def feasible(self, vector: Floats) -> Floats:
         """Coefficients or slopes, with zeros where they are negative and may not be."""

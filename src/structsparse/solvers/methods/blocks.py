@@ -41,7 +41,7 @@ class BlockMethod(LinearMethod):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         design, family = self.design, self.family
-        form = blocks_of(family, design.spreads)
+        form = blocks_of(family, design.stds)
         assert form is not None
         self.sets = form.sets
         self.form = form.with_constraints(self.free.columns, design.positive)
@@ -122,8 +122,8 @@ class BlockMethod(LinearMethod):
         blocks = self.blocks
         if blocks.is_ordered and blocks.factors is None and x.shape == (blocks.width,):
             return x
-        values = x.values * (1 if blocks.factors is None else blocks.factors[x.places])
-        coefs = SparseRows((blocks.width,), x.pointers, blocks.members[x.places], values)
+        values = x.values * (1 if blocks.factors is None else blocks.factors[x.indices])
+        coefs = SparseRows((blocks.width,), x.pointers, blocks.members[x.indices], values)
         return coefs if blocks.is_ordered else coefs.summed()
 
     def _latents(self, x: SparseRows, coefs: SparseRows) -> SparseRows:
@@ -144,12 +144,12 @@ class Hooks:
         self.plain_steps_left = 0  # at that alpha
         self.wait = 1
 
-    def settle(self, x: Floats, coef: Floats, point: CorePoint) -> tuple[Floats, CorePoint, bool]:
+    def minimize_unpenalized(self, x: Floats, coef: Floats, point: CorePoint) -> tuple[Floats, CorePoint, bool]:
         method = self.method
         before = coef[method.free.columns]
         best, is_optimal = method.minimize_unpenalized(from_core(point, method.loss), coef)
         x[method.unpenalized] += coef[method.free.columns] - before
-        return x, to_core(best), is_optimal and best.balanced
+        return x, to_core(best), is_optimal and best.intercept_optimal
 
     def newton_step(
         self, x: Floats, working: Indices, gradient: Floats, point: CorePoint, alpha: float

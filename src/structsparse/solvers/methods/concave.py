@@ -116,7 +116,7 @@ class ConcaveHooks(Hooks):
         best, is_optimal = method.minimize_unpenalized(start, coef, method.minimizer(columns, ridges))
         if may_diverge and not method.separating:  # the steps can get so far out that none of them shows it
             self._separates(best, coef, columns, 2)
-        return self._with_flat(x, coef, flat), to_core(best), is_optimal and best.balanced
+        return self._with_flat(x, coef, flat), to_core(best), is_optimal and best.intercept_optimal
 
     def _with_flat(self, x: Floats, coef: Floats, flat: Mask) -> Floats:
         """x, changed on its `flat` members so as to add up to `coef` on their columns."""

@@ -21,12 +21,12 @@ from .working_newton import Schedule, WorkingNewton
 
 LENGTHEN = 0.97  # of the Lipschitz estimate, at each step; a step that proves too long costs a product
 SHORTEN = (1.2, 10)  # the range of its growth then
-MOST_TRIALS = 60
+MAX_TRIALS = 60
 SCORE_ROUNDING = 8  # epsilons, of the terms of a product
 SINGLE_ALLOWANCE = 2  # epsilons, added to the gap where the products are rounded to float32
 FASTEST_GAIN = 3  # by which a step divides the gap; the steps that it must still take need no estimate
 CLOSELY_WATCHED = 20  # steps; after each so many, looks at the gap are one step further apart
-MOST_STEPS_PER_LOOK = 10
+MAX_STEPS_PER_LOOK = 10
 PATIENCE = 200  # looks
 LONGEST_EXTRAPOLATION = 2  # of the last stretch of the path
 NEWTON_SHARE = 0.01  # of tol, to which a Newton step's quadratic model is minimised
@@ -55,7 +55,7 @@ class GradientMethod(LinearMethod):
         self.newton = WorkingNewton(self, solver_for) if self.by_blocks else None
         self._set_ridges(terms.ridge)
         self.start: Start | None = None
-        self.sizes = design.spreads + np.abs(design.means) * design.scale
+        self.sizes = design.stds + np.abs(design.means) * design.scale
         self.allowance = 0.0
         if design.epsilon > np.finfo(float).eps:
             self.allowance = (
@@ -67,7 +67,7 @@ class GradientMethod(LinearMethod):
         """The metric follows them, and the norm's variables follow the metric."""
         design, family = self.design, self.family
         self.ridge = ridges
-        curvatures = self.null.curvature.sum() / design.outputs * design.spreads**2 + 2 * ridges
+        curvatures = self.null.curvature.sum() / design.outputs * design.stds**2 + 2 * ridges
         self.norm = norm = BlockSteps(family, curvatures) if self.by_blocks else family.proximal(self.q, curvatures)
         self.first = Iterate(norm.variables(self.first_coef), self.first_coef, self.first_point)
         self.solved: list[tuple[float, Iterate]] = [(self.alpha_max, self.first)]  # the last two
@@ -136,7 +136,7 @@ class GradientMethod(LinearMethod):
         rounding = SCORE_ROUNDING * self.design.epsilon * np.linalg.norm(ahead.coef * self.sizes)
         noise = ahead.point.curvature.sum() * rounding**2 + 1e-28
         self.lipschitz *= LENGTHEN
-        for _ in range(MOST_TRIALS):
+        for _ in range(MAX_TRIALS):
             x = norm.step(self._feasible(ahead.x + slope / self.lipschitz), alpha / self.lipschitz, accuracy)
             new = self._at(self._feasible(x), ahead.point)  # an inexact step may stray
             length = norm.length(new.x - ahead.x)
@@ -176,7 +176,7 @@ class GradientMethod(LinearMethod):
             new, length = self._step(ahead, gradient, aim, length / 100)
             steps += 1
             if steps >= min(next_look, max_iter):
-                next_look = steps + min(1 + steps // CLOSELY_WATCHED, MOST_STEPS_PER_LOOK)
+                next_look = steps + min(1 + steps // CLOSELY_WATCHED, MAX_STEPS_PER_LOOK)
                 size = self.norm.value(new.x)
                 objective = self._objective(new, alpha, size)
                 estimate = self._estimate(new, size, ahead, gradient, alpha)
@@ -191,7 +191,7 @@ class GradientMethod(LinearMethod):
                         return replace(solution, n_iter=steps)
                     next_proof = steps + 2 + steps // 4
                 if self.newton is None and estimate > tol:
-                    next_look = max(next_look, steps + min(log(estimate / tol, FASTEST_GAIN), MOST_STEPS_PER_LOOK))
+                    next_look = max(next_look, steps + min(log(estimate / tol, FASTEST_GAIN), MAX_STEPS_PER_LOOK))
                 is_due = schedule.is_due(steps, estimate, new.coef, new.point)
                 if is_due and (better := self._newton_step(new, self._objective(new, aim, size), aim, tol)):
                     current = ahead = better

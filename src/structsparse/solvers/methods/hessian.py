@@ -33,7 +33,7 @@ class Hessian:
 
     @property
     def rough_diagonal(self) -> Floats:
-        return self.mass * self.design.spreads[self.columns] ** 2
+        return self.mass * self.design.stds[self.columns] ** 2
 
     def times(self, vector: Floats) -> Floats:
         change = self.design.times(self.columns, vector)

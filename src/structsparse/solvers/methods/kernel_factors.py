@@ -28,7 +28,7 @@ def kernel_method(problem: Problem) -> KernelMethod:
     limits.require(family.computed_entries, limits.DENSE_ENTRIES, "the number of entries in the Gram matrices")
     if problem.terms.q == 1 and (factors := factored(family.grams, loss.fit_intercept, loss.weights)):
         method = FactorMethod(problem, factors)
-        if factors.doubts(problem.null.residual).max() <= SHARP * method.alpha_max:
+        if factors.error_bounds(problem.null.residual).max() <= SHARP * method.alpha_max:
             return method
     return WeightMethod(problem, FullKernels(family.grams, loss.fit_intercept))
 

@@ -32,7 +32,7 @@ class KernelMethod(Method):
         super().__init__(problem, problem.terms.scaled(kernels.unit))
         self.ridge = float(self.terms.ridge)  # at the alpha in hand
         self.kernels, self.unit = kernels, kernels.unit
-        self.first_scores = np.hypot(scores, kernels.doubts(self.null.residual))
+        self.first_scores = np.hypot(scores, kernels.error_bounds(self.null.residual))
 
     @cached_property
     def units(self) -> Units:
@@ -50,7 +50,7 @@ class KernelMethod(Method):
     def norms_of(self, coef: Floats) -> tuple[Floats, Floats]:
         """Those of each kernel's function, and upper bounds that allow for rounding; all in the user's units."""
         found, unit = self._functions(coef / self.units.scale), self.unit / self.loss.unit
-        return found.norms * unit, np.hypot(found.norms, found.doubts) * unit
+        return found.norms * unit, np.hypot(found.norms, found.error_bounds) * unit
 
     @abstractmethod
     def _functions(self, coef: Floats) -> Functions: ...
@@ -62,9 +62,9 @@ class KernelMethod(Method):
 
     def proved(self, coef: Floats, f: Functions, dual: Point, scores: Floats, alpha: float, steps: int) -> Solution:
         """`coef` stands for `f`. `scores` are the kernels' norms of dual.residual, less 2 ridge f if alpha > 0."""
-        doubts = self.kernels.doubts(dual.residual)
-        norms = np.hypot(f.norms, f.doubts)
-        scores = np.hypot(scores, doubts + 2 * self.ridge * f.doubts)
+        error_bounds = self.kernels.error_bounds(dual.residual)
+        norms = np.hypot(f.norms, f.error_bounds)
+        scores = np.hypot(scores, error_bounds + 2 * self.ridge * f.error_bounds)
         if alpha:
             gap, dual_scale = self._gap_of(dual, alpha, norms, scores)
         else:  # the ridge alone has a finite conjugate
@@ -73,11 +73,11 @@ class KernelMethod(Method):
         point = self.loss.at(f.values)
         highest = point.value + self.loss.rise(point, f.errors)
         gap = max(gap + (highest - dual.value) / self.yardstick, 0)
-        if doubts.max() > BLURRED * (alpha or (self.ridge * self.yardstick) ** 0.5):
+        if error_bounds.max() > BLURRED * (alpha or (self.ridge * self.yardstick) ** 0.5):
             self.obstacle = (
-                f"rounding in the Gram matrix of {self.kernels.grams[doubts.argmax()].name} hides the digits needed; "
-                "centre the columns that it is made from and put them on like scales, narrow it if it is nearly "
-                "constant, or raise tol or alpha"
+                f"rounding in the Gram matrix of {self.kernels.grams[error_bounds.argmax()].name} hides the digits "
+                "needed; centre the columns that it is made from and put them on like scales, narrow it if it is "
+                "nearly constant, or raise tol or alpha"
             )
         return _solution(coef, replace(dual, intercept=point.intercept - f.offset), gap, dual_scale, steps, f.norms)
 

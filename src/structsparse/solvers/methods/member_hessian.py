@@ -8,7 +8,7 @@ from ..._base.checks import Floats, Indices, Mask, sum_by
 from .hessian import Hessian
 from .linear_systems import Inverse, cholesky_inverse
 
-LARGEST_SYSTEM = 1400  # three such matrices take 47 MB; a larger system is solved by conjugate gradients
+MAX_SYSTEM = 1400  # three such matrices take 47 MB; a larger system is solved by conjugate gradients
 DAMPING = 1e-14  # of the diagonal
 
 
@@ -22,7 +22,7 @@ class MemberHessian:
     @staticmethod
     def is_affordable(hessian: Hessian, members: int, groups: int) -> bool:
         systems = hessian.design.outputs if hessian.has_blocks else 1
-        return max(members / systems, groups) <= LARGEST_SYSTEM
+        return max(members / systems, groups) <= MAX_SYSTEM
 
     @classmethod
     def of(cls, hessian: Hessian, ridges: Floats, which: Indices, factors: Floats) -> "MemberHessian":

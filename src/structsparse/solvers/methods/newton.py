@@ -11,10 +11,10 @@ from ...structures.sets import SetFamily
 from ..designs.stored import Design
 from .hessian import Hessian
 from .linear_systems import Inverse, cholesky_inverse, conjugate_gradients
-from .member_hessian import LARGEST_SYSTEM, MemberHessian
+from .member_hessian import MAX_SYSTEM, MemberHessian
 
-MOST_BOUNDS = 100  # that one step may reach
-MOST_ITERATIVE_BOUNDS = 2
+MAX_BOUNDS = 100  # that one step may reach
+MAX_ITERATIVE_BOUNDS = 2
 ITERATIVE_RTOL = 1e-4
 MAX_PRODUCTS = 300
 ITERATIVE_DAMPING = 1e-10
@@ -124,14 +124,14 @@ def newton_step(
     by_rows = (
         size > max(1.3 * design.n, count) and not (ridges.any() or support.bends.any()) and support.thresholds.all()
     )
-    if by_rows and hessian.has_blocks and design.outputs == 1 and max(design.n, count) <= LARGEST_SYSTEM:
+    if by_rows and hessian.has_blocks and design.outputs == 1 and max(design.n, count) <= MAX_SYSTEM:
         inverse = _row_inverse(support, design, hessian.weighted_means()[support.which], point.curvature)
     elif MemberHessian.is_affordable(hessian, size, count):
         matrix = MemberHessian.of(hessian, ridges, support.which, support.factors)
         inverse = matrix.inverse(*support.penalty_hessian(), support.owners)
     else:
-        return support.step(_iterative_inverse(support, hessian, ridges), gradient, MOST_ITERATIVE_BOUNDS)
-    return support.step(inverse, gradient, MOST_BOUNDS)
+        return support.step(_iterative_inverse(support, hessian, ridges), gradient, MAX_ITERATIVE_BOUNDS)
+    return support.step(inverse, gradient, MAX_BOUNDS)
 
 
 def _iterative_inverse(support: Support, hessian: Hessian, ridges: Floats) -> Inverse:

@@ -34,7 +34,7 @@ HALVINGS = 60
 ROUNDING = 1e-14  # of the objective
 IDLE_STEPS = 20
 SCALES = (1e-50, 1e50)
-LEAST_ALPHA = 1e-30  # of the gradient's range at the prior; it stands for any smaller one
+MIN_ALPHA = 1e-30  # of the gradient's range at the prior; it stands for any smaller one
 
 
 class State(NamedTuple):
@@ -112,7 +112,7 @@ class SimplexMethod(Method):
             self._try_start(self.given_start, alpha)
             self.given_start = None
         state = self.state
-        floor = max(alpha, LEAST_ALPHA * self.first_range)
+        floor = max(alpha, MIN_ALPHA * self.first_range)
         level = max(self.level, floor)
         patience = Patience(IDLE_STEPS)
         steps = 0
@@ -151,7 +151,7 @@ class SimplexMethod(Method):
         return slopes - slopes @ state.b
 
     def _gap(self, state: State, slopes: Floats, alpha: float) -> float:
-        if not state.point.balanced:
+        if not state.point.intercept_optimal:
             return inf
         top = float(slopes.max())
         if alpha:
@@ -167,7 +167,7 @@ class SimplexMethod(Method):
         b = state.b
         gradient = slopes - alpha * state.logs
         own = alpha + 2 * self.ridge * b
-        bend = b * (self.stretch * self.design.spreads[self.columns]) ** 2 * state.point.curvature.sum()
+        bend = b * (self.stretch * self.design.stds[self.columns]) ** 2 * state.point.curvature.sum()
         norming = np.sqrt(b) / np.sqrt(own + bend)
         normal = norming / np.linalg.norm(norming)
 

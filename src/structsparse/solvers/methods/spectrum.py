@@ -44,8 +44,8 @@ class Spectrum:
         self.mass = mass
         self.null_size = null_size
         design, columns = hessian.design, hessian.columns
-        self.spreads = design.spreads[columns]
-        self.roundings = np.hypot(FLAT_ROUNDING * self.spreads, MEAN_ROUNDING * (design.means * design.scale)[columns])
+        self.stds = design.stds[columns]
+        self.roundings = np.hypot(FLAT_ROUNDING * self.stds, MEAN_ROUNDING * (design.means * design.scale)[columns])
         self.weak = np.empty((0, len(columns)))
         self.outside: Floats | None = None  # the ridge's curvatures, where the axes span only the rows of X
         self.strong = self._by_rows() if self.is_wide(hessian) else self._by_columns()
@@ -55,7 +55,7 @@ class Spectrum:
         return hessian.has_blocks and hessian.design.outputs == 1 and len(hessian.columns) > hessian.design.n
 
     def _by_columns(self) -> Axes:
-        norming = (self.mass * self.spreads**2 + 2 * self.ridges) ** -0.5
+        norming = (self.mass * self.stds**2 + 2 * self.ridges) ** -0.5
         matrix = self.hessian.dense() + np.diag(2 * self.ridges)
         values, vectors = np.linalg.eigh(matrix * norming * norming[:, None])
         is_strong = values > WEAK * max(values[-1], self.hessian.mass / self.mass)
@@ -66,9 +66,9 @@ class Spectrum:
     def _by_rows(self) -> Axes:
         """With more columns than rows, the singular vectors of the rows are all the axes that the loss has."""
         hessian = self.hessian
-        norming = 1 / self.spreads
+        norming = 1 / self.stds
         if self.ridges.any():
-            self.outside = np.where(self.ridges > 0, 2 * self.ridges, MIN_RIDGE * self.mass * self.spreads**2)
+            self.outside = np.where(self.ridges > 0, 2 * self.ridges, MIN_RIDGE * self.mass * self.stds**2)
             norming = self.outside**-0.5
         block = (hessian.design.block(EVERY, hessian.columns) - hessian.weighted_means()) * norming
         _, singular, vectors = np.linalg.svd(block * np.sqrt(hessian.point.curvature[:, None]), full_matrices=False)
@@ -103,7 +103,7 @@ class Spectrum:
         return Axes(directions, roots, roundings, self._lengths(directions), roots <= roundings * self.mass**0.5)
 
     def _lengths(self, directions: Floats) -> Floats:
-        return np.linalg.norm(directions * self.spreads, axis=1)
+        return np.linalg.norm(directions * self.stds, axis=1)
 
     def flat_directions(self) -> Floats:
         """As rows: those along which the loss does not curve, to rounding."""

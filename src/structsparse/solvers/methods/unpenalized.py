@@ -61,8 +61,8 @@ class Unpenalized:
         self.spectrum: Spectrum | None = None
         self.prefers_iterations = True
         if len(self.columns):
-            self.spreads = design.spreads[self.columns]
-            if self.spreads.min() < 1e-100:
+            self.stds = design.stds[self.columns]
+            if self.stds.min() < 1e-100:
                 raise ValueError("an unpenalised column of X is 1e100 times smaller than another; rescale it")
             self.ridges = np.broadcast_to(ridges, design.d)[self.columns]
             self.mass = float(null.curvature.sum()) / design.outputs or 1.0
@@ -101,7 +101,7 @@ class Unpenalized:
             change = self.design.times(self.columns, step)
             if decrement * size**2 < NEARLY * self.null_size**2 and (far := self._far_along(point, change)):
                 point, coefs, decrement = far, coefs + FAR * step, np.inf
-                moves = np.abs(step) * self.spreads
+                moves = np.abs(step) * self.stds
                 sent = moves > SEPARATING_SHARE * moves.max()
                 sent_to[sent], sent_by[sent] = coefs[sent], FAR * np.abs(step[sent])
                 patience = Patience(IDLE_STEPS)
@@ -123,7 +123,7 @@ class Unpenalized:
         self, point: Point, coefs: Floats, step: Floats, change: Floats, length: float
     ) -> tuple[float, tuple[Point, Floats]]:
         moved = self.loss.moved(point, length * change), coefs + length * step
-        return self._objective(*moved) if moved[0].balanced else np.inf, moved
+        return self._objective(*moved) if moved[0].intercept_optimal else np.inf, moved
 
     def _far_along(self, point: Point, change: Floats) -> Point | None:
         """The point FAR steps on, if the loss seems to fall for ever: a long step that gains next to nothing."""
@@ -150,7 +150,7 @@ class Unpenalized:
         hessian = Hessian(self.design, self.loss, point, self.columns)
         if (self.prefers_iterations or not self._can_factor(hessian)) and (budget := self._iterations_worth(hessian)):
             damping = 2 * self.ridges + ITERATIVE_DAMPING * hessian.rough_diagonal
-            diagonal = self.mass * self.spreads**2 + 2 * self.ridges
+            diagonal = self.mass * self.stds**2 + 2 * self.ridges
             step, is_solved = conjugate_gradients(
                 lambda vector: hessian.times(vector) + damping * vector, diagonal, gradient, ITERATIVE_RTOL, budget
             )
@@ -187,11 +187,11 @@ class Unpenalized:
         spectrum = Spectrum(
             Hessian(self.design, self.loss, self.null, self.columns), self.ridges, self.mass, self.null_size
         )
-        return np.linalg.qr((spectrum.flat_directions() * self.spreads).T)[0]
+        return np.linalg.qr((spectrum.flat_directions() * self.stds).T)[0]
 
     def _without_drift(self, point: Point, coefs: Floats) -> tuple[Point, Floats]:
         """Steps let the coefficients wander along the directions that the loss ignores."""
         if not (self.loss.is_coupled and coefs.any() and self._ignored.size):
             return point, coefs
-        drift = self._ignored @ (coefs * self.spreads @ self._ignored) / self.spreads
+        drift = self._ignored @ (coefs * self.stds @ self._ignored) / self.stds
         return self.loss.moved(point, -self.design.times(self.columns, drift)), coefs - drift

@@ -14,11 +14,11 @@ from .hessian import Hessian
 from .linear_systems import upper_root
 from .working_model import SolverFor, WorkingModel
 
-MOST_COLUMNS = 2048
+MAX_COLUMNS = 2048
 ENTRIES_PER_LENGTH = 64  # of a Hessian, per row and column of X; a sweep over more would cost more than a step
-MOST_SWEEPS = 1000
+MAX_SWEEPS = 1000
 FIRST_STEPS = 50  # at one alpha, before a Hessian is begun; most operators never need so many
-LEAST_PAUSE = 5  # gradient steps between Newton steps; it doubles whenever the gap has not halved
+MIN_PAUSE = 5  # gradient steps between Newton steps; it doubles whenever the gap has not halved
 STAKE = 0.5  # of the products that gradient steps would still take, which may go into a Hessian
 DAMPING = 1e-12  # of the curvature at the start, which keeps the Hessian definite
 
@@ -33,7 +33,7 @@ class WorkingNewton:
         self.method = method
         self.solver_for = solver_for
         design = method.design
-        self.most = min(MOST_COLUMNS, int((ENTRIES_PER_LENGTH * (method.loss.size + design.d)) ** 0.5))
+        self.most = min(MAX_COLUMNS, int((ENTRIES_PER_LENGTH * (method.loss.size + design.d)) ** 0.5))
         self.credit = 0
         self.columns = NO_COLUMNS
         self.hessian: Floats = np.empty((0, 0))
@@ -75,11 +75,11 @@ class WorkingNewton:
         from scipy.linalg import solve_triangular
 
         method, design, columns = self.method, self.method.design, self.columns
-        typical = method.null.curvature.sum() * design.spreads[columns] ** 2
+        typical = method.null.curvature.sum() * design.stds[columns] ** 2
         root = upper_root(self.hessian + np.diag(DAMPING * (typical + self.hessian.diagonal())))
         targets = solve_triangular(root, design.correlate(point.residual, columns), trans="T") + root @ coef[columns]
         model = WorkingModel(root, targets, columns, method.family, 1, ridges, design.positive)
-        return model.least(alpha, Start(coef, latent), accuracy, self.solver_for, MOST_SWEEPS)[:2]
+        return model.least(alpha, Start(coef, latent), accuracy, self.solver_for, MAX_SWEEPS)[:2]
 
 
 class Schedule:
@@ -88,8 +88,8 @@ class Schedule:
     def __init__(self, newton: WorkingNewton | None, tol: float) -> None:
         self.newton = newton
         self.tol = tol
-        self.next = LEAST_PAUSE if newton and len(newton.columns) else FIRST_STEPS
-        self.pause = LEAST_PAUSE
+        self.next = MIN_PAUSE if newton and len(newton.columns) else FIRST_STEPS
+        self.pause = MIN_PAUSE
         self.last_gap = inf  # the least at a Newton step
         self.steps = [0]
         self.gaps = [1.0]  # the least so far, after so many steps
@@ -103,7 +103,7 @@ class Schedule:
         self.gaps.append(gap := min(gap, self.gaps[-1]))
         if steps < self.next or gap <= self.tol or not self.newton.covers(coef, point, STAKE * self._steps_to_go()):
             return False
-        self.pause = LEAST_PAUSE if gap < self.last_gap / 2 else 2 * self.pause
+        self.pause = MIN_PAUSE if gap < self.last_gap / 2 else 2 * self.pause
         self.next = steps + self.pause
         self.last_gap = gap
         return True

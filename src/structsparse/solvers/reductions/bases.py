@@ -116,12 +116,12 @@ class Bases:
 
     def from_parts(self) -> "csr_array":
         """The matrix from parts to the coefficients in the bases that give the same scores."""
-        spreads = _reciprocal(self.scale)
+        stds = _reciprocal(self.scale)
         blocks = [
-            singular[:, :, None] * vectors.transpose(0, 2, 1) * spreads[at][:, None]
+            singular[:, :, None] * vectors.transpose(0, 2, 1) * stds[at][:, None]
             for at, singular, vectors in self.batches
         ]
-        return self._block_diagonal(spreads, blocks)
+        return self._block_diagonal(stds, blocks)
 
     def columns(self) -> "Floats | csc_array":
         """(X - shift)[:, members] @ to_parts()"""

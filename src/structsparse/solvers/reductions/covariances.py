@@ -52,7 +52,7 @@ class Covariances:
         self.design, self.family = problem.linear
         self.units = Units.of_columns(problem.loss, self.design, self.family)
         # That of one response: the design repeats the spreads for each.
-        self.reach = self.family.largest_dual_norm(self.design.spreads, conjugate(options.q)) / (outputs or 1) ** 0.5
+        self.reach = self.family.largest_dual_norm(self.design.stds, conjugate(options.q)) / (outputs or 1) ** 0.5
 
     def forward(self, start: Start) -> Start:
         return start
@@ -78,7 +78,7 @@ class Covariances:
         It works in the design's units, where no square can overflow.
         """
         design, loss, options, null = self.design, self.problem.loss, self.problem.options, self.problem.null.value
-        coefs = coefs._replace(values=coefs.values / np.where(self.units.scale > 0, self.units.scale, 1)[coefs.places])
+        coefs = coefs._replace(values=coefs.values / np.where(self.units.scale > 0, self.units.scale, 1)[coefs.indices])
         to_design = options.norm_share * design.unit * loss.slope_unit
         with np.errstate(over="ignore"):
             alphas = alphas * to_design
@@ -88,7 +88,7 @@ class Covariances:
         # A residual is a combination of the columns and y, whose absolute terms add up to its size. A group's gradient
         # and the loss err by the l2 norm of the responses' sizes, which the triangle inequality bounds by this.
         absolute = coefs._replace(values=np.abs(coefs.values))
-        terms = np.linalg.norm(by_output(absolute, design.spreads, self.outputs), axis=1)
+        terms = np.linalg.norm(by_output(absolute, design.stds, self.outputs), axis=1)
         sizes = terms + np.sqrt(2 * null)
         # The residual may have a part along the unpenalised columns, which the dual point must lose.
         leaks = self.rounding * sizes * np.array([self._magnification(alpha) for alpha in alphas.tolist()])
@@ -127,6 +127,6 @@ class Covariances:
             return 0.0
         matrix = Hessian(design, self.problem.loss, self.problem.null, columns).dense()
         matrix = matrix + np.diag(2 * np.broadcast_to(ridges, design.d)[columns])
-        spreads = design.spreads[columns]
-        least = np.linalg.eigvalsh(matrix / spreads / spreads[:, None])[0] - 2 * len(columns) * self.rounding
+        stds = design.stds[columns]
+        least = np.linalg.eigvalsh(matrix / stds / stds[:, None])[0] - 2 * len(columns) * self.rounding
         return float(np.sqrt(len(columns) / least)) if least > 0 else np.inf

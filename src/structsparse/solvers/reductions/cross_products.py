@@ -15,7 +15,7 @@ from ...structures.linear import UNIT_ROUNDOFF
 BLOCK_ROWS = 4096  # a sum's worst rounding grows with its length
 PRODUCT_WORK = 2**32  # multiplications in one BLAS call; Ctrl-C is seen between calls
 CONSTANT = 1e-15  # a spread below this share of its mean is rounding
-LEAST_PIVOT = 1e-3
+MIN_PIVOT = 1e-3
 MERGE_ROUNDINGS = 6  # of a product, in one merge
 MEAN_ROUNDINGS = 3  # of a mean, in one merge
 BAND = 128  # rows of a square matrix that are updated at once, to keep temporaries small
@@ -66,15 +66,15 @@ class CrossProducts:
 
         Also what those may miss of a true cross product, relative to its two columns' spreads.
         """
-        spreads = np.sqrt(np.maximum(self.products.diagonal(), 0))
-        spreads[spreads <= CONSTANT * np.abs(self.means) * np.sqrt(self.weight)] = 0
-        norming = np.divide(1, spreads, out=np.zeros(len(spreads)), where=spreads > 0)
+        stds = np.sqrt(np.maximum(self.products.diagonal(), 0))
+        stds[stds <= CONSTANT * np.abs(self.means) * np.sqrt(self.weight)] = 0
+        norming = np.divide(1, stds, out=np.zeros(len(stds)), where=stds > 0)
         self.products *= norming
         self.products *= norming[:, None]
         rows = _cholesky(self.products.T)
         del self.products
-        lost = np.abs((spreads > 0) - np.einsum("ij,ij->j", rows, rows)).max()
-        rows *= spreads * np.sqrt(len(rows) / self.weight)
+        lost = np.abs((stds > 0) - np.einsum("ij,ij->j", rows, rows)).max()
+        rows *= stds * np.sqrt(len(rows) / self.weight)
         return rows, float(lost + (self.errors * norming * norming).max())
 
 
@@ -83,7 +83,7 @@ def _cholesky(correlations: Floats) -> Floats:
     from scipy.linalg.lapack import dpotrf, dpstrf
 
     rows, failed = dpotrf(correlations)
-    if not failed and rows.diagonal().min() > LEAST_PIVOT:
+    if not failed and rows.diagonal().min() > MIN_PIVOT:
         return rows
     del rows
     factor, order, rank, _ = dpstrf(correlations, overwrite_a=True)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..._base.checks import Floats, frozen, some
+from ..._base.checks import Floats, format_some, frozen
 from ..._matrix.data import Data
 from ..._matrix.nonzeros import SparseRows
 from ...structures.sets import SetFamily
@@ -35,7 +35,7 @@ class Orthonormal:
         if positive is not None and len(turned := np.unique(sets.members[positive & bases.rotated[sets.owners]])):
             raise ValueError(
                 'positive cannot be combined with standardize="groups" on the columns of a larger penalised '
-                f"group, such as {some(turned.tolist())}; use standardize=True"
+                f"group, such as {format_some(turned.tolist())}; use standardize=True"
             )
         width = len(sets.members)
         groups = SetFamily(width, sets.starts, np.arange(width), sets.weights)
@@ -59,13 +59,13 @@ class Orthonormal:
         answers = inner.path(alphas, tol, max_iter, duals)
         loss, members = self.problem.loss, self.sets.members
         found = SparseRows.of([answer.latent for answer in answers])
-        parts = sparse.csr_array((found.values, found.places, found.pointers), (len(answers), *found.shape))
+        parts = sparse.csr_array((found.values, found.indices, found.pointers), (len(answers), *found.shape))
         parts = parts @ self.to_parts
         parts.sort_indices()
         if not np.isfinite(parts.data).all():
             raise ValueError("y is too large beside X: the coefficients would overflow float64; rescale them")
         latents = SparseRows(found.shape, parts.indptr.astype(np.int64), parts.indices.astype(np.int64), parts.data)
-        coefs = SparseRows((self.family.width,), latents.pointers, self.family.members[latents.places], latents.values)
+        coefs = SparseRows((self.family.width,), latents.pointers, self.family.members[latents.indices], latents.values)
         coefs = coefs.summed()
         # The copy's scores lack shift @ coef.
         intercepts = np.array([answer.intercept for answer in answers])

@@ -35,7 +35,7 @@ class RowProducts:
         assert design is not None and loss.targets is not None
         d = problem.data.d  # the design repeats its columns for each response
         constant = np.flatnonzero(design.scale[:d] == 0)
-        far = (np.abs(design.means) * design.scale > NEAR_ORIGIN * design.spreads).any()
+        far = (np.abs(design.means) * design.scale > NEAR_ORIGIN * design.stds).any()
         origin = design.means[:d] if far and not design.data.is_sparse else None
         return cls(loss.targets / loss.unit, loss.origin, loss.weights, origin, constant, loss.fit_intercept)
 

@@ -70,7 +70,7 @@ class FittedNode(Node):
         fit = self.supports.fit([*self.chosen, *added])
         loss = self.supports.method.loss
         units = FIT_UNITS if loss.has_diagonal_hessian else ITERATIVE_FIT_UNITS
-        self.budget.spend(units, units * loss.size * (len(fit.entries.places) + 2) ** 2)
+        self.budget.spend(units, units * loss.size * (len(fit.entries.indices) + 2) ** 2)
         return fit
 
     def additions(self) -> tuple[Floats, Floats]:
@@ -184,7 +184,7 @@ def _squares_root(supports: Supports, budget: Budget, groups: Indices) -> Node |
     lengths = np.linalg.norm(triangle[:, :-1], axis=0)
     triangle[:, :-1] /= np.where(lengths > 0, lengths, 1)
     matrix = triangle[:, np.append(np.searchsorted(columns, listed), -1)]
-    distances = np.abs(design.means * design.scale)[columns] / design.spreads[columns]
+    distances = np.abs(design.means * design.scale)[columns] / design.stds[columns]
     rounding = FLAT_ROUNDING + MEAN_ROUNDING * float(np.linalg.norm(distances))
     if free := len(method.free.columns):
         matrix = _projected(matrix[:, :free], matrix[:, free:], rounding)

@@ -22,8 +22,8 @@ def _ridge_bound(supports: Supports, best: Support, k: int) -> float:
     squares = method.design.feasible(method.design.correlate(best.point.residual)) ** 2
     by_group = np.bincount(family.owners, squares[family.members], family.count)[supports.candidates]
     gain = (np.sort(by_group)[-k:].sum() + squares[family.free].sum()) / (4 * method.terms.ridge)
-    shrinks = np.geomspace(1e-3, 1, 50).tolist()
-    return max(method.loss.dual_value(best.point, dual_scale) - dual_scale**2 * gain for dual_scale in shrinks)
+    dual_scales = np.geomspace(1e-3, 1, 50).tolist()
+    return max(method.loss.dual_value(best.point, dual_scale) - dual_scale**2 * gain for dual_scale in dual_scales)
 
 
 def _search(supports: Supports, k: int, start: Floats | None, max_iter: int) -> tuple[Support, float, bool]:

@@ -52,8 +52,8 @@ class Supports:
 
     def largest(self, latent: Floats, k: int) -> list[int]:
         """The candidates with the k largest parts, if so many are not zero."""
-        spreads = self.method.design.spreads[self.family.members]
-        sizes = self.family.part_norms(latent * spreads)[self.candidates]
+        stds = self.method.design.stds[self.family.members]
+        sizes = self.family.part_norms(latent * stds)[self.candidates]
         order = np.argsort(-sizes, kind="stable")[:k]
         return self.candidates[order[sizes[order] > 0]].tolist()
 
@@ -65,5 +65,5 @@ class Supports:
         point, values, is_optimal = minimizer.minimize(method.null, np.zeros(len(minimizer.columns)))
         value = point.value + ridge_term(method.terms.ridge, values)
         entries = Sparse((method.design.d,), minimizer.columns, values)
-        lower = value if is_optimal and point.balanced else 0.0
+        lower = value if is_optimal and point.intercept_optimal else 0.0
         return Support(groups, entries, point, value, lower, frozenset(minimizer.separating))

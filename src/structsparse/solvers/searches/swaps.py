@@ -16,7 +16,7 @@ POOL_COLUMNS = 256  # of the groups outside a support, that are forecast togethe
 TRIALS = 3  # of the moves with the best forecasts, that are fitted
 GAIN = 1e-10  # of the empty model's loss; a move must gain more
 DAMPING = 1e-10  # of the Hessian's diagonal
-MOST_MOVES_PER_GROUP = 10
+MAX_MOVES_PER_GROUP = 10
 
 
 def path_supports(supports: Supports, k: int) -> list[Support]:
@@ -39,7 +39,7 @@ def improved(supports: Supports, current: Support, k: int, visited: set[Choice])
     It stops at a choice that an earlier search has `visited`, since that one went on from there.
     """
     least_gain = GAIN * supports.method.yardstick
-    for _ in range(MOST_MOVES_PER_GROUP * k):
+    for _ in range(MAX_MOVES_PER_GROUP * k):
         if current.groups in visited:
             break
         visited.add(current.groups)
@@ -53,9 +53,9 @@ def improved(supports: Supports, current: Support, k: int, visited: set[Choice])
 
 def _pool(supports: Supports, current: Support, gradient: Floats) -> Indices:
     """The groups outside the support along which the loss is steepest."""
-    family, spreads = supports.family, supports.method.design.spreads
+    family, stds = supports.family, supports.method.design.stds
     gradient = supports.method.design.feasible(gradient)
-    slopes = np.divide(gradient, spreads, out=np.zeros(len(spreads)), where=supports.useful & (spreads > 0))
+    slopes = np.divide(gradient, stds, out=np.zeros(len(stds)), where=supports.useful & (stds > 0))
     steepness = family.part_norms(slopes[family.members])
     outside = np.delete(supports.candidates, np.searchsorted(supports.candidates, current.groups))
     if supports.method.design.positive is not None:  # the forecasts know nothing of signs
@@ -82,7 +82,7 @@ def _moves(supports: Supports, current: Support, k: int) -> list[Choice]:
     norming = np.maximum(hessian.diagonal(), 1e-200) ** -0.5
     hessian *= norming
     hessian *= norming[:, None]
-    inside = np.searchsorted(columns, current.entries.places)
+    inside = np.searchsorted(columns, current.entries.indices)
     model = _Model(hessian, right * norming, inside)
     removals = model.removals(_own_columns(supports, current)) if is_full else np.zeros((1, 0, len(columns) + 1))
     gains = np.empty((len(bases), len(pool)))
@@ -97,7 +97,7 @@ def _moves(supports: Supports, current: Support, k: int) -> list[Choice]:
 def _own_columns(supports: Supports, current: Support) -> list[Indices]:
     """For each group of the support, the positions among its columns of those that no other group holds."""
     groups = np.array(current.groups)
-    positions = np.searchsorted(current.entries.places, supports.members(groups))
+    positions = np.searchsorted(current.entries.indices, supports.members(groups))
     is_own = np.bincount(positions) == 1
     return [each[is_own[each]] for each in np.split(positions, np.cumsum(supports.sizes[groups])[:-1])]
 
