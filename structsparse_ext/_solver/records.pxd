@@ -7,7 +7,7 @@ from structsparse_ext._solver.loss cimport Point
 
 @cython.final
 cdef class SparseRows:
-    cdef object pointers, places, values
+    cdef object pointers, indices, values
     cdef int64_t* pointer
     cdef int64_t* place
     cdef double* value

@@ -78,14 +78,14 @@ cdef class Records:
         return self.latents.arrays(), self.table[:, 4:], values, gaps, dual_scales, n_iter.astype(np.int64)
 
 
-def scale_entries(const int64_t[::1] places, double[::1] values, const double[::1] factors):
-    """values *= factors[places]"""
+def scale_entries(const int64_t[::1] indices, double[::1] values, const double[::1] factors):
+    """values *= factors[indices]"""
     cdef int64_t k
-    for k in range(places.shape[0]):
-        values[k] *= factors[places[k]]
+    for k in range(indices.shape[0]):
+        values[k] *= factors[indices[k]]
 
 
-def row_dots(const int64_t[::1] pointers, const int64_t[::1] places, const double[::1] values,
+def row_dots(const int64_t[::1] pointers, const int64_t[::1] indices, const double[::1] values,
              const double[::1] vector):
     """The product of a CSR matrix and a vector."""
     result = np.zeros(pointers.shape[0] - 1)
@@ -93,5 +93,5 @@ def row_dots(const int64_t[::1] pointers, const int64_t[::1] places, const doubl
     cdef int64_t row, k
     for row in range(out.shape[0]):
         for k in range(pointers[row], pointers[row + 1]):
-            out[row] += values[k] * vector[places[k]]
+            out[row] += values[k] * vector[indices[k]]
     return result
