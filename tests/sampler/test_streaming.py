@@ -180,7 +180,7 @@ def test_dask_refusals():
     X, y = da.ones((20, 3), chunks=5), np.arange(20)
     calls = {
         "limit of 2,048": lambda: ss.solve(da.ones((20, 10**4)), y, ss.L1(), 1, q=2),
-        "Kernels needs X in memory": lambda: ss.solve(X, y, ss.Kernels([ss.kernels.Linear()]), 1),
+        "Kernels: it needs X in memory": lambda: ss.solve(X, y, ss.Kernels([ss.kernels.Linear()]), 1),
         "Kernels": lambda: ss.hs_norms(X, ss.Kernels([ss.kernels.Linear()])),
         "unknown size": lambda: ss.hs_norms(X[X[:, 0] > 0], ss.L1()),
         "NaN at row 7": lambda: ss.rademacher_complexity(X * np.where(y == 7, np.nan, 1)[:, None], ss.L1()),
