@@ -145,7 +145,8 @@ class Unpenalized:
 
     def _step(self, point: Point, gradient: Floats, size: float) -> tuple[Floats, bool]:
         """Newton's step, and whether it may hide a slope. Iterations are tried for as long as factoring would take."""
-        if self.spectrum is not None:
+        # A row that has gained curvature since, as on entering the hinge's margin, gives a flat axis an endless step.
+        if self.spectrum is not None and not point.curvature[self.spectrum.hessian.point.curvature == 0].any():
             return self.spectrum.step(gradient, size), False
         hessian = Hessian(self.design, self.loss, point, self.columns)
         if (self.prefers_iterations or not self._can_factor(hessian)) and (budget := self._iterations_worth(hessian)):
