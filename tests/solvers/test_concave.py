@@ -6,6 +6,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn.datasets import load_iris
 
 import structsparse as ss
 from loss_twins import LOSSES, optimum, value
@@ -196,6 +197,60 @@ def test_a_wild_response_does_not_stop_a_huber_fit_short(seed):
     y = X[:, :6].sum(1) + rng.standard_normal(100)
     y[0] = 1e8
     assert ss.path(X, y, ss.L1(), n_alphas=15, loss="huber", penalty="mcp").converged
+
+
+def rare_levels(seed, n):
+    """Four factors and four numbers, and classes that are often pure within a level."""
+    rng = np.random.default_rng(seed)
+    factors = [np.eye(4)[rng.choice(4, n, p=[0.5, 0.3, 0.15, 0.05])] for _ in range(4)]
+    X = np.hstack([*factors, rng.standard_normal((n, 4))])
+    scores = X @ rng.standard_normal(20) + rng.standard_normal(n)
+    return X, 1 * (scores > np.median(scores))
+
+
+@pytest.mark.parametrize(("seed", "size"), [(2, 1), (8, 1), (30, 1), (4, 4), (8, 4), (36, 4)])
+def test_levels_beyond_the_hinge_margin_keep_their_digits(seed, size):
+    X, y = rare_levels(seed, 40)
+    groups = np.arange(20).reshape(-1, size).tolist()
+    path = ss.path(X, y, ss.Groups(groups), n_alphas=20, loss="smooth_hinge", penalty="mcp")
+    assert path.converged and np.abs(path.coefs).max() < 1e7
+    signs = 2 * y - 1
+    for fit in path:
+        residuals = signs * np.clip(1 - signs * fit.decision_function(X), 0, 1)
+        assert distances(fit, groups, [fit.alpha] * len(groups), -X.T @ residuals / 40).max() < 1e-6
+
+
+@pytest.mark.parametrize("seed", [9, 28])
+def test_unpenalised_levels_beyond_the_hinge_margin_keep_their_digits(seed):
+    X, y = rare_levels(seed, 100 if seed % 2 else 40)
+    groups = ss.Groups(np.arange(20) // 4, [0, 0, 1, 1, 1])
+    path = ss.path(X, y, groups, n_alphas=4, loss="smooth_hinge")
+    assert path.converged and np.abs(path.coefs).max() < 1e7
+
+
+def test_no_part_is_negative_where_a_flat_group_shares_a_column():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((30, 4))
+    X[:, 1] = X[:, 0]
+    y = 5 * X[:, 0] - X[:, 2] + X[:, 3]
+    fitter = fitter_for(X, y, ss.Groups([[0, 1, 2], [2, 3]]), None, Options(penalty="mcp", positive=True))
+    method = method_of(fitter.solver)
+    x = np.array([2, 2, 0.1, 0.3, 0.3])
+    method.core.start(x)
+    slopes = np.array([0, 0.1])
+    x, _, is_optimal = ConcaveHooks(method).minimize_flat(
+        x, method.blocks.assemble(x), method.core.current(), 1, slopes
+    )
+    assert is_optimal and x.min() == 0 and not x[2:4].any()
+
+
+def test_a_path_stops_minimising_flat_groups_once_they_separate(monkeypatch):
+    X, y = load_iris(return_X_y=True)
+    calls, minimize = [], Unpenalized.minimize
+    monkeypatch.setattr(Unpenalized, "minimize", lambda *given: calls.append(1) or minimize(*given))
+    with pytest.warns(ss.ConvergenceWarning, match="separable"):
+        path = ss.path(X, y, ss.L1(), loss="multinomial", penalty="mcp")
+    assert 0 < len(calls) < 20 and sum(not fit.converged for fit in path) > 80
 
 
 def test_separable_classes_are_reported():

@@ -23,6 +23,9 @@ from .newton import Support, newton_step
 
 STRETCH_RANGE = (1e-200, 1e200)
 FAR = 1000  # times the coefficients; unless they separate the rows, the loss is huge there
+# Of a flat column's curvature without features. Where neither the loss nor the penalty curves, as beyond the hinge's
+# margin, Newton's step would be the ratio of two rounding errors.
+NEWTON_DAMPING = 1e-12
 
 
 class ConcaveMethod(BlockMethod):
@@ -34,13 +37,13 @@ class ConcaveMethod(BlockMethod):
         self.stretch = self.design.unit * self.design.unit * (self.loss.slope_unit / self.loss.unit)
         if not STRETCH_RANGE[0] < self.stretch < STRETCH_RANGE[1]:
             raise ValueError("a concave penalty needs X on a scale from 1e-100 to 1e100; rescale or standardize it")
+        self.null_mass = float(self.null.curvature.sum()) / self.design.outputs or 1.0
         self.diagnoses: list[Diagnosis] = []  # one for each alpha of the compiled loop's latest run
 
     def loop(self) -> tuple[Callable[..., BlockDescent], Hooks]:
         shape = self.terms.shape
         assert shape is not None
-        null_mass = float(self.null.curvature.sum()) / self.design.outputs or 1.0
-        descent = partial(ConcaveDescent, shape.gamma, shape.knee, self.stretch, self.null_slope, null_mass)
+        descent = partial(ConcaveDescent, shape.gamma, shape.knee, self.stretch, self.null_slope, self.null_mass)
         return descent, ConcaveHooks(proxy(self))
 
     @cached_property
@@ -99,8 +102,11 @@ class ConcaveHooks(Hooks):
         support = Support(tangent, method.form.l1_weights, method.design.positive, x, alpha)
         support.bends = curvatures[support.groups]
         at = from_core(point, method.loss)
+        columns = blocks.members[(slopes == 0)[blocks.owners]]
+        ridges = np.full(blocks.width, method.ridges(alpha))
+        ridges[columns] += NEWTON_DAMPING * method.null_mass * method.design.stds[columns] ** 2
         with np.errstate(all="ignore"):  # an indefinite system may give anything, and the caller checks the step
-            x[support.at] = newton_step(method.design, method.loss, at, support, gradient, method.ridges(alpha))
+            x[support.at] = newton_step(method.design, method.loss, at, support, gradient, ridges)
         return x
 
     def minimize_flat(
@@ -111,7 +117,8 @@ class ConcaveHooks(Hooks):
         columns = np.unique(method.blocks.members[flat])
         start = from_core(point, method.loss)
         may_diverge = method.loss.may_diverge and not np.any(ridges)
-        if may_diverge and self._separates(start, coef, columns, FAR):  # Newton's method would only crawl after it
+        # Newton's method would only crawl after a separation, whether an earlier alpha found it or this one does.
+        if method.separating > method.always_separating or (may_diverge and self._separates(start, coef, columns, FAR)):
             return x, point, False
         best, is_optimal = method.minimize_unpenalized(start, coef, method.minimizer(columns, ridges))
         if may_diverge and not method.separating:  # the steps can get so far out that none of them shows it
@@ -124,7 +131,7 @@ class ConcaveHooks(Hooks):
         indices = np.flatnonzero(flat)
         columns, first = np.unique(blocks.members[indices], return_index=True)
         if positive is not None:  # one part takes all, since a share of the change could make it negative
-            x[flat & positive[blocks.members]] = 0
+            x[np.isin(blocks.members, columns[positive[columns]])] = 0
         x[indices[first]] += (coef - blocks.assemble(x))[columns]
         return x
 
