@@ -1,12 +1,14 @@
 """One view of dense, CSR and CSC matrices, and the passes over their columns."""
-from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
+from cpython.buffer cimport PyBUF_ANY_CONTIGUOUS, PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport INFINITY, fabs
-from libc.stdint cimport int32_t, int64_t
+from libc.math cimport INFINITY, fabs, sqrt
+from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.string cimport memcpy
 
 from structsparse_ext._simd cimport (
     SS_BOOL, SS_FLOAT32, SS_FLOAT64, SS_INT8, SS_MAX_ORDERS, SS_UINT8, Run, optional, select_kernels, ss_kernels,
 )
+from structsparse_ext._solver.kernels cimport Sums, solver_kernels, sums_of
 
 import numpy as np
 
@@ -151,7 +153,7 @@ cdef class Matrix:
                             (entry(X, i, j) - shift[j]) * scale[j], w[i] if w else 1, u[i] if u else 0,
                             &out[0, j], X.d,
                         )
-        return result[:3]
+        return result if X.layout == DENSE else result[:3]
 
     def peaks(self, const int64_t[::1] columns, const double[::1] shift):
         """abs(X - shift)[:, columns].max(0), with infinity for NaN. Sparse columns count abs(shift) too."""
@@ -234,26 +236,6 @@ cdef class Matrix:
                 for j in range(i * TILE + 1, X.d):
                     for k in range(i * TILE, min((i + 1) * TILE, j)):
                         out[j, k] = out[k, j] = out[j, k] + out[k, j]
-        return result
-
-    def row_images(self, const double[:, ::1] right, int64_t first, int64_t stop):
-        """X[first:stop] @ right; CSR only."""
-        cdef const View* X = &self.view
-        result = np.zeros((stop - first, right.shape[1]))
-        cdef double[:, ::1] out = result
-        cdef Run runs[BATCH]
-        cdef double values[BATCH]
-        cdef int64_t i, at, size, k
-        with nogil:
-            for i in range(first, stop):
-                at = start_of(X, i)
-                while at < start_of(X, i + 1):
-                    size = min(BATCH, start_of(X, i + 1) - at)
-                    for k in range(size):
-                        runs[k] = <Run>&right[index_at(X, at + k), 0]
-                        values[k] = value_at(X, at + k)
-                    simd.combine(runs, NULL, size, SS_FLOAT64, values, NULL, right.shape[1], &out[i - first, 0])
-                    at += size
         return result
 
     def grams(self, const int64_t[:, ::1] columns, const double[:, ::1] shift, const double[:, ::1] scale,
@@ -420,3 +402,8 @@ cdef void sparse_moments(
         if missing > 1e-14 * w_total:  # less is rounding, which a large shift would magnify
             add_moments(zero, missing, 0, out + j, X.d)
         out[2 * X.d + j] += u_total * zero
+
+
+include "matrix/nonzeros.pxi"
+include "matrix/spreads.pxi"
+include "matrix/ties.pxi"

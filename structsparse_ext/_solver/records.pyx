@@ -1,4 +1,4 @@
-"""The solutions of a path, gathered into arrays; and two passes over those that need no temporaries."""
+"""The solutions of a path, gathered into arrays."""
 cimport cython
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
@@ -76,22 +76,3 @@ cdef class Records:
     cdef tuple arrays(self):
         gaps, dual_scales, n_iter, values = self.table.T[:4]
         return self.latents.arrays(), self.table[:, 4:], values, gaps, dual_scales, n_iter.astype(np.int64)
-
-
-def scale_entries(const int64_t[::1] indices, double[::1] values, const double[::1] factors):
-    """values *= factors[indices]"""
-    cdef int64_t k
-    for k in range(indices.shape[0]):
-        values[k] *= factors[indices[k]]
-
-
-def row_dots(const int64_t[::1] pointers, const int64_t[::1] indices, const double[::1] values,
-             const double[::1] vector):
-    """The product of a CSR matrix and a vector."""
-    result = np.zeros(pointers.shape[0] - 1)
-    cdef double[::1] out = result
-    cdef int64_t row, k
-    for row in range(out.shape[0]):
-        for k in range(pointers[row], pointers[row + 1]):
-            out[row] += values[k] * vector[indices[k]]
-    return result

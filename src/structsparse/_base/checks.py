@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from structsparse_ext._matrix import peak
+
 from .. import limits
 from .columns import values_of
 from .frames import entry_names, index_of, is_tabular
@@ -191,7 +193,7 @@ def not_finite(name: str, value: float, where: str) -> ValueError:
 
 def finite_array(value: Any, name: str) -> Floats:
     array = real_array(value, name).astype(np.float64, order="C", copy=False)
-    if not np.isfinite(array).all():
+    if peak(array) == math.inf:
         index = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
         where = f"index {index[0] if len(index) == 1 else index}"
         if (names := entry_names(value)) is not None and names[index[-1]] != index[-1]:
@@ -242,6 +244,8 @@ def labels(value: Any, name: str, length: int | None = None) -> tuple[NDArray[An
         require_present(array, name)
     elif array.dtype.kind in "mM" and np.isnat(array).any():
         raise ValueError(f"{name} has a missing label (NaT) at index {np.isnat(array).argmax()}")
+    elif array.dtype == bool and 0 < np.count_nonzero(array) < len(array):
+        return np.array([False, True]), array.astype(np.int64)
     try:
         distinct, codes = np.unique(array, return_inverse=True)
     except TypeError:

@@ -9,11 +9,12 @@ from functools import cache
 from importlib import import_module
 from numbers import Integral
 from types import ModuleType
-from typing import NamedTuple, cast
+from typing import NamedTuple, TypeVar, cast
 
 FORMAT = 3
 UNNUMBERED = 2
 State = dict[str, object]
+Frozen = TypeVar("Frozen")
 
 
 class Stamp(NamedTuple):
@@ -66,6 +67,13 @@ class Stored:
 
     def _restore(self, state: State) -> None:
         vars(self).update(state)
+
+
+def changed(thing: Frozen, **fields: object) -> Frozen:
+    """`dataclasses.replace` in a tenth of its time, for values that need no checks and feed no cached property."""
+    other = object.__new__(type(thing))
+    vars(other).update(vars(thing), **fields)
+    return other
 
 
 def _with_defaults(**defaults: object) -> Callable[[State], State]:

@@ -1,24 +1,20 @@
 """Hashes of some rows of a sample, by which a model that keeps no X can recognise the rows that it was fitted on."""
 
 from dataclasses import dataclass
-from functools import cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
+from structsparse_ext._matrix import Matrix, row_hashes, scrambled
+
 from .._base.checks import Floats, Indices
 from .data import EVERY, Data
-
-if TYPE_CHECKING:
-    from .._base.sparse_types import CscArray
 
 Hashes = NDArray[np.uint64]
 
 MAX_ROWS = 512
 MAX_COLUMNS = 64  # of a dense matrix
 MAX_SPARSE_STRIDE = 16  # a sparse row has few entries, so a share of the columns is read and not a number of them
-DROPPED_BITS = np.uint64(32)  # of each float64, so that a last digit lost in a file or a transformer does not matter
 FALSE_ALARM = 1e-6  # the level of the test that shared rows are no coincidence
 MIN_EXCESS = 2  # times the shared rows that the repeats among the new rows predict
 MIN_DISTINCT = 20  # rows; two samples with fewer different ones can be equal by chance
@@ -27,43 +23,11 @@ MIN_FINE_COLUMNS = 3
 FINE_SHARE = 0.9  # of a column's values that differ
 
 
-def scrambled(numbers: NDArray[np.integer]) -> Hashes:
-    """The output function of SplitMix64, which is the same on every platform and in every version of NumPy."""
-    bits = (numbers.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return bits ^ bits >> np.uint64(31)
-
-
-@cache
-def _first_scrambled(count: int) -> Hashes:
-    return scrambled(np.arange(count))
-
-
 def scattered_rows(n: int, max_count: int) -> Indices:
     """All the rows, or about `max_count`. Even steps would not be a random sample of a sorted or periodic file."""
     if n <= max_count:
         return np.arange(n)
-    draws = _first_scrambled(max_count) if max_count == MAX_ROWS else scrambled(np.arange(max_count))
-    return np.unique(draws % np.uint64(n)).astype(np.int64)
-
-
-def _leading_bits(values: NDArray[np.generic]) -> Hashes:
-    bits = np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # adding makes -0.0 the same as 0.0
-    bits >>= DROPPED_BITS
-    return bits
-
-
-def _hashes(block: "NDArray[np.generic] | CscArray") -> Hashes:
-    """One for each row, whatever the storage: a zero adds nothing."""
-    width = block.shape[1]
-    factors = _first_scrambled(MAX_COLUMNS)[:width] if width <= MAX_COLUMNS else scrambled(np.arange(width))
-    if isinstance(block, np.ndarray):
-        return _leading_bits(block) @ factors
-    stored = block.tocoo()
-    hashes = np.zeros(block.shape[0], np.uint64)
-    np.add.at(hashes, stored.row, _leading_bits(stored.data) * factors[stored.col])
-    return hashes
+    return np.unique(scrambled(max_count) % np.uint64(n)).astype(np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,16 +52,16 @@ class Fingerprint:
             block = array[scattered_rows(n, MAX_ROWS)][:, ::stride]
         else:
             block = array[:, ::stride][scattered_rows(n, MAX_ROWS)]
-        return cls(n, d, stride, _hashes(block))
+        return cls(n, d, stride, row_hashes(Matrix(block)))
 
     def recognised(self, data: Data) -> int:
         """How many rows of `data` are among the hashed ones; 0 unless that is too many for a new sample."""
         if data.d != self.d:
             return 0
         if data.is_sparse:
-            found = _hashes(data.array[:, :: self.stride])
+            found = row_hashes(Matrix(data.array[:, :: self.stride]))
         else:
-            found = np.concatenate([_hashes(piece[:, :: self.stride]) for _, piece in data.row_pieces()])
+            found = np.concatenate([row_hashes(Matrix(piece[:, :: self.stride])) for _, piece in data.row_pieces()])
         shared = int(np.isin(found, self.hashes).sum())
         if shared and (self._is_same_sample(found) or self._shares_too_many(found, data)):
             return shared
@@ -132,5 +96,5 @@ class Fingerprint:
 def _is_finely_measured(data: Data, stride: int) -> bool:
     columns = np.arange(0, data.d, stride)[:MAX_COLUMNS]
     block: Floats = Data(data.array[scattered_rows(data.n, MAX_ROWS)]).raw(EVERY, columns)
-    steps = np.count_nonzero(np.diff(np.sort(_leading_bits(block), axis=0), axis=0), axis=0)
-    return bool(np.count_nonzero(steps + 1 >= FINE_SHARE * len(block)) >= MIN_FINE_COLUMNS)
+    grades = np.array([len(np.unique(row_hashes(Matrix(column[:, None])))) for column in block.T])
+    return bool(np.count_nonzero(grades >= FINE_SHARE * len(block)) >= MIN_FINE_COLUMNS)

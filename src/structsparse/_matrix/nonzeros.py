@@ -1,12 +1,18 @@
 """Arrays kept as their nonzero entries, without SciPy's import or its cost per object."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from math import prod
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from structsparse_ext._solver.records import row_dots, scale_entries
+from structsparse_ext._matrix import row_dots, scale_entries, summed_rows
 
 from .._base.checks import Floats, Indices
+
+if TYPE_CHECKING:
+    from .._base.sparse_types import CsrArray
 
 
 class Sparse(NamedTuple):
@@ -18,7 +24,7 @@ class Sparse(NamedTuple):
 
     @classmethod
     def of(cls, array: Floats) -> "Sparse":
-        indices = np.flatnonzero(array != 0)
+        indices = (array != 0).ravel().nonzero()[0]
         return cls(array.shape, indices, array.ravel()[indices])
 
     def dense(self) -> Floats:
@@ -36,14 +42,37 @@ class SparseRows(NamedTuple):
     values: Floats
 
     @classmethod
-    def of(cls, rows: list[Sparse]) -> "SparseRows":
+    def of(cls, rows: Sequence[Sparse]) -> "SparseRows":
         shapes, indices, values = zip(*rows, strict=True)
-        return cls(shapes[0], np.cumsum([0, *map(len, indices)]), np.concatenate(indices), np.concatenate(values))
+        pointers = np.array([0, *accumulate(map(len, indices))], np.int64)
+        return cls(shapes[0], pointers, np.concatenate(indices), np.concatenate(values))
+
+    @classmethod
+    def joined(cls, parts: Sequence["SparseRows"]) -> "SparseRows":
+        shapes, pointers, indices, values = zip(*parts, strict=True)
+        ends = [each[1:] + before for each, before in zip(pointers, accumulate(map(len, indices), initial=0))]  # noqa: B905
+        return cls(shapes[0], np.concatenate([pointers[0][:1], *ends]), np.concatenate(indices), np.concatenate(values))
+
+    def part(self, first: int, stop: int) -> "SparseRows":
+        """A copy of these rows."""
+        pointers = self.pointers[first : stop + 1]
+        span = slice(pointers[0], pointers[-1])
+        return SparseRows(self.shape, pointers - pointers[0], self.indices[span].copy(), self.values[span].copy())
+
+    def row(self, index: int) -> Sparse:
+        span = slice(self.pointers[:-1][index], self.pointers[1:][index])
+        return Sparse(self.shape, self.indices[span], self.values[span])
 
     def rows(self) -> list[Sparse]:
         shape, pointers, indices, values = self
-        spans = list(map(slice, pointers[:-1].tolist(), pointers[1:].tolist()))
-        return list(map(Sparse._make, [(shape, indices[span], values[span]) for span in spans]))
+        new = tuple.__new__  # the constructor would double the time
+        return [new(Sparse, (shape, indices[a:b], values[a:b])) for a, b in pairwise(pointers.tolist())]
+
+    def as_csr(self) -> "CsrArray":
+        """With each array flattened."""
+        from scipy import sparse
+
+        return sparse.csr_array((self.values, self.indices, self.pointers), (len(self.pointers) - 1, prod(self.shape)))
 
     def scale(self, factors: Floats) -> None:
         """In place, by one factor or by one for each place."""
@@ -54,12 +83,9 @@ class SparseRows(NamedTuple):
 
     def summed(self) -> "SparseRows":
         """With each row's places in order, and the values at a repeated place added up."""
-        from scipy import sparse
+        return SparseRows(self.shape, *summed_rows(*self[1:], prod(self.shape)))
 
-        shape = len(self.pointers) - 1, *self.shape
-        matrix = sparse.csr_array((self.values, self.indices, self.pointers), shape, copy=True)
-        matrix.sum_duplicates()
-        return SparseRows(self.shape, matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data)
-
-    def times(self, vector: Floats) -> Floats:
-        return row_dots(self.pointers, self.indices, self.values, vector)
+    def times(self, vector: Floats, outputs: int = 0) -> Floats:
+        """A number for each row; or, where a row holds several outputs in turn, for each row and output."""
+        dots = row_dots(*self[1:], vector, prod(self.shape) // (outputs or 1), outputs or 1)
+        return dots if outputs else dots[:, 0]

@@ -5,17 +5,19 @@ nor a formula explains that. So does one with an identifier: a column whose many
 Passing these checks proves nothing: rows can be dependent without sharing any value.
 """
 
-from collections.abc import Iterator
-from itertools import combinations, combinations_with_replacement, islice
+from functools import lru_cache
+from itertools import combinations, combinations_with_replacement
 from math import isqrt
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from structsparse_ext._matrix import codes_of, joint_ties, scrambled, successors
+
 from .._base.checks import Floats, Indices, Mask, format_some, labels, sum_by
 from .data import EVERY
-from .fingerprint import scattered_rows, scrambled
+from .fingerprint import scattered_rows
 from .raw import RawTable
 
 MIN_SAMPLED_ROWS = 2048
@@ -48,6 +50,7 @@ class Screen(NamedTuple):
     rows: Indices
     columns: Indices
     values: Floats  # a row for each column
+    codes: Indices  # the same, as indices among each column's sorted values; what is missing agrees with nothing
     has_text: Mask
 
 
@@ -65,10 +68,11 @@ def checked_row_groups(row_groups: ArrayLike | None, X: object, n: int, y: objec
         return None
     rows = scattered_rows(table.n, max(MIN_SAMPLED_ROWS, ROWS_PER_ROOT * isqrt(table.n)))
     columns = table.some_columns(MAX_SCREENED_COLUMNS)
-    block, has_text = table.block(rows, columns)
-    ordered = np.sort(block, axis=0)
-    tied = np.count_nonzero(ordered[1:] == ordered[:-1], axis=0) >= MIN_UNITS
-    screen = Screen(table, rows, columns[tied], block.T[tied], has_text[tied])
+    block, has_text = table.block(EVERY if len(rows) == table.n else rows, columns)
+    coded = {j: codes for j, column in enumerate(block.T) if (codes := codes_of(column, MIN_UNITS)) is not None}
+    if not (tied := list(coded)):
+        return None
+    screen = Screen(table, rows, columns[tied], block.T[tied], np.array(list(coded.values())), has_text[tied])
     headers = table.names or range(table.d)
     if (shared := _repeated_columns(screen)) is not None:
         evidence = (
@@ -98,8 +102,8 @@ def _identifier(screen: Screen, y: RawTable) -> int | None:
     table = screen.table
     if y.n != table.n or not y.d:
         return None
-    outcomes = _joined(*map(_codes, y.block(EVERY, y.some_columns())[0].T))
-    codes = [_codes(column) for column in screen.values]
+    outcomes = _joined(*_all_codes(y, y.some_columns()))
+    codes = screen.codes
     sampled = outcomes[screen.rows]
     for j in sorted(range(len(codes)), key=lambda j: -codes[j].max()):
         if _agreement_pvalue(codes[j], sampled) > SCREENING_PVALUE:
@@ -109,8 +113,7 @@ def _identifier(screen: Screen, y: RawTable) -> int | None:
         has_other_fact = any(_jumps_between(codes[j], fact) for fact in codes)
         if not (has_other_fact or _jumps_between(codes[j], sampled)):
             continue
-        whole = table.block(EVERY, screen.columns[[j]])[0]
-        levels = _codes(whole[:, 0])
+        (levels,) = whole = _all_codes(table, screen.columns[[j]])
         are_units = has_other_fact or table.n <= MAX_LEVEL_SIZE * (int(levels.max()) + 1) ** 2
         are_common = _repeated_share(whole) >= MIN_REPEATED_SHARE
         if are_units and are_common and _agreement_pvalue(levels, outcomes) <= IDENTIFIER_PVALUE:
@@ -118,20 +121,19 @@ def _identifier(screen: Screen, y: RawTable) -> int | None:
     return None
 
 
-def _pairs_within(levels: Indices) -> tuple[Indices, Indices]:
-    """Each row of a small level, and the next row of that level."""
-    rows = np.flatnonzero(_is_fine(levels))
-    rows = rows[np.lexsort((scrambled(rows), levels[rows]))]  # in a table sorted by y, neighbours would agree
-    follows = np.flatnonzero(np.diff(levels[rows]) == 0)
-    return rows[follows], rows[follows + 1]
+@lru_cache(maxsize=1)
+def _mixed_order(count: int) -> Indices:
+    """Neighbours are often alike, as the rows of a table that is sorted by y are."""
+    return scrambled(count).argsort()
 
 
 def _agreement_pvalue(levels: Indices, outcomes: Indices) -> float:
     """A binomial test that the rows of one level agree in y only by chance; 1 unless they nearly always agree."""
     from scipy.special import bdtr
 
-    first, second = _pairs_within(levels)
-    if len(np.unique(levels[first])) < MIN_UNITS:
+    # Each row of a small level is paired with the next row of that level.
+    first, second = successors(_fine_only(levels), _mixed_order(len(levels)))
+    if np.count_nonzero(np.bincount(levels[first])) < MIN_UNITS:
         return 1.0
     chance = 1 - 2 * _ties(outcomes[first]) / (len(first) * (len(first) - 1))
     differing = np.count_nonzero(outcomes[first] != outcomes[second])
@@ -149,29 +151,28 @@ def _jumps_between(levels: Indices, fact: Indices) -> bool:
 
 def _repeated_columns(screen: Screen) -> Indices | None:
     """The finely graded columns that are constant within the units, if the table plainly repeats them."""
-    table, rows, columns, values, has_text = screen
-    codes = np.array([_codes(column) for column in values])
+    table, rows, columns, values, codes, has_text = screen
     # Text is left out, since a level's name may fix other levels, as a product's does its brand and its kind.
     graded = [j for j in np.flatnonzero(~has_text).tolist() if _is_fine(codes[j]).mean() >= MIN_REPEATED_SHARE]
-    for triple in islice(_triples(codes, graded[:MAX_COMPARED_COLUMNS]), MAX_TRIPLES):
+    for triple in _triples(codes, graded[:MAX_COMPARED_COLUMNS]):
         # This cheap test comes first. A row's twin is in the screen only as often as any other row is.
-        if _repeated_share(values[triple].T) < MIN_REPEATED_SHARE * len(rows) / table.n:
+        if _repeated_share(codes[triple]) < MIN_REPEATED_SHARE * len(rows) / table.n:
             continue
         shared = _shared_columns(values, codes, triple)
-        if shared is not None and _repeated_share(table.block(EVERY, columns[triple])[0]) >= MIN_REPEATED_SHARE:
+        if shared is not None and _repeated_share(_all_codes(table, columns[triple])) >= MIN_REPEATED_SHARE:
             return columns[np.union1d(np.intersect1d(shared, graded), triple)]
     return None
 
 
-def _codes(values: Floats) -> Indices:
-    """Each value's index among the distinct ones. What is missing agrees with nothing."""
-    return np.unique(values, return_inverse=True, equal_nan=False)[1]
+def _all_codes(table: RawTable, columns: Indices) -> Indices:
+    """Of every row, with a row of codes for each column."""
+    return np.array([codes_of(column) for column in table.block(EVERY, columns)[0].T])
 
 
 def _joined(first: Indices, *others: Indices) -> Indices:
     """Codes that are equal where all of these are."""
     for other in others:
-        first = np.unique(first * (other.max() + 1) + other, return_inverse=True)[1]
+        first = codes_of(first * (other.max() + 1.0) + other)
     return first
 
 
@@ -179,27 +180,26 @@ def _is_fine(codes: Indices) -> Mask:
     return np.bincount(codes)[codes] <= MAX_VALUE_SHARE * len(codes)
 
 
+def _fine_only(codes: Indices) -> Indices:
+    return np.where(_is_fine(codes), codes, -1)
+
+
 def _ties(codes: Indices) -> int:
     """The number of pairs of rows with the same code."""
-    counts = np.unique(codes, return_counts=True)[1]
+    counts = np.bincount(codes)
     return int(counts @ (counts - 1)) // 2
 
 
-def _triples(codes: Indices, graded: list[int]) -> Iterator[list[int]]:
+def _triples(codes: Indices, graded: list[int]) -> list[list[int]]:
     """Columns of which any two tie together beyond chance. Neighbours are often alike, so the order is mixed."""
     if len(graded) < 3:
-        return
+        return []
     n = codes.shape[1]
-    fine = {j: np.where(_is_fine(codes[j]), codes[j], n + np.arange(n)) for j in graded}
-    ties = {j: _ties(fine[j]) for j in graded}
-    linked = {
-        (j, k)
-        for j, k in combinations(graded, 2)
-        if _ties(fine[j] * 2 * n + fine[k]) >= MIN_UNITS + MIN_PAIR_EXCESS * ties[j] * ties[k] / (n * (n - 1) / 2)
-    }
-    triples = [triple for triple in combinations(graded, 3) if linked.issuperset(combinations(triple, 2))]
-    for index in np.argsort(scrambled(np.arange(len(triples)))):
-        yield list(triples[index])
+    ties = joint_ties(np.array([_fine_only(codes[j]) for j in graded]))
+    by_chance = np.outer(ties.diagonal(), ties.diagonal() / (n * (n - 1) / 2))
+    linked = np.triu(ties >= MIN_UNITS + MIN_PAIR_EXCESS * by_chance, 1)
+    triples = np.array(graded)[np.argwhere(linked[:, :, None] & linked[:, None] & linked)]
+    return triples[scrambled(len(triples)).argsort()[:MAX_TRIPLES]].tolist()
 
 
 def _shared_columns(values: Floats, codes: Indices, triple: list[int]) -> Indices | None:
@@ -282,8 +282,7 @@ def _is_chance(codes: Indices, units: Indices) -> bool:
     return False
 
 
-def _repeated_share(block: Floats) -> float:
+def _repeated_share(codes: Indices) -> float:
     """Of all the rows, those that have the same fine values as another."""
-    codes = [_codes(values) for values in block.T]
     units = _joined(*codes)
     return float(np.mean((np.bincount(units)[units] > 1) & np.all([_is_fine(each) for each in codes], axis=0)))

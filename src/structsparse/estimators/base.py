@@ -2,36 +2,39 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn import exceptions
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from .._base import checks
 from .._base.alignment import is_shuffled
 from .._base.checks import Floats, choice, nonnegative, number, warn
 from .._base.factors import Coding
 from .._base.frames import Names, column_names
-from .._base.stored import Stored
+from .._base.stored import Stored, changed
 from .._base.types import MatrixLike, Seed
 from .._matrix.data import Data
-from ..fitting import Fit, Summary, alpha_max, noise_alpha
+from ..fitting import Fit, Summary
+from ..fitting.api import alpha_from_noise
 from ..fitting.defaults import adapted_options, naming_columns, refuse_survival_table, require_even_responses
 from ..fitting.fitter import fitter_for
+from ..fitting.setting import Setting
 from ..fitting.summary import summarize
 from ..losses import BaseLoss
 from ..losses.base import Labels, checked_offset
 from ..solvers.options import Options, checked_weights, normalized_weights
 from ..structures import Structure
 from . import precomputed
-from .inputs import ARRAYS, aligned, are_text, as_matrix, as_targets, new_matrix, refuse_unrouted_offset
+from .inputs import aligned, are_text, as_matrix, as_targets, new_matrix, refuse_unrouted_offset, validated_sample
 from .parameters import AlphaParameters
 from .typed import BaseEstimator
 
+OPTIONS = [field.name for field in fields(Options) if field.name not in ("loss", "progress", "duals")]
 OFFSET_REQUEST = {"offset": True}
 NO_OFFSET = (
     "the model was fitted with an offset, so it needs offset= to predict or score; pass offset=0 for none. "
@@ -154,9 +157,9 @@ class Penalized(Stored, BaseEstimator):
 
     def _columns(self, X: ArrayLike, **target: object) -> Any:
         """What `validate_data` returns."""
-        self._table_labels = column_names(X)
-        self._coding = coding = Coding.of(X) if self._takes_factors else None
-        validated = validate_data(self, as_matrix(X) if coding is None else coding.matrix(X), **target, **ARRAYS)
+        self._table_labels = labels = column_names(X)
+        self._coding = coding = Coding.of(X) if self._takes_factors and labels is not None else None
+        validated = validated_sample(self, as_matrix(X, labels) if coding is None else coding.matrix(X), target)
         if coding is not None:
             self.n_features_in_ = len(coding.columns)
         if are_text(self._table_labels):
@@ -186,7 +189,7 @@ class Penalized(Stored, BaseEstimator):
 
     @property
     def _input_names(self) -> tuple[str, ...] | None:
-        return tuple(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
+        return tuple(self.feature_names_in_.tolist()) if hasattr(self, "feature_names_in_") else None
 
     @property
     def _column_labels(self) -> Names | None:
@@ -200,8 +203,7 @@ class Penalized(Stored, BaseEstimator):
             self._coding = self._table_labels = None
 
     def _options(self) -> Options:
-        names = [field.name for field in fields(Options) if field.name not in ("loss", "progress", "duals")]
-        return Options(self._loss_function(), **{name: getattr(self, name) for name in names if hasattr(self, name)})
+        return Options(self._loss_function(), **{name: getattr(self, name) for name in OPTIONS if hasattr(self, name)})
 
     def _prepare(self, X: Any, y: Any, sample_weight: Any, offset: ArrayLike | None) -> FitArguments:
         options = self._options()
@@ -214,13 +216,15 @@ class Penalized(Stored, BaseEstimator):
         X, y = self._validated(X, y)
         if isinstance(sample_weight, int | float):
             sample_weight = np.full(len(y), sample_weight)
-        with np.errstate(over="ignore"):
-            total = None if sample_weight is None else float(checked_weights(sample_weight, len(y)).sum())
+        total = None
+        if sample_weight is not None:
+            with np.errstate(over="ignore"):
+                total = float(checked_weights(sample_weight, len(y)).sum())
         sample_weight = normalized_weights(sample_weight, len(y))
         self.structure_ = self._structure()
         weights = self._loss_weights(y, sample_weight)
         targets, loss = self._targets(y, weights)
-        options = replace(options, loss=loss)
+        options = changed(options, loss=loss)
         if offset is not None:
             offset = checked_offset(offset, self._score_shape(y, loss))
         if options.standardize is True and y.ndim == 2:
@@ -242,20 +246,19 @@ class Penalized(Stored, BaseEstimator):
             fitter.column_names = self._names
             if len(starts) == count and starts[index].coef.shape == fitter.coef_shape:
                 fitter.start_from(starts[index])
-            for alpha in alphas[:, None]:
-                (fit,) = fitter.fits(alpha)
-            fits.append(fit)
-            if message := fitter.failure([fit]):
+            if len(alphas) > 1:
+                fitter.solver.path(alphas[:-1], sample.options.tol, sample.options.max_iter, False)
+            found = fitter.fits(alphas[-1:])
+            found.setting = self._in_user_terms(found.setting, sample)
+            fits += found
+            if message := fitter.failure(found):
                 warn(self._about(index, count) + message, ConvergenceWarning)
-        return self._adopt([self._in_user_terms(fit, sample) for fit in fits])
+        return self._adopt(fits)
 
-    def _in_user_terms(self, fit: Fit, sample: FitArguments) -> Fit:
+    def _in_user_terms(self, setting: Setting, sample: FitArguments) -> Setting:
         """The solver saw neither the factors, the responses' names nor the size of the weights."""
-        facts = fit.setting.facts
-        if facts is not None:
-            facts = replace(facts, weight=sample.total_weight or float(len(sample.y)))
-        setting = replace(fit.setting, facts=facts, coding=self._coding, response_names=sample.response_names)
-        return replace(fit, setting=setting)
+        facts = setting.facts and changed(setting.facts, weight=sample.total_weight or float(len(sample.y)))
+        return changed(setting, facts=facts, coding=self._coding, response_names=sample.response_names)
 
     def summary(self) -> Summary:
         """The selected groups and their coefficients, by name.
@@ -326,12 +329,12 @@ class Penalized(Stored, BaseEstimator):
         else:
             scores = np.column_stack([fit.decision_function(X, offset=0) for fit in self.fits_])
         if offset is None:
-            return self._completed(scores, first, self._fold_offset)
+            return self._completed(scores, first.setting, self._fold_offset)
         shape = scores.shape[:1] if scores.shape[1] == 1 else scores.shape
-        return self._completed(scores, first, checked_offset(offset, shape).reshape(scores.shape))
+        return self._completed(scores, first.setting, checked_offset(offset, shape).reshape(scores.shape))
 
-    def _completed(self, scores: Floats, fit: Fit, offset: Floats | None) -> Floats:
-        """From the scores of fits like this one to the estimator's. The outputs are the last axis."""
+    def _completed(self, scores: Floats, setting: Setting, offset: Floats | None) -> Floats:
+        """From the scores of fits with this setting to the estimator's. The outputs are the last axis."""
         return scores if offset is None else scores + offset
 
 
@@ -371,15 +374,10 @@ class FixedPenalty(AlphaParameters, Penalized):
                 return self._solve(sample, np.array([alpha]), starts)
 
     def _noise_alpha(self, sample: FitArguments) -> float:
-        shared = vars(sample.options).keys() & (alpha_max.__kwdefaults__ or {}).keys()
+        rng = check_random_state(None) if self.random_state is None else self.random_state
         # With several targets, each takes its share of the level, and the largest penalty serves all.
-        options = {
-            "level": self.noise_level / len(sample.targets),
-            "rng": check_random_state(None) if self.random_state is None else self.random_state,
-            "sample_weight": sample.weights,
-            **{name: getattr(sample.options, name) for name in shared},
-        }
+        level = number(self.noise_level / len(sample.targets), "level", 1e-4, 1)
         return max(
-            noise_alpha(sample.X, target, self.structure_, offset=offset, **options)
+            alpha_from_noise(sample.X, target, self.structure_, sample.weights, sample.options, offset, rng, level)
             for target, offset in sample.problems()
         )

@@ -9,9 +9,11 @@ from scipy.special import huber, log_expit, log_softmax, logsumexp
 from sklearn.metrics import accuracy_score
 from sklearn.utils.multiclass import check_classification_targets
 
+from structsparse_ext._scoring import log_losses
+
 from .._base.checks import Floats, choice, format_some, labels, nonnegative, sum_by
 from .._base.types import MatrixLike
-from ..fitting import Fit
+from ..fitting.setting import Setting
 from ..losses import LOSSES, BaseLoss, SmoothHinge
 from ..losses.base import Labels, row_weights
 from ..solvers.options import Options, normalized_weights
@@ -113,27 +115,29 @@ class Classification(ClassifierMixin, Penalized):
     def _about(self, target: int, targets: int) -> str:
         return f"for class {format_some(self.classes_[[target]].tolist())} against the rest, " if targets > 1 else ""
 
-    def _completed(self, scores: Floats, fit: Fit, offset: Floats | None) -> Floats:
+    def _completed(self, scores: Floats, setting: Setting, offset: Floats | None) -> Floats:
         """A class that a fold's multinomial fit lacks gets the odds of half a row."""
-        assert fit.classes is not None
-        if not (self._fold_rows and fit.setting.outputs) or np.array_equal(fit.classes, self.classes_):
-            return super()._completed(scores, fit, offset)
-        fitted = np.isin(self.classes_, fit.classes)
+        assert setting.classes is not None
+        if not (self._fold_rows and setting.outputs) or np.array_equal(setting.classes, self.classes_):
+            return super()._completed(scores, setting, offset)
+        fitted = np.isin(self.classes_, setting.classes)
         whole = np.zeros((*scores.shape[:-1], len(fitted)))
         if fitted.any():
-            whole[..., fitted] = scores[..., np.isin(fit.classes, self.classes_)]
-            whole = super()._completed(whole, fit, offset)
+            whole[..., fitted] = scores[..., np.isin(setting.classes, self.classes_)]
+            whole = super()._completed(whole, setting, offset)
             others = logsumexp(whole[..., fitted], axis=-1, keepdims=True)
             whole[..., ~fitted] = others - np.log(2 * self._fold_rows + 1)
         return whole
 
-    def _row_losses(self, scores: Floats, y: Labels, loss: BaseLoss) -> Floats:
-        """Of shape (rows, alphas), from scores of shape (rows, alphas, outputs)."""
+    def _total_losses(self, scores: Floats, y: Labels, weights: Floats, loss: BaseLoss) -> Floats:
+        """One for each alpha, from scores of shape (rows, alphas, outputs)."""
         own = y[:, None] == self.classes_
-        if not isinstance(loss, SmoothHinge):
-            return -np.einsum("iak,ik->ia", _log_probabilities(scores, loss), own)
-        margins = np.where(own[:, None, -scores.shape[-1] :], scores, -scores)
-        return huber(loss.width, np.maximum(1 - margins, 0)).sum(-1) / loss.width
+        if isinstance(loss, SmoothHinge):
+            margins = np.where(own[:, None, -scores.shape[-1] :], scores, -scores)
+            return weights @ huber(loss.width, np.maximum(1 - margins, 0)).sum(-1) / loss.width
+        if scores.shape[-1] > 1 and not loss.has_relative_scores:
+            scores = log_expit(scores)
+        return log_losses(np.ascontiguousarray(scores.transpose(1, 2, 0)), own.argmax(1), weights)
 
     def decision_function(self, X: MatrixLike, *, offset: ArrayLike | None = None) -> Floats:
         """A column for each class; for two classes, a vector that is positive for the second."""

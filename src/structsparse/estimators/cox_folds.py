@@ -6,8 +6,9 @@ import numpy as np
 
 from .._base.checks import Floats, Indices
 from .._base.threads import spans
-from ..fitting import Fit, Path
+from ..fitting import Fit
 from ..fitting.folds import cut
+from ..fitting.records import Records
 from ..losses.base import Rows
 from ..losses.survival import survival
 from ..solvers.options import normalized_weights
@@ -29,24 +30,22 @@ class CoxRunner(FoldRunner):
             return np.full(len(paths[0]), np.nan), f"{NO_PAIRS}; scoring='neg_deviance' needs no such pair"
         return np.array([pairs.concordance(risks) for risks in self._risks(paths[0], test, train)]), None
 
-    def _risks(self, fits: list[Fit], rows: Indices, train: Indices) -> Iterator[Floats]:
-        X = cut(self.problems[0].X, rows, train)
-        offset = None if self.offset is None else self.offset[rows]
+    def _risks(self, fits: Records[Fit], rows: Indices, train: Indices) -> Iterator[Floats]:
+        X = self.problems[0].X
+        if X.ndim == 3 or not np.array_equal(rows, np.arange(len(self.y))):
+            X = cut(X, rows, train)
         for span in spans(len(fits), max(SCORED_AT_ONCE // len(rows), MIN_FITS_AT_ONCE)):
-            yield from Path(tuple(fits[span])).decision_function(X, offset).T
+            risks = fits.part(span.start, span.stop).scores(X)[:, 0]
+            yield from risks if self.offset is None else risks + self.offset[rows]
 
-    def _added_deviances(self, fits: list[Fit], train: Indices, test: Indices) -> Floats:
+    def _added_deviances(self, fits: Records[Fit], train: Indices, test: Indices) -> Floats:
         """Verweij and van Houwelingen's: the deviance with the test rows less that without, per test row."""
         problem = self.problems[0]
         weights = np.ones(len(self.y)) if problem.weights is None else problem.weights
-        both = np.r_[train, test]
-        terms = []
-        for sign, rows in ((1, both), (-1, train)):
-            if not problem.has_no_fit(rows):
-                sample = Rows(len(rows), normalized_weights(weights[rows], len(rows)), False)
-                terms.append((2 * sign * weights[rows].sum(), problem.setting.loss_function.bind(self.y[rows], sample)))
-        added = [
-            sum(factor * loss.at(risks[: loss.n]).value for factor, loss in terms)
-            for risks in self._risks(fits, both, train)
-        ]
-        return np.array(added) / weights[test].sum()
+        both = np.sort(np.r_[train, test])
+        if problem.has_no_fit(both):
+            return np.zeros(len(fits))
+        sample = Rows(len(both), normalized_weights(weights[both], len(both)), False)
+        loss = problem.setting.loss_function.bind(self.y[both], sample)
+        losses = np.array([loss.at(risks).value for risks in self._risks(fits, both, train)])
+        return 2 * (weights[both].sum() * losses - weights[train].sum() * fits.found.losses) / weights[test].sum()

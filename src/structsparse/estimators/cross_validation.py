@@ -16,6 +16,7 @@ from .._base.alignment import require_same_row_order
 from .._base.checks import Floats, choice, flag, format_some, positive, real_array, warn
 from .._base.frames import row_labels
 from .._base.lazy import is_lazy, rows_in_memory
+from .._base.stored import changed
 from .._base.types import MatrixLike
 from .._matrix.repeats import checked_row_groups
 from ..fitting import Path
@@ -143,9 +144,8 @@ class CrossValidated(Searching):
         """It has to be fitted now, since the estimator keeps no X."""
         alphas = self.alphas_[: np.count_nonzero(self.alphas_ > PATH_END * self.best_alpha_) + 1]
         fits = problem.fitter_on_all(len(alphas)).fits(alphas)
-        setting = self._in_user_terms(fits[0], sample).setting
-        setting = replace(setting, feature_names=self._names, training_rows=None)
-        return Path(tuple(replace(fit, setting=setting) for fit in fits))
+        fits.setting = changed(self._in_user_terms(fits.setting, sample), feature_names=self._names, training_rows=None)
+        return Path(tuple(fits))
 
     def _polished(self, sample: FitArguments) -> Self:
         """On an extended grid a fit often separates or interpolates its rows, so `tol` fixes fewer digits.
@@ -159,8 +159,9 @@ class CrossValidated(Searching):
             fitter.column_names = self._names
             fitter.start_from(fit)
             (closer,) = fitter.fits(np.array([fit.alpha]))
-            fits.append(replace(closer, n_iter=fit.n_iter + closer.n_iter) if closer.converged else fit)
-        return self._adopt([self._in_user_terms(fit, sample) for fit in fits])
+            n_iter = fit.n_iter + closer.n_iter
+            fits.append(replace(closer, n_iter=n_iter, setting=fit.setting) if closer.converged else fit)
+        return self._adopt(fits)
 
     def _splits(self, X: ArrayLike, y: Labels, metadata: Metadata) -> list[Split]:
         return draw_splits(self.cv, X, y, is_classifier(self), metadata, self.random_state)

@@ -16,8 +16,9 @@ from sklearn.utils.parallel import Parallel, delayed
 from .._base.checks import Floats, Indices, format_some, is_sparse, warn
 from .._base.progress import progress_bar
 from .._base.threads import ordered_map, spans
-from ..fitting import Fit, Path
+from ..fitting import Fit
 from ..fitting.folds import Folds, cut
+from ..fitting.records import Records
 from .classification import Classification
 from .linear import OnGroups
 from .outliers import Cell, decides_alpha, outlying_cells
@@ -27,7 +28,7 @@ from .scoring import Scorer, on_rows, ranks_classes, reads_every_class, refuses_
 from .splits import Split
 
 SCORED_AT_ONCE = 2**18  # rows times alphas times targets
-Paths = list[list[Fit]]  # one per target
+Paths = list[Records[Fit]]  # one per target
 
 
 class Searching(SearchParameters, OnGroups):
@@ -83,7 +84,7 @@ class FoldRunner:
     def run(self, alphas: Floats, earlier: Stretch | None = None) -> Stretch:
         workers = self.problems[0].options.workers
         tasks = [(k, alphas, earlier.folds[k].ends if earlier else ()) for k in range(len(self.splits))]
-        if workers == 1 or effective_n_jobs(self.model.n_jobs) > 1:
+        if effective_n_jobs(self.model.n_jobs) > 1:
             lazily = {"return_as": "generator"} if self.model.progress else {}  # which some backends refuse
             folds = Parallel(self.model.n_jobs, **lazily)(delayed(self._fold)(*task, workers) for task in tasks)
             return self._collected(alphas, folds)
@@ -177,9 +178,9 @@ class FoldRunner:
             if not failure and (message := fitter.failure(paths[-1])):
                 failure = self.model._about(index, len(self.problems)) + message
             del fitter  # and its cache, before the next one's
-        converged = np.all([[fit.converged for fit in fits] for fits in paths], axis=0)
+        converged = np.all([fits.converged for fits in paths], axis=0)
         scores, unscored = self._scores(paths, train, test)
-        ends = [_light(fits[-1]) for fits in paths]
+        ends = [fits.last() for fits in paths]
         outliers = [] if starts else outlying_cells(self.problems[0], ends, train, test, self.model._matrix_labels)
         others = np.setdiff1d(test, [cell.row for cell in outliers]) if outliers else None
         without = None if others is None else self._scores(paths, train, others)[0]
@@ -228,22 +229,22 @@ class FoldRunner:
     ) -> tuple[Floats, str | None]:
         """A few rows at a time, since their scores for every alpha and target may be far larger than X."""
         X, weights, setting = self.problems[0].X, self.problems[0].weights, self.problems[0].setting
-        models = [Path(tuple(fits)) for fits in paths]
         width = (X.nnz if is_sparse(X) else X.size) // len(self.y)
         outputs = setting.outputs or len(paths)
         if weights is not None:  # a row without weight may have an infinite loss
             test = test[weights[test] > 0]
         shares = np.ones(len(test)) if weights is None else weights[test]
         total = np.zeros(len(paths[0]))
-        row_losses = cast(Classification | Regression, model)._row_losses
+        total_losses = cast(Classification | Regression, model)._total_losses
         for span in spans(len(test), SCORED_AT_ONCE // max(outputs * len(total), width // 8)):
             part = test[span]
             rows = cut(X, part, train)
-            each = [path.decision_function(rows, offset=0) for path in models]
+            each = [fits.scores(rows) for fits in paths]
+            scores = each[0] if len(each) == 1 else np.concatenate(each, 1)
             offset = None if self.offset is None else self.offset[part].reshape(len(part), 1, -1)
-            scores = model._completed(each[0] if setting.outputs else np.stack(each, -1), paths[0][0], offset)
+            scores = model._completed(scores.transpose(2, 0, 1), paths[0].setting, offset)
             with np.errstate(over="ignore"):  # a wild row may have an infinite loss, which makes its alpha the worst
-                total -= shares[span] @ row_losses(scores, self.y[part], setting.loss_function)
+                total -= total_losses(scores, self.y[part], shares[span], setting.loss_function)
         return total / shares.sum(), None
 
     def _by_scorer(
@@ -274,10 +275,3 @@ class FoldRunner:
         if np.ndim(scores[0]) or isinstance(scores[0], Mapping | str | None):
             raise TypeError(f"scoring must return one number, got {scores[0]!r}")
         return np.array(scores, float)
-
-
-def _light(fit: Fit) -> Fit:
-    """Only to start from: without its copy of the training rows, or a share in its path's arrays."""
-    setting = replace(fit.setting, training_rows=None, facts=None)
-    coef, latent = copy.deepcopy(fit._coef), copy.deepcopy(fit._latent)
-    return replace(fit, setting=setting, _coef=coef, _latent=latent, _orthonormal=None)

@@ -1,8 +1,9 @@
 """Tables are read as the functions read them. scikit-learn checks the arrays, and words the errors about names."""
 
 import sys
+from collections.abc import Mapping, Sized
 from traceback import walk_stack
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,12 +12,14 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_array, validate_data
 
+from structsparse_ext._matrix import peak
+
 from .._base.alignment import is_shuffled, require_columns, require_same_row_order
-from .._base.checks import Indices, labels, plain_array, refuse_records, require_unmasked
+from .._base.checks import Floats, Indices, labels, plain_array, refuse_records, require_unmasked
 from .._base.frames import Names, column_names, is_tabular, row_labels
 from .._base.lazy import in_memory, require_fixed_order, rows_in_memory
 from .._matrix.data import Data
-from .._matrix.inputs import BYTE_TYPES
+from .._matrix.inputs import BYTE_TYPES, checked_matrix
 from .._matrix.linear_operators import is_linear_operator
 
 Input = TypeVar("Input")
@@ -37,7 +40,8 @@ def aligned(**per_row: object) -> list[Any]:
     """X and the arguments that have an entry for each of its rows, in memory and in the order given."""
     values = dict(zip(per_row, rows_in_memory(**per_row), strict=True))
     for name, value in values.items():
-        gathered(value, name)
+        if value is not None:
+            gathered(value, name)
     require_same_row_order(row_labels(values["X"]), **{name: values[name] for name in values if name != "X"})
     return list(values.values())
 
@@ -70,12 +74,31 @@ def take(X: object, rows: Indices) -> object:
     return nw.from_native(X, allow_series=True)[rows].to_native()  # type: ignore[call-overload]
 
 
-def as_matrix(X: ArrayLike) -> ArrayLike:
-    if column_names(X) is None:
+def _is_finite(array: object, ndim: int) -> TypeGuard[Floats]:
+    """Whether it is a plain, contiguous array of finite float64 numbers."""
+    if type(array) is not np.ndarray or array.ndim != ndim or array.dtype != np.float64:
+        return False
+    return array.flags.aligned and array.flags.forc and array.size > 0 and peak(array) < np.inf
+
+
+def as_matrix(X: ArrayLike, names: Names | None) -> ArrayLike:
+    """`names` are those of a table's columns."""
+    if names is None:
         return X
-    data = Data.of(X)
-    data.require_finite()  # while the columns have their names
-    return data.array
+    if not _is_finite(matrix := checked_matrix(X, "X"), 2):
+        Data(matrix, "X", names).require_finite()  # while the columns have their names
+    return matrix
+
+
+def validated_sample(model: BaseEstimator, X: ArrayLike, target: Mapping[str, object]) -> object:
+    """`validate_data`, which takes as long as a small fit. Arrays that it would only hand back are spared it."""
+    y = target.get("y")
+    is_whole = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biu" and y.flags.c_contiguous
+    if (is_whole or _is_finite(y, 1)) and _is_finite(X, 2) and len(cast(Sized, y)) == len(X):
+        vars(model).pop("feature_names_in_", None)
+        model.n_features_in_ = X.shape[1]
+        return X, y
+    return validate_data(model, X, **target, **ARRAYS)
 
 
 def as_targets(y: ArrayLike) -> ArrayLike:
@@ -90,7 +113,7 @@ def as_targets(y: ArrayLike) -> ArrayLike:
 
 def are_text(names: Names | None) -> bool:
     """Only such names are scikit-learn's `feature_names_in_`."""
-    return names is not None and all(isinstance(name, str) for name in names)
+    return names is not None and all(issubclass(kind, str) for kind in set(map(type, names)))
 
 
 def new_matrix(model: BaseEstimator, X: ArrayLike, fitted: Names | None) -> ArrayLike:
@@ -109,4 +132,4 @@ def new_matrix(model: BaseEstimator, X: ArrayLike, fitted: Names | None) -> Arra
         raise ValueError(
             f"X has {len(names)} features, but {type(model).__name__} is expecting {model.n_features_in_} as input"
         )
-    return check_array(as_matrix(X), estimator=model, input_name="X", **ARRAYS)
+    return check_array(as_matrix(X, names), estimator=model, input_name="X", **ARRAYS)

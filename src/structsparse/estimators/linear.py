@@ -3,7 +3,7 @@
 import copy
 import sys
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Self, cast
 
@@ -117,7 +117,7 @@ class OnGroups(GroupParameters, Penalized):
             fit.refit(table, target, sample_weight=weights, offset=shifts)
             for fit, (target, shifts) in zip(self.fits_, sample.problems(), strict=True)
         ]
-        return other._adopt([other._in_user_terms(fit, sample) for fit in fits])
+        return other._adopt([replace(fit, setting=other._in_user_terms(fit.setting, sample)) for fit in fits])
 
     def _structure(self) -> Structure:
         width, names = getattr(self, "n_features_in_", 0), self._column_labels

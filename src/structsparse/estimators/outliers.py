@@ -5,10 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from structsparse_ext._matrix import quartiles
+
 from .._base.checks import Floats, Indices
 from .._base.frames import Names
 from .._base.threads import spans
 from .._matrix.data import CHUNK, EVERY, Data
+from .._matrix.nonzeros import SparseRows
+from .._matrix.scores import all_scores
 from ..fitting import Fit
 from ..fitting.folds import Folds
 from .alpha_grid import MATERIAL, mean_scores
@@ -67,11 +71,15 @@ def require_no_wild_cell(problem: Folds, names: Names | None, response_names: Na
         return
     data = Data(problem.X)
     used = np.flatnonzero(problem.stds)
+    min_jump = max(MIN_JUMP_IN_X, MIN_JUMP_PER_COLUMN * len(used))
+    # No cell is farther from the mean than the standard deviation over the root of its row's weight. That bounds
+    # the interquartile range of a column with a wild cell, and only columns within the bound are read whole.
+    least_weight = 1 / data.n if problem.weights is None else problem.weights[problem.weights > 0].min()
+    max_ranges = facts.stds * min(4 / np.sqrt(least_weight) / min_jump, 0.5)
     for span in spans(len(used), CHUNK // SAMPLED_ROWS):
-        # Only a column whose standard deviation far exceeds its interquartile range is read whole.
-        lower, upper = np.quantile(data.raw(_sampled_rows(data.n), used[span]), [0.25, 0.75], axis=0)
-        for column in used[span][(upper > lower) & (upper - lower < facts.stds[used[span]] / 2)].tolist():
-            _require_tame_column(problem, column, max(MIN_JUMP_IN_X, MIN_JUMP_PER_COLUMN * len(used)), names)
+        lower, upper = quartiles(data.raw(_sampled_rows(data.n), used[span]))
+        for column in used[span][(upper > lower) & (upper - lower < max_ranges[used[span]])].tolist():
+            _require_tame_column(problem, column, min_jump, names)
 
 
 def _require_tame_column(problem: Folds, column: int, min_jump: int, names: Names | None) -> None:
@@ -90,16 +98,16 @@ def outlying_cells(problem: Folds, fits: list[Fit], train: Indices, test: Indice
     """
     if not len(problem.stds):
         return []
-    coef = np.vstack([fit._coef.dense() for fit in fits])
     data = Data(problem.X)
     with np.errstate(all="ignore"):
-        scores = data.times(coef.T)
+        scores = all_scores(data, SparseRows.of([fit._coef for fit in fits])).reshape(-1, data.n).T
         distances = np.abs(scores[test] - scores[train].mean(0)).max(1) / scores[train].std(0).max()
     cells = []
     for index in np.argsort(-distances)[:MAX_OUTLIERS]:
         if distances[index] > MIN_DEVIATIONS:
             row = int(test[index])
             values = data.raw(slice(row, row + 1))[0]
+            coef = np.vstack([fit.coef for fit in fits])
             usual = np.median(data.raw(_sampled_rows(data.n)), axis=0)
             column = int(np.abs(coef * (values - usual)).max(0).argmax())
             _require_tame_column(problem, column, MIN_OUTLIER_JUMP, names)

@@ -47,12 +47,12 @@ class Regression(RegressorMixin, Penalized):
             raise ValueError(f"y has {shape[1]} columns, but the {loss.name} loss takes one; use loss='squared'")
         return {"y_numeric": True, "multi_output": several}
 
-    def _row_losses(self, scores: Floats, y: Labels, loss: BaseLoss) -> Floats:
-        """Of shape (rows, alphas), from scores of shape (rows, alphas, outputs). A perfect prediction has 0."""
+    def _total_losses(self, scores: Floats, y: Labels, weights: Floats, loss: BaseLoss) -> Floats:
+        """One for each alpha, from scores of shape (rows, alphas, outputs). A perfect prediction has 0."""
         values = np.asarray(y, np.float64).reshape(len(y), 1, -1)
         if values.shape[2] == 1:
-            return loss.held_out(values[:, :, 0], scores[:, :, 0])
-        return loss.held_out(values, scores).mean(-1)
+            return weights @ loss.held_out(values[:, :, 0], scores[:, :, 0])
+        return weights @ loss.held_out(values, scores).mean(-1)
 
     def predict(self, X: MatrixLike, *, offset: ArrayLike | None = None) -> Floats:
         """The scores plus `offset`; for the Poisson loss, the means."""

@@ -1,5 +1,6 @@
 """`solve`, `path`, and the functions that choose alpha."""
 
+from dataclasses import replace
 from typing import Unpack
 
 import numpy as np
@@ -7,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from .. import limits
 from .._base.alignment import order_for
-from .._base.checks import Floats, choice, finite_array, integer, nonnegative, number, vector
+from .._base.checks import ConvergenceWarning, Floats, choice, finite_array, integer, nonnegative, number, vector, warn
 from .._base.frames import Names, entry_names
 from .._base.types import Integer, MatrixLike, Seed
 from ..losses import BaseLoss
@@ -70,9 +71,10 @@ def alpha_max(
     >>> round(ss.alpha_max(X, y, ss.L1()), 6)
     3.0
     """
-    model: ModelOptions = {"loss": loss, "fit_intercept": fit_intercept, "ridge": ridge, "standardize": standardize}
-    model |= {"q": q, "workers": workers, "positive": positive, "mix": mix, "penalty": penalty, "gamma": gamma}
-    return fitter_for(X, y, structure, sample_weight, Options.of(model, duals=False), offset=offset).alpha_max
+    options = Options.of(
+        loss, fit_intercept, standardize, ridge, q, workers, positive, mix, penalty, gamma, duals=False
+    )
+    return fitter_for(X, y, structure, sample_weight, options, offset=offset).alpha_max
 
 
 def solve(
@@ -194,25 +196,28 @@ def solve(
     >>> fit.selected.tolist(), fit.predict([[2, 0, 0, 0, 0, 0, 0, 0]]).tolist()
     ([0], ['yes'])
     """
-    options: ModelOptions = {"loss": loss, "fit_intercept": fit_intercept, "sample_weight": sample_weight}
-    options |= {"ridge": ridge, "standardize": standardize, "q": q, "workers": workers}
-    options |= {"offset": offset, "positive": positive, "mix": mix, "penalty": penalty, "gamma": gamma}
     amounts = {"alpha": alpha, RADIUS: radius, MAX_GROUPS: max_groups}
     given = [name for name, amount in amounts.items() if amount is not None]
     if len(given) != 1:
         error = ValueError if given else TypeError
         raise error(f"solve needs exactly one of alpha, radius and max_groups, got {' and '.join(given) or 'none'}")
+    model = loss, fit_intercept, standardize, ridge, q, workers, positive, mix, penalty, gamma
+    options = Options.of(*model, tol, max_iter)
     if alpha is None:
-        chosen = Options.of(options, tol=tol, max_iter=max_iter)
-        fitter = fitter_for(X, y, structure, sample_weight, chosen, offset=offset, task=given[0])
+        fitter = fitter_for(X, y, structure, sample_weight, options, offset=offset, task=given[0])
         if max_groups is None:
             return fit_in_ball(fitter, nonnegative(radius, RADIUS), _started(fitter, warm_start))
         return fit_on_groups(fitter, integer(max_groups, MAX_GROUPS, 0), _started(fitter, warm_start))
     if isinstance(alpha, str):
         choice(alpha, "alpha, if it is not a number,", ["noise"])
-        alpha = noise_alpha(X, y, structure, rng=0, **options)
-    alphas = [nonnegative(alpha, "alpha")]
-    return path(X, y, structure, alphas=alphas, tol=tol, max_iter=max_iter, warm_start=warm_start, **options).fits[0]
+        alpha = alpha_from_noise(X, y, structure, sample_weight, options, offset, 0)
+    alpha = nonnegative(alpha, "alpha")
+    fitter = fitter_for(X, y, structure, sample_weight, options, 1, offset, PATH, alpha if warm_start is None else 0.0)
+    _started(fitter, warm_start)
+    fits = fitter.fits(np.array([alpha]))
+    if message := fitter.failure(fits):
+        warn(message, ConvergenceWarning)
+    return fits[0]
 
 
 def noise_alpha(
@@ -272,11 +277,27 @@ def noise_alpha(
     >>> ss.solve(X, y, ss.L1(), ss.noise_alpha(X, y, ss.L1(), 0.01, rng=0)).selected.tolist()
     [0]
     """
-    level, steps = number(level, "level", 1e-4, 1), grid(1.0, n_alphas, eps)
+    level = number(level, "level", 1e-4, 1)
     if unknown := options.keys() - ModelOptions.__optional_keys__:
         raise TypeError(f"noise_alpha takes the options of alpha_max, and {min(unknown)!r} is not one of them")
-    chosen = Options.of(options, duals=False)
-    fitter = fitter_for(X, y, structure, options.get("sample_weight"), chosen, 1, options.get("offset"), NOISE)
+    weights, offset = options.pop("sample_weight", None), options.pop("offset", None)
+    return alpha_from_noise(X, y, structure, weights, Options.of(**options), offset, rng, level, n_alphas, eps)
+
+
+def alpha_from_noise(
+    X: object,
+    y: ArrayLike,
+    structure: Structure,
+    sample_weight: ArrayLike | None,
+    options: Options,
+    offset: ArrayLike | None,
+    rng: Seed,
+    level: float = 0.05,
+    n_alphas: Integer = 100,
+    eps: float = 1e-2,
+) -> float:
+    steps = grid(1.0, n_alphas, eps)
+    fitter = fitter_for(X, y, structure, sample_weight, replace(options, max_iter=MAX_ITER), 1, offset, NOISE)
     return choose_alpha(fitter.solver, fitter.alpha_max * steps, level, rng)
 
 
@@ -387,9 +408,8 @@ def path(
     >>> ss.path(X, y, ss.L1(), alphas=[4, 2, 0.5]).coefs.round(4).tolist()
     [[0.0, 0.0], [1.0, 0.0], [2.5, 0.5]]
     """
-    model: ModelOptions = {"loss": loss, "fit_intercept": fit_intercept, "ridge": ridge, "standardize": standardize}
-    model |= {"q": q, "workers": workers, "positive": positive, "mix": mix, "penalty": penalty, "gamma": gamma}
-    options = Options.of(model, tol=tol, max_iter=max_iter, progress=progress, duals=duals)
+    model = loss, fit_intercept, standardize, ridge, q, workers, positive, mix, penalty, gamma
+    options = Options.of(*model, tol, max_iter, progress, duals)
     values = grid(1.0, n_alphas, eps) if alphas is None else checked_alphas(alphas)
     least_alpha = float(values.min()) if alphas is not None and warm_start is None else 0.0
     fitter = fitter_for(X, y, structure, sample_weight, options, len(values), offset, PATH, least_alpha)

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from .._base.checks import ConvergenceWarning, finite_array, warn
@@ -17,7 +16,7 @@ def fit_in_ball(fitter: Fitter, radius: float, start: Fit | ArrayLike | None) ->
     """An earlier fit's alpha is a guess at the multiplier."""
     search = RadiusSearch(fitter.solver, radius, fitter.options.tol, fitter.options.max_iter)
     alpha, answer = search.run(start.alpha if isinstance(start, Fit) else None)
-    (fit,) = fitter.fits_of(np.array([alpha]), [answer])
+    fit = fitter.fit_of(alpha, answer)
     if message := fitter.failure([fit]):
         warn(message, ConvergenceWarning)
     return replace(fit, radius=radius)
@@ -29,7 +28,7 @@ def fit_on_groups(fitter: Fitter, count: int, start: Fit | ArrayLike | None) -> 
         None if start is None else finite_array(start.coef if isinstance(start, Fit) else start, "warm_start").ravel()
     )
     answer, is_complete = best_subset(fitter.solver, count, coef, fitter.options.max_iter)
-    (fit,) = fitter.fits_of(np.zeros(1), [answer])
+    fit = fitter.fit_of(0.0, answer)
     if answer.diagnosis.diverging:
         cause = fitter.separable(answer.diagnosis)
         warn(f"{cause}, so those have no finite best coefficients; the gap holds; use ridge > 0", ConvergenceWarning)

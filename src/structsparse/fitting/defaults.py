@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +11,7 @@ from .._base.checks import Floats, format_some
 from .._base.columns import columns_of
 from .._base.factors import Coding
 from .._base.frames import Names, column_names
+from .._base.stored import changed
 from ..losses.survival import EVENT, TIME
 from ..solvers.designs.stored import DrownedColumnError
 from ..solvers.options import Options, positive_columns
@@ -25,12 +25,12 @@ def adapted_options(
 ) -> Options:
     """The options for the encoded matrix of a table, which has `width` columns with these names."""
     if options.standardize is True and not structure._takes_standardize():
-        options = replace(options, standardize=False)
+        options = changed(options, standardize=False)
     if not width:
         return options
     if (mask := positive_columns(options.positive, width, names)) is None:
-        return replace(options, positive=False)
-    return replace(options, positive=mask if coding is None else mask[coding.owners])
+        return changed(options, positive=False)
+    return changed(options, positive=mask if coding is None else mask[coding.owners])
 
 
 @contextmanager

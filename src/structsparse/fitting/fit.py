@@ -17,7 +17,7 @@ from ..losses import BaselineHazard
 from .criteria import criterion
 from .divergence import divergence_of
 from .freedom import degrees_of_freedom
-from .record import Record
+from .record import DEFERRED, Record
 from .refit import refitted
 from .summary import Summary, penalized_norms, summarize
 
@@ -72,6 +72,9 @@ class Fit(Record, Report):
     >>> fit.selected_names, fit.coef.round(6).tolist(), fit.converged
     (['dose'], [2.0, 0.0], True)
     """
+
+    def __getstate__(self) -> dict[str, object]:
+        return super().__getstate__() | {name: getattr(self, name) for name in DEFERRED}
 
     def predict(self, X: MatrixLike, offset: ArrayLike | None = None) -> NDArray[Any]:
         """Values for a regression, means for "poisson", labels for a classification, and log risks for "cox"."""

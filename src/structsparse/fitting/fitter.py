@@ -8,13 +8,14 @@ from .._base.progress import progress_bar
 from .._base.report import at_most
 from .._base.threads import spans
 from ..solvers.options import Options
-from ..solvers.solutions import Answer, Diagnosis, Start
+from ..solvers.solutions import Answer, Diagnosis, Solutions, Start
 from ..solvers.solver import Solver
 from ..structures import Structure
 from ..structures.sets import SetFamily
 from .fit import Fit
 from .paths import Path
 from .prepare import Call, Prepared, prepare
+from .records import Records
 
 NEGLIGIBLE_ALPHA = 1e-9  # of alpha_max
 PROGRESS_STEPS = 200
@@ -30,7 +31,7 @@ class Fitter:
         self.options = prepared.options
         self.coef_shape = prepared.coef_shape
         self.column_names = prepared.setting.feature_names  # for messages
-        self.diagnoses: dict[float, Diagnosis] = {}  # at the alphas that did not converge
+        self.diagnoses: dict[float, Diagnosis] = {}  # of the stretches in which a fit did not converge
 
     @property
     def alpha_max(self) -> float:
@@ -56,22 +57,30 @@ class Fitter:
                 intercept = start.intercept
         self.solver.start_from(Start(coef.ravel(), latent, intercept))
 
-    def fits(self, alphas: Floats) -> list[Fit]:
+    def fits(self, alphas: Floats) -> Records[Fit]:
         """At decreasing alphas."""
-        options = self.options
-        return self.fits_of(alphas, self.solver.path(alphas, options.tol, options.max_iter, options.duals))
+        options, solver = self.options, self.solver
+        if not options.progress:
+            return self._fits_of(alphas, solver.path(alphas, options.tol, options.max_iter, options.duals))
+        stretches = []
+        with progress_bar("path", len(alphas), "fit") as advance:
+            for span in spans(len(alphas), max(len(alphas) // PROGRESS_STEPS, solver.batch)):
+                stretches.append(solver.path(alphas[span], options.tol, options.max_iter, options.duals))
+                advance(span.stop - span.start)
+        return self._fits_of(alphas, Solutions.joined(stretches))
 
-    def fits_of(self, alphas: Floats, answers: list[Answer]) -> list[Fit]:
-        fits = self.prepared.records(Fit, alphas, answers)
-        self.diagnoses |= {
-            fit.alpha: each.diagnosis for fit, each in zip(fits, answers, strict=True) if not fit.converged
-        }
+    def fit_of(self, alpha: float, answer: Answer) -> Fit:
+        return self._fits_of(np.array([alpha]), Solutions.of_answer(answer))[0]
+
+    def _fits_of(self, alphas: Floats, found: Solutions) -> Records[Fit]:
+        fits = self.prepared.records(Fit, alphas, found)
+        if not all(fits.converged):
+            self.diagnoses |= dict(zip(alphas.tolist(), found.diagnoses, strict=True))
         return fits
 
-    def failure(self, fits: list[Fit]) -> str | None:
+    def failure(self, fits: Records[Fit] | list[Fit]) -> str | None:
         """One message for all the fits that did not converge."""
-        failed = [fit for fit in fits if not fit.converged]
-        if not failed:
+        if not (self.diagnoses and (failed := [fit for fit in fits if not fit.converged])):
             return None
         worst = max(failed, key=lambda fit: fit.gap)
         which = "the fit" if len(fits) == 1 else f"{len(failed)} of {len(fits)} fits"
@@ -139,13 +148,8 @@ def fitter_for(
 
 def fit_path(fitter: Fitter, alphas: Floats, warning: type[Warning] = ConvergenceWarning) -> Path:
     """Fits from the largest alpha down, returned in the order given. Warns once of those that did not converge."""
-    order = np.argsort(-alphas, kind="stable")
-    step = max(len(alphas) // PROGRESS_STEPS, fitter.solver.batch) if fitter.options.progress else len(alphas)
-    fits: list[Fit] = []
-    with progress_bar("path", len(alphas), "fit", fitter.options.progress) as advance:
-        for span in spans(len(alphas), step):
-            fits += fitter.fits(alphas[order[span]])
-            advance(span.stop - span.start)
+    order = (-alphas).argsort(kind="stable")
+    fits = fitter.fits(alphas[order])
     if message := fitter.failure(fits):
         warn(message, warning)
-    return Path(tuple(fits[index] for index in np.argsort(order).tolist()))
+    return Path(tuple(map(fits.each.__getitem__, order.argsort().tolist())))

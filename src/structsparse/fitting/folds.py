@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from scipy.special import logsumexp
 
 from .._base.checks import Floats, Indices
+from .._base.stored import changed
 from ..losses import BaselineHazard
 from ..losses.survival import survival
 from ..solvers.options import Options
@@ -25,6 +26,7 @@ from ..structures.linear import LinearFamily
 from .fit import Fit
 from .fitter import Fitter, alpha_max_of, fitter_for
 from .prepare import Call, Prepared, checked_problem
+from .records import Records
 
 MIN_LEFT = 1e-3  # of the weight, and of each sum of squares; with less the subtraction loses too many digits
 
@@ -70,7 +72,7 @@ class Folds:
             self.shared = products, products.over(X, None, options.workers)
 
     def fitter_on(self, train: Indices, workers: int) -> Fitter:
-        options = replace(self.options, workers=workers)
+        options = changed(self.options, workers=workers)
 
         def alone(fits: int) -> Fitter:
             weights = None if self.weights is None else self.weights[train]
@@ -124,7 +126,7 @@ class Folds:
             return bool((y == y[0]).all())
         return not (y if counts else survival(y).events).any()
 
-    def constant_fits(self, train: Indices, alphas: Floats) -> list[Fit]:
+    def constant_fits(self, train: Indices, alphas: Floats) -> Records[Fit]:
         """For rows that have no fit."""
         row = self._weighted(train)[0]
         setting = self.setting
@@ -134,12 +136,13 @@ class Folds:
             y = y[:, None]
         # Least squares on a constant gives empty coefficients of the right shape, for any structure.
         options = replace(self.options, loss="squared", fit_intercept=True, duals=False)
-        (fit,) = fitter_for(cut(self.X, train, train), y, setting.structure, None, options).fits(np.ones(1))
-        setting = replace(setting, training_rows=fit.setting.training_rows)
+        fits = fitter_for(cut(self.X, train, train), y, setting.structure, None, options).fits(np.ones(len(alphas)))
+        fits.alphas = alphas
+        fits.setting = replace(setting, training_rows=fits.setting.training_rows)
         if setting.loss == "cox":
             no_hazard = BaselineHazard(survival(self.y).strata, np.empty(0, np.int64), np.empty(0), np.empty(0))
-            fit = replace(fit, _baseline=no_hazard)
-        return [replace(fit, alpha=alpha, setting=setting) for alpha in alphas.tolist()]
+            fits.baselines = [no_hazard] * len(alphas)
+        return fits
 
     def _constant(self, train: Indices) -> float:
         """Where the best score is infinite: that of half a row in the other class, or of half a count."""

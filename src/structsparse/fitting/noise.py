@@ -94,7 +94,7 @@ def choose_alpha(solver: Solver, alphas: Floats, level: float, rng: Seed) -> flo
         return chosen
     # What the signs miss at the empty model, they are taken to miss along the path.
     skew = max(by_permutation / by_signs, 1.0) if by_signs else 1.0
-    for alpha, scaled in zip(alphas[1:].tolist(), solver.scaled(alphas[1:]).tolist(), strict=True):
+    for alpha, scaled in zip(alphas[1:].tolist(), solver.scaled(alphas)[1:].tolist(), strict=True):
         if skew * noise.by_signs(method.solve(scaled, TOL, solver.problem.options.max_iter).point.residual) > alpha:
             break
         chosen = alpha

@@ -12,9 +12,10 @@ from .. import limits
 from .._base.checks import Floats, frozen
 from .._base.report import Report, Rows, at_most
 from .._base.types import MatrixLike
+from .._matrix.nonzeros import SparseRows
 from .criteria import best_index
 from .fit import Fit
-from .record import scores_of, stacked_coefs
+from .record import scores_of
 
 if TYPE_CHECKING:
     from .._base.sparse_types import CsrArray
@@ -94,7 +95,7 @@ class Path(Report):
     @property
     def sparse_coefs(self) -> "CsrArray":
         """`coefs` as a CSR array, with each fit flattened to a row."""
-        return stacked_coefs(self._some_fits)
+        return SparseRows.of([fit._coef for fit in self._some_fits]).as_csr()
 
     @cached_property
     def coefs(self) -> Floats:

@@ -1,7 +1,7 @@
 """From the user's arguments to a checked problem and its solver; and from the solver's answers to records."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from numpy.typing import ArrayLike
 
@@ -12,13 +12,14 @@ from .._base.frames import Names, column_names
 from .._base.lazy import is_dask, rows_in_memory
 from .._matrix.data import Data
 from .._matrix.linear_operators import OperatorData, Products, is_linear_operator
+from .._matrix.scores import from_scores
 from ..losses.base import Rows
 from ..losses.cox import BoundCox
 from ..solvers.chunked.rows import ChunkedRows
 from ..solvers.options import Options, normalized_weights, positive_columns
 from ..solvers.problem import Problem, Response, pose
 from ..solvers.route import solver_for, streamed_solver
-from ..solvers.solutions import Answer, Status
+from ..solvers.solutions import Solutions
 from ..solvers.solver import Solver
 from ..solvers.support import PATH, call_features, require_supported, sample_features
 from ..structures import L1, Entropy, Structure
@@ -26,13 +27,11 @@ from ..structures.base import Family, checked
 from ..structures.linear import LinearFamily
 from .facts import Facts
 from .operators import matrix_or_operator
-from .record import NO_DUAL, Record, scores_of
+from .records import Kind, Records
 from .setting import Setting
 
 if TYPE_CHECKING:
     from dask.array import Array
-
-Kind = TypeVar("Kind", bound=Record)
 
 
 class Call(NamedTuple):
@@ -49,39 +48,25 @@ class Call(NamedTuple):
 
 @dataclass(frozen=True)
 class Prepared:
-    """X is kept for the baseline hazard of a Cox fit."""
+    """X is kept for the baseline hazard of a Cox fit on kernels."""
 
     solver: Solver
     setting: Setting
     options: Options
     X: object = None
 
-    def records(self, kind: type[Kind], alphas: Floats, answers: list[Answer]) -> list[Kind]:
-        """They skip `__init__`, in which a small path would spend most of its time."""
-        setting, options, loss = self.setting, self.options, self.solver.problem.loss
-        shape = self.coef_shape
-        records = []
-        for alpha, answer in zip(alphas.tolist(), answers, strict=True):
-            record = object.__new__(kind)
-            vars(record).update(
-                alpha=alpha,
-                intercept=answer.intercept,
-                gap=answer.gap,
-                dual=NO_DUAL if answer.dual is None else answer.dual,
-                converged=answer.status(options.tol, options.max_iter) is Status.CONVERGED,
-                n_iter=answer.n_iter,
-                stationarity=answer.diagnosis.stationarity,
-                setting=setting,
-                _coef=answer.coef if answer.coef.shape == shape else answer.coef._replace(shape=shape),
-                _latent=answer.latent,
-                _kernel_norms=answer.norms,
-                _mean_loss=answer.loss,
-                _orthonormal=answer.orthonormal,
+    def records(self, kind: type[Kind], alphas: Floats, found: Solutions) -> Records[Kind]:
+        if found.coefs.shape != (shape := self.coef_shape):
+            found.coefs = found.coefs._replace(shape=shape)
+        records = Records(kind, alphas, found, found.converged(self.options.tol), self.setting)
+        if not (isinstance(loss := self.solver.problem.loss, BoundCox) and self.options.duals):
+            return records
+        if found.norms is not None:
+            return replace(
+                records, baselines=[loss.baseline(each[0]) for each in records.scores(cast(ArrayLike, self.X))]
             )
-            records.append(record)
-        if isinstance(loss, BoundCox) and options.duals:
-            for record, scores in zip(records, scores_of(records, cast(ArrayLike, self.X), 0).T, strict=True):
-                vars(record)["_baseline"] = loss.baseline(scores)
+        data = self.solver.problem.data
+        records.baselines = from_scores(lambda _, scores: loss.baseline(scores[0]), data, found.coefs)
         return records
 
     @property

@@ -2,8 +2,8 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,17 +13,15 @@ from .._base.checks import Floats, Indices, frozen
 from .._base.frames import row_labels
 from .._base.lazy import rows_in_memory
 from .._base.types import MatrixLike
-from .._matrix.linear_operators import OperatorData, data_of
+from .._matrix.linear_operators import data_of
 from .._matrix.nonzeros import Sparse, SparseRows
+from .._matrix.scores import all_scores
 from ..losses import BaselineHazard
 from ..losses.base import Labels, checked_offset
 from ..structures.base import Structure
 from ..structures.sets import SetFamily
 from .facts import Facts, unavailable
 from .setting import Setting
-
-if TYPE_CHECKING:
-    from .._base.sparse_types import CsrArray
 
 NO_DUAL: Floats = frozen(np.empty(0))
 
@@ -138,6 +136,27 @@ class Record:
         return 2 * facts.weight * max(facts.null_loss, 0.0)
 
 
+class _Deferred:
+    """A field that may hold a call instead of its value, which is then made when the field is first read."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, record: Record | None, owner: type) -> object:
+        value = None if record is None else vars(record).get(self.name)
+        if isinstance(value, partial):
+            value = vars(record)[self.name] = value()
+        return value
+
+    def __set__(self, record: Record, value: object) -> None:
+        vars(record)[self.name] = value
+
+
+DEFERRED = "dual", "_baseline"
+for _name in DEFERRED:
+    setattr(Record, _name, _Deferred(_name))
+
+
 def _offset_for(X: object, offset: ArrayLike | None, shape: tuple[int, ...], setting: Setting) -> Floats | float:
     if offset is None:
         if setting.has_offset:
@@ -145,15 +164,6 @@ def _offset_for(X: object, offset: ArrayLike | None, shape: tuple[int, ...], set
         return 0.0
     require_same_row_order(row_labels(X), offset=offset)
     return checked_offset(offset, shape)
-
-
-def stacked_coefs(fits: Sequence[Record]) -> "CsrArray":
-    """With each fit flattened to a row."""
-    from scipy import sparse
-
-    width = int(np.prod(fits[0]._coef.shape))
-    rows = SparseRows.of([fit._coef for fit in fits])
-    return sparse.csr_array((rows.values, rows.indices, rows.pointers), shape=(len(fits), width))
 
 
 def scores_of(fits: Sequence[Record], X: MatrixLike, offset: ArrayLike | None) -> Floats:
@@ -165,18 +175,9 @@ def scores_of(fits: Sequence[Record], X: MatrixLike, offset: ArrayLike | None) -
     width = first._coef.shape[-1]
     matrix = first.setting.encoded(X)
     first.structure._scores(matrix, np.zeros(width), None, first.setting.feature_names)  # checks X
-    coefs = stacked_coefs(fits)
-    if first.setting.outputs:
-        coefs = coefs.reshape(-1, width).tocsr()
-    if isinstance(data := data_of(matrix), OperatorData):
-        scores = data.scores(coefs)
-    elif data.is_sparse:
-        scores = data.times(coefs.T)
-    else:
-        used = np.flatnonzero(np.bincount(coefs.indices))
-        dense = coefs[:, used].toarray().T
-        scores = np.vstack([block @ dense for _, block in data.row_blocks(used)])
-    scores = scores.reshape(data.n, len(fits), *np.shape(first.intercept))
+    data = data_of(matrix)
+    scores = all_scores(data, SparseRows.of([fit._coef for fit in fits])).transpose(2, 0, 1)
+    scores = scores if first.setting.outputs else scores[:, :, 0]
     scores += np.array([fit.intercept for fit in fits])
     shifts = _offset_for(X, offset, (data.n, *np.shape(first.intercept)), first.setting)
     if offset is not None:

@@ -24,8 +24,9 @@ from ..structures import L1, Entropy, Kernels
 from ..structures.base import require_width
 from ..structures.linear import LinearFamily
 from ..structures.sets import is_sets
-from .prepare import Call, Kind, prepare
+from .prepare import Call, prepare
 from .record import Record
+from .records import Kind
 
 TOL = 1e-9
 COLLINEAR = 1e-12  # of the largest eigenvalue of the columns' correlations
@@ -55,7 +56,7 @@ def refitted(
     (plain,) = prepared.records(kind, np.zeros(1), answers)
     if not plain.converged:
         gap = at_most(plain.gap, 3, "e")
-        warn(f"the refit did not converge (duality gap {gap}): {_cause(answers[0].diagnosis, fit)}", ConvergenceWarning)
+        warn(f"the refit did not converge (duality gap {gap}): {_cause(answers.diagnoses[0], fit)}", ConvergenceWarning)
     if found.facts is not None and len(columns) + found.fit_intercept >= found.facts.rows:
         warn(
             f"the selected groups ({format_some(fit.selected_names)}) have {len(columns)} columns for "

@@ -129,7 +129,7 @@ class BoundLoss:
 
     def at(self, scores: Floats, intercept: Intercept = 0.0) -> Point:
         """`intercept` is a guess."""
-        intercepts = np.full(self.compiled.outputs, intercept, float)
+        intercepts = np.zeros(self.compiled.outputs) + intercept
         value, residual, curvature, intercept_optimal = self.compiled.at(np.ascontiguousarray(scores), intercepts)
         return Point(
             scores, intercepts if self.outputs else float(intercepts[0]), value, residual, curvature, intercept_optimal

@@ -1,6 +1,7 @@
 """Cox's proportional hazards."""
 
 from dataclasses import dataclass, field
+from threading import Lock
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +15,7 @@ from .base import NORMALIZED_NOISE, BaseLoss, BoundLoss, Labels, Rows
 from .survival import durations, survival
 
 MIN_WEIGHT = 1e-100  # a lighter row is left out, since a risk set's squared weight must stay in range
+_HAZARDS_LOCK = Lock()  # the fits of a path share one loss, with its scratch space, and any thread may read them
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +101,8 @@ class BoundCox(BoundLoss):
         return np.zeros(found.shape)
 
     def baseline(self, scores: Floats) -> BaselineHazard:
-        log_jumps = self.likelihood.log_hazards(scores + self.offsets)[self.jumps]
+        with _HAZARDS_LOCK:
+            log_jumps = self.likelihood.log_hazards(scores + self.offsets)[self.jumps]
         return BaselineHazard(self.strata, self.jump_codes, self.jump_times, frozen(log_jumps))
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from structsparse_ext._matrix import peak
 from structsparse_ext._solver.loss import SquaredLoss
 
 from .._base.checks import Floats, finite_array, require_vector
@@ -20,7 +21,7 @@ def less_offset(y: Floats, rows: Rows) -> Floats:
         with np.errstate(over="ignore"):
             y = finite_array(y - rows.offsets(*y.shape[1:]), "y - offset")
     if rows.weights is not None:
-        y = y[np.where(rows.weights > 0, np.arange(rows.n), rows.weights.argmax())]
+        y = y.take(np.where(rows.weights > 0, np.arange(rows.n), rows.weights.argmax()), 0)
     return y
 
 
@@ -52,11 +53,11 @@ class Squared(BaseLoss):
         require_vector(values[:, 0] if outputs else values, "y", rows.n)
         values = less_offset(values, rows)
         each = rows.each
-        norming = float(reciprocal_power_of_two(np.abs(values).max()))
+        norming = float(reciprocal_power_of_two(peak(values)))
         values = values * norming
         origin = values[0] + each @ (values - values[0]) if rows.fit_intercept else 0.0
         values -= origin
-        spread = float(reciprocal_power_of_two(np.abs(values).max()))
+        spread = float(reciprocal_power_of_two(peak(values)))
         unit = min(norming * spread, MAX_UNIT)
         values *= unit / norming
         return BoundLoss(

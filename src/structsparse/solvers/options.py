@@ -59,15 +59,15 @@ class Options:
     standardize: Standardize = False
     ridge: float = 0.0
     q: float = 1
-    tol: float = 1e-6
-    max_iter: int = MAX_ITER
-    progress: bool = False
-    duals: bool = True
     workers: int = 1
     positive: bool | ArrayLike = False
     mix: float = 1.0
     penalty: str = "lasso"
     gamma: float | None = None
+    tol: float = 1e-6
+    max_iter: int = MAX_ITER
+    progress: bool = False
+    duals: bool = True
 
     def __post_init__(self) -> None:
         if isinstance(self.loss, type) and issubclass(self.loss, BaseLoss):
@@ -89,10 +89,9 @@ class Options:
         vars(self)["gamma"] = checked_gamma(self.penalty, self.gamma)
 
     @classmethod
-    def of(cls, given: ModelOptions, **more: Any) -> "Options":
-        """From the arguments as users give them, less those that have an entry for each row."""
-        kept: dict[str, Any] = {name: value for name, value in given.items() if name not in ("sample_weight", "offset")}
-        return cls(**kept, **more)
+    def of(cls, *given: Any, **named: Any) -> "Options":
+        """From arguments in any of the types that users may give, which the checks turn into those above."""
+        return cls(*given, **named)
 
     @property
     def norm_share(self) -> float:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from .._base.checks import Floats, Mask
 from .._matrix.data import Data
 from .._matrix.linear_operators import OperatorData
-from ..losses import BaseLoss, BoundLoss, Point
+from ..losses import LOSSES, BaseLoss, BoundLoss, Point
 from ..losses.base import Rows
 from ..structures.base import Family
 from ..structures.linear import LinearFamily
@@ -37,7 +37,8 @@ class Response:
         null = loss.at(np.zeros(loss.size))
         if not null.intercept_optimal:
             raise ValueError(f"the {function.name} loss has no best intercept on this y")
-        if np.abs(null.residual).sum() < loss.residual_noise:  # no model does better, as for a constant y
+        # No model does better than one whose residuals are rounding, as for a constant y.
+        if loss.residual_noise and np.abs(null.residual).sum() < loss.residual_noise:
             null = replace(null, value=0.0, residual=np.zeros(loss.size))
         if given_weights is None:
             return cls(loss, null, rows.n, float(rows.n))
@@ -96,13 +97,13 @@ def pose(
     if isinstance(spanned, LinearFamily):
         design = design or _design(data, spanned, response, bool(options.standardize), positive)
         terms = terms.scaled(design.unit)
-        require_modest(float(np.max(terms.ridge)), options)
+        require_modest(float(terms.ridge), options)
     return Problem(data, design, family, spanned, response, terms, options, positive)
 
 
 def least_squares(X: object, y: Floats, family: Family, options: Options, positive: Mask | None) -> Problem:
     """Without an intercept or weights, on arrays that a solver has made."""
-    response = Response.of(Options().loss_function, y, Rows(len(y), None, False))
+    response = Response.of(LOSSES["squared"], y, Rows(len(y), None, False))
     return pose(Data.of(X), family, response, options, positive)
 
 

@@ -25,7 +25,7 @@ from .reductions.covariances import Covariances, first_spoilt
 from .reductions.lifted import Lifted
 from .reductions.orthonormal import Orthonormal
 from .reductions.row_products import row_covariances
-from .solutions import Answer
+from .solutions import Solutions
 from .solver import Direct, Reduced, Relay, Solver
 
 MAX_LIFTED_ENTRIES = 2**23  # 64 MB; a larger lifted design is left implicit, to proximal gradients
@@ -123,7 +123,7 @@ def solver_for(problem: Problem, fits: int = 1, least_alpha: float = 0.0) -> Sol
         covariances = row_covariances(problem)
         return rows if covariances is None else on_covariances(covariances, lambda: rows, rows.alpha_max)
 
-    def once_they_pay(found: list[Answer], tol: float, max_iter: int) -> int | None:
+    def once_they_pay(found: Solutions, tol: float, max_iter: int) -> int | None:
         nonlocal fits
         fits -= len(found)
         return len(found) if ROW_COST * fits * len(found[-1].coef.indices) > problem.data.d**2 else None

@@ -1,8 +1,8 @@
 """What goes into a solver and what comes out: plain arrays and numbers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from enum import Enum
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -33,13 +33,6 @@ class Diagnosis(NamedTuple):
 HEALTHY = Diagnosis()
 
 
-class Status(Enum):
-    CONVERGED = "converged"
-    DIVERGING = "diverging"
-    MAX_ITER = "max_iter"
-    STALLED = "stalled"
-
-
 @dataclass(slots=True)
 class Solution:
     """A method's result at one alpha, in its own units."""
@@ -61,8 +54,28 @@ class Solution:
 
 
 @dataclass(slots=True)
+class Answer:
+    """One alpha's share of a solver's `Solutions`."""
+
+    coef: Sparse
+    latent: Sparse
+    intercept: Intercept
+    loss: float
+    gap: float
+    dual_scale: float
+    n_iter: int
+    diagnosis: Diagnosis
+    dual: Floats | None
+    norms: Floats | None
+    orthonormal: Sparse | None
+
+
+@dataclass(slots=True)
 class Solutions:
-    """A stretch of a method's path, with a row or an entry for each alpha."""
+    """A stretch of a path, with a row or an entry for each alpha.
+
+    A method gives it in its own units, and a solver in the user's. Reductions rewrite it on its way out.
+    """
 
     coefs: SparseRows
     latents: SparseRows
@@ -72,8 +85,9 @@ class Solutions:
     dual_scales: Floats
     n_iter: Indices
     diagnoses: Sequence[Diagnosis]
-    duals: Floats | Sequence[Floats] | None  # a list holds lazy arrays, which are in the user's units already
+    duals: Floats | Sequence[Floats | partial[Floats]] | None  # those in a list are in the user's units already
     norms: Floats | None = None
+    orthonormal: SparseRows | None = None  # the latent vectors in the groups' own orthonormal bases
 
     @classmethod
     def of(cls, solutions: list[Solution], duals: bool) -> "Solutions":
@@ -90,30 +104,89 @@ class Solutions:
             None if solutions[0].norms is None else np.array([each.norms for each in solutions]),
         )
 
+    @classmethod
+    def of_answer(cls, answer: Answer) -> "Solutions":
+        return cls(
+            SparseRows.of([answer.coef]),
+            SparseRows.of([answer.latent]),
+            np.array([answer.intercept]),
+            np.array([answer.loss]),
+            np.array([answer.gap]),
+            np.array([answer.dual_scale]),
+            np.array([answer.n_iter]),
+            [answer.diagnosis],
+            None if answer.dual is None else [answer.dual],
+            None if answer.norms is None else answer.norms[None],
+            answer.orthonormal and SparseRows.of([answer.orthonormal]),
+        )
 
-@dataclass(slots=True)
-class Answer:
-    """A solver's result at one alpha, in the user's units. Reductions rewrite it on its way out."""
+    @classmethod
+    def joined(cls, parts: Sequence["Solutions"]) -> "Solutions":
+        """The dual points are not copied, since they may be as large as X."""
+        first = parts[0]
+        if len(parts) == 1:
+            return first
+        coefs = SparseRows.joined([part.coefs for part in parts])
+        is_shared = any(part.latents is part.coefs for part in parts) and all(
+            part.latents is part.coefs or not (len(part.latents.values) or len(part.coefs.values)) for part in parts
+        )
+        return cls(
+            coefs,
+            coefs if is_shared else SparseRows.joined([part.latents for part in parts]),
+            np.concatenate([part.intercepts for part in parts]),
+            np.concatenate([part.losses for part in parts]),
+            np.concatenate([part.gaps for part in parts]),
+            np.concatenate([part.dual_scales for part in parts]),
+            np.concatenate([part.n_iter for part in parts]),
+            [each for part in parts for each in part.diagnoses],
+            None if first.duals is None else [each for part in parts if part.duals is not None for each in part.duals],
+            None if first.norms is None else np.concatenate([part.norms for part in parts]),
+            first.orthonormal and SparseRows.joined([part.orthonormal for part in parts if part.orthonormal]),
+        )
 
-    coef: Sparse
-    latent: Sparse
-    intercept: Intercept
-    loss: float
-    gap: float
-    dual_scale: float
-    n_iter: int
-    diagnosis: Diagnosis
-    dual: Floats | None
-    norms: Floats | None
-    orthonormal: Sparse | None = None  # the latent vector in the groups' own orthonormal bases
+    def part(self, first: int, stop: int) -> "Solutions":
+        """At some of the alphas. It keeps no share in the others' coefficients."""
+        return Solutions(
+            self.coefs.part(first, stop),
+            self.latents.part(first, stop),
+            self.intercepts[first:stop],
+            self.losses[first:stop],
+            self.gaps[first:stop],
+            self.dual_scales[first:stop],
+            self.n_iter[first:stop],
+            self.diagnoses[first:stop],
+            None if self.duals is None else self.duals[first:stop],
+            None if self.norms is None else self.norms[first:stop],
+            self.orthonormal and self.orthonormal.part(first, stop),
+        )
 
-    @property
-    def start(self) -> Start:
-        return Start(self.coef.dense(), self.latent.dense(), self.intercept)
+    def __len__(self) -> int:
+        return len(self.gaps)
 
-    def status(self, tol: float, max_iter: int) -> Status:
-        if self.diagnosis.diverging:
-            return Status.DIVERGING
-        if self.gap <= tol and (self.diagnosis.stationarity or 0) <= tol:
-            return Status.CONVERGED
-        return Status.MAX_ITER if self.n_iter >= max_iter else Status.STALLED
+    def __iter__(self) -> Iterator[Answer]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, index: int) -> Answer:
+        dual = None if self.duals is None else self.duals[index]
+        return Answer(
+            self.coefs.row(index),
+            self.latents.row(index),
+            self.intercepts[index] if self.intercepts.ndim > 1 else self.intercepts.item(index),
+            self.losses.item(index),
+            self.gaps.item(index),
+            self.dual_scales.item(index),
+            self.n_iter.item(index),
+            self.diagnoses[index],
+            dual() if isinstance(dual, partial) else dual,
+            None if self.norms is None else self.norms[index],
+            self.orthonormal and self.orthonormal.row(index),
+        )
+
+    def start(self, index: int) -> Start:
+        return Start(self.coefs.row(index).dense(), self.latents.row(index).dense(), self.intercepts[index])
+
+    def converged(self, tol: float) -> list[bool]:
+        return [
+            gap <= tol and not diagnosis.diverging and (diagnosis.stationarity or 0) <= tol
+            for gap, diagnosis in zip(self.gaps.tolist(), self.diagnoses, strict=True)
+        ]

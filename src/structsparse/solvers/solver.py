@@ -15,7 +15,7 @@ from .._base.checks import Floats
 from .._base.threads import helped
 from .methods.base import Method
 from .problem import Problem, require_modest
-from .solutions import Answer, Start
+from .solutions import Solutions, Start
 
 MIN_ALPHA = 1e-150  # in a method's units
 MIN_SHARED_ENTRIES = 2**17  # of X; on fewer, starting a thread costs more than it saves
@@ -43,7 +43,7 @@ class Solver(ABC):
         """For the next alpha. A start that is worse than none is ignored."""
 
     @abstractmethod
-    def path(self, alphas: Floats, tol: float, max_iter: int, duals: bool) -> list[Answer]:
+    def path(self, alphas: Floats, tol: float, max_iter: int, duals: bool) -> Solutions:
         """At decreasing alphas, with the dual points if they are asked for."""
 
 
@@ -70,11 +70,11 @@ class Direct(Solver):
             self.method.start_from(scaled)
 
     def scaled(self, alphas: Floats) -> Floats:
-        """The norm's share of these alphas, in the method's units."""
+        """The norm's share of these decreasing alphas, in the method's units."""
         method, options = self.method, self.problem.options
         with np.errstate(over="ignore"):
             scaled = alphas * options.norm_share * method.unit * self.problem.loss.slope_unit
-        if (tiny := (alphas > 0) & (scaled < min(MIN_ALPHA, method.alpha_max))).any():
+        if scaled[-1] < MIN_ALPHA and (tiny := (alphas > 0) & (scaled < min(MIN_ALPHA, method.alpha_max))).any():
             raise ValueError(
                 f"alpha = {alphas[tiny][0]:g} is below 1e-150 in the units of X and y; use 0, or rescale them"
             )
@@ -89,11 +89,10 @@ class Direct(Solver):
         team = design.team if design and design.data.entries >= MIN_SHARED_ENTRIES else None
         return helped(team, self.problem.options.workers)
 
-    def path(self, alphas: Floats, tol: float, max_iter: int, duals: bool) -> list[Answer]:
+    def path(self, alphas: Floats, tol: float, max_iter: int, duals: bool) -> Solutions:
         units = self.method.units
         with self.threads():
-            stretches = self.method.path(self.scaled(alphas), tol, max_iter, duals)
-            return [answer for stretch in stretches for answer in units.back(stretch)]
+            return units.back(*self.method.path(self.scaled(alphas), tol, max_iter, duals))
 
 
 class Reduction(Protocol):
@@ -103,7 +102,7 @@ class Reduction(Protocol):
 
     def forward(self, start: Start) -> Start: ...
 
-    def solve(self, inner: Solver, alphas: Floats, tol: float, max_iter: int, duals: bool) -> list[Answer]:
+    def solve(self, inner: Solver, alphas: Floats, tol: float, max_iter: int, duals: bool) -> Solutions:
         """The answers of `inner`, which solves `problem`, as answers to the original problem."""
 
 
@@ -129,14 +128,14 @@ class Reduced(Solver):
         with np.errstate(over="ignore", invalid="ignore"):
             self.inner.start_from(self.reduction.forward(start))
 
-    def path(self, alphas: Floats, tol: float, max_iter: int, duals: bool) -> list[Answer]:
+    def path(self, alphas: Floats, tol: float, max_iter: int, duals: bool) -> Solutions:
         if self.known_alpha_max is not None:  # the two differ by rounding, which must not let a group in too early
             raised = np.maximum(alphas, self.inner.alpha_max * (1 + ALPHA_ROUNDING))
             alphas = np.where(alphas >= self.known_alpha_max, raised, alphas)
         return self.reduction.solve(self.inner, alphas, tol, max_iter, duals)
 
 
-Handover = Callable[[list[Answer], float, int], int | None]
+Handover = Callable[[Solutions, float, int], int | None]
 
 
 class Relay(Solver):
@@ -167,16 +166,17 @@ class Relay(Solver):
     def start_from(self, start: Start) -> None:
         self.current.start_from(start)
 
-    def path(self, alphas: Floats, tol: float, max_iter: int, duals: bool) -> list[Answer]:
-        answers: list[Answer] = []
-        while not self.has_handed_over and len(answers) < len(alphas):
-            found = self.first.path(alphas[len(answers) : len(answers) + self.length], tol, max_iter, duals)
-            kept = self.handover(found, tol, max_iter)
-            answers += found[:kept]
-            if kept is not None:
+    def path(self, alphas: Floats, tol: float, max_iter: int, duals: bool) -> Solutions:
+        stretches = []
+        while not self.has_handed_over and len(alphas):
+            found = self.first.path(alphas[: self.length], tol, max_iter, duals)
+            if (kept := self.handover(found, tol, max_iter)) is not None:
                 self.has_handed_over = True
                 self.current = self.second()
-                self.current.start_from(found[min(kept, len(found) - 1)].start)
-        if len(answers) < len(alphas):
-            answers += self.current.path(alphas[len(answers) :], tol, max_iter, duals)
-        return answers
+                self.current.start_from(found.start(min(kept, len(found) - 1)))
+                found = found.part(0, kept)
+            stretches.append(found)
+            alphas = alphas[len(found) :]
+        if len(alphas):
+            stretches.append(self.current.path(alphas, tol, max_iter, duals))
+        return Solutions.joined(stretches)

@@ -1,10 +1,11 @@
 """What is added to the loss beside the norm."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from .._base.checks import Floats, Indices
+from .._base.stored import changed
 from ..losses import BoundLoss
 from .options import Options
 from .shapes import SHAPES, Shape
@@ -39,11 +40,11 @@ class Terms:
 
     @property
     def has_ridge(self) -> bool:
-        return bool(self.ridge_per_alpha or np.any(self.ridge))
+        return bool(self.ridge_per_alpha or (self.ridge.any() if isinstance(self.ridge, np.ndarray) else self.ridge))
 
     def scaled(self, unit: float) -> "Terms":
         """For columns, and so for alphas, that are multiplied by `unit`."""
-        return replace(self, ridge=self.ridge * unit * unit, ridge_per_alpha=self.ridge_per_alpha * unit)
+        return changed(self, ridge=self.ridge * unit * unit, ridge_per_alpha=self.ridge_per_alpha * unit)
 
     def ridges(self, alpha: float, width: int, free: Indices) -> Floats | float:
         """One number if all the columns have the same."""

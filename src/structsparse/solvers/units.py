@@ -4,26 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from structsparse_ext._matrix import peak
+
 from .._base.checks import Floats, frozen
-from .._matrix.nonzeros import SparseRows
 from ..losses import BoundLoss
 from ..structures.linear import LinearFamily
 from .designs.stored import Design
-from .solutions import Answer, Solutions, Start
+from .solutions import Solutions, Start
 
 MAX_START = 1e30  # larger coefficients are no use as a start, and their squares could overflow
 MAX_SCALE = 1e290
-
-
-def by_output(coefs: SparseRows, vector: Floats, outputs: int) -> Floats:
-    """coef @ vector for each fit and output, where `vector` has an entry for each column of X."""
-    if outputs <= 1:
-        return coefs.times(vector)[:, None]
-    count = len(coefs.pointers) - 1
-    own, columns = np.divmod(coefs.indices, coefs.shape[0] // outputs)
-    cells = (np.arange(count) * outputs).repeat(np.diff(coefs.pointers)) + own
-    sums = np.bincount(cells, coefs.values * vector[columns], count * outputs)
-    return sums.astype(np.float64).reshape(count, outputs)  # it counts in integers if there are no terms
 
 
 @dataclass(frozen=True)
@@ -40,7 +30,7 @@ class Units:
     family: LinearFamily | None = None
 
     def __post_init__(self) -> None:
-        if not self.scale.max() < MAX_SCALE:
+        if not peak(np.ascontiguousarray(self.scale)) < MAX_SCALE:
             raise ValueError("y is too large beside X: the coefficients would overflow float64; rescale them")
 
     @classmethod
@@ -69,38 +59,26 @@ class Units:
                     intercept = (start.intercept - self.loss.origin + shifts) * self.loss.unit
         return Start(coef, latent, intercept) if np.abs(coef).max() < MAX_START else None
 
-    def back(self, found: Solutions) -> list[Answer]:
-        """In the user's units. It uses up `found`."""
-        loss, count = self.loss, len(found.gaps)
+    def back(self, *stretches: Solutions) -> Solutions:
+        """As one stretch in the user's units. It uses them up."""
+        loss = self.loss
+        for found in stretches:
+            if isinstance(duals := found.duals, np.ndarray):
+                duals *= loss.n / loss.slope_unit
+                found.duals = frozen(duals.reshape(-1, loss.outputs, loss.n).swapaxes(1, 2) if loss.outputs else duals)
+        found = Solutions.joined(stretches)
         found.coefs.scale(self.scale)
-        coefs = latents = found.coefs.rows()
         if found.latents is not found.coefs:
             found.latents.scale(self._latent_scale(found.latents.shape))
-            latents = found.latents.rows()
         intercepts = loss.origin + found.intercepts / loss.unit
         if self.design is not None:
-            intercepts -= by_output(found.coefs, self.design.means, loss.outputs).reshape(intercepts.shape)
-        intercepts = loss.intercepts(intercepts)
-        duals = found.duals
-        if isinstance(duals, np.ndarray):
-            duals *= loss.n / loss.slope_unit
-            duals = frozen(duals.reshape(count, loss.outputs, -1).transpose(0, 2, 1) if loss.outputs else duals)
-        norms = None if found.norms is None else frozen(found.norms * (self.norm_unit / loss.unit))
-        return list(
-            map(
-                Answer,
-                coefs,
-                latents,
-                frozen(intercepts) if loss.outputs else intercepts.tolist(),
-                map(loss.in_user_units, found.losses.tolist()),
-                found.gaps.tolist(),
-                found.dual_scales.tolist(),
-                found.n_iter.tolist(),
-                found.diagnoses,
-                [None] * count if duals is None else duals,
-                [None] * count if norms is None else norms,
-            )
-        )
+            intercepts -= found.coefs.times(self.design.means, loss.outputs)
+        found.intercepts = loss.intercepts(intercepts)
+        with np.errstate(over="ignore"):
+            found.losses = found.losses / loss.unit / loss.slope_unit
+        if found.norms is not None:
+            found.norms = found.norms * (self.norm_unit / loss.unit)
+        return found
 
     def _latent_scale(self, shape: tuple[int, ...]) -> Floats:
         if self.family is None:

@@ -5,6 +5,8 @@ from operator import add
 
 import numpy as np
 
+from structsparse_ext._matrix import SPREAD_NOISE
+
 from ... import limits
 from ..._base.checks import Floats, Indices, Mask
 from ..._matrix.data import Data
@@ -12,7 +14,7 @@ from ..._matrix.nonzeros import Sparse
 from ...losses import BoundLoss, Point
 from ...losses.base import Rows
 from ...structures.linear import LinearFamily
-from ..designs.stored import NEAR_ORIGIN, SPREAD_NOISE, Design
+from ..designs.stored import NEAR_ORIGIN, Design
 from ..options import NO_WEIGHT, Options
 from ..problem import Problem, Response, pose
 from .rows import ChunkedRows

@@ -10,7 +10,7 @@ from ...structures.linear import LinearFamily
 from ..options import NO_WEIGHT, Options
 from ..reductions.covariances import Covariances
 from ..reductions.cross_products import CrossProducts, cross_products
-from ..solutions import Answer
+from ..solutions import Solutions
 from .rows import Chunk, ChunkedRows
 
 MIN_LENGTH = 1e-140
@@ -29,7 +29,7 @@ def streamed_covariances(
     if not np.isfinite(sums.products).all():
         raise ValueError("X, y or sample_weight is too large: their Gram matrix overflows float64; rescale them")
 
-    def duals(answers: list[Answer]) -> list[Floats]:
+    def duals(answers: Solutions) -> list[Floats]:
         """Lazy, since computing them would be a second pass."""
         shape = (outputs, rows.d) if outputs else (rows.d,)
         jobs = [

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from structsparse_ext._matrix import outside, peak, spreads
 from structsparse_ext._solver import design as compiled
 from structsparse_ext._solver.dense import DenseDesign
 from structsparse_ext._solver.runtime import Team
@@ -16,8 +17,6 @@ from ..._matrix.data import CHUNK, Data, reciprocal_power_of_two
 from ..._matrix.filled import far_but_for_zeros, filled
 
 SQUARES_RANGE = (1e-200, 1e200)  # sums of squares outside it are computed again, rescaled
-VARIANCE_NOISE = 1e-14  # of the mean square about a row
-SPREAD_NOISE = 1e-15  # of the mean
 NEAR_ORIGIN = 4  # spreads; a mean that is nearer cancels little if it is subtracted after a product
 FAR = 100  # spreads; a sparse column with such a mean loses too many digits to implicit centring
 COPIED_SHARE = 0.45  # of a float64 matrix; with its cache and its sketch, that stays under 1.2 times its size
@@ -81,23 +80,18 @@ class Design:
             shift = data.full_columns_at(row)
         norming = np.ones(self.d)
         moments = data.moments(shift, norming, weights, null_residual)
-        doubtful = np.flatnonzero(~((moments[1] > SQUARES_RANGE[0]) & (moments[1] < SQUARES_RANGE[1])))
+        doubtful = outside(moments[1], *SQUARES_RANGE)
         if len(doubtful) and (peaks := data.peaks(doubtful, shift)).any():
             norming[doubtful] = reciprocal_power_of_two(peaks)
             moments = data.moments(shift, norming, weights, null_residual)
-        sums, squares = moments[:2] / (self.n if weights is None else 1)
-        if not center:
-            sums = np.zeros(self.d)
-        self.means = shift + sums / norming
-        variances = squares - sums**2
-        stds = np.sqrt(np.where(variances > VARIANCE_NOISE * squares, variances, 0)) / norming
-        live = stds > np.maximum(SPREAD_NOISE * np.abs(self.means), 1e-300)
+        weight = self.n if weights is None else 1
+        self.means, stds, slopes, live = spreads(moments, shift, norming, weight, center, null_residual)
         self._set_scale(stds, live, standardize)
-        self.null_gradient = (moments[2] - sums * null_residual.sum()) * (self.scale / norming)
+        self.null_gradient = slopes * (self.scale / norming)
 
     def _set_scale(self, stds: Floats, live: NDArray[np.bool_], standardize: bool) -> None:
-        self.unit = 1.0 if standardize else float(reciprocal_power_of_two(stds.max()))
-        self.scale: Floats = np.divide(self.unit, stds if standardize else 1.0, out=np.zeros(len(live)), where=live)
+        self.unit = 1.0 if standardize else float(reciprocal_power_of_two(peak(stds)))
+        self.scale: Floats = np.divide(live, np.where(live, stds, 1) if standardize else 1 / self.unit)
         self.stds = stds * self.scale
 
     def require_no_drowned_column(self) -> None:

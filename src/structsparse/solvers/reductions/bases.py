@@ -1,13 +1,17 @@
 """Orthonormal bases of the groups' spans, and the design that they make up."""
 
-from typing import TYPE_CHECKING
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+
+from structsparse_ext._matrix import block_products
 
 from ... import limits
 from ..._base.checks import Floats, Indices, sum_by
 from ..._base.threads import spans
 from ..._matrix.data import CHUNK, EVERY
+from ..._matrix.nonzeros import SparseRows
 from ...losses.base import row_weights
 from ...structures.sets import SetFamily
 from ..designs.stored import Design
@@ -15,10 +19,22 @@ from ..methods.linear_systems import triangle_of
 from ..methods.spectrum import FLAT_ROUNDING
 
 if TYPE_CHECKING:
-    from scipy.sparse import csc_array, csr_array
+    from scipy.sparse import csc_array
 
 WELL_CONDITIONED = 1e-4  # of the largest eigenvalue; smaller ones lose too many digits in a Gram matrix
 ENTRIES_PER_NUMBER = 4  # a sparse entry and its copies take as much memory as so many dense ones
+
+
+class BlockDiagonal(NamedTuple):
+    """Column j of the matrix has entries[starts[j] : starts[j + 1]], in the rows from firsts[j] on."""
+
+    starts: Indices
+    firsts: Indices
+    entries: Floats
+
+    def applied(self, vectors: SparseRows, outputs: int = 1) -> SparseRows:
+        """To each of these latent vectors, in which a member's outputs are neighbours."""
+        return SparseRows(vectors.shape, *block_products(*vectors[1:], *self, outputs)).summed()
 
 
 class Bases:
@@ -97,24 +113,22 @@ class Bases:
     def _transforms(self, at: Indices, singular: Floats, vectors: Floats) -> Floats:
         return self.scale[at][:, :, None] * vectors * _reciprocal(singular)[:, None]
 
-    def _block_diagonal(self, diagonal: Floats, blocks: list[Floats]) -> "csr_array":
-        from scipy import sparse
+    def _block_diagonal(self, diagonal: Floats, blocks: list[Floats]) -> BlockDiagonal:
+        sets = self.sets
+        is_rotated = self.rotated[sets.owners]
+        starts = np.append(0, np.where(is_rotated, sets.sizes[sets.owners], 1).cumsum())
+        entries = np.empty(starts[-1])
+        entries[starts[self.plain]] = diagonal[self.plain]
+        for (at, _, _), block in zip(self.batches, blocks, strict=True):
+            entries[starts[at][:, None] + np.arange(at.shape[1])[:, None]] = block
+        return BlockDiagonal(starts, np.where(is_rotated, sets.starts[sets.owners], np.arange(len(diagonal))), entries)
 
-        rows = [self.plain]
-        columns = [self.plain]
-        for at, _, _ in self.batches:
-            rows.append(np.repeat(at, at.shape[1], axis=1).ravel())
-            columns.append(np.tile(at, at.shape[1]).ravel())
-        values = np.concatenate([diagonal[self.plain], *(block.ravel() for block in blocks)])
-        matrix = sparse.csr_array((values, (np.concatenate(rows), np.concatenate(columns))), (len(diagonal),) * 2)
-        matrix.eliminate_zeros()
-        return matrix
-
-    def to_parts(self) -> "csr_array":
+    @cached_property
+    def to_parts(self) -> BlockDiagonal:
         """The matrix from coefficients in the bases to the groups' parts, in the units of X."""
         return self._block_diagonal(self.scale, [self._transforms(*batch) for batch in self.batches])
 
-    def from_parts(self) -> "csr_array":
+    def from_parts(self) -> BlockDiagonal:
         """The matrix from parts to the coefficients in the bases that give the same scores."""
         stds = _reciprocal(self.scale)
         blocks = [
@@ -124,12 +138,14 @@ class Bases:
         return self._block_diagonal(stds, blocks)
 
     def columns(self) -> "Floats | csc_array":
-        """(X - shift)[:, members] @ to_parts()"""
+        """(X - shift)[:, members] @ to_parts"""
         members = self.sets.members
         if self.data.is_sparse:
             slab = self.data.array[:, members].astype(np.float64)
             slab.data -= np.repeat(self.shift[members], np.diff(slab.indptr))
-            product = slab @ self.to_parts().tocsc()
+            places = np.arange(len(members) + 1)
+            identity = SparseRows((len(members),), places, places[:-1], np.ones(len(members)))
+            product = slab @ self.to_parts.applied(identity).as_csr().T
             product.sort_indices()
             return product
         out = np.empty((len(members), self.data.n))

@@ -5,32 +5,32 @@ Covariances square the condition number, so the gaps allow for their rounding.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from ..._base.checks import Floats, Indices, Mask, conjugate, frozen
-from ..._matrix.nonzeros import SparseRows
+from ..._base.checks import Floats, Indices, Mask, conjugate
 from ...structures.base import Family
 from ..methods.hessian import Hessian
 from ..options import Options
 from ..problem import least_squares
-from ..solutions import Answer, Start, Status
+from ..solutions import Solutions, Start
 from ..solver import Solver
-from ..units import Units, by_output
+from ..units import Units
 from .cross_products import CrossProducts
 
 INNER_SHARE = 0.9  # of tol; the rest is for rounding
-Duals = Callable[[list[Answer]], Sequence[Floats] | Floats]
+Duals = Callable[[Solutions], Sequence[Floats | partial[Floats]]]
 
 
-def first_spoilt(found: list[Answer], tol: float, max_iter: int) -> int | None:
-    """The index of the first answer whose gap rounding keeps above tol, if there is one."""
-    return next((index for index, answer in enumerate(found) if answer.status(tol, max_iter) is Status.STALLED), None)
+def first_spoilt(found: Solutions, tol: float, max_iter: int) -> int | None:
+    """The index of the first solution whose gap rounding keeps above tol, if there is one."""
+    stalled = np.flatnonzero(~(found.gaps <= tol) & (found.n_iter < max_iter)).tolist()
+    return next((index for index in stalled if not found.diagnoses[index].diverging), None)
 
 
 class Covariances:
-    """It uses up `sums`, which are over so many `rows`. `duals` gives the answers' dual points on those rows."""
+    """It uses up `sums`, which are over so many `rows`. `duals` gives the solutions' dual points on those rows."""
 
     def __init__(
         self,
@@ -57,38 +57,34 @@ class Covariances:
     def forward(self, start: Start) -> Start:
         return start
 
-    def solve(self, inner: Solver, alphas: Floats, tol: float, max_iter: int, duals: bool) -> list[Answer]:
-        answers = inner.path(alphas, INNER_SHARE * tol, max_iter, False)
-        coefs = SparseRows.of([answer.coef for answer in answers])
-        intercepts = self.means[-(self.outputs or 1) :] - by_output(coefs, self.means, self.outputs)
-        for answer, intercept in zip(
-            answers, frozen(intercepts) if self.outputs else intercepts[:, 0].tolist(), strict=True
-        ):
-            answer.intercept = intercept
+    def solve(self, inner: Solver, alphas: Floats, tol: float, max_iter: int, duals: bool) -> Solutions:
+        found = inner.path(alphas, INNER_SHARE * tol, max_iter, False)
+        found.intercepts = self.means[-(self.outputs or 1) :] - found.coefs.times(self.means, self.outputs)
         if inner.yardstick:
-            self._allow_for_rounding(inner, alphas, answers, coefs)
-        if duals and self.duals and (kept := answers[: first_spoilt(answers, tol, max_iter)]):
-            for answer, dual in zip(kept, self.duals(kept), strict=True):
-                answer.dual = dual
-        return answers
+            self._allow_for_rounding(inner, alphas, found)
+        if duals and self.duals:  # the spoilt ones are solved again
+            kept = first_spoilt(found, tol, max_iter)
+            found.duals = [] if kept == 0 else self.duals(found if kept is None else found.part(0, kept))
+        return found
 
-    def _allow_for_rounding(self, inner: Solver, alphas: Floats, answers: list[Answer], coefs: SparseRows) -> None:
+    def _allow_for_rounding(self, inner: Solver, alphas: Floats, found: Solutions) -> None:
         """The dual point shrinks by what rounding may hide of its dual norm, and the gap grows to match.
 
         It works in the design's units, where no square can overflow.
         """
         design, loss, options, null = self.design, self.problem.loss, self.problem.options, self.problem.null.value
-        coefs = coefs._replace(values=coefs.values / np.where(self.units.scale > 0, self.units.scale, 1)[coefs.indices])
+        coefs = found.coefs._replace(values=found.coefs.values.copy())
+        coefs.scale(1 / np.where(self.units.scale > 0, self.units.scale, 1))
         to_design = options.norm_share * design.unit * loss.slope_unit
         with np.errstate(over="ignore"):
             alphas = alphas * to_design
         thresholds = alphas * bool(options.mix)
         dual_norms = np.minimum(thresholds, inner.alpha_max * to_design) if options.mix else thresholds
-        before = np.array([answer.dual_scale for answer in answers])
+        before = found.dual_scales
         # A residual is a combination of the columns and y, whose absolute terms add up to its size. A group's gradient
         # and the loss err by the l2 norm of the responses' sizes, which the triangle inequality bounds by this.
         absolute = coefs._replace(values=np.abs(coefs.values))
-        terms = np.linalg.norm(by_output(absolute, design.stds, self.outputs), axis=1)
+        terms = np.linalg.norm(absolute.times(design.stds, self.outputs or 1), axis=1)
         sizes = terms + np.sqrt(2 * null)
         # The residual may have a part along the unpenalised columns, which the dual point must lose.
         leaks = self.rounding * sizes * np.array([self._magnification(alpha) for alpha in alphas.tolist()])
@@ -99,14 +95,11 @@ class Covariances:
         # The dual objective is linear * s - quadratic * s**2. Leaving out the ridge of `mix` only makes more seem lost.
         linear = 2 * null - coefs.times(design.null_gradient)
         squares = coefs._replace(values=coefs.values**2).times(np.ones(design.d))
-        losses = np.array([answer.loss for answer in answers]) * loss.unit * loss.slope_unit
-        quadratic = losses + self.problem.terms.ridge * squares
+        quadratic = found.losses * loss.unit * loss.slope_unit + self.problem.terms.ridge * squares
         lost = np.maximum((before - after) * (linear - quadratic * (before + after)), 0)
         rounded = (np.diff(coefs.pointers) > 0) * self.rounding * sizes**2
-        allowances = (lost + leaked + rounded) / (inner.yardstick * loss.unit * loss.slope_unit)
-        for answer, allowance, dual_scale in zip(answers, allowances.tolist(), after.tolist(), strict=True):
-            answer.gap += allowance
-            answer.dual_scale = dual_scale
+        found.gaps = found.gaps + (lost + leaked + rounded) / (inner.yardstick * loss.unit * loss.slope_unit)
+        found.dual_scales = after
 
     def _magnification(self, alpha: float) -> float:
         """From errors in the slopes of the columns that pay no norm, to the residual's length along them."""

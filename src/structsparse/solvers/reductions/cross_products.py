@@ -10,10 +10,10 @@ from ..._base.checks import Floats, Indices
 from ..._base.threads import ordered_map, spans
 from ..._matrix.byte_products import byte_products
 from ..._matrix.data import CHUNK, Data
+from ..._matrix.scores import PRODUCT_WORK
 from ...structures.linear import UNIT_ROUNDOFF
 
 BLOCK_ROWS = 4096  # a sum's worst rounding grows with its length
-PRODUCT_WORK = 2**32  # multiplications in one BLAS call; Ctrl-C is seen between calls
 CONSTANT = 1e-15  # a spread below this share of its mean is rounding
 MIN_PIVOT = 1e-3
 MERGE_ROUNDINGS = 6  # of a product, in one merge

@@ -7,10 +7,10 @@ import numpy as np
 from ..._base.checks import Floats, is_sparse
 from ..._base.threads import spans
 from ..._matrix.data import EVERY, Data
-from ..._matrix.nonzeros import Sparse
+from ..._matrix.nonzeros import Sparse, SparseRows
 from ...structures.operators import MatrixFamily
 from ..problem import Problem, pose
-from ..solutions import Answer, Start
+from ..solutions import Solutions, Start
 from ..solver import Solver
 
 BLOCK_ENTRIES = 2**20  # of the matrices, multiplied at once
@@ -38,10 +38,9 @@ class Lifted:
     def forward(self, start: Start) -> Start:
         return Start(self.family.any_latent(start.coef / self.scale) if start.latent is None else start.latent)
 
-    def solve(self, inner: Solver, alphas: Floats, tol: float, max_iter: int, duals: bool) -> list[Answer]:
-        answers = inner.path(alphas, tol, max_iter, duals)
-        for answer in answers:
-            coef = self.family.to_coef(answer.coef.dense()) * self.scale
-            answer.coef, answer.latent = Sparse.of(coef), answer.coef
-            answer.intercept = self.problem.loss.intercepts(np.array([answer.intercept - coef @ self.means])).item()
-        return answers
+    def solve(self, inner: Solver, alphas: Floats, tol: float, max_iter: int, duals: bool) -> Solutions:
+        found = inner.path(alphas, tol, max_iter, duals)
+        found.latents = parts = found.coefs
+        found.coefs = SparseRows.of([Sparse.of(self.family.to_coef(row.dense()) * self.scale) for row in parts.rows()])
+        found.intercepts = self.problem.loss.intercepts(found.intercepts - found.coefs.times(self.means))
+        return found

@@ -1,21 +1,20 @@
 """The two passes over rows in memory that a least-squares path needs: cross products, then dual points."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from ..._base.checks import Floats, Indices, frozen
-from ..._base.threads import ordered_map, spans
-from ..._matrix.data import CHUNK, Data
+from ..._matrix.data import Data
+from ..._matrix.scores import from_scores
 from ...losses.base import Intercept, row_weights
 from ..designs.stored import NEAR_ORIGIN
 from ..problem import Problem
-from ..solutions import Answer
+from ..solutions import Solutions
 from .covariances import Covariances
-from .cross_products import PRODUCT_WORK, CrossProducts, cross_products
-
-COPY_COST = 40  # of a column, in the multiplications of it that BLAS does in that time
+from .cross_products import CrossProducts, cross_products
 
 
 @dataclass(frozen=True)
@@ -61,49 +60,22 @@ def row_covariances(problem: Problem) -> Covariances | None:
     return Covariances(sums, *parts, problem.response.rows, partial(_dual_points, problem, products))
 
 
-def _dual_points(problem: Problem, products: RowProducts, answers: list[Answer]) -> Floats:
-    """For each answer, its `dual_scale` times its residuals and the weights scaled to mean 1."""
-    dual_scales = np.array([answer.dual_scale for answer in answers])
-    design, loss, data = problem.design, problem.loss, problem.data
-    assert design is not None
-    coefs = np.array([answer.coef.dense() for answer in answers])
-    mix = (coefs * -dual_scales[:, None]).reshape(-1, data.d)  # a row for each fit and response
-    origin, y = products.origin, products.y
-    mix[:, products.constant] = 0
-    offsets = mix @ design.means[: data.d] if origin is None else np.zeros(len(mix))
-    early, columns = _early_fits(mix)
-    out = np.empty((len(mix), data.n))
+def _dual_points(problem: Problem, products: RowProducts, found: Solutions) -> Sequence[Floats | partial[Floats]]:
+    """For each solution, its `dual_scale` times its residuals and the weights scaled to mean 1."""
+    design, data, outputs = problem.linear[0], problem.data, problem.loss.outputs
+    coefs, dual_scales, origin = found.coefs, found.dual_scales, products.origin
+    if len(products.constant):
+        coefs = coefs._replace(values=coefs.values * (design.scale > 0)[coefs.indices])
+    offsets = coefs.times(design.means * (origin is None), outputs or 1)
+    shares = row_weights(products.weights, data.n)
+    has_large_means = products.fit_intercept and (origin is not None or data.is_sparse)
 
-    def fill(rows: slice) -> None:
-        if data.is_sparse:
-            out[:, rows] = by_rows.matrix.row_images(transposed, rows.start, rows.stop).T
-        else:
-            block = data.raw(rows, columns)
-            np.matmul(mix[:early, columns], (block if origin is None else block - origin[columns]).T, out[:early, rows])
-            if early < len(mix):
-                block = data.raw(rows)
-                np.matmul(mix[early:], (block if origin is None else block - origin).T, out[early:, rows])
-        shrunk = np.multiply.outer(dual_scales, np.ascontiguousarray(y[rows].T)).reshape(len(mix), -1)
-        shrunk -= offsets[:, None]
-        out[:, rows] += shrunk
+    def dual_point(k: int, scores: Floats) -> Floats:
+        residuals = np.subtract(products.y.T, scores, out=scores)
+        residuals += offsets[k, :, None]
+        if has_large_means:  # they are rounded, and magnify that
+            residuals -= (residuals @ shares)[:, None]
+        residuals *= dual_scales[k] if products.weights is None else shares * (dual_scales[k] * len(shares))
+        return frozen(residuals.T if outputs else residuals[0])
 
-    by_rows = Data(data.array.tocsr()) if data.is_sparse else data
-    transposed = np.ascontiguousarray(mix.T)
-    height = min(PRODUCT_WORK // mix.size, CHUNK // 8 // len(mix), data.n if data.is_sparse else CHUNK // data.d)
-    for _ in ordered_map(fill, spans(data.n, height), problem.options.workers):
-        pass
-    weights = row_weights(loss.weights, data.n)
-    if loss.fit_intercept and (origin is not None or data.is_sparse):  # large means are rounded, and magnify that
-        out -= (out @ weights)[:, None]
-    if loss.weights is not None:
-        out *= weights * data.n
-    return np.moveaxis(frozen(out).reshape(len(answers), *y.T.shape), -1, 1)
-
-
-def _early_fits(coefs: Floats) -> tuple[int, Indices]:
-    """How many of the first fits are computed fastest from a copy of the columns that they use, and those."""
-    used = np.logical_or.accumulate(coefs != 0)
-    count, d = coefs.shape
-    fits = np.arange(1, count + 1)
-    cost = (fits + COPY_COST) * used.sum(1) + (count - fits + COPY_COST // 2) * d * (fits < count)
-    return int(cost.argmin()) + 1, np.flatnonzero(used[cost.argmin()])
+    return from_scores(dual_point, data, coefs, origin, problem.options.workers)

@@ -1,0 +1,105 @@
+"""The fits along a stretch of alphas, which stay as the solver's arrays until one of them is asked for."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from .._base.checks import Floats, frozen
+from .._base.stored import changed
+from .._base.types import MatrixLike
+from .._matrix.linear_operators import data_of
+from .._matrix.scores import all_scores
+from ..losses import BaselineHazard
+from ..solvers.solutions import Solutions
+from .record import NO_DUAL, Record
+from .setting import Setting
+
+Kind = TypeVar("Kind", bound=Record)
+
+
+@dataclass
+class Records(Generic[Kind]):
+    """The coefficients in `found` have the shape that a fit reports. `setting` may be changed before any is read."""
+
+    kind: type[Kind]
+    alphas: Floats
+    found: Solutions
+    converged: list[bool]
+    setting: Setting
+    baselines: Sequence[BaselineHazard | partial[BaselineHazard]] | None = None
+
+    def __len__(self) -> int:
+        return len(self.alphas)
+
+    def __iter__(self) -> Iterator[Kind]:
+        return iter(self.each)
+
+    def __getitem__(self, index: int) -> Kind:
+        return self.each[index]
+
+    @cached_property
+    def each(self) -> list[Kind]:
+        """They skip `__init__`, in which a small path would spend most of its time."""
+        found, nothing = self.found, [None] * len(self)
+        coefs = found.coefs.rows()
+        columns = (
+            self.alphas.tolist(),
+            frozen(found.intercepts) if found.intercepts.ndim > 1 else found.intercepts.tolist(),
+            found.gaps.tolist(),
+            [NO_DUAL] * len(self) if found.duals is None else found.duals,
+            self.converged,
+            found.n_iter.tolist(),
+            found.diagnoses,
+            coefs,
+            coefs if found.latents is found.coefs else found.latents.rows(),
+            nothing if found.norms is None else frozen(found.norms),
+            found.losses.tolist(),
+            nothing if found.orthonormal is None else found.orthonormal.rows(),
+            self.baselines or nothing,
+        )
+        records = []
+        for alpha, intercept, gap, dual, converged, n_iter, diagnosis, coef, latent, norms, loss, parts, hazard in zip(
+            *columns, strict=True
+        ):
+            fields = {
+                "alpha": alpha,
+                "intercept": intercept,
+                "gap": gap,
+                "dual": dual,
+                "converged": converged,
+                "n_iter": n_iter,
+                "stationarity": diagnosis.stationarity,
+                "setting": self.setting,
+                "_coef": coef,
+                "_latent": latent,
+                "_kernel_norms": norms,
+                "_mean_loss": loss,
+                "_orthonormal": parts,
+                "_baseline": hazard,
+            }
+            records.append(record := object.__new__(self.kind))
+            object.__setattr__(record, "__dict__", fields)
+        return records
+
+    def part(self, first: int, stop: int) -> "Records[Kind]":
+        """Without the baseline hazards, or a share in the other fits' coefficients."""
+        span = slice(first, stop)
+        return Records(self.kind, self.alphas[span], self.found.part(first, stop), self.converged[span], self.setting)
+
+    def last(self) -> Kind:
+        """Only to start from: without its dual point, or its copy of the training rows."""
+        end = self.part(len(self) - 1, len(self))
+        end.found.duals = None
+        end.setting = changed(self.setting, training_rows=None, facts=None)
+        return end[0]
+
+    def scores(self, X: MatrixLike) -> Floats:
+        """As (fits, outputs, rows), without an offset. X is a bare matrix that has been checked."""
+        if self.found.norms is not None:
+            return np.array([fit.decision_function(X, offset=0) for fit in self])[:, None]
+        scores = all_scores(data_of(X), self.found.coefs)
+        scores += self.found.intercepts.reshape(len(self), -1, 1)
+        return scores

@@ -1,0 +1,6 @@
+from ._types import Floats, Indices
+
+def log_losses(scores: Floats, codes: Indices, weights: Floats) -> Floats: ...
+def concordant_weights(
+    ranks: Indices, weights: Floats, times: Floats, events: Floats, strata: Indices
+) -> tuple[float, float]: ...

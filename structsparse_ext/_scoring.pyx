@@ -1,0 +1,95 @@
+"""How well scores predict held-out rows: the log loss and Harrell's concordance."""
+from libc.math cimport fabs
+from libc.stdint cimport int64_t
+
+from structsparse_ext._solver.kernels cimport Kernels, solver_kernels
+
+import numpy as np
+
+cdef const Kernels* simd = solver_kernels()
+
+
+def log_losses(const double[:, :, ::1] scores, const int64_t[::1] codes, const double[::1] weights):
+    """For each model, the weighted sum of logsumexp(scores) - scores[code] over the rows.
+
+    `scores` is (models, classes, rows). A single score is that of the second of two classes, beside 0 for the first.
+    """
+    cdef int64_t classes = scores.shape[1], n = scores.shape[2], model, k, i
+    result = np.empty(scores.shape[0])
+    cdef double[::1] out = result, peaks = np.empty(n), terms = np.empty(n), sums = np.empty(n)
+    cdef double total, against
+    with nogil:
+        for model in range(scores.shape[0]):
+            total = 0
+            if classes == 1:
+                for i in range(n):
+                    against = (1 - 2 * codes[i]) * scores[model, 0, i]
+                    terms[i] = -fabs(against)
+                    total += weights[i] * (0 if against < 0 else against)
+                simd.exponentials(&terms[0], 0, n, &terms[0])
+                out[model] = total + simd.weighted_logs(&weights[0], 1, &terms[0], n)
+                continue
+            for i in range(n):
+                peaks[i] = scores[model, 0, i]
+                sums[i] = 0
+            for k in range(1, classes):
+                for i in range(n):
+                    peaks[i] = max(peaks[i], scores[model, k, i])
+            for k in range(classes):
+                for i in range(n):
+                    terms[i] = scores[model, k, i] - peaks[i]
+                simd.exponentials(&terms[0], 0, n, &terms[0])
+                for i in range(n):
+                    sums[i] += terms[i]
+            for i in range(n):
+                total += weights[i] * (peaks[i] - scores[model, codes[i], i])
+            out[model] = total + simd.weighted_logs(&weights[0], 0, &sums[0], n)
+    return result
+
+
+def concordant_weights(const int64_t[::1] ranks, const double[::1] weights, const double[::1] times,
+                       const double[::1] events, const int64_t[::1] strata):
+    """The weight of the pairs of an event and a row that outlasts it: of those in which the event has the higher
+    rank, with half for equal ranks, and of all.
+
+    The rows are in the order of their strata and their times, with events before the rows censored at that time.
+    Going backwards, a Fenwick tree holds the weight of the rows seen so far at each rank.
+    """
+    cdef int64_t n = ranks.shape[0], stop = n, stratum_stop = n, first, node, i
+    cdef double[::1] tree = np.zeros(n + 1), at_rank = np.zeros(n)
+    cdef double concordant = 0, total = 0, seen = 0, beaten
+    with nogil:
+        while stop:
+            first = stop - 1
+            while first and (
+                strata[first - 1] == strata[first] and times[first - 1] == times[first]
+                and events[first - 1] == events[first]
+            ):
+                first -= 1
+            for i in range(first, stop if events[first] else first):
+                beaten = at_rank[ranks[i]] / 2
+                node = ranks[i]
+                while node:
+                    beaten += tree[node]
+                    node &= node - 1
+                concordant += weights[i] * beaten
+                total += weights[i] * seen
+            for i in range(first, stop):
+                seen += weights[i]
+                at_rank[ranks[i]] += weights[i]
+                node = ranks[i] + 1
+                while node <= n:
+                    tree[node] += weights[i]
+                    node += node & -node
+            stop = first
+            if first and strata[first - 1] != strata[first]:
+                # Only the nodes that this stratum has filled are emptied, since there may be many strata.
+                for i in range(first, stratum_stop):
+                    at_rank[ranks[i]] = 0
+                    node = ranks[i] + 1
+                    while node <= n:
+                        tree[node] = 0
+                        node += node & -node
+                stratum_stop = first
+                seen = 0
+    return concordant, total
