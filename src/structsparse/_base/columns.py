@@ -54,9 +54,17 @@ class Columns:
         import narwhals.stable.v2 as nw
 
         if self.is_pandas:
-            return [j for j, dtype in enumerate(self.frame.dtypes.tolist()) if dtype.kind not in NUMBERS + "cmM"]
+            types = self.frame.dtypes.tolist()
+            others = {each for each in set(types) if each.kind not in NUMBERS + "cmM"}
+            return [j for j, each in enumerate(types) if each in others] if others else []
         kinds = nw.String, nw.Categorical, nw.Enum, nw.Object
         return [j for j, dtype in enumerate(self.frame.schema.values()) if dtype in kinds]
+
+    def plain_numbers(self, rows: Selection, indices: NDArray[np.int64]) -> tuple[list[bool], NDArray[np.float64]]:
+        """Which of these columns pandas holds as NumPy's numbers, and their rows, read at once and so far faster."""
+        frame = self.frame.iloc[rows].iloc[:, indices]
+        is_plain = [isinstance(each, np.dtype) and each.kind in NUMBERS for each in frame.dtypes.tolist()]
+        return is_plain, frame.iloc[:, is_plain].to_numpy(np.float64)
 
 
 def cells_of(column: "Series[Any]") -> Cells:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -53,11 +54,10 @@ class Coding:
     @classmethod
     def of(cls, X: object) -> "Coding | None":
         """None unless X is a table with a factor."""
-        if (columns := column_names(X)) is None:
+        if (columns := column_names(X)) is None or not (possible := (table := Columns(X)).possible_factors()):
             return None
-        table = Columns(X)
         factors: list[Factor | None] = [None] * table.d
-        for index in table.possible_factors():
+        for index in possible:
             factors[index] = _factor(table.series(index), table.where(index))
         if not any(factors):
             return None
@@ -117,19 +117,22 @@ class Coding:
             raise ValueError("X is empty: it has no rows")
         numeric = np.flatnonzero(~self.is_factor)
         factors = np.flatnonzero(self.is_factor).tolist()
-        blocks = [_indicators(cells_of(table.series(j)), self.levels[j] or (), table.where(j)) for j in factors]
+        codes = np.array([_codes(cells_of(table.series(j)), self.levels[j] or (), table.where(j)) for j in factors])
+        which, rows = np.nonzero(codes >= 0)
+        columns = self.starts[factors][which] + codes[which, rows]
         numbers = numbers_of(table.select(numeric), "X") if len(numeric) else np.empty((table.n, 0))
         self._require_finite(numbers, numeric)
         entries = table.n * len(self.owners)
         stored = table.n * len(factors) + numbers.size  # of a sparse one, what it stores
         if entries >= MIN_SPARSE_ENTRIES and stored <= SPARSE_SHARE * entries:
-            joined = sparse.csc_array(sparse.hstack([sparse.csc_array(numbers), *blocks], "csc", np.float64))
-            return joined[:, np.argsort(np.argsort(self.is_factor[self.owners], kind="stable"))]
+            given = sparse.coo_array(numbers)
+            values = np.append(given.data, np.ones(len(rows)))
+            places = np.append(given.row, rows), np.append(self.starts[numeric][given.col], columns)
+            index_type = np.int32 if entries < 2**31 else np.int64
+            return sparse.csc_array((values, np.array(places, index_type)), (table.n, len(self.owners)))
         out = np.zeros((table.n, len(self.owners)), order="F")
         out[:, self.starts[numeric]] = numbers if isinstance(numbers, np.ndarray) else numbers.toarray()
-        for index, block in zip(factors, blocks, strict=True):
-            rows, levels = block.nonzero()
-            out[rows, self.starts[index] + levels] = 1
+        out[rows, columns] = 1
         return out
 
     def _require_finite(self, numbers: "Floats | CscArray", indices: Indices) -> None:
@@ -143,23 +146,21 @@ class Coding:
         raise not_finite("X", stored.data[first], f"row {stored.row[first]}, column {name!r}")
 
 
-def _indicators(cells: Cells, levels: Levels, where: str) -> "CscArray":
-    from scipy import sparse
-
+def _codes(cells: Cells, levels: Levels, where: str) -> Indices:
+    """Each cell's index among the levels, or -1."""
     try:
         distinct = list(dict.fromkeys(cells.tolist()))
     except TypeError as error:
         raise ValueError(f"{where} must hold levels: {error}") from None
     known = _codes_of(distinct, levels, where)
-    codes = np.array([known.get(cell, -1) for cell in cells.tolist()])
+    codes = np.fromiter(map(known.get, cells.tolist(), repeat(-1)), np.int64, len(cells))
     if (unseen := codes < 0).any():
         new = [MISSING if cell is None else cell for cell in distinct if cell not in known]
         warn(
             f"{where} has levels that the fit has not seen ({format_some(new)}), "
             f"in {unseen.sum()} of its rows; there it adds nothing to the score"
         )
-    rows = np.flatnonzero(~unseen)
-    return sparse.csc_array((np.ones(len(rows)), (rows, codes[rows])), (len(cells), len(levels)))
+    return codes
 
 
 def _as_read(level: Hashable) -> Hashable:

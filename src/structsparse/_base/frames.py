@@ -56,7 +56,10 @@ def opened(value: Any, name: str) -> Any:
 
 def as_names(labels: Iterable[Hashable]) -> Names:
     """NaN, which labels the indicator of missing values, matches only as the same object."""
-    return tuple(np.nan if isinstance(label, float) and label != label else label for label in labels)
+    names = tuple(labels)
+    if not any(issubclass(kind, float) for kind in set(map(type, names))):
+        return names
+    return tuple(np.nan if isinstance(label, float) and label != label else label for label in names)
 
 
 def column_names(table: object, name: str = "X") -> Names | None:
@@ -72,7 +75,8 @@ def column_names(table: object, name: str = "X") -> Names | None:
     frame = opened(table, name)
     if isinstance(frame, nw.DataFrame | nw.LazyFrame):
         return tuple(frame.columns)
-    return as_names(frame.columns.tolist()) if nw.dependencies.is_pandas_like_dataframe(frame) else None
+    is_pandas = nw.dependencies.is_pandas_like_dataframe(frame)
+    return as_names(np.asarray(frame.columns, object).tolist()) if is_pandas else None
 
 
 def row_labels(value: object) -> "pd.Index | None":

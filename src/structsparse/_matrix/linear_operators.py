@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from .. import limits
 from .._base.checks import Floats, Indices, real_array
+from .._base.frames import is_tabular
 from .._base.threads import spans
 from .data import CHUNK, Data
 
@@ -26,7 +27,7 @@ SINGLE_MISMATCH = 1e-5
 
 
 def is_linear_operator(value: object) -> bool:
-    return hasattr(value, "matvec") and hasattr(value, "shape")
+    return not is_tabular(value) and hasattr(value, "matvec") and hasattr(value, "shape")
 
 
 def _defines(operator: object, product: str) -> bool:

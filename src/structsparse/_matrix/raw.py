@@ -1,6 +1,7 @@
 """Any X as numbers, for checks that must read whatever some model might take: text, dates and gaps too."""
 
 from decimal import Decimal
+from functools import cache
 from numbers import Real
 from typing import Any
 from zlib import crc32
@@ -30,8 +31,9 @@ def _numbers(values: NDArray[np.generic]) -> tuple[Floats, bool]:
     if values.dtype.kind in "mM":
         return np.where(np.isnat(values), np.nan, values.astype(np.int64)), False
     items = values.tolist()
-    has_text = any(issubclass(kind, str | bytes) for kind in set(map(type, items)))
-    return np.fromiter(map(_number, items), np.float64, len(items)), has_text
+    kinds = set(map(type, items))
+    number = cache(_number) if kinds <= {str, float, type(None)} else _number  # other objects may have no hash
+    return np.fromiter(map(number, items), np.float64, len(items)), any(issubclass(kind, str | bytes) for kind in kinds)
 
 
 def _source(X: Any) -> Any:
@@ -77,8 +79,12 @@ class RawTable:
             return Data(self.source[:, columns][rows]).raw(EVERY), np.zeros(len(columns), bool)
         block = np.empty((self.n if isinstance(rows, slice) else len(rows), len(columns)), order="F")
         has_text = np.zeros(len(columns), bool)
-        for j, index in enumerate(columns.tolist()):
-            block[:, j], has_text[j] = _numbers(self._column(index, rows))
+        is_read = [False] * len(columns)
+        if isinstance(self.source, Columns) and self.source.is_pandas:
+            is_read, numbers = self.source.plain_numbers(rows, columns)
+            block[:, is_read] = numbers
+        for j in np.flatnonzero(np.logical_not(is_read)).tolist():
+            block[:, j], has_text[j] = _numbers(self._column(int(columns[j]), rows))
         block[np.isnan(block)] = np.nan  # whose bits vary
         return block, has_text
 
