@@ -143,15 +143,14 @@ bench: build/wheel/.built
 	$(call environment,bench,sklearn)
 	.venvs/bench/bin/python benchmarks/kernels.py $(ARGS)
 
-# For example ARGS=--quick, or ARGS='--section ordinary wide small'. glmnet takes part if Rscript, or RSCRIPT, has it.
+# For example ARGS=--quick, or ARGS='--section hard adult_lasso'. R's packages take part if Rscript, or RSCRIPT, has them.
 bench-solvers: build/wheel/.built
 	$(call environment,peers,bench)
 	.venvs/peers/bin/python benchmarks/solvers.py $(WITH_DATA) $(ARGS)
 
-# For example ARGS=--quick, or ARGS='cox_wide_1 poisson_tall_5'.
-bench-losses: build/wheel/.built
-	$(call environment,peers,bench)
-	.venvs/peers/bin/python benchmarks/losses.py $(ARGS)
+# One section of those. For example ARGS='cox_wide_1 poisson_tall_5'.
+bench-losses:
+	$(MAKE) bench-solvers ARGS="--section losses $(ARGS)"
 
 # For example ARGS=--quick, or ARGS='--section split credit'.
 bench-certificates: build/wheel/.built
@@ -163,7 +162,7 @@ bench-packages: build/wheel/.built
 	$(call environment,packages,bench,scikit-survival)
 	.venvs/packages/bin/python benchmarks/other_packages.py $(ARGS)
 
-bench-all: bench bench-solvers bench-losses bench-certificates bench-packages
+bench-all: bench bench-solvers bench-certificates bench-packages
 	$(call environment,bench,sklearn$(COMMA)dask)
 	for name in tightness scaling accelerations noise r_fits cluster large_indices; do \
 		.venvs/bench/bin/python benchmarks/$$name.py $(WITH_DATA) || exit 1; done

@@ -9,10 +9,12 @@ from unittest import mock
 
 import numpy as np
 
+import ordinary_cells
 import peers
 import structsparse as ss
-import workloads
+from designs import autoregressive
 from structsparse.solvers.options import TUNING
+from workloads import Workload
 
 COLLINEAR = 200, 400, 0.999  # rows, columns, and the correlation of neighbours
 TASKS = {"path": None, "fit at alpha_max / 10000": 1e-4}
@@ -27,11 +29,11 @@ SWITCHES = [
 ]
 
 
-def workload(name: str) -> workloads.Workload:
-    if name in workloads.SYNTHETIC:
-        return workloads.synthetic(name)
+def workload(name: str) -> Workload:
+    if name in ordinary_cells.SYNTHETIC:
+        return ordinary_cells.synthetic(name)
     rng = np.random.default_rng(0)
-    return workloads.planted(rng, workloads.autoregressive(rng, *COLLINEAR), 5, 4)
+    return ordinary_cells.planted(rng, autoregressive(rng, *COLLINEAR), 5, 4)
 
 
 def rows() -> Iterator[list[str]]:

@@ -5,11 +5,12 @@ from statistics import NormalDist
 import numpy as np
 from numpy.random import Generator
 from scipy import sparse
+from scipy.special import expit
 
 
-def autoregressive(rng: Generator, n: int, d: int, rho: float = 0.5) -> np.ndarray:
-    """Neighbouring columns have correlation rho. In F order."""
-    X = rng.standard_normal((d, n)).T
+def autoregressive(rng: Generator, n: int, d: int, rho: float = 0.5, order: str = "F") -> np.ndarray:
+    """Neighbouring columns have correlation rho. The order decides the values as well as their layout."""
+    X = rng.standard_normal((d, n)).T if order == "F" else rng.standard_normal((n, d))
     for j in range(1, d):
         X[:, j] = rho * X[:, j - 1] + np.sqrt(1 - rho**2) * X[:, j]
     return X
@@ -18,6 +19,14 @@ def autoregressive(rng: Generator, n: int, d: int, rho: float = 0.5) -> np.ndarr
 def equicorrelated(rng: Generator, n: int, d: int, rho: float) -> np.ndarray:
     common = rng.standard_normal((n, 1))
     return np.sqrt(rho) * common + np.sqrt(1 - rho) * rng.standard_normal((n, d))
+
+
+def with_factors(rng: Generator, n: int, d: int, rho: float, factors: int = 1) -> np.ndarray:
+    """Hidden factors make up the share rho of the variance. Loadings are normal, or all 1 for a single factor."""
+    own = rng.standard_normal((n, d))
+    hidden = np.sqrt(rho / factors) * rng.standard_normal((n, factors))
+    common = hidden if factors == 1 else hidden @ rng.standard_normal((factors, d))
+    return common + np.sqrt(1 - rho) * own
 
 
 def genotypes(rng: Generator, n: int, d: int) -> np.ndarray:
@@ -47,6 +56,14 @@ def one_hot(rng: Generator, n: int, factors: int) -> tuple[sparse.csr_matrix, np
         columns[:, factor] = starts[factor] + np.searchsorted(shares.cumsum() / shares.sum(), quantiles)
     row_starts = factors * np.arange(n + 1)
     return sparse.csr_matrix((np.ones(columns.size), columns.ravel(), row_starts), shape=(n, starts[-1])), starts
+
+
+def rating_factors(rng: Generator, n: int, sizes: np.ndarray) -> sparse.csr_matrix:
+    """Indicators of dependent factors with so many levels each, as in a tariff. The first levels are the commonest."""
+    skewed = expit(1.7 * with_factors(rng, n, len(sizes), 0.3)) ** 2
+    columns = (skewed * sizes).astype(int) + (np.cumsum(sizes) - sizes)
+    row_starts = len(sizes) * np.arange(n + 1)
+    return sparse.csr_matrix((np.ones(columns.size), columns.ravel(), row_starts), shape=(n, sizes.sum()))
 
 
 def splines(rng: Generator, n: int, variables: int, size: int) -> np.ndarray:

@@ -51,13 +51,24 @@ def peak_megabytes(call: Callable[[], Any]) -> float:
         tracemalloc.stop()
 
 
+def extra_megabytes(call: Callable[[], Any]) -> float:
+    """That peak, less what the result holds."""
+    tracemalloc.start()
+    try:
+        _result = call()
+        held, peak = tracemalloc.get_traced_memory()
+        return (peak - held) / 1e6
+    finally:
+        tracemalloc.stop()
+
+
 def duration(seconds: float) -> str:
     unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
     return f"{seconds * scale:.3g} {unit}"
 
 
 def versus(ratio: float, target: float | None = None) -> str:
-    text = f"{ratio:.0f}x" if ratio >= 10 else f"{ratio:.2f}x"
+    text = f"{ratio:.0f}x" if ratio >= 10 else f"{ratio:.2f}x" if ratio >= 0.01 else f"{ratio:.1g}x"
     return text if target is None else f"{text} ({target:g}x{'' if ratio >= target else ', MISSED'})"
 
 

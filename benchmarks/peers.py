@@ -1,27 +1,28 @@
 """Each solver on the objective of `workloads`. All that it needs (copies, centring, Gram matrix, factors) is timed.
 
-An adapter reads the library's result, and returns a function that lays it out for the referee, which is not timed:
-dense coefficients, (d, alphas), and intercepts. Iteration limits are lifted, so that only `tol` stops a solver.
-A `tol` of None is the library's default. The adapters of cross-validation return the alpha chosen.
+An adapter reads the library's result, and returns a function that lays it out for `referee`, which is not timed.
+Iteration limits are lifted, so that only `tol` stops a solver. A `tol` of None is the library's default.
+The peers in R are timed inside R, on R's own matrix types.
 """
 
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 from scipy import linalg, sparse
 
-import r_session
 import structsparse as ss
 from harness import SelfTimed
-from workloads import Matrix, Workload, by_columns
+from libraries import installed
+from r_session import SESSION, Limits, family
+from workloads import GAMMAS, Matrix, Workload, by_columns
 
 Tolerance = float | None
 Answer = Callable[[], tuple[np.ndarray, np.ndarray]]
 Adapter = Callable[[Workload, np.ndarray, Tolerance], Answer | SelfTimed]
-CrossValidator = Callable[[Workload], float | SelfTimed]
 
-LIBRARIES = ("adelie", "glmnet", "sklearn", "celer", "skglm", "spams")
 MIN_PIVOT = 1e-10  # where a kernel's Cholesky factor is cut off
+SPAMS_LIMITS = {"it0": 10, "max_it": 10**6, "numThreads": 1}
 
 
 def given(**options: float | None) -> dict[str, float]:
@@ -39,35 +40,31 @@ def _centred(work: Workload) -> tuple[Matrix, np.ndarray, np.ndarray]:
     return X, work.y - work.y.mean(), means
 
 
-def _structure(work: Workload) -> ss.Structure:
-    if work.has_kernels:
-        return ss.Kernels("precomputed")
-    if work.members is not None:
-        return ss.Groups(np.split(work.members, work.starts[1:-1]), "sqrt_size", uncovered="drop")
-    if work.is_lasso:
-        return ss.L1()
-    labels = np.repeat(np.arange(len(work.sizes)), work.sizes)
-    return ss.SparseGroups(labels, work.l1_ratio, work.weights) if work.l1_ratio else ss.Groups(labels, work.weights)
-
-
 def structsparse(work: Workload, alphas: np.ndarray, tol: Tolerance, workers: int | None = None) -> Answer:
-    X = work.X if work.original is None else work.original
-    path = ss.path(X, work.y, _structure(work), alphas=alphas, loss=work.loss, **given(tol=tol, workers=workers))
+    path = ss.path(**work.arguments(), alphas=alphas, **given(tol=tol, workers=workers))
     intercepts = path.intercepts
-    if work.has_kernels:
-        blocks = [fit.coef for fit in path]
-        return lambda: (np.reshape(blocks, (len(alphas), -1)).T, intercepts)
-    coefs = path.sparse_coefs
-    if work.members is not None:
-        return lambda: (np.array([np.concatenate(fit.parts) for fit in path]).T, intercepts)
-    return lambda: (coefs.T.toarray(), intercepts)
+    coefs = [fit.coef for fit in path] if work.has_kernels else path.sparse_coefs
+
+    def answer() -> tuple[np.ndarray, np.ndarray]:
+        if work.members is not None:
+            by_alpha = [np.concatenate(fit.parts) for fit in path]
+        else:
+            by_alpha = coefs if work.has_kernels else coefs.toarray()
+        return np.reshape(by_alpha, (len(path), work.outputs, -1)).T, intercepts.T
+
+    return answer
 
 
-def _adelie_data(work: Workload) -> tuple[object, object]:
+def adelie_data(work: Workload) -> tuple[object, object]:
     import adelie as ad
 
+    if work.loss == "cox":
+        glm = ad.glm.cox(np.zeros(len(work.y)), *work.y.T.copy(), tie_method="breslow")
+    elif work.outputs > 1:
+        glm = (ad.glm.multigaussian if work.loss == "squared" else ad.glm.multinomial)(work.responses)
+    else:
+        glm = getattr(ad.glm, family(work))(work.y)
     X = by_columns(work.X)
-    glm = ad.glm.gaussian(work.y) if work.loss == "squared" else ad.glm.binomial(work.y)
     return ad.matrix.sparse(X) if sparse.issparse(X) else X, glm
 
 
@@ -77,12 +74,14 @@ def _adelie_options(starts: np.ndarray, weights: np.ndarray, alphas: np.ndarray)
 
 
 def adelie(work: Workload, alphas: np.ndarray, tol: Tolerance, weights: np.ndarray | None = None) -> Answer:
+    """It divides its loss by the number of outputs."""
     import adelie as ad
 
-    options = _adelie_options(work.starts, work.weights if weights is None else weights, alphas)
-    state = ad.grpnet(*_adelie_data(work), **options, **given(tol=tol, irls_tol=tol))
+    options = _adelie_options(work.starts, work.weights if weights is None else weights, alphas / work.outputs)
+    options |= {"offsets": work.offset, "intercept": work.loss != "cox", **given(tol=tol, irls_tol=tol)}
+    state = ad.grpnet(*adelie_data(work), **options)
     coefs = state.betas
-    return lambda: (coefs.T.toarray(), state.intercepts)
+    return lambda: (coefs.T.toarray(), np.transpose(state.intercepts))
 
 
 def adelie_warm(work: Workload, alphas: np.ndarray, tol: Tolerance) -> Answer:
@@ -125,11 +124,35 @@ def adelie_factors(work: Workload, alphas: np.ndarray, tol: Tolerance) -> Answer
     return lambda: (coefs, intercepts)
 
 
-def glmnet(work: Workload, alphas: np.ndarray, tol: Tolerance, limit: float | None = None) -> SelfTimed:
-    """Timed inside R, on R's own matrix types."""
-    seconds, values = r_session.SESSION.run("path", work, limit, alphas=alphas, thresh=[] if tol is None else [tol])
-    fits = values.reshape(-1, work.X.shape[1] + 1).T
+def _in_r(task: str, work: Workload, alphas: np.ndarray, limits: Limits | None, **numbers: object) -> SelfTimed:
+    seconds, values = SESSION.run(task, work, limits, {"lambda": alphas, **numbers})
+    fits = values.reshape(work.outputs, -1, work.X.shape[1] + 1).transpose(2, 0, 1)
     return SelfTimed(seconds, lambda: (fits[1:], fits[0]))
+
+
+def glmnet(work: Workload, alphas: np.ndarray, tol: Tolerance, limits: Limits | None = None) -> SelfTimed:
+    return _in_r("glmnet", work, alphas, limits, thresh=tol, offset=work.offset)
+
+
+def sparsegl(work: Workload, alphas: np.ndarray, tol: Tolerance, limits: Limits | None = None) -> SelfTimed:
+    return _in_r("sparsegl", work, alphas, limits, eps=tol, asparse=work.l1_ratio)
+
+
+def ncvreg(work: Workload, alphas: np.ndarray, tol: Tolerance, limits: Limits | None = None) -> SelfTimed:
+    return _in_r("ncvreg", work, alphas, limits, eps=tol, gamma=GAMMAS[work.penalty])
+
+
+def grpreg(work: Workload, alphas: np.ndarray, tol: Tolerance, limits: Limits | None = None) -> SelfTimed:
+    return _in_r("grpreg", work, alphas, limits, eps=tol, gamma=GAMMAS[work.penalty])
+
+
+def glum(work: Workload, alphas: np.ndarray, tol: Tolerance) -> Answer:
+    from glum import GeneralizedLinearRegressor
+
+    options = {"family": family(work), "l1_ratio": 1, "alpha_search": True, **given(gradient_tol=tol)}
+    X = work.X.tocsc() if sparse.issparse(work.X) else work.X
+    model = GeneralizedLinearRegressor(alpha=alphas.tolist(), **options).fit(X, work.y, offset=work.offset)
+    return lambda: (model.coef_path_.T, model.intercept_path_)
 
 
 def celer(work: Workload, alphas: np.ndarray, tol: Tolerance) -> Answer:
@@ -145,8 +168,8 @@ def celer(work: Workload, alphas: np.ndarray, tol: Tolerance) -> Answer:
     return lambda: (coefs, intercepts)
 
 
-def _skglm_groups(work: Workload) -> tuple[np.ndarray, np.ndarray]:
-    return work.starts.astype(np.int32), np.arange(work.starts[-1], dtype=np.int32)
+def _skglm_groups(starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return starts.astype(np.int32), np.arange(starts[-1], dtype=np.int32)
 
 
 def _skglm_path(X: Matrix, y: np.ndarray, solver: object, datafit: object, penalties: list[object]) -> np.ndarray:
@@ -163,7 +186,7 @@ def skglm(work: Workload, alphas: np.ndarray, tol: Tolerance, newton: bool = Fal
     from skglm import datafits, penalties, solvers
 
     y = work.y
-    groups = _skglm_groups(work)
+    groups = _skglm_groups(work.starts)
     options = {"fit_intercept": True, "max_iter": 1000, **given(tol=tol)}
     if work.is_lasso:
         steps = [penalties.L1(alpha) for alpha in alphas]
@@ -181,19 +204,37 @@ def skglm_newton(work: Workload, alphas: np.ndarray, tol: Tolerance) -> Answer:
     return skglm(work, alphas, tol, newton=True)
 
 
+@cache
+def _skglm_logistic_groups() -> type:
+    from skglm.datafits import LogisticGroup
+
+    class WithGroupSteps(LogisticGroup):
+        """In skglm 0.5 the solver is given the columns' Lipschitz constants, where it needs the groups'."""
+
+        def get_lipschitz(self, X: np.ndarray, y: np.ndarray) -> np.ndarray:
+            return self.lipschitz
+
+    return WithGroupSteps
+
+
 def skglm_sparse_groups(work: Workload, alphas: np.ndarray, tol: Tolerance) -> Answer:
-    """On centred data, because this penalty fails with an intercept in skglm 0.5."""
+    """This penalty fails with an intercept in skglm 0.5, so an unpenalised first column of ones plays that part."""
     from skglm import datafits, penalties, solvers
 
-    X, y, means = _centred(work)
-    groups = _skglm_groups(work)
-    weights = (1 - work.l1_ratio) * work.weights, np.full(len(means), work.l1_ratio)
+    means = _column_means(work.X)
+    X = np.ones((len(work.y), 1 + len(means)), order="F")
+    np.subtract(work.X, means, out=X[:, 1:])
+    groups = _skglm_groups(np.r_[0, 1 + work.starts])
+    weights = np.r_[0, (1 - work.l1_ratio) * work.weights], np.r_[0, np.full(len(means), work.l1_ratio)]
     steps = [penalties.WeightedL1GroupL2(alpha, *weights, *groups) for alpha in alphas]
     limits = {"max_iter": 1000, "max_epochs": 50000, **given(tol=tol)}
     solver = solvers.GroupBCD(ws_strategy="fixpoint", fit_intercept=False, **limits)
-    coefs = _skglm_path(X, y, solver, datafits.QuadraticGroup(*groups), steps)
-    intercepts = work.y.mean() - means @ coefs
-    return lambda: (coefs, intercepts)
+    if work.loss == "squared":
+        coefs = _skglm_path(X, work.y, solver, datafits.QuadraticGroup(*groups), steps)
+    else:
+        coefs = _skglm_path(X, 2 * work.y - 1, solver, _skglm_logistic_groups()(*groups), steps)
+    intercepts = coefs[0] - means @ coefs[1:]
+    return lambda: (coefs[1:], intercepts)
 
 
 def sklearn(work: Workload, alphas: np.ndarray, tol: Tolerance) -> Answer:
@@ -213,7 +254,7 @@ def spams(work: Workload, alphas: np.ndarray, tol: Tolerance) -> Answer:
     X, y, means = (by_columns(np.c_[work.X, np.ones(n)]), 2 * work.y - 1, None) if logistic else _centred(work)
     options = {"regul": "l1"} if size == 1 else {"regul": "group-lasso-l2", "size_group": size}
     options |= given(tol=tol)
-    options |= {"it0": 10, "max_it": 10**6, "numThreads": 1, "L0": 0.1, "compute_gram": n > 4 * d}
+    options |= SPAMS_LIMITS | {"L0": 0.1, "compute_gram": n > 4 * d}
     options |= {"loss": "logistic" if logistic else "square", "intercept": logistic}
     coef, coefs = np.zeros((X.shape[1], 1), order="F"), np.empty((X.shape[1], len(alphas)))
     for index, alpha in enumerate(alphas * work.weights[0] * (1 if logistic else n)):
@@ -221,78 +262,53 @@ def spams(work: Workload, alphas: np.ndarray, tol: Tolerance) -> Answer:
     return lambda: (coefs[:-1], coefs[-1]) if logistic else (coefs, work.y.mean() - means @ coefs)
 
 
-def structsparse_cv(work: Workload, workers: int | None = None) -> float:
-    """On X as it is given, as the peers fit it. The workload's structure has its own weights."""
-    estimator = ss.GroupLassoCV if work.loss == "squared" else ss.GroupLassoClassifierCV
-    return estimator(_structure(work), standardize=False, **given(workers=workers)).fit(work.X, work.y).alpha_
+def spams_tree(work: Workload, alphas: np.ndarray, tol: Tolerance) -> Answer:
+    from spams import fistaTree
 
-
-def adelie_cv(work: Workload) -> float:
-    """Its grid stops at alpha_max / 10. The others end with a fit on all the rows, so that is added here."""
-    import adelie as ad
-
-    X, glm = _adelie_data(work)
-    options = {"groups": work.starts[:-1], "progress_bar": False}
-    search = ad.cv_grpnet(X, glm, seed=0, **options)
-    alphas = search.lmdas[: search.best_idx + 1]
-    ad.grpnet(X, glm, lmda_path=alphas, early_exit=False, **options)
-    return alphas[-1]
-
-
-def glmnet_cv(work: Workload, limit: float | None = None) -> SelfTimed:
-    """It standardises, and stops its grid early."""
-    seconds, values = r_session.SESSION.run("cv", work, limit)
-    return SelfTimed(seconds, values[0])
-
-
-def sklearn_cv(work: Workload) -> float:
-    """Its grid goes down to alpha_max / 1000."""
-    from sklearn.linear_model import LassoCV
-
-    return LassoCV().fit(work.X, work.y).alpha_
-
-
-def celer_cv(work: Workload) -> float:
-    """Its groups have weight 1. celer 0.7.4 fails here with scikit-learn 1.9, and works with 1.6."""
-    from celer import GroupLassoCV, LassoCV
-
-    estimator = LassoCV() if work.is_lasso else GroupLassoCV(work.sizes.tolist())
-    return estimator.fit(work.X, work.y).alpha_
-
-
-def library(adapter: Adapter | CrossValidator) -> str:
-    return adapter.__name__.partition("_")[0]
+    X, y, means = _centred(work)
+    n, d = X.shape
+    parents = np.zeros(d, int)
+    for node, size in enumerate(work.subtree_sizes):  # a nearer ancestor comes later
+        parents[node + 1 : node + size] = node
+    tree = {
+        "groups": sparse.csc_matrix((np.ones(d - 1, bool), (np.arange(1, d), parents[1:])), shape=(d, d)),
+        "eta_g": work.weights,
+        "own_variables": np.arange(d, dtype=np.int32),
+        "N_own_variables": np.ones(d, np.int32),
+    }
+    options = {"loss": "square", "regul": "tree-l2", **SPAMS_LIMITS, **given(tol=tol)}
+    coef = np.zeros((d, 1), order="F")
+    coefs = np.empty((d, len(alphas)))
+    for index, alpha in enumerate(n * alphas):
+        coefs[:, [index]] = coef = fistaTree(np.asfortranarray(y[:, None]), X, coef, tree, lambda1=alpha, **options)
+    intercepts = work.y.mean() - means @ coefs
+    return lambda: (coefs, intercepts)
 
 
 def applicable(work: Workload, task: str) -> list[Adapter]:
     """The likely fastest come first, so that the others can be stopped early."""
     if work.has_kernels:
         return [adelie_factors]
+    if work.subtree_sizes is not None:
+        return [spams_tree]
+    if work.penalty != "lasso":
+        return [ncvreg if work.is_lasso and installed("ncvreg") else grpreg]
     if work.l1_ratio:
-        return [skglm_sparse_groups]
+        return [sparsegl if installed("sparsegl") else skglm_sparse_groups]
     n, d = work.X.shape
     dense = not sparse.issparse(work.X)
-    squared = work.loss == "squared"
+    squared = family(work) == "gaussian"
+    logistic = work.loss == "logistic"
     applies = {
         adelie_gram: squared and n > d,
         adelie_warm: task == "single",
-        glmnet: work.is_lasso and r_session.available(),
+        glmnet: work.is_lasso,
         adelie: True,
         sklearn: squared and dense and work.is_lasso,
         celer: squared,
-        skglm: True,
-        skglm_newton: not squared,
-        spams: dense and np.ptp(work.sizes) == 0,
-    }
-    return [adapter for adapter, wanted in applies.items() if wanted]
-
-
-def cross_validators(work: Workload) -> list[CrossValidator]:
-    squared = work.loss == "squared"
-    applies = {
-        glmnet_cv: work.is_lasso and r_session.available(),
-        adelie_cv: True,
-        sklearn_cv: squared and work.is_lasso,
-        celer_cv: squared,
+        skglm: squared or logistic,
+        skglm_newton: logistic,
+        glum: work.is_lasso and work.loss in ("logistic", "poisson") and n > d,
+        spams: (squared or logistic) and dense and np.ptp(work.sizes) == 0,
     }
     return [adapter for adapter, wanted in applies.items() if wanted]

@@ -1,57 +1,65 @@
-"""One lasting R process for glmnet, from $RSCRIPT or the PATH. If a task is stopped, the next starts a new one."""
+"""One lasting R process for the peers in R, from $RSCRIPT or the PATH."""
 
 import atexit
 import os
-import select
 import shutil
 import subprocess
 import tempfile
-from functools import cache
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from loss_workloads import LossWorkload
 from workloads import Workload
 
-Work = Workload | LossWorkload
-
 RSCRIPT = os.environ.get("RSCRIPT") or "Rscript"
+PACKAGES = ("glmnet", "grpreg", "ncvreg", "sparsegl")
 FAMILIES = {"squared": "gaussian", "logistic": "binomial"}  # the other losses have R's names
 # A new R would spend its first large fit growing its heap.
 HEAP = {"R_VSIZE": "512M", "R_NSIZE": "5M"}
-GRACE = 1.0  # seconds past a limit: about what it costs to start R again
 
 
-@cache
-def available() -> bool:
-    probe = [RSCRIPT, "-e", "quit(status = !nzchar(system.file(package = 'glmnet')))"]
-    found = shutil.which(RSCRIPT) is not None and subprocess.run(probe, capture_output=True).returncode == 0
-    if not found and os.environ.get("RSCRIPT"):
-        raise RuntimeError(f"RSCRIPT is {RSCRIPT}, which is not an Rscript that has glmnet")
-    return found
+class Limits(NamedTuple):
+    """In seconds: a call is stopped after the first, and timed twice if it takes less than the second."""
+
+    longest: float
+    short_run: float
+
+
+def family(work: Workload) -> str:
+    return "mgaussian" if work.loss == "squared" and work.outputs > 1 else FAMILIES.get(work.loss, work.loss)
 
 
 class Session:
     def __init__(self) -> None:
         self._process: subprocess.Popen[str] | None = None
-        self._loaded: Work | None = None
+        self._loaded: Workload | None = None
         atexit.register(self.stop)
 
-    def run(self, task: str, work: Work, limit: float | None, **arrays: ArrayLike) -> tuple[float, np.ndarray]:
-        """R's own seconds, and the task's values. Raises TimeoutError some time after `limit` seconds."""
-        try:
-            if self._process is None:
-                self._start()
-            if self._loaded is not work:
-                self._load(work)
-            answer = self._ask(task, work, limit, **arrays)
-        except BaseException:
-            # A task left running would have its answer taken for the next one's.
-            self.stop()
-            raise
+    @cached_property
+    def packages(self) -> list[str]:
+        """Those of PACKAGES that R has."""
+        if shutil.which(RSCRIPT) is not None:
+            return self._start()
+        if os.environ.get("RSCRIPT"):
+            raise SystemExit(f"RSCRIPT is {RSCRIPT}, which is not a program")
+        return []
+
+    def run(
+        self, task: str, work: Workload, limits: Limits | None, numbers: dict[str, ArrayLike | None]
+    ) -> tuple[float, np.ndarray]:
+        """R's own seconds, and the task's values. `numbers` are arguments of the call in R, unless they are None."""
+        if self._process is None:
+            self._start()
+        if self._loaded is not work:
+            self._load(work)
+        numbers = {name: value for name, value in numbers.items() if value is not None}
+        self._write(limits=limits or [], **numbers)
+        self._ask(task, family(work), work.penalty, *numbers)
+        answer = np.fromfile(self._folder / "answer")
         return float(answer[0]), answer[1:]
 
     def stop(self) -> None:
@@ -62,30 +70,39 @@ class Session:
         self._process = None
         self._loaded = None
 
-    def _start(self) -> None:
+    def _start(self) -> list[str]:
         self._folder = Path(tempfile.mkdtemp())
-        command = [RSCRIPT, Path(__file__).with_name("glmnet.R"), self._folder]
+        command = [RSCRIPT, Path(__file__).resolve().with_name("peers.R"), self._folder, *PACKAGES]
         environment = os.environ | HEAP | {"TMPDIR": str(self._folder)}  # a killed R cannot clear up after itself
         pipe = subprocess.PIPE
         self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment)
+        return self._process.stdout.readline().split()
 
-    def _load(self, work: Work) -> None:
+    def _load(self, work: Workload) -> None:
+        self._loaded = None
+        self._write(shape=work.X.shape, y=work.y, group=work.labels + 1)
         if sparse.issparse(work.X):
             X = work.X.tocsc()
-            self._ask("sparse", work, None, y=work.y, values=X.data, rows=X.indices, starts=X.indptr)
+            self._write(values=X.data, rows=X.indices, starts=X.indptr)
         else:
-            self._ask("dense", work, None, y=work.y, values=work.X, n=[len(work.y)])
+            self._write(values=work.X, starts=[])
+        self._ask("load", family(work), work.penalty)
         self._loaded = work
 
-    def _ask(self, task: str, work: Work, limit: float | None, **arrays: ArrayLike) -> np.ndarray:
+    def _write(self, **arrays: ArrayLike) -> None:
         for name, array in arrays.items():
             np.asarray(array, dtype=float).ravel("F").tofile(self._folder / name)
-        print(task, FAMILIES.get(work.loss, work.loss), file=self._process.stdin, flush=True)
-        if not select.select([self._process.stdout], [], [], None if limit is None else limit + GRACE)[0]:
-            raise TimeoutError(f"glmnet took more than {limit:.3g} s")
-        if self._process.stdout.readline() != "done\n":
-            raise RuntimeError("R failed, with the message above")
-        return np.fromfile(self._folder / "answer")
+
+    def _ask(self, *words: str) -> None:
+        print(*words, file=self._process.stdin, flush=True)
+        reply = self._process.stdout.readline().strip()
+        if reply == "stopped":
+            raise TimeoutError
+        if not reply:
+            self.stop()
+            raise RuntimeError("R has ended")
+        if reply != "done":
+            raise RuntimeError(f"R says: {reply}")
 
 
 SESSION = Session()

@@ -7,7 +7,7 @@ import math
 import multiprocessing
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -15,32 +15,45 @@ import numpy as np
 import peers
 import referee
 from harness import race, timed
+from libraries import IN_R, OURS, library
 from peers import Adapter, Answer
+from r_session import Limits
 from workloads import Workload
 
 ACCURACY = 1e-6
 REFERENCE_TOL = 1e-9
 LOOSEST_DECADE = 1
 TIGHTEST_DECADE = 18
+LOOSENING = 2  # decades at a time, at most: the error of a run that was far too accurate says little
 CLEARLY_SLOWER = 1.3  # repeats of one call differ by this much
+JITTER = 0.01  # seconds by which they may differ besides, in a fresh process
 GRACE = 0.1  # seconds past a limit, for the page faults of a fresh process
 SHORT_RUN = 0.5  # seconds; a first call's page faults would show, so the search runs it twice
-LONG_RUN = 2.0  # seconds; the search's timing stands, and it is not run again
-RACE_BUDGET = 0.6  # seconds for each rival, after two turns
 
-# Where the search starts, as a decade for the gap and for the suboptimality. A guess changes its cost only.
-# adelie and glmnet stop on squared changes, so they need smaller tolerances, and their gaps fall as the square root.
-ON_SQUARED_CHANGES = {"adelie": (14, 8), "glmnet": (15, 9)}
-FIRST_DECADES = (6, 4)
+# Each library's default tolerance. The search goes on from its run at that tolerance.
+DEFAULT_DECADES = {
+    **dict.fromkeys(["sklearn", "skglm", "glum"], 4),
+    **dict.fromkeys([OURS, "celer", "spams"], 6),
+    **dict.fromkeys(["adelie", "glmnet"], 7),
+    "sparsegl": 8,
+}
+# On the duality gap it starts from a guess, which changes its cost only. adelie and glmnet stop on squared changes, so
+# they need smaller tolerances, and their gaps fall as the square root.
+ON_SQUARED_CHANGES = {"adelie": 14, "glmnet": 15}
+GAP_DECADE = round(-math.log10(ACCURACY))
 
-Judge = Callable[[object], float]
+Judge = Callable[[Callable], np.ndarray]
 
 
-@dataclass
+class NoPeerError(Exception):
+    """No peer that is installed ran on a workload."""
+
+
+@dataclass(eq=False)
 class Run:
     call: partial
     seconds: float
-    error: float = math.nan  # the judge's figure; NaN if the run was stopped or failed
+    figures: np.ndarray | None = None  # the judge's, for each alpha; None if the run was stopped or failed
     tol: float | None = None
     lower_limit: bool = False  # it needs more than `seconds`
 
@@ -50,7 +63,32 @@ class Run:
 
     @property
     def finished(self) -> bool:
-        return not math.isnan(self.error)
+        return self.figures is not None
+
+    @property
+    def error(self) -> float:
+        return float(np.max(self.figures)) if self.finished else math.nan
+
+
+@dataclass(frozen=True)
+class Patience:
+    """How much time a cell may take. All but `multiple` and `stops` are in seconds."""
+
+    multiple: float = 15  # of our time, at which a peer is stopped
+    shortest: float = 1.0
+    longest: float = math.inf
+    stops: float = math.inf  # a peer's search for a tolerance ends when so many of its runs have been stopped
+    turns: float = 0.6  # for each rival, after two turns
+    long_run: float = 2.0  # the search's timing of a longer run stands, and it is not run again
+
+    def cap(self, ours: Run) -> float:
+        return min(max(self.shortest, self.multiple * ours.seconds), self.longest)
+
+    def take_turns(self, *runs: Run) -> None:
+        """Times the runs again in turns, except the long and the unfinished."""
+        again = [run for run in dict.fromkeys(runs) if run.finished and run.seconds < self.long_run]
+        for run, seconds in zip(again, race(*(run.call for run in again), budget=self.turns), strict=True):
+            run.seconds = seconds
 
 
 @dataclass
@@ -59,48 +97,60 @@ class Contest:
 
     work: Workload
     alphas: np.ndarray
-    optimum: np.ndarray | None = None  # given for the suboptimality; otherwise the measure is the duality gap
+    optimum: np.ndarray | None = None  # what an objective is measured from; without it the measure is the duality gap
+    defaults: dict[Adapter, Run] = field(default_factory=dict)
 
     @classmethod
     def on_suboptimality(cls, work: Workload, alphas: np.ndarray) -> "Contest":
-        """Measured from the referee's lower bound, which holds whoever computed the point."""
         fits = peers.structsparse(work, alphas, REFERENCE_TOL)()
-        optimum = referee.lower_bounds(work, alphas, *fits)
-        gap = np.max(referee.objectives(work, alphas, *fits) - optimum)
-        if not gap <= ACCURACY / 10:
-            raise RuntimeError(f"the reference fits have a gap of {gap:.1e}, too large to measure suboptimality from")
-        return cls(work, alphas, optimum)
+        return cls(work, alphas, referee.objectives(work, alphas, *fits))
 
-    def error(self, answer: Answer) -> float:
+    @classmethod
+    def on_objective(cls, work: Workload, alphas: np.ndarray) -> "Contest":
+        """For problems that are not convex, whose optimum nobody knows."""
+        return cls(work, alphas, np.zeros(len(alphas)))
+
+    def errors(self, answer: Answer) -> np.ndarray:
+        """Infinite where a path ended early, or broke down."""
         coefs, intercepts = answer()
-        if len(intercepts) != len(self.alphas):
-            raise RuntimeError(f"it gave {len(intercepts)} of {len(self.alphas)} fits")
-        fits = self.work, self.alphas, coefs, intercepts
-        optimum = referee.lower_bounds(*fits) if self.optimum is None else self.optimum
-        return float(np.max(referee.objectives(*fits) - optimum))
+        count = np.shape(intercepts)[-1]
+        fits = self.work, self.alphas[:count], coefs, intercepts
+        optimum = referee.lower_bounds(*fits) if self.optimum is None else self.optimum[:count]
+        errors = np.full(len(self.alphas), np.inf)
+        errors[:count] = np.fmin(referee.objectives(*fits) - optimum, np.inf)
+        return errors
 
     def run(self, adapter: Adapter, tol: float | None, limit: float) -> Run:
-        run = attempt(partial(adapter, self.work, self.alphas, tol), self.error, limit)
+        run = attempt(partial(adapter, self.work, self.alphas, tol), self.errors, limit)
         run.tol = tol
+        if run.finished and (lead := -run.figures.min()) > ACCURACY / 10:
+            raise RuntimeError(f"{run.name} beat the optimum by {lead:.1e}, so that cannot judge the runs")
         return run
 
     def at_default(self, adapter: Adapter, limit: float) -> Run:
-        return self.run(adapter, None, limit)
+        self.defaults[adapter] = self.run(adapter, None, limit)
+        return self.defaults[adapter]
 
     def at_loosest(
-        self, adapter: Adapter, limit: float = math.inf, loosest: int = LOOSEST_DECADE, first: int | None = None
+        self, adapter: Adapter, limit: float = math.inf, loosest: int = LOOSEST_DECADE, stops: float = math.inf
     ) -> Run:
-        """The fastest accurate run, with the tolerance in decades. Failing that, the longest, as a lower limit."""
+        """The loosest accurate run, with the tolerance in decades. Failing that, the longest, as a lower limit."""
         on_gap = self.optimum is None
-        library = peers.library(adapter)
-        decade = first or ON_SQUARED_CHANGES.get(library, FIRST_DECADES)[0 if on_gap else 1]
-        decades_per_digit = 2 if on_gap and library in ON_SQUARED_CHANGES else 1
+        name = library(adapter)
+        decade = ON_SQUARED_CHANGES.get(name, GAP_DECADE) if on_gap else DEFAULT_DECADES[name]
+        decades_per_digit = 2 if on_gap and name in ON_SQUARED_CHANGES else 1
         too_loose = loosest - 1
         no_tighter = TIGHTEST_DECADE + 1  # from here on, runs are accurate already, or too slow
-        runs = []
-        while no_tighter - too_loose > 1:
+        default = self.defaults.get(adapter)
+        reuse_default = default is not None and (default.finished or default.seconds >= limit)
+        runs: list[Run] = []
+        while no_tighter - too_loose > 1 and stops > 0:
             decade = min(max(decade, too_loose + 1), no_tighter - 1)
-            run = self.run(adapter, 10.0**-decade, limit)
+            if reuse_default and not runs:
+                run = default
+            else:
+                run = self.run(adapter, 10.0**-decade, limit)
+                stops -= run.lower_limit
             runs.append(run)
             if run.error > ACCURACY:
                 too_loose = decade
@@ -108,27 +158,25 @@ class Contest:
                     break
             else:
                 no_tighter = decade
-            if 0 < run.error < math.inf:
-                decade += math.ceil(decades_per_digit * math.log10(run.error / ACCURACY))
+            if run.error == math.inf:
+                decade += LOOSENING
+            elif run.error > 0:
+                decade += max(math.ceil(decades_per_digit * math.log10(run.error / ACCURACY)), -LOOSENING)
             else:
-                decade = (too_loose + no_tighter) // 2
+                decade -= LOOSENING
         if accurate := [run for run in runs if run.error <= ACCURACY]:
-            return min(accurate, key=lambda run: run.seconds)
+            # Each accurate run was looser than the one before, so the last is the fastest unless it is clearly not.
+            return _contenders(accurate)[-1]
         longest = max(runs, key=lambda run: run.seconds)
         return Run(longest.call, longest.seconds, lower_limit=longest.seconds > 0)
 
 
-def warmed_up(adapters: Iterable[Callable], work: Workload, task: str) -> list[Callable]:
-    """Imports and compiles on a corner of the problem. A peer that fails there is reported and left out."""
-    corner = work.corner()
-    arguments = () if task == "cv" else (corner.alphas("single"), 1e-3)
+def warmed_up(adapters: Iterable[Callable], *arguments: object) -> list[Callable]:
+    """Imports and compiles, on a corner of the problem. A peer that fails there is reported and left out."""
     working = []
     for adapter in adapters:
         try:
-            if peers.library(adapter) != "glmnet":  # R warms itself up
-                adapter(corner, *arguments)
-        except ImportError:
-            raise
+            adapter(*arguments)
         except Exception as error:
             _report(adapter, error)
         else:
@@ -137,11 +185,11 @@ def warmed_up(adapters: Iterable[Callable], work: Workload, task: str) -> list[C
 
 
 def attempt(call: partial, judge: Judge, limit: float) -> Run:
-    library = peers.library(call.func)
-    if library == "structsparse":
+    name = library(call.func)
+    if name == OURS:
         return Run(call, *_measure(call, judge))
     try:
-        outcome = _measure(partial(call, limit=limit), judge) if library == "glmnet" else _in_fork(call, judge, limit)
+        outcome = (_in_r if name in IN_R else _in_fork)(call, judge, limit + GRACE)
     except TimeoutError:
         return Run(call, limit, lower_limit=True)
     except (RuntimeError, EOFError) as error:
@@ -154,7 +202,7 @@ def _report(adapter: Callable, error: Exception) -> None:
     print(f"{adapter.__name__} failed: {error!r}", file=sys.stderr, flush=True)
 
 
-def _measure(call: partial, judge: Judge, on_return: Callable[[], None] = lambda: None) -> tuple[float, float]:
+def _measure(call: partial, judge: Judge, on_return: Callable[[], None] = lambda: None) -> tuple[float, np.ndarray]:
     seconds, answer = timed(call)
     on_return()
     if seconds < SHORT_RUN:
@@ -162,14 +210,19 @@ def _measure(call: partial, judge: Judge, on_return: Callable[[], None] = lambda
     return seconds, judge(answer)
 
 
-def _in_fork(call: partial, judge: Judge, limit: float) -> tuple[float, float]:
+def _in_r(call: partial, judge: Judge, limit: float) -> tuple[float, np.ndarray]:
+    seconds, answer = call(limits=Limits(limit, SHORT_RUN))
+    return seconds, judge(answer)
+
+
+def _in_fork(call: partial, judge: Judge, limit: float) -> tuple[float, np.ndarray]:
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
     process = context.Process(target=lambda: sender.send(_measure(call, judge, partial(sender.send, None))))
     process.start()
     sender.close()
     try:
-        if not receiver.poll(limit + GRACE):
+        if not receiver.poll(limit):
             raise TimeoutError
         receiver.recv()
         return receiver.recv()
@@ -190,18 +243,16 @@ def finalists(adapters: Iterable[Callable], enter: Callable[[Callable, float], R
     if finished := [run for run in runs if run.finished]:
         best = min(run.seconds for run in finished)
         if best <= cap or not any(run.lower_limit for run in runs):
-            return [run for run in finished if run.seconds <= CLEARLY_SLOWER * best]
+            return _contenders(finished)
     if stopped := [run for run in runs if run.lower_limit]:
         longest = max(run.seconds for run in runs)
         return [Run(stopped[0].call, min(cap, longest), lower_limit=True)]
-    raise RuntimeError("no peer ran on this workload")
+    raise NoPeerError
 
 
-def take_turns(*runs: Run) -> None:
-    """Times the runs again in turns, except the long and the unfinished."""
-    again = [run for run in runs if run.finished and run.seconds < LONG_RUN]
-    for run, seconds in zip(again, race(*(run.call for run in again), budget=RACE_BUDGET), strict=True):
-        run.seconds = seconds
+def _contenders(runs: list[Run]) -> list[Run]:
+    slowest = CLEARLY_SLOWER * fastest(runs).seconds + JITTER
+    return [run for run in runs if run.seconds <= slowest]
 
 
 def fastest(runs: Iterable[Run]) -> Run:
