@@ -1,250 +1,163 @@
 """Branch and bound over supports. No subset of some groups has a smaller loss than all of them together.
 
-A node has chosen some groups and may add others from a list. Its child i adds entry i, and keeps only the
-entries after it. The list starts with the groups that look best, so the children's bounds rise quickly.
-Where there are more columns than rows those bounds are 0, and the search is plain enumeration.
+A node splits in two: with its most promising group, and without it. Those of exactly k groups are all the choices that
+matter. The search goes on only while counted work shows that it can finish.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
 from math import comb, inf
 
 import numpy as np
 
-from ..._base.checks import Floats, Indices
-from ..._base.threads import spans
-from ..._matrix.data import CHUNK
-from ..methods.linear_systems import triangle_of
-from ..methods.spectrum import FLAT_ROUNDING, MEAN_ROUNDING
-from ..methods.unpenalized import MAX_FACTORED
-from .supports import Choice, Support, Supports
+from structsparse_ext._solver.subset import SquaresNode
 
-TIE = 1e-12  # of the empty model's loss; a branch that could gain no more is cut
-DEEPEST = 200  # groups; past it the recursion is not begun
-FACTOR_ENTRIES = 2**22
-FACTOR_OPERATIONS = 2e11
-# Work is counted in the units of max_iter, so that the result does not depend on the machine.
-OPERATIONS_PER_UNIT = 2e5
-NODE_UNITS = 4
-FIT_UNITS = 30
-ITERATIVE_FIT_UNITS = 200
+from .forecast import forecast
+from .nodes import FittedNode, model_root, squares_root
+from .supports import CALL_WORK, GRAM_WORK, Support, Supports
 
-
-@dataclass
-class Budget:
-    left: float
-
-    def spend(self, units: float, operations: float) -> None:
-        self.left -= units + operations / OPERATIONS_PER_UNIT
-
-
-class Node(ABC):
-    """`chosen` groups, and the `rest` that may be added."""
-
-    chosen: Choice
-    rest: Indices
-
-    @abstractmethod
-    def additions(self) -> tuple[Floats, Floats]:
-        """The loss with each one of `rest` added, and a lower bound on each."""
-
-    @abstractmethod
-    def bounds(self) -> Iterator[float]:
-        """Sorts `rest`. Then for each i, a lower bound on the loss with all of rest[i:] added."""
-
-    @abstractmethod
-    def child(self, place: int) -> "Node": ...
-
-
-@dataclass
-class FittedNode(Node):
-    """For any loss: each number is a fit."""
-
-    supports: Supports
-    budget: Budget
-    chosen: Choice
-    rest: Indices
-
-    def _fit(self, added: list[int]) -> Support:
-        fit = self.supports.fit([*self.chosen, *added])
-        loss = self.supports.method.loss
-        units = FIT_UNITS if loss.has_diagonal_hessian else ITERATIVE_FIT_UNITS
-        self.budget.spend(units, units * loss.size * (len(fit.entries.indices) + 2) ** 2)
-        return fit
-
-    def additions(self) -> tuple[Floats, Floats]:
-        values, lowers = np.full(len(self.rest), inf), np.zeros(len(self.rest))
-        for place, group in enumerate(self.rest.tolist()):
-            if self.budget.left > 0:
-                fit = self._fit([group])
-                values[place], lowers[place] = fit.value, fit.lower
-        return values, lowers
-
-    def bounds(self) -> Iterator[float]:
-        for place in range(len(self.rest)):
-            added = self.rest[place:].tolist()
-            count = len(self.supports.columns([*self.chosen, *added]))
-            # A first child's groups are all of its parent's, whose bound it inherits.
-            yield self._fit(added).lower if place and _is_informative(self.supports, count) else 0.0
-
-    def child(self, place: int) -> Node:
-        return FittedNode(self.supports, self.budget, (*self.chosen, int(self.rest[place])), self.rest[place + 1 :])
-
-
-@dataclass
-class SquaresNode(Node):
-    """For least squares: the loss is sum((target - columns @ coef)**2) / 2, with the chosen groups projected out.
-
-    `matrix` holds the columns of `rest`, group by group, and then the target. They started with length 1,
-    and what is left of one below `rounding` is no direction.
-    """
-
-    budget: Budget
-    chosen: Choice
-    rest: Indices
-    sizes: Indices
-    matrix: Floats
-    rounding: float
-
-    def additions(self) -> tuple[Floats, Floats]:
-        target = self.matrix[:, -1]
-        starts = np.cumsum(self.sizes) - self.sizes
-        gains = np.zeros(len(self.rest))
-        for size in set(self.sizes.tolist()):
-            alike = np.flatnonzero(self.sizes == size)
-            bases = _bases(self.matrix.T[starts[alike, None] + np.arange(size)], self.rounding)
-            gains[alike] = ((bases @ target) ** 2).sum(1)
-        self.budget.spend(NODE_UNITS, 10 * len(target) * (self.sizes**2).sum())
-        values = np.maximum(target @ target - gains, 0) / 2
-        return values, values
-
-    def bounds(self) -> Iterator[float]:
-        """One QR of the columns in reverse gives them all. Dependent columns only widen its spans."""
-        order = np.argsort(self.additions()[0], kind="stable")[::-1]
-        ranks = np.argsort(order)
-        columns = np.argsort(np.repeat(ranks, self.sizes), kind="stable")
-        triangle = np.asarray(np.linalg.qr(self.matrix[:, np.append(columns, -1)], mode="r"))
-        self.budget.spend(NODE_UNITS, 2 * self.matrix.size * len(triangle))
-        self.rest, self.sizes = self.rest[order[::-1]], self.sizes[order[::-1]]
-        self.matrix = np.column_stack([triangle[:, -2::-1], triangle[:, -1]])
-        tails = np.append(np.cumsum(triangle[::-1, -1] ** 2)[::-1], 0) / 2
-        counts = np.cumsum(self.sizes[::-1])[::-1]
-        return iter(tails[np.minimum(counts, len(triangle))].tolist())
-
-    def child(self, place: int) -> Node:
-        stop = int(self.sizes[: place + 1].sum())
-        matrix = _projected(self.matrix[:, stop - self.sizes[place] : stop], self.matrix[:, stop:], self.rounding)
-        chosen = (*self.chosen, int(self.rest[place]))
-        return SquaresNode(self.budget, chosen, self.rest[place + 1 :], self.sizes[place + 1 :], matrix, self.rounding)
-
-
-def _bases(blocks: Floats, rounding: float) -> Floats:
-    """Orthonormal rows with the span of each block's rows, and zeros for those that are dependent."""
-    if blocks.shape[1] == 1:
-        lengths = np.linalg.norm(blocks, axis=2, keepdims=True)
-        return blocks / np.where(lengths > rounding, lengths, inf)
-    _, singular, vectors = np.linalg.svd(blocks, full_matrices=False)
-    return vectors * (singular > rounding)[..., None]
-
-
-def _projected(block: Floats, matrix: Floats, rounding: float) -> Floats:
-    """What the columns of `block` leave of those of `matrix`."""
-    basis = _bases(block.T[None], rounding)[0]
-    return matrix - basis.T @ (basis @ matrix)
-
-
-def _is_informative(supports: Supports, count: int) -> bool:
-    """Whether a fit on so many columns is affordable, and can have a loss above 0."""
-    method = supports.method
-    affordable = count <= MAX_FACTORED and method.design.n * count**2 <= FACTOR_OPERATIONS
-    return affordable and bool(method.terms.ridge or count < method.loss.size)
-
-
-def _squares_root(supports: Supports, budget: Budget, groups: Indices) -> Node | None:
-    """None unless the loss is least squares with one output and free signs, and the factor is small."""
-    method = supports.method
-    design, null = method.design, method.null
-    if not method.loss.is_quadratic or method.loss.outputs or design.positive is not None:
-        return None
-    columns = supports.columns(groups.tolist())
-    count = len(columns)
-    listed = np.append(method.free.columns, supports.members(groups))
-    height = count + 1 if method.terms.ridge else min(design.n, count + 1)
-    if height * len(listed) > FACTOR_ENTRIES or design.n * count * height > FACTOR_OPERATIONS:
-        return None
-    roots = np.sqrt(null.curvature)
-    target = np.divide(null.residual, roots, out=np.zeros(len(roots)), where=roots > 0)
-    ridge_rows = np.sqrt(2 * method.terms.ridge) * np.eye(count if method.terms.ridge else 0, count + 1)
-    blocks = (
-        np.column_stack([design.block(rows, columns) * roots[rows, None], target[rows]])
-        for rows in spans(design.n, max(CHUNK // count, count))
-    )
-    triangle = triangle_of(blocks, ridge_rows)
-    lengths = np.linalg.norm(triangle[:, :-1], axis=0)
-    triangle[:, :-1] /= np.where(lengths > 0, lengths, 1)
-    matrix = triangle[:, np.append(np.searchsorted(columns, listed), -1)]
-    distances = np.abs(design.means * design.scale)[columns] / design.stds[columns]
-    rounding = FLAT_ROUNDING + MEAN_ROUNDING * float(np.linalg.norm(distances))
-    if free := len(method.free.columns):
-        matrix = _projected(matrix[:, :free], matrix[:, free:], rounding)
-    return SquaresNode(budget, (), groups, supports.sizes[groups], matrix, rounding)
+TIE = 1e-12  # of the yardstick; a branch that could gain no more is cut
+FACTOR_ENTRIES = 2**21
+HELD_BYTES = 2**26  # by the nodes that wait, or as many as X has
+WORK_PER_ITERATION = 1e4  # times max_iter is the reach: the most work that a proof may be expected to take
+# These are shares of the reach.
+ALLOWANCE = 0.04  # is spent before the first forecast, since a better choice shrinks the tree
+CAP = 4  # ends a search that the forecasts misjudged
+HOPELESS = 10  # see `_is_worth_bounding`
+# A forecast follows so many nodes at each depth, and each later one twice as many.
+FIRST_BEAM = 8
+FORECAST_SPACING = 3  # the work done grows so many times between two
+CHEAP_BOUND = 7e7  # the work of a fit on all groups that is made for the gap alone
+PAIR_WORK = 5000  # of a node of least squares that misses one group, and of its parent, whatever their widths
+ROW_WORK = 20  # of the same, for each row
+BOUND_SHARE = 0.5  # of a whole fit's work; a bound's fit stops once it is too low to cut
 
 
 class BranchAndBound:
-    """`groups` is the best choice so far, and `value` its loss."""
+    """`best` is the best support so far."""
 
-    def __init__(self, supports: Supports, k: int, start: Support, max_iter: int) -> None:
+    def __init__(self, supports: Supports, k: int, best: Support, max_iter: int) -> None:
         self.supports = supports
         self.k = k
-        self.groups = start.groups
-        self.value = start.value
-        self.tie = TIE * supports.method.yardstick
-        self.budget = Budget(max_iter)
-        self.complete = True
+        self.best = best
+        self.reach = max_iter * WORK_PER_ITERATION
+        method, count = supports.method, len(supports.every_column)
+        self.tie = TIE * method.yardstick
+        members = int(supports.sizes[supports.candidates].sum())
+        self.size = members / len(supports.candidates)
+        self.height = count + 1 if supports.ridge else min(method.design.n, count + 1)
+        self.is_small = self.height * (members + len(method.free.columns)) <= FACTOR_ENTRIES
+        self.is_squares = method.loss.is_quadratic and not method.loss.outputs and self.is_small
+        self.is_squares &= method.design.positive is None
+        self.root_work = GRAM_WORK * method.design.n * count * self.height
+        if not self.is_squares:
+            self.root_work = supports.fit_work(count)
+        self.leaf_work = supports.fit_work(len(method.free.columns) + k * self.size)
+        self.spare_bytes = max(HELD_BYTES, 8 * method.design.data.entries)
+
+    @property
+    def cutoff(self) -> float:
+        return self.best.value - self.tie
 
     def run(self, lower: float) -> tuple[float, bool]:
         """From one lower bound on the loss of all supports: a better one, and whether the search was complete."""
-        supports, k = self.supports, self.k
-        candidates = supports.candidates
-        if self.value - max(lower, 0) <= self.tie:
-            return max(lower, 0), True
-        whole = None
-        if _is_informative(supports, len(supports.columns(candidates.tolist()))):
-            whole = supports.fit(candidates.tolist())
-        lower = max(lower, whole.lower if whole else 0.0)
-        if k > DEEPEST or (whole is None and comb(len(candidates), k - 1) * NODE_UNITS > self.budget.left):
-            return lower, False
-        root = _squares_root(supports, self.budget, candidates)
-        if root is None:
-            if whole is None and comb(len(candidates), k) * FIT_UNITS > self.budget.left:
-                return lower, False
-            root = FittedNode(supports, self.budget, (), self._by_promise(whole))
-        return self._explore(root, lower), self.complete
-
-    def _by_promise(self, whole: Support | None) -> Indices:
-        """The best choice so far, and then the others by their size in the fit on all."""
         supports = self.supports
-        ranked = [] if whole is None else supports.largest(whole.coef[supports.family.members], supports.family.count)
-        return np.array(list(dict.fromkeys([*self.groups, *ranked, *supports.candidates.tolist()])))
+        if lower >= self.cutoff:
+            return lower, True
+        has_bound = supports.has_bound(supports.candidates.tolist()) and self._is_worth_bounding()
+        plain_work = self._enumeration(self.k) + self.root_work * (has_bound or self.is_squares)
+        if not has_bound and plain_work > self.reach:
+            return lower, False
+        root = squares_root(supports, self.k) if self.is_squares else self._fitted_root(has_bound)
+        found, complete = self._explore(root, has_bound and plain_work > ALLOWANCE * self.reach)
+        return max(lower, found), complete
 
-    def _explore(self, node: Node, lower: float) -> float:
-        """A lower bound on the loss of the node's supports, given one. Those of exactly k groups suffice."""
-        missing = self.k - len(node.chosen)
-        if missing == 1:
-            values, lowers = node.additions()
-            self.complete &= bool(values.max() < inf)
-            if values.min() < self.value - self.tie:
-                self.value = float(values.min())
-                self.groups = tuple(sorted((*node.chosen, int(node.rest[values.argmin()]))))
-            return max(lower, float(lowers.min()))
-        least = inf
-        for place, bound in zip(range(len(node.rest) - missing + 1), node.bounds(), strict=False):
-            lower = max(lower, bound)
-            if lower >= self.value - self.tie:
-                return min(least, lower)
-            if self.budget.left <= 0:
-                self.complete = False
-                return min(least, lower)
-            least = min(least, self._explore(node.child(place), lower))
-        return least
+    def _enumeration(self, missing: int) -> float:
+        """The work of trying every way to add so many groups to the others of a choice."""
+        count = len(self.supports.candidates) - self.k + missing
+        choices, last_nodes = (float(min(comb(count, max(size, 0)), 10**30)) for size in (missing, missing - 1))
+        if self.is_squares:
+            return choices * self.height * self.size * (1 + self.size) + last_nodes * (
+                PAIR_WORK + ROW_WORK * self.height
+            )
+        return choices * self.leaf_work
+
+    def _is_worth_bounding(self) -> bool:
+        """A costly fit on all groups is not made if the best choice has several groups that no bound could keep in.
+
+        Those are the weakest, for as long as they are together worth much less than all the groups outside.
+        """
+        if not CHEAP_BOUND < self.root_work <= self.reach:
+            return self.root_work <= CHEAP_BOUND
+        supports, family, design = self.supports, self.supports.family, self.supports.method.design
+        point, slopes = supports.slopes(self.best)
+        curvatures = (point.curvature.sum() / design.outputs * design.stds**2 + 2 * supports.ridge).clip(1e-200)
+        outside = min((design.feasible(slopes) ** 2 / curvatures)[supports.every_column].sum() / 2, self.best.value)
+        worths = np.bincount(family.owners, (curvatures * self.best.coef**2)[family.members] / 2, family.count)
+        doubtful = int((np.cumsum(np.sort(worths[list(self.best.groups)])) < outside / 2).sum())
+        return self._enumeration(doubtful) <= HOPELESS * self.reach
+
+    def _fitted_root(self, has_bound: bool) -> FittedNode:
+        """It branches on the best choice first, and otherwise by the groups' sizes in the fit on all."""
+        supports, best = self.supports, self.best
+        whole = supports.fit(supports.candidates.tolist(), best) if has_bound else supports.empty
+        ranked = [supports.largest(fit.coef[supports.family.members], supports.family.count) for fit in (best, whole)]
+        first = [group for group in ranked[0] if group in best.groups]
+        order = np.array(list(dict.fromkeys([*first, *ranked[1], *supports.candidates.tolist()])))
+        return FittedNode(supports, (), order, self.k, whole.lower, whole)
+
+    def _explore(self, root: SquaresNode | FittedNode, looks_ahead: bool) -> tuple[float, bool]:
+        """Depth first. It returns a lower bound on the loss of all choices, and whether no node was left."""
+        supports = self.supports
+        least, spent, beam = inf, 0.0, FIRST_BEAM
+        next_look = ALLOWANCE * self.reach if looks_ahead else inf
+        if isinstance(root, FittedNode) and self.k * self.root_work > next_look:  # no choice would be reached
+            next_look = 0
+        most_held = self.spare_bytes // max(root.bytes, 1) if isinstance(root, SquaresNode) else inf
+        waiting: list[SquaresNode | FittedNode] = [root]
+        supports.work = supports.easy_work = CALL_WORK
+        while waiting:
+            node = waiting[-1]
+            if node.lower >= self.cutoff or not node.missing:
+                least = min(least, waiting.pop().lower)
+                if node.lower < self.cutoff:
+                    self._offer(node)
+                continue
+            if (done := spent + supports.work) > CAP * self.reach or len(waiting) >= most_held:
+                break
+            if done > next_look:
+                if not self._can_finish(root, beam, self.reach + 2 * done):
+                    break
+                next_look, beam = max(FORECAST_SPACING * done, ALLOWANCE * self.reach), 2 * beam
+            spent += node.work if isinstance(node, SquaresNode) else 0
+            for child in waiting.pop().split(self.cutoff):
+                if child.lower < self.cutoff:
+                    waiting.append(child)
+                else:
+                    least = min(least, child.lower)
+        return min([least, *(node.lower for node in waiting)]), not waiting
+
+    def _offer(self, leaf: SquaresNode | FittedNode) -> None:
+        fit = leaf.start if isinstance(leaf, FittedNode) else self.supports.fit(leaf.chosen, self.best)
+        if fit.value < self.cutoff:
+            self.best = fit
+
+    def _can_finish(self, root: SquaresNode | FittedNode, beam: int, ceiling: float) -> bool:
+        """Fits are too dear to sample, so the quadratic model's tree stands in for theirs."""
+        supports = self.supports
+        if isinstance(root, SquaresNode):
+            tree, cutoff = root, self.cutoff
+        else:
+            # Where fits turn out to be hard, the search must still end well before the cap.
+            ceiling = min(ceiling, (CAP - 1) * self.reach * supports.easy_work / supports.work)
+            if not self.is_small:
+                return self._enumeration(self.k) <= ceiling
+            tree, cutoff = model_root(supports, self.best, root.start, root.rest, self.k)
+
+        def work_of(node: SquaresNode) -> float:
+            if tree is root:
+                return node.work
+            if node.missing == 1:
+                return node.count * self.leaf_work
+            return BOUND_SHARE * supports.fit_work(node.width + len(node.chosen) * self.size)
+
+        beam = max(min(beam, self.spare_bytes // (4 * max(tree.bytes, 1))), 1)
+        return forecast(tree, cutoff, work_of, beam, ceiling) <= ceiling

@@ -1,142 +1,164 @@
-"""Good supports without a proof: those of the path, improved by adding groups and by exchanging them."""
+"""Good supports without a proof. Exchanges of groups are found on the loss's quadratic model, and then fitted."""
 
 import numpy as np
 
-from ..._base.checks import Floats, Indices
-from ..._base.threads import spans
-from ..._matrix.data import CHUNK
-from ..methods.hessian import Hessian
-from ..methods.unpenalized import MAX_FACTORED
-from .supports import Choice, Support, Supports
+from structsparse_ext._solver.subset import Exchanges
 
-PATH = np.geomspace(1, 1e-3, 30)[1:]  # of alpha_max
+from ..._base.checks import Floats, Indices
+from ...losses import Point
+from ...structures.linear import NO_COLUMNS
+from ..methods.unpenalized import MAX_FACTORED
+from .supports import COMPARED, GRAM_WORK, Choice, Support, Supports
+
+PATH = np.geomspace(1, 1e-3, 15)[1:]  # of alpha_max
 PATH_TOL = 1e-3
 PATH_SWEEPS = 1000
-POOL_COLUMNS = 256  # of the groups outside a support, that are forecast together
-TRIALS = 3  # of the moves with the best forecasts, that are fitted
-GAIN = 1e-10  # of the empty model's loss; a move must gain more
-DAMPING = 1e-10  # of the Hessian's diagonal
+POOL_COLUMNS = 256  # of the groups outside a support, that are modelled together
+MIN_POOL = 3  # groups
+GAIN = 1e-10  # of the yardstick; a move must gain more
 MAX_MOVES_PER_GROUP = 10
+MAX_STEPS_PER_GROUP = 20  # of a walk on one model
+PATIENCE = 1e6  # the work that a walk may do without a record
+# New starts are made until so many have reached the best support, or until the search has done so much work.
+AGREEING = 2
+AGREEING_IF_INEXACT = 4
+RESTART_WORK = 5e7
+MIN_TRIALS = 3  # of single exchanges, where the model is not the loss
+MAX_TRIALS = 60
+OPTIMISM = 3  # times the model's gain for a group is hoped for, until that gain has been fitted
+FITTED_OPTIMISM = 1.2
 
 
-def path_supports(supports: Supports, k: int) -> list[Support]:
-    """The k largest groups of each fit, until the path has twice as many."""
-    method = supports.method
-    choices: dict[Choice, None] = {}
-    for alpha in (method.alpha_max * PATH).tolist() if method.alpha_max else []:
-        groups = supports.largest(method.solve(alpha, PATH_TOL, PATH_SWEEPS).latent.dense(), 2 * k)
-        if len(groups) < k:
-            choices.clear()
-        choices[tuple(sorted(groups[:k]))] = None
-        if len(groups) == 2 * k:
-            break
-    return [supports.fit(groups) for groups in choices]
+class Swaps:
+    """`successors` has the move from each choice met so far, since searches from different starts soon merge."""
 
+    def __init__(self, supports: Supports, k: int) -> None:
+        self.supports = supports
+        self.method = supports.method
+        self.k = k
+        self.least_gain = (GAIN if self.method.loss.is_quadratic else COMPARED) * self.method.yardstick
+        self.successors: dict[Choice, Support] = {}
+        self.is_exact = self.method.loss.is_quadratic and self.method.design.positive is None  # the model is the loss
+        self.path_slopes = self.method.first_gradient
 
-def improved(supports: Supports, current: Support, k: int, visited: set[Choice]) -> Support:
-    """Adds groups until there are k, and then exchanges one at a time for as long as the loss falls.
+    def best(self, start: Floats | None) -> Support:
+        """From the path, from no groups, from the largest groups of `start`, and then from halves of the best."""
+        supports = self.supports
+        starts = [self._from_path(), supports.fit([], supports.empty, False)]
+        if start is not None:
+            starts.append(supports.fit(supports.largest(start[supports.family.members], self.k), supports.empty, False))
+        found = list(map(self.improved, starts))
+        random = np.random.default_rng(0)
+        enough = AGREEING if self.is_exact else AGREEING_IF_INEXACT
+        while True:
+            best = min(found, key=lambda support: support.value)
+            agreeing = sum(other.value <= best.value + self.least_gain for other in found)
+            if agreeing >= enough or supports.work > RESTART_WORK:
+                return supports.fit(best.groups, best)
+            banned, kept = np.array_split(random.permutation(np.array(best.groups, np.int64)), 2)
+            found.append(self.improved(self._better(self._fit(kept, best), banned)))
 
-    It stops at a choice that an earlier search has `visited`, since that one went on from there.
-    """
-    least_gain = GAIN * supports.method.yardstick
-    for _ in range(MAX_MOVES_PER_GROUP * k):
-        if current.groups in visited:
-            break
-        visited.add(current.groups)
-        trials = map(supports.fit, _moves(supports, current, k))
-        better = next((trial for trial in trials if trial.value < current.value - least_gain), None)
-        if better is None:
-            break
-        current = better
-    return current
+    def _from_path(self) -> Support:
+        """The best of the k largest groups of each fit, until the path has twice as many."""
+        supports, method, k = self.supports, self.method, self.k
+        choices: dict[Choice, None] = {(): None}
+        for alpha in (method.alpha_max * PATH).tolist() if method.alpha_max else []:
+            solution = method.solve(alpha, PATH_TOL, PATH_SWEEPS)
+            groups = supports.largest(solution.latent.dense(), 2 * k)
+            if len(groups) < k:
+                choices.clear()
+            choices[tuple(sorted(groups[:k]))] = None
+            if len(groups) == 2 * k:
+                self.path_slopes = method.design.correlate(solution.point.residual)
+                break
+        return min((supports.fit(groups, supports.empty, False) for groups in choices), key=lambda fit: fit.value)
 
+    def improved(self, current: Support) -> Support:
+        """Where moves lead from it, for as long as they lower the loss."""
+        for _ in range(MAX_MOVES_PER_GROUP * self.k):
+            groups = current.groups
+            current = self.successors[groups] = self.successors.get(groups) or self._better(current)
+            if current.groups == groups:
+                break
+        return current
 
-def _pool(supports: Supports, current: Support, gradient: Floats) -> Indices:
-    """The groups outside the support along which the loss is steepest."""
-    family, stds = supports.family, supports.method.design.stds
-    gradient = supports.method.design.feasible(gradient)
-    slopes = np.divide(gradient, stds, out=np.zeros(len(stds)), where=supports.useful & (stds > 0))
-    steepness = family.part_norms(slopes[family.members])
-    outside = np.delete(supports.candidates, np.searchsorted(supports.candidates, current.groups))
-    if supports.method.design.positive is not None:  # the forecasts know nothing of signs
-        outside = outside[steepness[outside] > 0]
-    outside = outside[np.argsort(-steepness[outside], kind="stable")]
-    return outside[: max(np.searchsorted(np.cumsum(supports.sizes[outside]), POOL_COLUMNS, "right"), TRIALS)]
+    def _fit(self, groups: Indices, start: Support) -> Support:
+        return self.supports.fit(groups.tolist(), start, False)
 
+    def _better(self, current: Support, banned: Indices = NO_COLUMNS) -> Support:
+        """A support with a lower loss and no `banned` group, or else the same one."""
+        point, slopes = self.supports.slopes(current)
+        slopes = self.method.design.feasible(slopes)
+        inside = np.array(current.groups, np.int64)
+        pool = self._pool(np.append(inside, banned), slopes)
+        if not len(pool) or not point.curvature.any():
+            return current
+        groups = np.append(inside, pool)
+        columns = self.supports.columns(groups.tolist())
+        if len(columns) > MAX_FACTORED:
+            return self._by_trials(current, pool[:1], np.ones(1), np.zeros((1, len(inside))))
+        model = self._model(current, point, slopes, groups, columns)
+        forecasts = None if self.is_exact else model.forecasts()
+        walked = self._fit(groups[model.walk(self.k, self.least_gain, MAX_STEPS_PER_GROUP * self.k, PATIENCE)], current)
+        if walked.value < current.value - self.least_gain and walked.groups != current.groups:
+            return walked
+        return current if forecasts is None else self._by_trials(current, pool, *forecasts)
 
-def _moves(supports: Supports, current: Support, k: int) -> list[Choice]:
-    """The neighbours that are best for the loss's quadratic model, which for least squares is the loss."""
-    method, point, coef = supports.method, current.point, current.coef
-    gradient = method.design.correlate(point.residual) - 2 * method.terms.ridge * coef
-    pool = _pool(supports, current, gradient)
-    is_full = len(current.groups) == k
-    bases = [current.groups[:i] + current.groups[i + 1 :] for i in range(k)] if is_full else [current.groups]
-    columns = supports.columns([*current.groups, *pool.tolist()])
-    if not len(pool) or not point.curvature.any():
-        return []
-    if len(columns) > MAX_FACTORED:
-        return [(*base, int(pool[0])) for base in bases]
-    hessian = Hessian(method.design, method.loss, point, columns).dense()
-    hessian[np.diag_indices(len(columns))] += 2 * method.terms.ridge
-    right = gradient[columns] + hessian @ coef[columns]
-    norming = np.maximum(hessian.diagonal(), 1e-200) ** -0.5
-    hessian *= norming
-    hessian *= norming[:, None]
-    inside = np.searchsorted(columns, current.entries.indices)
-    model = _Model(hessian, right * norming, inside)
-    removals = model.removals(_own_columns(supports, current)) if is_full else np.zeros((1, 0, len(columns) + 1))
-    gains = np.empty((len(bases), len(pool)))
-    sizes = supports.sizes[pool]
-    for size in np.unique(sizes).tolist():
-        entering = np.searchsorted(columns, supports.members(pool[sizes == size])).reshape(-1, size)
-        gains[:, sizes == size] = model.gains(removals, entering)
-    order = np.argsort(-gains, axis=None, kind="stable")[:TRIALS].tolist()
-    return [(*bases[move // len(pool)], int(pool[move % len(pool)])) for move in order]
+    def _pool(self, excluded: Indices, slopes: Floats) -> Indices:
+        """The other groups along which the loss is steepest, here or on the path.
 
+        A group that could stand in for one inside has little slope here, but keeps it while the path shrinks that one.
+        """
+        supports, design = self.supports, self.method.design
+        outside = np.delete(supports.candidates, np.searchsorted(supports.candidates, excluded))
+        here, on_path = (
+            supports.family.part_norms((design.feasible(each) * supports.norming)[supports.family.members])[outside]
+            for each in (slopes, self.path_slopes)
+        )
+        if design.positive is not None:  # the model knows nothing of signs
+            outside, here, on_path = outside[here > 0], here[here > 0], on_path[here > 0]
+        steepest = np.column_stack([np.argsort(-each, kind="stable")[:POOL_COLUMNS] for each in (here, on_path)])
+        outside = outside[list(dict.fromkeys(steepest.ravel().tolist()))]
+        return outside[: max(np.searchsorted(np.cumsum(supports.sizes[outside]), POOL_COLUMNS, "right"), MIN_POOL)]
 
-def _own_columns(supports: Supports, current: Support) -> list[Indices]:
-    """For each group of the support, the positions among its columns of those that no other group holds."""
-    groups = np.array(current.groups)
-    positions = np.searchsorted(current.entries.indices, supports.members(groups))
-    is_own = np.bincount(positions) == 1
-    return [each[is_own[each]] for each in np.split(positions, np.cumsum(supports.sizes[groups])[:-1])]
+    def _model(self, current: Support, point: Point, slopes: Floats, groups: Indices, columns: Indices) -> Exchanges:
+        supports = self.supports
+        hessian = supports.hessian(point, columns)
+        supports.work += 2 * PATIENCE + GRAM_WORK * self.method.loss.size * len(columns) ** 2
+        norming = np.maximum(hessian.diagonal(), 1e-200) ** -0.5
+        tableau = np.zeros((len(columns) + 1, len(columns) + 1))
+        tableau[:-1, :-1] = hessian * norming * norming[:, None]
+        tableau[-1, :-1] = (slopes[columns] + hessian @ current.coef[columns]) * norming
+        starts = np.append(0, np.cumsum(supports.sizes[groups]))
+        members = np.searchsorted(columns, supports.members(groups))
+        fixed = np.searchsorted(columns, self.method.free.columns)
+        return Exchanges(tableau, starts, members, fixed, len(current.groups), self.method.design.team)
 
+    def _by_trials(self, current: Support, pool: Indices, gains: Floats, costs: Floats) -> Support:
+        """Fits single exchanges, the most promising first. Each failure corrects the model for both of its groups.
 
-class _Model:
-    """right @ x - x @ hessian @ x / 2, at its best on the columns `inside`. All exchanges follow from one inverse.
-
-    The last column of `solved` is that best x, and the others regress each column on those inside.
-    """
-
-    def __init__(self, hessian: Floats, right: Floats, inside: Indices) -> None:
-        self.hessian = hessian
-        self.rows = np.column_stack([hessian[inside], right[inside]])
-        self.inverse = np.linalg.inv(self.rows[:, inside] + DAMPING * np.eye(len(inside)))
-        self.solved = self.inverse @ self.rows
-        self.slopes = right - self.solved[:, -1] @ self.rows[:, :-1]
-
-    def removals(self, leaving: list[Indices]) -> Floats:
-        """For each set of columns, rows V such that its removal adds V.T @ V to the Schur complement."""
-        sizes = np.array([len(each) for each in leaving])
-        removals = np.zeros((len(leaving), sizes.max(), self.solved.shape[1]))
-        for size in np.unique(sizes[sizes > 0]).tolist():
-            at = np.array([each for each in leaving if len(each) == size])
-            values, vectors = np.linalg.eigh(self.inverse[at[:, :, None], at[:, None, :]])
-            roots = np.sqrt(np.maximum(values, DAMPING))
-            removals[sizes == size, :size] = vectors.swapaxes(1, 2) @ self.solved[at] / roots[..., None]
-        return removals
-
-    def gains(self, removals: Floats, entering: Indices) -> Floats:
-        """Twice the gain of each removal with each row of `entering`."""
-        size = entering.shape[1]
-        schur = self.hessian[entering[:, :, None], entering[:, None, :]] + DAMPING * np.eye(size)
-        schur -= self.rows.T[entering] @ self.solved.T[entering].swapaxes(1, 2)
-        lost = removals[:, :, -1]
-        gains = np.empty((len(removals), len(entering)))
-        for span in spans(len(removals), CHUNK // (entering.size * max(size, removals.shape[1]))):
-            freed = removals[span].swapaxes(1, 2)[:, entering]
-            slopes = self.slopes[entering][..., None] + freed @ lost[span, None, :, None]
-            matrices = schur + freed @ freed.swapaxes(2, 3)
-            steps = slopes / np.maximum(matrices, DAMPING) if size == 1 else np.linalg.solve(matrices, slopes)
-            gains[span] = (steps * slopes).sum((2, 3))
-        return gains - (lost**2).sum(1, keepdims=True)
+        The model can be wrong several times over for a column with heavy tails, whose far rows it takes for ordinary.
+        """
+        inside = np.array(current.groups, np.int64)
+        if len(inside) < self.k:
+            added = self._fit(np.append(inside, pool[gains.argmax()]), current)
+            return added if added.value < current.value - self.least_gain else current
+        modelled_costs = np.maximum(costs.max(0), self.least_gain)
+        hopes = OPTIMISM * gains
+        measured: set[int] = set()
+        for trial in range(min(MAX_TRIALS, costs.size)):
+            nets = hopes[:, None] - costs
+            j, i = divmod(int(nets.argmax()), self.k)
+            if nets[j, i] <= 0 and trial >= MIN_TRIALS:
+                break
+            exchanged = self._fit(np.append(np.delete(inside, i), pool[j]), current)
+            if exchanged.value < current.value - self.least_gain:
+                return exchanged
+            costs[j, i] = np.inf
+            if pool[j] not in measured:
+                hopes[j] = FITTED_OPTIMISM * (current.value - self._fit(np.append(inside, pool[j]), current).value)
+            if inside[i] not in measured:
+                cost = self._fit(np.delete(inside, i), current).value - current.value
+                costs[:, i] *= max(cost, self.least_gain) / modelled_costs[i]
+            measured.update((pool[j], inside[i]))
+        return current
