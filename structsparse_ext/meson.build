@@ -52,7 +52,7 @@ modules = {
   '.': ['_simd', '_matrix', '_sets', '_partition', '_wedge', '_sampler', '_scoring', 'cython_api', '_checked'],
   '_solver': [
     'cancel', 'runtime', 'loss', 'design', 'sketch', 'dense', 'sparse', 'penalty',
-    'iterate', 'screening', 'curvature', 'anderson', 'model', 'records', 'path', 'subset',
+    'iterate', 'screening', 'curvature', 'anderson', 'model', 'records', 'path', 'subset', 'pivoting',
   ],
 }
 foreach folder, names : modules

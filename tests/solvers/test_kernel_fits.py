@@ -15,6 +15,7 @@ import structsparse as ss
 import twins
 from structsparse.kernels import Gaussian, Linear, Polynomial
 from structsparse.solvers.methods import kernel_factors
+from structsparse.structures import grams as stored
 from structsparse.structures.grams import StoredGram
 from structsparse.structures.kernel_spaces import FullKernels
 
@@ -89,6 +90,43 @@ def test_many_kernels_of_low_rank_use_their_factors(rng, whole_matrices):
     assert fit.converged and 0 in fit.selected and not whole_matrices
 
 
+def test_a_high_rank_is_worth_factoring_for_a_path_but_not_for_one_fit(rng, whole_matrices):
+    X = rng.standard_normal((100, 60))
+    y = np.sin(X[:, 0]) + X[:, 2]
+    kernels = ss.Kernels([Gaussian(0.3, columns=[j, j + 1]) for j in range(0, 60, 2)])
+    path = ss.path(X, y, kernels, n_alphas=20, eps=0.1)
+    assert path.converged and not whole_matrices
+    fit = ss.solve(X, y, kernels, path.alphas[-1])
+    assert whole_matrices
+    assert_allclose(fit.predict(X), path[-1].predict(X), atol=1e-3)
+
+
+def test_factors_of_the_highest_rank_stay_within_the_memory_allowed(rng, whole_matrices):
+    count, n = 40, 450
+    F = rng.standard_normal((count, n, kernel_factors.most_rank(count, n, 10**6) - 1))
+    grams, y = F @ F.transpose(0, 2, 1), rng.standard_normal(n)
+    tracemalloc.start()
+    path = ss.path(grams, y, PRECOMPUTED, n_alphas=20, eps=0.5)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert path.converged and not whole_matrices and peak < 1.2 * grams.nbytes
+
+
+@pytest.mark.parametrize("axes", [(1, 2, 0), (2, 1, 0)])
+def test_interleaved_matrices_are_checked_in_one_pass(axes, rng, monkeypatch):
+    _, y, grams = smooth_problem(rng, "squared")
+    expected = ss.solve(grams, y, PRECOMPUTED, 0.01)
+    interleaved = grams.transpose(axes).copy().transpose(np.argsort(axes))
+    passes, probed = [], stored._probed
+    monkeypatch.setattr(stored, "_probed", lambda matrix: passes.append(1) or probed(matrix))
+    assert_allclose(ss.solve(interleaved, y, PRECOMPUTED, 0.01).predict(grams), expected.predict(grams), atol=1e-6)
+    assert len(passes) == 1
+    for entry, message in [(5.0, r"X\[2\] is not symmetric"), (np.nan, r"X\[2\].*NaN")]:
+        interleaved[2, 3, 7] = entry
+        with pytest.raises(ValueError, match=message):
+            ss.solve(interleaved, y, PRECOMPUTED, 0.01)
+
+
 def test_a_warm_start_at_the_solution_is_kept(rng):
     _, y, grams = smooth_problem(rng, "squared")
     fit = ss.solve(grams, y, PRECOMPUTED, 0.003, tol=1e-9)
@@ -112,9 +150,9 @@ def test_full_rank_is_noticed_early(rng, whole_matrices, monkeypatch):
     X, y, grams = smooth_problem(rng, "squared", 400)
     grams[3] = Gaussian()(X, X)
     read = []
-    monkeypatch.setattr(StoredGram, "row", lambda gram, index: read.append(index) or gram.matrix[index])
+    monkeypatch.setattr(StoredGram, "row", lambda gram, index: read.append(gram.name) or gram.matrix[index])
     assert ss.solve(grams, y, PRECOMPUTED, 0.05).converged
-    assert whole_matrices and len(read) <= 8 * len(grams)
+    assert whole_matrices and 0 < read.count("X[3]") <= 8
 
 
 def test_built_in_kernels_of_low_rank_are_not_evaluated_whole(rng, monkeypatch):

@@ -50,11 +50,11 @@ FITS_BETWEEN_LOOKS = 5
 ROW_COST = 1000
 
 
-def method_for(problem: Problem) -> Method:
+def method_for(problem: Problem, fits: int = 1) -> Method:
     """The loop that runs on the problem as it stands."""
     design, family, terms = problem.design, problem.family, problem.terms
     if design is None:
-        return kernel_method(problem)
+        return kernel_method(problem, fits)
     assert isinstance(family, LinearFamily)
     if terms.prior is not None:
         return SimplexMethod(problem)
@@ -75,7 +75,7 @@ def on_rows(problem: Problem, fits: int = 1) -> Solver:
     if is_liftable and isinstance(family, MatrixFamily) and problem.data.n * family.size <= MAX_LIFTED_ENTRIES:
         lifted = Lifted(problem)
         return Reduced(problem, lifted, on_rows(lifted.problem))
-    return Direct(method_for(problem))
+    return Direct(method_for(problem, fits))
 
 
 def suits_covariances(problem: Problem, fits: int) -> bool:

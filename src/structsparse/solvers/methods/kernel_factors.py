@@ -18,15 +18,30 @@ from .kernel_weights import KernelMethod, WeightMethod
 
 SHARP = 1e-5  # factors that blur alpha_max by the square of this have lost too much
 SPARE_STEPS = 200  # of max_iter, kept for whole matrices, which need far fewer steps than there are sweeps
+SPARE_ENTRIES = 6e6  # that factors may take, if whole matrices have fewer
 BLOCK_SHARE = 0.9  # of tol; the rest is for what the factors leave out
 
 
-def kernel_method(problem: Problem) -> KernelMethod:
+def most_rank(count: int, n: int, fits: int) -> int:
+    """The highest at which the factors of so many kernels are the cheaper way to so many fits, and fit in memory.
+
+    The work is in nominal nanoseconds. Factors cost little once they are made, and whole matrices much for each fit.
+    """
+    ranks = np.arange(1.0, n + 1)
+    factor_work = count * ranks**2 * (60 + 0.25 * n + 0.4 * ranks)
+    whole_work = (fits + 1) * (2e6 + n**2 * (4 * count + 0.08 * n))
+    # The factors are held twice while they are joined, and later beside a few square matrices for each kernel.
+    entries = count * ranks * (2 * n + 3 * ranks)
+    return int(np.count_nonzero((factor_work <= whole_work) & (entries <= max(SPARE_ENTRIES, count * n**2))))
+
+
+def kernel_method(problem: Problem, fits: int) -> KernelMethod:
     family, loss = problem.family, problem.loss
     assert isinstance(family, KernelFamily)
     limits.require(family.width, limits.GRAM_SIDE, "the number of rows in a kernel fit")
     limits.require(family.computed_entries, limits.DENSE_ENTRIES, "the number of entries in the Gram matrices")
-    if problem.terms.q == 1 and (factors := factored(family.grams, loss.fit_intercept, loss.weights)):
+    most = most_rank(len(family.grams), family.width, fits)
+    if problem.terms.q == 1 and (factors := factored(family.grams, loss.fit_intercept, loss.weights, most)):
         method = FactorMethod(problem, factors)
         if factors.error_bounds(problem.null.residual).max() <= SHARP * method.alpha_max:
             return method
@@ -37,7 +52,7 @@ class FactorMethod(KernelMethod):
     kernels: FactoredKernels
 
     def __init__(self, problem: Problem, kernels: FactoredKernels) -> None:
-        super().__init__(problem, kernels, np.linalg.norm(kernels.correlations(problem.null.residual), axis=1))
+        super().__init__(problem, kernels, kernels.norms(kernels.features @ problem.null.residual))
         features, groups = kernels.as_groups()
         inner = pose(Data(features), groups, problem.response, replace(problem.options, ridge=0.0), None)
         assert inner.design is not None
@@ -49,13 +64,14 @@ class FactorMethod(KernelMethod):
         whole = FullKernels(self.kernels.grams, self.loss.fit_intercept, self.unit)
         return WeightMethod(self.problem, whole)
 
+    def _slopes(self, coef: Floats) -> Floats:
+        return self.kernels.slopes(coef[None], np.flatnonzero(coef.any(1)))
+
     def start_from(self, start: Start) -> None:
-        self.blocks.start_from(
-            Start(self.kernels.slopes(start.coef[:, None])[:, 0][self.kernels.used] / self.block_unit)
-        )
+        self.blocks.start_from(Start(self._slopes(start.coef)[0] / self.block_unit))
 
     def _functions(self, coef: Floats) -> Functions:
-        return self.kernels.functions(coef[:, None], self.kernels.slopes(coef[:, None]))[0]
+        return self.kernels.functions(coef[None], self._slopes(coef))[0]
 
     def without_norm(self, ridges: Floats | float) -> Solution:
         solution = self.fallback.without_norm(ridges)
@@ -89,20 +105,17 @@ class FactorMethod(KernelMethod):
         """At the optimum each kernel's coefficients are a multiple of the residual; near it, they nearly are."""
         kernels = self.kernels
         residuals = np.array([each.point.residual for each in found])
-        wanted = np.zeros((len(found), *kernels.used.shape))
-        wanted[:, kernels.used] = [each.coef.dense() * self.block_unit for each in found]
-        wanted = wanted.transpose(1, 0, 2)
-        norms = np.linalg.norm(wanted, axis=2, keepdims=True)
+        wanted = np.array([each.coef.dense() for each in found]) * self.block_unit
+        norms = kernels.norms(wanted)
+        used = np.flatnonzero(norms.any(0))
         ridges = np.array([[self.ridges(alpha)] for alpha in alphas.tolist()])
         mix = norms / (alphas[:, None] + 2 * ridges * norms)
-        correlations = kernels.correlations(residuals)
-        coefs = kernels.dual_coefficients(mix, residuals, wanted - mix * correlations)
-        slopes = kernels.slopes(coefs)
-        scores = np.linalg.norm(correlations - 2 * ridges * slopes, axis=2)
+        correlations = residuals @ kernels.features.T
+        coefs = kernels.dual_coefficients(mix, residuals, wanted - mix.repeat(kernels.ranks, 1) * correlations, used)
+        slopes = kernels.slopes(coefs, used)
+        scores = kernels.norms(correlations - 2 * ridges * slopes)
         solutions = []
         for k, f in enumerate(kernels.functions(coefs, slopes)):
             self.ridge = float(ridges[k, 0])
-            solutions.append(
-                self.proved(coefs[:, k], f, found[k].point, scores[:, k], float(alphas[k]), found[k].n_iter)
-            )
+            solutions.append(self.proved(coefs[k], f, found[k].point, scores[k], float(alphas[k]), found[k].n_iter))
         return solutions
