@@ -1,7 +1,7 @@
 """One kernel's Gram matrix on a sample, stored or computed on demand, with cheap checks of its validity."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from .._base.checks import Floats, finite_array, frozen, is_sparse, real_array
 from .._base.threads import spans
-from .._matrix.data import CHUNK, Data
+from .._matrix.data import CHUNK, EVERY, Data
 from ..kernels import Gaussian, Linear, Polynomial
 
 SLACK = 1e-5  # relative to the diagonal; passes matrices that were computed in float32
@@ -136,13 +136,31 @@ class Gram(ABC):
         return out
 
 
+def _probed(matrix: Floats) -> Floats:
+    """The two probes times the matrix."""
+    width = matrix.shape[1]
+    return Data(matrix).moments(np.zeros(width), np.ones(width), *_probes(len(matrix)))[::2]
+
+
+def stored_grams(X: object, stack: Sequence[Floats]) -> list[Gram]:
+    """`stack` has the matrices of X. Broadcasting often interleaves their entries, and then one pass reads them all."""
+    images: Sequence[Floats | None] = [None] * len(stack)
+    if isinstance(X, np.ndarray) and X.dtype == stack[0].dtype:
+        for interleaved in (X.transpose(1, 2, 0), X.T):
+            if interleaved.flags.c_contiguous:
+                n = len(interleaved)
+                images = list(_probed(np.asarray(interleaved).reshape(n, -1)).reshape(2, n, -1).transpose(2, 0, 1))
+                break
+    return [StoredGram(matrix, f"X[{j}]", images[j]) for j, matrix in enumerate(stack)]
+
+
 class StoredGram(Gram):
-    def __init__(self, matrix: Any, name: str) -> None:
+    def __init__(self, matrix: Any, name: str, images: Floats | None = None) -> None:
         self.n, self.name = len(matrix), name
         self.matrix = matrix if matrix.strides[1] <= matrix.strides[0] else matrix.T
         # u @ K @ v = v @ K @ u for random u and v shows symmetry and finiteness in one pass.
         probes = _probes(self.n)
-        images = Data(self.matrix).moments(np.zeros(self.n), np.ones(self.n), probes[0], probes[1])[::2]
+        images = _probed(self.matrix) if images is None else images
         if not np.isfinite(images).all():
             Data(matrix, name).require_finite()
             raise ValueError(f"{name} is too large: results would overflow float64; rescale it")
@@ -180,8 +198,7 @@ class StoredGram(Gram):
         return self.unchecked_diagonal()
 
     def dense(self) -> Floats:
-        self.validate()
-        return self.matrix.astype(np.float64, copy=False)
+        return self.block(EVERY, EVERY)
 
 
 def evaluate(kernel: Callable[[Any, Any], Any], left: Any, right: Any, name: str) -> Floats:

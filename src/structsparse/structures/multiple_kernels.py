@@ -19,7 +19,7 @@ from .._sampler.forms import off_diagonal_forms
 from .._sampler.signs import ExplicitSigns, HadamardSigns, Signs
 from ..kernels import Linear, _Kernel
 from .base import Bracket, Family, Spectra, Structure, lp_norm, require_width
-from .grams import EPS, FORM_ERROR, SLACK, AdjustedGram, ComputedGram, Gram, StoredGram, evaluate, indefinite
+from .grams import EPS, FORM_ERROR, SLACK, AdjustedGram, ComputedGram, Gram, evaluate, indefinite, stored_grams
 from .labelled import Labelled
 from .linear_gram import Features, LinearGram
 from .membership import group_names
@@ -93,7 +93,7 @@ class Kernels(Labelled):
             data.row_labels, data.names = _sample_labels(X)
             if is_shuffled(data.names, index_of(X[0]) if data.names else None):
                 raise ValueError("precomputed X must have its columns in the order of its rows")
-            return self, KernelFamily([StoredGram(K, f"X[{j}]") for j, K in enumerate(stack)]), data
+            return self, KernelFamily(stored_grams(X, stack)), data
         data = Data.of(X)
         data.require_finite()
         rows = data.array.tocsr() if data.is_sparse else data.array
