@@ -3,6 +3,7 @@
 cdef double VARIANCE_NOISE = 1e-14  # of the mean square about the shift
 SPREAD_NOISE = 1e-15  # of the mean
 cdef double MIN_SPREAD = 1e-300
+cdef int MAX_EXPONENT = 1022
 
 
 def peak(array):
@@ -95,3 +96,36 @@ def quartiles(const double[:, :] block):
             out[0, j] = quantile(&column[0], block.shape[0], 0.25)
             out[1, j] = quantile(&column[0], block.shape[0], 0.75)
     return result
+
+
+cdef inline double reciprocal_power_of_two(double size) noexcept nogil:
+    cdef int exponent
+    frexp(size, &exponent)
+    return ldexp(1, -min(max(exponent, -MAX_EXPONENT), MAX_EXPONENT))
+
+
+def normalized(y, const double[::1] weights, bint center):
+    """(y - origin) * unit as (outputs, rows), the origin of each output, and the unit.
+
+    The unit is a power of two that brings the largest entry near 1. The origin is the weighted mean, or else 0.
+    """
+    cdef const double[:, ::1] values = y
+    cdef int64_t n = values.shape[0], i, k
+    result, origins = np.empty((values.shape[1], n)), np.zeros(values.shape[1])
+    cdef double[:, ::1] out = result
+    cdef double* origin = <double*>address(origins)
+    cdef double norming = reciprocal_power_of_two(peak(y)), first, unit  # after which no difference overflows
+    for k in range(out.shape[0]):
+        first = values[0, k] * norming if center else 0
+        for i in range(n):
+            out[k, i] = values[i, k] * norming - first
+        if center:
+            origin[k] = first + solver_kernels().dot(&weights[0], &out[k, 0], n)
+            for i in range(n):
+                out[k, i] = values[i, k] * norming - origin[k]
+            origin[k] /= norming
+    unit = min(norming * reciprocal_power_of_two(peak(result)), ldexp(1, MAX_EXPONENT))
+    for k in range(out.shape[0]):
+        for i in range(n):
+            out[k, i] *= unit / norming
+    return result, origins, unit

@@ -89,6 +89,40 @@ def codes_of(const double[:] values, int64_t min_ties=0):
     return result
 
 
+cdef order_by(const int64_t[:] codes, const int64_t[::1] places):
+    # A stable counting sort of all the places, which are given in some order.
+    result = np.empty(places.shape[0], np.int64)
+    cdef int64_t largest = 0, i
+    for i in range(codes.shape[0]):
+        largest = max(largest, codes[i])
+    cdef int64_t[::1] order = result, starts = np.zeros(largest + 2, np.int64)
+    for i in range(places.shape[0]):
+        starts[codes[i] + 1] += 1
+    for i in range(starts.shape[0] - 1):
+        starts[i + 1] += starts[i]
+    for i in range(places.shape[0]):
+        order[starts[codes[places[i]]]] = places[i]
+        starts[codes[places[i]]] += 1
+    return result
+
+
+def joined(first, *others):
+    """Codes that are equal where all of these are, in their lexicographic order."""
+    cdef const int64_t[:] major, minor
+    cdef const int64_t[::1] order
+    cdef int64_t[::1] out
+    cdef int64_t i
+    for minor in others:
+        major = first
+        order = order_by(major, order_by(minor, np.arange(major.shape[0], dtype=np.int64)))
+        out = first = np.zeros(major.shape[0], np.int64)
+        for i in range(1, order.shape[0]):
+            out[order[i]] = out[order[i - 1]] + (
+                (major[order[i]] != major[order[i - 1]]) | (minor[order[i]] != minor[order[i - 1]])
+            )
+    return first
+
+
 def joint_ties(const int64_t[:, ::1] codes):
     """For any two rows j <= k of this matrix, the number of pairs of places at which both have equal codes.
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from structsparse_ext._matrix import codes_of, joint_ties, scrambled, successors
+from structsparse_ext._matrix import codes_of, joined, joint_ties, scrambled, successors
 
 from .._base.checks import Floats, Indices, Mask, format_some, labels, sum_by
 from .data import EVERY
@@ -102,7 +102,7 @@ def _identifier(screen: Screen, y: RawTable) -> int | None:
     table = screen.table
     if y.n != table.n or not y.d:
         return None
-    outcomes = _joined(*_all_codes(y, y.some_columns()))
+    outcomes = joined(*_all_codes(y, y.some_columns()))
     codes = screen.codes
     sampled = outcomes[screen.rows]
     for j in sorted(range(len(codes)), key=lambda j: -codes[j].max()):
@@ -169,13 +169,6 @@ def _all_codes(table: RawTable, columns: Indices) -> Indices:
     return np.array([codes_of(column) for column in table.block(EVERY, columns)[0].T])
 
 
-def _joined(first: Indices, *others: Indices) -> Indices:
-    """Codes that are equal where all of these are."""
-    for other in others:
-        first = codes_of(first * (other.max() + 1.0) + other)
-    return first
-
-
 def _is_fine(codes: Indices) -> Mask:
     return np.bincount(codes)[codes] <= MAX_VALUE_SHARE * len(codes)
 
@@ -208,12 +201,12 @@ def _shared_columns(values: Floats, codes: Indices, triple: list[int]) -> Indice
     if len(rows) < MIN_REPEATED_SHARE * codes.shape[1]:
         return None
     marks = codes[triple][:, rows]
-    units = _joined(*marks)
+    units = joined(*marks)
     ties = _ties(units)
     if np.count_nonzero(np.bincount(units) > 1) < MIN_UNITS:
         return None
     # Where rows coincide because they lie on a grid, far more of them miss in one column.
-    if any(ties < MIN_CLOSURE * _ties(_joined(*pair)) for pair in combinations(marks, 2)):
+    if any(ties < MIN_CLOSURE * _ties(joined(*pair)) for pair in combinations(marks, 2)):
         return None
     firsts = np.unique(units, return_index=True)[1]
     if _is_smooth(marks[:, firsts]):
@@ -272,17 +265,17 @@ def _is_chance(codes: Indices, units: Indices) -> bool:
     for index in np.argsort(ties, kind="stable")[::-1]:
         if ties[index] < min_ties:
             break
-        finer = _joined(joint, codes[index])
+        finer = joined(joint, codes[index])
         if (finer_ties := _ties(finer)) >= MIN_AGREEMENT * joint_ties:
             continue
         joint, joint_ties = finer, finer_ties
         expected *= ties[index] / pairs
-        if _ties(_joined(joint, units)) >= MIN_AGREEMENT * joint_ties:
+        if _ties(joined(joint, units)) >= MIN_AGREEMENT * joint_ties:
             return joint_ties < MIN_EXCESS * expected
     return False
 
 
 def _repeated_share(codes: Indices) -> float:
     """Of all the rows, those that have the same fine values as another."""
-    units = _joined(*codes)
+    units = joined(*codes)
     return float(np.mean((np.bincount(units)[units] > 1) & np.all([_is_fine(each) for each in codes], axis=0)))

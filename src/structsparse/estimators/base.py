@@ -22,7 +22,8 @@ from .._matrix.data import Data
 from ..fitting import Fit, Summary
 from ..fitting.api import alpha_from_noise
 from ..fitting.defaults import adapted_options, naming_columns, refuse_survival_table, require_even_responses
-from ..fitting.fitter import fitter_for
+from ..fitting.fitter import Fitter
+from ..fitting.prepare import Call, prepare
 from ..fitting.setting import Setting
 from ..fitting.summary import summarize
 from ..losses import BaseLoss
@@ -61,11 +62,12 @@ class FitArguments(NamedTuple):
     total_weight: float | None = None  # of `sample_weight`, before it was made to sum to 1
     response_names: Names | None = None
 
-    def problems(self) -> Iterator[tuple[Labels, Floats | None]]:
-        """Each target, and its offset."""
+    def calls(self, structure: Structure) -> Iterator[Call]:
+        """One for each target."""
+        whole = self.offset is None or len(self.targets) == 1
         for index, target in enumerate(self.targets):
-            whole = self.offset is None or len(self.targets) == 1
-            yield target, self.offset if whole else np.asarray(self.offset)[:, index]
+            offset = self.offset if whole else np.asarray(self.offset)[:, index]
+            yield Call(self.X, target, structure, self.weights, self.options, offset)
 
 
 class Penalized(Stored, BaseEstimator):
@@ -235,25 +237,25 @@ class Penalized(Stored, BaseEstimator):
             X, y, sample_weight, weights, offset, targets, options, total, response_names if y.ndim == 2 else None
         )
 
-    def _solve(self, sample: FitArguments, alphas: Floats, starts: Sequence[Fit] = ()) -> Self:
-        """Keeps the fit at the last of `alphas`, which is reached by way of the others."""
-        fits: list[Fit] = []
-        count = len(sample.targets)
-        least_alpha = 0.0 if starts else float(alphas[-1])
-        for index, (target, offset) in enumerate(sample.problems()):
-            problem = sample.X, target, self.structure_, sample.weights, sample.options
-            fitter = fitter_for(*problem, offset=offset, least_alpha=least_alpha)
+    def _fits(self, sample: FitArguments, alphas: Floats, starts: Sequence[Fit]) -> Iterator[tuple[Fit, str | None]]:
+        """Each target's fit at the last of `alphas`, by way of the others; and why it did not converge, if so."""
+        for index, call in enumerate(sample.calls(self.structure_)):
+            fitter = Fitter(prepare(call, 1, 0.0 if starts else float(alphas[-1])))
             fitter.column_names = self._names
-            if len(starts) == count and starts[index].coef.shape == fitter.coef_shape:
+            if len(starts) == len(sample.targets) and starts[index].coef.shape == fitter.coef_shape:
                 fitter.start_from(starts[index])
             if len(alphas) > 1:
                 fitter.solver.path(alphas[:-1], sample.options.tol, sample.options.max_iter, False)
             found = fitter.fits(alphas[-1:])
             found.setting = self._in_user_terms(found.setting, sample)
-            fits += found
-            if message := fitter.failure(found):
-                warn(self._about(index, count) + message, ConvergenceWarning)
-        return self._adopt(fits)
+            yield found[0], fitter.failure(found)
+
+    def _solve(self, sample: FitArguments, alphas: Floats, starts: Sequence[Fit] = ()) -> Self:
+        fits, failures = zip(*self._fits(sample, alphas, starts), strict=True)
+        for index, failure in enumerate(failures):
+            if failure:
+                warn(self._about(index, len(fits)) + failure, ConvergenceWarning)
+        return self._adopt(list(fits))
 
     def _in_user_terms(self, setting: Setting, sample: FitArguments) -> Setting:
         """The solver saw neither the factors, the responses' names nor the size of the weights."""
@@ -377,7 +379,4 @@ class FixedPenalty(AlphaParameters, Penalized):
         rng = check_random_state(None) if self.random_state is None else self.random_state
         # With several targets, each takes its share of the level, and the largest penalty serves all.
         level = number(self.noise_level / len(sample.targets), "level", 1e-4, 1)
-        return max(
-            alpha_from_noise(sample.X, target, self.structure_, sample.weights, sample.options, offset, rng, level)
-            for target, offset in sample.problems()
-        )
+        return max(alpha_from_noise(call, rng, level) for call in sample.calls(self.structure_))

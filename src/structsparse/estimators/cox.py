@@ -11,7 +11,7 @@ from .._base.checks import Floats, choice
 from .._base.types import MatrixLike
 from ..losses import BaselineHazard, Cox
 from ..losses.base import Labels
-from ..losses.survival import survival
+from ..losses.survival import Survival, survival
 from ..solvers.options import normalized_weights
 from .base import FixedPenalty, only_if_given
 from .concordance import Pairs
@@ -28,9 +28,7 @@ CRITERIA = ("concordance", "neg_deviance")
 def as_records(y: ArrayLike, n: int | None) -> Labels:
     """scikit-survival's record array, with a third field if there are strata."""
     times, events, strata, codes = survival(y, n)
-    fields = {"event": events > 0, "time": times} | ({} if strata is None else {"stratum": strata[codes]})
-    dtype = [(name, values.dtype) for name, values in fields.items()]
-    return np.asarray(np.rec.fromarrays(list(fields.values()), dtype))
+    return np.asarray(Survival(times, events, strata=None if strata is None else strata[codes]))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

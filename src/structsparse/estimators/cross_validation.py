@@ -22,7 +22,6 @@ from .._matrix.repeats import checked_row_groups
 from ..fitting import Path
 from ..fitting.api import checked_alphas, grid
 from ..fitting.defaults import naming_columns
-from ..fitting.fitter import fitter_for
 from ..fitting.folds import Folds
 from ..losses.base import Labels
 from .alpha_grid import (
@@ -115,8 +114,17 @@ class CrossValidated(Searching):
             options = replace(sample.options, tol=cv_tol, duals=hazards)
             with naming_columns(self._matrix_labels):
                 problems = [
-                    Folds(X, target, self.structure_, sample.weights, options, len(steps), shifts, needs_grid=not given)
-                    for target, shifts in sample.problems()
+                    Folds(
+                        X,
+                        target,
+                        self.structure_,
+                        sample.weights,
+                        options,
+                        len(steps),
+                        cast(Floats, call.offset),
+                        not given,
+                    )
+                    for target, call in zip(sample.targets, sample.calls(self.structure_), strict=True)
                 ]
             require_no_wild_cell(problems[0], self._matrix_labels, sample.response_names)
             largest = 1.0 if given else max(problem.alpha_max for problem in problems)
@@ -153,15 +161,11 @@ class CrossValidated(Searching):
         The fits go on to a smaller gap, if that at most doubles their work.
         """
         options = replace(sample.options, tol=self.tol * POLISH, max_iter=self.n_iter_)
-        fits = []
-        for (target, offset), fit in zip(sample.problems(), self.fits_, strict=True):
-            fitter = fitter_for(sample.X, target, self.structure_, sample.weights, options, offset=offset)
-            fitter.column_names = self._names
-            fitter.start_from(fit)
-            (closer,) = fitter.fits(np.array([fit.alpha]))
-            n_iter = fit.n_iter + closer.n_iter
-            fits.append(replace(closer, n_iter=n_iter, setting=fit.setting) if closer.converged else fit)
-        return self._adopt(fits)
+        found = self._fits(sample._replace(options=options), np.array([self.alpha_]), self.fits_)
+        pairs = zip(self.fits_, (fit for fit, _ in found), strict=True)
+        return self._adopt(
+            [replace(new, n_iter=old.n_iter + new.n_iter) if new.converged else old for old, new in pairs]
+        )
 
     def _splits(self, X: ArrayLike, y: Labels, metadata: Metadata) -> list[Split]:
         return draw_splits(self.cv, X, y, is_classifier(self), metadata, self.random_state)

@@ -114,8 +114,8 @@ class OnGroups(GroupParameters, Penalized):
         weights = np.ones(len(sample.y)) if sample.weights is None else sample.weights
         table = sample.X if self._coding is None else X
         fits = [
-            fit.refit(table, target, sample_weight=weights, offset=shifts)
-            for fit, (target, shifts) in zip(self.fits_, sample.problems(), strict=True)
+            fit.refit(table, call.y, sample_weight=weights, offset=call.offset)
+            for fit, call in zip(self.fits_, sample.calls(self.structure_), strict=True)
         ]
         return other._adopt([replace(fit, setting=other._in_user_terms(fit.setting, sample)) for fit in fits])
 

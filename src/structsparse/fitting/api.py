@@ -20,6 +20,7 @@ from .fit import Fit
 from .fitter import Fitter, fit_path, fitter_for
 from .noise import choose_alpha
 from .paths import Path
+from .prepare import Call, prepare
 
 
 def alpha_max(
@@ -210,7 +211,7 @@ def solve(
         return fit_on_groups(fitter, integer(max_groups, MAX_GROUPS, 0), _started(fitter, warm_start))
     if isinstance(alpha, str):
         choice(alpha, "alpha, if it is not a number,", ["noise"])
-        alpha = alpha_from_noise(X, y, structure, sample_weight, options, offset, 0)
+        alpha = alpha_from_noise(Call(X, y, structure, sample_weight, options, offset), 0)
     alpha = nonnegative(alpha, "alpha")
     fitter = fitter_for(X, y, structure, sample_weight, options, 1, offset, PATH, alpha if warm_start is None else 0.0)
     _started(fitter, warm_start)
@@ -281,23 +282,12 @@ def noise_alpha(
     if unknown := options.keys() - ModelOptions.__optional_keys__:
         raise TypeError(f"noise_alpha takes the options of alpha_max, and {min(unknown)!r} is not one of them")
     weights, offset = options.pop("sample_weight", None), options.pop("offset", None)
-    return alpha_from_noise(X, y, structure, weights, Options.of(**options), offset, rng, level, n_alphas, eps)
+    return alpha_from_noise(Call(X, y, structure, weights, Options.of(**options), offset), rng, level, n_alphas, eps)
 
 
-def alpha_from_noise(
-    X: object,
-    y: ArrayLike,
-    structure: Structure,
-    sample_weight: ArrayLike | None,
-    options: Options,
-    offset: ArrayLike | None,
-    rng: Seed,
-    level: float = 0.05,
-    n_alphas: Integer = 100,
-    eps: float = 1e-2,
-) -> float:
+def alpha_from_noise(call: Call, rng: Seed, level: float = 0.05, n_alphas: Integer = 100, eps: float = 1e-2) -> float:
     steps = grid(1.0, n_alphas, eps)
-    fitter = fitter_for(X, y, structure, sample_weight, replace(options, max_iter=MAX_ITER), 1, offset, NOISE)
+    fitter = Fitter(prepare(call._replace(options=replace(call.options, max_iter=MAX_ITER), task=NOISE)))
     return choose_alpha(fitter.solver, fitter.alpha_max * steps, level, rng)
 
 

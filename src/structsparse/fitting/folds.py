@@ -3,7 +3,6 @@
 On covariances the folds share their work: a fold's are those of all the rows, less those of the rows it leaves out.
 """
 
-from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -33,6 +32,8 @@ MIN_LEFT = 1e-3  # of the weight, and of each sum of squares; with less the subt
 
 def cut(X: Any, rows: Indices, train: Indices) -> Any:
     """These rows, for a model of `train`. Precomputed kernels, (m, n, n), are cut on both axes."""
+    if type(X) is np.ndarray and X.ndim == 2 and X.flags.f_contiguous:  # indexing would also transpose it
+        return X.T.take(rows, 1).T
     return X[:, rows[:, None], train] if X.ndim == 3 else X[rows]
 
 
@@ -72,33 +73,26 @@ class Folds:
             self.shared = products, products.over(X, None, options.workers)
 
     def fitter_on(self, train: Indices, workers: int) -> Fitter:
-        options = changed(self.options, workers=workers)
-
-        def alone(fits: int) -> Fitter:
-            weights = None if self.weights is None else self.weights[train]
-            y, offset = self._targets(train)
-            return fitter_for(cut(self.X, train, train), y, self.setting.structure, weights, options, fits, offset)
-
-        return self._fitter(self._downdated(train, workers), options, alone, self.fits)
+        return self._fitter(train, self._downdated(train, workers), changed(self.options, workers=workers), self.fits)
 
     def fitter_on_all(self, fits: int) -> Fitter:
         """For so many fits on all the rows, without dual points."""
-        options = replace(self.options, duals=False)
+        sums = self.shared and self.shared[0].finished(deepcopy(self.shared[1]))
+        return self._fitter(None, sums, changed(self.options, duals=False), fits)
 
-        def alone(fits: int) -> Fitter:
-            return fitter_for(self.X, self.y, self.setting.structure, self.weights, options, fits, self.offset)
-
-        return self._fitter(self.shared and self.shared[0].finished(deepcopy(self.shared[1])), options, alone, fits)
-
-    def _fitter(
-        self, sums: CrossProducts | None, options: Options, alone: Callable[[int], Fitter], fits: int
-    ) -> Fitter:
-        """On these cross products, if there are any, and otherwise `alone` on the rows."""
-        if sums is None:
-            return alone(fits)
-        family = self.setting.structure._family(self.X.shape[1])
-        covariances = Covariances(sums, self.setting.outputs, family, options, self.positive, len(self.y))
-        return Fitter(Prepared(on_covariances(covariances, lambda: alone(1).solver), self.setting, options))
+    def _fitter(self, train: Indices | None, sums: CrossProducts | None, options: Options, fits: int) -> Fitter:
+        """On these rows' cross products, if they are given, and otherwise on the rows. None stands for all."""
+        structure = self.setting.structure
+        if sums is not None:
+            family = structure._family(self.X.shape[1])
+            covariances = Covariances(sums, self.setting.outputs, family, options, self.positive, len(self.y))
+            solver = on_covariances(covariances, lambda: self._fitter(train, None, options, 1).solver)
+            return Fitter(Prepared(solver, self.setting, options))
+        if train is None:
+            return fitter_for(self.X, self.y, structure, self.weights, options, fits, self.offset)
+        weights = None if self.weights is None else self.weights[train]
+        y, offset = self._targets(train)
+        return fitter_for(cut(self.X, train, train), y, structure, weights, options, fits, offset)
 
     def _weighted(self, rows: Indices) -> Indices:
         return rows if self.weights is None else rows[self.weights[rows] > 0]

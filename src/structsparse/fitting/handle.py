@@ -9,13 +9,13 @@ from structsparse_ext import ctypes_api as api
 from structsparse_ext._solver.cancel import Cancelled, poll
 
 from .. import limits
-from .._base.checks import Floats, integer, number
+from .._base.checks import Floats, Indices, integer, number
 from .._matrix.pointers import copied, dense_matrix, require_rising, sparse_matrix, view
 from ..losses import BaseLoss, Cox, Huber, SmoothHinge
 from ..solvers.options import Options
+from ..solvers.solutions import Solutions
 from ..structures import L1, Groups, SparseGroups, Structure
 from .api import checked_alphas, grid
-from .fit import Fit
 from .fitter import Fitter, fitter_for
 
 LOSSES: dict[int, str | BaseLoss] = {
@@ -187,22 +187,21 @@ class SolverHandle:
         order = np.argsort(-alphas, kind="stable")
         fits = fitter.fits(alphas[order])
         self.fitter = fitter
-        self._write([fits[place] for place in np.argsort(order).tolist()], coefs, intercepts, gaps)
+        self._write(fits.found, order, coefs, intercepts, gaps)
         if message := fitter.failure(fits):
             raise NotConverged(message)
 
-    def _write(self, fits: list[Fit], coefs: int, intercepts: int, gaps: int) -> None:
-        count = len(fits)
+    def _write(self, found: Solutions, order: Indices, coefs: int, intercepts: int, gaps: int) -> None:
+        """Solution k is the caller's order[k]."""
+        count = len(found)
         if coefs:
             rows = view(coefs, "coefs", (count, self.outputs * self.d), writeable=True)
             rows[:] = 0
-            for row, fit in zip(rows, fits, strict=True):
-                row[fit._coef.indices] = fit._coef.values
+            rows[order.repeat(np.diff(found.coefs.pointers)), found.coefs.indices] = found.coefs.values
         if intercepts:
-            values = np.ravel([fit.intercept for fit in fits])
-            view(intercepts, "intercepts", (count * self.outputs,), writeable=True)[:] = values
+            view(intercepts, "intercepts", found.intercepts.shape, writeable=True)[order] = found.intercepts
         if gaps:
-            view(gaps, "gaps", (count,), writeable=True)[:] = [fit.gap for fit in fits]
+            view(gaps, "gaps", (count,), writeable=True)[order] = found.gaps
 
 
 def _outputs(loss: int, width: int) -> int:

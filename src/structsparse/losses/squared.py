@@ -5,14 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from structsparse_ext._matrix import peak
+from structsparse_ext._matrix import normalized
 from structsparse_ext._solver.loss import SquaredLoss
 
 from .._base.checks import Floats, finite_array, require_vector
-from .._matrix.data import reciprocal_power_of_two
 from .base import BaseLoss, BoundLoss, Rows
-
-MAX_UNIT = 2.0**1022
 
 
 def less_offset(y: Floats, rows: Rows) -> Floats:
@@ -51,21 +48,9 @@ class Squared(BaseLoss):
         values = finite_array(y, "y")
         outputs = values.shape[1] if values.ndim == 2 else 0
         require_vector(values[:, 0] if outputs else values, "y", rows.n)
-        values = less_offset(values, rows)
         each = rows.each
-        norming = float(reciprocal_power_of_two(peak(values)))
-        values = values * norming
-        origin = values[0] + each @ (values - values[0]) if rows.fit_intercept else 0.0
-        values -= origin
-        spread = float(reciprocal_power_of_two(peak(values)))
-        unit = min(norming * spread, MAX_UNIT)
-        values *= unit / norming
-        return BoundLoss(
-            SquaredLoss(values.T.ravel(), each, rows.fit_intercept),
-            rows.weights,
-            origin / norming,
-            unit,
-            unit,
-            targets=values,
-            outputs=outputs,
-        )
+        targets, origins, unit = normalized(less_offset(values, rows).reshape(rows.n, -1), each, rows.fit_intercept)
+        loss = SquaredLoss(targets.ravel(), each, rows.fit_intercept)
+        if outputs:
+            return BoundLoss(loss, rows.weights, origins, unit, unit, targets=targets.T, outputs=outputs)
+        return BoundLoss(loss, rows.weights, origins.item(), unit, unit, targets=targets[0])
