@@ -164,10 +164,10 @@ def test_kernel_weights_find_the_useful_kernel(X):
     assert_allclose(weights[2], 1 / 3)
     assert cross_val_score(ss.MultipleKernelClassifier(kernels), X, y > 0).mean() > 0.85
     grams = np.array([kernel(X, X) for kernel in kernels.values()])
-    stored = ss.MultipleKernelRegressor("precomputed", tol=1e-10).fit(grams[:, :70, :70], y[:70])
+    stored = ss.MultipleKernelRegressor("precomputed", tol=1e-13).fit(grams[:, :70, :70], y[:70])
     assert_allclose(
         stored.predict(grams[:, 70:, :70]),
-        ss.MultipleKernelRegressor(kernels, tol=1e-10).fit(X[:70], y[:70]).predict(X[70:]),
+        ss.MultipleKernelRegressor(kernels, tol=1e-13).fit(X[:70], y[:70]).predict(X[70:]),
         atol=1e-6,
     )
     far, near = (
