@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar, cast
 FORMAT = 3
 UNNUMBERED = 2
 State = dict[str, object]
-Frozen = TypeVar("Frozen")
+Thing = TypeVar("Thing")
 
 
 class Stamp(NamedTuple):
@@ -69,8 +69,8 @@ class Stored:
         vars(self).update(state)
 
 
-def changed(thing: Frozen, **fields: object) -> Frozen:
-    """`dataclasses.replace` in a tenth of its time, for values that need no checks and feed no cached property."""
+def changed(thing: Thing, **fields: object) -> Thing:
+    """A shallow copy with these fields, which must need no checks. It is ten times as fast as `dataclasses.replace`."""
     other = object.__new__(type(thing))
     vars(other).update(vars(thing), **fields)
     return other

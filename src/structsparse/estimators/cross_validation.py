@@ -1,6 +1,5 @@
 """Estimators that choose alpha by cross-validation over warm-started paths."""
 
-import copy
 from collections.abc import Sized
 from dataclasses import dataclass, replace
 from typing import Self, cast
@@ -129,7 +128,7 @@ class CrossValidated(Searching):
             require_no_wild_cell(problems[0], self._matrix_labels, sample.response_names)
             largest = 1.0 if given else max(problem.alpha_max for problem in problems)
             splits = self._splits(np.asarray(X)[0] if self._precomputed else X, y, for_splitter)
-            model = copy.copy(self)
+            model = changed(self)
             model.cv = None  # it may be a generator, which cannot be sent to a process
             model._kernels_last = False
             runner = self._runner(model, problems, y, sample.offset, splits, scorer, for_scorer)

@@ -1,6 +1,5 @@
 """Fits and scores every fold along a stretch of alphas, and goes on from where it stopped."""
 
-import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -15,6 +14,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from .._base.checks import Floats, Indices, format_some, is_sparse, warn
 from .._base.progress import progress_bar
+from .._base.stored import changed
 from .._base.threads import ordered_map, spans
 from ..fitting import Fit
 from ..fitting.folds import Folds, cut
@@ -193,7 +193,7 @@ class FoldRunner:
         if not len(test) or (weights is not None and not weights[test].any()):
             return none, "no test row has any weight"
         scorer = self.scorer
-        model = copy.copy(self.model)
+        model = changed(self.model)
         if isinstance(model, Classification):
             model._fold_rows = len(train)
         if scorer is None:
