@@ -25,6 +25,9 @@ FLOAT = np.dtype(np.float64)
 MIN_NORMAL = float(np.finfo(float).tiny)
 NORM_TOL = 1e-6
 NORM_STEPS = 20_000
+Real = np.dtype[np.floating[Any] | np.integer[Any]]
+Vector = Sequence[float] | np.ndarray[tuple[int], Real]
+Vectors = Sequence[Sequence[float]] | np.ndarray[tuple[int, int], Real]
 
 
 def hs_norms(X: Any, structure: Structure, *, workers: int = 1) -> Floats:
@@ -62,13 +65,9 @@ def _in_column_order(vectors: Any, names: Names | None, structure: Structure, X:
 
 
 @overload
-def dual_norm(
-    z: Sequence[float], structure: Structure, *, q: float = ..., X: object = ..., workers: int = ...
-) -> float: ...
+def dual_norm(z: Vector, structure: Structure, *, q: float = ..., X: object = ..., workers: int = ...) -> float: ...
 @overload
-def dual_norm(
-    z: Sequence[Sequence[float]], structure: Structure, *, q: float = ..., X: object = ..., workers: int = ...
-) -> Floats: ...
+def dual_norm(z: Vectors, structure: Structure, *, q: float = ..., X: object = ..., workers: int = ...) -> Floats: ...
 @overload
 def dual_norm(
     z: object, structure: Structure, *, q: float = ..., X: object = ..., workers: int = ...
@@ -77,6 +76,7 @@ def dual_norm(z: Any, structure: Structure, *, q: float = 1, X: object = None, w
     """The l_p norm of (norm(M @ z) for each operator M), where 1/p + 1/q = 1; the maximum at q = 1.
 
     A float for a vector, and an array for the rows of a dense or sparse matrix. `Kernels` needs `X`.
+    A type checker takes an array for a vector unless it is declared with two axes, by `tuple[int, int]`.
 
     Parameters
     ----------
