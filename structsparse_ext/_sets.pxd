@@ -1,4 +1,4 @@
-from libc.math cimport INFINITY, fabs, pow, sqrt
+from libc.math cimport INFINITY, fabs, hypot, pow, sqrt
 from libc.stdint cimport int64_t
 
 from structsparse_ext._simd cimport ss_sets
@@ -7,7 +7,7 @@ from structsparse_ext._simd cimport ss_sets
 cdef class Sets:
     cdef ss_sets sets
     cdef int64_t width
-    cdef bint moderate
+    cdef readonly bint moderate
     cdef object owner
 
 
@@ -40,6 +40,33 @@ cdef inline double set_length(const ss_sets* sets, const double* z, int64_t g) n
         value = member(sets, z, k) / peak
         total += value * value
     return peak * sqrt(total)
+
+
+cdef inline double shrink_set(
+    const ss_sets* sets, int64_t g, double radius, double relaxation, double* point, double* shares, double* filled
+) noexcept nogil:
+    # Set g adds `relaxation` times the point to its shares, keeps as much as its ball holds, and takes the change off
+    # the point. Returns that change's squared length, and leaves the shares' length over the radius in `filled`.
+    cdef int64_t k, first = sets.starts[g], stop = sets.starts[g + 1]
+    cdef const int64_t* members = sets.members
+    cdef double total = 0, change = 0, length, taken, value, share
+    for k in range(first, stop):
+        value = relaxation * point[members[k]] + shares[k]
+        total += value * value
+    length = sqrt(total)
+    if not 1e-280 < total < INFINITY:
+        length = 0
+        for k in range(first, stop):
+            length = hypot(length, relaxation * point[members[k]] + shares[k])
+    taken = radius / length if length > radius else 1
+    filled[0] = 1 if length > radius else length / radius
+    for k in range(first, stop):
+        share = (relaxation * point[members[k]] + shares[k]) * taken
+        value = share - shares[k]
+        change += value * value
+        shares[k] = share
+        point[members[k]] -= value
+    return change
 
 
 cdef struct Pooled:

@@ -1,6 +1,10 @@
-"""The wedge norm's proximal step in a diagonal metric."""
-from libc.math cimport fabs, sqrt
-from libc.stdint cimport int64_t
+"""The wedge norm, its dual, and its proximal step in a diagonal metric."""
+cimport cython
+from libc.math cimport fabs, frexp, ldexp, sqrt
+from libc.stdint cimport int8_t, int64_t
+
+from structsparse_ext._solver.runtime cimport address
+from structsparse_ext._steps cimport Step
 
 import numpy as np
 
@@ -34,40 +38,143 @@ cdef double secular_root(const double* target, const double* metric, int64_t cou
     return root
 
 
-def wedge_levels(const double[::1] target, const double[::1] metric):
-    """The lambda for which x = target * lambda / (metric * lambda + 1) minimises
-    sum(metric * x**2) / 2 - target @ x + norm(x).
-
-    That is an isotonic problem with separable convex costs. A block is given its best common level; the
-    prefix that most wants to rise from there lies above it, and the rest does not, so each is solved alone.
-    """
-    cdef int64_t width = target.shape[0]
-    result = np.empty(width)
-    cdef double[::1] out = result
-    cdef int64_t[::1] stops = np.empty(width, np.int64)  # a stack of the ends of the open blocks
-    cdef int64_t depth = 0
+cdef void levels_in_metric(const double* target, const double* metric, int64_t width, int64_t* stops,
+                           double* out) noexcept nogil:
+    # The lambda for which x = target * lambda / (metric * lambda + 1) minimises
+    # sum(metric * x**2) / 2 - target @ x + norm(x).
+    #
+    # That is an isotonic problem with separable convex costs. A block is given its best common level; the
+    # prefix that most wants to rise from there lies above it, and the rest does not, so each is solved alone.
+    cdef int64_t depth = 0  # in `stops`, a stack of the ends of the open blocks
     cdef int64_t first = 0
     cdef int64_t stop, cut, k
     cdef double level, ratio, excess, most
     stops[0] = width
+    while depth >= 0:
+        stop = stops[depth]
+        level = secular_root(target + first, metric + first, stop - first, sqrt(<double>(stop - first)))
+        cut = stop
+        excess = 0
+        most = TIE * (stop - first)
+        for k in range(first, stop - 1):
+            ratio = target[k] / (metric[k] * level + 1)
+            excess += ratio * ratio - 1
+            if excess > most:
+                most = excess
+                cut = k + 1
+        if cut < stop:
+            depth += 1
+            stops[depth] = cut
+        else:
+            for k in range(first, stop):
+                out[k] = level
+            first = stop
+            depth -= 1
+
+
+cdef double unit_of(const double* x, int64_t width) noexcept nogil:
+    # A power of two that takes the largest entry near 1, so that no square overflows.
+    cdef double peak = 0
+    cdef int exponent = 0
+    cdef int64_t k
+    for k in range(width):
+        peak = max(peak, fabs(x[k]))
+    frexp(peak, &exponent)
+    return ldexp(1, -min(max(exponent, -1022), 1022))
+
+
+cdef int64_t pool(const double* x, int64_t width, int64_t* sizes, double* levels) noexcept nogil:
+    # The best lambda is the root of the decreasing isotonic regression of x**2. This pools adjacent violators, and
+    # returns the number of blocks.
+    cdef double unit = unit_of(x, width), total
+    cdef int64_t count = 0, size, k
+    for k in range(width):
+        total = (x[k] * unit) * (x[k] * unit)
+        size = 1
+        while count and levels[count - 1] * size <= total * sizes[count - 1]:
+            count -= 1
+            total += levels[count]
+            size += sizes[count]
+        levels[count] = total
+        sizes[count] = size
+        count += 1
+    for k in range(count):
+        levels[k] = sqrt(levels[k] / sizes[k]) / unit
+    return count
+
+
+def wedge_levels(const double[:, ::1] rows):
+    """The best lambda for each row."""
+    cdef double[:, ::1] out = np.empty((rows.shape[0], rows.shape[1]))
+    cdef double[::1] levels = np.empty(rows.shape[1])
+    cdef int64_t[::1] sizes = np.empty(rows.shape[1], np.int64)
+    cdef int64_t i, block, first
     with nogil:
-        while depth >= 0:
-            stop = stops[depth]
-            level = secular_root(&target[first], &metric[first], stop - first, sqrt(<double>(stop - first)))
-            cut = stop
-            excess = 0
-            most = TIE * (stop - first)
-            for k in range(first, stop - 1):
-                ratio = target[k] / (metric[k] * level + 1)
-                excess += ratio * ratio - 1
-                if excess > most:
-                    most = excess
-                    cut = k + 1
-            if cut < stop:
-                depth += 1
-                stops[depth] = cut
-            else:
-                out[first:stop] = level
-                first = stop
-                depth -= 1
-    return result
+        for i in range(rows.shape[0]):
+            first = 0
+            for block in range(pool(&rows[i, 0], rows.shape[1], &sizes[0], &levels[0])):
+                out[i, first:first + sizes[block]] = levels[block]
+                first += sizes[block]
+    return np.asarray(out)
+
+
+@cython.final
+cdef class WedgeStep(Step):
+    """It is exact in any metric, where None is the plain one. Its focus is on a prefix of the columns."""
+
+    cdef const double[::1] metric
+    cdef bint has_metric
+    cdef double[::1] levels  # these three are scratch
+    cdef double[::1] target
+    cdef int64_t[::1] sizes
+
+    def __init__(self, int64_t width, metric=None):
+        self.size = self.width = width
+        self.narrows = True
+        self.metric = metric
+        self.has_metric = metric is not None
+        self.levels = np.empty(width)
+        self.target = np.empty(width)
+        self.sizes = np.empty(width, np.int64)
+
+    def focus(self, wanted):
+        cdef const int8_t* is_wanted = <int8_t*>address(wanted, np.bool_, self.levels.shape[0])
+        self.width = self.levels.shape[0]
+        while self.width > 1 and not is_wanted[self.width - 1]:
+            self.width -= 1
+        self.size = self.width
+        return np.arange(self.width)
+
+    cdef int apply(self, double* x, double radius, double accuracy) except -1 nogil:
+        cdef int64_t first = 0, block, k
+        cdef double kept
+        if self.has_metric:
+            for k in range(self.width):
+                self.target[k] = self.metric[k] * x[k] / radius
+            levels_in_metric(&self.target[0], &self.metric[0], self.width, &self.sizes[0], &self.levels[0])
+            for k in range(self.width):
+                kept = self.metric[k] * self.levels[k]
+                x[k] *= kept / (kept + 1)
+            return 0
+        for block in range(pool(x, self.width, &self.sizes[0], &self.levels[0])):
+            kept = 1 - radius / max(self.levels[block], radius)
+            for k in range(first, first + self.sizes[block]):
+                x[k] *= kept
+            first += self.sizes[block]
+        return 0
+
+    cdef double norm(self, const double* x) except? -1 nogil:
+        cdef double total = 0
+        cdef int64_t block
+        for block in range(pool(x, self.width, &self.sizes[0], &self.levels[0])):
+            total += self.sizes[block] * self.levels[block]
+        return total
+
+    cdef double dual_norm(self, const double* z, const double* x, double alpha) except? -1 nogil:
+        # The largest root mean square of a prefix.
+        cdef double unit = unit_of(z, self.width), total = 0, largest = 0
+        cdef int64_t k
+        for k in range(self.width):
+            total += (z[k] * unit) * (z[k] * unit)
+            largest = max(largest, total / (k + 1))
+        return sqrt(largest) / unit

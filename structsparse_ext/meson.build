@@ -49,10 +49,14 @@ directives = [
   'boundscheck=' + (get_option('boundscheck') ? 'True' : 'False'),
 ]
 modules = {
-  '.': ['_simd', '_matrix', '_sets', '_partition', '_wedge', '_sampler', '_scoring', 'cython_api', '_checked'],
+  '.': [
+    '_simd', '_matrix', '_sets', '_partition', '_steps', '_sums', '_wedge', '_sampler', '_scoring',
+    'cython_api', '_checked',
+  ],
   '_solver': [
-    'cancel', 'runtime', 'loss', 'design', 'sketch', 'dense', 'sparse', 'penalty',
-    'iterate', 'screening', 'curvature', 'anderson', 'model', 'records', 'path', 'subset', 'pivoting',
+    'cancel', 'runtime', 'loss', 'design', 'sketch', 'dense', 'sparse', 'penalty', 'iterate',
+    'screening', 'curvature', 'anderson', 'model', 'records', 'path', 'subset', 'pivoting',
+    'proximal',
   ],
 }
 foreach folder, names : modules

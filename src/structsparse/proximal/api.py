@@ -24,7 +24,8 @@ from .._base.report import at_most
 from ..structures import Entropy, Kernels
 from ..structures.base import Structure, checked
 from ..structures.linear import LinearFamily
-from .rows import Reals, RowSteps
+from ..structures.steps import Reals
+from .rows import RowSteps
 
 Real = TypeVar("Real", np.float64, np.float32)
 Operation = Callable[[Reals, float, Reals, float, int], float]

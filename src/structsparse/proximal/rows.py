@@ -4,7 +4,6 @@ from collections.abc import Callable
 from copy import copy
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .._base.checks import Floats, finite_array
 from .._base.threads import spans
@@ -12,9 +11,8 @@ from .._matrix.data import CHUNK, reciprocal_power_of_two
 from ..norms import NORM_STEPS, NORM_TOL
 from ..structures.gaps import Effort, Found
 from ..structures.linear import LinearFamily
-from ..structures.steps import MIN_STEP, Proximal
+from ..structures.steps import MIN_STEP, Proximal, Reals
 
-Reals = NDArray[np.floating]
 Solve = Callable[[Proximal, Floats, float, Effort], Found]
 ITERATION_SHARE = 1 / 4  # of a projection's tol
 NORM_SHARE = 1 / 2  # for the bracket on the norm, by whose width the result may have to shrink
@@ -46,7 +44,9 @@ class RowSteps:
     def prox(self, rows: Reals, step: float, out: Reals, tol: float, max_iter: int) -> float:
         if not self.steps.partitions:
             self._copy(rows, out)
-            return self._each_row(type(self.steps).proved_step, out, step, tol, max_iter) if step else 0.0
+            if not step or self.steps.shrink_rows(out, step):
+                return 0.0
+            return self._each_row(type(self.steps).proved_step, out, step, tol, max_iter)
         if out is rows:  # an error must leave the input whole
             require_finite(rows)
         for partition in self.steps.partitions:
@@ -96,7 +96,8 @@ class RowSteps:
     def _copy(self, rows: Reals, out: Reals) -> None:
         require_finite(rows)
         out[:] = rows
-        out[:, self.dropped] = 0
+        if len(self.dropped):
+            out[:, self.dropped] = 0
 
     def _each_row(self, solve: Solve, rows: Reals, size: float, tol: float, max_iter: int) -> float:
         """In place. `size` is the step or the radius."""

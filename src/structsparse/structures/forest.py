@@ -9,7 +9,7 @@ from structsparse_ext._solver.penalty import TreePenalty
 from .._base.checks import Floats, Indices, Mask, sum_by
 from .membership import offsets
 from .sets import SetFamily
-from .steps import Proximal
+from .steps import Proximal, Reals
 
 NO_PARENT = -1
 
@@ -42,14 +42,17 @@ class TreeProximal(Proximal):
 
     def __init__(self, family: SetFamily, forest: Forest) -> None:
         super().__init__(family)
-        self.forest = forest
+        self.penalty = forest.penalty(forest.trees)
 
     def step(self, point: Floats, radius: float, accuracy: float) -> Floats:
-        trees = self.forest.trees
-        ones = np.ones(len(trees.members))
-        x = trees.assemble(self.forest.penalty(trees).stepped(ones, radius, point[trees.members], 0 * ones))
-        x[self.family.free] = point[self.family.free]
+        x = np.zeros(len(point))
+        x[self.family.reachable] = point[self.family.reachable]
+        self.shrink_rows(x[None], radius)
         return x
+
+    def shrink_rows(self, rows: Reals, step: float) -> bool:
+        self.penalty.shrink(rows, step)
+        return True
 
     def value(self, x: Floats) -> float:
         return float(self.family.penalties(x).sum())

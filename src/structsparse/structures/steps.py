@@ -6,12 +6,15 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from structsparse_ext._partition import Partition
+from structsparse_ext._steps import CalledStep, Step
 
 from .._base.checks import Floats, Indices, conjugate
 from .gaps import Effort, Found, Pair, first_within
 
+Reals = NDArray[np.floating]
 Metric = Floats | float  # a float, which is then 1, if all variables are alike
 EVEN = 16  # curvatures within this factor share one step size, which keeps the steps simple
 MIN_METRIC = 1e-60
@@ -34,6 +37,8 @@ def metric_for(curvatures: Floats | None, even: float = EVEN) -> Metric:
 
 
 class HasDualNorm(Protocol):
+    width: int
+
     def vector_dual_norm(self, z: Floats, p: float) -> float: ...
 
 
@@ -64,6 +69,10 @@ class Proximal(ABC):
         self.q = q
         self.p = conjugate(q)
         self.metric = metric
+
+    def compiled(self) -> Step:
+        """What the solver's loop calls."""
+        return CalledStep(self, self.family.width)
 
     def to_coef(self, x: Floats) -> Floats:
         return x
@@ -97,6 +106,10 @@ class Proximal(ABC):
 
     # The rest is for `prox` and `project`. The metric is plain, the variables are the coefficients, and v has its
     # largest entry near 1 and is 0 outside the penalised columns.
+
+    def shrink_rows(self, rows: Reals, step: float) -> bool:
+        """Takes the exact step of finite rows of any scale, in place, if there is a way to take many at once."""
+        return False
 
     def longest_step(self, v: Floats) -> float:
         """One that leaves nothing of v."""

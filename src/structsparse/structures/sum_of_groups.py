@@ -11,7 +11,8 @@ from structsparse_ext._sets import Sets
 
 from .._base.checks import ConvergenceWarning, Floats, Indices, sum_by, warn
 from .._base.report import interval
-from .._matrix.data import Data, reciprocal_power_of_two
+from .._base.threads import spans
+from .._matrix.data import CHUNK, Data, reciprocal_power_of_two
 from .._sampler.signs import Signs
 from .base import Bracket
 from .disjoint_steps import PartitionProximal
@@ -146,12 +147,8 @@ class SumFamily(SetFamily):
         return self.exactly(np.inf if beta[self.dropped].any() else float(self.penalties(beta).sum()), beta)
 
     def vector_dual_norm(self, z: Floats, p: float) -> float:
-        if (forest := self.forest) is not None:
-            if not np.isfinite(z).all():
-                return np.nan
-            if z[self.free].any():
-                return np.inf
-            return forest.penalty(forest.trees).largest_score(np.ascontiguousarray(z))
+        if self.forest is not None:
+            return float(self._forest_dual_norms(z[None])[0]) if np.isfinite(z).all() else np.nan
         lower, upper = self.dual_bracket(z, DUAL_TOL)
         if upper - lower > 1e-6 * upper:
             warn(f"the dual norm is only known to lie in {interval(lower, upper)}", ConvergenceWarning)
@@ -159,7 +156,14 @@ class SumFamily(SetFamily):
 
     def dual_norms(self, rows: Data, p: float, workers: int) -> Floats:
         rows.require_finite()
-        return np.array([self.dual_norm(rows.raw(slice(i, i + 1))[0], p, 1) for i in range(rows.n)])
+        if self.forest is None:
+            return np.array([self.dual_norm(rows.raw(slice(i, i + 1))[0], p, 1) for i in range(rows.n)])
+        return np.concatenate([self._forest_dual_norms(rows.raw(span)) for span in spans(rows.n, CHUNK // self.width)])
+
+    def _forest_dual_norms(self, rows: Floats) -> Floats:
+        assert self.forest is not None
+        norms = self.forest.penalty(self.forest.trees).largest_scores(np.ascontiguousarray(rows))
+        return np.where(rows[:, self.free].any(axis=1), np.inf, norms) if self.unpenalized else norms
 
     def dual_bracket(self, z: Floats, tol: float) -> tuple[float, float]:
         """Any split of z among the groups bounds it from above, and any beta from below."""

@@ -7,6 +7,7 @@ from itertools import islice
 import numpy as np
 
 from structsparse_ext._sets import Sets
+from structsparse_ext._sums import SumStep
 
 from .._base.checks import Floats, sum_by
 from .gaps import Pair
@@ -15,8 +16,6 @@ from .reweighting import reweight
 from .sets import SetFamily
 from .steps import MIN_STEP, Metric
 
-MAX_SWEEPS = 200
-INSIDE = 1 - 1e-9  # of its radius: a share this short is inside its ball
 DUST = (1e-7, 1e-9, 1e-12)  # a group is tried as 0 if it keeps so little of its length, beside the others
 MAX_CLAIM = 1e290
 MIN_SIZE = 1e-18
@@ -40,7 +39,8 @@ class GroupReweighting(Reweighting):
         self.paying = family.diagonals > 0
         self.is_reachable = np.bincount(family.reachable, minlength=family.width) > 0
         live = np.flatnonzero(family.finite_scales)
-        self.leaves_first = live[np.argsort(sum_by(family.owners, self.paying, family.count)[live], kind="stable")]
+        # Neighbours in a list tend to overlap. Taking every other one lets the processor work on several at once.
+        self.leaves_first = live[np.lexsort((live % 2, sum_by(family.owners, self.paying, family.count)[live]))]
         self.shares = np.zeros(len(family.members))
         self.radius = 1.0
 
@@ -120,7 +120,7 @@ class GroupReweighting(Reweighting):
         family = self.family
         x = iterate.quadratic.times(iterate.z)
         shares = self._split(iterate.eta)[1] * iterate.z[family.members] / np.maximum(iterate.images, 1)[family.owners]
-        self.plain.shrink_in_turn(self.leaves_first, family.weights, v / iterate.step, shares, 1, 0.0)
+        self.plain.shrink_in_turn(self.leaves_first, family.weights, v / iterate.step, shares)
         z = sum_by(family.members, shares, family.width) / self._filled(shares).max()
         return Pair(x, float(family.penalties(x).sum()), z)
 
@@ -138,13 +138,9 @@ class GroupReweighting(Reweighting):
 class DualAscent(GroupReweighting):
     """In the plain metric the groups may instead shrink in turn, which is cheaper."""
 
+    def compiled(self) -> SumStep:
+        assert self.family.factors is not None
+        return SumStep(self.plain, self.leaves_first, self.family.weights, self.family.factors, self.is_reachable)
+
     def step(self, point: Floats, radius: float, accuracy: float) -> Floats:
-        family = self.family
-        self.shares = self.shares * (radius / self.radius)
-        self.radius = radius
-        point = np.where(self.is_reachable, point, 0)
-        self.plain.shrink_in_turn(self.leaves_first, family.weights * radius, point, self.shares, MAX_SWEEPS, accuracy)
-        # A group whose share is inside its ball is zero in the limit; later groups leave dust on it.
-        inside = (self._filled(self.shares) < radius * INSIDE)[family.owners] & self.paying
-        point[family.members[inside]] = 0
-        return point
+        return self.compiled().step(point, radius, accuracy)

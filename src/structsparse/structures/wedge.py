@@ -1,16 +1,15 @@
 """The wedge norm, which favours coefficients that decrease in size."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
 from structsparse_ext._sets import Sets
-from structsparse_ext._wedge import wedge_levels
+from structsparse_ext._wedge import WedgeStep, wedge_levels
 
 from .._base.checks import Floats, Indices
 from .._base.threads import spans
-from .._matrix.data import Data, reciprocal_power_of_two
+from .._matrix.data import Data
 from .._sampler.plans import Plan
 from .base import Bracket, Spectra, Structure
 from .parts import PrefixParts
@@ -42,14 +41,6 @@ class Wedge(Structure):
 
     def _build(self, width: int) -> "WedgeFamily":
         return WedgeFamily(width)
-
-
-def levels(beta: Floats) -> Floats:
-    """The best lambda: the root of the decreasing isotonic regression of beta**2."""
-    from scipy.optimize import isotonic_regression
-
-    unit = reciprocal_power_of_two(np.abs(beta).max())
-    return np.sqrt(isotonic_regression((beta * unit) ** 2, increasing=False).x) / unit
 
 
 class WedgeFamily(DiagonalFamily):
@@ -126,21 +117,22 @@ class WedgeFamily(DiagonalFamily):
 class WedgeProximal(Proximal):
     """The step is exact in any metric."""
 
+    family: WedgeFamily
     is_exact = True
 
     def __init__(self, family: WedgeFamily, q: float, metric: Metric) -> None:
         super().__init__(family, q, metric)
-        self.thresholding = Thresholding(partial(np.apply_along_axis, levels, 1), np.ones(family.width), family.columns)
+        self.thresholding = Thresholding(wedge_levels, np.ones(family.width), family.columns)
+
+    def compiled(self) -> WedgeStep:
+        return WedgeStep(self.family.width, None if isinstance(self.metric, float) else self.metric)
 
     def to_latent(self, x: Floats) -> Floats:
-        best = levels(x)
-        return np.r_[best - np.r_[best[1:], 0], np.divide(x, best, out=np.zeros_like(x), where=best > 0)]
+        best = wedge_levels(np.ascontiguousarray(x)[None])[0]
+        return np.append(-np.diff(best, append=0) + 0.0, np.divide(x, best, out=np.zeros_like(x), where=best > 0))
 
     def value(self, x: Floats) -> float:
-        return float(levels(x).sum())
+        return self.compiled().value(np.ascontiguousarray(x))
 
     def step(self, point: Floats, radius: float, accuracy: float) -> Floats:
-        if isinstance(self.metric, float):
-            return point * (1 - radius / np.maximum(levels(point), radius))
-        kept = self.metric * wedge_levels(self.metric * point / radius, self.metric)
-        return point * (kept / (kept + 1))
+        return self.compiled().step(point, radius, accuracy)

@@ -1,4 +1,11 @@
 cdef double EPSILON = 2.0 ** -52
+cdef double MIN_LENGTH = 1e-300  # it changes no root of a positive number, and spares a test for 0
+
+
+cdef inline double positive_part(double value) noexcept nogil:
+    # Whether a node is emptied cannot be predicted, and compilers make a branch of max(value, 0). This is as exact.
+    value = max(value, -1 / MIN_LENGTH)
+    return (value + fabs(value)) / 2
 
 
 @cython.final
@@ -17,13 +24,16 @@ cdef class TreePenalty(ProxPenalty):
     cdef double* own_squares  # these three are scratch, with one entry a node
     cdef double* squares
     cdef double* slopes
-    cdef int64_t trees
+    cdef int64_t* live  # the nodes that `excess` has not yet found to be empty, in their order
+    cdef int64_t trees, live_count
 
     def __init__(self, Sets sets, weights, roots, parents, node_weights, homes, positive=None):
         super().__init__(sets, weights, positive)
         cdef int64_t nodes = len(parents), node
         work = np.empty(4 * nodes)
-        self.owner += [roots, parents, node_weights, homes, work]
+        live = np.empty(nodes, np.int64)
+        self.owner += [roots, parents, node_weights, homes, work, live]
+        self.live = <int64_t*>address(live, np.int64, nodes)
         self.trees = len(roots) - 1
         self.roots = <int64_t*>address(roots, np.int64, self.trees + 1)
         self.parents = <int64_t*>address(parents, np.int64, nodes)
@@ -59,38 +69,75 @@ cdef class TreePenalty(ProxPenalty):
         return total + self.node_weights[root] * sqrt(self.squares[root])
 
     cdef void prox(self, int64_t group, double* x, double radius) noexcept nogil:
+        self.shrink_tree(group, x, 1, radius, self.squares, self.slopes)
+
+    cdef inline void shrink_tree(self, int64_t group, double* x, double unit, double radius, double* squares,
+                                 double* kept) noexcept nogil:
         # The nodes shrink once each, from the leaves up. A member keeps the product of its ancestors' shares.
+        # Lengths and the radius are in the given unit. The last two are scratch, with one entry a node.
         cdef const int64_t* homes = self.homes + self.sets.starts[group]
         cdef int64_t root = self.roots[group], stop = self.roots[group + 1], node, k
-        cdef double* kept = self.slopes
         cdef double length, left
-        self.sum_squares(group, x, 1, self.squares)
+        self.sum_squares(group, x, unit, squares)
         for node in range(stop - 1, root - 1, -1):
-            length = sqrt(self.squares[node])
-            left = length - radius * self.node_weights[node]
-            kept[node] = left / length if left > 0 else 0
-            if left > 0 and node > root:
-                self.squares[self.parents[node]] += left * left
+            length = sqrt(squares[node])
+            left = positive_part(length - radius * self.node_weights[node])
+            kept[node] = left / (length + MIN_LENGTH)
+            if node > root:
+                squares[self.parents[node]] += left * left
         for node in range(root + 1, stop):
             kept[node] *= kept[self.parents[node]]
         for k in range(size_of(&self.sets, group)):
             x[k] = x[k] * kept[homes[k]] + 0.0  # adding 0 turns -0 into 0
 
+    def shrink(self, cython.floating[:, ::1] rows, double step):
+        """Replaces each finite row, of any scale, by its proximal step. Columns outside the trees are left alone.
+
+        It has its own scratch, so threads may call it at once.
+        """
+        assert rows.shape[1] == self.width
+        cdef int64_t nodes = self.roots[self.trees], i, group, k
+        cdef double[::1] work = np.empty(2 * nodes + self.widest)
+        cdef double* x = &work[2 * nodes]
+        cdef const int64_t* members
+        cdef double peak
+        with nogil:
+            for i in range(rows.shape[0]):
+                for group in range(self.trees):
+                    members = self.sets.members + self.sets.starts[group]
+                    peak = 0
+                    for k in range(size_of(&self.sets, group)):
+                        x[k] = rows[i, members[k]]
+                        peak = max(peak, fabs(x[k]))
+                    if peak:
+                        self.shrink_tree(group, x, peak, step / peak, &work[0], &work[nodes])
+                    for k in range(size_of(&self.sets, group)):
+                        rows[i, members[k]] = x[k] + 0.0
+
     cdef Excess excess(self, int64_t group, double radius) noexcept nogil:
         # The length that `prox` would leave of the vector in `own_squares`, and minus its derivative in the radius.
-        cdef int64_t root = self.roots[group], count = self.roots[group + 1] - root, node
+        # A subtree that it empties stays empty at a larger radius, so its nodes are dropped from `live`.
+        cdef int64_t root = self.roots[group], count = 1, node, i
         cdef double length, left = 0, slope = 0
-        memcpy(self.squares + root, self.own_squares + root, count * sizeof(double))
-        memset(self.slopes + root, 0, count * sizeof(double))
-        for node in range(root + count - 1, root - 1, -1):
+        for i in range(self.live_count):
+            self.squares[self.live[i]] = self.own_squares[self.live[i]]
+            self.slopes[self.live[i]] = 0
+        for i in range(self.live_count - 1, -1, -1):
+            node = self.live[i]
             length = sqrt(self.squares[node])
-            left = length - radius * self.node_weights[node]
-            if left > 0:
-                slope = self.node_weights[node] + self.slopes[node] / length
-                if node > root:
-                    self.squares[self.parents[node]] += left * left
-                    self.slopes[self.parents[node]] += left * slope
-        return Excess(max(left, 0), slope)
+            left = positive_part(length - radius * self.node_weights[node])
+            slope = self.node_weights[node] + self.slopes[node] / (length + MIN_LENGTH)
+            self.squares[node] = left
+            if node > root:
+                self.squares[self.parents[node]] += left * left
+                self.slopes[self.parents[node]] += left * slope
+        for i in range(1, self.live_count if left else 0):
+            node = self.live[i]
+            self.squares[node] = min(self.squares[node], self.squares[self.parents[node]])
+            self.live[count] = node
+            count += self.squares[node] > 0
+        self.live_count = count
+        return Excess(left, slope)
 
     cdef double dual_norm(self, int64_t group, const double* z) noexcept nogil:
         return self.dual_norm_above(group, z, 0)
@@ -115,6 +162,9 @@ cdef class TreePenalty(ProxPenalty):
             return max(unit, least)
         # The unit is a lower bound. In it, no square overflows and none that matters underflows, at any legal weights.
         self.sum_squares(group, z, unit, self.own_squares)
+        self.live_count = self.roots[group + 1] - root
+        for k in range(self.live_count):
+            self.live[k] = root + k
         radius = max(least / unit / margin, 1)
         excess = self.excess(group, radius)
         if excess.value == 0 and radius > 1:
@@ -126,16 +176,18 @@ cdef class TreePenalty(ProxPenalty):
             excess = self.excess(group, radius)
         return max(unit * (radius + excess.value / self.node_weights[root]) * margin, least)
 
-    def largest_score(self, by_column):
-        """The dual norm of a finite vector, without sign constraints. Most trees need only be shown not to raise it."""
-        cdef const double* entries = <double*>address(by_column, np.float64, self.width)
-        cdef double largest = 0
-        cdef int64_t group, k
-        for group in range(self.trees):
-            for k in range(size_of(&self.sets, group)):
-                self.scratch[k] = member(&self.sets, entries, self.sets.starts[group] + k)
-            largest = self.dual_norm_above(group, self.scratch, largest)
-        return largest
+    def largest_scores(self, const double[:, ::1] rows):
+        """The dual norm of each finite row, without sign constraints. Most trees need only be shown not to raise it."""
+        assert rows.shape[1] == self.width
+        cdef double[::1] largest = np.zeros(rows.shape[0])
+        cdef int64_t i, group, k
+        with nogil:
+            for i in range(rows.shape[0]):
+                for group in range(self.trees):
+                    for k in range(size_of(&self.sets, group)):
+                        self.scratch[k] = member(&self.sets, &rows[i, 0], self.sets.starts[group] + k)
+                    largest[i] = self.dual_norm_above(group, self.scratch, largest[i])
+        return np.asarray(largest)
 
     def majorant(self, x):
         """The l1 weights and the ridges, one of each a member, that stand in for the nodes below the roots.

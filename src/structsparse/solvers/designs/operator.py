@@ -3,6 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from structsparse_ext._solver.proximal import CalledDesign
+
 from ..._base.checks import Floats, Indices
 from ..._base.threads import spans
 from ..._matrix.data import CHUNK
@@ -94,6 +96,10 @@ class OperatorDesign(Design):
         found -= np.outer(vectors.sum(1), self.means[: self.data.d])
         scaled = found.ravel() * self.scale
         return scaled if columns is None else scaled[columns]
+
+    @property
+    def compiled(self) -> CalledDesign:
+        return CalledDesign(self.n, self.stds, self.team, self.outputs, self.times, self.correlate)
 
     @property
     def stored(self) -> None:

@@ -19,6 +19,7 @@ ENTRIES_PER_LENGTH = 64  # of a Hessian, per row and column of X; a sweep over m
 MAX_SWEEPS = 1000
 FIRST_STEPS = 50  # at one alpha, before a Hessian is begun; most operators never need so many
 MIN_PAUSE = 5  # gradient steps between Newton steps; it doubles whenever the gap has not halved
+STRETCH = 10  # gradient steps that are taken at a time, unless a Newton step may be due earlier
 STAKE = 0.5  # of the products that gradient steps would still take, which may go into a Hessian
 DAMPING = 1e-12  # of the curvature at the start, which keeps the Hessian definite
 
@@ -94,18 +95,26 @@ class Schedule:
         self.steps = [0]
         self.gaps = [1.0]  # the least so far, after so many steps
 
-    def is_due(self, steps: int, gap: float, coef: Floats, point: Point) -> bool:
-        """Takes note of the gap. If a step is due, the Hessian is ready for it."""
+    def stretch(self, steps: int) -> int:
+        """The gradient steps to take before the next look."""
+        return STRETCH if self.newton is None else min(max(self.next - steps, MIN_PAUSE), STRETCH)
+
+    def is_due(self, steps: int, gap: float) -> bool:
+        """Takes note of the gap."""
         if self.newton is None:
             return False
         self.newton.credit += steps - self.steps[-1]
         self.steps.append(steps)
-        self.gaps.append(gap := min(gap, self.gaps[-1]))
-        if steps < self.next or gap <= self.tol or not self.newton.covers(coef, point, STAKE * self._steps_to_go()):
+        self.gaps.append(min(gap, self.gaps[-1]))
+        return steps >= self.next and self.gaps[-1] > self.tol
+
+    def prepare(self, coef: Floats, point: Point) -> bool:
+        """Whether the Hessian is worth its cost, and so is ready for a step that is due."""
+        if self.newton is None or not self.newton.covers(coef, point, STAKE * self._steps_to_go()):
             return False
-        self.pause = MIN_PAUSE if gap < self.last_gap / 2 else 2 * self.pause
-        self.next = steps + self.pause
-        self.last_gap = gap
+        self.pause = MIN_PAUSE if self.gaps[-1] < self.last_gap / 2 else 2 * self.pause
+        self.next = self.steps[-1] + self.pause
+        self.last_gap = self.gaps[-1]
         return True
 
     def _steps_to_go(self) -> float:
