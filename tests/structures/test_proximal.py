@@ -11,6 +11,7 @@ from scipy import sparse
 
 import structsparse as ss
 import twins
+from structsparse.structures import reweighted_steps
 
 D = 9
 INF = np.inf
@@ -84,6 +85,8 @@ ROUTES = {
     ("split cone", 4): "DisjointProximal",
     ("split cone", INF): "DisjointProximal",
     ("overlap with 0 and inf", 1.5): "Reweighting",
+    ("overlap with 0 and inf", 1): "Balancing",
+    ("cone", 1): "Balancing",
     ("cone", 2): "Reweighting",
     ("wedge", 1): "WedgeProximal",
     ("wedge", 1.5): "Reweighting",
@@ -232,7 +235,7 @@ def test_groups_become_exactly_zero(kind):
 def test_the_stated_distance_holds_when_steps_run_out(name, operation, rng):
     structure, v = CASES[name][0], 2 * rng.standard_normal(D)
     best = operation(v, structure, 1.0)
-    for max_iter in (1, 6):
+    for max_iter in (1,) if (name, operation) == ("overlap", ss.prox) else (1, 6):  # a step there is many sweeps
         with pytest.warns(ss.ConvergenceWarning, match="raise max_iter") as caught:
             x = operation(v, structure, 1.0, max_iter=max_iter)
         stated = float(str(caught[0].message).split("within ")[1].split()[0])
@@ -299,3 +302,37 @@ def test_weights_far_apart(q):
     v = np.array([1.0, 3, 4])
     alone = ss.prox(v[1:], ss.L1(), 1, q=q)
     assert_allclose(ss.prox(v, ss.L1([1e90, 1e-90, 1e-90]), 1e90, q=q), [0, *alone], atol=1e-12)
+
+
+@pytest.mark.parametrize("share", [0.5, 0.05])
+def test_long_chains_of_windows_need_no_reweighting(share, rng, monkeypatch):
+    v = rng.standard_normal(3000)
+    windows = ss.Groups([range(j, j + 10) for j in range(0, 2991, 5)])
+    step = share * ss.dual_norm(v, windows)
+    monkeypatch.setattr(reweighted_steps, "reweight", None)
+    x = ss.prox(v, windows, step, max_iter=100)
+    assert ss.dual_norm(v - x, windows) == pytest.approx(step, rel=1e-7)
+    assert (v - x) @ x == pytest.approx(step * ss.norm(x, windows), rel=2e-6)
+
+
+def test_reweighting_finishes_what_balancing_has_not(rng, monkeypatch):
+    v = rng.standard_normal(60)
+    windows = ss.Groups([range(j, j + 10) for j in range(51)])
+    balanced = ss.prox(v, windows, 0.5)
+    monkeypatch.setattr(reweighted_steps, "MAX_ROUNDS", 1)
+    assert 0 < np.linalg.norm(ss.prox(v, windows, 0.5) - balanced) <= 2e-6 * np.linalg.norm(v)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_rows_of_a_forest_shrink_from_the_leaves_up(seed):
+    rng = np.random.default_rng(seed)
+    weights = rng.uniform(0.1, 2, 60)
+    tree = ss.Tree([rng.integers(-1, j) for j in range(60)], weights)
+    rows = rng.standard_normal((6, 60)) * (rng.random((6, 60)) < 0.8)
+    expected = rows.copy()
+    for group, weight in zip(map(list, tree.members[::-1]), weights[::-1], strict=True):
+        lengths = np.linalg.norm(expected[:, group], axis=1, keepdims=True)
+        expected[:, group] *= 1 - 0.4 * weight / np.maximum(lengths, 0.4 * weight)
+    assert_allclose(ss.prox(rows, tree, 0.4), expected, atol=1e-14)
+    for row, dual_norm in zip(rows, ss.dual_norm(rows, tree), strict=True):
+        assert not ss.prox(row, tree, dual_norm).any() and ss.prox(row, tree, dual_norm * (1 - 1e-11)).any()

@@ -20,7 +20,7 @@ from .base import Bracket, Family, Spectra, lp_norm
 from .disjoint_steps import DisjointProximal, PartitionProximal
 from .linear import UNIT_ROUNDOFF, LinearFamily
 from .parts import SlicedParts
-from .reweighted_steps import Reweighting
+from .reweighted_steps import Balancing, Reweighting
 from .steps import Metric, Proximal, Thresholding, metric_for
 
 
@@ -162,6 +162,8 @@ class SetFamily(DiagonalFamily):
         return DisjointProximal(self, self.members, self.owners, self.weights, self.factors, q, metric)
 
     def plain_proximal(self, q: float) -> Proximal:
+        if q == 1 and self.partition is None:
+            return Balancing(self, Sets(self.width, self.starts, self.members, self.finite_scales, self.factors))
         if (partition := self.partition) is None or (1 < q < 2 and self.count > 1):
             return self.proximal(q)
         if q > 1 and self.count > 1:
