@@ -1,6 +1,7 @@
-"""`prox` and `norm` on a million entries in disjoint groups, against the best of several reshaped NumPy versions.
+"""Proximal steps and norms, beside NumPy, SPAMS and our own solver.
 
-The last column is one pass over the entries by BLAS: about the least that any norm can take.
+The first table has a million entries in disjoint groups, against the best of several reshaped NumPy versions. Its last
+column is one pass over the entries by BLAS: about the least that any norm can take.
 """
 
 from harness import SelfTimed, duration, race, table, versus  # isort: skip
@@ -10,7 +11,9 @@ import time
 from collections.abc import Callable, Iterator
 
 import numpy as np
+import spams
 from numpy.typing import NDArray
+from scipy import sparse
 
 import structsparse as ss
 
@@ -18,6 +21,7 @@ ENTRIES = 10**6
 SIZES = (1, 2, 3, 4, 5, 8, 10, 16, 20, 50, 100, 1000, 5000)
 QUICK_SIZES = (1, 4, 10, 100, 1000)
 TARGET = 1.5
+TREES = ((5, 2, 1), (10, 2, 1), (17, 2, 1), (3, 100, 1), (5, 2, 10_000), (10, 2, 1000))  # depth, children, rows
 SHORT = 4  # groups up to this size are also summed one column at a time
 WARM_UPS = 4  # so that each call finds the input in the cache, whatever ran before it
 Array = NDArray[np.floating]
@@ -80,9 +84,59 @@ def disjoint(size: int, dtype: type[np.floating], rounds: int) -> list[object]:
     ]
 
 
+def windows_of(width: int) -> list[NDArray[np.int64]]:
+    return [np.arange(first, min(first + 10, width)) for first in range(0, width, 5)]
+
+
+def overlapping(width: int) -> list[object]:
+    """`solve` on an identity matrix has the same answer, but proves a gap of 1e-6, where `prox` proves a distance."""
+    v = np.random.default_rng(0).standard_normal(width)
+    groups, identity = ss.Groups(windows_of(width)), sparse.eye_array(width, format="csc")
+    step = ss.dual_norm(v, groups) / 2
+    calls = [lambda: ss.prox(v, groups, step), lambda: ss.solve(identity, v, groups, step / width, fit_intercept=False)]
+    mine, solver = race(*calls, budget=0.5, rounds=3)
+    return [width, duration(mine), duration(solver), versus(solver / mine, 1)]
+
+
+def depth_first_parents(depth: int, children: int) -> list[int]:
+    """Of a full tree, in the order that SPAMS needs."""
+    parents: list[int] = []
+
+    def grow(parent: int, levels: int) -> None:
+        node = len(parents)
+        parents.append(parent)
+        for _ in range(children * (levels > 1)):
+            grow(node, levels - 1)
+
+    grow(-1, depth)
+    return parents
+
+
+def tree(depth: int, children: int, rows: int, rounds: int) -> list[object]:
+    parents = depth_first_parents(depth, children)
+    width, structure = len(parents), ss.Tree(parents)
+    v = np.random.default_rng(0).standard_normal((rows, width))
+    step = ss.dual_norm(v[0], structure) / 2
+    links = sparse.csc_matrix((np.ones(width - 1, bool), (np.arange(1, width), parents[1:])), (width, width))
+    nodes = {
+        "eta_g": np.ones(width),
+        "groups": links,
+        "own_variables": np.arange(width, dtype=np.int32),
+        "N_own_variables": np.ones(width, np.int32),
+    }
+
+    def theirs() -> Array:
+        return spams.proximalTree(v.T, nodes, lambda1=step, regul="tree-l2", numThreads=1).T
+
+    np.testing.assert_allclose(ss.prox(v, structure, step), theirs(), atol=1e-10)
+    calls = [lambda: ss.prox(v, structure, step), theirs, lambda: ss.dual_norm(v, structure)]
+    mine, other, dual = race(*map(on_cpu, calls), budget=0.2, rounds=rounds)
+    return [width, children, rows, duration(mine), duration(other), versus(other / mine, 1), f"{dual / mine:.1f}"]
+
+
 def other_structures(width: int) -> Iterator[list[object]]:
     v = np.random.default_rng(0).standard_normal(width)
-    windows = [np.arange(first, min(first + 10, width)) for first in range(0, width, 5)]
+    windows = windows_of(width)
     structures = {
         "groups of 10": ss.Groups(np.arange(width) // 10),
         "sparse groups": ss.SparseGroups(np.arange(width) // 10, 0.5),
@@ -107,3 +161,11 @@ if __name__ == "__main__":
         (disjoint(size, dtype, 2 if quick else 10) for size, dtype in cases),
     )
     table(["structure", "entries", "prox", "project"], other_structures(1000 if quick else 10_000))
+    table(
+        ["entries", "prox on windows", "solve", "ratio (target)"],
+        [overlapping(10_000 if quick else 100_000)],
+    )
+    table(
+        ["nodes", "children", "rows", "prox of a tree", "SPAMS", "ratio (target)", "dual norm, in steps"],
+        (tree(*shape, 2 if quick else 10) for shape in TREES),
+    )
