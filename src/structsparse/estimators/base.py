@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
+from functools import reduce
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -294,8 +295,8 @@ class Penalized(Stored, BaseEstimator):
         else:
             self.coef_ = np.array([fit.coef for fit in fits])
             self.intercept_ = np.array([fit.intercept for fit in fits])
-        self.group_norms_ = np.hypot.reduce([fit.group_norms for fit in fits])
-        self.selected_groups_ = self.structure_._operator_names(np.flatnonzero(self.group_norms_), self._names)
+        self.group_norms_ = reduce(np.hypot, [fit.group_norms for fit in fits])
+        self.selected_groups_ = self.structure_._operator_names(self.group_norms_.nonzero()[0], self._names)
         self.dual_gap_ = max(fit.gap for fit in fits)
         self.n_iter_ = max(1, *(fit.n_iter for fit in fits))
         return self

@@ -4,6 +4,7 @@ import copy
 import sys
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from numbers import Integral, Real
 from typing import Self, cast
 
@@ -24,6 +25,12 @@ from .classification import Classification
 from .parameters import GroupParameters, NoiseParameters
 from .precomputed import is_precomputed
 from .regression import Regression
+
+
+@lru_cache(maxsize=1)
+def _lasso(width: int) -> L1:
+    """A structure keeps its family, so fits of one width, as in a search or a bootstrap, build that only once."""
+    return L1()
 
 
 class OnGroups(GroupParameters, Penalized):
@@ -148,8 +155,8 @@ class OnGroups(GroupParameters, Penalized):
                 )
             return groups
         if groups is None:
-            if self._has_unit_weights:
-                return L1()
+            if weights is None or self._has_unit_weights:
+                return _lasso(width)
             as_groups = isinstance(weights, Mapping | Real) or has_exceptions(weights)
             return by_column(width, names, weights) if as_groups else L1(cast("ArrayLike | None", weights))
         if isinstance(groups, Integral):

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -72,7 +72,7 @@ class Record:
         if self._kernel_norms is not None:
             return self._kernel_norms.copy()
         family: Any = self.structure._family(self._coef.shape[-1])
-        return np.hypot.reduce([family.part_norms(latent) for latent in self._latents])
+        return reduce(np.hypot, map(family.part_norms, self._latents))
 
     @property
     def selected(self) -> Indices:
