@@ -62,11 +62,21 @@ cdef extern from "solver/table.h" nogil:
         double (*shrink)(double*, const double*, int64_t, double, double) noexcept nogil
         void (*exponentials)(const double*, double, int64_t, double*) noexcept nogil
         double (*weighted_logs)(const double*, double, const double*, int64_t) noexcept nogil
-        void (*logistic_derivatives)(
-            const double*, double, const double*, const double*, int64_t, double*, double*
+        void (*logistic_moments)(
+            const double*, double, double, const double*, const double*, int64_t, double*, double*
+        ) noexcept nogil
+        double (*logistic_derivatives)(
+            const double*, double, double, const double*, const double*, int64_t, double*, double*
         ) noexcept nogil
         double (*logistic_value)(const double*, double, const double*, const double*, int64_t) noexcept nogil
         double (*entropy)(const double*, double, const double*, int64_t) noexcept nogil
+        double (*highest)(const double*, const double*, int64_t) noexcept nogil
+        double (*poisson_derivatives)(
+            const double*, double, double, const double*, const double*, const double*, int64_t, double*, double*
+        ) noexcept nogil
+        double (*poisson_dual)(
+            const double*, double, const double*, const double*, const double*, int64_t
+        ) noexcept nogil
 
 
 cdef struct Sums:

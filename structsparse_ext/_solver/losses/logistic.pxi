@@ -1,18 +1,67 @@
+cdef int MAX_SHIFTS = 6  # of the intercept, before the sturdier search takes over
+cdef double MAX_SHIFT = 1
+cdef double SERIES_SHIFT = 2e-3  # up to it, four derivatives give the best intercept to rounding
+
+
+cdef double root_of_series(const double* moments) noexcept nogil:
+    # The shift at which the residuals add up to 0, from what `logistic_moments` gives.
+    cdef double shift = moments[0] / moments[1], higher
+    cdef int _steps
+    for _steps in range(5 if fabs(shift) < MAX_SHIFT / 2 else 0):
+        higher = moments[2] / 2 + shift * (moments[3] / 6 + shift * moments[4] / 24)
+        shift = moments[0] / (moments[1] + shift * higher)
+    return shift
+
+
 @cython.final
 cdef class LogisticLoss(Loss):
     """log(1 + exp(-sign * f))"""
 
     cdef const double* signs
+    cdef bint is_weighted
 
     def __init__(self, signs, weights, bint fit_intercept):
         super().__init__(weights, 1, fit_intercept, False)
         self.has_conjugate = True
         self.signs = self.hold(signs, self.n)
+        cdef int64_t i
+        for i in range(self.n):
+            self.is_weighted |= self.weights[i] != self.weights[0]
+
+    cdef void moments(self, Point* point, bint is_new, double shift, double* out) noexcept nogil:
+        # The exponentials are taken once for new scores, and wait in the place of the curvature.
+        simd.logistic_moments(
+            point.scores if is_new else NULL, point.intercepts[0], shift, self.signs, self.weights, self.n,
+            point.curvature, out,
+        )
+
+    cdef double finish(self, Point* point, double shift) noexcept nogil:
+        return simd.logistic_derivatives(
+            point.scores, point.intercepts[0], shift, self.signs, self.weights, self.n, point.residual, point.curvature
+        )
 
     cdef int derivatives(self, Point* point) except -1 nogil:
-        simd.logistic_derivatives(
-            point.scores, point.intercepts[0], self.signs, self.weights, self.n, point.residual, point.curvature
-        )
+        self.moments(point, True, 0, NULL)
+        self.finish(point, 0)
+        return 0
+
+    cdef int evaluate(self, Point* point) except -1 nogil:
+        cdef double moments[5]
+        cdef double shift = 0, step = 0
+        cdef int shifts
+        for shifts in range(MAX_SHIFTS):
+            self.moments(point, shifts == 0, shift, moments if self.fit_intercept else NULL)
+            step = root_of_series(moments) if self.fit_intercept else 0
+            shift += step if fabs(step) < MAX_SHIFT else copysign(MAX_SHIFT, step)
+            if fabs(step) < SERIES_SHIFT:
+                break
+        else:
+            return Loss.evaluate(self, point)
+        point.value = self.finish(point, shift)
+        point.intercepts[0] += shift
+        point.intercept_optimal = True
+        if self.is_weighted:
+            point.value = self.value(point)
         return 0
 
     cdef double value(self, const Point* point) except? -1 nogil:

@@ -13,6 +13,17 @@
 #define ROUNDER 0x1.8p52    /* adding it leaves the nearest whole number in the low bits */
 #define MAX_POWER 300.  /* past it, either way, exp is taken as constant; its square is still a normal number */
 
+/* The polynomial with 2 * pairs coefficients, lowest first. Its two halves are independent, which halves the wait. */
+INLINE doubles polynomial(const double *coefficients, int pairs, doubles x) {
+    const doubles square = x * x;
+    doubles even = dfill(coefficients[2 * pairs - 2]), odd = dfill(coefficients[2 * pairs - 1]);
+    UNROLL for (int k = pairs - 2; k >= 0; k--) {
+        even = even * square + coefficients[2 * k];
+        odd = odd * square + coefficients[2 * k + 1];
+    }
+    return odd * x + even;
+}
+
 INLINE doubles exponential(doubles power) {
     static const double reciprocal_factorials[] = {
         1., 1., 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, 1. / 40320, 1. / 362880, 1. / 3628800,
@@ -22,20 +33,19 @@ INLINE doubles exponential(doubles power) {
     doubles shifted = x * LOG2_E + ROUNDER;
     doubles exponent = shifted - ROUNDER;
     doubles rest = x - exponent * LOG_2_HIGH - exponent * LOG_2_LOW;
-    doubles series = dfill(0);
-    UNROLL for (int k = 13; k >= 0; k--) series = series * rest + reciprocal_factorials[k];
+    doubles series = polynomial(reciprocal_factorials, 7, rest);
     return as_doubles(as_words(series) + (as_words(shifted) << 52));
 }
 
 /* log(x), for a positive normal x that lost `lost` to rounding */
 INLINE doubles logarithm(doubles x, doubles lost) {
+    static const double odd_reciprocals[] = {2., 2. / 3, 2. / 5, 2. / 7, 2. / 9, 2. / 11, 2. / 13, 2. / 15, 2. / 17, 2. / 19};
     /* x = 2**exponent * m, with m between sqrt(1 / 2) and sqrt(2); then log(m) = 2 * atanh((m - 1) / (m + 1)) */
     words biased = (as_words(x) + (ONE_BITS - ROOT_HALF_BITS)) >> 52;
     doubles m = as_doubles(as_words(x) - (biased << 52) + ONE_BITS);
     doubles exponent = as_doubles(biased + as_words(dfill(ROUNDER))) - (ROUNDER + 1023);
     doubles ratio = (m - 1 + dselect(WHERE(m == x), lost, dfill(0))) / (m + 1);
-    doubles series = dfill(0);
-    UNROLL for (int k = 19; k > 0; k -= 2) series = series * (ratio * ratio) + 2. / k;
+    doubles series = polynomial(odd_reciprocals, 5, ratio * ratio);
     return exponent * LOG_2_HIGH + (series * ratio + exponent * LOG_2_LOW);
 }
 

@@ -1,18 +1,63 @@
 /* The logistic loss, on vectors. */
+#include <math.h>
+
 #include "elementary.h"
 
-/* With p = expit(-signs * (scores + shift)):  residual = weights * signs * p;  curvature = weights * p * (1 - p) */
-static void logistic_derivatives(const double *scores, double shift, const double *signs, const double *weights,
-                                 int64_t n, double *residual, double *curvature) {
+enum { MOMENTS = 5, FACTORS_PER_LOGARITHM = 32 };
+
+/* The odds against a row's class, if the scores rise by log(rise), where `fall` is its reciprocal. */
+INLINE doubles shifted_odds(doubles odds, doubles signs, double rise, double fall) {
+    return odds * dselect(WHERE(signs > 0), dfill(fall), dfill(rise));
+}
+
+/* With `scores`, first odds = exp(-signs * (scores + intercept)). Then `out` gets the sum of the residuals at a further
+   `shift`, and minus its first four derivatives in that shift. */
+static void logistic_moments(const double *scores, double intercept, double shift, const double *signs,
+                             const double *weights, int64_t n, double *odds, double *out) {
+    const double rise = exp(shift), fall = 1 / rise;
+    doubles sums[MOMENTS];
+    UNROLL for (int k = 0; k < MOMENTS; k++) sums[k] = dfill(0);
+    if (scores)
+        EACH_VECTOR(0, n,
+            dwrite(odds + i, exponential(-dread(signs + i, count) * (dread(scores + i, count) + intercept)), count);
+        );
+    if (!out) return;
     EACH_VECTOR(0, n,
-        doubles margin = dread(signs + i, count) * (dread(scores + i, count) + shift);
-        doubles odds = exponential(-dabs(margin));
-        doubles larger = 1 / (1 + odds);
-        doubles smaller = odds * larger;
-        doubles missed = dselect(WHERE(margin > 0), smaller, larger);
-        dwrite(residual + i, dread(weights + i, count) * dread(signs + i, count) * missed, count);
-        dwrite(curvature + i, dread(weights + i, count) * smaller * larger, count);
+        const doubles sign = dread(signs + i, count), weight = dread(weights + i, count);
+        const doubles against = shifted_odds(dread(odds + i, count), sign, rise, fall);
+        const doubles right = 1 / (1 + against), missed = against * right, variance = missed * right;
+        const doubles curvature = weight * variance, skew = curvature * sign * (missed - right);
+        sums[0] += weight * sign * missed;
+        sums[1] += curvature;
+        sums[2] += skew;
+        sums[3] += curvature * (1 - 6 * variance);
+        sums[4] += skew * (1 - 12 * variance);
     );
+    UNROLL for (int k = 0; k < MOMENTS; k++) out[k] = dsum(sums[k]);
+}
+
+/* From those odds, which `curvature` holds, fills the residual and the curvature at intercept + shift. Returns the
+   loss if all rows have one weight: their probabilities are then multiplied, and few logarithms are needed. */
+static double logistic_derivatives(const double *scores, double intercept, double shift, const double *signs,
+                                   const double *weights, int64_t n, double *residual, double *curvature) {
+    const double rise = exp(shift), fall = 1 / rise;
+    doubles total = dfill(0);
+    for (int64_t start = 0; start < n; start += FACTORS_PER_LOGARITHM * DOUBLES) {
+        const int64_t stop = start + FACTORS_PER_LOGARITHM * DOUBLES < n ? start + FACTORS_PER_LOGARITHM * DOUBLES : n;
+        doubles product = dfill(1), lack = dfill(0); /* 1 - product, with all its digits when it is small */
+        EACH_VECTOR(start, stop,
+            const doubles sign = dread(signs + i, count), weight = dread(weights + i, count);
+            const doubles against = shifted_odds(dread(curvature + i, count), sign, rise, fall);
+            const doubles right = 1 / (1 + against), missed = against * right;
+            dwrite(residual + i, weight * sign * missed, count);
+            dwrite(curvature + i, weight * missed * right, count);
+            lack += product * dmin(missed, right);
+            product *= dmax(missed, right);
+            total -= dmin(sign * (dread(scores + i, count) + (intercept + shift)), dfill(0));
+        );
+        total -= logarithm(product, (1 - product) - lack);
+    }
+    return dsum(total) * weights[0];
 }
 
 /* weights @ log(1 + exp(-signs * (scores + shift))) */

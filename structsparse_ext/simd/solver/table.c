@@ -6,6 +6,7 @@
 #include "cached.h"
 #include "exact.h"
 #include "logistic.h"
+#include "poisson.h"
 #include "sketch.h"
 #include "strided.h"
 
@@ -35,7 +36,11 @@ const ss_solver_kernels SS_NAMED(ss_solver_, SS_BUILD) = {
     .shrink = shrink,
     .exponentials = exponentials,
     .weighted_logs = weighted_logs,
+    .logistic_moments = logistic_moments,
     .logistic_derivatives = logistic_derivatives,
     .logistic_value = logistic_value,
     .entropy = entropy,
+    .highest = highest,
+    .poisson_derivatives = poisson_derivatives,
+    .poisson_dual = poisson_dual,
 };

@@ -66,9 +66,17 @@ typedef struct {
     void (*exponentials)(const double *, double, int64_t, double *);
     double (*weighted_logs)(const double *, double, const double *, int64_t);
     /* logistic.h */
-    void (*logistic_derivatives)(const double *, double, const double *, const double *, int64_t, double *, double *);
+    void (*logistic_moments)(const double *, double, double, const double *, const double *, int64_t, double *,
+                             double *);
+    double (*logistic_derivatives)(const double *, double, double, const double *, const double *, int64_t, double *,
+                                   double *);
     double (*logistic_value)(const double *, double, const double *, const double *, int64_t);
     double (*entropy)(const double *, double, const double *, int64_t);
+    /* poisson.h */
+    double (*highest)(const double *, const double *, int64_t);
+    double (*poisson_derivatives)(const double *, double, double, const double *, const double *, const double *,
+                                  int64_t, double *, double *);
+    double (*poisson_dual)(const double *, double, const double *, const double *, const double *, int64_t);
 } ss_solver_kernels;
 
 #endif
