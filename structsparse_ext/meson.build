@@ -54,9 +54,11 @@ modules = {
     'cython_api', '_checked',
   ],
   '_solver': [
-    'cancel', 'runtime', 'loss', 'design', 'sketch', 'dense', 'sparse', 'penalty', 'iterate',
-    'screening', 'curvature', 'anderson', 'model', 'records', 'path', 'subset', 'pivoting',
+    'cancel', 'runtime', 'loss', 'design', 'sketch', 'dense', 'sparse', 'rows', 'penalty',
+    'iterate', 'screening', 'curvature', 'anderson', 'model', 'records',
+    'cholesky', 'hessian', 'newton', 'lanes', 'path',
     'proximal',
+    'subset', 'pivoting',
   ],
 }
 foreach folder, names : modules

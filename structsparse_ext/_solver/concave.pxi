@@ -30,6 +30,8 @@ cdef class ConcaveDescent(BlockDescent):
 
     cdef Concave shape
     cdef KeptHessian hessian
+    cdef Cholesky factor
+    cdef bint is_stale  # the Hessian is to be computed again
     cdef double null_slope, null_mass
     cdef double stationarity
     cdef bint hooks_stepped  # the last Newton system was left to the hooks
@@ -53,7 +55,9 @@ cdef class ConcaveDescent(BlockDescent):
         self.curvatures.damping = FLAT_DAMPING
         self.null_slope = null_slope
         self.null_mass = null_mass
-        self.hessian = KeptHessian(self.design, self.loss, self.members)
+        self.hessian = KeptHessian(self.design, self.loss)
+        self.factor = Cholesky()
+        self.kept.is_allowed = False
         self.norms = self.arena.doubles(self.penalty.sets.count)
         self.slopes = self.arena.doubles(self.penalty.sets.count)
         self.indices = self.arena.indices(self.members)
@@ -183,7 +187,7 @@ cdef class ConcaveDescent(BlockDescent):
             error = self.measure(False, True)
             self.slow_models = self.slow_models + 1 if self.stationarity > SLOW_GAIN * previous else 0
             if self.slow_models and not self.loss.is_quadratic:
-                self.hessian.forget()
+                self.is_stale = True
             bounded_steps = 0
             while (outcome != DONE or self.slow_models >= SLOW_MODELS) and error > goal and spent < most:
                 nonzero = self.nonzero_groups()
@@ -241,27 +245,46 @@ cdef class ConcaveDescent(BlockDescent):
 
     cdef int factor_system(self, bint is_concave) except -1 nogil:
         # The Hessian of the objective, or else of the tangent. Returns whether it is safely positive definite.
-        cdef int64_t size = self.unknowns, b, i, k
-        cdef double across, along
-        cdef double* row
+        cdef int64_t size = self.unknowns, pending = 0, i
         if size > self.hessian.capacity:
             return False
-        self.hessian.assemble(&self.point, self.columns, size, self.iterate.ridges)
+        if self.is_stale or not self.hessian.is_near(&self.point):
+            self.hessian.move_to(&self.point)
+            self.is_stale = False
+        self.hessian.keep(self.columns, size)
         self.iterate.read(self.proposal)
+        self.factor.clear()
+        self.factor.reserve(size)
+        self.design.team.count_work(size * size * size // 6)
         for i in range(size):
-            b = self.owners[i]
-            if self.slopes[b] == 0:
-                continue
-            row = self.hessian.system + i * size
-            across = self.slopes[b] / self.norms[b] if self.iterate.starts[b + 1] > self.iterate.starts[b] + 1 else 0
-            along = across + (self.curvature_of(b) if is_concave else 0)
-            along *= self.proposal[self.indices[i]] / self.norms[b]
-            row[i] += across
-            k = i
-            while k >= 0 and self.owners[k] == b:
-                row[k] -= along * (self.proposal[self.indices[k]] / self.norms[b])
-                k -= 1
-        return self.hessian.factor(self.min_pivots)
+            self.fill_row(i, is_concave, self.factor.pending + pending * self.factor.stride)
+            pending += 1
+            if pending == SS_VECTORS or i == size - 1:
+                if not self.factor.append(pending, self.min_pivots + self.factor.size):
+                    return False
+                pending = 0
+        return True
+
+    cdef void fill_row(self, int64_t i, bint is_concave, double* row) noexcept nogil:
+        # Of the system, as far as its diagonal. `proposal` holds the iterate.
+        cdef const double* kept = self.hessian.row(self.columns[i])
+        cdef int64_t b = self.owners[i], k
+        cdef double across, along
+        for k in range(i + 1):
+            row[k] = kept[self.hessian.slots[self.columns[k]] - 1]
+        for k in range(i + 1 if self.iterate.ridges else 0):
+            if self.columns[k] == self.columns[i]:
+                row[k] += 2 * self.iterate.ridges[self.columns[i]]
+        if self.slopes[b] == 0:
+            return
+        across = self.slopes[b] / self.norms[b] if self.iterate.starts[b + 1] > self.iterate.starts[b] + 1 else 0
+        along = across + (self.curvature_of(b) if is_concave else 0)
+        along *= self.proposal[self.indices[i]] / self.norms[b]
+        row[i] += across
+        k = i
+        while k >= 0 and self.owners[k] == b:
+            row[k] -= along * (self.proposal[self.indices[k]] / self.norms[b])
+            k -= 1
 
     cdef double curvature_of(self, int64_t b) noexcept nogil:
         return concave_curvature(&self.shape, self.norms[b], self.alpha * self.penalty.weights[self.iterate.groups[b]])
@@ -275,7 +298,7 @@ cdef class ConcaveDescent(BlockDescent):
             self.step[i] = self.gradient.values[self.columns[i]]
             if self.slopes[b]:
                 self.step[i] -= self.slopes[b] * (self.proposal[self.indices[i]] / self.norms[b])
-        return self.hessian.solve(self.step)
+        return self.factor.solve(self.step)
 
     cdef bint add_step(self) noexcept nogil:
         # Adds it to `proposal`, as far as the first group or bounded member that reaches zero. Returns whether all fit.
@@ -363,16 +386,15 @@ cdef class ConcaveDescent(BlockDescent):
         for _steps in range(MAX_FLAT_STEPS):
             size = sums_of(simd, self.point.residual, self.rows).absolute
             mass = max(self.null_mass, sums_of(simd, self.point.curvature, self.rows).total / self.design.outputs)
-            self.hessian.is_near(&self.point)
             previous = decrement
-            decrement = self.solve_system() * mass / (size * size * self.hessian.min_ratio)
+            decrement = self.solve_system() * mass / (size * size * self.hessian.least_ratio(&self.point))
             if decrement < FLAT_DONE or FLAT_STALLED > decrement > previous / 2:
                 return self.bounds_hold()
             if not decrement < SLOW_DECREMENT * previous and not decrement < FLAT_STALLED:
                 if is_fresh:
                     return False
                 is_fresh = True
-                self.hessian.forget()
+                self.is_stale = True
                 if not self.factor_system(False):
                     return False
                 self.solve_system()

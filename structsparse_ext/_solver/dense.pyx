@@ -7,16 +7,19 @@
 A matrix of bytes has only the copies, which are bytes too. The sweeps read those, or its own contiguous columns.
 """
 cimport cython
-from libc.math cimport fabs, frexp, ldexp, rint
+from libc.math cimport fabs, frexp, ldexp, rint, sqrt
 from libc.stdint cimport int64_t
 from libc.stdlib cimport llabs
 from libc.string cimport memcpy, memset
 
-from structsparse_ext._matrix cimport Matrix, View, item_size, read
+from structsparse_ext._matrix cimport Matrix, View, entry, item_size, read
 from structsparse_ext._simd cimport SS_BYTE, SS_FLOAT32, SS_FLOAT64, ss_item_size
 from structsparse_ext._solver.design cimport Design
-from structsparse_ext._solver.kernels cimport SS_FLOAT_PADDING, ByteCache, Kernels, Runs, pieces_of, solver_kernels
-from structsparse_ext._solver.runtime cimport Task, Team, address
+from structsparse_ext._solver.kernels cimport (
+    SS_FLOAT_PADDING, SS_VECTORS, ByteCache, Kernels, Runs, pieces_of, solver_kernels,
+)
+from structsparse_ext._solver.rows cimport dense_by_rows
+from structsparse_ext._solver.runtime cimport Arena, Task, Team, address
 from structsparse_ext._solver.sketch cimport Sketch
 
 import numpy as np
@@ -39,6 +42,8 @@ cdef enum:
     MIN_CHECKS = 4  # that repay building the sketch
 
 cdef double NEAR_ORIGIN = 2  # spreads; a column whose mean is nearer is cached without a shift
+cdef double PRODUCT_TIME = 0.03  # nanoseconds, of a multiplication for a Gram matrix
+cdef double TILE_TIME = 1  # of an entry that is gathered for it
 cdef double MAX_BYTE_SCALE = 1e9  # more takes rows of next to no weight, and they must not overflow
 
 cdef enum Form:  # of a column's values
@@ -88,6 +93,10 @@ cdef class DenseDesign(Design):
     cdef double* shifts
     cdef double* numbers
     cdef double* partials
+    cdef double* several  # `numbers` for each of SS_VECTORS, and then their `partials`
+    cdef Arena tile_arena
+    cdef double* tile
+    cdef int64_t tile_columns
     cdef readonly int64_t row_passes, sketch_passes
 
     def __init__(self, Matrix X, means, scale, stds, Team team, int64_t most_copies, bint sketched):
@@ -104,6 +113,8 @@ cdef class DenseDesign(Design):
             self.by_rows |= llabs(self.X.column_stride) < llabs(self.X.row_stride)
         self.gather_cost = BYTE_GATHER_COST if self.bytes else GATHER_COST
         self.column_cost = self.padded
+        self.has_gram = True
+        self.bytes_of_data = <double>self.n * self.d * item_size(&self.X)
         self.heights = self.arena.indices(self.d)
         self.copies_left = most_copies
         self.columns = <Column*>self.arena.zeros(self.d * sizeof(Column))
@@ -378,6 +389,138 @@ cdef class DenseDesign(Design):
         for k in range(self.n):
             out[k] += self.row_sums[k]
         return 0
+
+    # Several vectors at once
+
+    cdef int point_to_numbers(self, double** numbers) except -1 nogil:
+        cdef int64_t v
+        if self.several == NULL:
+            self.several = <double*>self.arena.take(SS_VECTORS * (self.d + MAX_PARTS * SHORT_STRIP) * sizeof(double))
+        for v in range(SS_VECTORS):
+            numbers[v] = self.several + v * self.d
+        return 0
+
+    cdef inline bint has_contiguous_rows(self) noexcept nogil:
+        return self.X.column_stride == item_size(&self.X)
+
+    cdef int correlate_several(self, const int64_t* columns, int64_t count, const double** vectors, int64_t number,
+                               double** outs) except -1 nogil:
+        cdef double* numbers[SS_VECTORS]
+        cdef Runs runs = self.rows()
+        cdef int64_t form, j, k, v
+        if number == 1 or (self.by_rows and not self.has_contiguous_rows()):
+            return Design.correlate_several(self, columns, count, vectors, number, outs)
+        self.point_to_numbers(numbers)
+        if self.prefers_rows(columns, count, 0):
+            self.row_passes += 1
+            for v in range(number):
+                memset(outs[v], 0, self.d * sizeof(double))
+            combine_several(self.team, &runs, vectors, number, self.several + SS_VECTORS * self.d, outs)
+            for v in range(number):
+                for j in range(self.d):
+                    outs[v][j] *= self.scale[j]
+            return 0
+        for form in range(FORMS):
+            runs = self.runs_among(columns, count, form)
+            for v in range(number):
+                memset(numbers[v], 0, runs.count * sizeof(double))
+                if form == STRIDED:
+                    dots(self.team, &runs, self.X.row_stride, vectors[v], numbers[v])
+            if form != STRIDED:
+                dots_several(self.team, &runs, vectors, number, numbers)
+            for k in range(runs.count):
+                j = columns[self.listed[k]]
+                for v in range(number):
+                    outs[v][j] = numbers[v][k] * self.columns[j].factor
+        return 0
+
+    cdef int add_products(self, const int64_t* columns, int64_t count, const double** coefs, int64_t number,
+                          double** outs) except -1 nogil:
+        cdef double* numbers[SS_VECTORS]
+        cdef Runs runs = self.rows()
+        cdef int64_t form, k, v
+        if number == 1 or (self.by_rows and not self.has_contiguous_rows()):
+            return Design.add_products(self, columns, count, coefs, number, outs)
+        self.point_to_numbers(numbers)
+        if self.prefers_rows(columns, count, 0):
+            self.row_passes += 1
+            for v in range(number):
+                memset(numbers[v], 0, self.d * sizeof(double))
+                for k in range(count):
+                    numbers[v][columns[k]] = coefs[v][k] * self.scale[columns[k]]
+            return dots_several(self.team, &runs, <const double**>numbers, number, outs)
+        for form in range(FORMS):
+            runs = self.runs_among(columns, count, form)
+            for v in range(number):
+                for k in range(runs.count):
+                    numbers[v][k] = coefs[v][self.listed[k]] * self.columns[columns[self.listed[k]]].factor
+                if form == STRIDED:
+                    combine(self.team, &runs, self.X.row_stride, numbers[v], self.partials, outs[v])
+            if form != STRIDED:
+                combine_several(
+                    self.team, &runs, <const double**>numbers, number, self.several + SS_VECTORS * self.d, outs
+                )
+        return 0
+
+    cdef Design for_passes(self):
+        return dense_by_rows(self, &self.X, self.means, self.scale)
+
+    # Gram matrices
+
+    cdef int gram(self, const int64_t* columns, int64_t first, int64_t count, const double* weights,
+                  const double* centres, double* out, int64_t stride) except -1 nogil:
+        cdef double roots[TILE_HEIGHT]
+        cdef int64_t band, top, height, i, k
+        if count > self.tile_columns:
+            with gil:
+                self.tile_columns = 0
+                self.tile_arena = Arena()
+            self.tile = <double*>self.tile_arena.take(2 * count * TILE_STRIDE * sizeof(double))
+            self.tile_columns = 2 * count
+        cdef Runs runs = Runs(NULL, <char*>self.tile, TILE_STRIDE * sizeof(double), count, 0, NULL, NULL, SS_FLOAT64)
+        cdef Tile tile = Tile(runs, first, out, stride)
+        for k in range(first, count):
+            memset(out + k * stride, 0, count * sizeof(double))
+        for band in range(pieces_of(self.n, TILE_HEIGHT)):
+            top = band * TILE_HEIGHT
+            tile.runs.length = min(self.n - top, TILE_HEIGHT)
+            for i in range(tile.runs.length):
+                roots[i] = sqrt(weights[top + i])
+            i = 0
+            while i < tile.runs.length:
+                height = min(ROWS_AHEAD if self.by_rows else TILE_HEIGHT, tile.runs.length - i)
+                for k in range(count):
+                    self.fill_tile(
+                        columns[k], top + i, height, centres[columns[k]], roots + i, self.tile + k * TILE_STRIDE + i
+                    )
+                i += height
+            self.team.run(
+                gram_piece, &tile, pieces_of(count - first, SS_VECTORS), (count - first) * count * TILE_HEIGHT // 8
+            )
+        return 0
+
+    cdef void fill_tile(self, int64_t j, int64_t top, int64_t height, double centre, const double* roots,
+                        double* out) noexcept nogil:
+        cdef const Column* column = &self.columns[j]
+        cdef const char* source = self.X.values + top * self.X.row_stride + j * self.X.column_stride
+        cdef double shift = column.shift, factor = column.factor
+        cdef int64_t step = self.X.row_stride, i
+        if column.values and not column.narrow:
+            for i in range(height):
+                out[i] = (((<const double*>column.values)[top + i] - shift) * factor - centre) * roots[i]
+        elif column.values and not self.bytes:
+            for i in range(height):
+                out[i] = (((<const float*>column.values)[top + i] - shift) * factor - centre) * roots[i]
+        elif self.X.type == SS_FLOAT64:
+            for i in range(height):
+                PREFETCH_FAR(source + (i + ROWS_AHEAD) * step)
+                out[i] = (((<const double*>(source + i * step))[0] - shift) * factor - centre) * roots[i]
+        else:
+            for i in range(height):
+                out[i] = ((entry(&self.X, top + i, j) - shift) * factor - centre) * roots[i]
+
+    cdef double gram_time(self, int64_t first, int64_t count) noexcept nogil:
+        return <double>self.n * (TILE_TIME * count + PRODUCT_TIME * (count - first) * (count + first) / 2)
 
     # The sketch
 

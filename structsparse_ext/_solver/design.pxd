@@ -15,10 +15,21 @@ cdef class Design:
     cdef double* cached_means
     cdef double* uncertainty  # see `estimate`
     cdef bint only_bounds  # `estimate` gives zeros, and all is in the uncertainty
+    cdef bint has_gram  # it has a faster way to a Gram matrix than a product for each column,
+    cdef bint has_whole_gram  # which takes all the columns, in order
+    cdef double bytes_of_data
 
     # In float64, from the data itself. Columns are distinct.
     cdef int correlate(self, const int64_t* columns, int64_t count, const double* vector, double* out) except -1 nogil
     cdef int add_product(self, const int64_t* columns, int64_t count, const double* coefs, double* out) except -1 nogil
+    cdef int correlate_several(self, const int64_t* columns, int64_t count, const double** vectors, int64_t number,
+                               double** outs) except -1 nogil
+    cdef int add_products(self, const int64_t* columns, int64_t count, const double** coefs, int64_t number,
+                          double** outs) except -1 nogil
+    cdef int gram(self, const int64_t* columns, int64_t first, int64_t count, const double* weights,
+                  const double* centres, double* out, int64_t stride) except -1 nogil
+    cdef double gram_time(self, int64_t first, int64_t count) noexcept nogil
+    cdef Design for_passes(self)
 
     # For screening.
     cdef int prepare_estimates(self, int64_t unknown, int64_t checks) except -1 nogil

@@ -6,14 +6,10 @@ cimport cython
 from libc.stdint cimport int8_t, int64_t
 from libc.string cimport memcpy, memset
 
-from structsparse_ext._solver.kernels cimport SS_FLOAT_PADDING, pieces_of
+from structsparse_ext._solver.kernels cimport SS_FLOAT_PADDING, SS_VECTORS, pieces_of
 from structsparse_ext._solver.runtime cimport Arena, Team, address
 
 import numpy as np
-
-cdef enum:
-    CACHED_ENTRIES = 1 << 16
-    MIN_PIECE = 4
 
 
 cdef class Design:
@@ -73,6 +69,37 @@ cdef class Design:
         with gil:
             raise NotImplementedError
 
+    cdef int correlate_several(self, const int64_t* columns, int64_t count, const double** vectors, int64_t number,
+                               double** outs) except -1 nogil:
+        # `correlate` for up to SS_VECTORS vectors. Other entries of `outs` may be filled too.
+        cdef int64_t v
+        for v in range(number):
+            self.correlate(columns, count, vectors[v], outs[v])
+        return 0
+
+    cdef int add_products(self, const int64_t* columns, int64_t count, const double** coefs, int64_t number,
+                          double** outs) except -1 nogil:
+        # `add_product` for up to SS_VECTORS vectors.
+        cdef int64_t v
+        for v in range(number):
+            self.add_product(columns, count, coefs[v], outs[v])
+        return 0
+
+    cdef int gram(self, const int64_t* columns, int64_t first, int64_t count, const double* weights,
+                  const double* centres, double* out, int64_t stride) except -1 nogil:
+        # With V = design[:, columns] - centres[columns], fills the lower triangle of V.T @ diag(weights) @ V from
+        # row `first` on. It may overwrite those rows beyond their diagonal.
+        with gil:
+            raise NotImplementedError
+
+    cdef double gram_time(self, int64_t first, int64_t count) noexcept nogil:
+        # Of `gram`, in nanoseconds.
+        return 0
+
+    cdef Design for_passes(self):
+        # The same design, in the form that is fastest for many passes over all its columns.
+        return self
+
     cdef int prepare_estimates(self, int64_t unknown, int64_t checks) except -1 nogil:
         # Whether `estimate` is ready, and beats reading `unknown` columns. About `checks` calls are expected.
         return False
@@ -111,7 +138,6 @@ cdef class RepeatedDesign(Design):
     """One design for each of several outputs: column k * d + j is its column j, in output k."""
 
     cdef Design one
-    cdef int64_t piece  # columns that stay in the processor's cache while all the outputs use them
     cdef int64_t* listed  # scratch, with the rest
     cdef int8_t* is_listed
     cdef double* by_column
@@ -122,11 +148,10 @@ cdef class RepeatedDesign(Design):
         self.one = one
         self.column_cost = one.column_cost
         self.only_bounds = one.only_bounds
-        self.piece = max(<int64_t>(CACHED_ENTRIES / (one.column_cost + 1)) // MIN_PIECE, 1) * MIN_PIECE
         self.listed = self.arena.indices(one.d)
         self.is_listed = <int8_t*>self.arena.zeros(one.d)
         self.by_column = self.arena.doubles(self.d)
-        self.numbers = self.arena.doubles(self.piece)
+        self.numbers = self.arena.doubles(SS_VECTORS * one.d)
         cdef int64_t output
         for output in range(outputs):
             memcpy(self.multipliers + output * one.d, one.multipliers, one.d * sizeof(double))
@@ -146,32 +171,38 @@ cdef class RepeatedDesign(Design):
         return found
 
     cdef int correlate(self, const int64_t* columns, int64_t count, const double* vector, double* out) except -1 nogil:
-        cdef int64_t found = self.list_columns(columns, count), first = 0, output, k
-        while first < found:
-            for output in range(self.outputs):
-                self.one.correlate(
-                    self.listed + first, min(self.piece, found - first),
-                    vector + output * self.n, self.by_column + output * self.one.d,
-                )
-            first += self.piece
+        cdef int64_t found = self.list_columns(columns, count), first = 0, number, v, k
+        cdef const double* vectors[SS_VECTORS]
+        cdef double* outs[SS_VECTORS]
+        while first < self.outputs:
+            number = min(self.outputs - first, SS_VECTORS)
+            for v in range(number):
+                vectors[v] = vector + (first + v) * self.n
+                outs[v] = self.by_column + (first + v) * self.one.d
+            self.one.correlate_several(self.listed, found, vectors, number, outs)
+            first += number
         for k in range(count):
             out[columns[k]] = self.by_column[columns[k]]
         return False
 
     cdef int add_product(self, const int64_t* columns, int64_t count, const double* coefs, double* out) except -1 nogil:
-        cdef int64_t found = self.list_columns(columns, count), first = 0, size, output, k
-        for output in range(self.outputs):
+        cdef int64_t found = self.list_columns(columns, count), first = 0, number, v, k
+        cdef const double* numbers[SS_VECTORS]
+        cdef double* outs[SS_VECTORS]
+        for v in range(self.outputs):
             for k in range(found):
-                self.by_column[output * self.one.d + self.listed[k]] = 0
+                self.by_column[v * self.one.d + self.listed[k]] = 0
         for k in range(count):
             self.by_column[columns[k]] = coefs[k]
-        while first < found:
-            size = min(self.piece, found - first)
-            for output in range(self.outputs):
-                for k in range(size):
-                    self.numbers[k] = self.by_column[output * self.one.d + self.listed[first + k]]
-                self.one.add_product(self.listed + first, size, self.numbers, out + output * self.n)
-            first += size
+        while first < self.outputs:
+            number = min(self.outputs - first, SS_VECTORS)
+            for v in range(number):
+                numbers[v] = self.numbers + v * found
+                outs[v] = out + (first + v) * self.n
+                for k in range(found):
+                    self.numbers[v * found + k] = self.by_column[(first + v) * self.one.d + self.listed[k]]
+            self.one.add_products(self.listed, found, numbers, number, outs)
+            first += number
         return 0
 
     cdef int prepare_estimates(self, int64_t unknown, int64_t checks) except -1 nogil:

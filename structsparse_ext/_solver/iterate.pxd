@@ -34,9 +34,11 @@ cdef class Iterate:
     cdef int64_t* moved
     cdef double* changes
     cdef double* by_column  # scratch, left zero
-    cdef double* ranked  # scratch
+    cdef double* ranked  # scratch, with the next
+    cdef double* values
 
     cdef void start(self, const double* x) noexcept nogil
+    cdef void go_to(self, const double* x) noexcept nogil
     cdef int64_t choose(self, const double* scores, double least, int64_t room) noexcept nogil
     cdef void list_working_set(self) noexcept nogil
     cdef void read(self, double* values) noexcept nogil

@@ -32,6 +32,7 @@ cdef class Iterate:
         self.moved = <int64_t*>self.arena.take(self.width * sizeof(int64_t))
         self.changes = <double*>self.arena.take(self.width * sizeof(double))
         self.by_column = self.arena.doubles(self.width)
+        self.values = <double*>self.arena.take(members * sizeof(double))
         self.ranked = <double*>self.arena.take(count * sizeof(double))
 
     cdef void start(self, const double* x) noexcept nogil:
@@ -45,6 +46,14 @@ cdef class Iterate:
         memset(self.x, 0, self.sets.starts[self.sets.count] * sizeof(double))
         memset(self.coef, 0, self.width * sizeof(double))
         self.list_working_set()
+
+    cdef void go_to(self, const double* x) noexcept nogil:
+        # x has an entry for every member. The groups that it uses become the working set.
+        cdef int64_t i
+        self.start(x)
+        for i in range(self.member_count):
+            self.values[i] = x[self.positions[i]]
+        self.write(self.values)
 
     cdef int64_t choose(self, const double* scores, double least, int64_t room) noexcept nogil:
         # The nonzero and unpenalised groups, and the `room` best of those that score above `least`.

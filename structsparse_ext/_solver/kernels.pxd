@@ -1,5 +1,5 @@
 # The solver's C inner loops; the files in simd/solver document them.
-from libc.stdint cimport int8_t, int64_t
+from libc.stdint cimport int8_t, int32_t, int64_t
 
 from structsparse_ext._simd cimport select_kernels
 
@@ -12,6 +12,7 @@ cdef extern from "solver/table.h" nogil:
         SS_SKETCH_PANEL
         SS_SKETCH_RANGE
         SS_SKETCH_ROWS
+        SS_VECTORS
 
     ctypedef struct Runs "ss_runs":
         const char** at
@@ -28,12 +29,27 @@ cdef extern from "solver/table.h" nogil:
         int64_t length
         int type
 
+    ctypedef struct Rows "ss_rows":
+        const int32_t* starts
+        const int32_t* columns
+        const double* values
+
     ctypedef struct Kernels "ss_solver_kernels":
         void (*dots)(const Runs*, int64_t, int64_t, const double*, double*) noexcept nogil
         void (*combine)(const Runs*, int64_t, int64_t, const double*, int64_t, int64_t, double*) noexcept nogil
         double (*dot)(const double*, const double*, int64_t) noexcept nogil
         double (*weighted_sizes)(const double*, const double*, int64_t) noexcept nogil
         void (*sums)(const double*, int64_t, double*) noexcept nogil
+        void (*clipped_step)(double*, double, const double*, const double*, const double*, int64_t) noexcept nogil
+        void (*dots_several)(const Runs*, int64_t, int64_t, const double**, int64_t, double**) noexcept nogil
+        void (*combine_several)(
+            const Runs*, int64_t, int64_t, const double**, int64_t, int64_t, int64_t, double**
+        ) noexcept nogil
+        void (*rotate)(double*, double*, int64_t, double, double) noexcept nogil
+        void (*rows_times)(
+            const Rows*, int64_t, int64_t, const double*, const double*, int64_t, double**
+        ) noexcept nogil
+        void (*rows_correlate)(const Rows*, int64_t, int64_t, const double**, int64_t, double*, double*) noexcept nogil
         void (*strided_dots)(const Runs*, int64_t, int64_t, int64_t, const double*, double*) noexcept nogil
         void (*strided_combine)(
             const Runs*, int64_t, int64_t, int64_t, const double*, int64_t, int64_t, double*

@@ -18,6 +18,8 @@ cdef class Loss:
     cdef readonly bint is_quadratic, fit_intercept
     cdef readonly bint is_coupled  # the Hessian is not diagonal, and `curve` multiplies by it
     cdef bint has_conjugate  # `dual_value` is exact, and not only right to first order
+    cdef readonly bint corrects_residual  # `correct_residual` gives dual points
+    cdef double* bounds  # the least residual of each row, and then the greatest
     cdef double resolution  # the change of a score over which the loss may bend; at most 1
     cdef bint has_exact_curvature  # a row's is the derivative of its residual, for any short step
     cdef const double* weights
@@ -32,5 +34,9 @@ cdef class Loss:
     cdef int evaluate(self, Point* point) except -1 nogil
     cdef int prepare(self, const Point* point) except -1 nogil
     cdef void curve(self, const double* change, double* out) noexcept nogil
+    cdef Loss twin(self)
+    cdef void bound_residuals(self, double* lower, double* upper) noexcept nogil
+    cdef double correct_residual(self, Point* point, const double* kept_scores, const double* change,
+                                 const double* curved, double share) except? -1 nogil
     cdef int fit_one_intercept(self, Point* point, int64_t output) except -1 nogil
     cdef Point point_on(self, scores, residual, curvature, intercepts) except *

@@ -10,6 +10,7 @@ class Loss:
     outputs: int
     is_quadratic: bool
     is_coupled: bool
+    corrects_residual: bool
     fit_intercept: bool
     def at(self, scores: Floats, intercepts: Floats) -> tuple[float, Floats, Floats, bool]: ...
     def hessian_times(self, scores: Floats, intercepts: Floats, changes: Floats) -> Floats: ...

@@ -17,6 +17,7 @@ cdef const Kernels* simd = solver_kernels()
 cdef int MAX_INTERCEPT_STEPS = 600
 cdef double LINEAR_STEP = 1e-8  # its square is below rounding
 cdef double ROUNDING = 4e-15
+cdef double BALANCED = 5e-16  # of the sum of a dual point's sizes
 # Where a loss is linear, it is given this share of the curvature that would make every step descend. With none,
 # a step could be endless; with all, the steps would be short.
 cdef double DAMPING = 0.03
@@ -85,6 +86,33 @@ cdef class Loss:
     cdef void curve(self, const double* change, double* out) noexcept nogil:
         # out = hessian @ change, with the intercepts kept at their best
         pass
+
+    cdef Loss twin(self):
+        # Of a coupled loss: the same with its own scratch, so that it can stay prepared at one point.
+        raise NotImplementedError
+
+    cdef void bound_residuals(self, double* lower, double* upper) noexcept nogil:
+        # The domain of `dual_value`, which holds 0.
+        pass
+
+    cdef double correct_residual(self, Point* point, const double* kept_scores, const double* change,
+                                 const double* curved, double share) except? -1 nogil:
+        # Makes the residual a dual point near residual - share * curved, where `curved` is the Hessian at
+        # `kept_scores` times `change`. A loss without a conjugate returns a bound on the slack in the Fenchel-Young
+        # inequality between that and the scores. This one serves one output with a conjugate.
+        cdef double* residual = point.residual
+        cdef double kept
+        cdef int64_t i
+        if self.bounds == NULL:
+            self.bounds = self.arena.doubles(2 * self.n)
+            self.bound_residuals(self.bounds, self.bounds + self.n)
+        simd.clipped_step(residual, -share, curved, self.bounds, self.bounds + self.n, self.n)
+        cdef Sums sums = sums_of(simd, residual, self.n)
+        if self.fit_intercept and fabs(sums.total) > BALANCED * sums.absolute:  # the heavier sign shrinks to match
+            kept = (sums.absolute - fabs(sums.total)) / (sums.absolute + fabs(sums.total))
+            for i in range(self.n):
+                residual[i] *= kept if (residual[i] > 0) == (sums.total > 0) else 1
+        return 0
 
     cdef int fit_one_intercept(self, Point* point, int64_t output) except -1 nogil:
         # Newton's method for one intercept, kept inside a bracket; returns whether it converged.

@@ -19,6 +19,8 @@ class Tuning(Protocol):
     extrapolation: bool
     screening: bool
     newton: bool
+    kept_hessian: bool
+    lanes: bool
     weak_correlation: float
     long_jump: float
 

@@ -9,20 +9,24 @@ s = min(1, alpha / dual_norm(z)), the dual point is s * residual, and
 This form subtracts no large numbers, however much of y the unpenalised columns explain.
 """
 cimport cython
-from libc.math cimport INFINITY, ceil, exp, fabs, log2, pow, sqrt
+from libc.math cimport INFINITY, ceil, fabs, log2, pow, sqrt
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
 from structsparse_ext._simd cimport ss_sets
 from structsparse_ext._solver.cancel cimport check_cancelled
+from structsparse_ext._solver.cholesky cimport Cholesky
 from structsparse_ext._solver.curvature cimport Curvatures
 from structsparse_ext._solver.design cimport Design
+from structsparse_ext._solver.hessian cimport MAX_KEPT, KeptHessian, fill_time
 from structsparse_ext._solver.iterate cimport Iterate
-from structsparse_ext._solver.kernels cimport Kernels, Runs, short_dot, solver_kernels, sums_of
+from structsparse_ext._solver.kernels cimport SS_VECTORS, Kernels, short_dot, solver_kernels, sums_of
+from structsparse_ext._solver.lanes cimport MAX_PASSES, Lanes, Stretch, pass_time
 from structsparse_ext._solver.loss cimport Loss, Point
 from structsparse_ext._solver.model cimport DIVERGED, DONE, Concave, Model
+from structsparse_ext._solver.newton cimport Newton, Quadratic
 from structsparse_ext._solver.patience cimport Patience, idle_rounds
-from structsparse_ext._solver.penalty cimport Penalty, size_of
+from structsparse_ext._solver.penalty cimport Penalty, Ridges, fill_ridges, size_of
 from structsparse_ext._solver.records cimport Records
 from structsparse_ext._solver.runtime cimport Arena, address, copy_of
 from structsparse_ext._solver.screening cimport Gradient
@@ -54,7 +58,11 @@ cdef double WILD = 100  # yardsticks; a larger loss is mostly that of wild resid
 cdef double MARGIN_SHARE = 0.5  # of tol, which is then spent on aiming below alpha
 cdef double MAX_STEP = 1e100
 cdef double OBJECTIVE_NOISE = 1e-14
+cdef double MAX_KEPT_ERROR = 1e-3  # of a group's threshold
+cdef double MIN_LANE_TOL = 1e-8  # who asks for less wants more digits than a gap of second order leaves
 cdef double FINE_GAP = 1e-10  # who asks for less wants more digits than one float32 step has, so there are two
+
+include "kept.pxi"
 
 
 cdef class BlockDescent:
@@ -74,11 +82,12 @@ cdef class BlockDescent:
     cdef Arena arena
     cdef object hooks
     cdef object owner
-    cdef const double* fixed_ridges
-    cdef const double* ridges_per_alpha
+    cdef KeptModel kept
+    cdef Lanes lanes  # made when it is first wanted
+    cdef Ridges ridges
     cdef double yardstick, long_jump
     cdef double alpha  # that the gap is proved for; the steps may aim a little lower
-    cdef bint extrapolates, takes_newton_steps, has_free_columns
+    cdef bint extrapolates, takes_newton_steps, takes_lanes, has_free_columns
     cdef int64_t rows, members, least_room, alphas_left
     cdef Point point, trial
     cdef bint unpenalized_optimal  # the residual is orthogonal to the unpenalised columns
@@ -95,6 +104,8 @@ cdef class BlockDescent:
     cdef double* proposal
     cdef double* earlier_scores
     cdef double* expected_scores
+    cdef double time  # of the last alpha, in nanoseconds by counted work
+    cdef int64_t lanes_wait, lanes_pause  # alphas before the lanes are tried again, now and after their next failure
     cdef int64_t rounds, models, sweeps, newton_steps
 
     def __init__(self, Design design, Loss loss, Penalty penalty, double yardstick, hooks, tuning,
@@ -106,18 +117,20 @@ cdef class BlockDescent:
         self.penalty = penalty
         self.owner = fixed_ridges, ridges_per_alpha
         if fixed_ridges is not None:
-            self.fixed_ridges = <double*>address(fixed_ridges, np.float64, design.d)
+            self.ridges.fixed = <double*>address(fixed_ridges, np.float64, design.d)
         if ridges_per_alpha is not None:
-            self.ridges_per_alpha = <double*>address(ridges_per_alpha, np.float64, design.d)
+            self.ridges.per_alpha = <double*>address(ridges_per_alpha, np.float64, design.d)
         self.yardstick = yardstick
         self.hooks = hooks
         self.extrapolates = tuning.extrapolation
         self.takes_newton_steps = tuning.newton
+        self.takes_lanes = tuning.lanes
         self.long_jump = tuning.long_jump
         self.iterate = Iterate(penalty, fixed_ridges is not None or ridges_per_alpha is not None)
         self.gradient = Gradient(design, loss, penalty, self.iterate, tuning.screening)
         self.curvatures = Curvatures(design, penalty, self.iterate, tuning.weak_correlation)
         self.model = Model(design, loss, penalty, self.iterate, self.curvatures, tuning.anderson)
+        self.kept = KeptModel(design, loss, penalty, self.iterate, tuning.newton and tuning.kept_hessian)
         cdef int64_t groups = penalty.sets.count, group
         self.rows = design.n * design.outputs
         self.members = penalty.sets.starts[groups]
@@ -145,23 +158,31 @@ cdef class BlockDescent:
     def start(self, x, correlations=None, double alpha=0):
         """Goes to x. If that is the solution at some alpha, `correlations` may give its residual @ design."""
         cdef const double* values = <double*>address(x, np.float64, self.members)
-        cdef int64_t i
+        cdef const double* exact = NULL
+        if correlations is not None:
+            exact = <double*>address(correlations, np.float64, self.design.d)
         with nogil:
-            self.iterate.start(values)
-            for i in range(self.iterate.member_count):
-                self.proposal[i] = values[self.iterate.positions[i]]
-            memset(self.point.scores, 0, self.rows * sizeof(double))
             memset(self.point.intercepts, 0, self.design.outputs * sizeof(double))
-            self.move(self.proposal, 0, 0)
+            self.go_to(values, exact, alpha)
+        self.first_alpha = alpha
+
+    cdef int go_to(self, const double* x, const double* correlations, double alpha) except -1 nogil:
+        # Forgets the path so far. x must not be the iterate's own.
+        cdef int64_t i
+        self.iterate.start(x)
+        for i in range(self.iterate.member_count):
+            self.proposal[i] = x[self.iterate.positions[i]]
+        memset(self.point.scores, 0, self.rows * sizeof(double))
+        self.move(self.proposal, 0, 0)
         self.set_alpha(alpha)
-        self.first_alpha = self.solved[0] = alpha
+        self.solved[0] = alpha
         self.solved_count = alpha > 0
         self.unpenalized_optimal = alpha > 0 or not self.has_free_columns
-        if correlations is not None:
-            self.gradient.set_exact(<double*>address(correlations, np.float64, self.design.d))
-        with nogil:
-            self.gradient.read_all()
-            self.gradient.rescore_all()
+        if correlations:
+            self.gradient.set_exact(correlations)
+        self.gradient.read_all()
+        self.gradient.rescore_all()
+        return 0
 
     def objective_at(self, double alpha):
         self.set_alpha(alpha)
@@ -183,23 +204,74 @@ cdef class BlockDescent:
         return {
             "rounds": self.rounds, "models": self.models, "sweeps": self.sweeps, "newton_steps": self.newton_steps,
             "factorisations": self.curvatures.factorisations, "columns_read": self.gradient.columns_read,
+            "kept_steps": self.kept.steps, "hessians": self.kept.newton.hessian.version if self.kept.newton else 0,
+            "lane_passes": self.lanes.passes if self.lanes else 0, "lane_fits": self.lanes.fits if self.lanes else 0,
+            "failed_proofs": self.lanes.failed_proofs if self.lanes else 0,
         }
 
     def solve(self, alphas, double tol, int64_t max_iter, duals=None):
         """The solutions at decreasing, positive alphas. Row k of `duals` gets the k-th dual point."""
-        cdef int64_t count = len(alphas), k, i, spent
+        cdef int64_t count = len(alphas), k = 0, i, spent
         cdef const double* alpha = <double*>address(alphas, np.float64, count)
         cdef double* dual = NULL if duals is None else <double*>address(duals, np.float64, count * self.rows)
         cdef Records records = Records(count, self.design.outputs)
         with nogil:
-            for k in range(count):
+            while k < count:
+                if max_iter >= MAX_PASSES and self.prefers_lanes(count - k, tol):
+                    k = self.solve_in_lanes(Stretch(alpha, count, tol, dual, 0, 0), k, records)
+                    continue
                 self.alphas_left = count - k - 1
+                self.time = 0
+                self.lanes_wait -= 1
                 spent = self.solve_at(alpha[k], tol, max_iter)
                 records.add(self.iterate, &self.point, self.gap, self.dual_scale, spent)
                 for i in range(self.rows if dual else 0):
                     dual[k * self.rows + i] = self.dual_scale * self.point.residual[i]
                 self.design.team.count_work(self.rows + self.design.d + FIRST_ENTRIES)
+                k += 1
         return records.arrays()
+
+    # Several alphas at once
+
+    cdef int prefers_lanes(self, int64_t left, double tol) except -1 nogil:
+        cdef int64_t width = lanes_that_fit(self.design)
+        cdef double each, passes = PASSES_PER_ALPHA
+        if not (self.takes_lanes and self.kept.is_allowed and self.loss.corrects_residual and self.model.shape == NULL):
+            return False
+        if not (is_tall(self.design) and width and self.members <= MAX_KEPT):
+            return False
+        if not self.point.value < WILD * self.yardstick:
+            return False
+        if left < MIN_LANE_ALPHAS or tol < MIN_LANE_TOL or self.lanes_wait > 0 or not self.solved_count:
+            return False
+        if self.kept.newton is None and self.time * left < 10 * pass_time(self.design, self.loss, 0):
+            return False
+        self.kept.prepare()
+        if self.lanes is not None:
+            passes = max(passes, self.lanes.evaluations / (self.lanes.fits + 1.0))
+        each = pass_time(self.kept.newton.hessian.design, self.loss, width) / width + self.kept.solving_time()
+        each = passes * each + self.kept.filling_time() / ALPHAS_PER_HESSIAN
+        return self.time * (LANE_HEAD_START if self.lanes is None else 1) > each
+
+    cdef int64_t solve_in_lanes(self, Stretch stretch, int64_t first, Records records) except -1 nogil:
+        # Returns the index of the first alpha that they have left.
+        if self.lanes is None:
+            with gil:
+                self.lanes = Lanes(self.kept.newton, self.yardstick, lanes_that_fit(self.design))
+            self.lanes.ridges = self.ridges
+        stretch.rival_time = MODELS_PER_ALPHA * exact_time(self.design, self.loss, 0)
+        stretch.rival_column_time = self.design.column_cost * (
+            EXACT_ENTRY_TIME * MODELS_PER_ALPHA + SWEPT_ENTRY_TIME * SWEEPS_PER_ALPHA
+        )
+        cdef int64_t stop = self.lanes.solve(stretch, first, self.solved[0], self.iterate, &self.point, records)
+        if stop < stretch.count:
+            self.lanes_pause = 1 if stop - first >= MIN_LANE_ALPHAS else 2 * self.lanes_pause + 1
+            self.lanes_wait = self.lanes_pause
+        if stop > first:
+            memcpy(self.kept.x, self.iterate.x, self.members * sizeof(double))
+            self.go_to(self.kept.x, NULL, stretch.alphas[stop - 1])
+            self.unpenalized_optimal = not self.has_free_columns
+        return stop
 
     # One alpha
 
@@ -234,7 +306,8 @@ cdef class BlockDescent:
         self.least_steps = 2 if tol < FINE_GAP else 0
         self.iterate.extrapolate(ahead, parabola if self.fit_parabola(alpha, parabola) else NULL, self.guess)
         self.needed_newton = self.used_newton
-        self.used_newton = False
+        self.used_newton = self.kept.has_failed = False
+        self.kept.is_stale = True
         self.slow_models = self.failed_minimizations = 0
         self.gap = INFINITY
         if not guessed:
@@ -271,13 +344,8 @@ cdef class BlockDescent:
         self.solved[0] = alpha
 
     cdef void set_alpha(self, double alpha) noexcept nogil:
-        cdef double* ridges = self.iterate.ridges
-        cdef int64_t j
         self.alpha = alpha
-        for j in range(self.design.d if ridges else 0):
-            ridges[j] = self.fixed_ridges[j] if self.fixed_ridges else 0
-            if self.ridges_per_alpha:
-                ridges[j] += alpha * self.ridges_per_alpha[j]
+        fill_ridges(self.ridges, alpha, self.design.d, self.iterate.ridges)
         self.iterate.sum_ridge_term()
 
     cdef double aim(self, double tol) noexcept nogil:
@@ -353,42 +421,41 @@ cdef class BlockDescent:
     cdef int64_t solve_on_working_set(self, double alpha, double goal, bint guessed, int64_t most) except -1 nogil:
         # Brings the gap on the working set to `goal`, and leaves the gradient exact there.
         cdef Patience patience = Patience(INFINITY, INFINITY, 0)
-        cdef double caution = 0.7, target, previous, gap = self.gap
-        cdef int64_t spent = 0, sweeps
-        cdef bint needs_newton
-        cdef int outcome, steps_owed = self.least_steps
+        cdef double share_of_goal = 0.7, target, previous, gap = self.gap
+        cdef int64_t spent = 0
+        cdef bint is_kept, is_done, needs_newton
+        cdef int steps_owed = self.least_steps
         if self.iterate.group_count == 0:
             return 1
         self.design.cache(self.iterate.columns, self.iterate.column_count)
         self.gradient.on_working_set()
         while spent < most and (gap > goal or steps_owed > 0) and self.failed_minimizations < MAX_FAILED_MINIMIZATIONS:
             self.models += 1
+            self.time += exact_time(self.design, self.loss, self.iterate.column_count)
             steps_owed -= 1
-            target = goal * caution
+            target = goal * share_of_goal
             if not self.loss.is_quadratic and gap < INFINITY:  # the model is only as good as it is near
                 target = max(target, min(gap, 1) * min(0.1, 3 * gap))
-            if not (guessed and not self.loss.is_quadratic and self.build_at_guess(alpha)):
-                self.model.build(alpha, self.gradient.values, &self.point)
-            sweeps = sweeps_worth_a_newton_step(self.model, self.needed_newton or self.used_newton)
-            outcome = self.model.descend(
-                self.guess if guessed and self.loss.is_quadratic else NULL,
-                target * self.yardstick, min(sweeps, most - spent),
-            )
+            is_kept = self.kept.is_next()
+            if is_kept:
+                is_done = self.solve_kept_model(alpha, target, guessed)
+                spent += 1
+            else:
+                is_done = self.sweep_model(alpha, target, guessed, most - spent)
+                spent += self.model.sweeps
             guessed = False
-            spent += self.model.sweeps
-            self.sweeps += self.model.sweeps
-            self.curvatures.note_sweeps(self.sweeps)
-            self.move(self.model.state.x, alpha, STEP_HALVINGS)
             previous = gap
             gap = self.evaluate()
             # Where float32 overstates a curvature, as beside a wild cell, a model is soon done but gains little.
             self.slow_models = self.slow_models + 1 if gap > SLOW_GAIN * previous else 0
-            if outcome == DIVERGED or (outcome != DONE and not self.loss.is_quadratic):
-                self.curvatures.forget(outcome == DIVERGED)
-            if outcome == DONE and target <= goal:
-                caution /= 2
-            needs_newton = outcome != DONE or self.slow_models >= SLOW_MODELS
-            while needs_newton and gap > goal and spent < most and self.newton_step(alpha):
+            if is_done and target <= goal:
+                share_of_goal /= 2
+            needs_newton = not is_done or self.slow_models >= SLOW_MODELS
+            if is_kept:
+                self.kept.is_stale = gap > previous / 10
+                self.kept.has_failed = needs_newton
+                continue
+            while needs_newton and gap > goal and spent < most and not self.kept.is_next() and self.newton_step(alpha):
                 spent += 1
                 previous = gap
                 gap = self.evaluate()
@@ -397,6 +464,37 @@ cdef class BlockDescent:
             if idle_rounds(&patience, gap, self.objective(alpha, &self.point)) >= IDLE_MODELS:
                 break
         return spent
+
+    cdef int sweep_model(self, double alpha, double target, bint guessed, int64_t most) except -1 nogil:
+        # Moves towards its minimum, and returns whether its gap came down to `target`.
+        cdef int outcome
+        if not (guessed and not self.loss.is_quadratic and self.build_at_guess(alpha)):
+            self.model.build(alpha, self.gradient.values, &self.point)
+        most = min(most, sweeps_worth_a_newton_step(self.model, self.needed_newton or self.used_newton))
+        outcome = self.model.descend(
+            self.guess if guessed and self.loss.is_quadratic else NULL,
+            target * self.yardstick, min(most, self.kept.sweeps_before_change()),
+        )
+        self.sweeps += self.model.sweeps
+        self.time += self.model.sweeps * sweep_time(self.design, self.iterate)
+        self.curvatures.note_sweeps(self.sweeps)
+        self.kept.note_swept(self.model.sweeps, outcome == DONE)
+        self.move(self.model.state.x, alpha, STEP_HALVINGS)
+        if outcome == DIVERGED or (outcome != DONE and not self.loss.is_quadratic):
+            self.curvatures.forget(outcome == DIVERGED)
+        return outcome == DONE
+
+    cdef int solve_kept_model(self, double alpha, double target, bint guessed) except -1 nogil:
+        # The same. An error in the optimality conditions costs the gap that share of the penalty, and of the loss
+        # its square, if the loss has a conjugate.
+        cdef double share = sqrt(target) if self.loss.has_conjugate else 1
+        cdef double cost = alpha * self.iterate.norm + share * self.point.value
+        cdef double precision = min(target * self.yardstick / cost / 4, MAX_KEPT_ERROR)
+        cdef bint is_done = self.kept.descend(
+            alpha, &self.point, self.gradient.values, self.guess if guessed else NULL, precision, self.proposal
+        )
+        self.time += self.kept.time
+        return self.move(self.proposal, alpha, STEP_HALVINGS) and is_done
 
     cdef int build_at_guess(self, double alpha) except -1 nogil:
         # A model is best where it is made. Returns whether the guess was good enough for that.
@@ -507,5 +605,4 @@ cdef class BlockDescent:
 
 
 include "penalties/concave.pxi"
-include "cholesky.pxi"
 include "concave.pxi"

@@ -18,6 +18,11 @@ cdef struct Tally:
     double penalty  # alpha times the norm
     double aligned  # gradient @ x
 
+cdef struct Ridges:
+    # Per column, the weight of its squared coefficient is fixed + alpha * per_alpha. NULL stands for zeros.
+    const double* fixed
+    const double* per_alpha
+
 
 cdef class Penalty:
     cdef ss_sets sets
@@ -25,6 +30,8 @@ cdef class Penalty:
     cdef const int8_t* positive  # per member: it may not be negative. NULL if all may.
     cdef int64_t width, widest
     cdef bint rotates  # the norm is the same in any orthonormal basis of a group
+    cdef bint has_plain_norms  # a group costs its weight times its l2 norm, plus any l1 terms
+    cdef const double* l1_weights  # per member; NULL if there are none
     cdef double* scratch
     cdef object owner
 
@@ -42,3 +49,13 @@ cdef inline double feasible_size(const int8_t* positive, int64_t position, doubl
     # Of a value or a slope, in the directions that its member may take.
     # The sign is tested last, since a branch on it cannot be predicted.
     return 0 if positive and positive[position] and value < 0 else fabs(value)
+
+
+cdef inline bint fill_ridges(Ridges ridges, double alpha, int64_t width, double* out) noexcept nogil:
+    # Returns whether there are any; if not, `out` is left alone.
+    cdef int64_t j
+    if not (ridges.fixed or ridges.per_alpha):
+        return False
+    for j in range(width):
+        out[j] = (ridges.fixed[j] if ridges.fixed else 0) + (alpha * ridges.per_alpha[j] if ridges.per_alpha else 0)
+    return True

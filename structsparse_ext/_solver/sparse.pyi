@@ -4,4 +4,6 @@ from .design import Design
 from .runtime import Team
 
 class SparseDesign(Design):
-    def __init__(self, X: Matrix, means: Floats, scale: Floats, stds: Floats, team: Team) -> None: ...
+    def __init__(
+        self, X: Matrix, means: Floats, scale: Floats, stds: Floats, team: Team, by_rows: Matrix | None = None
+    ) -> None: ...

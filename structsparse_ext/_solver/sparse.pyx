@@ -6,6 +6,7 @@ from libc.stdint cimport int32_t, int64_t
 from structsparse_ext._matrix cimport CSC, Matrix, View, index_at, item_size, start_of, value_at
 from structsparse_ext._solver.design cimport Design
 from structsparse_ext._solver.kernels cimport Kernels, Sums, pieces_of, solver_kernels, sums_of
+from structsparse_ext._solver.rows cimport sparse_by_rows
 from structsparse_ext._solver.runtime cimport Team, address
 
 import numpy as np
@@ -84,18 +85,21 @@ cdef void correlate_piece(void* job, int64_t piece) noexcept nogil:
 
 @cython.final
 cdef class SparseDesign(Design):
-    """(X - means) * scale"""
+    """(X - means) * scale. `by_rows` may be the same X as CSR, which then need not be copied back."""
 
     cdef View X
+    cdef Matrix by_rows
     cdef double* shifts  # subtracted from the stored entries
 
-    def __init__(self, Matrix X, means, scale, stds, Team team):
+    def __init__(self, Matrix X, means, scale, stds, Team team, Matrix by_rows=None):
         super().__init__(X.view.n, stds, team)
         if X.view.layout != CSC:
             raise ValueError("a sparse design must be stored by columns")
-        self.owner.append(X)
+        self.owner += [X, by_rows]
+        self.by_rows = by_rows
         self.X = X.view
         self.column_cost = ENTRY_COST * <double>start_of(&self.X, self.d) / self.d
+        self.bytes_of_data = <double>start_of(&self.X, self.d) * (item_size(&self.X) + (8 if self.X.wide else 4))
         self.only_bounds = True
         self.shifts = self.arena.doubles(self.d)
         cdef const double* mean = <double*>address(means, np.float64, self.d)
@@ -130,6 +134,9 @@ cdef class SparseDesign(Design):
         for i in range(self.n):
             out[i] -= mean
         return self.team.count_work(self.work(count))
+
+    cdef Design for_passes(self):
+        return sparse_by_rows(self, &self.X, self.shifts, NULL if self.by_rows is None else &self.by_rows.view)
 
     cdef int prepare_estimates(self, int64_t unknown, int64_t checks) except -1 nogil:
         cdef int64_t j, at

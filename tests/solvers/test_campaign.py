@@ -108,12 +108,18 @@ def linear_gap(fit, X, y, penalty, options):
     stds[stds == 0] = 1
     coef, z = fit.coef * stds, X.T @ fit.dual / len(y) / stds
     primal = twins.mean_loss(fit.loss, y, scores, weights) + fit.alpha * penalty.norm(fit, coef, stds)
-    inside = z - 2 * ridge * shrink_of(fit, y, scores, weights) * coef
-    inside[list(penalty.free)] = 0
-    shrink = fit.alpha / max(penalty.dual_norm(inside), fit.alpha)
+
+    def in_the_ball(share):
+        inside = z - 2 * ridge * share * coef
+        inside[list(penalty.free)] = 0
+        return inside, fit.alpha / max(penalty.dual_norm(inside), fit.alpha)
+
     if ridge:  # the penalties' conjugate at z is at most its squared distance from the dual ball, over 4 ridge
-        dual = twins.dual_objective(fit.loss, y, fit.dual, weights) - np.sum((z - shrink * inside) ** 2) / (4 * ridge)
+        points = map(in_the_ball, (shrink_of(fit, y, scores, weights), 1))
+        distance = min(np.sum((z - shrink * inside) ** 2) for inside, shrink in points)
+        dual = twins.dual_objective(fit.loss, y, fit.dual, weights) - distance / (4 * ridge)
     else:
+        inside, shrink = in_the_ball(0)
         dual = twins.dual_objective(fit.loss, y, shrink * fit.dual, weights) - np.abs((z - inside) * coef).sum()
     return primal + ridge * coef @ coef - dual
 

@@ -7,6 +7,7 @@ from scipy import sparse
 import gap_twin
 import structsparse as ss
 from structsparse.solvers.methods.proximal_point import ProximalPoints
+from structsparse.solvers.options import TUNING
 
 
 def spectra(rng, channels, responses):
@@ -22,6 +23,7 @@ def spectra(rng, channels, responses):
 def test_spectra_converge_by_proximal_points(name, band, rng, monkeypatch):
     calls, minimize = [], ProximalPoints.minimize
     monkeypatch.setattr(ProximalPoints, "minimize", lambda *given: calls.append(1) or minimize(*given))
+    monkeypatch.setattr(TUNING, "kept_hessian", False)
     X, Y = spectra(rng, 60, 3)
     y = {"responses": Y, "multinomial": (Y + rng.gumbel(size=Y.shape)).argmax(1), "squared": Y[:, 0]}[name]
     structure, loss = ss.Groups(np.arange(60) // band), name if name == "multinomial" else "squared"

@@ -56,3 +56,15 @@ def check(fit, name, X, y, groups, sample_weight=None, offset=None, fit_intercep
     gap = (primal - dual_objective(name, y, slopes, shifts, weights) + conjugate) / null
     assert -1e-11 <= gap <= fit.gap + 1e-11
     return primal, null
+
+
+def check_against(fits, exact_fits, name, X, y, weights=None, offset=0, mix=1):
+    """For any structure: no fit is further above a far more exact one than its gap allows."""
+
+    def objective(fit):
+        penalty = mix * ss.norm(fit.coef, fit.structure) + (1 - mix) / 2 * fit.coef @ fit.coef
+        return loss_twins.value(name, y, X @ fit.coef + fit.intercept + offset, weights) + fit.alpha * penalty
+
+    for fit, exact in zip(fits, exact_fits, strict=True):
+        yardstick = fit.null_deviance / 2 / (len(y) if weights is None else weights.sum())
+        assert -1e-9 <= (objective(fit) - objective(exact)) / yardstick <= fit.gap + 1e-9

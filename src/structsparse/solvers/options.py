@@ -111,6 +111,8 @@ class Tuning:
     extrapolation: bool = True  # of the solutions and the scores, along the path
     screening: bool = True
     newton: bool = True
+    kept_hessian: bool = True  # those steps are compiled, where the working set is small enough
+    lanes: bool = True  # several alphas to a pass over a tall X
     covariances: bool = True
     weak_correlation: float = 0.4  # a column's summed squared correlations in its group, below which a diagonal will do
     long_jump: float = 32  # a ratio of alphas, from which a rough path is laid between them

@@ -20,6 +20,7 @@ cdef class CoxLoss(Loss):
     scores, so the solver may centre X as for an intercept, and that stays 0.
     """
 
+    cdef tuple arguments
     cdef const int64_t* rows
     cdef const double* events
     cdef Time* times
@@ -32,7 +33,8 @@ cdef class CoxLoss(Loss):
 
     def __init__(self, rows, starts, opens, events, bint efron, double saturated, weights):
         super().__init__(weights, 1, True, False)
-        self.is_coupled = True
+        self.is_coupled = self.corrects_residual = True
+        self.arguments = rows, starts, opens, events, efron, saturated, weights
         self.row_count = len(rows)
         self.time_count = len(opens)
         self.owner.append(rows)
@@ -161,6 +163,29 @@ cdef class CoxLoss(Loss):
                 out[self.rows[i]] = self.risks[i] * ((hazard + time.hazards[died]) * change[self.rows[i]] - means[died])
             hazard += time.hazards[0]
             mean = means[0]
+
+    cdef Loss twin(self):
+        return CoxLoss(*self.arguments)
+
+    cdef double correct_residual(self, Point* point, const double* kept_scores, const double* change,
+                                 const double* curved, double share) except? -1 nogil:
+        # Each term of the likelihood is a log-sum-exp, whose dual points are distributions on its risk set. The
+        # correction takes its softmax p to p * (1 + e), with e = share * (kept softmax / p) * (change - its kept mean).
+        # The slack is their relative entropy, at most (1 + max(abs(e))) * p @ e**2 / 2 while abs(e) <= 1. The ratio of
+        # the softmaxes is at most exp of the range of the scores' differences.
+        cdef double low = INFINITY, high = -INFINITY, least = INFINITY, most = -INFINITY, moved, ratio, largest
+        cdef int64_t i
+        for i in range(self.n):
+            if self.weights[i]:
+                moved = point.scores[i] - kept_scores[i]
+                low, high = min(low, moved), max(high, moved)
+                least, most = min(least, change[i]), max(most, change[i])
+                point.residual[i] -= share * curved[i]
+        ratio = share * exp(high - low)
+        largest = ratio * (most - least)
+        if not largest <= 1:
+            return INFINITY
+        return (1 + largest) / 2 * ratio * share * fabs(simd.dot(change, curved, self.n))
 
     def log_hazards(self, scores):
         """For each time, the logarithm of the baseline hazard's jump; minus infinity where no one died."""

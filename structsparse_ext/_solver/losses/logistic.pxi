@@ -22,7 +22,7 @@ cdef class LogisticLoss(Loss):
 
     def __init__(self, signs, weights, bint fit_intercept):
         super().__init__(weights, 1, fit_intercept, False)
-        self.has_conjugate = True
+        self.has_conjugate = self.corrects_residual = True
         self.signs = self.hold(signs, self.n)
         cdef int64_t i
         for i in range(self.n):
@@ -69,3 +69,9 @@ cdef class LogisticLoss(Loss):
 
     cdef double dual_value(self, const Point* point, double dual_scale) except? -1 nogil:
         return simd.entropy(point.residual, dual_scale, self.weights, self.n)
+
+    cdef void bound_residuals(self, double* lower, double* upper) noexcept nogil:
+        cdef int64_t i
+        for i in range(self.n):
+            lower[i] = min(self.signs[i] * self.weights[i], 0)
+            upper[i] = max(self.signs[i] * self.weights[i], 0)

@@ -10,6 +10,7 @@ cdef class OffsetLoss(Loss):
         super().__init__(inner.owner[0], inner.outputs, inner.fit_intercept, inner.is_quadratic)
         self.has_conjugate = inner.has_conjugate
         self.is_coupled = inner.is_coupled
+        self.corrects_residual = inner.corrects_residual
         self.inner = inner
         self.offset = self.hold(offset, self.n * self.outputs)
         self.shifted = self.arena.doubles(self.n * self.outputs)
@@ -35,6 +36,14 @@ cdef class OffsetLoss(Loss):
 
     cdef void curve(self, const double* change, double* out) noexcept nogil:
         self.inner.curve(change, out)
+
+    cdef Loss twin(self):
+        return OffsetLoss(self.inner.twin(), self.owner[1])
+
+    cdef double correct_residual(self, Point* point, const double* kept_scores, const double* change,
+                                 const double* curved, double share) except? -1 nogil:
+        # The scores count only by their difference from the kept ones, in which the offset cancels.
+        return self.inner.correct_residual(point, kept_scores, change, curved, share)
 
     cdef double dual_value(self, const Point* point, double dual_scale) except? -1 nogil:
         cdef Point there = self.shift(point)

@@ -8,7 +8,7 @@ cdef class PoissonLoss(Loss):
 
     def __init__(self, y, logs, weights, bint fit_intercept):
         super().__init__(weights, 1, fit_intercept, False)
-        self.has_conjugate = True
+        self.has_conjugate = self.corrects_residual = True
         self.y = self.hold(y, self.n)
         self.logs = self.hold(logs, self.n)
         self.mean_count = simd.dot(self.weights, self.y, self.n)
@@ -28,3 +28,9 @@ cdef class PoissonLoss(Loss):
 
     cdef double dual_value(self, const Point* point, double dual_scale) except? -1 nogil:
         return simd.poisson_dual(point.residual, dual_scale, self.y, self.logs, self.weights, self.n)
+
+    cdef void bound_residuals(self, double* lower, double* upper) noexcept nogil:
+        cdef int64_t i
+        for i in range(self.n):
+            lower[i] = -INFINITY if self.weights[i] else 0
+            upper[i] = self.weights[i] * self.y[i]

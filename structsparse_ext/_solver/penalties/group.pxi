@@ -4,7 +4,7 @@ cdef class GroupPenalty(Penalty):
 
     def __init__(self, Sets sets, weights):
         super().__init__(sets, weights)
-        self.rotates = True
+        self.rotates = self.has_plain_norms = True
 
     cdef double value(self, int64_t group, const double* x) noexcept nogil:
         return times(self.weights[group], sqrt(short_dot(x, x, size_of(&self.sets, group))))

@@ -6,10 +6,9 @@ cdef class SparseGroupPenalty(DiagonalPenalty):
     with a positive l1 weight has a positive l2 weight.
     """
 
-    cdef const double* l1_weights
-
     def __init__(self, Sets sets, weights, l1_weights, positive=None):
         super().__init__(sets, weights, positive)
+        self.has_plain_norms = True
         self.owner.append(l1_weights)
         self.l1_weights = <double*>address(l1_weights, np.float64, self.sets.starts[self.sets.count])
 

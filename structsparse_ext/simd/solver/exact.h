@@ -113,6 +113,15 @@ static double weighted_sizes(const double *a, const double *weights, int64_t n) 
     return dsum(total);
 }
 
+/* a = clip(a + factor * b, lower, upper) */
+static void clipped_step(double *a, double factor, const double *b, const double *lower, const double *upper,
+                         int64_t n) {
+    EACH_VECTOR(0, n,
+        doubles moved = dread(a + i, count) + dread(b + i, count) * factor;
+        dwrite(a + i, dmin(dmax(moved, dread(lower + i, count)), dread(upper + i, count)), count);
+    );
+}
+
 /* out = sum(a), sum(abs(a)), max(abs(a)) */
 static void sums(const double *a, int64_t n, double *out) {
     doubles total = dfill(0), sizes = dfill(0), peak = dfill(0);

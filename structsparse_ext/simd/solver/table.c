@@ -7,6 +7,8 @@
 #include "exact.h"
 #include "logistic.h"
 #include "poisson.h"
+#include "rows.h"
+#include "several.h"
 #include "sketch.h"
 #include "strided.h"
 
@@ -16,6 +18,12 @@ const ss_solver_kernels SS_NAMED(ss_solver_, SS_BUILD) = {
     .dot = dot,
     .weighted_sizes = weighted_sizes,
     .sums = sums,
+    .clipped_step = clipped_step,
+    .dots_several = dots_several,
+    .combine_several = combine_several,
+    .rotate = rotate,
+    .rows_times = rows_times,
+    .rows_correlate = rows_correlate,
     .strided_dots = strided_dots,
     .strided_combine = strided_combine,
     .narrow = narrow,

@@ -7,6 +7,7 @@
 #include "../entry_types.h"
 
 #define SS_FLOAT_PADDING 16 /* float32 vectors are padded with zeros to a multiple of this length */
+#define SS_VECTORS 8        /* that a pass over X takes at once */
 #define SS_SKETCH_PANEL 64  /* columns of a sketch that are stored together, row by row */
 #define SS_SKETCH_RANGE 127
 #define SS_SKETCH_ROWS 1024 /* the longest sum that a sketch's product takes in float32 */
@@ -31,6 +32,12 @@ typedef struct {
     int type;
 } ss_byte_cache;
 
+/* A CSR matrix, in SciPy's usual types. */
+typedef struct {
+    const int32_t *starts, *columns;
+    const double *values;
+} ss_rows;
+
 typedef struct {
     /* exact.h */
     void (*dots)(const ss_runs *, int64_t, int64_t, const double *, double *);
@@ -38,6 +45,15 @@ typedef struct {
     double (*dot)(const double *, const double *, int64_t);
     double (*weighted_sizes)(const double *, const double *, int64_t);
     void (*sums)(const double *, int64_t, double *);
+    void (*clipped_step)(double *, double, const double *, const double *, const double *, int64_t);
+    /* several.h */
+    void (*dots_several)(const ss_runs *, int64_t, int64_t, const double *const *, int64_t, double *const *);
+    void (*combine_several)(const ss_runs *, int64_t, int64_t, const double *const *, int64_t, int64_t, int64_t,
+                            double *const *);
+    void (*rotate)(double *, double *, int64_t, double, double);
+    /* rows.h */
+    void (*rows_times)(const ss_rows *, int64_t, int64_t, const double *, const double *, int64_t, double *const *);
+    void (*rows_correlate)(const ss_rows *, int64_t, int64_t, const double *const *, int64_t, double *, double *);
     /* strided.h */
     void (*strided_dots)(const ss_runs *, int64_t, int64_t, int64_t, const double *, double *);
     void (*strided_combine)(const ss_runs *, int64_t, int64_t, int64_t, const double *, int64_t, int64_t, double *);

@@ -122,7 +122,8 @@ class Design:
         if data.is_sparse:
             # A logistic fit may come to give no weight to the rows that a far column lacks.
             data = filled(data, far_but_for_zeros(data))
-            return SparseDesign(data.matrix, self.means, self.scale, self.stds, self.team)
+            by_rows = self.data.matrix if self.data.by_rows and data is self.by_columns else None
+            return SparseDesign(data.matrix, self.means, self.scale, self.stds, self.team, by_rows)
         sketched = data.entries >= MIN_SKETCHED[0] and self.d >= MIN_SKETCHED[1]
         if data.is_bytes:
             copies = int(COPIED_BYTES_SHARE * self.d)

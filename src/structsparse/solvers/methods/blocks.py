@@ -23,6 +23,10 @@ from .newton import Support, newton_step
 from .proximal_point import ProximalPoints
 
 PLAIN_STEPS = 4  # Newton steps on the nonzero groups at one alpha; if they fall short, a sturdier method takes over
+LANE_BATCH = 25  # alphas; on a tall X, several share each pass
+# Of an unpenalised column's curvature without features. Where neither the loss nor the penalty curves, as beyond the
+# hinge's margin, Newton's step would be the ratio of two rounding errors.
+NEWTON_DAMPING = 1e-12
 CorePoint = tuple[Floats, Floats, Floats, Floats, float]
 
 
@@ -49,6 +53,8 @@ class BlockMethod(LinearMethod):
         self.penalized = slice(0, len(self.sets.members))
         self.unpenalized = slice(len(self.sets.members), None)
         self.given_start = False
+        if self.loss.compiled.corrects_residual and design.n >= 2 * design.d:
+            self.batch = LANE_BATCH
 
     @cached_property
     def core(self) -> BlockDescent:
@@ -63,6 +69,16 @@ class BlockMethod(LinearMethod):
         core = descent(design, loss, penalty, self.yardstick, hooks, TUNING, fixed, growth)
         self._start_empty(core)
         return core
+
+    @cached_property
+    def null_mass(self) -> float:
+        """The curvature along an intercept, in the model without features."""
+        return float(self.null.curvature.sum()) / self.design.outputs or 1.0
+
+    def damped_ridges(self, alpha: float, unpenalized: Indices) -> Floats:
+        ridges = np.full(self.design.d, self.ridges(alpha))
+        ridges[unpenalized] += NEWTON_DAMPING * self.null_mass * self.design.stds[unpenalized] ** 2
+        return ridges
 
     def loop(self) -> tuple[Callable[..., BlockDescent], "Hooks"]:
         """The compiled loop's constructor, and its hooks."""
@@ -155,7 +171,7 @@ class Hooks:
         self, x: Floats, working: Indices, gradient: Floats, point: CorePoint, alpha: float
     ) -> Floats | None:
         method = self.method
-        design, ridges = method.design, np.broadcast_to(method.ridges(alpha), method.design.d)
+        design, ridges = method.design, method.damped_ridges(alpha, method.free.columns)
         at = from_core(point, method.loss)
         if not (method.form.takes_newton_steps and at.curvature.any()):
             return None

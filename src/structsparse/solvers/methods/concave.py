@@ -23,9 +23,6 @@ from .newton import Support, newton_step
 
 STRETCH_RANGE = (1e-200, 1e200)
 FAR = 1000  # times the coefficients; unless they separate the rows, the loss is huge there
-# Of a flat column's curvature without features. Where neither the loss nor the penalty curves, as beyond the hinge's
-# margin, Newton's step would be the ratio of two rounding errors.
-NEWTON_DAMPING = 1e-12
 
 
 class ConcaveMethod(BlockMethod):
@@ -37,7 +34,6 @@ class ConcaveMethod(BlockMethod):
         self.stretch = self.design.unit * self.design.unit * (self.loss.slope_unit / self.loss.unit)
         if not STRETCH_RANGE[0] < self.stretch < STRETCH_RANGE[1]:
             raise ValueError("a concave penalty needs X on a scale from 1e-100 to 1e100; rescale or standardize it")
-        self.null_mass = float(self.null.curvature.sum()) / self.design.outputs or 1.0
         self.diagnoses: list[Diagnosis] = []  # one for each alpha of the compiled loop's latest run
 
     def loop(self) -> tuple[Callable[..., BlockDescent], Hooks]:
@@ -102,9 +98,7 @@ class ConcaveHooks(Hooks):
         support = Support(tangent, method.form.l1_weights, method.design.positive, x, alpha)
         support.bends = curvatures[support.groups]
         at = from_core(point, method.loss)
-        columns = blocks.members[(slopes == 0)[blocks.owners]]
-        ridges = np.full(blocks.width, method.ridges(alpha))
-        ridges[columns] += NEWTON_DAMPING * method.null_mass * method.design.stds[columns] ** 2
+        ridges = method.damped_ridges(alpha, blocks.members[(slopes == 0)[blocks.owners]])
         with np.errstate(all="ignore"):  # an indefinite system may give anything, and the caller checks the step
             x[support.at] = newton_step(method.design, method.loss, at, support, gradient, ridges)
         return x

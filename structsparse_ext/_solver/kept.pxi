@@ -1,0 +1,129 @@
+# The other way to minimise a quadratic model: on the kept Hessian, by `Newton`. Times are in nanoseconds.
+
+cdef double FIRST_LOYALTY = 1.5  # sweeps slow down along a path
+cdef double SETUP_TIME = 20000
+cdef double FACTOR_TIME = 0.01  # times the cube of the members
+
+
+@cython.final
+cdef class KeptModel:
+    """It also chooses between itself and sweeps. A change has a price, and is made once it would have saved as much."""
+
+    cdef Design design
+    cdef Loss loss
+    cdef Penalty penalty
+    cdef Iterate iterate
+    cdef Arena arena
+    cdef Newton newton  # made when it is first wanted
+    cdef double* x  # per member
+    cdef bint is_allowed, is_chosen
+    cdef bint has_failed  # at this alpha
+    cdef bint is_stale  # the next model needs a new Hessian, unless the loss is quadratic
+    cdef double saving  # that the side which is not chosen would have made
+    cdef double sweeps  # that a model took when it was last swept,
+    cdef double loyalty  # and the factor on that, which doubles each time that the sweeps are tried again
+    cdef double weight  # the time of a model over `area`, lately; 0 before the first
+    cdef double time  # of the last model
+    cdef int64_t steps
+
+    def __init__(self, Design design, Loss loss, Penalty penalty, Iterate iterate, bint is_allowed):
+        self.design = design
+        self.loss = loss
+        self.penalty = penalty
+        self.iterate = iterate
+        self.is_allowed = is_allowed and penalty.has_plain_norms and design.outputs == 1
+        self.loyalty = FIRST_LOYALTY
+
+    cdef bint is_possible(self) noexcept nogil:
+        return self.is_allowed and self.iterate.member_count <= MAX_KEPT and not self.has_failed
+
+    cdef bint is_next(self) noexcept nogil:
+        return self.is_chosen and self.is_possible()
+
+    cdef int prepare(self) except -1 nogil:
+        if self.newton is None:
+            with gil:
+                self.arena = Arena()
+                self.x = self.arena.doubles(self.penalty.sets.starts[self.penalty.sets.count])
+                is_renewed = is_tall(self.design) and not self.loss.is_quadratic
+                hessian = KeptHessian(self.design.for_passes() if is_renewed else self.design, self.loss)
+                self.newton = Newton(self.penalty, hessian)
+        return 0
+
+    cdef double area(self) noexcept nogil:
+        return self.iterate.member_count * (self.iterate.member_count + 200.0)
+
+    cdef double present_weight(self) noexcept nogil:
+        return self.weight or (3 if self.penalty.widest > 1 else 1)
+
+    cdef double solving_time(self) noexcept nogil:
+        return 1000 + self.area() * self.present_weight()
+
+    cdef double filling_time(self) noexcept nogil:
+        # Of the Hessian on the working set, from nothing.
+        if self.newton is None:
+            return fill_time(self.design, self.loss, 0, self.iterate.column_count)
+        return fill_time(self.newton.hessian.design, self.loss, 0, self.iterate.column_count)
+
+    cdef double model_time(self) noexcept nogil:
+        # Unless the loss is quadratic, such models also need new Hessians, and more of them are needed.
+        if self.loss.is_quadratic:
+            return self.solving_time()
+        cdef double exact = exact_time(self.design, self.loss, self.iterate.column_count)
+        return 2 * self.solving_time() + self.filling_time() + exact
+
+    cdef double price(self) noexcept nogil:
+        cdef double members = self.iterate.member_count
+        return SETUP_TIME + self.filling_time() + FACTOR_TIME * members * members * members
+
+    cdef int64_t sweeps_before_change(self) noexcept nogil:
+        if not self.is_possible():
+            return MAX_SWEEPS
+        cdef double time = self.price() + self.model_time() - self.saving
+        return <int64_t>min(max(time / sweep_time(self.design, self.iterate), 1) + 1, MAX_SWEEPS)
+
+    cdef void note_swept(self, int64_t sweeps, bint is_done) noexcept nogil:
+        if not self.is_possible():
+            return
+        self.saving = max(self.saving + sweeps * sweep_time(self.design, self.iterate) - self.model_time(), 0)
+        if self.saving >= self.price():
+            self.is_chosen = True
+            self.saving = 0
+            self.sweeps = sweeps if is_done else 2 * sweeps
+
+    cdef void note_solved(self) noexcept nogil:
+        cdef double swept = self.loyalty * self.sweeps * sweep_time(self.design, self.iterate)
+        self.weight = (3 * self.present_weight() + self.newton.time / self.area()) / 4
+        self.saving = max(self.saving + self.time - swept, 0)
+        if self.saving >= 2 * self.price():
+            self.is_chosen = False
+            self.saving = 0
+            self.loyalty *= 2
+
+    cdef int descend(self, double alpha, const Point* point, const double* gradient, const double* start,
+                     double precision, double* out) except -1 nogil:
+        # The model is that at the iterate. `start`, which may be NULL, and `out` have an entry for each member of the
+        # working set. Returns whether `out` is the minimum, to this precision.
+        cdef const int64_t* positions = self.iterate.positions
+        cdef Quadratic quadratic = Quadratic(1, self.iterate.ridges, self.iterate.x, gradient)
+        cdef int64_t i
+        self.prepare()
+        self.time = 0
+        if not self.newton.hessian.version or (self.is_stale and not self.loss.is_quadratic):
+            self.newton.hessian.move_to(point)
+            self.time = self.filling_time() if self.newton.hessian.version > 1 else 0
+        if not self.loss.is_quadratic:
+            quadratic.share = sums_of(simd, point.curvature, self.design.n).total / self.newton.hessian.mass
+        self.newton.hessian.keep(self.iterate.columns, self.iterate.column_count)
+        # For single columns one step is exact from any start with the right signs.
+        for i in range(self.iterate.member_count):
+            self.x[positions[i]] = start[i] if start and self.penalty.widest > 1 else self.iterate.x[positions[i]]
+        cdef bint is_solved = self.newton.minimize(
+            self.iterate.groups, self.iterate.group_count, alpha, quadratic, self.x, precision
+        )
+        for i in range(self.iterate.member_count):
+            out[i] = self.x[positions[i]]
+        self.steps += self.newton.steps
+        self.time += self.newton.time
+        self.note_solved()
+        return is_solved
