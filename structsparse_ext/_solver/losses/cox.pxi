@@ -1,14 +1,20 @@
-cdef struct Time:
-    # The rows of one stratum that share a time. All sums are relative to exp(peak), so none can overflow.
-    int64_t first, stop, deaths
-    bint opens_stratum
-    double peak  # the highest score at risk
-    double fade  # exp(peak - the peak of the time before), or 0 if it opens its stratum
-    double death_weight
-    # Sums over its terms of the likelihood, where under Efron's rule only a share of its own deaths is staying:
-    double hazards[2]  # of mass / risk, times that share to the power 0 and 1
-    double squares[3]  # of mass / risk**2, likewise
-    double change_at_risk, change_dying  # scratch for `curve`
+# The rows are held from the last time back, so that a risk set is a running sum. Each death has one term of the
+# likelihood. The loops over rows treat the deaths as if none were tied, and the ties are put right afterwards.
+
+cdef double SCORE_RANGE = 30  # of the highest score at risk, within one stretch
+cdef double LEAST_RISK = 1e-300  # a censored row's sum may be next to nothing, and has no mass
+
+
+cdef struct Stretch:
+    # Rows of one stratum, whose risks are relative to exp(shift) so that none can overflow.
+    int64_t first, stop
+    double shift
+    double fade  # exp(the shift of the stretch before - its own), or 0 if it opens its stratum
+
+cdef struct Tie:
+    # Several deaths at one time. They come after those who were censored then.
+    int64_t first, stop
+    double step  # the share of them that leaves the risk set with each term; 0 under Breslow's rule
 
 
 @cython.final
@@ -21,148 +27,216 @@ cdef class CoxLoss(Loss):
     """
 
     cdef tuple arguments
-    cdef const int64_t* rows
-    cdef const double* events
-    cdef Time* times
-    cdef int64_t row_count, time_count
-    cdef bint efron
+    cdef const int64_t* starts
+    cdef const int8_t* opens
+    cdef int64_t count, time_count, tie_count, stretch_count, stratum_count
     cdef double saturated
-    cdef double* risks  # scratch: per row, and then per term of the likelihood
-    cdef double* masses
-    cdef double* risk_sums
+    cdef Tie* ties
+    cdef Stretch* strata
+    cdef Stretch* stretches  # the strata, or `pieces` of them
+    cdef Stretch* pieces
+    # For each row, in this order.
+    cdef int64_t* rows
+    cdef double* own_weights
+    cdef double* deaths  # the weight, if it died
+    cdef double* masses  # of its term; a tie's are equal
+    cdef double* risks
+    cdef double* squares  # mass / (its term's sum of risks)**2
+    cdef double* hazards  # the sum of mass / (sum of risks), over the terms that it is at risk for
+    cdef double* scratch
 
     def __init__(self, rows, starts, opens, events, bint efron, double saturated, weights):
         super().__init__(weights, 1, True, False)
         self.is_coupled = self.corrects_residual = True
         self.arguments = rows, starts, opens, events, efron, saturated, weights
-        self.row_count = len(rows)
+        self.count = len(rows)
         self.time_count = len(opens)
-        self.owner.append(rows)
-        self.rows = <int64_t*>address(rows, np.int64, self.row_count)
-        self.events = self.hold(events, self.row_count)
-        self.efron = efron
         self.saturated = saturated
-        self.times = <Time*>self.arena.zeros(self.time_count * sizeof(Time))
-        self.risks = self.arena.doubles(self.row_count)
-        self.masses = self.arena.doubles(self.row_count)
-        self.risk_sums = self.arena.doubles(self.row_count)
-        cdef const int64_t* start = <int64_t*>address(starts, np.int64, self.time_count + 1)
-        cdef const int8_t* opening = <int8_t*>address(opens, np.bool_, self.time_count)
-        cdef int64_t t, i
-        for t in range(self.time_count):
-            self.times[t].first = start[t]
-            self.times[t].stop = start[t + 1]
-            self.times[t].opens_stratum = opening[t]
-            for i in range(start[t], start[t + 1]):
-                self.times[t].deaths += self.events[i] > 0
-                self.times[t].death_weight += self.events[i] * self.weights[self.rows[i]]
+        self.starts = <int64_t*>address(starts, np.int64, self.time_count + 1)
+        self.opens = <int8_t*>address(opens, np.bool_, self.time_count)
+        self.ties = <Tie*>self.arena.take(min(self.time_count, self.count // 2) * sizeof(Tie))
+        self.strata = <Stretch*>self.arena.take(np.count_nonzero(opens) * sizeof(Stretch))
+        self.rows = self.arena.indices(self.count)
+        self.own_weights = self.arena.doubles(self.count)
+        self.deaths = self.arena.doubles(self.count)
+        self.masses = self.arena.doubles(self.count)
+        self.risks = self.arena.doubles(self.count)
+        self.squares = self.arena.doubles(self.count)
+        self.hazards = self.arena.doubles(self.count)
+        self.scratch = self.arena.doubles(self.count)
+        self.arrange(
+            <int64_t*>address(rows, np.int64, self.count), <double*>address(events, np.float64, self.count), efron
+        )
 
-    cdef double fill_risks(self, const double* scores) noexcept nogil:
-        # Each row's exp(score - peak). Returns the deaths' weighted sum of peak - score.
-        cdef double peak = -INFINITY, total = 0
-        cdef int64_t t, i
-        cdef Time* time
+    cdef void arrange(self, const int64_t* rows, const double* events, bint efron) noexcept:
+        cdef int64_t opened = 0, censored, dead, stop, t, i, at
+        cdef double total
         for t in range(self.time_count - 1, -1, -1):
-            time = &self.times[t]
-            for i in range(time.first, time.stop):
-                peak = max(peak, scores[self.rows[i]])
-            for i in range(time.first, time.stop):
-                self.risks[i] = scores[self.rows[i]] - peak
-                total -= self.events[i] * self.weights[self.rows[i]] * self.risks[i]
-            time.peak = peak
-            peak = -INFINITY if time.opens_stratum else peak
-        simd.exponentials(self.risks, 0, self.row_count, self.risks)
-        return total
+            censored = self.count - self.starts[t + 1]
+            dead = stop = self.count - self.starts[t]
+            total = 0
+            for i in range(self.starts[t], self.starts[t + 1]):
+                dead -= events[i] > 0
+                at = dead if events[i] else censored
+                censored += events[i] == 0
+                self.rows[at] = rows[i]
+                self.own_weights[at] = self.weights[rows[i]]
+                self.deaths[at] = events[i] * self.own_weights[at]
+                total += self.deaths[at]
+            for i in range(dead, stop):
+                self.masses[i] = total / (stop - dead)
+            if stop - dead > 1:
+                self.ties[self.tie_count] = Tie(dead, stop, 1.0 / (stop - dead) if efron else 0)
+                self.tie_count += 1
+            if self.opens[t]:
+                self.strata[self.stratum_count] = Stretch(opened, stop, 0, 0)
+                self.stratum_count += 1
+                opened = stop
 
-    cdef double fill_hazards(self, const double* scores) noexcept nogil:
-        # From the last time back, as the risk set grows. Returns minus the log partial likelihood.
-        cdef double total = self.fill_risks(scores), at_risk = 0, dying, staying, mass, hazard, inverse
-        cdef int64_t terms = 0, count, t, i
-        cdef Time* time
+    cdef int find_stretches(self, const double* scores) except -1 nogil:
+        # Of scores in the rows' order here. Unless they spread widely, each stratum is one stretch.
+        cdef double middle = scores[0] if self.count else 0, peak
+        cdef int64_t first, stop, t, i
+        cdef bint is_near = True, opens
+        cdef Stretch* last = NULL
+        for i in range(self.count):
+            is_near &= fabs(scores[i] - middle) <= SCORE_RANGE
+        if is_near:
+            self.stretches, self.stretch_count = self.strata, self.stratum_count
+            for i in range(self.stratum_count):
+                self.strata[i].shift = middle
+            return 0
+        if self.pieces == NULL:
+            self.pieces = <Stretch*>self.arena.take(self.time_count * sizeof(Stretch))
+        self.stretches, self.stretch_count = self.pieces, 0
         for t in range(self.time_count - 1, -1, -1):
-            time = &self.times[t]
-            time.fade = 0 if time.opens_stratum else 1
-            if time.fade and time.peak != self.times[t - 1].peak:
-                time.fade = exp(time.peak - self.times[t - 1].peak)
-            dying = 0
-            for i in range(time.first, time.stop):
-                self.risks[i] *= self.weights[self.rows[i]]
-                dying += self.events[i] * self.risks[i]
-                at_risk += (1 - self.events[i]) * self.risks[i]
-            time.hazards[0] = time.hazards[1] = time.squares[0] = time.squares[1] = time.squares[2] = 0
-            count = time.deaths if self.efron else time.deaths > 0
-            for i in range(count):
-                staying = 1 - <double>i / count
-                self.masses[terms] = mass = time.death_weight / count
-                self.risk_sums[terms] = at_risk + staying * dying
-                inverse = 1 / self.risk_sums[terms]
-                hazard = mass * inverse
-                time.hazards[0] += hazard
-                time.hazards[1] += hazard * staying
-                time.squares[0] += hazard * inverse
-                time.squares[1] += hazard * inverse * staying
-                time.squares[2] += hazard * inverse * staying * staying
-                terms += 1
-            at_risk = (at_risk + dying) * time.fade
-        return total + simd.weighted_logs(self.masses, 0, self.risk_sums, terms)
+            first, stop = self.count - self.starts[t + 1], self.count - self.starts[t]
+            opens = t == self.time_count - 1 or self.opens[t + 1]
+            peak = scores[first]
+            for i in range(first, stop):
+                peak = max(peak, scores[i])
+            if opens or peak > last.shift + SCORE_RANGE:
+                self.pieces[self.stretch_count] = Stretch(first, stop, peak, 0 if opens else exp(last.shift - peak))
+                last = self.pieces + self.stretch_count
+                self.stretch_count += 1
+            last.stop = stop
+        return 0
+
+    cdef void sum_over_risk_sets(self, double* values) noexcept nogil:
+        # In place: from a number for each row to their sum for each row's term.
+        cdef double total = 0, before, dying
+        cdef const Tie* tie = self.ties
+        cdef const Tie* end = self.ties + self.tie_count
+        cdef int64_t s, i, k, stop
+        for s in range(self.stretch_count):
+            total *= self.stretches[s].fade
+            i = self.stretches[s].first
+            while i < self.stretches[s].stop:
+                stop = min(tie.first, self.stretches[s].stop) if tie < end else self.stretches[s].stop
+                for k in range(i, stop):
+                    total += values[k]
+                    values[k] = total
+                i = stop
+                if i < self.stretches[s].stop:
+                    before, dying = total, 0
+                    for k in range(i, tie.stop):
+                        dying += values[k]
+                    for k in range(i, tie.stop):
+                        values[k] = before + (1 - (k - i) * tie.step) * dying
+                    total = before + dying
+                    i = tie.stop
+                    tie += 1
+
+    cdef void sum_over_terms(self, double* values, bint squared) noexcept nogil:
+        # The transpose of that, or if `squared` of its entries' squares.
+        cdef double total = 0, own, staying, fade
+        cdef int64_t ties = self.tie_count, s, i, k, first
+        cdef const Tie* tie
+        for s in range(self.stretch_count - 1, -1, -1):
+            i = self.stretches[s].stop
+            while i > self.stretches[s].first:
+                first = max(self.ties[ties - 1].stop, self.stretches[s].first) if ties else self.stretches[s].first
+                for k in range(i - 1, first - 1, -1):
+                    total += values[k]
+                    values[k] = total
+                i = first
+                if i > self.stretches[s].first:
+                    ties -= 1
+                    tie = self.ties + ties
+                    own = total
+                    for k in range(tie.first, i):
+                        staying = 1 - (k - tie.first) * tie.step
+                        own += values[k] * (staying * staying if squared else staying)
+                        total += values[k]
+                    for k in range(tie.first, i):
+                        values[k] = own
+                    i = tie.first
+            fade = self.stretches[s].fade
+            total *= fade * fade if squared else fade
+
+    cdef double fill_terms(self, const double* scores) except? -1 nogil:
+        # Fills `risks` and `squares`, and `hazards` with each term's own. Returns minus the log partial likelihood.
+        cdef double* risks = self.risks
+        cdef double* sums = self.scratch
+        cdef double total, inverse
+        cdef int64_t s, i
+        for i in range(self.count):
+            risks[i] = scores[self.rows[i]]
+        self.find_stretches(risks)
+        for s in range(self.stretch_count):
+            total = self.stretches[s].shift
+            for i in range(self.stretches[s].first, self.stretches[s].stop):
+                risks[i] -= total
+        total = -simd.dot(self.deaths, risks, self.count)
+        simd.exponentials(risks, 0, self.count, risks)
+        for i in range(self.count):
+            risks[i] *= self.own_weights[i]
+        memcpy(sums, risks, self.count * sizeof(double))
+        self.sum_over_risk_sets(sums)
+        for i in range(self.count):
+            inverse = 1 / (sums[i] + LEAST_RISK)
+            self.hazards[i] = self.masses[i] * inverse
+            self.squares[i] = self.hazards[i] * inverse
+        return total + simd.weighted_logs(self.masses, 0, sums, self.count)
 
     cdef int evaluate(self, Point* point) except -1 nogil:
-        cdef double hazard = 0, squares = 0, risk, expected
-        cdef int64_t t, i, row, died
-        cdef const Time* time
-        point.value = max(self.fill_hazards(point.scores) - self.saturated, 0)
+        cdef double* squares = self.scratch
+        cdef double expected
+        cdef int64_t i
+        point.value = max(self.fill_terms(point.scores) - self.saturated, 0)
         point.intercepts[0] = 0
         point.intercept_optimal = True
-        memset(point.residual, 0, self.n * sizeof(double))
-        memset(point.curvature, 0, self.n * sizeof(double))
-        for t in range(self.time_count):
-            time = &self.times[t]
-            hazard *= time.fade
-            squares *= time.fade * time.fade
-            for i in range(time.first, time.stop):
-                row = self.rows[i]
-                risk = self.risks[i]
-                died = <int64_t>self.events[i]
-                expected = risk * (hazard + time.hazards[died])
-                point.residual[row] = self.events[i] * self.weights[row] - expected
-                point.curvature[row] = max(expected - risk * risk * (squares + time.squares[2 * died]), 0)
-            hazard += time.hazards[0]
-            squares += time.squares[0]
+        self.sum_over_terms(self.hazards, False)
+        memcpy(squares, self.squares, self.count * sizeof(double))
+        self.sum_over_terms(squares, True)
+        if self.count < self.n:
+            memset(point.residual, 0, self.n * sizeof(double))
+            memset(point.curvature, 0, self.n * sizeof(double))
+        for i in range(self.count):
+            expected = self.risks[i] * self.hazards[i]
+            point.residual[self.rows[i]] = self.deaths[i] - expected
+            point.curvature[self.rows[i]] = max(expected - self.risks[i] * self.risks[i] * squares[i], 0)
         return 0
 
     cdef int prepare(self, const Point* point) except -1 nogil:
-        self.fill_hazards(point.scores)
+        self.fill_terms(point.scores)
+        self.sum_over_terms(self.hazards, False)
         return 0
 
     cdef void curve(self, const double* change, double* out) noexcept nogil:
         # Each term adds mass * share * (change - the risk set's mean change) to each row of its risk set.
-        cdef double at_risk = 0, hazard = 0, mean = 0, dying, weighted
-        cdef double means[2]
-        cdef int64_t t, i, died
-        cdef Time* time
-        for t in range(self.time_count - 1, -1, -1):
-            time = &self.times[t]
-            dying = 0
-            for i in range(time.first, time.stop):
-                weighted = self.risks[i] * change[self.rows[i]]
-                dying += self.events[i] * weighted
-                at_risk += (1 - self.events[i]) * weighted
-            time.change_at_risk = at_risk
-            time.change_dying = dying
-            at_risk = (at_risk + dying) * time.fade
-        memset(out, 0, self.n * sizeof(double))
-        for t in range(self.time_count):
-            time = &self.times[t]
-            hazard *= time.fade
-            mean *= time.fade
-            for died in range(2):
-                means[died] = mean + time.change_at_risk * time.squares[died]
-                means[died] += time.change_dying * time.squares[died + 1]
-            for i in range(time.first, time.stop):
-                died = <int64_t>self.events[i]
-                out[self.rows[i]] = self.risks[i] * ((hazard + time.hazards[died]) * change[self.rows[i]] - means[died])
-            hazard += time.hazards[0]
-            mean = means[0]
+        cdef double* means = self.scratch
+        cdef int64_t i
+        for i in range(self.count):
+            means[i] = self.risks[i] * change[self.rows[i]]
+        self.sum_over_risk_sets(means)
+        for i in range(self.count):
+            means[i] *= self.squares[i]
+        self.sum_over_terms(means, False)
+        if self.count < self.n:
+            memset(out, 0, self.n * sizeof(double))
+        for i in range(self.count):
+            out[self.rows[i]] = self.risks[i] * (self.hazards[i] * change[self.rows[i]] - means[i])
 
     cdef Loss twin(self):
         return CoxLoss(*self.arguments)
@@ -191,8 +265,12 @@ cdef class CoxLoss(Loss):
         """For each time, the logarithm of the baseline hazard's jump; minus infinity where no one died."""
         out = np.empty(self.time_count)
         cdef double* values = <double*>address(out, np.float64, self.time_count)
-        cdef int64_t t
-        self.fill_hazards(<double*>address(scores, np.float64, self.n))
-        for t in range(self.time_count):
-            values[t] = log(self.times[t].hazards[0]) - self.times[t].peak
+        cdef int64_t first, t
+        self.fill_terms(<double*>address(scores, np.float64, self.n))
+        cdef const Stretch* stretch = self.stretches
+        for t in range(self.time_count - 1, -1, -1):
+            first = self.count - self.starts[t + 1]
+            stretch += first >= stretch.stop
+            values[t] = sums_of(simd, self.hazards + first, self.starts[t + 1] - self.starts[t]).total
+            values[t] = log(values[t]) - stretch.shift if values[t] else -INFINITY
         return out
