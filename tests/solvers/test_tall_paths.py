@@ -122,11 +122,9 @@ def test_a_single_fit_keeps_its_digits(rng):
 
 @pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray, sparse.csr_array])
 def test_workers_give_the_same_bits(layout, rng):
-    X = twins.exact_in_float32(
-        rng, 6000, 200 if layout is sparse.csr_array else 70, 0.96 if layout is sparse.csr_array else 0
-    )
-    y = loss_twins.response("poisson", X, rng)
-    (one, counts), (three, _) = (run(layout(X), y, ss.L1(), "poisson", workers=workers) for workers in (1, 3))
+    X = twins.exact_in_float32(rng, 30_000, D, 0.8 if layout is sparse.csr_array else 0)
+    y = loss_twins.response("logistic", X, rng)
+    (one, counts), (three, _) = (run(layout(X), y, ss.L1(), "logistic", workers=workers) for workers in (1, 3))
     assert counts["lane_fits"] >= 12
     assert_array_equal(np.c_[one.coefs, one.gaps], np.c_[three.coefs, three.gaps])
 
