@@ -204,7 +204,12 @@ cdef class Curvatures:
             norming = self.design.stds[columns[k]] * hessian.factors[first + k] + TINY
             entry = multipliers[k] / norming
             self.design.cached_add(columns + k, 1, &entry, hessian.weights, vector)
-            self.design.cached_dots(columns, columns, k, vector, gram + k * size)
+            if self.design.outputs == 1:
+                self.design.cached_dots(columns, columns, k, vector, gram + k * size)
+            for other in range(k if self.design.outputs > 1 else 0):
+                gram[k * size + other] = 0
+                if outputs[other] == outputs[k]:
+                    self.design.cached_dots(columns + other, columns + other, 1, vector, gram + k * size + other)
             self.design.cached_clear(columns[k], vector)
             mass = hessian.masses[outputs[k]]
             for other in range(k):

@@ -114,6 +114,7 @@ cdef class DenseDesign(Design):
         self.gather_cost = BYTE_GATHER_COST if self.bytes else GATHER_COST
         self.column_cost = self.padded
         self.has_gram = True
+        self.has_panels = not self.bytes
         self.bytes_of_data = <double>self.n * self.d * item_size(&self.X)
         self.heights = self.arena.indices(self.d)
         self.copies_left = most_copies
@@ -561,6 +562,25 @@ cdef class DenseDesign(Design):
             simd.byte_add(&self.byte_cache, columns, count, coefs, weights, out)
             return
         simd.cached_add(<const float**>self.cached, columns, count, coefs, weights, self.height(columns, count), out)
+
+    cdef void cached_dots_several(self, const int64_t* columns, int64_t count, const float* vectors, int64_t number,
+                                  double* out) noexcept nogil:
+        if self.bytes or number == 1:
+            Design.cached_dots_several(self, columns, count, vectors, number, out)
+            return
+        simd.cached_dots_several(
+            <const float**>self.cached, columns, count, vectors, self.padded, number, self.height(columns, count), out
+        )
+
+    cdef void cached_add_several(self, const int64_t* columns, int64_t count, const double* coefs,
+                                 const float* weights, int64_t number, float* out) noexcept nogil:
+        if self.bytes or number == 1:
+            Design.cached_add_several(self, columns, count, coefs, weights, number, out)
+            return
+        simd.cached_add_several(
+            <const float**>self.cached, columns, count, coefs, weights, self.padded, number,
+            self.height(columns, count), out,
+        )
 
     cdef void cached_moments(self, int64_t column, int64_t ahead, const float* weights, const float* vector,
                              double* out) noexcept nogil:

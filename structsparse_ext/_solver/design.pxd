@@ -17,6 +17,7 @@ cdef class Design:
     cdef bint only_bounds  # `estimate` gives zeros, and all is in the uncertainty
     cdef bint has_gram  # it has a faster way to a Gram matrix than a product for each column,
     cdef bint has_whole_gram  # which takes all the columns, in order
+    cdef bint has_panels  # the cached products with several vectors are much faster than one by one
     cdef double bytes_of_data
 
     # In float64, from the data itself. Columns are distinct.
@@ -44,3 +45,10 @@ cdef class Design:
     cdef void cached_moments(self, int64_t column, int64_t ahead, const float* weights, const float* vector,
                              double* out) noexcept nogil
     cdef void cached_clear(self, int64_t column, float* vector) noexcept nogil
+    cdef void cached_dots_several(self, const int64_t* columns, int64_t count, const float* vectors, int64_t number,
+                                  double* out) noexcept nogil
+    cdef void cached_add_several(self, const int64_t* columns, int64_t count, const double* coefs,
+                                 const float* weights, int64_t number, float* out) noexcept nogil
+    cdef bint open_panel(self, const int64_t* columns, int64_t count, const float* weights,
+                         const float* image) noexcept nogil
+    cdef void close_panel(self, const float* weights, float* image) noexcept nogil

@@ -4,12 +4,16 @@ With several outputs, a vector holds n entries for each in turn, and each column
 """
 cimport cython
 from libc.stdint cimport int8_t, int64_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy, memmove, memset
 
-from structsparse_ext._solver.kernels cimport SS_FLOAT_PADDING, SS_VECTORS, pieces_of
+from structsparse_ext._solver.kernels cimport (
+    SS_FLOAT_PADDING, SS_PANEL, SS_VECTORS, Kernels, pieces_of, solver_kernels,
+)
 from structsparse_ext._solver.runtime cimport Arena, Team, address
 
 import numpy as np
+
+cdef const Kernels* simd = solver_kernels()
 
 
 cdef class Design:
@@ -130,121 +134,35 @@ cdef class Design:
 
     cdef void cached_clear(self, int64_t column, float* vector) noexcept nogil:
         # Zeros the vector, at least wherever the cached column is not zero.
-        memset(vector, 0, self.padded * self.outputs * sizeof(float))
+        memset(vector, 0, self.padded * sizeof(float))
 
-
-@cython.final
-cdef class RepeatedDesign(Design):
-    """One design for each of several outputs: column k * d + j is its column j, in output k."""
-
-    cdef Design one
-    cdef int64_t* listed  # scratch, with the rest
-    cdef int8_t* is_listed
-    cdef double* by_column
-    cdef double* numbers
-
-    def __init__(self, Design one, stds, int64_t outputs):
-        super().__init__(one.n, np.tile(stds, outputs), one.team, outputs)
-        self.one = one
-        self.column_cost = one.column_cost
-        self.only_bounds = one.only_bounds
-        self.listed = self.arena.indices(one.d)
-        self.is_listed = <int8_t*>self.arena.zeros(one.d)
-        self.by_column = self.arena.doubles(self.d)
-        self.numbers = self.arena.doubles(SS_VECTORS * one.d)
-        cdef int64_t output
-        for output in range(outputs):
-            memcpy(self.multipliers + output * one.d, one.multipliers, one.d * sizeof(double))
-            memcpy(self.cached_means + output * one.d, one.cached_means, one.d * sizeof(double))
-
-    cdef int64_t list_columns(self, const int64_t* columns, int64_t count) noexcept nogil:
-        # Those of `one` that they stand for, each once. Returns their number.
-        cdef int64_t found = 0, k, j
+    cdef void cached_dots_several(self, const int64_t* columns, int64_t count, const float* vectors, int64_t number,
+                                  double* out) noexcept nogil:
+        # `cached_dots` for vectors that lie end to end. `out` has a row of `number` for each column.
+        cdef int64_t k, v
         for k in range(count):
-            j = columns[k] % self.one.d
-            if not self.is_listed[j]:
-                self.is_listed[j] = True
-                self.listed[found] = j
-                found += 1
-        for k in range(found):
-            self.is_listed[self.listed[k]] = False
-        return found
-
-    cdef int correlate(self, const int64_t* columns, int64_t count, const double* vector, double* out) except -1 nogil:
-        cdef int64_t found = self.list_columns(columns, count), first = 0, number, v, k
-        cdef const double* vectors[SS_VECTORS]
-        cdef double* outs[SS_VECTORS]
-        while first < self.outputs:
-            number = min(self.outputs - first, SS_VECTORS)
             for v in range(number):
-                vectors[v] = vector + (first + v) * self.n
-                outs[v] = self.by_column + (first + v) * self.one.d
-            self.one.correlate_several(self.listed, found, vectors, number, outs)
-            first += number
+                self.cached_dots(columns + k, columns + k, 1, vectors + v * self.padded, out + k * number + v)
+
+    cdef void cached_add_several(self, const int64_t* columns, int64_t count, const double* coefs,
+                                 const float* weights, int64_t number, float* out) noexcept nogil:
+        # Likewise `cached_add`, for at most SS_PANEL columns. Each vector has its own weights.
+        cdef int64_t k, v, first
         for k in range(count):
-            out[columns[k]] = self.by_column[columns[k]]
+            for v in range(number):
+                first = v * self.padded
+                self.cached_add(
+                    columns + k, 1, coefs + k * number + v, weights + first if weights else NULL, out + first
+                )
+
+    cdef bint open_panel(self, const int64_t* columns, int64_t count, const float* weights,
+                         const float* image) noexcept nogil:
+        # Returns whether it did. Until it is closed, `cached_dots` and `cached_add` must be given whole groups out of
+        # this very list, in order, with this image. All the outputs must have the same weights.
         return False
 
-    cdef int add_product(self, const int64_t* columns, int64_t count, const double* coefs, double* out) except -1 nogil:
-        cdef int64_t found = self.list_columns(columns, count), first = 0, number, v, k
-        cdef const double* numbers[SS_VECTORS]
-        cdef double* outs[SS_VECTORS]
-        for v in range(self.outputs):
-            for k in range(found):
-                self.by_column[v * self.one.d + self.listed[k]] = 0
-        for k in range(count):
-            self.by_column[columns[k]] = coefs[k]
-        while first < self.outputs:
-            number = min(self.outputs - first, SS_VECTORS)
-            for v in range(number):
-                numbers[v] = self.numbers + v * found
-                outs[v] = out + (first + v) * self.n
-                for k in range(found):
-                    self.numbers[v * found + k] = self.by_column[(first + v) * self.one.d + self.listed[k]]
-            self.one.add_products(self.listed, found, numbers, number, outs)
-            first += number
-        return 0
+    cdef void close_panel(self, const float* weights, float* image) noexcept nogil:
+        pass
 
-    cdef int prepare_estimates(self, int64_t unknown, int64_t checks) except -1 nogil:
-        cdef int64_t output
-        if not self.one.prepare_estimates(unknown // self.outputs, checks):
-            return False
-        if self.uncertainty == NULL:
-            self.uncertainty = self.arena.doubles(self.d)
-            for output in range(self.outputs):
-                memcpy(self.uncertainty + output * self.one.d, self.one.uncertainty, self.one.d * sizeof(double))
-        return True
 
-    cdef double estimate(self, const double* vector, double* out) except -1 nogil:
-        cdef double largest = 0, size
-        cdef int64_t output
-        for output in range(self.outputs):
-            size = self.one.estimate(vector + output * self.n, out + output * self.one.d)
-            largest = max(largest, size)
-        return largest
-
-    cdef int cache(self, const int64_t* columns, int64_t count) except -1 nogil:
-        return self.one.cache(self.listed, self.list_columns(columns, count))
-
-    cdef int64_t first_row(self, int64_t column) noexcept nogil:
-        return column // self.one.d * self.padded
-
-    cdef void cached_dots(self, const int64_t* columns, const int64_t* ahead, int64_t count, const float* vector,
-                          double* out) noexcept nogil:
-        cdef int64_t k, column
-        for k in range(count):
-            column = columns[k] % self.one.d
-            self.one.cached_dots(&column, &column, 1, vector + self.first_row(columns[k]), out + k)
-
-    cdef void cached_add(self, const int64_t* columns, int64_t count, const double* coefs, const float* weights,
-                         float* out) noexcept nogil:
-        cdef int64_t k, column, first
-        for k in range(count):
-            column = columns[k] % self.one.d
-            first = self.first_row(columns[k])
-            self.one.cached_add(&column, 1, coefs + k, weights + first if weights else NULL, out + first)
-
-    cdef void cached_moments(self, int64_t column, int64_t ahead, const float* weights, const float* vector,
-                             double* out) noexcept nogil:
-        cdef int64_t first = self.first_row(column)
-        self.one.cached_moments(column % self.one.d, ahead % self.one.d, weights + first, vector + first, out)
+include "repeated.pxi"

@@ -34,7 +34,8 @@ cdef class Iterate:
     cdef int64_t* moved
     cdef double* changes
     cdef double* by_column  # scratch, left zero
-    cdef double* ranked  # scratch, with the next
+    cdef double* ranked  # scratch, with the next two
+    cdef int64_t* candidates
     cdef double* values
 
     cdef void start(self, const double* x) noexcept nogil

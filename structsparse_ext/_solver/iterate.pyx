@@ -2,11 +2,14 @@
 cimport cython
 from libc.math cimport fabs
 from libc.stdint cimport int8_t, int64_t
-from libc.string cimport memset
+from libc.string cimport memchr, memset
 
 from structsparse_ext._simd cimport ss_hash
+from structsparse_ext._solver.kernels cimport Kernels, solver_kernels
 from structsparse_ext._solver.penalty cimport Penalty, size_of
 from structsparse_ext._solver.runtime cimport Arena
+
+cdef const Kernels* simd = solver_kernels()
 
 
 @cython.final
@@ -33,6 +36,7 @@ cdef class Iterate:
         self.changes = <double*>self.arena.take(self.width * sizeof(double))
         self.by_column = self.arena.doubles(self.width)
         self.values = <double*>self.arena.take(members * sizeof(double))
+        self.candidates = <int64_t*>self.arena.take((count + 1) * sizeof(int64_t))
         self.ranked = <double*>self.arena.take(count * sizeof(double))
 
     cdef void start(self, const double* x) noexcept nogil:
@@ -58,19 +62,20 @@ cdef class Iterate:
     cdef int64_t choose(self, const double* scores, double least, int64_t room) noexcept nogil:
         # The nonzero and unpenalised groups, and the `room` best of those that score above `least`.
         # Returns how many of those there were.
-        cdef int64_t count = self.sets.count, found = 0, group
-        cdef const double* weights = self.penalty.weights
-        cdef const int8_t* nonzero = self.nonzero
-        cdef int8_t* working = self.working
+        cdef int64_t above = simd.list_above(scores, NULL, least, self.sets.count, self.candidates), found = 0, group, k
         cdef double cut = least
-        for group in range(count):
-            if scores[group] > least and not nonzero[group]:
+        for k in range(above):
+            group = self.candidates[k]
+            if scores[group] > least and not self.nonzero[group]:
                 self.ranked[found] = scores[group]
                 found += 1
         if found > room:
             cut = kth_smallest(self.ranked, found, found - room)
-        for group in range(count):
-            working[group] = nonzero[group] | (weights[group] == 0) | ((scores[group] > least) & (scores[group] >= cut))
+        for k in range(self.group_count):
+            group = self.groups[k]
+            self.working[group] = self.nonzero[group] | (self.penalty.weights[group] == 0)
+        for k in range(above):
+            self.working[self.candidates[k]] |= scores[self.candidates[k]] >= cut
         self.list_working_set()
         return found
 
@@ -79,8 +84,11 @@ cdef class Iterate:
         # which are often correlated, do not undo each other's steps.
         cdef int64_t groups = 0, members = 0, columns = 0, group, b, k, j
         cdef const int8_t* working = self.working
-        for group in range(self.sets.count):
-            if not working[group] or size_of(&self.sets, group) == 0:
+        cdef const int8_t* found = <int8_t*>memchr(working, True, self.sets.count)
+        while found:
+            group = found - working
+            found = <int8_t*>memchr(found + 1, True, self.sets.count - group - 1)
+            if size_of(&self.sets, group) == 0:
                 continue
             self.shuffles += 1
             b = ((ss_hash(0, self.shuffles) >> 32) * (groups + 1)) >> 32

@@ -9,6 +9,7 @@ cdef extern from "solver/table.h" nogil:
         SS_BYTE_DEPTH
         SS_BYTE_STRIP
         SS_FLOAT_PADDING
+        SS_PANEL
         SS_SKETCH_PANEL
         SS_SKETCH_RANGE
         SS_SKETCH_ROWS
@@ -63,6 +64,17 @@ cdef extern from "solver/table.h" nogil:
         ) noexcept nogil
         void (*cached_moments)(const float*, const float*, const float*, const float*, int64_t, double*) noexcept nogil
         double (*weighted_squares)(const float*, const float*, int64_t) noexcept nogil
+        void (*cached_dots_several)(
+            const float**, const int64_t*, int64_t, const float*, int64_t, int64_t, int64_t, double*
+        ) noexcept nogil
+        void (*cached_add_several)(
+            const float**, const int64_t*, int64_t, const double*, const float*, int64_t, int64_t, int64_t, float*
+        ) noexcept nogil
+        int64_t (*list_above)(const double*, const double*, double, int64_t, int64_t*) noexcept nogil
+        void (*scaled_sizes)(const double*, const double*, int64_t, double*) noexcept nogil
+        void (*add_multiple)(double*, double, const double*, int64_t) noexcept nogil
+        void (*add_unstamped)(double*, const double*, const int64_t*, int64_t, int64_t) noexcept nogil
+        void (*follow_trend)(const double*, double, int64_t, double*, double*) noexcept nogil
         void (*sketch_rows)(const Runs*, int64_t, int64_t, double*, int8_t*) noexcept nogil
         void (*sketch_columns)(const Runs*, int64_t, int64_t, double*, int8_t*) noexcept nogil
         void (*sketch_product)(const int8_t*, const float*, int64_t, double*) noexcept nogil

@@ -12,7 +12,7 @@ from structsparse_ext._solver.anderson cimport Anderson, State
 from structsparse_ext._solver.curvature cimport Curvatures, Hessian, ridge_of
 from structsparse_ext._solver.design cimport Design
 from structsparse_ext._solver.iterate cimport Iterate, factor_of
-from structsparse_ext._solver.kernels cimport Kernels, pieces_of, short_dot, solver_kernels, sums_of
+from structsparse_ext._solver.kernels cimport SS_PANEL, Kernels, pieces_of, short_dot, solver_kernels, sums_of
 from structsparse_ext._solver.loss cimport Loss, Point
 from structsparse_ext._solver.penalty cimport Curvature, Penalty, Tally, feasible_size
 from structsparse_ext._solver.runtime cimport Arena
@@ -351,14 +351,19 @@ cdef class Model:
         cdef const double* means = hessian.means + first
         cdef const double* multipliers = hessian.multipliers + first
         cdef double unit = hessian.unit, centring = hessian.masses[0] * self.drifts[0]
+        cdef const int64_t* outputs = hessian.outputs + first
+        cdef const double* masses = hessian.masses
+        cdef const double* drifts = self.drifts
         cdef bint one_output = self.design.outputs == 1
         cdef int64_t j, k, output
         self.design.cached_dots(hessian.columns + first, hessian.columns + ahead, size, self.state.image, out)
-        for k in range(size):
-            if not one_output:
-                output = hessian.outputs[first + k]
-                centring = hessian.masses[output] * self.drifts[output]
-            out[k] = g0[k] + centring * means[k] - unit * multipliers[k] * out[k]
+        if one_output:
+            for k in range(size):
+                out[k] = g0[k] + centring * means[k] - unit * multipliers[k] * out[k]
+        else:
+            for k in range(size):
+                output = outputs[k]
+                out[k] = g0[k] + masses[output] * drifts[output] * means[k] - unit * multipliers[k] * out[k]
         for k in range(size if hessian.ridges else 0):
             j = hessian.columns[first + k]
             out[k] -= 2 * hessian.ridges[j] * hessian.factors[first + k] * self.moved[j]
@@ -429,13 +434,27 @@ cdef class Model:
         cdef const int64_t* starts = self.iterate.starts
         cdef Tally tally = Tally(1, 0, 0)
         cdef double free_gain = 0, excess
-        cdef int64_t b
+        cdef int64_t first = 0, stop = self.count, widest = SS_PANEL * self.design.outputs, b
+        cdef bint takes_panels = self.design.has_panels and self.design.outputs > 1 and self.loss.is_quadratic, is_open
         add_coupling(&self.state, 1, self.length * self.loss.is_coupled)
-        for b in range(self.count):
-            if starts[b + 1] == starts[b] + 1:
-                free_gain += self.step_one(b, starts[b], &tally, step)
-            else:
-                free_gain += self.step_group(b, starts[b], starts[b + 1] - starts[b], &tally, step)
+        while first < self.count:
+            if takes_panels:
+                stop = first + 1
+                while stop < self.count and starts[stop + 1] - starts[first] <= widest and (
+                    (starts[stop] - starts[first]) % self.design.outputs == 0
+                ):
+                    stop += 1
+            is_open = takes_panels and self.design.open_panel(
+                self.hessian.columns + starts[first], starts[stop] - starts[first], self.weights, self.state.image
+            )
+            for b in range(first, stop):
+                if starts[b + 1] == starts[b] + 1:
+                    free_gain += self.step_one(b, starts[b], &tally, step)
+                else:
+                    free_gain += self.step_group(b, starts[b], starts[b + 1] - starts[b], &tally, step)
+            if is_open:
+                self.design.close_panel(self.weights, self.state.image)
+            first = stop
         add_coupling(&self.state, -1, self.length * self.loss.is_coupled)
         # The gap of the rescaled residual, from each group's gradient as the sweep found it.
         excess = 1 - 1 / tally.worst

@@ -383,13 +383,8 @@ cdef class BlockDescent:
 
     cdef int64_t choose(self, double alpha, double ahead, int64_t room) noexcept nogil:
         # The first working set at alpha, from the scores' trend along the path.
-        cdef const double* scores = self.gradient.scores
-        cdef double* earlier = self.earlier_scores
         cdef double* expected = self.expected_scores
-        cdef int64_t group
-        for group in range(self.penalty.sets.count):
-            expected[group] = scores[group] + ahead * (scores[group] - earlier[group])
-            earlier[group] = scores[group]
+        simd.follow_trend(self.gradient.scores, ahead, self.penalty.sets.count, self.earlier_scores, expected)
         return self.iterate.choose(expected, alpha * (MARGIN_AHEAD if ahead else MARGIN), room)
 
     cdef double objective(self, double alpha, const Point* point) noexcept nogil:

@@ -19,6 +19,7 @@ cdef class Gradient:
     cdef double* correlations  # residual @ design
     cdef double* values  # the same, less the ridge's gradient
     cdef double* scores  # per group
+    cdef double* scales  # see `plain_scales`
     cdef double* slack  # per group: how far its score may be from the true one
     cdef const double* weights  # of the rows
     cdef double* widths  # per group: the score of its columns' spreads
@@ -32,6 +33,7 @@ cdef class Gradient:
     cdef double* change  # rows,
     cdef double* estimates  # and columns again
 
+    cdef double* plain_scales(self) except? NULL
     cdef void set_residual(self, const double* residual) noexcept nogil
     cdef void set_exact(self, const double* correlations) noexcept nogil
     cdef double on_working_set(self) except -1 nogil

@@ -13,9 +13,12 @@ from structsparse_ext._sets cimport member, times
 from structsparse_ext._simd cimport ss_sets
 from structsparse_ext._solver.design cimport Design
 from structsparse_ext._solver.iterate cimport Iterate
+from structsparse_ext._solver.kernels cimport Kernels, solver_kernels
 from structsparse_ext._solver.loss cimport Loss
 from structsparse_ext._solver.penalty cimport Penalty, feasible_size, size_of
 from structsparse_ext._solver.runtime cimport Arena
+
+cdef const Kernels* simd = solver_kernels()
 
 # Of alpha. Where scores are not estimated, those that are near are read too, for the next working set's sake.
 cdef double NEARLY_DOUBTFUL = 0.9
@@ -48,6 +51,21 @@ cdef class Gradient:
         for group in range(0 if design.only_bounds else penalty.sets.count):
             if penalty.weights[group]:
                 self.widths[group] = penalty.score(group, design.stds)
+        self.scales = self.plain_scales()
+
+    cdef double* plain_scales(self) except? NULL:
+        # What each column's size is multiplied by for its score, if the groups are just the columns; otherwise NULL.
+        cdef const ss_sets* sets = &self.penalty.sets
+        cdef int64_t j
+        if sets.count != self.design.d or sets.factors or self.penalty.positive or self.penalty.widest != 1:
+            return NULL
+        for j in range(sets.count):
+            if sets.starts[j + 1] != j + 1 or sets.members[j] != j:
+                return NULL
+        cdef double* scales = self.arena.doubles(sets.count)
+        for j in range(sets.count):
+            scales[j] = sets.scales[j] if self.penalty.weights[j] else 0
+        return scales
 
     cdef void set_residual(self, const double* residual) noexcept nogil:
         self.residual = residual
@@ -112,6 +130,9 @@ cdef class Gradient:
     cdef void rescore_all(self) noexcept nogil:
         cdef int64_t group
         self.subtract_ridge()
+        if self.scales:
+            simd.scaled_sizes(self.values, self.scales, self.design.d, self.scores)
+            return
         for group in range(self.penalty.sets.count):
             self.rescore(group)
 
@@ -145,8 +166,7 @@ cdef class Gradient:
                 spare -= size_of(&self.penalty.sets, group)
                 if spare < 0:
                     return False
-        for group in range(self.penalty.sets.count):
-            self.slack[group] += size * self.widths[group]
+        simd.add_multiple(self.slack, size, self.widths, self.penalty.sets.count)
         memcpy(self.anchor, self.residual, n * self.design.outputs * sizeof(double))
         self.anchor_version = self.version
         self.skipped += 1
@@ -154,7 +174,7 @@ cdef class Gradient:
 
     cdef double estimate_the_rest(self) except -1 nogil:
         # Moves the anchor to the present residual, and returns the size of that move.
-        cdef int64_t length = self.design.n * self.design.outputs, version = self.version, group, i, j
+        cdef int64_t length = self.design.n * self.design.outputs, version = self.version, group, i
         cdef double size
         if self.reach == NULL:
             self.estimates = self.arena.doubles(self.design.d)
@@ -167,9 +187,8 @@ cdef class Gradient:
         memcpy(self.anchor, self.residual, length * sizeof(double))
         self.anchor_version = version
         size = self.design.estimate(self.change, self.estimates)
-        for j in range(0 if self.design.only_bounds else self.design.d):
-            if self.stamps[j] != version:
-                self.correlations[j] += self.estimates[j]
+        if not self.design.only_bounds:
+            simd.add_unstamped(self.correlations, self.estimates, self.stamps, version, self.design.d)
         return size
 
     cdef double everywhere(self, double alpha, int64_t checks_ahead) except -1 nogil:
@@ -188,16 +207,17 @@ cdef class Gradient:
                 self.read_all()
             self.skipped = 0
         self.rescore_all()
-        for group in range(groups):
-            if self.iterate.working[group]:
-                slack[group] = 0
-            elif size:
-                slack[group] += size * self.reach[group]
-            if slack[group] != 0 and not scores[group] + slack[group] <= limit:
+        if size:
+            simd.add_multiple(slack, size, self.reach, groups)
+        for k in range(self.iterate.group_count):
+            slack[self.iterate.groups[k]] = 0
+        for k in range(simd.list_above(scores, slack, limit, groups, self.doubtful)):
+            group = self.doubtful[k]
+            if slack[group] == 0:
+                largest = max(largest, scores[group])
+            else:
                 self.doubtful[doubtful] = group
                 doubtful += 1
-            else:
-                largest = max(largest, scores[group])
         for k in range(doubtful):
             count = self.list_group(self.doubtful[k], count)
         self.read_listed(count)

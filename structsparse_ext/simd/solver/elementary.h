@@ -39,7 +39,9 @@ INLINE doubles exponential(doubles power) {
 
 /* log(x), for a positive normal x that lost `lost` to rounding */
 INLINE doubles logarithm(doubles x, doubles lost) {
-    static const double odd_reciprocals[] = {2., 2. / 3, 2. / 5, 2. / 7, 2. / 9, 2. / 11, 2. / 13, 2. / 15, 2. / 17, 2. / 19};
+    static const double odd_reciprocals[] = {
+        2., 2. / 3, 2. / 5, 2. / 7, 2. / 9, 2. / 11, 2. / 13, 2. / 15, 2. / 17, 2. / 19,
+    };
     /* x = 2**exponent * m, with m between sqrt(1 / 2) and sqrt(2); then log(m) = 2 * atanh((m - 1) / (m + 1)) */
     words biased = (as_words(x) + (ONE_BITS - ROOT_HALF_BITS)) >> 52;
     doubles m = as_doubles(as_words(x) - (biased << 52) + ONE_BITS);

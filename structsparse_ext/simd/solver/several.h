@@ -1,4 +1,7 @@
 /* The products of exact.h with several vectors at once, which read each entry of X once for them all. */
+#ifndef SS_SEVERAL_H
+#define SS_SEVERAL_H
+
 #include "exact.h"
 
 enum {
@@ -62,7 +65,8 @@ static void dots_several(const ss_runs *runs, int64_t first, int64_t last, const
     for (int64_t start = 0; start < n; start += stretch)          \
         for (int64_t c = first; c < last; c += TILE)              \
             for (int64_t v = 0; v < number; v += VECTORS_AT_ONCE) \
-                dots_tile(runs, c, last, type, along, start, lesser(start + stretch, n), vectors + v, number - v, outs + v)
+                dots_tile(runs, c, last, type, along, start,     \
+                          lesser(start + stretch, n), vectors + v, number - v, outs + v)
     FOR_THEIR_KIND(DOTS_TILES);
 }
 
@@ -91,13 +95,15 @@ INLINE void combine_tile(const block *b, int type, const double *along, int64_t 
             UNROLL for (int k = 0; k < width; k++) sums[v][k] += x[k] * b->factor[c][v];
     }
     UNROLL for (int v = 0; v < VECTORS_AT_ONCE; v++)
-        if (v < number) UNROLL for (int k = 0; k < width; k++) dwrite(outs[v] + i + k * DOUBLES, sums[v][k], LANES_OF(k));
+        UNROLL for (int k = 0; k < width; k++)
+            if (v < number) dwrite(outs[v] + i + k * DOUBLES, sums[v][k], LANES_OF(k));
 }
 
 INLINE void combine_block(const block *b, int type, const double *along, int64_t start, int64_t stop, int64_t number,
                           double *const *outs) {
     int64_t i = start;
-    for (; i + TILE * DOUBLES <= stop; i += TILE * DOUBLES) combine_tile(b, type, along, i, TILE, DOUBLES, number, outs);
+    for (; i + TILE * DOUBLES <= stop; i += TILE * DOUBLES)
+        combine_tile(b, type, along, i, TILE, DOUBLES, number, outs);
     for (; i + DOUBLES < stop; i += 2 * DOUBLES)
         combine_tile(b, type, along, i, 2, (int)lesser(stop - i - DOUBLES, DOUBLES), number, outs);
     if (i < stop) combine_tile(b, type, along, i, 1, (int)(stop - i), number, outs);
@@ -131,3 +137,5 @@ static void rotate(double *a, double *b, int64_t n, double cosine, double sine) 
         dwrite(b + i, second * cosine - first * sine, count);
     );
 }
+
+#endif

@@ -6,8 +6,10 @@
 #include "cached.h"
 #include "exact.h"
 #include "logistic.h"
+#include "panels.h"
 #include "poisson.h"
 #include "rows.h"
+#include "scans.h"
 #include "several.h"
 #include "sketch.h"
 #include "strided.h"
@@ -31,6 +33,13 @@ const ss_solver_kernels SS_NAMED(ss_solver_, SS_BUILD) = {
     .cached_add = cached_add,
     .cached_moments = cached_moments,
     .weighted_squares = weighted_squares,
+    .cached_dots_several = cached_dots_several,
+    .cached_add_several = cached_add_several,
+    .list_above = list_above,
+    .scaled_sizes = scaled_sizes,
+    .add_multiple = add_multiple,
+    .add_unstamped = add_unstamped,
+    .follow_trend = follow_trend,
     .sketch_rows = sketch_rows,
     .sketch_columns = sketch_columns,
     .sketch_product = sketch_product,

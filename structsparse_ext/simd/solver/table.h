@@ -8,6 +8,7 @@
 
 #define SS_FLOAT_PADDING 16 /* float32 vectors are padded with zeros to a multiple of this length */
 #define SS_VECTORS 8        /* that a pass over X takes at once */
+#define SS_PANEL 8          /* columns that a sweep takes at once for many outputs */
 #define SS_SKETCH_PANEL 64  /* columns of a sketch that are stored together, row by row */
 #define SS_SKETCH_RANGE 127
 #define SS_SKETCH_ROWS 1024 /* the longest sum that a sketch's product takes in float32 */
@@ -64,6 +65,17 @@ typedef struct {
     void (*cached_add)(const float *const *, const int64_t *, int64_t, const double *, const float *, int64_t, float *);
     void (*cached_moments)(const float *, const float *, const float *, const float *, int64_t, double *);
     double (*weighted_squares)(const float *, const float *, int64_t);
+    /* panels.h */
+    void (*cached_dots_several)(const float *const *, const int64_t *, int64_t, const float *, int64_t, int64_t,
+                                int64_t, double *);
+    void (*cached_add_several)(const float *const *, const int64_t *, int64_t, const double *, const float *, int64_t,
+                               int64_t, int64_t, float *);
+    /* scans.h */
+    int64_t (*list_above)(const double *, const double *, double, int64_t, int64_t *);
+    void (*scaled_sizes)(const double *, const double *, int64_t, double *);
+    void (*add_multiple)(double *, double, const double *, int64_t);
+    void (*add_unstamped)(double *, const double *, const int64_t *, int64_t, int64_t);
+    void (*follow_trend)(const double *, double, int64_t, double *, double *);
     /* sketch.h */
     void (*sketch_rows)(const ss_runs *, int64_t, int64_t, double *, int8_t *);
     void (*sketch_columns)(const ss_runs *, int64_t, int64_t, double *, int8_t *);
