@@ -20,6 +20,7 @@ cdef struct Hessian:
     double* multipliers
     double* means
     double* variances  # the diagonal
+    const double* loadings  # NULL, or a vector whose outer product is left out of the blocks and the diagonal
 
 
 cdef inline double ridge_of(const Hessian* hessian, int64_t member) noexcept nogil:

@@ -216,6 +216,8 @@ cdef class Curvatures:
                 entry = hessian.unit * norming * (gram[k * size + other] * multipliers[other])
                 if outputs[other] == outputs[k]:
                     entry -= mass * means[k] * means[other]
+                if hessian.loadings:
+                    entry -= hessian.loadings[first + k] * hessian.loadings[first + other]
                 gram[k * size + other] = gram[other * size + k] = entry
             entry = hessian.variances[first + k]
             gram[k * size + k] = entry + self.damping * (entry + mass * means[k] * means[k])

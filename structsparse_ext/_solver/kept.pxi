@@ -1,6 +1,7 @@
 # The other way to minimise a quadratic model: on the kept Hessian, by `Newton`. Times are in nanoseconds.
 
 cdef double FIRST_LOYALTY = 1.5  # sweeps slow down along a path
+cdef double WEIGHING_SWEEPS = 2  # that it costs to bring the columns' moments up to date with the rows' curvatures
 cdef double SETUP_TIME = 20000
 cdef double FACTOR_TIME = 0.01  # times the cube of the members
 
@@ -40,13 +41,16 @@ cdef class KeptModel:
     cdef bint is_next(self) noexcept nogil:
         return self.is_chosen and self.is_possible()
 
+    cdef bint is_renewed(self) noexcept nogil:
+        # Whether the Hessian of a tall design will be computed often, so that a sparse copy of it may pay.
+        return is_tall(self.design) and not self.loss.is_quadratic
+
     cdef int prepare(self) except -1 nogil:
         if self.newton is None:
             with gil:
                 self.arena = Arena()
                 self.x = self.arena.doubles(self.penalty.sets.starts[self.penalty.sets.count])
-                is_renewed = is_tall(self.design) and not self.loss.is_quadratic
-                hessian = KeptHessian(self.design.for_passes() if is_renewed else self.design, self.loss)
+                hessian = KeptHessian(self.design.for_passes() if self.is_renewed() else self.design, self.loss)
                 self.newton = Newton(self.penalty, hessian)
         return 0
 
@@ -66,11 +70,10 @@ cdef class KeptModel:
         return fill_time(self.newton.hessian.design, self.loss, 0, self.iterate.column_count)
 
     cdef double model_time(self) noexcept nogil:
-        # Unless the loss is quadratic, such models also need new Hessians, and more of them are needed.
-        if self.loss.is_quadratic:
-            return self.solving_time()
-        cdef double exact = exact_time(self.design, self.loss, self.iterate.column_count)
-        return 2 * self.solving_time() + self.filling_time() + exact
+        return self.solving_time() + (0 if self.loss.is_quadratic else self.filling_time())
+
+    cdef double swept_time(self, double sweeps) noexcept nogil:
+        return (sweeps + (0 if self.loss.is_quadratic else WEIGHING_SWEEPS)) * sweep_time(self.design, self.iterate)
 
     cdef double price(self) noexcept nogil:
         cdef double members = self.iterate.member_count
@@ -85,20 +88,23 @@ cdef class KeptModel:
     cdef void note_swept(self, int64_t sweeps, bint is_done) noexcept nogil:
         if not self.is_possible():
             return
-        self.saving = max(self.saving + sweeps * sweep_time(self.design, self.iterate) - self.model_time(), 0)
+        self.saving = max(self.saving + self.swept_time(sweeps) - self.model_time(), 0)
         if self.saving >= self.price():
             self.is_chosen = True
             self.saving = 0
             self.sweeps = sweeps if is_done else 2 * sweeps
 
     cdef void note_solved(self) noexcept nogil:
-        cdef double swept = self.loyalty * self.sweeps * sweep_time(self.design, self.iterate)
+        cdef double swept = self.swept_time(self.loyalty * self.sweeps)
         self.weight = (3 * self.present_weight() + self.newton.time / self.area()) / 4
         self.saving = max(self.saving + self.time - swept, 0)
         if self.saving >= 2 * self.price():
-            self.is_chosen = False
-            self.saving = 0
+            self.yield_to_sweeps()
             self.loyalty *= 2
+
+    cdef void yield_to_sweeps(self) noexcept nogil:
+        self.is_chosen = False
+        self.saving = 0
 
     cdef int descend(self, double alpha, const Point* point, const double* gradient, const double* start,
                      double precision, double* out) except -1 nogil:
@@ -109,6 +115,7 @@ cdef class KeptModel:
         cdef int64_t i
         self.prepare()
         self.time = 0
+        self.is_stale |= self.filling_time() < exact_time(self.design, self.loss, self.iterate.column_count)
         if not self.newton.hessian.version or (self.is_stale and not self.loss.is_quadratic):
             self.newton.hessian.move_to(point)
             self.time = self.filling_time() if self.newton.hessian.version > 1 else 0

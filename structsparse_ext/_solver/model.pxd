@@ -54,6 +54,14 @@ cdef class Model:
     # Per group.
     cdef Curvature* blocks
     cdef double* thresholds
+    # A dominant component; see deflation.pxi.
+    cdef float* component  # as an image, with the next as its drift
+    cdef double component_mean
+    cdef double* loadings  # per member
+    cdef double share_left  # 0 unless it is deflated
+    cdef double along  # loadings @ (x - x0)
+    cdef double pull_cost  # the gap's growth with the distance of the multiplier from that
+    cdef int64_t searched_size  # of the working set in which it was last looked for
     # The descent.
     cdef State state, other
     cdef double* drifts  # per output: means @ (x - x0)
@@ -61,11 +69,14 @@ cdef class Model:
     cdef double* scratch
     cdef double estimate, noise
     cdef int64_t sweeps
+    cdef int64_t panels  # in all the sweeps so far
 
     cdef int reserve(self) except -1 nogil
     cdef int build(self, double alpha, const double* gradient, const Point* point) except -1 nogil
     cdef int build_at(self, double alpha, const double* gradient, const Point* point, const double* x,
                       const Point* there) except -1 nogil
+    cdef int try_deflation(self, double alpha, const double* gradient) except -1 nogil
+    cdef void stop_deflation(self) noexcept nogil
     cdef int gather(self, double alpha, const double* gradient) except -1 nogil
     cdef int reweigh(self, const Point* point, const Point* there) except -1 nogil
     cdef void measure_members(self, int64_t first) noexcept nogil

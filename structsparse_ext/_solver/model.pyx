@@ -38,6 +38,7 @@ cdef double OBJECTIVE_NOISE = 1e-14
 cdef double TINY = 1e-100
 
 include "coupling.pxi"
+include "deflation.pxi"
 include "weights.pxi"
 include "penalties/concave.pxi"
 include "concave_sweep.pxi"
@@ -98,7 +99,7 @@ cdef class Model:
             self.capacity = 0
             self.anderson = self.member_arena = None
             self.member_arena = Arena()
-            self.anderson = Anderson(room, self.length)
+            self.anderson = Anderson(room + 1, self.length)
         self.hessian.columns = self.member_arena.indices(room + self.penalty.widest + LOOKAHEAD)
         self.hessian.outputs = self.member_arena.indices(room)
         self.hessian.factors = self.member_arena.doubles(room)
@@ -111,8 +112,9 @@ cdef class Model:
         self.x0 = self.member_arena.doubles(room)
         self.g0 = self.member_arena.doubles(room)
         self.block_values = self.member_arena.doubles(room)
-        self.state.x = self.member_arena.doubles(room)
-        self.other.x = self.member_arena.doubles(room)
+        self.loadings = self.member_arena.doubles(room)
+        self.state.x = self.member_arena.doubles(room + 1)
+        self.other.x = self.member_arena.doubles(room + 1)
         self.capacity = room
         room = min(room, self.penalty.sets.count)
         self.blocks = <Curvature*>self.member_arena.take(room * sizeof(Curvature))
@@ -150,7 +152,30 @@ cdef class Model:
         self.gather(alpha, gradient)
         if not self.loss.is_quadratic:
             self.reweigh(point, point)
+        if self.share_left:
+            deflate(self)
         return self.finish(point)
+
+    cdef int try_deflation(self, double alpha, const double* gradient) except -1 nogil:
+        # Looks for a dominant component, each time that the working set has doubled. Returns whether it is new.
+        if not self.loss.is_quadratic or self.design.outputs > 1 or self.shape or self.share_left:
+            return False
+        if self.iterate.member_count < max(2 * self.searched_size, MIN_DEFLATED):
+            return False
+        self.searched_size = self.iterate.member_count
+        self.design.cache(self.iterate.columns, self.iterate.column_count)
+        self.gather(alpha, gradient)
+        if not find_component(self):
+            return False
+        self.curvatures.forget(False)
+        return True
+
+    cdef void stop_deflation(self) noexcept nogil:
+        if self.share_left:
+            self.share_left = 0
+            self.hessian.loadings = NULL
+            self.searched_size = self.penalty.sets.starts[self.penalty.sets.count]
+            self.curvatures.forget(False)
 
     cdef int build_at(self, double alpha, const double* gradient, const Point* point, const double* x,
                       const Point* there) except -1 nogil:
@@ -248,20 +273,27 @@ cdef class Model:
         cdef int64_t work = <int64_t>(self.size * self.design.column_cost) + self.count * GROUP_WORK
         cdef int64_t idle = 0
         cdef double best = INFINITY, value, trial
+        cdef double* step
+        cdef bint deflates = self.hessian.loadings != NULL
+        self.state.x[self.size] = self.other.x[self.size] = 0
         memcpy(self.state.x, self.x0, self.size * sizeof(double))
         memset(self.state.image, 0, self.length * sizeof(float))
         value = self.value(&self.state)
         if start:
             memcpy(self.other.x, start, self.size * sizeof(double))
             self.image_of(start, self.other.image)
+            if deflates:  # the guess is as good for the multiplier
+                self.track(start)
+                self.state.x[self.size] = self.other.x[self.size] = self.along
             value = self.better_of(value, 0)
-        self.anderson.restart(self.size)
+        self.anderson.restart(self.size + deflates)
         self.sweeps = 0
         while True:
+            step = self.anderson.next_step()
             if self.shape:
-                concave_sweep(self, self.anderson.next_step())
+                concave_sweep(self, step)
             else:
-                self.sweep(self.anderson.next_step())
+                self.sweep(step)
             self.sweeps += 1
             self.design.team.count_work(work)
             if self.sweeps == 1:
@@ -275,8 +307,11 @@ cdef class Model:
             best = min(best, self.estimate)
             if self.sweeps >= most_sweeps or idle >= IDLE_SWEEPS:
                 return UNFINISHED
-            value = trial
+            value = trial + (update_multiplier(self, step) if deflates else 0)
             if self.accelerates and self.anderson.propose(&self.state, &self.other):
+                if deflates:  # values can be compared only under one multiplier
+                    value += (self.other.x[self.size] - self.state.x[self.size]) * self.along
+                    self.state.x[self.size] = self.other.x[self.size]
                 value = self.better_of(value, self.noise - (check_proposal(self) if self.shape else 0))
 
     cdef double better_of(self, double value, double allowance) noexcept nogil:
@@ -311,6 +346,8 @@ cdef class Model:
             memset(self.drifts, 0, self.design.outputs * sizeof(double))
             for i in range(size):
                 self.drifts[self.hessian.outputs[i]] += self.hessian.means[i] * changes[i]
+        if self.hessian.loadings:
+            self.along = simd.dot(self.loadings, changes, size)
         if self.hessian.ridges:
             for i in range(size):
                 self.moved[columns[i]] = 0
@@ -342,6 +379,8 @@ cdef class Model:
             quadratic -= self.hessian.masses[i] * self.drifts[i] * self.drifts[i]
         if self.loss.is_coupled:
             quadratic += couple(self, state)
+        if self.hessian.loadings:
+            quadratic += (2 * x[self.size] - self.along) * self.along
         return quadratic / 2 + ridge - simd.dot(self.g0, self.changes, self.size) + penalty
 
     cdef inline void slopes(self, int64_t first, int64_t size, int64_t ahead, double* out) noexcept nogil:
@@ -364,6 +403,8 @@ cdef class Model:
             for k in range(size):
                 output = outputs[k]
                 out[k] = g0[k] + masses[output] * drifts[output] * means[k] - unit * multipliers[k] * out[k]
+        for k in range(size if hessian.loadings else 0):
+            out[k] += hessian.loadings[first + k] * (self.along - self.state.x[self.size])
         for k in range(size if hessian.ridges else 0):
             j = hessian.columns[first + k]
             out[k] -= 2 * hessian.ridges[j] * hessian.factors[first + k] * self.moved[j]
@@ -381,6 +422,8 @@ cdef class Model:
         cdef int64_t k
         for k in range(size if hessian.ridges else 0):
             self.moved[hessian.columns[first + k]] += hessian.factors[first + k] * (new[k] - x[k])
+        for k in range(size if hessian.loadings else 0):
+            self.along += hessian.loadings[first + k] * (new[k] - x[k])
         for k in range(size if self.design.outputs > 1 else 0):
             self.drifts[hessian.outputs[first + k]] += means[k] * (new[k] - x[k])
         for k in range(size):
@@ -454,6 +497,7 @@ cdef class Model:
                     free_gain += self.step_group(b, starts[b], starts[b + 1] - starts[b], &tally, step)
             if is_open:
                 self.design.close_panel(self.weights, self.state.image)
+                self.panels += 1
             first = stop
         add_coupling(&self.state, -1, self.length * self.loss.is_coupled)
         # The gap of the rescaled residual, from each group's gradient as the sweep found it.
@@ -461,6 +505,8 @@ cdef class Model:
         if self.loss.has_conjugate:
             excess *= excess
         self.estimate = tally.penalty - tally.aligned / tally.worst + excess * self.loss_value + free_gain
+        if self.hessian.loadings:
+            self.estimate += self.pull_cost * fabs(self.along - self.state.x[self.size])
 
 
 cdef void measure_piece(void* job, int64_t piece) noexcept nogil:

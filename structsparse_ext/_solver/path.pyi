@@ -21,6 +21,7 @@ class Tuning(Protocol):
     newton: bool
     kept_hessian: bool
     lanes: bool
+    deflation: bool
     weak_correlation: float
     long_jump: float
 

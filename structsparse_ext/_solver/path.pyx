@@ -43,11 +43,15 @@ cdef enum:
     FIRST_ENTRIES = 1 << 15  # or as many as hold this much of X, whose sweeps cost less than one more round
     ROUNDS_TO_GROW = 3  # that are expected while more groups want in than there is room for
     MAX_INTERMEDIATE_ALPHAS = 20
+    TALL_HALVINGS = 3  # of alpha, between those; otherwise there is one
+    VERY_TALL = 10  # rows per column
+    DEEP = 200  # a ratio of alphas, over which the Hessian is likely to be needed often
     STEP_HALVINGS = 30
     NEWTON_HALVINGS = 8
     IDLE_ROUNDS = 8  # that may pass without progress, on the whole problem
     IDLE_MODELS = 4  # and on one working set
     MAX_FAILED_MINIMIZATIONS = 20  # points in a row at which rounding hides the best unpenalised coefficients
+    SLOW_SWEEPS = 12  # for one model, after which a dominant component is looked for
     SLOW_MODELS = 3  # in a row, after which a Newton step is taken
 
 cdef double SLOW_GAIN = 0.8  # of the gap; a model that leaves more of it is slow
@@ -87,7 +91,7 @@ cdef class BlockDescent:
     cdef Ridges ridges
     cdef double yardstick, long_jump
     cdef double alpha  # that the gap is proved for; the steps may aim a little lower
-    cdef bint extrapolates, takes_newton_steps, takes_lanes, has_free_columns
+    cdef bint extrapolates, deflates, takes_newton_steps, takes_lanes, has_free_columns
     cdef int64_t rows, members, least_room, alphas_left
     cdef Point point, trial
     cdef bint unpenalized_optimal  # the residual is orthogonal to the unpenalised columns
@@ -106,7 +110,7 @@ cdef class BlockDescent:
     cdef double* expected_scores
     cdef double time  # of the last alpha, in nanoseconds by counted work
     cdef int64_t lanes_wait, lanes_pause  # alphas before the lanes are tried again, now and after their next failure
-    cdef int64_t rounds, models, sweeps, newton_steps
+    cdef int64_t rounds, models, sweeps, deflated_sweeps, newton_steps
 
     def __init__(self, Design design, Loss loss, Penalty penalty, double yardstick, hooks, tuning,
                  fixed_ridges=None, ridges_per_alpha=None):
@@ -124,6 +128,7 @@ cdef class BlockDescent:
         self.hooks = hooks
         self.extrapolates = tuning.extrapolation
         self.takes_newton_steps = tuning.newton
+        self.deflates = tuning.deflation
         self.takes_lanes = tuning.lanes
         self.long_jump = tuning.long_jump
         self.iterate = Iterate(penalty, fixed_ridges is not None or ridges_per_alpha is not None)
@@ -206,6 +211,7 @@ cdef class BlockDescent:
             "factorisations": self.curvatures.factorisations, "columns_read": self.gradient.columns_read,
             "kept_steps": self.kept.steps, "hessians": self.kept.newton.hessian.version if self.kept.newton else 0,
             "lane_passes": self.lanes.passes if self.lanes else 0, "lane_fits": self.lanes.fits if self.lanes else 0,
+            "deflated_sweeps": self.deflated_sweeps, "panels": self.model.panels,
             "failed_proofs": self.lanes.failed_proofs if self.lanes else 0,
         }
 
@@ -285,8 +291,12 @@ cdef class BlockDescent:
         cdef int64_t spent = 0, steps, step
         if not self.solved_count or last < self.long_jump * alpha:
             return 0
-        steps = min(<int64_t>ceil(log2(last) - log2(alpha)), MAX_INTERMEDIATE_ALPHAS)
-        ratio = max(pow(alpha / last, 1.0 / steps), 0.5)
+        # Where there are few columns beside the rows, it matters less how many are let in.
+        cdef double halvings = TALL_HALVINGS if self.design.n >= VERY_TALL * self.design.d else 1
+        steps = min(<int64_t>ceil((log2(last) - log2(alpha)) / halvings), MAX_INTERMEDIATE_ALPHAS)
+        if self.kept.is_allowed and self.kept.is_renewed() and last > DEEP * alpha:
+            self.kept.prepare()
+        ratio = max(pow(alpha / last, 1.0 / steps), pow(0.5, halvings))
         for step in range(1, steps):
             between = last * pow(ratio, step)
             if max_iter - spent >= 2:
@@ -422,8 +432,11 @@ cdef class BlockDescent:
         cdef int steps_owed = self.least_steps
         if self.iterate.group_count == 0:
             return 1
-        self.design.cache(self.iterate.columns, self.iterate.column_count)
+        if not self.kept.is_next():
+            self.design.cache(self.iterate.columns, self.iterate.column_count)
         self.gradient.on_working_set()
+        if self.deflates and self.is_slow() and self.model.try_deflation(alpha, self.gradient.values):
+            self.kept.yield_to_sweeps()
         while spent < most and (gap > goal or steps_owed > 0) and self.failed_minimizations < MAX_FAILED_MINIMIZATIONS:
             self.models += 1
             self.time += exact_time(self.design, self.loss, self.iterate.column_count)
@@ -460,9 +473,16 @@ cdef class BlockDescent:
                 break
         return spent
 
+    cdef bint is_slow(self) noexcept nogil:
+        # Whether the last model took longer than a few sweeps.
+        if self.kept.is_next():
+            return self.kept.solving_time() > SLOW_SWEEPS * sweep_time(self.design, self.iterate)
+        return self.model.sweeps > SLOW_SWEEPS
+
     cdef int sweep_model(self, double alpha, double target, bint guessed, int64_t most) except -1 nogil:
         # Moves towards its minimum, and returns whether its gap came down to `target`.
         cdef int outcome
+        self.design.cache(self.iterate.columns, self.iterate.column_count)
         if not (guessed and not self.loss.is_quadratic and self.build_at_guess(alpha)):
             self.model.build(alpha, self.gradient.values, &self.point)
         most = min(most, sweeps_worth_a_newton_step(self.model, self.needed_newton or self.used_newton))
@@ -474,7 +494,9 @@ cdef class BlockDescent:
         self.time += self.model.sweeps * sweep_time(self.design, self.iterate)
         self.curvatures.note_sweeps(self.sweeps)
         self.kept.note_swept(self.model.sweeps, outcome == DONE)
-        self.move(self.model.state.x, alpha, STEP_HALVINGS)
+        self.deflated_sweeps += self.model.sweeps if self.model.share_left else 0
+        if not self.move(self.model.state.x, alpha, STEP_HALVINGS) or outcome == DIVERGED:
+            self.model.stop_deflation()
         if outcome == DIVERGED or (outcome != DONE and not self.loss.is_quadratic):
             self.curvatures.forget(outcome == DIVERGED)
         return outcome == DONE

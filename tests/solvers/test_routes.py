@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
+import gap_twin
 import structsparse as ss
 import twins
 from routes import is_on_covariances
@@ -216,3 +217,44 @@ def test_the_noise_rule_standardizes_without_a_copy(rng):
     X = rng.standard_normal((4000, 2000), np.float32)
     y = twins.response(X, rng, "squared")
     assert peak_megabytes(lambda: ss.noise_alpha(X, y, ss.L1(), 0.2, standardize=True, n_alphas=3, rng=0)) < 2 * 32
+
+
+@pytest.mark.parametrize(
+    ("size", "options"), [(1, {}), (5, {}), (5, {"ridge": 0.01, "sample_weight": np.arange(200) % 3})]
+)
+def test_a_dominant_component_is_deflated(options, size, rng, monkeypatch):
+    X = rng.standard_normal((200, 600)) + rng.standard_normal((200, 1)) * rng.uniform(1, 2, 600) + 1
+    y, groups = X @ rng.standard_normal(600), np.arange(600).reshape(-1, size)
+    monkeypatch.setattr(TUNING, "newton", False)
+    fitter, path = run(X, y, ss.Groups(groups.tolist()), 30, 0.005, **options)
+    monkeypatch.setattr(TUNING, "deflation", False)
+    plain = run(X, y, ss.Groups(groups.tolist()), 30, 0.005, **options)[0].solver.method.core.counts
+    counts = fitter.solver.method.core.counts
+    assert counts["deflated_sweeps"] and not plain["deflated_sweeps"] and counts["sweeps"] < 0.9 * plain["sweeps"]
+    gap_twin.check(path[-1], "squared", X, y, [(own, 1) for own in groups], **options)
+
+
+def test_independent_columns_are_not_deflated(rng):
+    X = rng.standard_normal((100, 600))
+    fitter, path = run(X, X @ rng.standard_normal(600), ss.Groups(np.arange(600) // 5), 30, 0.005)
+    assert np.count_nonzero(path[-1].coef) > 150 and not fitter.solver.method.core.counts["deflated_sweeps"]
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("size", [1, 3, 10])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_panels_take_the_steps_of_single_columns(weighted, size, rng):
+    """A sparse X has no panels, and is swept one column and response at a time."""
+    X = rng.standard_normal((50, 60)) + rng.standard_normal((50, 1))
+    Y, groups = (
+        X[:, :20] @ rng.standard_normal((20, 11)) + rng.standard_normal((50, 11)),
+        np.arange(60).reshape(-1, size),
+    )
+    weights = rng.choice([0, 1, 3], 50) if weighted else None
+    (fitter, path), (plain, _) = (
+        run(given, Y, ss.Groups(groups.tolist()), 10, 0.1, weights) for given in (X, sparse.csc_array(X))
+    )
+    counts, plain_counts = (each.solver.method.core.counts for each in (fitter, plain))
+    assert bool(counts["panels"]) == (size <= 8) and not plain_counts["panels"]
+    assert counts["sweeps"] < 1.3 * plain_counts["sweeps"]
+    gap_twin.check(path[-1], "responses", X, Y, [(own, 1) for own in groups], weights)

@@ -112,6 +112,7 @@ class Tuning:
     screening: bool = True
     newton: bool = True
     kept_hessian: bool = True  # those steps are compiled, where the working set is small enough
+    deflation: bool = True  # of a component that dominates the working set
     lanes: bool = True  # several alphas to a pass over a tall X
     covariances: bool = True
     weak_correlation: float = 0.4  # a column's summed squared correlations in its group, below which a diagonal will do
