@@ -8,6 +8,7 @@ cdef enum:
     COUPLED_ROW_TIME = 8  # of a row and output, in one product with a Hessian that is not diagonal
     MAX_SYSTEM = 1400  # that methods/member_hessian.py factors
     HABIT = 4  # how much sooner a step is taken if the last alpha needed one
+    CACHED_ENTRIES = 1 << 18  # of a working set; the rest is slower to read
     MIN_LANE_ALPHAS = 8
     PASSES_PER_ALPHA = 3
     ALPHAS_PER_HESSIAN = 8
@@ -23,7 +24,7 @@ cdef double LANE_SHARE = 0.5
 
 cdef inline double sweep_time(Design design, Iterate iterate) noexcept nogil:
     cdef double entries = iterate.member_count * design.column_cost + design.n * design.outputs
-    return 300 + 50 * iterate.group_count + SWEPT_ENTRY_TIME * entries
+    return 300 + 50 * iterate.group_count + SWEPT_ENTRY_TIME * (entries + max(entries - CACHED_ENTRIES, 0) / 2)
 
 
 cdef inline double exact_time(Design design, Loss loss, int64_t columns) noexcept nogil:

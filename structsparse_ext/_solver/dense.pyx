@@ -42,6 +42,7 @@ cdef enum:
     MIN_CHECKS = 4  # that repay building the sketch
 
 cdef double NEAR_ORIGIN = 2  # spreads; a column whose mean is nearer is cached without a shift
+cdef double SPARSE_COPY_COST = 3  # it makes a product with one vector as it does with eight
 cdef double PRODUCT_TIME = 0.03  # nanoseconds, of a multiplication for a Gram matrix
 cdef double TILE_TIME = 1  # of an entry that is gathered for it
 cdef double MAX_BYTE_SCALE = 1e9  # more takes rows of next to no weight, and they must not overflow
@@ -85,6 +86,7 @@ cdef class DenseDesign(Design):
     cdef const char** spare_copies
     cdef int64_t spare_count
     cdef Sketch sketch
+    cdef Design sparse_copy  # once `for_passes` has made one
     # Scratch.
     cdef double* row_sums
     cdef int64_t* listed
@@ -345,6 +347,8 @@ cdef class DenseDesign(Design):
     cdef int correlate(self, const int64_t* columns, int64_t count, const double* vector, double* out) except -1 nogil:
         cdef Runs runs
         cdef int64_t form, j, k
+        if self.prefers_sparse_copy(columns, count):
+            return self.sparse_copy.correlate(columns, count, vector, out)
         # A pass also clears the sketch's slack, which makes ever more columns doubtful. So one is made whenever
         # gathering has cost as much since the last.
         if self.prefers_rows(columns, count, 0 if self.sketch is None else self.gathered):
@@ -367,6 +371,8 @@ cdef class DenseDesign(Design):
     cdef int add_product(self, const int64_t* columns, int64_t count, const double* coefs, double* out) except -1 nogil:
         cdef Runs runs
         cdef int64_t form, k
+        if self.prefers_sparse_copy(columns, count):
+            return self.sparse_copy.add_product(columns, count, coefs, out)
         if self.prefers_rows(columns, count, 0):
             return self.add_product_by_rows(columns, count, coefs, out)
         for form in range(FORMS):
@@ -464,7 +470,18 @@ cdef class DenseDesign(Design):
         return 0
 
     cdef Design for_passes(self):
-        return dense_by_rows(self, &self.X, self.means, self.scale)
+        design = dense_by_rows(self, &self.X, self.means, self.scale)
+        self.sparse_copy = None if design is self else design
+        return design
+
+    cdef bint prefers_sparse_copy(self, const int64_t* columns, int64_t count) noexcept nogil:
+        cdef double cost = 0
+        cdef int64_t k
+        if self.sparse_copy is None:
+            return False
+        for k in range(count):
+            cost += self.n * (1 if self.columns[columns[k]].values else self.gather_cost // 2)
+        return cost > SPARSE_COPY_COST * self.sparse_copy.column_cost * self.d
 
     # Gram matrices
 
@@ -526,7 +543,7 @@ cdef class DenseDesign(Design):
     # The sketch
 
     cdef int prepare_estimates(self, int64_t unknown, int64_t checks) except -1 nogil:
-        if not self.sketched or SKETCH_COST * unknown < self.d:
+        if not self.sketched or self.sparse_copy is not None or SKETCH_COST * unknown < self.d:
             return False
         if self.sketch is None and checks >= MIN_CHECKS:
             with gil:
