@@ -55,8 +55,7 @@ cdef class Model:
     cdef Curvature* blocks
     cdef double* thresholds
     # A dominant component; see deflation.pxi.
-    cdef float* component  # as an image, with the next as its drift
-    cdef double component_mean
+    cdef float* component  # per row
     cdef double* loadings  # per member
     cdef double share_left  # 0 unless it is deflated
     cdef double along  # loadings @ (x - x0)
@@ -75,7 +74,7 @@ cdef class Model:
     cdef int build(self, double alpha, const double* gradient, const Point* point) except -1 nogil
     cdef int build_at(self, double alpha, const double* gradient, const Point* point, const double* x,
                       const Point* there) except -1 nogil
-    cdef int try_deflation(self, double alpha, const double* gradient) except -1 nogil
+    cdef int try_deflation(self, double alpha, const double* gradient, const Point* point) except -1 nogil
     cdef void stop_deflation(self) noexcept nogil
     cdef int gather(self, double alpha, const double* gradient) except -1 nogil
     cdef int reweigh(self, const Point* point, const Point* there) except -1 nogil

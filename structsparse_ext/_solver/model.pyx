@@ -152,19 +152,19 @@ cdef class Model:
         self.gather(alpha, gradient)
         if not self.loss.is_quadratic:
             self.reweigh(point, point)
-        if self.share_left:
-            deflate(self)
         return self.finish(point)
 
-    cdef int try_deflation(self, double alpha, const double* gradient) except -1 nogil:
+    cdef int try_deflation(self, double alpha, const double* gradient, const Point* point) except -1 nogil:
         # Looks for a dominant component, each time that the working set has doubled. Returns whether it is new.
-        if not self.loss.is_quadratic or self.design.outputs > 1 or self.shape or self.share_left:
+        if self.loss.is_coupled or self.design.outputs > 1 or self.shape or self.share_left:
             return False
         if self.iterate.member_count < max(2 * self.searched_size, MIN_DEFLATED):
             return False
         self.searched_size = self.iterate.member_count
         self.design.cache(self.iterate.columns, self.iterate.column_count)
         self.gather(alpha, gradient)
+        if not self.loss.is_quadratic:
+            self.reweigh(point, point)
         if not find_component(self):
             return False
         self.curvatures.forget(False)
@@ -190,6 +190,8 @@ cdef class Model:
         return self.finish(there)
 
     cdef int finish(self, const Point* point) except -1 nogil:
+        if self.share_left:
+            deflate(self)
         self.loss_value = point.value
         self.loss.prepare(point)
         return self.curvatures.update(&self.hessian, self.blocks, self.block_values)

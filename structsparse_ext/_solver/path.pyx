@@ -435,7 +435,7 @@ cdef class BlockDescent:
         if not self.kept.is_next():
             self.design.cache(self.iterate.columns, self.iterate.column_count)
         self.gradient.on_working_set()
-        if self.deflates and self.is_slow() and self.model.try_deflation(alpha, self.gradient.values):
+        if self.deflates and self.is_slow() and self.model.try_deflation(alpha, self.gradient.values, &self.point):
             self.kept.yield_to_sweeps()
         while spent < most and (gap > goal or steps_owed > 0) and self.failed_minimizations < MAX_FAILED_MINIMIZATIONS:
             self.models += 1

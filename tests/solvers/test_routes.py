@@ -143,6 +143,7 @@ def test_groups_far_from_entering_are_cleared_without_reading(overlap, weighted,
 @pytest.mark.parametrize("switch", ["anderson", "extrapolation", "newton"])
 def test_accelerations_save_sweeps(switch, rng, monkeypatch):
     sweeps = np.zeros(2)
+    monkeypatch.setattr(TUNING, "deflation", False)
     for _ in range(4):  # on one problem, rounding alone moves the count by a tenth
         X = rng.standard_normal((80, 200)) + 3 * rng.standard_normal((80, 1))
         y, groups = twins.response(X, rng, "squared"), ss.Groups(np.arange(200) // 4)
@@ -220,18 +221,24 @@ def test_the_noise_rule_standardizes_without_a_copy(rng):
 
 
 @pytest.mark.parametrize(
-    ("size", "options"), [(1, {}), (5, {}), (5, {"ridge": 0.01, "sample_weight": np.arange(200) % 3})]
+    ("loss", "size", "options"),
+    [
+        ("squared", 1, {}),
+        ("squared", 5, {"fit_intercept": False}),
+        ("squared", 5, {"ridge": 0.01, "sample_weight": np.arange(200) % 3}),
+        ("logistic", 5, {}),
+    ],
 )
-def test_a_dominant_component_is_deflated(options, size, rng, monkeypatch):
+def test_a_dominant_component_is_deflated(loss, size, options, rng, monkeypatch):
     X = rng.standard_normal((200, 600)) + rng.standard_normal((200, 1)) * rng.uniform(1, 2, 600) + 1
-    y, groups = X @ rng.standard_normal(600), np.arange(600).reshape(-1, size)
+    y, groups = twins.response(X, rng, loss), np.arange(600).reshape(-1, size)
     monkeypatch.setattr(TUNING, "newton", False)
-    fitter, path = run(X, y, ss.Groups(groups.tolist()), 30, 0.005, **options)
+    fitter, path = run(X, y, ss.Groups(groups.tolist()), 30, 0.005, loss=loss, **options)
     monkeypatch.setattr(TUNING, "deflation", False)
-    plain = run(X, y, ss.Groups(groups.tolist()), 30, 0.005, **options)[0].solver.method.core.counts
+    plain = run(X, y, ss.Groups(groups.tolist()), 30, 0.005, loss=loss, **options)[0].solver.method.core.counts
     counts = fitter.solver.method.core.counts
     assert counts["deflated_sweeps"] and not plain["deflated_sweeps"] and counts["sweeps"] < 0.9 * plain["sweeps"]
-    gap_twin.check(path[-1], "squared", X, y, [(own, 1) for own in groups], **options)
+    gap_twin.check(path[-1], loss, X, y, [(own, 1) for own in groups], **options)
 
 
 def test_independent_columns_are_not_deflated(rng):
