@@ -24,6 +24,9 @@ SWITCHES = [
     ("screening", "e", "path", "screening", False),
     ("diagonal curvatures", "d", "path", "weak_correlation", 0),
     ("covariances", "b", "path", "covariances", False),
+    ("the kept Hessian", "collinear", "path", "kept_hessian", False),
+    ("several alphas to a pass", "onehot_logit", "path", "lanes", False),
+    ("deflation", "equi5", "path", "deflation", False),
     ("Newton steps", "collinear", "fit at alpha_max / 10000", "newton", False),
     ("a rough path to a far alpha", "collinear", "fit at alpha_max / 10000", "long_jump", np.inf),
 ]
