@@ -51,7 +51,10 @@ class SparseRows(NamedTuple):
     def joined(cls, parts: Sequence["SparseRows"]) -> "SparseRows":
         shapes, pointers, indices, values = zip(*parts, strict=True)
         ends = [each[1:] + before for each, before in zip(pointers, accumulate(map(len, indices), initial=0))]  # noqa: B905
-        return cls(shapes[0], np.concatenate([pointers[0][:1], *ends]), np.concatenate(indices), np.concatenate(values))
+        starts = np.concatenate([pointers[0][:1], *ends])
+        if len(filled := [part for part in parts if len(part.values)]) == 1:  # as in a path, after the empty model
+            return filled[0]._replace(pointers=starts)
+        return cls(shapes[0], starts, np.concatenate(indices), np.concatenate(values))
 
     def part(self, first: int, stop: int) -> "SparseRows":
         """A copy of these rows."""
