@@ -2,6 +2,7 @@
 
 cdef double FIRST_LOYALTY = 1.5  # sweeps slow down along a path
 cdef double WEIGHING_SWEEPS = 2  # that it costs to bring the columns' moments up to date with the rows' curvatures
+cdef double DEFLATED_SWEEPS = 15  # that a model is expected to take, once the first few have set the multiplier's trend
 cdef double SETUP_TIME = 20000
 cdef double FACTOR_TIME = 0.01  # times the cube of the members
 
@@ -18,6 +19,7 @@ cdef class KeptModel:
     cdef Newton newton  # made when it is first wanted
     cdef double* x  # per member
     cdef bint is_allowed, is_chosen
+    cdef bint is_deflated  # the sweeps would be
     cdef bint has_failed  # at this alpha
     cdef bint is_stale  # the next model needs a new Hessian, unless the loss is quadratic
     cdef double saving  # that the side which is not chosen would have made
@@ -95,7 +97,8 @@ cdef class KeptModel:
             self.sweeps = sweeps if is_done else 2 * sweeps
 
     cdef void note_solved(self) noexcept nogil:
-        cdef double swept = self.swept_time(self.loyalty * self.sweeps)
+        cdef double sweeps = min(self.sweeps, DEFLATED_SWEEPS) if self.is_deflated else self.sweeps
+        cdef double swept = self.swept_time(self.loyalty * sweeps)
         self.weight = (3 * self.present_weight() + self.newton.time / self.area()) / 4
         self.saving = max(self.saving + self.time - swept, 0)
         if self.saving >= 2 * self.price():
@@ -121,7 +124,10 @@ cdef class KeptModel:
             self.time = self.filling_time() if self.newton.hessian.version > 1 else 0
         if not self.loss.is_quadratic:
             quadratic.share = sums_of(simd, point.curvature, self.design.n).total / self.newton.hessian.mass
+        cdef int64_t filled = self.newton.hessian.count
         self.newton.hessian.keep(self.iterate.columns, self.iterate.column_count)
+        if 0 < filled < self.newton.hessian.count:
+            self.time += fill_time(self.newton.hessian.design, self.loss, filled, self.newton.hessian.count)
         # For single columns one step is exact from any start with the right signs.
         for i in range(self.iterate.member_count):
             self.x[positions[i]] = start[i] if start and self.penalty.widest > 1 else self.iterate.x[positions[i]]

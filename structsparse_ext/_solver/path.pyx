@@ -437,6 +437,7 @@ cdef class BlockDescent:
         self.gradient.on_working_set()
         if self.deflates and self.is_slow() and self.model.try_deflation(alpha, self.gradient.values, &self.point):
             self.kept.yield_to_sweeps()
+        self.kept.is_deflated = self.model.share_left > 0
         while spent < most and (gap > goal or steps_owed > 0) and self.failed_minimizations < MAX_FAILED_MINIMIZATIONS:
             self.models += 1
             self.time += exact_time(self.design, self.loss, self.iterate.column_count)
