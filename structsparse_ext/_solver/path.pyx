@@ -60,6 +60,7 @@ cdef double MARGIN_AHEAD = 0.99  # or are expected to score this much
 cdef double FURTHEST_AHEAD = 4  # in lengths of the last step of alpha
 cdef double WILD = 100  # yardsticks; a larger loss is mostly that of wild residuals
 cdef double MARGIN_SHARE = 0.5  # of tol, which is then spent on aiming below alpha
+cdef double ROUGH_GAP = 0.05  # on the way to a far alpha, times the share of alpha_max; longer steps need less care
 cdef double MAX_STEP = 1e100
 cdef double OBJECTIVE_NOISE = 1e-14
 cdef double MAX_KEPT_ERROR = 1e-3  # of a group's threshold
@@ -287,7 +288,7 @@ cdef class BlockDescent:
 
     cdef int64_t approach(self, double alpha, double tol, int64_t max_iter) except -1 nogil:
         # A long jump in alpha lets in far too many groups, so it is made as a short, rough path. Returns its sweeps.
-        cdef double last = self.solved[0], ratio, between
+        cdef double last = self.solved[0], ratio, between, rough_gap
         cdef int64_t spent = 0, steps, step
         if not self.solved_count or last < self.long_jump * alpha:
             return 0
@@ -300,9 +301,8 @@ cdef class BlockDescent:
         for step in range(1, steps):
             between = last * pow(ratio, step)
             if max_iter - spent >= 2:
-                spent += self.descend_to(
-                    between, max(tol, 0.05 * between / max(self.first_alpha, last)), (max_iter - spent) // 2
-                )
+                rough_gap = ROUGH_GAP * pow(2, 2 * (halvings - 1)) * between / max(self.first_alpha, last)
+                spent += self.descend_to(between, max(tol, rough_gap), (max_iter - spent) // 2)
         return spent
 
     cdef int64_t descend_to(self, double alpha, double tol, int64_t max_iter) except -1 nogil:
