@@ -67,6 +67,7 @@ cdef class Curvatures:
     cdef int64_t least_deferred  # of the sides beyond that, among the blocks so far; 0 if there is none
     cdef double slowdown  # about how many times more sweeps the blocks that are too large to factor need
 
+    cdef void restart(self, bint is_same) noexcept nogil
     cdef void forget(self, bint diverged) noexcept nogil
     cdef void note_sweeps(self, int64_t sweeps) noexcept nogil
     cdef int update(self, const Hessian* hessian, Curvature* curvatures, double* values) except -1 nogil

@@ -4,14 +4,14 @@ A block of correlated columns is factored into its eigenbasis, if the penalty al
 diagonal, raised until a step is sure to descend. Blocks only shape the steps, so they may lag behind the weights.
 """
 cimport cython
-from libc.math cimport sqrt
+from libc.math cimport copysign, fabs, sqrt
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
 from structsparse_ext._simd cimport ss_hash
 from structsparse_ext._solver.design cimport Design
 from structsparse_ext._solver.iterate cimport Iterate
-from structsparse_ext._solver.kernels cimport Kernels, solver_kernels, sums_of
+from structsparse_ext._solver.kernels cimport Kernels, short_dot, solver_kernels, sums_of
 from structsparse_ext._solver.penalty cimport Curvature, Penalty
 from structsparse_ext._solver.runtime cimport Arena, address, copy_of
 
@@ -38,6 +38,8 @@ cdef double ROTATION_COST = 10  # per entry of the eigenvectors, in entries of a
 cdef double MAX_SLOWDOWN = 5
 cdef double WORTH_A_GRAM = 3  # the largest eigenvalue of a block's correlations, from which inner steps pay
 
+include "eigen.pxi"
+
 
 @cython.final
 cdef class Curvatures:
@@ -61,6 +63,14 @@ cdef class Curvatures:
             self.numbers = self.arena.doubles(PIECES * 3 * penalty.widest)
             self.gram_room = min(penalty.sets.starts[penalty.sets.count] * penalty.widest, ENTRIES_AT_ONCE)
             self.grams = <double*>self.arena.take(self.gram_room * sizeof(double))
+
+    cdef void restart(self, bint is_same) noexcept nogil:
+        # Later steps are those of a new object. `is_same` says that the next problem has the same Hessian.
+        if not is_same or self.penalty.widest > FACTORED_AT_ONCE:
+            self.epoch += 1
+        self.relaxation = RELAXATION
+        self.largest_factored = FACTORED_AT_ONCE
+        self.least_deferred = 0
 
     cdef void forget(self, bint diverged) noexcept nogil:
         self.epoch += 1
@@ -131,6 +141,7 @@ cdef class Curvatures:
                 side = min(size, self.design.n * self.design.outputs)
                 if self.largest_factored < side <= MAX_FACTORED:
                     self.least_deferred = min(self.least_deferred or side, side)
+                self.records[self.iterate.groups[b]].gram = NULL
                 if self.form_of(size) == SQUARE:
                     if entries + size * size > self.gram_room:
                         break
@@ -185,7 +196,11 @@ cdef class Curvatures:
                 record.values = <double*>self.arena.take((side + 1) * sizeof(double))
             if record.has_gram:
                 memcpy(record.matrix, record.gram, size * size * sizeof(double))
-            factors |= record.rank > 0
+            self.factorisations += record.rank > 0
+            if record.rank and record.gram and size <= MAX_SMALL:
+                factor_small(record.gram, size, record.values, record.matrix)
+            else:
+                factors |= record.rank > 0
         if factors:
             with gil:
                 self.factor_batch()
@@ -272,10 +287,9 @@ cdef class Curvatures:
             b = self.batch[i]
             size = self.iterate.starts[b + 1] - self.iterate.starts[b]
             if self.records[self.iterate.groups[b]].rank:
-                self.factorisations += 1
                 if self.form_of(size) == WIDE:
                     self.factor_wide(b)
-                else:
+                elif size > MAX_SMALL:
                     by_size.setdefault(size, []).append(b)
         for size, places in by_size.items():
             self.factor_alike(places, size)
