@@ -18,25 +18,9 @@ cdef class Cholesky:
     """The matrix is upper.T @ upper. An unknown that is removed leaves a hole, which every solution has as 0."""
 
     cdef int reserve(self, int64_t capacity) except -1 nogil:
-        # An odd number of cache lines to a row keeps a column from crowding a few of the cache's sets.
-        cdef int64_t stride = (pieces_of(max(capacity, self.stride * 5 // 4), BLOCK) | 1) * BLOCK, i
-        cdef double* upper
-        cdef double* inverses
-        if capacity <= self.stride:
-            return 0
-        with gil:
-            arena = Arena()
-            upper = <double*>(<Arena>arena).take(stride * stride * sizeof(double))
-            inverses = (<Arena>arena).doubles((1 + 2 * SS_VECTORS) * stride)
-            for i in range(self.size):
-                memcpy(upper + i * stride + i, self.upper + i * self.stride + i, (self.size - i) * sizeof(double))
-                inverses[i] = self.inverses[i]
-            self.arena = arena
-        self.stride = stride
-        self.upper = upper
-        self.inverses = inverses
-        self.pending = inverses + stride
-        self.negated = self.pending + SS_VECTORS * stride
+        if capacity > self.stride:
+            with gil:
+                grow(self, capacity)
         return 0
 
     cdef void clear(self) noexcept nogil:
@@ -146,3 +130,22 @@ cdef class Cholesky:
                 known[i] += short_dot(self.upper + i * self.stride + i + 1, right + i + 1, stop - i - 1)
                 right[i] = (right[i] - known[i]) * self.inverses[i]
         return decrement
+
+
+cdef int grow(Cholesky factor, int64_t capacity) except -1:
+    # This is apart from `reserve`, since a function that has a Python local takes the GIL on every return.
+    # An odd number of cache lines to a row keeps a column from crowding a few of the cache's sets.
+    cdef int64_t stride = (pieces_of(max(capacity, factor.stride * 5 // 4), BLOCK) | 1) * BLOCK, i
+    cdef Arena arena = Arena()
+    cdef double* upper = <double*>arena.take(stride * stride * sizeof(double))
+    cdef double* inverses = arena.doubles((1 + 2 * SS_VECTORS) * stride)
+    for i in range(factor.size):
+        memcpy(upper + i * stride + i, factor.upper + i * factor.stride + i, (factor.size - i) * sizeof(double))
+        inverses[i] = factor.inverses[i]
+    factor.arena = arena
+    factor.stride = stride
+    factor.upper = upper
+    factor.inverses = inverses
+    factor.pending = inverses + stride
+    factor.negated = factor.pending + SS_VECTORS * stride
+    return 0

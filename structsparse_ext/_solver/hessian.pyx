@@ -101,19 +101,9 @@ cdef class KeptHessian:
         return 0
 
     cdef int reserve(self, int64_t count, int64_t filled) except -1 nogil:
-        cdef int64_t room = min(max(3 * count // 2, 32), self.design.d, self.capacity), i
-        cdef int64_t stride = ((room + 7) // 8 | 1) * 8
-        cdef double* matrix
-        if count <= self.stride:
-            return 0
-        with gil:
-            arena = Arena()
-            matrix = <double*>(<Arena>arena).take(stride * stride * sizeof(double))
-            for i in range(filled):
-                memcpy(matrix + i * stride, self.matrix + i * self.stride, filled * sizeof(double))
-            self.matrix_arena = arena
-        self.matrix = matrix
-        self.stride = stride
+        if count > self.stride:
+            with gil:
+                grow(self, count, filled)
         return 0
 
     cdef int fill_by_products(self, int64_t first) except -1 nogil:
@@ -179,6 +169,20 @@ cdef class KeptHessian:
         for i in range(self.design.n * self.design.outputs if self.version and not self.loss.is_quadratic else 0):
             drift += fabs(point.curvature[i] - self.curvature[i])
         return self.version and drift <= MAX_DRIFT * self.mass and self.least_ratio(point) >= MIN_RATIO
+
+
+cdef int grow(KeptHessian hessian, int64_t count, int64_t filled) except -1:
+    # This is apart from `reserve`, since a function that has a Python local takes the GIL on every return.
+    cdef int64_t room = min(max(3 * count // 2, 32), hessian.design.d, hessian.capacity), i
+    cdef int64_t stride = ((room + 7) // 8 | 1) * 8
+    cdef Arena arena = Arena()
+    cdef double* matrix = <double*>arena.take(stride * stride * sizeof(double))
+    for i in range(filled):
+        memcpy(matrix + i * stride, hessian.matrix + i * hessian.stride, filled * sizeof(double))
+    hessian.matrix_arena = arena
+    hessian.matrix = matrix
+    hessian.stride = stride
+    return 0
 
 
 cdef double fill_time(Design design, Loss loss, int64_t first, int64_t count) noexcept nogil:

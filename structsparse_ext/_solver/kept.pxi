@@ -52,8 +52,9 @@ cdef class KeptModel:
             with gil:
                 self.arena = Arena()
                 self.x = self.arena.doubles(self.penalty.sets.starts[self.penalty.sets.count])
-                hessian = KeptHessian(self.design.for_passes() if self.is_renewed() else self.design, self.loss)
-                self.newton = Newton(self.penalty, hessian)
+                self.newton = Newton(
+                    self.penalty, KeptHessian(self.design.for_passes() if self.is_renewed() else self.design, self.loss)
+                )
         return 0
 
     cdef double area(self) noexcept nogil:
