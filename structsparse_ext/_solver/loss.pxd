@@ -12,6 +12,10 @@ cdef struct Point:
     double value
     bint intercept_optimal  # each output's residual sums to 0, or need not
 
+cdef struct Binding:
+    # A score is (the user's - origin) * unit, and a residual is the user's times `slope_unit`.
+    double origin, unit, slope_unit
+
 
 cdef class Loss:
     cdef readonly int64_t n, outputs
@@ -19,6 +23,7 @@ cdef class Loss:
     cdef readonly bint is_coupled  # the Hessian is not diagonal, and `curve` multiplies by it
     cdef bint has_conjugate  # `dual_value` is exact, and not only right to first order
     cdef readonly bint corrects_residual  # `correct_residual` gives dual points
+    cdef readonly bint rebinds  # it has a `rebind`
     cdef double* bounds  # the least residual of each row, and then the greatest
     cdef double resolution  # the change of a score over which the loss may bend; at most 1
     cdef bint has_exact_curvature  # a row's is the derivative of its residual, for any short step
@@ -38,5 +43,7 @@ cdef class Loss:
     cdef void bound_residuals(self, double* lower, double* upper) noexcept nogil
     cdef double correct_residual(self, Point* point, const double* kept_scores, const double* change,
                                  const double* curved, double share) except? -1 nogil
+    cdef bint rebind(self, const double* y, const double* offset, Binding* binding) noexcept nogil
+    cdef double capped_value(self, const Point* point) noexcept nogil
     cdef int fit_one_intercept(self, Point* point, int64_t output) except -1 nogil
     cdef Point point_on(self, scores, residual, curvature, intercepts) except *

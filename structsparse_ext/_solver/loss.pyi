@@ -11,6 +11,7 @@ class Loss:
     is_quadratic: bool
     is_coupled: bool
     corrects_residual: bool
+    rebinds: bool
     fit_intercept: bool
     def at(self, scores: Floats, intercepts: Floats) -> tuple[float, Floats, Floats, bool]: ...
     def hessian_times(self, scores: Floats, intercepts: Floats, changes: Floats) -> Floats: ...

@@ -3,8 +3,9 @@
 A loss supplies `derivatives` and `value`. The intercepts and a dual value come from those, unless it knows better.
 """
 cimport cython
-from libc.math cimport INFINITY, copysign, exp, fabs, log, log1p
+from libc.math cimport INFINITY, copysign, exp, fabs, frexp, ldexp, log, log1p, sqrt
 from libc.stdint cimport int8_t, int64_t
+from libc.stdlib cimport qsort
 from libc.string cimport memcpy, memset
 
 from structsparse_ext._solver.kernels cimport Kernels, Sums, solver_kernels, sums_of
@@ -114,6 +115,16 @@ cdef class Loss:
                 residual[i] *= kept if (residual[i] > 0) == (sums.total > 0) else 1
         return 0
 
+    cdef bint rebind(self, const double* y, const double* offset, Binding* binding) noexcept nogil:
+        # Takes another y and offset, which are finite and in the user's units, as `bind` would in Python. It overwrites
+        # the arrays that the loss was made with, and `binding`, which comes in as the last one. `offset` is NULL if
+        # the loss was bound without. It returns False for a y that is wrong or extreme, which is left to `bind`.
+        return False
+
+    cdef double capped_value(self, const Point* point) noexcept nogil:
+        # As `BoundLoss.capped_value`, for a loss that rebinds.
+        return point.value
+
     cdef int fit_one_intercept(self, Point* point, int64_t output) except -1 nogil:
         # Newton's method for one intercept, kept inside a bracket; returns whether it converged.
         # A loss that couples its outputs must solve for all of them at once, in its own `evaluate`.
@@ -202,6 +213,7 @@ cdef class Loss:
         return self.dual_value(&point, dual_scale)
 
 
+include "rebinding.pxi"
 include "losses/callbacks.pxi"
 include "losses/cox.pxi"
 include "losses/hinge.pxi"

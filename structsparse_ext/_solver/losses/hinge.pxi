@@ -7,10 +7,13 @@ cdef class SmoothHingeLoss(Loss):
 
     def __init__(self, signs, double width, weights, bint fit_intercept):
         super().__init__(weights, 1, fit_intercept, False)
-        self.has_conjugate = True
+        self.has_conjugate = self.rebinds = True
         self.has_exact_curvature = False
         self.signs = self.hold(signs, self.n)
         self.width = width
+
+    cdef bint rebind(self, const double* y, const double* offset, Binding* binding) noexcept nogil:
+        return fill_signs(self, y, <double*>self.signs)
 
     cdef int derivatives(self, Point* point) except -1 nogil:
         cdef double intercept = point.intercepts[0], width = self.width, shortfall

@@ -22,11 +22,14 @@ cdef class LogisticLoss(Loss):
 
     def __init__(self, signs, weights, bint fit_intercept):
         super().__init__(weights, 1, fit_intercept, False)
-        self.has_conjugate = self.corrects_residual = True
+        self.has_conjugate = self.corrects_residual = self.rebinds = True
         self.signs = self.hold(signs, self.n)
         cdef int64_t i
         for i in range(self.n):
             self.is_weighted |= self.weights[i] != self.weights[0]
+
+    cdef bint rebind(self, const double* y, const double* offset, Binding* binding) noexcept nogil:
+        return fill_signs(self, y, <double*>self.signs)
 
     cdef void moments(self, Point* point, bint is_new, double shift, double* out) noexcept nogil:
         # The exponentials are taken once for new scores, and wait in the place of the curvature.

@@ -1,3 +1,6 @@
+cdef double MAX_REBOUND_OFFSET = 100  # `bind` knows which larger ones its loss can take
+
+
 @cython.final
 cdef class OffsetLoss(Loss):
     """Another loss, at the scores plus an offset."""
@@ -11,9 +14,17 @@ cdef class OffsetLoss(Loss):
         self.has_conjugate = inner.has_conjugate
         self.is_coupled = inner.is_coupled
         self.corrects_residual = inner.corrects_residual
+        self.rebinds = inner.rebinds
         self.inner = inner
         self.offset = self.hold(offset, self.n * self.outputs)
         self.shifted = self.arena.doubles(self.n * self.outputs)
+
+    cdef bint rebind(self, const double* y, const double* offset, Binding* binding) noexcept nogil:
+        cdef double* own = <double*>self.offset
+        cdef int64_t i
+        for i in range(self.n):
+            own[i] = offset[i] if offset and self.weights[i] else 0
+        return sums_of(simd, own, self.n).peak < MAX_REBOUND_OFFSET and self.inner.rebind(y, NULL, binding)
 
     cdef Point shift(self, const Point* point) noexcept nogil:
         cdef Point there = point[0]

@@ -7,7 +7,27 @@ cdef class SquaredLoss(Loss):
     def __init__(self, y, weights, bint fit_intercept):
         super().__init__(weights, len(y) // len(weights), fit_intercept, True)
         self.has_conjugate = True
+        self.rebinds = self.outputs == 1
         self.y = self.hold(y, self.n * self.outputs)
+
+    cdef bint rebind(self, const double* y, const double* offset, Binding* binding) noexcept nogil:
+        cdef double* targets = <double*>self.y
+        cdef double first = 0, mean = 0, size, unit
+        cdef int64_t n = self.n, i
+        subtract_offset(self, y, offset, targets)
+        if self.fit_intercept:  # one entry is subtracted first, which leaves a constant y as exact zeros
+            first = targets[0]
+            for i in range(n):
+                targets[i] -= first
+            mean = simd.dot(self.weights, targets, n)
+        size = sums_of(simd, targets, n).peak
+        if not (is_moderate(size) and fabs(mean) < MODERATE):
+            return False
+        unit = reciprocal_power_of_two(size)
+        for i in range(n):
+            targets[i] = (targets[i] - mean) * unit
+        binding[0] = Binding(first + mean, unit, unit)
+        return True
 
     cdef int derivatives(self, Point* point) except -1 nogil:
         cdef int64_t n = self.n, output, first, i
