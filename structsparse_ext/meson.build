@@ -58,6 +58,7 @@ modules = {
     'iterate', 'screening', 'curvature', 'anderson', 'model', 'records',
     'cholesky', 'hessian', 'newton', 'lanes', 'path',
     'proximal',
+    'settled', 'gram',
     'subset', 'pivoting',
   ],
 }

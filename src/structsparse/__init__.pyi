@@ -26,6 +26,7 @@ from .estimators import GroupLassoCoxCV as GroupLassoCoxCV
 from .estimators import GroupLassoCV as GroupLassoCV
 from .estimators import MultipleKernelClassifier as MultipleKernelClassifier
 from .estimators import MultipleKernelRegressor as MultipleKernelRegressor
+from .fitting import Batch as Batch
 from .fitting import Fit as Fit
 from .fitting import Path as Path
 from .fitting import Summary as Summary
@@ -33,6 +34,7 @@ from .fitting import alpha_max as alpha_max
 from .fitting import noise_alpha as noise_alpha
 from .fitting import path as path
 from .fitting import solve as solve
+from .fitting import solve_many as solve_many
 from .inference import GroupPValues as GroupPValues
 from .inference import Stability as Stability
 from .inference import group_pvalues as group_pvalues

@@ -2,10 +2,13 @@ from typing import Protocol
 
 from .._types import Floats, Indices
 from .design import Design
+from .gram import SharedGram
 from .loss import Loss
 from .penalty import Penalty
+from .settled import SettledDesign
 
 Point = tuple[Floats, Floats, Floats, Floats, float]  # scores, residual, curvature, intercepts, value
+Found = tuple[tuple[Indices, Indices, Floats], Floats, Floats, Floats, Floats, Indices]
 
 class Hooks(Protocol):
     def minimize_unpenalized(self, x: Floats, coef: Floats, point: Point) -> tuple[Floats, Point, bool]:
@@ -41,9 +44,7 @@ class BlockDescent:
     def start(self, x: Floats, correlations: Floats | None = None, alpha: float = 0) -> None: ...
     def objective_at(self, alpha: float) -> float: ...
     def current(self) -> Point: ...
-    def solve(
-        self, alphas: Floats, tol: float, max_iter: int, duals: Floats | None = None
-    ) -> tuple[tuple[Indices, Indices, Floats], Floats, Floats, Floats, Floats, Indices]:
+    def solve(self, alphas: Floats, tol: float, max_iter: int, duals: Floats | None = None) -> Found:
         """x as the rows of a CSR matrix; then the intercepts, losses, gaps, shrinks and iterations."""
 
 class ConcaveDescent(BlockDescent):
@@ -52,3 +53,21 @@ class ConcaveDescent(BlockDescent):
     def __init__(
         self, gamma: float, knee: float, stretch: float, null_slope: float, null_mass: float, *arguments: object
     ) -> None: ...
+
+class BatchDescent(BlockDescent):
+    """`frame` is a `Frame` of solvers/batch.py."""
+
+    batch_counts: dict[str, int]
+    def __init__(
+        self,
+        design: SettledDesign,
+        loss: Loss,
+        penalty: Penalty,
+        tuning: Tuning,
+        frame: object,
+        shared: SharedGram | None,
+    ) -> None: ...
+    def solve_many(
+        self, Y: Floats, offsets: Floats | None, alphas: Floats, starts: Indices, barred: Indices, duals: Floats | None
+    ) -> tuple[Found, Floats]: ...
+    def refit(self, y: Floats, offset: Floats | None, alpha: float, coef: int, intercept: int, gap: int) -> bool: ...

@@ -624,3 +624,5 @@ cdef class BlockDescent:
 
 include "penalties/concave.pxi"
 include "concave.pxi"
+include "restart.pxi"
+include "batch.pxi"

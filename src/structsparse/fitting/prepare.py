@@ -21,7 +21,7 @@ from ..solvers.problem import Problem, Response, pose
 from ..solvers.route import solver_for, streamed_solver
 from ..solvers.solutions import Solutions
 from ..solvers.solver import Solver
-from ..solvers.support import PATH, call_features, require_supported, sample_features
+from ..solvers.support import PATH, Features, call_features, require_supported, sample_features
 from ..structures import L1, Entropy, Structure
 from ..structures.base import Family, checked
 from ..structures.linear import LinearFamily
@@ -95,22 +95,42 @@ def prepare(call: Call, fits: int = 1, least_alpha: float = 0.0) -> Prepared:
     return Prepared(solver_for(problem, fits, least_alpha), setting, options, X)
 
 
+class Sample(NamedTuple):
+    """All of a call but y, checked, on rows that are in memory or behind a LinearOperator."""
+
+    structure: Structure
+    family: Family
+    data: Data
+    positive: Mask | None
+    rows: Rows
+    given_weights: Floats | None
+    options: Options
+    features: Features
+
+    @classmethod
+    def of(cls, call: Call) -> "Sample":
+        X, y, structure, sample_weight, options, offset, task = call
+        features = call_features(checked(structure), options, task, False)
+        require_supported(features)
+        structure, family, data = _matched(structure, X, task)
+        positive = _checked_positive(family, options, data.d, data.names)
+        require_same_row_order(data.row_labels, y=y, sample_weight=sample_weight, offset=offset)
+        rows = Rows(data.n, normalized_weights(sample_weight, data.n), options.fit_intercept, offset)
+        given = None if sample_weight is None else vector(sample_weight, "sample_weight")
+        return cls(structure, family, data, positive, rows, given, options, features)
+
+    def posed(self, response: Response, y: ArrayLike) -> tuple[Problem, Setting]:
+        structure, family, data, positive, rows, _, options, features = self
+        require_supported(features | sample_features(structure, family, response.loss.outputs, positive is not None))
+        problem = pose(data, family, response, options, positive)
+        if isinstance(structure, Entropy):
+            problem = replace(problem, terms=replace(problem.terms, prior=structure._prior_for(data.d)))
+        return problem, _setting(structure, problem, rows.weights is not None, rows.offset is not None, y)
+
+
 def checked_problem(call: Call) -> tuple[Problem, Setting]:
-    """On rows that are in memory, or behind a LinearOperator."""
-    X, y, structure, sample_weight, options, offset, task = call
-    features = call_features(checked(structure), options, task, False)
-    require_supported(features)
-    structure, family, data = _matched(structure, X, task)
-    positive = _checked_positive(family, options, data.d, data.names)
-    require_same_row_order(data.row_labels, y=y, sample_weight=sample_weight, offset=offset)
-    weights = normalized_weights(sample_weight, data.n)
-    given = None if sample_weight is None else vector(sample_weight, "sample_weight")
-    response = Response.of(options.loss_function, y, Rows(data.n, weights, options.fit_intercept, offset), given)
-    require_supported(features | sample_features(structure, family, response.loss.outputs, positive is not None))
-    problem = pose(data, family, response, options, positive)
-    if isinstance(structure, Entropy):
-        problem = replace(problem, terms=replace(problem.terms, prior=structure._prior_for(data.d)))
-    return problem, _setting(structure, problem, weights is not None, offset is not None, y)
+    sample = Sample.of(call)
+    return sample.posed(Response.of(call.options.loss_function, call.y, sample.rows, sample.given_weights), call.y)
 
 
 def _matched(structure: Structure, X: object, task: str | None) -> tuple[Structure, Family, Data]:

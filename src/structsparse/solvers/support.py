@@ -30,6 +30,9 @@ OTHER_NOISE = "a loss other than the squared and the logistic"
 PATH = "given alphas"
 RADIUS = "radius"
 MAX_GROUPS = "max_groups"
+BATCH = "solve_many"
+EXCLUDE = "exclude"
+OPERATOR = "a LinearOperator"
 MIX = "mix below 1"
 CONCAVE = "MCP or SCAD"
 STANDARDIZE = "standardize=True"
@@ -67,6 +70,9 @@ REFUSALS = [
     Refusal(SEVERAL, (ONE_OUTPUT,)),
     Refusal(NOISE, (MIX,), "its ridge leaves signal in the residuals"),
     Refusal(NOISE, (OTHER_NOISE, SEVERAL, DASK)),
+    Refusal(BATCH, (COUPLED, SEVERAL), "each fit has one column of Y"),
+    Refusal(BATCH, (KERNELS, ENTROPY, ORTHONORMAL, OPERATOR, DASK)),
+    Refusal(EXCLUDE, (MIXING,), "that norm ties a column's coefficient to the others"),
 ]
 
 

@@ -5,10 +5,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from structsparse_ext._matrix import outside, peak, spreads
+from structsparse_ext._matrix import Matrix, outside, peak, spreads
 from structsparse_ext._solver import design as compiled
 from structsparse_ext._solver.dense import DenseDesign
 from structsparse_ext._solver.runtime import Team
+from structsparse_ext._solver.settled import SettledDesign
 from structsparse_ext._solver.sparse import SparseDesign
 
 from ..._base.checks import Floats, Indices
@@ -116,23 +117,38 @@ class Design:
         return Data(self.data.array.tocsc()) if self.data.is_sparse and self.data.by_rows else self.data
 
     @cached_property
+    def _sparse(self) -> tuple[Matrix, Matrix | None]:
+        """By columns, and by rows if that is at hand."""
+        # A logistic fit may come to give no weight to the rows that a far column lacks.
+        data = filled(self.by_columns, far_but_for_zeros(self.by_columns))
+        return data.matrix, self.data.matrix if self.data.by_rows and data is self.by_columns else None
+
+    def _compiled(self, team: Team, copies: int, may_sketch: bool) -> compiled.Design:
+        if self.data.is_sparse:
+            return SparseDesign(self._sparse[0], self.means, self.scale, self.stds, team, self._sparse[1])
+        sketched = may_sketch and self.n * self.d >= MIN_SKETCHED[0] and self.d >= MIN_SKETCHED[1]
+        return DenseDesign(self.data.matrix, self.means, self.scale, self.stds, team, copies, sketched)
+
+    @cached_property
     def compiled(self) -> compiled.Design:
         """All its extra memory stays under the larger of 64 MB and 1.2 times X."""
-        data = self.by_columns
-        if data.is_sparse:
-            # A logistic fit may come to give no weight to the rows that a far column lacks.
-            data = filled(data, far_but_for_zeros(data))
-            by_rows = self.data.matrix if self.data.by_rows and data is self.by_columns else None
-            return SparseDesign(data.matrix, self.means, self.scale, self.stds, self.team, by_rows)
-        sketched = data.entries >= MIN_SKETCHED[0] and self.d >= MIN_SKETCHED[1]
-        if data.is_bytes:
-            copies = int(COPIED_BYTES_SHARE * self.d)
-            return DenseDesign(data.matrix, self.means, self.scale, self.stds, self.team, copies, sketched)
+        data = self.data
+        if data.is_sparse or data.is_bytes:
+            return self._compiled(self.team, int(COPIED_BYTES_SHARE * self.d), True)
         spare = 0 if data.is_mapped else int((SPARE_BYTES / self.n - CACHE_AND_SKETCH_BYTES * self.d) / 8)
         double = data.array.itemsize == 8  # otherwise the cache alone may be as large as X, and is the copy
         copies = max(spare, int(COPIED_SHARE * self.d) * double)
-        sketched &= spare > 0 or double or self.d > 2 * self.n
-        return DenseDesign(data.matrix, self.means, self.scale, self.stds, self.team, copies, sketched)
+        return self._compiled(self.team, copies, spare > 0 or double or self.d > 2 * self.n)
+
+    def settled(self) -> SettledDesign:
+        """Another compiled design, for one thread's share of a batch."""
+        team = Team()
+        is_small = (CACHE_AND_SKETCH_BYTES + 8) * self.n * self.d <= SPARE_BYTES
+        return SettledDesign(self._compiled(team, self.d * is_small, False), self._compiled(team, 0, True))
+
+    def bar(self, columns: Indices) -> None:
+        """Makes them count as constant. It comes before any product."""
+        self.scale[columns] = self.stds[columns] = self.null_gradient[columns] = 0
 
     def feasible(self, vector: Floats) -> Floats:
         """Coefficients or slopes, with zeros where they are negative and may not be."""

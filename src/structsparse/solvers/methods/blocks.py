@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from typing import TYPE_CHECKING
 from weakref import proxy
 
 import numpy as np
@@ -9,18 +10,21 @@ import numpy as np
 from structsparse_ext._solver.path import BlockDescent
 
 from ..._base.checks import Floats, Indices
-from ..._matrix.nonzeros import Sparse, SparseRows
+from ..._matrix.nonzeros import SparseRows
 from ...losses import BoundLoss, Point
 from ...structures.blocks import blocks_of
 from ..options import TUNING
 from ..problem import Problem
-from ..solutions import Solution, Solutions, Start
+from ..solutions import Diagnosis, Solution, Solutions, Start
 from ..terms import ridge_term
 from .base import LinearMethod
 from .hessian import Hessian
 from .member_hessian import MemberHessian
 from .newton import Support, newton_step
 from .proximal_point import ProximalPoints
+
+if TYPE_CHECKING:
+    from structsparse_ext._solver.path import Found
 
 PLAIN_STEPS = 4  # Newton steps on the nonzero groups at one alpha; if they fall short, a sturdier method takes over
 LANE_BATCH = 25  # alphas; on a tall X, several share each pass
@@ -125,11 +129,15 @@ class BlockMethod(LinearMethod):
             self._start_empty(core)
         self.given_start = False
         points = np.empty((len(alphas), self.loss.size)) if duals else None
-        rows, intercepts, losses, gaps, dual_scales, n_iter = core.solve(alphas, tol, max_iter, points)
+        return self.solutions(core.solve(alphas, tol, max_iter, points), points, self.diagnosis())
+
+    def solutions(self, found: "Found", points: Floats | None, diagnosis: Diagnosis) -> Solutions:
+        """From what the compiled loop gives."""
+        rows, intercepts, losses, gaps, dual_scales, n_iter = found
         x = SparseRows(self.blocks.members.shape, *rows)
         coefs = self._coefs(x)
         intercepts = intercepts if self.loss.outputs else intercepts[:, 0]
-        diagnoses = [self.diagnosis()] * len(alphas)
+        diagnoses = [diagnosis] * len(gaps)
         return Solutions(
             coefs, self._latents(x, coefs), intercepts, losses, gaps, dual_scales, n_iter, diagnoses, points
         )
@@ -147,8 +155,11 @@ class BlockMethod(LinearMethod):
             return coefs
         if self.blocks is self.sets:
             return x
-        pairs = zip(x.rows(), coefs.rows(), strict=True)
-        return SparseRows.of([Sparse.of(self.sets.with_free(a.dense()[self.penalized], b.dense())) for a, b in pairs])
+        # An unpenalised column's coefficient goes to its first member of weight 0.
+        places = np.arange(len(self.blocks.members))
+        if len(self.free.columns):
+            places[self.unpenalized] = self.sets.free_positions[self.sets.free.searchsorted(self.free.columns)]
+        return SparseRows(self.sets.members.shape, x.pointers, places[x.indices], x.values).summed()
 
 
 class Hooks:
