@@ -1,4 +1,4 @@
-"""A Poisson Lasso for each of many responses, from numba's threads."""
+"""Poisson Lassos from numba's threads: a parametric bootstrap, whose responses are drawn as they are needed."""
 
 import numba
 import numpy as np
@@ -10,28 +10,38 @@ Floats = NDArray[np.float64]
 
 
 @numba.njit(nogil=True)
-def fit_one(X: Floats, counts: Floats, alpha: Floats, coef: Floats) -> int:
+def refit(X: Floats, means: Floats, alpha: Floats, coefs: Floats, seed: int) -> int:
+    """Fills each row of `coefs`, and returns the number of fits that failed.
+
+    One handle serves them all. It keeps its work on X, so after the first fit it holds the GIL only for moments.
+    """
+    np.random.seed(seed)  # noqa: NPY002
     n, d = X.shape
+    counts = np.empty(n)
+    failures = 0
     solver = api.solver_new()
     api.solver_set_dense(solver, X.ctypes, api.FLOAT64, n, d, X.strides[0] // 8, X.strides[1] // 8)
-    api.solver_set_response(solver, api.LOSS_POISSON, counts.ctypes, n, 1, 0, 0)
-    status = api.solver_solve(solver, alpha.ctypes, 1, coef.ctypes, 0, 0)  # it also fails if a setter did
+    for coef in coefs:
+        for i in range(n):
+            counts[i] = np.random.poisson(means[i])  # noqa: NPY002
+        api.solver_set_response(solver, api.LOSS_POISSON, counts.ctypes, n, 1, 0, 0)
+        failures += api.solver_solve(solver, alpha.ctypes, 1, coef.ctypes, 0, 0) != api.OK
     api.solver_free(solver)
-    return status
+    return failures
 
 
 @numba.njit(parallel=True)
-def fit_each(X: Floats, responses: Floats, alpha: Floats, coefs: Floats) -> int:
-    """Returns the number of fits that failed. numba keeps arguments alive, which a borrowed X needs."""
+def bootstrap(X: Floats, means: Floats, alpha: Floats, coefs: Floats) -> int:
+    """Each of coefs[0], coefs[1], ... is one task. numba keeps arguments alive, which a borrowed X needs."""
     failures = 0
-    for k in numba.prange(len(responses)):
-        failures += fit_one(X, responses[k], alpha, coefs[k]) != api.OK
+    for task in numba.prange(len(coefs)):
+        failures += refit(X, means, alpha, coefs[task], task)
     return failures
 
 
 rng = np.random.default_rng(0)
 X = rng.standard_normal((500, 20))
-responses = rng.poisson(np.exp(X[:, :8].T / 2)).astype(np.float64)
-coefs = np.empty((8, 20))
-print("failures:", fit_each(X, responses, np.array([0.05]), coefs))
-print("strongest columns:", np.abs(coefs).argmax(axis=1))
+means = np.exp(X[:, :3].sum(1) / 3)
+coefs = np.empty((8, 250, 20))
+print("failures:", bootstrap(X, means, np.array([0.1]), coefs))
+print("selected in nine of ten fits:", np.flatnonzero((coefs != 0).mean((0, 1)) > 0.9))

@@ -151,4 +151,10 @@ cdef int solver_path(
     void* solver, Py_ssize_t count, double eps, double* alphas, double* coefs, double* intercepts, double* gaps,
 ) noexcept nogil
 
+cdef int solver_solve_many(
+    void* solver, int loss, const double* Y, Py_ssize_t count, Py_ssize_t row_step, Py_ssize_t column_step,
+    const double* sample_weight, const double* offset, const double* alphas, const Py_ssize_t* exclude,
+    double* coefs, double* intercepts, double* gaps,
+) noexcept nogil
+
 cdef Py_ssize_t solver_message(void* solver, char* buffer, Py_ssize_t size) noexcept nogil

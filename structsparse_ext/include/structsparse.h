@@ -122,6 +122,10 @@ typedef struct {
         structsparse_solver *solver, Py_ssize_t count, double eps, double *alphas, double *coefs, double *intercepts,
         double *gaps);
     Py_ssize_t (*solver_message)(structsparse_solver *solver, char *buffer, Py_ssize_t size);
+    int (*solver_solve_many)(
+        structsparse_solver *solver, int loss, const double *Y, Py_ssize_t count, Py_ssize_t row_step,
+        Py_ssize_t column_step, const double *sample_weight, const double *offset, const double *alphas,
+        const Py_ssize_t *exclude, double *coefs, double *intercepts, double *gaps);
 } structsparse_api;
 
 /* Stores the function's address in *slot; or returns -1, with an exception set. */
@@ -168,6 +172,7 @@ static inline int structsparse_import(structsparse_api *api) {
     STRUCTSPARSE_FIND_(solver_solve);
     STRUCTSPARSE_FIND_(solver_path);
     STRUCTSPARSE_FIND_(solver_message);
+    STRUCTSPARSE_FIND_(solver_solve_many);
 #undef STRUCTSPARSE_FIND_
     Py_XDECREF(capsules);
     Py_XDECREF(module);

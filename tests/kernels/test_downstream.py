@@ -57,7 +57,7 @@ def test_the_numba_example():
     pytest.importorskip("numba")
     # In a process of its own, since numba's threads would outlast the test.
     run = subprocess.run([sys.executable, EXAMPLES / "from_numba.py"], capture_output=True, text=True, timeout=300)
-    assert run.stdout == "failures: 0\nstrongest columns: [0 1 2 3 4 5 6 7]\n", run.stderr
+    assert run.stdout == "failures: 0\nselected in nine of ten fits: [0 1 2]\n", run.stderr
 
 
 def test_the_constants_and_functions_are_the_same_in_cython_c_and_ctypes():

@@ -17,6 +17,7 @@ from scipy import sparse
 import loss_twins
 import structsparse as ss
 import twins
+from structsparse.fitting.handle import SolverHandle
 from structsparse_ext import ctypes_api as api
 
 CANCEL = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
@@ -342,3 +343,58 @@ def test_the_plain_routines_have_handles_too(rng):
     groups = [each.ctypes for each in (indices(0, 1, 4), indices(0, 1, 2, 3), np.array([100.0, 2]))]
     assert api.dual_norm(z.ctypes, 4, 2, *groups, out.ctypes) == api.OK
     assert_allclose(out, np.linalg.norm(z[1:]) / 2)
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic", "poisson"])
+def test_many_fits_have_the_bits_of_solve_many(loss, data, rng):
+    X, _ = data
+    Y = np.asfortranarray(rng.poisson(1, (len(X), 5)).clip(0, 1 if loss == "logistic" else 9), float)
+    weights, offset, alphas = rng.random(len(X)), rng.random(len(X)), np.linspace(0.01, 0.05, 5)
+    solver = Solver(X, groups=GROUPS)
+    found = solver.results(5)
+    arguments = LOSSES[loss][0], Y, 5, 1, len(X), weights, offset, alphas, indices(0, -1, 2, 7, -1), *found
+    assert solver("solve_many", *arguments) == api.OK
+    options = {"loss": loss, "sample_weight": weights, "offset": offset, "exclude": [0, None, 2, 7, None]}
+    batch = ss.solve_many(X, Y, ss.Groups(GROUPS), alphas, **options)
+    for array, expected in zip(found, (batch.coefs, batch.intercepts, batch.gaps), strict=True):
+        assert_array_equal(array.ravel(), expected.ravel())
+    Y[3, 2] = np.nan
+    assert solver("solve_many", *arguments) == api.BAD_ARGUMENT and "column 2 of Y" in solver.message
+
+
+@pytest.mark.parametrize("loss", ["squared", "poisson"])
+def test_a_new_response_keeps_the_work_on_the_matrix(loss, data, rng, monkeypatch):
+    X, _ = data
+    n, code = len(X), LOSSES[loss][0]
+    solver, made, new_fitter = Solver(X, groups=GROUPS), [], SolverHandle._new_fitter
+    monkeypatch.setattr(SolverHandle, "_new_fitter", lambda *arguments: made.append(1) or new_fitter(*arguments))
+    solver("set_option", api.OPTION_TOL, 1e-10)
+
+    def check(weights, has_offset, alphas=(0.03,)):
+        y, offset = rng.poisson(3, n).astype(float), rng.random(n) if has_offset else None
+        assert solver("set_response", code, y, n, 1, weights, offset) == api.OK
+        coefs, intercepts, gaps = solver.solve(alphas)
+        fit = ss.solve(X, y, ss.Groups(GROUPS), 0.03, loss=loss, sample_weight=weights, offset=offset, tol=1e-10)
+        assert_allclose(np.r_[coefs[0], intercepts[0]], np.r_[fit.coef, fit.intercept], atol=1e-4)
+        assert gaps[0] <= 1e-10 and solver.message == ""
+
+    first, second = rng.random((2, n))
+    for count, weights in enumerate([None, first, second, None], 1):
+        for has_offset in False, False, False, True, True, False:
+            check(weights, has_offset)
+        assert len(made) == count
+    check(None, False, [0.03, 0.01])
+    check(None, False)
+    assert solver("set_response", code, np.full(n, np.nan), n, 1, None, None) == api.OK
+    solver.solve([0.03], api.BAD_ARGUMENT)
+    assert "y contains NaN" in solver.message
+    check(None, False)
+    solver("set_response", code, np.arange(n, dtype=float), n, 1, None, None)
+    cancel = CANCEL(lambda _: 1)
+    solver("set_cancel", cancel, None)
+    solver.solve([0.03], api.CANCELLED)
+    solver("set_cancel", None, None)
+    check(None, False)
+    solver("set_option", api.OPTION_POSITIVE, 1)
+    solver("set_response", code, np.exp(-X[:, 0]), n, 1, None, None)
+    assert solver.solve([0.03])[0].min() == 0

@@ -1,22 +1,34 @@
 """What stands behind a solver handle of cython_api.pxd. It enters where `path` does: `fitter_for`, then its `fits`."""
 
 from dataclasses import replace
+from math import prod
 from threading import Lock
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from structsparse_ext import ctypes_api as api
-from structsparse_ext._solver.cancel import Cancelled, poll
+from structsparse_ext._solver.cancel import poll
+from structsparse_ext._solver.path import BatchDescent
 
 from .. import limits
 from .._base.checks import Floats, Indices, integer, number
+from .._matrix.nonzeros import SparseRows
 from .._matrix.pointers import copied, dense_matrix, require_rising, sparse_matrix, view
 from ..losses import BaseLoss, Cox, Huber, SmoothHinge
+from ..solvers.batch import BatchSolver
 from ..solvers.options import Options
-from ..solvers.solutions import Solutions
+from ..solvers.problem import Problem
+from ..solvers.support import BATCH
 from ..structures import L1, Groups, SparseGroups, Structure
 from .api import checked_alphas, grid
 from .fitter import Fitter, fitter_for
+from .many import fit_many
+from .prepare import Call
+
+if TYPE_CHECKING:
+    from scipy.sparse import csc_array, csr_array
 
 LOSSES: dict[int, str | BaseLoss] = {
     api.LOSS_SQUARED: "squared",
@@ -35,6 +47,7 @@ FLAGS = {
 }
 COUNTS = {api.OPTION_MAX_ITER: "max_iter", api.OPTION_WORKERS: "workers"}
 NUMBERS = {api.OPTION_RIDGE: "ridge", api.OPTION_MIX: "mix", api.OPTION_TOL: "tol"}
+NO_COLUMN = -1  # in `exclude`
 
 
 class NotConverged(Exception):
@@ -48,7 +61,7 @@ class SolverHandle:
     """
 
     def __init__(self) -> None:
-        self.X: object = None
+        self.X: NDArray[np.generic] | csr_array | csc_array | None = None
         self.d = 0
         self.y: Floats | None = None
         self.sample_weight: Floats | None = None
@@ -61,26 +74,24 @@ class SolverHandle:
         self.options = Options(duals=False)
         self.fitter: Fitter | None = None
         self.first: Floats | None = None  # a warm start, for the next fit
-        self.lock = Lock()
+        self.problem: Problem | None = None  # of the last fit, for as long as only the response is replaced
+        self.loop: BatchDescent | None = None  # for such responses; handles.pxi runs it
+        self.is_unfitted = True  # the response
+        self.lock = Lock()  # handles.pxi holds it during a call
 
     def call(self, method: str, *arguments: float) -> tuple[int, str]:
         """Runs a method, and gives its outcome as a status and a message."""
-        if not self.lock.acquire(blocking=False):
-            return api.BAD_ARGUMENT, "solver is in use by another call"
         try:
             getattr(self, method)(*arguments)
             if method.startswith("set_"):
                 self.fitter = self.first = None
+                self.is_unfitted = True
+                if method != "set_response":
+                    self.problem = self.loop = None
         except NotConverged as error:
             return api.NOT_CONVERGED, str(error)
-        except Cancelled:
-            return api.CANCELLED, "the callback cancelled the fit"
-        except MemoryError:
-            return api.NO_MEMORY, "memory ran out"
         except (TypeError, ValueError) as error:
             return api.BAD_GROUPS if method == "set_groups" else api.BAD_ARGUMENT, str(error)
-        finally:
-            self.lock.release()
         return api.OK, ""
 
     def set_dense(self, X: int, data_type: int, n: int, d: int, row_step: int, column_step: int) -> None:
@@ -94,15 +105,20 @@ class SolverHandle:
         self.d = d
 
     def set_response(self, loss: int, y: int, n: int, width: int, sample_weight: int, offset: int) -> None:
-        if loss not in LOSSES:
-            raise ValueError(f"loss must be one of the LOSS_ constants, got {loss}")
-        outputs = _outputs(loss, integer(width, "width"))
+        outputs = _outputs(_checked(loss), integer(width, "width"))
         rows = (integer(n, "n"),)
         values = copied(y, "y", rows if width == 1 or loss == api.LOSS_MULTINOMIAL else (n, width))
         if loss == api.LOSS_MULTINOMIAL and not (width <= n and np.array_equal(np.unique(values), np.arange(width))):
             raise ValueError(f"y must hold each of the labels 0 to width - 1 = {width - 1}, and no others")
         weights = copied(sample_weight, "sample_weight", rows) if sample_weight else None
-        self.offset = copied(offset, "offset", rows if outputs == 1 else (n, outputs)) if offset else None
+        offsets = copied(offset, "offset", rows if outputs == 1 else (n, outputs)) if offset else None
+        problem, loop = self.problem, None
+        is_alike = loss == self.loss and self.y is not None and values.shape == self.y.shape
+        is_alike &= np.array_equal(np.asarray(weights), np.asarray(self.sample_weight))
+        if problem is not None and is_alike and width == 1 and self.options.workers == 1:
+            loop = BatchSolver(problem, 1, bool(offset)).loop()
+        self.problem, self.loop = problem if is_alike else None, loop
+        self.offset = offsets
         self.sample_weight = weights
         self.y = values
         self.loss = loss
@@ -160,20 +176,42 @@ class SolverHandle:
             view(alphas, "alphas", (count,), writeable=True)[:] = values
         self._fit(fitter, values, coefs, intercepts, gaps)
 
-    def _require_data(self) -> Floats:
+    def solve_many(self, loss: int, Y: int, count: int, row_step: int, column_step: int, *addresses: int) -> None:
+        sample_weight, offset, alphas, exclude, coefs, intercepts, gaps = addresses
+        n, count = self._rows(), integer(count, "count")
+        responses = view(Y, "Y", (n, count), strides=(8 * row_step, 8 * column_step))
+        weights = view(sample_weight, "sample_weight", (n,)) if sample_weight else None
+        offsets = view(offset, "offset", (n,)) if offset else None
+        barred = view(exclude, "exclude", (count,), np.intp) if exclude else None
+        options = replace(self.options, loss=self.losses[_checked(loss)])
+        call = Call(self.X, responses, self._structure(), weights, options, offsets, BATCH)
+        poll()
+        excluded = None if barred is None else [None if j == NO_COLUMN else j for j in barred.tolist()]
+        batch, failure = fit_many(call, view(alphas, "alphas", (count,)), excluded)
+        _write(batch._coefs, batch.intercepts, batch.gaps, np.arange(count), coefs, intercepts, gaps)
+        if failure:
+            raise NotConverged(failure)
+
+    def _rows(self) -> int:
         if self.X is None:
             raise ValueError("X is not set: call solver_set_dense or solver_set_sparse first")
+        return int(self.X.shape[0])
+
+    def _structure(self) -> Structure:
+        if self.groups and self.l1_ratio:
+            return SparseGroups._from_groups(self.groups, self.l1_ratio)
+        return self.groups or L1()
+
+    def _require_data(self) -> Floats:
+        self._rows()
         if self.y is None:
             raise ValueError("y is not set: call solver_set_response first")
         return self.y
 
     def _new_fitter(self, fits: int) -> Fitter:
         y = self._require_data()
-        structure: Structure = self.groups or L1()
-        if self.groups and self.l1_ratio:
-            structure = SparseGroups._from_groups(self.groups, self.l1_ratio)
         options = replace(self.options, loss=self.losses[self.loss])
-        fitter = fitter_for(self.X, y, structure, self.sample_weight, options, fits, self.offset)
+        fitter = fitter_for(self.X, y, self._structure(), self.sample_weight, options, fits, self.offset)
         if (fitter.setting.outputs or 1) != self.outputs:  # the caller's arrays have room for so many
             raise ValueError(f"y has {fitter.setting.outputs} classes of positive weight, but width is {self.outputs}")
         return fitter
@@ -186,22 +224,29 @@ class SolverHandle:
             self.first = None
         order = np.argsort(-alphas, kind="stable")
         fits = fitter.fits(alphas[order])
-        self.fitter = fitter
-        self._write(fits.found, order, coefs, intercepts, gaps)
+        self.fitter, self.problem, self.is_unfitted = fitter, fitter.solver.problem, False
+        _write(fits.found.coefs, fits.found.intercepts, fits.found.gaps, order, coefs, intercepts, gaps)
         if message := fitter.failure(fits):
             raise NotConverged(message)
 
-    def _write(self, found: Solutions, order: Indices, coefs: int, intercepts: int, gaps: int) -> None:
-        """Solution k is the caller's order[k]."""
-        count = len(found)
-        if coefs:
-            rows = view(coefs, "coefs", (count, self.outputs * self.d), writeable=True)
-            rows[:] = 0
-            rows[order.repeat(np.diff(found.coefs.pointers)), found.coefs.indices] = found.coefs.values
-        if intercepts:
-            view(intercepts, "intercepts", found.intercepts.shape, writeable=True)[order] = found.intercepts
-        if gaps:
-            view(gaps, "gaps", (count,), writeable=True)[order] = found.gaps
+
+def _write(found: SparseRows, found_intercepts: Floats, found_gaps: Floats, order: Indices, *addresses: int) -> None:
+    """Solution k is the caller's order[k]."""
+    coefs, intercepts, gaps = addresses
+    if coefs:
+        rows = view(coefs, "coefs", (len(order), prod(found.shape)), writeable=True)
+        rows[:] = 0
+        rows[order.repeat(np.diff(found.pointers)), found.indices] = found.values
+    if intercepts:
+        view(intercepts, "intercepts", found_intercepts.shape, writeable=True)[order] = found_intercepts
+    if gaps:
+        view(gaps, "gaps", order.shape, writeable=True)[order] = found_gaps
+
+
+def _checked(loss: int) -> int:
+    if loss not in LOSSES:
+        raise ValueError(f"loss must be one of the LOSS_ constants, got {loss}")
+    return loss
 
 
 def _outputs(loss: int, width: int) -> int:
