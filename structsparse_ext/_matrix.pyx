@@ -28,7 +28,6 @@ cdef enum:
     BATCH = 20  # runs handed to a kernel at once
     LEAD = 5  # runs between the one being read and the one being fetched
     TILE = 16
-    SHORT_SUM = 1024
     SIFTED = 64  # entries whose destinations are prefetched before they are moved
     WORK_BETWEEN_SIGNAL_CHECKS = 1 << 24
 
@@ -269,28 +268,6 @@ cdef class Matrix:
                     for at in range(start_of(X, columns[g, a]), start_of(X, columns[g, a] + 1)):
                         dense[index_at(X, at)] = 0
         return result
-
-
-cdef double mean_power(const double[::1] values, double shift, double scale, int power) noexcept nogil:
-    # mean(((values - shift) * scale) ** power), for a power of 1 or 2, by Kahan's sum of short sums.
-    cdef int64_t n = values.shape[0], first = 0
-    cdef double total = 0, lost = 0, term, grown
-    cdef double moments[3]
-    while first < n:
-        simd.moments_down(<Run>&values[first], SS_FLOAT64, min(SHORT_SUM, n - first), shift, scale, NULL, NULL, moments)
-        term = moments[power - 1] - lost
-        grown = total + term
-        lost = grown - total - term
-        total = grown
-        first += SHORT_SUM
-    return total / n
-
-
-def row_moments(const double[:, ::1] rows, double scale):
-    """The means and the variances of the rows, times a power of two, as lists."""
-    cdef int64_t r
-    means = [mean_power(rows[r], 0, scale, 1) for r in range(rows.shape[0])]
-    return means, [mean_power(rows[r], means[r] / scale, scale, 2) for r in range(rows.shape[0])]
 
 
 def power_sums(const double[::1] values, double largest, int orders):

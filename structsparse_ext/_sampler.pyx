@@ -1,13 +1,18 @@
 """Signed sums of rows, many draws at a time, folded into dual norms column by column."""
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from libc.math cimport INFINITY, sqrt
+from libc.math cimport INFINITY, NAN, expm1, fabs, frexp, hypot, isfinite, log, pow, sqrt
 from libc.stdint cimport int32_t, int64_t, uint16_t, uint64_t, uintptr_t
 from libc.string cimport memcpy, memset
 
-from structsparse_ext._matrix cimport DENSE, Matrix, View, as_dense, item_size, read, start_of
+from structsparse_ext._matrix cimport DENSE, Matrix, View, as_dense, entry, item_size, read, start_of
+from structsparse_ext._sets cimport Sets, set_length, times
 from structsparse_ext._simd cimport (
-    SS_BLOCKS, SS_CHUNK_ROWS, SS_LINE, SS_MAX_STRIP, SS_SHORT_COLUMN, optional, select_kernels, ss_code, ss_dense,
-    ss_hash, ss_kernels, ss_sampler, ss_sampler_kernels, ss_share, ss_sink, ss_sparse_column, ss_strip,
+    SS_BLOCKS, SS_CHUNK_ROWS, SS_FLOAT64, SS_LINE, SS_MAX_STRIP, SS_SHORT_COLUMN, Run, optional, select_kernels,
+    ss_code, ss_dense, ss_hash, ss_kernels, ss_sampler, ss_sampler_kernels, ss_sets, ss_share, ss_sink,
+    ss_sparse_column, ss_strip,
+)
+from structsparse_ext._support cimport (
+    Block, Pace, is_stopped, largest_of, reciprocal_power_of_two, take, take_doubles, take_indices,
 )
 
 import numpy as np
@@ -49,6 +54,12 @@ cdef class Scratch:
             PyMem_Free(block)
 
 
+include "sampler/plans.pxi"
+include "sampler/rounding.pxi"
+include "sampler/limits.pxi"
+include "sampler/requests.pxi"
+
+
 def row_hashes(uint64_t key, uint64_t first_row, int64_t count):
     """The 16 bits that each block takes from each row's hash, as (BLOCKS, count)."""
     result = np.empty((SS_BLOCKS, count), np.uint16)
@@ -71,8 +82,8 @@ cdef class Fold(Scratch):
 
     cdef ss_sink sink
     cdef readonly bint single
-    cdef int64_t draws, lowest, set_count
-    cdef int64_t* slot_of  # for the sets from `lowest` on; -1 unless the set is open
+    cdef int64_t draws
+    cdef Slots slots
     cdef object owner
 
     def __init__(self, int64_t draws, double p, int64_t start, int64_t stop, const int64_t[::1] starts,
@@ -88,47 +99,27 @@ cdef class Fold(Scratch):
         self.sink.starts = &starts[0]
         self.sink.first_share = starts[start]
         self.sink.running = optional(running)
-        self.sink.sums = self.empty(self.assign_slots(start, stop, &owners[0], &factors[0], spans) * row_bytes)
+        self.sink.sums = self.empty(self.share_out(start, stop, &owners[0], &factors[0], spans) * row_bytes)
         self.sink.largest = self.zeros(row_bytes)
         if p != INFINITY:
             self.sink.top = <double*>self.zeros(2 * padded * sizeof(double))
             self.sink.total = self.sink.top + padded
 
-    cdef int64_t assign_slots(self, int64_t start, int64_t stop, const int64_t* owners, const double* factors,
-                              const int64_t[:, ::1] spans) except -1:
+    cdef int64_t share_out(self, int64_t start, int64_t stop, const int64_t* owners, const double* factors,
+                           const int64_t[:, ::1] spans) except -1:
         # Writes the sink's shares, and returns how many slots they use.
         cdef const int64_t* starts = self.sink.starts
-        cdef int64_t count = starts[stop] - starts[start], used = 0, spare = 0, highest = 0, c, k, g
-        cdef ss_share* share = <ss_share*>self.empty(count * sizeof(ss_share))
-        cdef int64_t* free = <int64_t*>self.empty(count * sizeof(int64_t))
-        self.sink.shares = share
-        self.lowest = spans.shape[0]
+        cdef int64_t highest = 0, k
+        cdef ss_share* shares = <ss_share*>self.empty((starts[stop] - starts[start]) * sizeof(ss_share))
+        self.sink.shares = shares
+        self.slots.lowest = spans.shape[0]
         for k in range(starts[start], starts[stop]):
-            self.lowest = min(self.lowest, owners[k])
+            self.slots.lowest = min(self.slots.lowest, owners[k])
             highest = max(highest, owners[k])
-        self.set_count = max(highest + 1 - self.lowest, 0)
-        self.slot_of = <int64_t*>self.empty(self.set_count * sizeof(int64_t))
-        for g in range(self.set_count):
-            self.slot_of[g] = -1
-        for c in range(start, stop):
-            for k in range(starts[c], starts[c + 1]):
-                g = owners[k] - self.lowest
-                share.opens = self.slot_of[g] < 0
-                if share.opens and spare:
-                    spare -= 1
-                    self.slot_of[g] = free[spare]
-                elif share.opens:
-                    self.slot_of[g] = used
-                    used += 1
-                share.factor = factors[k]
-                share.slot = <int32_t>self.slot_of[g]
-                share.closes = spans[owners[k], 0] >= start and spans[owners[k], 1] == c
-                if share.closes:
-                    free[spare] = share.slot
-                    spare += 1
-                    self.slot_of[g] = -1
-                share += 1
-        return used
+        self.slots.count = max(highest + 1 - self.slots.lowest, 0)
+        self.slots.of = <int64_t*>self.empty(2 * self.slots.count * sizeof(int64_t))
+        self.slots.free = self.slots.of + self.slots.count
+        return assign_slots(&self.slots, start, stop, starts, owners, factors, &spans[0, 0], shares)
 
     def add(self, int64_t start, const double[:, ::1] columns):
         """Folds finished columns, given as rows, from column `start` on; float64 only."""
@@ -151,8 +142,8 @@ cdef class Fold(Scratch):
     def unfinished(self):
         """Pairs of a set and its partial squared norms."""
         return [
-            (self.lowest + g, self.widened(self.sink.sums, self.slot_of[g] * self.sink.draws))
-            for g in range(self.set_count) if self.slot_of[g] >= 0
+            (self.slots.lowest + g, self.widened(self.sink.sums, self.slots.of[g] * self.sink.draws))
+            for g in range(self.slots.count) if self.slots.of[g] >= 0
         ]
 
 
@@ -212,6 +203,37 @@ cdef squared(const double* top, const double* total, int64_t draws, double p):
     return copied(top, draws) if p == INFINITY else copied(top, draws) * copied(total, draws) ** (2 / p)
 
 
+cdef int64_t panels_for(
+    const ss_sampler_kernels* kernels, const ss_sampler* sampler, const View* X, int64_t columns
+) noexcept nogil:
+    # Longer pieces of rows are read faster, which matters once the rows outnumber the buckets.
+    cdef bint is_wide = X.row_stride != item_size(X) and columns > SS_LINE // kernels.real_bytes
+    return 2 if is_wide and sampler.size <= min(CACHED_SIZE, X.n) else 1
+
+
+cdef void sample_dense(
+    const ss_sampler_kernels* kernels, ss_sampler* sampler, int64_t panels, const View* X, const int64_t* columns,
+    int64_t count, const double* shift, const double* scale, const double* multipliers, double* squares,
+    const ss_sink* sink, int64_t start,
+) noexcept nogil:
+    # As `Hadamard.run`, in strips of so many panels. `shift` and `multipliers` may be NULL.
+    cdef int64_t width = panels * SS_LINE // kernels.real_bytes, first = 0, j
+    cdef ss_strip strip
+    strip.multipliers = multipliers
+    strip.rows = X.n
+    strip.row_stride = X.row_stride
+    strip.type = X.type
+    while first < count:
+        strip.count = <int>min(width, count - first)
+        for j in range(strip.count):
+            strip.column[j] = X.values + columns[first + j] * X.column_stride
+            strip.shift[j] = shift[first + j] if shift else 0
+            strip.scale[j] = scale[first + j]
+        kernels.sample_strip(sampler, &strip, sink, start + first)
+        memcpy(squares + first, strip.squares, strip.count * sizeof(double))
+        first += strip.count
+
+
 cdef class Hadamard(Scratch):
     """One thread's sampler of BLOCKS * size draws, over `rows` rows read as (x - shift) * scale * multiplier.
 
@@ -268,25 +290,14 @@ cdef class Hadamard(Scratch):
 
     cdef run_dense(self, const View* X, const int64_t[::1] columns, const double* shift, const double* scale,
                    double* squares, const ss_sink* sink, int64_t start):
-        cdef int64_t panel = SS_LINE // self.kernels.real_bytes, total = columns.shape[0], first = 0, j
-        # Longer pieces of rows are read faster, which matters once the rows outnumber the buckets.
-        cdef bint wide = X.row_stride != item_size(X) and total > panel and self.sampler.size <= min(CACHED_SIZE, X.n)
-        cdef ss_strip strip
-        self.reserve(1 + wide)
-        strip.multipliers = optional(self.multipliers)
-        strip.rows = X.n
-        strip.row_stride = X.row_stride
-        strip.type = X.type
+        cdef int64_t count = columns.shape[0], panels = panels_for(self.kernels, &self.sampler, X, count)
+        cdef const double* multipliers = optional(self.multipliers)
+        self.reserve(panels)
         with nogil:
-            while first < total:
-                strip.count = <int>min((1 + wide) * panel, total - first)
-                for j in range(strip.count):
-                    strip.column[j] = X.values + columns[first + j] * X.column_stride
-                    strip.shift[j] = shift[first + j]
-                    strip.scale[j] = scale[first + j]
-                self.kernels.sample_strip(&self.sampler, &strip, sink, start + first)
-                memcpy(squares + first, strip.squares, strip.count * sizeof(double))
-                first += strip.count
+            sample_dense(
+                self.kernels, &self.sampler, panels, X, &columns[0], count, shift, scale, multipliers, squares, sink,
+                start,
+            )
 
     cdef run_sparse(self, const View* X, const int64_t[::1] columns, const double* shift, const double* scale,
                     double* squares, const ss_sink* sink, int64_t start):
@@ -343,38 +354,3 @@ cdef class Forms(Hadamard):
         result = copied(self.tables, draws)
         memset(self.tables, 0, draws * sizeof(double))
         return result
-
-
-def crowding(uint64_t key, int64_t size, uint64_t first_row, int64_t rows):
-    """How the rows share buckets, at the worst of the blocks.
-
-    A row's *depth* is the number of rows from it on that have its chunk and its bucket. Returns the sum of the squared
-    depths, the largest such sum over one bucket, and the most rows in one bucket.
-    """
-    cdef Scratch scratch = Scratch()
-    cdef int64_t draws = SS_BLOCKS * size, first = 0, i, block, bucket
-    cdef int32_t* counts = <int32_t*>scratch.zeros(draws * sizeof(int32_t))
-    cdef double* depths = <double*>scratch.zeros(2 * draws * sizeof(double))
-    cdef double* filled = depths + draws
-    cdef double count, total, most = 0, deepest = 0, fullest = 0
-    cdef uint64_t bits
-    with nogil:
-        while first < rows:
-            for i in range(first, min(first + SS_CHUNK_ROWS, rows)):
-                bits = ss_hash(key, first_row + i)
-                for block in range(SS_BLOCKS):
-                    counts[block * size + <int64_t>(bits >> 16 * block & (size - 1))] += 1
-            for bucket in range(draws):
-                count = counts[bucket]
-                counts[bucket] = 0
-                filled[bucket] += count
-                depths[bucket] += count * (count + 1) * (2 * count + 1) / 6
-            first += SS_CHUNK_ROWS
-        for block in range(SS_BLOCKS):
-            total = 0
-            for bucket in range(block * size, (block + 1) * size):
-                total += depths[bucket]
-                deepest = max(deepest, depths[bucket])
-                fullest = max(fullest, filled[bucket])
-            most = max(most, total)
-    return most, deepest, fullest

@@ -1,5 +1,5 @@
 """Norms of vectors over weighted index sets, which may overlap."""
-from libc.math cimport INFINITY, NAN, fabs, hypot, isfinite, sqrt
+from libc.math cimport INFINITY, NAN, hypot, isfinite, sqrt
 from libc.stdint cimport int64_t
 
 from structsparse_ext._matrix cimport Matrix, View, as_dense, entry, index_at, start_of, value_at
@@ -13,10 +13,6 @@ ROW_BLOCK = SS_ROW_BLOCK
 
 cdef enum:
     MAX_SQUARES = 1 << 20  # squared entries held at once, unless one row has more
-    LOCAL_SWEEPS = 19
-
-cdef double BALANCED = 1e-14  # an image this near 1 is left alone
-cdef double RELAXATION = 1.7  # longer steps speed up chains of overlapping sets
 
 
 cdef class Sets:
@@ -119,60 +115,6 @@ cdef class Sets:
                 point[self.sets.members[k]] -= shares[k]
             for i in range(order.shape[0]):
                 shrink_set(&self.sets, order[i], radii[order[i]], 1, &point[0], &shares[0], &filled)
-
-    def balance(self, const double[::1] v, double step, double[::1] eta):
-        """Coordinate descent on the weights eta behind the proximal step of the norm that is dual to max(norms(z)).
-
-        That step is C * z, with C = sum(eta[g] * operator**2) and z = v / (C + step). Each set with a positive eta has
-        the image 1 there, and no other has more. This sweeps all sets, and then some times those that were off.
-        """
-        cdef const ss_sets* sets = &self.sets
-        cdef double[::1] totals = np.empty(self.width)  # C + step
-        cdef int64_t[::1] unsettled = np.empty(sets.count, np.int64)
-        cdef int64_t count = 0, g, i, _sweeps
-        with nogil:
-            totals[:] = step
-            for g in range(sets.count):
-                if eta[g]:
-                    add_weight(sets, g, eta[g], &totals[0])
-            for g in range(sets.count):
-                unsettled[count] = g
-                count += rebalance(sets, g, 1, &v[0], &totals[0], &eta[g])
-            for _sweeps in range(LOCAL_SWEEPS):
-                for i in range(count):
-                    rebalance(sets, unsettled[i], RELAXATION, &v[0], &totals[0], &eta[unsettled[i]])
-
-
-cdef inline double squared_entry(const ss_sets* sets, int64_t g, int64_t k) noexcept nogil:
-    cdef double value = sets.scales[g] * sets.factors[k] if sets.factors else sets.scales[g]
-    return value * value
-
-
-cdef inline void add_weight(const ss_sets* sets, int64_t g, double change, double* totals) noexcept nogil:
-    cdef int64_t k
-    for k in range(sets.starts[g], sets.starts[g + 1]):
-        totals[sets.members[k]] += change * squared_entry(sets, g, k)
-
-
-cdef inline bint rebalance(
-    const ss_sets* sets, int64_t g, double relaxation, const double* v, double* totals, double* eta
-) noexcept nogil:
-    # One Newton step on the reciprocal of the set's image, which is nearly linear in eta. Returns whether it moved.
-    cdef double squares = 0, slope = 0, inverse, term, excess, change
-    cdef int64_t k
-    for k in range(sets.starts[g], sets.starts[g + 1]):
-        inverse = 1 / totals[sets.members[k]]
-        term = v[sets.members[k]] * inverse
-        term *= term * squared_entry(sets, g, k)
-        squares += term
-        slope += term * squared_entry(sets, g, k) * inverse
-    excess = sqrt(squares) - 1
-    if not slope > 0 or fabs(excess) < BALANCED or (excess < 0 and eta[0] == 0):
-        return False
-    change = max(relaxation * excess * squares / slope, -eta[0])
-    eta[0] += change
-    add_weight(sets, g, change, totals)
-    return True
 
 
 cdef bint is_moderate(const double[::1] values) noexcept:

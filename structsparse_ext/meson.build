@@ -50,7 +50,7 @@ directives = [
 ]
 modules = {
   '.': [
-    '_simd', '_matrix', '_sets', '_partition', '_steps', '_sums', '_wedge', '_sampler', '_scoring',
+    '_simd', '_matrix', '_sets', '_partition', '_latent', '_steps', '_sums', '_wedge', '_sampler', '_scoring',
     'cython_api', '_checked',
   ],
   '_solver': [

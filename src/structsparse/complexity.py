@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from math import ceil, fsum, hypot, inf, log, sqrt
+from math import ceil, hypot, inf, log, sqrt
 from typing import Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from structsparse_ext._matrix import row_moments
+from structsparse_ext._sampler import Limits, block_moments, reported_limits
 
 from . import limits
 from ._base.alignment import require_same_row_order
@@ -17,9 +17,9 @@ from ._base.report import Report, Rows, at_least, at_most
 from ._base.threads import worker_count
 from ._matrix.data import reciprocal_power_of_two
 from ._sampler.plans import largest
-from ._sampler.rounding import MARGIN_DELTA, MARGIN_SHARE, RoundedSigns
+from ._sampler.rounding import RoundedSigns
 from ._sampler.signs import AllSigns, HadamardSigns, IndependentSigns, Signs, draw_key
-from ._statistics.confidence import Blocks, ReleasedBlocks
+from ._statistics.confidence import ReleasedBlocks
 from ._statistics.moments import ROUND_UP, checked_tail
 from ._statistics.sample import SampleStatistics
 from ._statistics.sources import sample_of
@@ -95,15 +95,13 @@ class Complexity(Report):
             lower = self.estimate - self._centring
             upper = self.estimate + self._centring
         else:
-            blocks = self._blocks()
+            blocks = self._blocks(self._centring_error(delta))
             nats = -log(delta) - log(self._share)
-            if self._centring and isinstance(blocks, Blocks):
-                blocks = replace(blocks, allowance=self._centring_error(delta), independent=False)
+            if self._centring:
                 nats -= log(1 - CENTRING_SHARE)
             lower = blocks.lower(nats)
             upper = blocks.upper(nats)
-        upper = min(self._with_tail(upper) * ROUND_UP, self._ceiling)
-        return max(lower / ROUND_UP, 0.0), max(upper, self.estimate * ROUND_UP)
+        return reported_limits(lower, self._with_tail(upper), self.estimate, self._ceiling)
 
     def _centring_error(self, delta: float) -> float:
         """Markov's bound on the root mean square of every block's errors, which fails with its share of delta."""
@@ -116,13 +114,15 @@ class Complexity(Report):
         rest = 2 / self.n * sqrt(self.tail)
         return min(listed + rest, hypot(listed, self._sensitivity, rest))
 
-    def _blocks(self) -> Blocks | ReleasedBlocks:
+    def _blocks(self, centring: float = 0.0) -> Limits | ReleasedBlocks:
+        """`centring` is the allowance for a centred Gram matrix, which is never sampled in float32."""
         means = self._block_means.tolist()
         size = self.draws // len(means)
-        independent = self.method == "iid"
+        independent = self.method == "iid" and not centring
         if self._block_deviations is None:
             return ReleasedBlocks(means, size, self._sensitivity, independent)
-        return Blocks(means, self._block_deviations.tolist(), size, self._sensitivity, independent, self._allowance)
+        deviations = self._block_deviations.tolist()
+        return Limits(means, deviations, size, self._sensitivity, independent, centring or self._allowance)
 
     def upper(self, delta: float) -> float:
         """The complexity is at most this, with probability at least 1 - delta."""
@@ -189,7 +189,7 @@ def measure(
     if not result._allowance:
         return result
     blocks = result._blocks()
-    if isinstance(blocks, Blocks) and blocks.margin_reaches(blocks.allowance / MARGIN_SHARE, -log(MARGIN_DELTA)):
+    if isinstance(blocks, Limits) and blocks.hides_allowance():
         return result
     return _measure(sample, signs, q, sharp, unit, tail)
 
@@ -215,24 +215,19 @@ def _measure(sample: SampleStatistics, signs: Signs, q: float, sharp: bool, unit
     top = largest(samples)
     if not top * factor < inf:
         raise ValueError("X is too large: the complexity would overflow float64; rescale it")
-    # Moments are taken near 1, where squares cannot overflow.
-    norming = float(reciprocal_power_of_two(top))
     exact = signs.method == "exact"
-    means, variances = row_moments(samples[None] if exact else signs.blocks(samples), norming)
-    mean = fsum(means) / len(means)
-    variance = (sum(variances) + sum([(each - mean) ** 2 for each in means])) / len(means)
-    stderr = 0.0 if exact else sqrt(variance / (len(samples) - 1))
+    estimate, stderr, means, deviations = block_moments(samples[None] if exact else signs.blocks(samples), top, factor)
     samples *= factor
     sensitivity, ceiling = sample.sensitivity_and_ceiling(p, sharp, sqrt(tail) / unit)
     centring = sample.family.centring_allowance(sample.data, p) if isinstance(sample.family, KernelFamily) else 0.0
     return Complexity(
-        mean / norming * factor,
-        stderr / norming * factor,
+        estimate,
+        0.0 if exact else stderr,
         samples,
         *labels,
         tail=tail,
-        _block_means=np.array([each / norming * factor for each in means]),
-        _block_deviations=np.array([sqrt(each) / norming * factor for each in variances]),
+        _block_means=means,
+        _block_deviations=deviations,
         _allowance=signs.allowance * factor if isinstance(signs, RoundedSigns) else 0.0,
         _centring=centring * factor,
         _sensitivity=sensitivity * factor * ROUND_UP,

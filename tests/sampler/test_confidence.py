@@ -14,7 +14,7 @@ from scipy.optimize import brentq
 import structsparse as ss
 import twins
 from structsparse import complexity
-from structsparse._statistics import confidence
+from structsparse_ext._sampler import Limits
 
 
 @given(st.integers(0, 2**32), st.integers(2, 9), st.sampled_from(twins.KINDS), st.sampled_from([1, 1.5, 2, np.inf]))
@@ -35,7 +35,8 @@ def test_the_product_limit_is_attained_by_two_point_means(delta):
     assert_allclose(
         [chance * low + (1 - chance) * high, chance * (3 - low) ** 2 + (1 - chance) * (high - 3) ** 2], [3, 0.01]
     )
-    assert_allclose(confidence._product_limit([low] * 4, 0.1, confidence._odds(-np.log(delta), 4)), 3)
+    # With such deviations the sensitivity is the bound on a draw's spread, and a tenth of delta is spent on that.
+    assert_allclose(Limits([low] * 4, [10.0] * 4, 100, 1.0, False, 0.0).upper(-np.log(delta / 0.9)), 3)
 
 
 def plain_limit(blocks, sigma, delta, allowance=0.0):

@@ -18,9 +18,8 @@ from structsparse._matrix.data import Data
 from structsparse._sampler import forms, rounding
 from structsparse._sampler.rounding import Rounding
 from structsparse._sampler.signs import HadamardSigns, draw_key
-from structsparse._statistics.confidence import Blocks
-from structsparse_ext._matrix import Matrix, power_sums, row_moments
-from structsparse_ext._sampler import CHUNK_ROWS, SHORT_COLUMN, crowding
+from structsparse_ext._matrix import Matrix, power_sums
+from structsparse_ext._sampler import CHUNK_ROWS, SHORT_COLUMN, Limits, block_moments, crowding
 
 pytestmark = pytest.mark.kernels
 
@@ -165,7 +164,7 @@ def test_limits_with_an_allowance_hold_those_of_the_exact_draws(seed, allowance,
     errors = rng.standard_normal((4, 1)) - rng.random() * (exact - exact.mean(1, keepdims=True)) / exact.std()
     rounded = exact + errors * allowance / np.sqrt(np.mean(errors**2, axis=1, keepdims=True))
     plain, wide = (
-        Blocks(draws.mean(1).tolist(), draws.std(1).tolist(), 128, 1.0, False, given_allowance)
+        Limits(draws.mean(1).tolist(), draws.std(1).tolist(), 128, 1.0, False, given_allowance)
         for draws, given_allowance in [(exact, 0.0), (rounded, allowance)]
     )
     nats = -np.log(delta)
@@ -240,4 +239,6 @@ def test_power_sums_and_moments(n, rng):
     expected = [np.sum((values / 1e200) ** (2 * k)) for k in range(1, 34)]
     assert_allclose(power_sums(values, 1e200, 33), expected, rtol=1e-13, atol=1e-95)
     rows = 1e6 + rng.standard_normal((3, n + 1))
-    assert_allclose(row_moments(rows, 0.25), [rows.mean(1) / 4, rows.var(1) / 16], rtol=1e-13)
+    mean, stderr, *blocks = block_moments(rows, rows.max(), 0.25)
+    assert_allclose(blocks, [rows.mean(1) / 4, rows.std(1) / 4], rtol=1e-13)
+    assert_allclose([mean, stderr], [rows.mean() / 4, rows.std(ddof=1) / 4 / np.sqrt(rows.size)], rtol=1e-9)

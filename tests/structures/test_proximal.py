@@ -11,7 +11,7 @@ from scipy import sparse
 
 import structsparse as ss
 import twins
-from structsparse.structures import reweighted_steps
+from structsparse_ext._latent import LatentNorm
 
 D = 9
 INF = np.inf
@@ -235,7 +235,7 @@ def test_groups_become_exactly_zero(kind):
 def test_the_stated_distance_holds_when_steps_run_out(name, operation, rng):
     structure, v = CASES[name][0], 2 * rng.standard_normal(D)
     best = operation(v, structure, 1.0)
-    for max_iter in (1,) if (name, operation) == ("overlap", ss.prox) else (1, 6):  # a step there is many sweeps
+    for max_iter in (1,) if name == "overlap" else (1, 6):  # a step there is many sweeps
         with pytest.warns(ss.ConvergenceWarning, match="raise max_iter") as caught:
             x = operation(v, structure, 1.0, max_iter=max_iter)
         stated = float(str(caught[0].message).split("within ")[1].split()[0])
@@ -304,23 +304,65 @@ def test_weights_far_apart(q):
     assert_allclose(ss.prox(v, ss.L1([1e90, 1e-90, 1e-90]), 1e90, q=q), [0, *alone], atol=1e-12)
 
 
+def compiled(v, structure):
+    return LatentNorm(structure._family(len(v)).finite_kernel, v)
+
+
 @pytest.mark.parametrize("share", [0.5, 0.05])
-def test_long_chains_of_windows_need_no_reweighting(share, rng, monkeypatch):
+def test_long_chains_of_windows_need_no_reweighting(share, rng):
     v = rng.standard_normal(3000)
     windows = ss.Groups([range(j, j + 10) for j in range(0, 2991, 5)])
     step = share * ss.dual_norm(v, windows)
-    monkeypatch.setattr(reweighted_steps, "reweight", None)
     x = ss.prox(v, windows, step, max_iter=100)
     assert ss.dual_norm(v - x, windows) == pytest.approx(step, rel=1e-7)
-    assert (v - x) @ x == pytest.approx(step * ss.norm(x, windows), rel=2e-6)
+    radius = (v - x) @ x / step
+    assert ss.norm(x, windows) == pytest.approx(radius, rel=2e-6)
+    assert np.linalg.norm(ss.project(v, windows, radius, max_iter=200) - x) <= 4e-6 * np.linalg.norm(v)
+    norm = compiled(v, windows)
+    for call, size in [(norm.step, step), (norm.nearest, radius)]:
+        assert call(size, 1e-4, 200)[1] <= 1e-4
+        assert norm.work[0] > 0 and norm.work[1] <= 1  # a first bracket, from equal weights, counts as one
 
 
-def test_reweighting_finishes_what_balancing_has_not(rng, monkeypatch):
+def test_reweighting_takes_the_steps_that_balancing_would_lose(rng):
+    """So short a step takes `step` times the norm's gradient off v, and the projection moves along that too."""
     v = rng.standard_normal(60)
     windows = ss.Groups([range(j, j + 10) for j in range(51)])
-    balanced = ss.prox(v, windows, 0.5)
-    monkeypatch.setattr(reweighted_steps, "MAX_ROUNDS", 1)
-    assert 0 < np.linalg.norm(ss.prox(v, windows, 0.5) - balanced) <= 2e-6 * np.linalg.norm(v)
+    norm, step = compiled(v, windows), 1e-9
+    x, distance = norm.step(step, 1e-10, 5000)
+    assert distance <= 1e-10 and norm.work[0] == 0 < norm.work[1]
+    assert ss.dual_norm((v - x) / step, windows) == pytest.approx(1, rel=0.01)
+    assert (v - x) @ v / step == pytest.approx(ss.norm(v, windows), rel=0.01)
+
+
+def test_reweighting_finishes_where_balancing_stalls():
+    """Twenty windows share each of a few large entries, and pass weight to each other slowly."""
+    windows, reweightings = ss.Groups([range(j, j + 20) for j in range(81)]), []
+    for seed in (0, 1, 10, 11):
+        rng = np.random.default_rng(seed)
+        v = rng.standard_normal(100) * rng.lognormal(0, 3, 100)
+        v /= np.abs(v).max()
+        norm = compiled(v, windows)
+        lower, upper, _ = norm.bracket(1e-7, 20_000)
+        for_norm = norm.work[1]
+        x, distance = norm.nearest(0.9 * upper, 1e-4, 20_000)
+        reweightings.append((for_norm, norm.work[1]))
+        assert upper - lower <= 1e-6 * upper and distance <= 1e-4
+        assert (v - x) @ x == pytest.approx(ss.dual_norm(v - x, windows) * 0.9 * upper, rel=1e-3)
+    assert (np.max(reweightings, axis=0) > 1).all()
+
+
+def test_the_short_cut_for_vectors_gives_what_the_checked_route_gives(rng):
+    tree, v = ss.Tree([-1, 0, 0, 1, -1], [1, 1, np.inf, 1, 0]), rng.standard_normal(10)[::2]
+    for structure in (tree, ss.Groups([0, 0, 1, 1, 2]), ss.L1()):
+        first, before = ss.prox(v, structure, 0.3), v.copy()
+        assert "last compiled step" in structure._cache
+        assert_array_equal(ss.prox(v, structure, 0.3), first)
+        assert_array_equal(v, before)
+        with pytest.raises(ValueError, match="v contains NaN"):
+            ss.prox(v * np.nan, structure, 0.3)
+    assert_allclose(ss.prox(v, structure, 0.3, q=2), v * (1 - 0.3 / np.linalg.norm(v)))
+    assert len(ss.prox(v[:3], structure, 0.3)) == 3
 
 
 @pytest.mark.parametrize("seed", range(5))

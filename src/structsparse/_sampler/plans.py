@@ -12,30 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from structsparse_ext._matrix import Matrix
-from structsparse_ext._sampler import Fold, Pool
+from structsparse_ext._sampler import KEPT_COLUMNS, MIN_SCALED_NORM, Fold, Pool, fits_data, fits_diagonals
 from structsparse_ext._sets import Sets
 
 from .._base.checks import Floats, Indices
 from .._base.threads import ordered_map, spans
-from .._matrix.data import CHUNK, Data, reciprocal_power_of_two
+from .._matrix.data import Data, reciprocal_power_of_two
 from .rounding import RoundedSigns, Rounding, is_worthwhile
 from .signs import Signs
-
-OPEN_SUMS = CHUNK + CHUNK // 4  # doubles that the open sets may take in one task
-KEPT_COLUMNS = 4 * CHUNK  # doubles up to which all columns are kept instead, if the open sets need more
-
-
-class Range(NamedTuple):
-    """The values that a float type can sample unscaled: nothing overflows, and underflow stays below rounding."""
-
-    diagonal: float  # an operator's diagonal entries must lie between this and its reciprocal
-    max_sum: float  # a signed sum's weighted squares must add up to less
-    min_norm: float  # the largest Hilbert-Schmidt norm must exceed this times the number of members
-
-
-FLOAT32 = Range(2.0**30, 2.0**120, 2.0**-36)
-FLOAT64 = Range(1e40, 1e280, 1e-70)
-MIN_SCALED_NORM = 1e-290  # below it, no float64 power of two may bring a norm near 1
 
 
 @dataclass(frozen=True)
@@ -85,38 +69,6 @@ class Plan:
         return Fold(draws, p, span.start, span.stop, *sets, single)
 
 
-def plan_sets(members: Indices, owners: Indices, diagonals: Floats, overlaps: bool, draws: int) -> list[Plan]:
-    live = diagonals > 0
-    if not live.all():
-        members, owners, diagonals = members[live], owners[live], diagonals[live]
-    if not len(members):
-        return []
-    whole = _plan(members, owners, diagonals, overlaps)
-    slots = OPEN_SUMS // draws
-    if whole.max_open <= slots:
-        return [whole]
-    # A column that several batches share is sampled once for each.
-    cuts = np.r_[np.flatnonzero(np.diff(owners, prepend=-1))[::slots], len(owners)]
-    return [_plan(members[s], owners[s], diagonals[s], True) for s in map(slice, cuts[:-1], cuts[1:])]
-
-
-def _plan(members: Indices, owners: Indices, diagonals: Floats, overlaps: bool) -> Plan:
-    new_set = np.diff(owners, prepend=-1) > 0
-    firsts, owners = np.flatnonzero(new_set), np.cumsum(new_set) - 1
-    if not overlaps:
-        ends = np.column_stack([firsts, np.r_[firsts[1:], len(owners)] - 1])
-        return Plan(members, np.arange(len(members) + 1), owners, diagonals, ends)
-    distinct, first_seen, which = np.unique(members, return_index=True, return_inverse=True)
-    visiting = np.argsort(first_seen)
-    visit = np.argsort(visiting)[which]
-    ends = np.column_stack([np.minimum.reduceat(visit, firsts), np.maximum.reduceat(visit, firsts)])
-    opened, closed = (np.bincount(end, minlength=len(distinct)) for end in ends.T)
-    max_open = int((np.cumsum(opened - closed) + closed).max())
-    order = np.argsort(visit, kind="stable")
-    starts = np.r_[0, np.cumsum(np.bincount(visit))]
-    return Plan(distinct[visiting], starts, owners[order], diagonals[order], ends, max_open)
-
-
 def sample_plans(
     kernel: Sets, plans: list[Plan], data: Data, signs: Signs, p: float, workers: int
 ) -> tuple[Floats, Floats]:
@@ -124,9 +76,9 @@ def sample_plans(
     if len(plans) > 1 and data.d * signs.per_round <= KEPT_COLUMNS:
         return _sample_keeping_columns(kernel, data, signs, p, workers)
     if isinstance(signs, RoundedSigns) and plans and is_worthwhile(signs, data):
-        rounding = Rounding.of(signs, data, max(plan.longest_sum(data, signs) for plan in plans))
+        rounding = Rounding(signs, data, max(plan.longest_sum(data, signs) for plan in plans))
         sets = sum(plan.set_count for plan in plans)
-        if rounding.is_promising(signs, data.n, sets, _members(plans), p):
+        if rounding.is_promising(sets, _members(plans), p):
             samples, hs = _sample(kernel, plans, data, signs, p, workers, True)
             signs.allowance += rounding.allowance(hs, p, largest(samples))
             return samples, hs
@@ -145,18 +97,15 @@ def _members(plans: list[Plan]) -> int:
 def _sample(
     kernel: Sets, plans: list[Plan], data: Data, signs: Signs, p: float, workers: int, single: bool
 ) -> tuple[Floats, Floats]:
-    within = FLOAT32 if single else FLOAT64
     extreme = max([1.0] + [plan.extreme for plan in plans])
-    if extreme < within.diagonal:
+    if fits_diagonals(single, extreme):
         with np.errstate(all="ignore"):
             samples, squares = _run(plans, None, data, signs, p, workers, single)
-        members = max(_members(plans), 1)
-        if largest(squares) * data.n * members * extreme * extreme < within.max_sum:
             hs = kernel.norms(np.sqrt(squares))
-            if largest(hs) > within.min_norm * members:
-                if np.count_nonzero(squares) < data.d:
-                    data.require_finite(np.flatnonzero(squares == 0))
-                return samples, hs
+        if fits_data(single, extreme, data.n, max(_members(plans), 1), largest(squares), largest(hs)):
+            if np.count_nonzero(squares) < data.d:
+                data.require_finite(np.flatnonzero(squares == 0))
+            return samples, hs
     if single and data.multipliers is not None:  # a column is scaled before it is multiplied, and could overflow
         return _sample(kernel, plans, data, signs, p, workers, False)
     # The squares left the range, or the data is not finite: bring every column to length 1.

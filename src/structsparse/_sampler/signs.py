@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from structsparse_ext._sampler import BLOCKS, STRIP, Fold, Hadamard, row_hashes
+from structsparse_ext._sampler import BLOCKS, ROUND_SHIFT, STRIP, Fold, Hadamard, row_hashes
 
 from .._base.checks import Floats, Indices
 from .._base.threads import spans
 from .._matrix.data import CHUNK, Data
 
-ROUND_SHIFT = 44  # a hash's counter is the round above this bit and the row below it
 MAX_BLOCK = 8192
 
 

@@ -6,6 +6,7 @@ from math import inf, log, sqrt
 import numpy as np
 
 from structsparse_ext._matrix import power_sums
+from structsparse_ext._sampler import rank_one_bound
 
 from .._base.checks import Floats, Indices, nonnegative
 from .._base.threads import spans
@@ -49,6 +50,8 @@ def moment_bound(spectra: Spectra, p: float, rest: float = 0.0) -> float:
     fraction = p / 2 - orders if p < 2 * ORDERS + 2 else 0.0
     powers = POWERS[: orders + 1]
     mixed = bool(spectra.shares) or np.count_nonzero(spectra.op != hs) > 0
+    if p == inf and not mixed:
+        return rank_one_bound(hs)
     plain, others = _by_rank(spectra) if mixed else (hs, powers[:0])
     sums = power_sums(plain, largest, orders + 1) * NORMAL_MOMENTS[: orders + 1]
     between = 0.0  # the moment of order p, by interpolation
@@ -63,7 +66,7 @@ def moment_bound(spectra: Spectra, p: float, rest: float = 0.0) -> float:
     if fraction:
         bound = min(bound, float(between) ** (1 / p))
     if p == inf:  # for high ranks, where more than ORDERS moments would help
-        reach = float(spectra.op.max()) / largest if mixed else 1.0
+        reach = float(spectra.op.max()) / largest
         bound = min(bound, 1 + reach * sqrt(2 * log(len(hs))))
     return largest * bound * ROUND_UP
 

@@ -21,6 +21,7 @@ from .._base.checks import (
 from .._base.frames import entry_names
 from .._base.lazy import in_memory
 from .._base.report import at_most
+from ..norms import FLOAT
 from ..structures import Entropy, Kernels
 from ..structures.base import Structure, checked
 from ..structures.linear import LinearFamily
@@ -30,6 +31,7 @@ from .rows import RowSteps
 Real = TypeVar("Real", np.float64, np.float32)
 Operation = Callable[[Reals, float, Reals, float, int], float]
 MAX_ITER = 20_000
+SHORT = 4096  # entries up to which matching the structure again would cost more than a compiled step
 
 
 class _Options(TypedDict, total=False):
@@ -101,7 +103,19 @@ def prox(
     [2.4, 3.2, 0.0]
     """
     step = nonnegative(step, "step")
+    tol, max_iter = _checked_effort(tol, max_iter)
+    is_short = type(v) is np.ndarray and v.dtype is FLOAT and v.ndim in (1, 2) and 0 < v.size <= SHORT
+    if is_short and out is None:
+        assert isinstance(v, np.ndarray)
+        known: RowSteps | None = getattr(structure, "_cache", {}).get("last compiled step")
+        if known and known.family.width == v.shape[-1] and type(q) is int and known.q == q:
+            result = v.copy()
+            rows = result if v.ndim == 2 else result[None]
+            known.prox(rows, step, rows, tol, max_iter)
+            return result
     values, method = _checked(v, structure, q, "prox")
+    if is_short and method.steps.is_compiled:
+        structure._cache["last compiled step"] = method
     return _apply(method, method.prox, values, step, out, tol, max_iter)
 
 
@@ -174,7 +188,11 @@ def project(
     """
     radius = number(radius, "radius", 0, ends="[]")
     values, method = _checked(v, structure, q, "project")
-    return _apply(method, method.project, values, radius, out, tol, max_iter)
+    return _apply(method, method.project, values, radius, out, *_checked_effort(tol, max_iter))
+
+
+def _checked_effort(tol: float, max_iter: int) -> tuple[float, int]:
+    return probability(tol, "tol"), min(integer(max_iter, "max_iter"), sys.maxsize)
 
 
 def _checked(v: ArrayLike, structure: Structure, q: float, name: str) -> tuple[Reals, RowSteps]:
@@ -210,8 +228,6 @@ def _require_fitting(out: object, values: Reals) -> None:
 def _apply(
     method: RowSteps, operation: Operation, values: Reals, size: float, out: Reals | None, tol: float, max_iter: int
 ) -> Reals:
-    tol = probability(tol, "tol")
-    max_iter = min(integer(max_iter, "max_iter"), sys.maxsize)
     if out is None:
         out = np.empty(values.shape, values.dtype)
     _require_fitting(out, values)

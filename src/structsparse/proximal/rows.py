@@ -5,6 +5,8 @@ from copy import copy
 
 import numpy as np
 
+from structsparse_ext._partition import shares_within
+
 from .._base.checks import Floats, finite_array
 from .._base.threads import spans
 from .._matrix.data import CHUNK, reciprocal_power_of_two
@@ -133,24 +135,5 @@ class RowSteps:
 
 
 def require_finite(rows: Reals) -> None:
-    if not np.isfinite(rows).all():
+    if np.count_nonzero(np.isfinite(rows)) < rows.size:  # for a short row, this is faster than all()
         finite_array(rows[0] if len(rows) == 1 else rows, "v")
-
-
-def shares_within(ratios: Floats, weights: Floats, radii: Floats) -> Floats:
-    """For each row, max(1 - t / ratios, 0) at the t >= 0 where sum(weights**2 * max(ratios - t, 0)) = radius.
-
-    Only differences of neighbouring ratios are added up, so a radius far below them loses nothing.
-    """
-    order = np.argsort(-ratios, axis=1)
-    falling = np.take_along_axis(ratios, order, 1)
-    slopes = np.cumsum(weights[order] ** 2, axis=1)
-    reached = np.zeros(ratios.shape)  # the sum, at t = falling
-    np.cumsum(slopes[:, :-1] * (falling[:, :-1] - falling[:, 1:]), axis=1, out=reached[:, 1:])
-    last = np.arange(len(ratios)), np.count_nonzero(reached <= radii[:, None], axis=1) - 1
-    least = falling[last][:, None]
-    below = ((radii - reached[last]) / slopes[last])[:, None]
-    shares = np.divide(
-        ratios - least + below, ratios, out=np.zeros(ratios.shape), where=(ratios >= least) & (ratios > 0)
-    )
-    return np.minimum(shares, 1)

@@ -21,6 +21,7 @@ class PartitionProximal(Proximal):
     """The sum of the norms of one partition or, if the later ones are coarser, of several. The metric is plain."""
 
     is_exact = True
+    is_compiled = True
 
     def __init__(self, family: LinearFamily, *partitions: Partition, thresholding: Thresholding | None = None) -> None:
         super().__init__(family)

@@ -39,6 +39,7 @@ class TreeProximal(Proximal):
 
     family: SetFamily
     is_exact = True
+    is_compiled = True
 
     def __init__(self, family: SetFamily, forest: Forest) -> None:
         super().__init__(family)

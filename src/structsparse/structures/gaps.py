@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from itertools import islice
-from math import sqrt
 from typing import NamedTuple, TypeVar
 
-from .._base.checks import Floats
+from structsparse_ext._latent import projection_distance, step_distance
 
-NOISE = 2.0**-49  # of the two terms that cancel in a gap; it is added, so that rounding proves nothing
+from .._base.checks import Floats
 
 Candidate = TypeVar("Candidate")
 
@@ -31,22 +30,12 @@ class Pair(NamedTuple):
     z: Floats
 
     def as_step(self, v: Floats, step: float) -> Found:
-        """gap = |v - x - t * z|**2 / 2 + step * norm - t * z @ x, at the best t <= step."""
-        squares = float(self.z @ self.z)
-        t = min(max(float(self.z @ v), 0) / squares, step) if squares else 0.0
-        return _found(self.x, v - self.x - t * self.z, step * self.norm, t * float(self.z @ self.x))
+        return Found(self.x, *step_distance(v, self.x, self.z, self.norm, step))
 
     def as_projection(self, v: Floats, radius: float) -> Found:
-        """With x scaled to the surface, gap = |v - x - t * z|**2 / 2 + t * (radius - z @ x), at the best t >= 0."""
+        """With x scaled to the surface."""
         x = self.x / self.norm * radius if self.norm else self.x
-        squares = float(self.z @ self.z)
-        t = max(float(self.z @ v) - radius, 0) / squares if squares else 0.0
-        return _found(x, v - x - t * self.z, t * radius, t * float(self.z @ x))
-
-
-def _found(x: Floats, residual: Floats, bound: float, product: float) -> Found:
-    gap = float(residual @ residual) / 2 + max(bound - product, 0)
-    return Found(x, sqrt(2 * (gap + NOISE * bound)), gap <= NOISE * bound)
+        return Found(x, *projection_distance(v, x, self.z, radius))
 
 
 def first_within(

@@ -130,13 +130,18 @@ class LinearFamily(Family):
         """Any decomposition bounds the norm from above, and any z bounds it from below, by duality."""
         if q > 2:
             raise ValueError(f"this norm has no closed form, and is computed only for q <= 2, got q = {q:g}")
-        p = np.inf if q == 1 else q / (q - 1)
         penalized = beta.copy()
         penalized[self.free] = 0
         if not penalized.any():
             return self.exactly(0.0, self.with_free(self.latent(np.zeros(self.count), penalized), beta))
         unit = float(reciprocal_power_of_two(np.abs(penalized).max()))
-        penalized *= unit
+        lower, upper, best, steps = self._bracket(penalized * unit, q, tol - 2 * self.rounding, max_iter)
+        parts = self.parts(self.with_free(self.rescaled(best, np.full(self.width, 1 / unit), 1 / unit), beta))
+        return Bracket(lower * (1 - self.rounding) / unit, upper * (1 + self.rounding) / unit, parts, steps)
+
+    def _bracket(self, penalized: Floats, q: float, tol: float, max_iter: int) -> tuple[float, float, Floats, int]:
+        """The bounds before rounding, the latent vector that attains the upper, and the steps taken."""
+        p = np.inf if q == 1 else q / (q - 1)
 
         def evaluate(eta: Floats) -> tuple[Floats, tuple[float, float, Floats]]:
             z, latent = self.split(eta, penalized)
@@ -152,7 +157,6 @@ class LinearFamily(Family):
             lower = max(lower, below)
             if above < upper:
                 upper, best = above, latent
-            if upper - lower <= (tol - 2 * self.rounding) * upper:
+            if upper - lower <= tol * upper:
                 break
-        parts = self.parts(self.with_free(self.rescaled(best, np.full(self.width, 1 / unit), 1 / unit), beta))
-        return Bracket(min(lower, upper) * (1 - self.rounding) / unit, upper * (1 + self.rounding) / unit, parts, steps)
+        return min(lower, upper), upper, best, steps

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from structsparse_ext._latent import LatentNorm
 from structsparse_ext._sets import Sets
 
 from .._base.checks import Floats
@@ -27,8 +28,6 @@ PRUNING_ROOM = 0.5  # of the goal, left for what pruning adds
 MAX_SHIFT_STEPS = 100
 SHIFT_RTOL = 1e-7  # of the last Newton step; its square is at rounding
 SHIFT_RETREAT = 0.01
-MAX_ROUNDS = 500  # of balancing, before reweighting takes over
-BALANCED_STEPS = 1e-8  # of the longest step; balancing would lose a shorter one in rounding
 
 Linear = Callable[[Floats], Floats]
 
@@ -171,33 +170,17 @@ class Reweighting(Proximal):
 
 
 class Balancing(Reweighting):
-    """For overlapping sets at q = 1, `prox` finds the best weight of one set at a time, which may be exactly 0.
-
-    Sets that are nearly alike make that slow, and it takes no care of extreme scales. Reweighting then takes over.
-    """
+    """For overlapping sets at q = 1 whose entries are moderate, `prox` and `project` are compiled."""
 
     def __init__(self, family: LinearFamily, sets: Sets) -> None:
         super().__init__(family)
         self.sets = sets
 
     def proved_step(self, v: Floats, step: float, effort: Effort) -> Found:
-        if not (self.sets.moderate and BALANCED_STEPS < step / self.longest_step(v) < 1):
-            return super().proved_step(v, step, effort)
-        rounds = min(effort.max_iter, MAX_ROUNDS)
-        pairs = self._pairs(v, step)
-        found = first_within(pairs, lambda pair: pair.as_step(v, step), effort.goal, rounds)[1]
-        if found.distance <= effort.goal or found.is_final or rounds == effort.max_iter:
-            return found
-        other = super().proved_step(v, step, Effort(effort.goal, effort.max_iter - rounds))
-        return min(other, found, key=lambda each: each.distance)
+        return Found(*LatentNorm(self.sets, v).step(step, *effort))
 
-    def _pairs(self, v: Floats, step: float) -> Iterator[Pair]:
-        eta = np.zeros(self.family.count)
-        while True:
-            self.sets.balance(v, step, eta)
-            quadratic = self._quadratic(eta)
-            z = quadratic.solver(step)(v)
-            yield self._pair(Iterate(eta, quadratic, z, quadratic.images(z), step), v)
+    def nearest(self, v: Floats, radius: float, effort: Effort) -> Found:
+        return Found(*LatentNorm(self.sets, v).nearest(radius, *effort))
 
 
 def _onto_ellipsoid(quadratic: Quadratic, v: Floats, radius: float, shift: float) -> tuple[float, Floats]:

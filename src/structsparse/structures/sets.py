@@ -6,15 +6,17 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
+from structsparse_ext._latent import LatentNorm
 from structsparse_ext._matrix import Matrix
 from structsparse_ext._partition import Partition
+from structsparse_ext._sampler import plan_sets
 from structsparse_ext._sets import ROW_BLOCK, Sets
 
 from .. import limits
 from .._base.checks import Floats, Indices, sum_by
 from .._base.threads import ordered_map, spans
 from .._matrix.data import CHUNK, EVERY, Data
-from .._sampler.plans import Plan, plan_sets, sample_plans
+from .._sampler.plans import Plan, sample_plans
 from .._sampler.signs import Signs
 from .base import Bracket, Family, Spectra, lp_norm
 from .disjoint_steps import DisjointProximal, PartitionProximal
@@ -129,6 +131,11 @@ class SetFamily(DiagonalFamily):
         return self.finite_scales[self.owners] * (1 if self.factors is None else self.factors)
 
     @cached_property
+    def finite_kernel(self) -> Sets:
+        """The operators of the penalised sets, and 0 for the others."""
+        return Sets(self.width, self.starts, self.members, self.finite_scales, self.factors)
+
+    @cached_property
     def latent_kernel(self) -> Sets:
         return Sets(len(self.members), self.starts, np.arange(len(self.members)), np.ones(self.count))
 
@@ -162,8 +169,8 @@ class SetFamily(DiagonalFamily):
         return DisjointProximal(self, self.members, self.owners, self.weights, self.factors, q, metric)
 
     def plain_proximal(self, q: float) -> Proximal:
-        if q == 1 and self.partition is None:
-            return Balancing(self, Sets(self.width, self.starts, self.members, self.finite_scales, self.factors))
+        if q == 1 and self.partition is None and self.finite_kernel.moderate:
+            return Balancing(self, self.finite_kernel)
         if (partition := self.partition) is None or (1 < q < 2 and self.count > 1):
             return self.proximal(q)
         if q > 1 and self.count > 1:
@@ -204,7 +211,7 @@ class SetFamily(DiagonalFamily):
 
     def plans(self, draws: int) -> list[Plan]:
         if draws not in self._plans:
-            self._plans[draws] = plan_sets(self.members, self.owners, self.diagonals, self.overlaps, draws)
+            self._plans[draws] = [Plan(*fields) for fields in plan_sets(self.finite_kernel, draws)]
         return self._plans[draws]
 
     def by_size(self, sets: Indices) -> Iterator[tuple[Indices, Indices]]:
@@ -284,3 +291,10 @@ class SetFamily(DiagonalFamily):
             latent = beta[self.members] / (1 if self.factors is None else self.factors)
             return self.exactly(lp_norm(self.penalties(latent), q), latent)
         return super().decompose(beta, q, tol, max_iter)
+
+    def _bracket(self, penalized: Floats, q: float, tol: float, max_iter: int) -> tuple[float, float, Floats, int]:
+        if q > 1 or not self.finite_kernel.moderate:
+            return super()._bracket(penalized, q, tol, max_iter)
+        norm = LatentNorm(self.finite_kernel, penalized)
+        lower, upper, eta = norm.bracket(tol, max_iter)
+        return lower, upper, self.split(eta, penalized)[1], sum(norm.work)

@@ -58,6 +58,7 @@ class Proximal(ABC):
     """
 
     is_exact = False  # in the plain metric, whatever accuracy is asked for
+    is_compiled = False  # `partitions` or `shrink_rows` take the step, so that NumPy does no arithmetic
     is_bracketed = False  # the norm has no closed form
     max_rounds = 1  # for which repeating a step improves it
     partitions: tuple[Partition, ...] = ()  # if shrinking by each in turn is the step, which serves many rows at once
