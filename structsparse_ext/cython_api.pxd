@@ -158,3 +158,38 @@ cdef int solver_solve_many(
 ) noexcept nogil
 
 cdef Py_ssize_t solver_message(void* solver, char* buffer, Py_ssize_t size) noexcept nogil
+
+
+# A norm of groups behind a handle, with its proximal step, its ball and its complexity. These functions check their
+# arguments and never take the GIL. After any status but OK, `structure_message` says why.
+
+cdef void* structure_new() noexcept nogil
+
+cdef void structure_free(void* structure) noexcept nogil
+
+cdef int structure_set_groups(
+    void* structure, Py_ssize_t d, Py_ssize_t m, const Py_ssize_t* starts, const Py_ssize_t* members,
+    const double* weights,
+) noexcept nogil
+
+cdef int structure_set_option(void* structure, int option, double value) noexcept nogil
+
+cdef int structure_set_cancel(
+    void* structure, int (*cancel)(void* context) noexcept nogil, void* context,
+) noexcept nogil
+
+cdef int structure_norm(void* structure, const double* v, Py_ssize_t d, double* lower, double* upper) noexcept nogil
+
+cdef int structure_prox(void* structure, const double* v, Py_ssize_t d, double step, double* out) noexcept nogil
+
+cdef int structure_project(void* structure, const double* v, Py_ssize_t d, double radius, double* out) noexcept nogil
+
+cdef int structure_sample(
+    void* structure, const void* X, int data_type, Py_ssize_t n, Py_ssize_t d, Py_ssize_t row_step,
+    Py_ssize_t column_step, unsigned long long key, Py_ssize_t draws, double* estimate, double* standard_error,
+    double* samples,
+) noexcept nogil
+
+cdef int structure_limits(void* structure, double delta, double* lower, double* upper) noexcept nogil
+
+cdef Py_ssize_t structure_message(void* structure, char* buffer, Py_ssize_t size) noexcept nogil

@@ -3,19 +3,20 @@ from libc.math cimport INFINITY, fabs, isfinite, sqrt
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
+from structsparse_ext._matrix cimport DENSE, View, entry
+from structsparse_ext._sampler cimport Request, Summary, measure, sampling_bytes
 from structsparse_ext._sets cimport set_length, times
-from structsparse_ext._simd cimport (
-    SS_BLOCKS, SS_LINE, Run, select_kernels, ss_code, ss_dense, ss_kernels, ss_sampler, ss_sets, ss_share, ss_sink,
-    ss_strip,
-)
+from structsparse_ext._simd cimport SS_FLOAT64, Run, select_kernels, ss_dense, ss_item_size, ss_kernels, ss_sets
+from structsparse_ext._support cimport Pace
 
 include "handles.pxi"
 include "plain.pxi"
+include "structures.pxi"
 
 cdef const ss_kernels* simd = select_kernels()
 
 cdef enum:
-    PANEL = 8  # float64 columns in a cache line
+    PLAN_MEMBERS = 1 << 17  # beyond twice the columns; the sampler takes groups with more in batches
     SPARE = 72  # doubles of workspace, for alignment and the last vector
 
 
@@ -34,6 +35,42 @@ cdef bint all_finite(const double* values, Py_ssize_t count) noexcept nogil:
         if not isfinite(values[k]):
             return False
     return True
+
+
+cdef inline bint is_weight(double weight) noexcept nogil:
+    return weight == INFINITY or 1e-40 < weight < 1e40
+
+
+cdef inline bint is_draws(Py_ssize_t draws) noexcept nogil:
+    return 256 <= draws <= 32768 and not draws & (draws - 1)
+
+
+cdef View dense_view(
+    const void* X, int entry_type, Py_ssize_t n, Py_ssize_t d, Py_ssize_t row_step, Py_ssize_t column_step
+) noexcept nogil:
+    cdef View view
+    memset(&view, 0, sizeof(View))
+    view.layout = DENSE
+    view.values = <const char*>X
+    view.type = entry_type
+    view.single = entry_type == SS_FLOAT32
+    view.n = n
+    view.d = d
+    view.row_stride = row_step * ss_item_size(entry_type)
+    view.column_stride = column_step * ss_item_size(entry_type)
+    return view
+
+
+cdef Request plain_request(View X, ss_sets sets, unsigned long long key, Py_ssize_t draws) noexcept nogil:
+    # `workspace_size` is not told how many members the groups have, so a plan has room for a fixed number.
+    cdef Request request
+    request.X = X
+    request.sets = sets
+    request.key = key
+    request.draws = draws
+    request.capacity = <int64_t>min(<double>sets.count * X.d, 2.0 * X.d + PLAN_MEMBERS)
+    request.may_round = False
+    return request
 
 
 cdef bint column_norms(
@@ -65,7 +102,10 @@ cdef bint column_norms(
 
 
 cdef Py_ssize_t workspace_size(Py_ssize_t n, Py_ssize_t d, Py_ssize_t m, Py_ssize_t draws) noexcept nogil:
-    return 2 * n + 6 * d + 2 * m + 13 * draws + SPARE
+    cdef Py_ssize_t size = 2 * n + 6 * d + 2 * m + SPARE
+    cdef View rows = dense_view(NULL, SS_FLOAT64, n, d, 0, 0)
+    cdef Request request = plain_request(rows, as_sets(m, NULL, NULL, NULL), 0, draws)
+    return max(size, m + sampling_bytes(&request) // <int64_t>sizeof(double)) if draws > 0 else size
 
 
 cdef int check_groups(
@@ -76,7 +116,7 @@ cdef int check_groups(
     if d < 1 or m < 1 or starts[0] != 0:
         return BAD_GROUPS
     for g in range(m):
-        if starts[g + 1] < starts[g] or not (weights[g] == INFINITY or 1e-40 < weights[g] < 1e40):
+        if starts[g + 1] < starts[g] or not is_weight(weights[g]):
             return BAD_GROUPS
     for k in range(d):
         work[k] = -1  # the last group that held the column
@@ -139,66 +179,22 @@ cdef int dual_norms(
     return OK
 
 
-cdef void lay_out(Py_ssize_t n, Py_ssize_t draws, ss_sampler* sampler, ss_sink* sink, double* work) noexcept nogil:
-    # `work` is cut into the buckets, the open group's sums, the largest sums, one block's columns and the rows' codes.
-    work += (SS_LINE - <size_t>work % SS_LINE) % SS_LINE // sizeof(double)
-    memset(work, 0, (PANEL + 2) * draws * sizeof(double))
-    memset(sampler, 0, sizeof(ss_sampler))
-    memset(sink, 0, sizeof(ss_sink))
-    sampler.size = draws // SS_BLOCKS
-    sampler.buckets = work
-    sink.draws = draws
-    sink.p = INFINITY
-    sink.sums = work + PANEL * draws
-    sink.largest = work + (PANEL + 1) * draws
-    sampler.columns = work + (PANEL + 2) * draws
-    sampler.codes = <ss_code*>(work + (PANEL + 5) * draws)
-    sampler.capacity = n
-
-
 cdef int rademacher_draws(
     const double* X, Py_ssize_t n, Py_ssize_t d, Py_ssize_t row_step, Py_ssize_t column_step,
     Py_ssize_t m, const Py_ssize_t* starts, const Py_ssize_t* members, const double* weights,
     unsigned long long key, Py_ssize_t draws, double* out, double* work,
 ) noexcept nogil:
-    cdef Py_ssize_t g, k
-    cdef int64_t share_starts[PANEL + 1]
-    cdef ss_share shares[PANEL]
-    cdef double largest = 0
-    cdef ss_sampler sampler
-    cdef ss_strip strip
-    cdef ss_sink sink
-    if draws & (draws - 1) or not 256 <= draws <= 32768:
+    cdef View rows = dense_view(X, SS_FLOAT64, n, d, row_step, column_step)
+    cdef Request request = plain_request(rows, as_sets(m, starts, members, work), key, draws)
+    cdef Summary summary
+    cdef Pace pace
+    cdef Py_ssize_t g
+    if n < 1 or d < 1 or m < 1 or not is_draws(draws):
         return BAD_ARGUMENT
-    cdef int status = hs_norms(X, n, d, row_step, column_step, m, starts, members, weights, work, work + m)
-    if status != OK:
-        return status
     for g in range(m):
-        largest = max(largest, work[g])
-    largest = max(largest, 1e-250)
-    lay_out(n, draws, &sampler, &sink, work)
-    sampler.key = key
-    for k in range(PANEL + 1):
-        share_starts[k] = k
-    sink.starts = share_starts
-    sink.shares = shares
-    memset(&strip, 0, sizeof(ss_strip))
-    strip.rows = n
-    strip.row_stride = 8 * row_step
-    for g in range(m):
-        for k in range(starts[g], starts[g + 1] if weights[g] < INFINITY else 0):
-            strip.column[strip.count] = <Run>(X + members[k] * column_step)
-            strip.scale[strip.count] = 1 / weights[g] / largest
-            shares[strip.count] = ss_share(1, 0, k == starts[g], k == starts[g + 1] - 1)
-            strip.count += 1
-            if strip.count == PANEL:
-                simd.sampler64.sample_strip(&sampler, &strip, &sink, 0)
-                strip.count = 0
-    if strip.count:
-        simd.sampler64.sample_strip(&sampler, &strip, &sink, 0)
-    for k in range(draws):
-        out[k] = 2 * sqrt((<double*>sink.largest)[k]) / n * largest
-    return OK if all_finite(out, draws) else NOT_FINITE
+        work[g] = 1 / weights[g]
+    memset(&pace, 0, sizeof(Pace))
+    return OK if measure(&request, work + m, &pace, out, &summary) else NOT_FINITE
 
 
 cdef int group_prox(

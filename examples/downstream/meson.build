@@ -9,4 +9,5 @@ include = run_command(
 # Cython looks for structsparse_ext/cython_api.pxd two folders above the C header.
 py.extension_module('smallest_alpha', 'smallest_alpha.pyx', cython_args: ['-I', include / '../..'], install: true)
 py.extension_module('timed_path', 'timed_path.c', c_args: ['-I' + include], install: true)
-py.install_sources('smallest_alpha.pyi', 'timed_path.pyi')
+py.extension_module('complexity_limits', 'complexity_limits.c', c_args: ['-I' + include], install: true)
+py.install_sources('smallest_alpha.pyi', 'timed_path.pyi', 'complexity_limits.pyi')

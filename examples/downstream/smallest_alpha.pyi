@@ -1,3 +1,6 @@
 import numpy as np
 
 def fit_within(X: np.ndarray, y: np.ndarray, starts: np.ndarray, budget: int) -> tuple[float, np.ndarray]: ...
+def least_squares(
+    X: np.ndarray, y: np.ndarray, starts: np.ndarray, members: np.ndarray, radius: float, steps: int
+) -> tuple[np.ndarray, float]: ...

@@ -1,4 +1,4 @@
-"""A Cython library that calls the solver without the GIL."""
+"""A Cython library that calls the solver, and projects for an optimiser of its own, without the GIL."""
 from structsparse_ext cimport cython_api as ss
 
 import numpy as np
@@ -41,3 +41,32 @@ def fit_within(const double[:, ::1] X, const double[::1] y, const Py_ssize_t[::1
     if status != ss.OK:
         raise ValueError(message.decode(errors="replace"))
     return best_alpha, np.asarray(best)
+
+
+def least_squares(X, y, const Py_ssize_t[::1] starts, const Py_ssize_t[::1] members, double radius, Py_ssize_t steps):
+    """Projected gradient steps on sum((y - X @ coef)**2), in a ball of the groups' norm; returns coef and its norm."""
+    curvature = np.linalg.norm(X, 2) ** 2
+    cdef const double[:, ::1] gram = X.T @ X / curvature
+    cdef const double[::1] pull = X.T @ y / curvature
+    cdef Py_ssize_t d = pull.shape[0], m = starts.shape[0] - 1, i, j
+    if m < 1 or starts[m] != members.shape[0]:
+        raise ValueError("starts must end at the number of members")
+    cdef double[::1] coef = np.zeros(d), moved = np.empty(d)
+    cdef double norm = 0
+    cdef char message[200]
+    with nogil:
+        groups = ss.structure_new()
+        status = ss.structure_set_groups(groups, d, m, &starts[0], &members[0], NULL)
+        while steps > 0 and status == ss.OK:
+            for i in range(d):
+                moved[i] = coef[i] + pull[i]
+                for j in range(d):
+                    moved[i] -= gram[i, j] * coef[j]
+            status = ss.structure_project(groups, &moved[0], d, radius, &coef[0])
+            steps -= 1
+        status = status or ss.structure_norm(groups, &coef[0], d, NULL, &norm)
+        ss.structure_message(groups, message, sizeof(message))
+        ss.structure_free(groups)
+    if status != ss.OK:
+        raise ValueError(message.decode(errors="replace"))
+    return np.asarray(coef), norm

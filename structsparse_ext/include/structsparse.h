@@ -57,6 +57,7 @@ enum structsparse_option {
 };
 
 typedef struct structsparse_solver structsparse_solver;
+typedef struct structsparse_structure structsparse_structure;
 
 typedef struct {
     /* Plain routines, which allocate nothing and keep no state. */
@@ -126,6 +127,26 @@ typedef struct {
         structsparse_solver *solver, int loss, const double *Y, Py_ssize_t count, Py_ssize_t row_step,
         Py_ssize_t column_step, const double *sample_weight, const double *offset, const double *alphas,
         const Py_ssize_t *exclude, double *coefs, double *intercepts, double *gaps);
+
+    /* A norm of groups, which are copied. These functions never take the GIL. */
+    structsparse_structure *(*structure_new)(void);
+    void (*structure_free)(structsparse_structure *structure);
+    int (*structure_set_groups)(
+        structsparse_structure *structure, Py_ssize_t d, Py_ssize_t m, const Py_ssize_t *starts,
+        const Py_ssize_t *members, const double *weights);
+    int (*structure_set_option)(structsparse_structure *structure, int option, double value);
+    int (*structure_set_cancel)(structsparse_structure *structure, int (*cancel)(void *context), void *context);
+    int (*structure_norm)(
+        structsparse_structure *structure, const double *v, Py_ssize_t d, double *lower, double *upper);
+    int (*structure_prox)(structsparse_structure *structure, const double *v, Py_ssize_t d, double step, double *out);
+    int (*structure_project)(
+        structsparse_structure *structure, const double *v, Py_ssize_t d, double radius, double *out);
+    int (*structure_sample)(
+        structsparse_structure *structure, const void *X, int data_type, Py_ssize_t n, Py_ssize_t d,
+        Py_ssize_t row_step, Py_ssize_t column_step, unsigned long long key, Py_ssize_t draws, double *estimate,
+        double *standard_error, double *samples);
+    int (*structure_limits)(structsparse_structure *structure, double delta, double *lower, double *upper);
+    Py_ssize_t (*structure_message)(structsparse_structure *structure, char *buffer, Py_ssize_t size);
 } structsparse_api;
 
 /* Stores the function's address in *slot; or returns -1, with an exception set. */
@@ -173,6 +194,17 @@ static inline int structsparse_import(structsparse_api *api) {
     STRUCTSPARSE_FIND_(solver_path);
     STRUCTSPARSE_FIND_(solver_message);
     STRUCTSPARSE_FIND_(solver_solve_many);
+    STRUCTSPARSE_FIND_(structure_new);
+    STRUCTSPARSE_FIND_(structure_free);
+    STRUCTSPARSE_FIND_(structure_set_groups);
+    STRUCTSPARSE_FIND_(structure_set_option);
+    STRUCTSPARSE_FIND_(structure_set_cancel);
+    STRUCTSPARSE_FIND_(structure_norm);
+    STRUCTSPARSE_FIND_(structure_prox);
+    STRUCTSPARSE_FIND_(structure_project);
+    STRUCTSPARSE_FIND_(structure_sample);
+    STRUCTSPARSE_FIND_(structure_limits);
+    STRUCTSPARSE_FIND_(structure_message);
 #undef STRUCTSPARSE_FIND_
     Py_XDECREF(capsules);
     Py_XDECREF(module);

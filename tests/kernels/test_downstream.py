@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import structsparse as ss
 import structsparse_ext as ext
 import twins
+from structsparse._sampler.signs import draw_key
 from structsparse_ext import ctypes_api, cython_api
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -30,11 +31,11 @@ def built(tmp_path_factory):
     subprocess.run([*install, *options, EXAMPLES / "downstream"], env=environment, check=True)
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(folder)
-        return importlib.import_module("smallest_alpha"), importlib.import_module("timed_path")
+        return [importlib.import_module(name) for name in ("smallest_alpha", "timed_path", "complexity_limits")]
 
 
 def test_the_cython_and_c_examples(built, rng):
-    smallest_alpha, timed_path = built
+    smallest_alpha, timed_path = built[:2]
     X = rng.standard_normal((50, 12))
     y = twins.response(X, rng, "squared")
     alpha, coef = smallest_alpha.fit_within(X, y, np.arange(0, 13, 3), 3)
@@ -51,6 +52,34 @@ def test_the_cython_and_c_examples(built, rng):
     assert_array_equal(coefs, expected.coefs)
     with pytest.raises(TimeoutError, match="cancelled"):
         timed_path.logistic_path(X, labels, 0, alphas, coefs)
+
+
+WINDOWS = [np.arange(first, first + 8) for first in range(0, 57, 4)]
+STARTS, MEMBERS = np.arange(0, 8 * len(WINDOWS) + 1, 8), np.concatenate(WINDOWS)
+
+
+def test_a_c_caller_gets_the_limits_of_python_and_they_hold_the_enumerated_complexity(built, rng):
+    X, groups = rng.standard_normal((14, 64), dtype=np.float32), ss.Groups(WINDOWS)
+    lower, estimate, upper = built[2].limits(X, 64, STARTS, MEMBERS, draw_key(5), 0.01)
+    expected = ss.rademacher_complexity(X, groups, rng=5)
+    assert expected._allowance > 0
+    assert_allclose([lower, estimate, upper], [expected.lower(0.01), expected.estimate, expected.upper(0.01)], 1e-12)
+    exact = 2 / 14 * twins.dual_norms(twins.all_signs(14) @ X, twins.projections(WINDOWS, 64)).mean()
+    assert 0.97 * exact < lower < exact < upper < 1.03 * exact
+    X[3, 9] = np.inf
+    with pytest.raises(ValueError, match="NaN or infinity, at row 3, column 9"):
+        built[2].limits(X, 64, STARTS, MEMBERS, 1, 0.01)
+
+
+def test_a_cython_caller_fits_in_a_ball_by_projected_gradients(built, rng):
+    X = rng.standard_normal((200, 64))
+    y = twins.response(X, rng, "squared")
+    coef, norm = built[0].least_squares(X, y, STARTS, MEMBERS, 1.0, 300)
+    expected = ss.solve(X, y, ss.Groups(WINDOWS), radius=1.0, fit_intercept=False, tol=1e-10)
+    assert_allclose(coef, expected.coef, atol=1e-4)
+    assert_allclose(norm, 1.0, rtol=2e-6)
+    with pytest.raises(ValueError, match="radius must be at least 0, got -1"):
+        built[0].least_squares(X, y, STARTS, MEMBERS, -1.0, 300)
 
 
 def test_the_numba_example():
@@ -76,9 +105,9 @@ def test_the_header_declares_the_signatures_that_are_exported(tmp_path):
     lines = ["#include <structsparse.h>", "extern structsparse_api api;"]
     for name, capsule in cython_api.__pyx_capi__.items():
         result, arguments = repr(capsule).split('"')[1].split("(", 1)
-        if name.startswith("solver_"):
-            arguments = re.sub(r"^void \*", "structsparse_solver *", arguments)
-            result = result.replace("void *", "structsparse_solver *")
+        if (handle := name.partition("_")[0]) in ("solver", "structure"):
+            arguments = re.sub(r"^void \*", f"structsparse_{handle} *", arguments)
+            result = result.replace("void *", f"structsparse_{handle} *")
         lines.append(f'_Static_assert(_Generic(api.{name}, {result}(*)({arguments}: 1, default: 0), "{name}");')
     (tmp_path / "check.c").write_text("\n".join(lines) + "\n")
     includes = [f"-I{ext.get_include()}", "-isystem", sysconfig.get_path("include"), "-DPy_LIMITED_API=0x030B0000"]
