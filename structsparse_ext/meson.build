@@ -51,7 +51,7 @@ directives = [
 modules = {
   '.': [
     '_simd', '_matrix', '_sets', '_partition', '_latent', '_steps', '_sums', '_wedge', '_sampler', '_scoring',
-    'cython_api', '_checked',
+    '_bounds', 'cython_api', '_checked',
   ],
   '_solver': [
     'cancel', 'runtime', 'loss', 'design', 'sketch', 'dense', 'sparse', 'rows', 'penalty',

@@ -20,8 +20,13 @@ import twins
 from structsparse._statistics import streams
 
 
+def closed_forms(table):
+    """`tightest` is listed only for rows in memory."""
+    return {name: value for name, value in table.bounds.items() if name != "tightest"}
+
+
 def assert_same_tables(ours, theirs):
-    assert ours.bounds == pytest.approx(theirs.bounds, rel=1e-9)
+    assert ours.bounds == pytest.approx(closed_forms(theirs), rel=1e-9)
     assert_same_draws(ours.complexity, theirs.complexity)
 
 
@@ -131,7 +136,7 @@ def test_dask_lets_go_of_the_chunks_it_has_read(job, columns_per_tile, rng, monk
     call = {
         "sampler": lambda A: ss.rademacher_complexity(A, groups, draws=256, rng=0).samples,
         "centred sampler": lambda A: ss.rademacher_complexity(A, groups, draws=256, rng=0, center=True).samples,
-        "table": lambda A: list(ss.bounds.compare(A, groups, draws=256, rng=0).bounds.values()),
+        "table": lambda A: list(closed_forms(ss.bounds.compare(A, groups, draws=256, rng=0)).values()),
         "path": lambda A: ss.path(A, A[:, :2].sum(1), groups, n_alphas=3, tol=1e-12).coefs,
     }[job]
     with dask.config.set(scheduler="synchronous"):

@@ -25,7 +25,7 @@ def test_every_bound_covers_the_enumerated_family(seed, q, size):
     found = {"moments": ss.bounds.moments(X, head, q=q, tail=tail)}
     if q == 1:
         sums += [formulas.expected_supremum_split(offset=3, **hs)]
-        for name in ("second_moment", "dimension_free", "subgaussian"):
+        for name in ("second_moment", "dimension_free", "subgaussian", "tightest"):
             found[name] = getattr(ss.bounds, name)(X, head, tail=tail)
     else:
         sums += [formulas.expected_lp(p=p, sharp=True, **hs)]

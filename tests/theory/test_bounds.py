@@ -34,7 +34,8 @@ def test_no_bound_is_below_the_enumerated_complexity(kind, entries, shape, q, se
     X, case = ENTRIES[entries](rng, shape), twins.make_case(kind, shape[1], rng)
     truth, table = twins.enumerated(X, case.operators, q).mean(), ss.bounds.compare(X, case.structure, q=q)
     assert min(table.bounds.values()) >= truth
-    assert table["moments"] <= min(table.bounds.values()) * (1 + 1e-9)
+    assert table["moments"] <= min(value for name, value in table.bounds.items() if name != "tightest") * (1 + 1e-9)
+    assert ss.bounds.tightest(X, case.structure, q=q) == pytest.approx(min(table.bounds.values()), rel=1e-9)
     for name, value in table.bounds.items():
         options = {"q": q} if name.startswith(("lq", "moments")) else {}
         options |= {"sharp": True} if name.endswith("_sharp") else {}
@@ -129,7 +130,9 @@ def test_kernel_bounds_are_those_of_their_features(rng):
     assert_allclose(ss.bounds.subgaussian(X, kernels), ss.bounds.subgaussian(X, groups))
     assert sum(entries) <= 8 * 400
     for q in (1, 1.5):
-        assert ss.bounds.compare(X, kernels, q=q).bounds == pytest.approx(ss.bounds.compare(X, groups, q=q).bounds)
+        expected = ss.bounds.compare(X, groups, q=q).bounds
+        expected.pop("tightest", None)  # it needs the features themselves
+        assert ss.bounds.compare(X, kernels, q=q).bounds == pytest.approx(expected)
 
 
 def test_erratum_1_corollary_3_on_small_data(rng):

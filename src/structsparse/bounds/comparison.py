@@ -16,6 +16,7 @@ from ..complexity import Complexity, choose_signs, measure
 from ..formulas.suprema import largest_and_count
 from ..structures.base import Structure
 from . import theorems
+from .routes import SECOND, Routes
 
 SOURCES = {
     "finite_family": "Theorem 2, second",
@@ -27,6 +28,7 @@ SOURCES = {
     "lq_finite_family_sharp": "Theorem 13, sharper",
     "subgaussian": "closed form",
     "moments": "eigenvalues",
+    "tightest": "least of all",
 }
 FINITE_ONLY = ("finite_family", "lq_finite_family", "lq_finite_family_sharp")
 
@@ -108,7 +110,8 @@ def compare(
 ) -> Comparison:
     """All the bounds that hold at this q, each as a multiple of the sampled complexity.
 
-    With a `tail`, as in `dimension_free`, those that hold for a countable family.
+    With a `tail`, as in `dimension_free`, those that hold for a countable family. `tightest` is listed where it
+    has more to try than `moments`, and its counted work is about a second's or less.
 
     Parameters
     ----------
@@ -165,6 +168,8 @@ def comparison(sample: SampleStatistics, signs: Signs, q: float, delta: float, t
         calls["lq"] = (theorems._lq, p, tail, False)
         calls["lq_sharp"] = (theorems._lq, p, tail, True)
     calls["lq_finite_family"] = (theorems._lq_finite_family, p, False)
+    if 0 < Routes(sample, p).work <= SECOND:
+        calls["tightest"] = (theorems._tightest, p, tail)
     if tail:
         calls = {name: call for name, call in calls.items() if name not in FINITE_ONLY}
     bounds = {name: theorems.evaluate(bound, sample, *arguments) for name, (bound, *arguments) in calls.items()}

@@ -10,6 +10,7 @@ from .._statistics.sample import SampleStatistics
 from .._statistics.sources import sample_of
 from ..formulas import suprema
 from ..structures.base import Spectra, Structure
+from .routes import Routes
 
 
 def _supremum(sample: SampleStatistics, tail: float = 0.0, sharp: bool = False) -> float:
@@ -38,6 +39,10 @@ def _lq_finite_family(sample: SampleStatistics, p: float, sharp: bool) -> float:
 
 def _moments(sample: SampleStatistics, p: float, tail: float) -> float:
     return 2 / sample.n * moment_bound(sample.spectra if p > 2 else Spectra.of_traces(sample.hs), p, sqrt(tail))
+
+
+def _tightest(sample: SampleStatistics, p: float, tail: float) -> float:
+    return min(_moments(sample, p, tail), 2 / sample.n * (Routes(sample, p).least() + sqrt(tail)) * ROUND_UP)
 
 
 def evaluate(bound: Callable[..., float], sample: SampleStatistics, *arguments: Any) -> float:
@@ -233,7 +238,7 @@ def subgaussian(X: Any, structure: Structure, *, tail: float = 0.0) -> float:
 
 
 def moments(X: Any, structure: Structure, *, q: float = 1, tail: float = 0.0) -> float:
-    """The tightest deterministic bound here, from each operator's eigenvalues on the sample.
+    """The tightest bound in closed form, from each operator's eigenvalues on the sample.
 
     At q = 1 it is (2 / n) times the least (sum_M E norm(M X.T g)**2k)**(1 / 2k), k = 1 to 32, for Gaussian
     g; see docs/theory.md. An operator whose Gram matrix would pass `limits.SPECTRUM_SIDE` enters by its trace.
@@ -264,3 +269,30 @@ def moments(X: Any, structure: Structure, *, q: float = 1, tail: float = 0.0) ->
     """
     p = conjugate(q)
     return evaluate(_moments, _sample(X, structure, p, spectra=p > 2), p, checked_tail(tail, p))
+
+
+def tightest(X: Any, structure: Structure, *, q: float = 1, tail: float = 0.0) -> float:
+    """The least of all the deterministic bounds: `moments`, and at q = 1 the two theorems of docs/theory.md.
+
+    One compares the signed sum with a Gaussian vector, and the other sums out the signs of few rows. For kernels,
+    for rows in chunks, and past `limits.BOUND_ENTRIES` or `limits.BOUND_WORK`, the result is `moments`.
+
+    Parameters
+    ----------
+    X, structure, q, tail
+        As in `moments`.
+
+    Returns
+    -------
+    float
+        An upper bound on the complexity.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import structsparse as ss
+    >>> round(ss.bounds.tightest(np.eye(4), ss.L1()), 3)
+    0.5
+    """
+    p = conjugate(q)
+    return evaluate(_tightest, _sample(X, structure, p, spectra=p > 2), p, checked_tail(tail, p))

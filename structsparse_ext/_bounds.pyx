@@ -1,0 +1,14 @@
+"""The arithmetic of `bounds.tightest`. docs/theory.md proves each step, and each allowance for rounding."""
+from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport M_PI, erf, exp, fabs, frexp, ldexp, log, log1p, sqrt, tanh
+from libc.stdint cimport int64_t
+
+from structsparse_ext._solver.kernels cimport Kernels, short_dot, solver_kernels
+
+import numpy as np
+
+cdef const Kernels* simd = solver_kernels()
+cdef double ROUNDOFF = 2.0 ** -53
+
+include "bounds/gaussian.pxi"
+include "bounds/quadratic.pxi"
