@@ -9,6 +9,7 @@ from . import plots as plots
 from ._base.checks import ConvergenceWarning as ConvergenceWarning
 from ._base.config import __version__ as __version__
 from ._base.config import show_config as show_config
+from .bounds.planning import estimate_sample_size as estimate_sample_size
 from .certificates import Certificate as Certificate
 from .certificates import Scorecard as Scorecard
 from .certificates import certify as certify
