@@ -1,6 +1,6 @@
-"""Each limit and bound as a multiple of the complexity, and with --data, the published birthwt fit."""
+"""Each limit and bound as a multiple of the complexity; with --data, plans from pilots and the birthwt fit."""
 
-from harness import data_folder, table  # isort: skip
+from harness import data_folder, duration, table, timed  # isort: skip
 
 import json
 from collections.abc import Iterator
@@ -14,6 +14,7 @@ import structsparse as ss
 DELTA = 0.05
 SEEDS = 30
 TRUTH_DRAWS = 2**20
+PILOTS = (100, 1000)  # rows
 
 
 def designs() -> Iterator[tuple[str, np.ndarray, ss.Structure, float]]:
@@ -44,9 +45,30 @@ def row(name: str, X: np.ndarray, structure: ss.Structure, targets: bool = False
     found = ss.bounds.compare(X, structure, rng=0)
     truth = ss.rademacher_complexity(X, structure, draws=2**16, rng=1).estimate
     uppers = ss.rademacher_complexity(X, structure, rng=0).upper(0.005), found.complexity.upper(0.005)
-    ratios = np.array([found["dimension_free"], found["subgaussian"], found["moments"], *uppers]) / truth
-    missed = targets and (ratios[2] > 1.2 or ratios[3] > 1.07)
-    return [name + ", MISSED" * bool(missed), *(f"{ratio:.3f}" for ratio in ratios)]
+    seconds, tightest = timed(lambda: ss.bounds.tightest(X, structure))
+    ratios = np.array([found["dimension_free"], found["subgaussian"], found["moments"], tightest, *uppers]) / truth
+    missed = ratios[3] > 1.1 or (targets and (ratios[2] > 1.2 or ratios[4] > 1.07))
+    cost = duration(seconds) + ", not in compare" * ("tightest" not in found.bounds)
+    return [name + ", MISSED" * bool(missed), *(f"{ratio:.3f}" for ratio in ratios), cost]
+
+
+def real_designs(folder: Path | None) -> Iterator[tuple[str, np.ndarray, ss.Structure]]:
+    for file in sorted(folder.glob("*.npz")) if folder else ():
+        data = np.load(file)
+        groups = np.split(data["indices"], data["indptr"][1:-1]) if "indptr" in data else data["groups"]
+        X = (data["X"] - data["X"].mean(0)) / np.maximum(data["X"].std(0), 1e-12)
+        yield file.stem, X, ss.Groups(groups, "sqrt_size", uncovered="drop")
+
+
+def plan_row(name: str, X: np.ndarray, structure: ss.Structure) -> list[Any]:
+    """The target is the complexity of all the rows, so the right plan is their number."""
+    target, rng = ss.rademacher_complexity(X, structure, draws=2**16, rng=1).estimate, np.random.default_rng(0)
+    cells = []
+    for size in PILOTS:
+        pilots = (X[rng.choice(len(X), size)] for _ in range(SEEDS))
+        plans = [ss.estimate_sample_size(pilot, structure, target=target, delta=None, rng=rng) for pilot in pilots]
+        cells.append("{:.2f} ({:.2f} to {:.2f})".format(*np.quantile(plans, [0.5, 0, 1]) / len(X)))
+    return [name, len(X), *cells]
 
 
 def rows(folder: Path | None) -> Iterator[list[Any]]:
@@ -54,11 +76,8 @@ def rows(folder: Path | None) -> Iterator[list[Any]]:
     yield row("Gaussian, Lasso", X, ss.L1(), True)
     yield row("Gaussian, 20 groups of 10", X, ss.Groups.from_sizes([10] * 20), True)
     yield row("Gaussian, 96 windows of 10", X, ss.Groups([range(j, j + 10) for j in range(0, 191, 2)]), True)
-    for file in sorted(folder.glob("*.npz")) if folder else ():
-        data = np.load(file)
-        groups = np.split(data["indices"], data["indptr"][1:-1]) if "indptr" in data else data["groups"]
-        X = (data["X"] - data["X"].mean(0)) / np.maximum(data["X"].std(0), 1e-12)
-        yield row(file.stem, X, ss.Groups(groups, "sqrt_size", uncovered="drop"))
+    yield row("Gaussian, Lasso, correlation 0.9", 0.1**0.5 * X[:, 1:] + 0.9**0.5 * X[:, :1], ss.L1())
+    yield from (row(*design) for design in real_designs(folder))
 
 
 def birthwt(folder: Path) -> list[list[Any]]:
@@ -94,8 +113,21 @@ if __name__ == "__main__":
         (limit_row(*design) for design in designs()),
     )
     table(
-        ["Data", "Theorem 2", "subgaussian", "moments (target 1.2)", "upper (target 1.07)", "upper, sharp"],
+        [
+            "Data",
+            "Theorem 2",
+            "subgaussian",
+            "moments (target 1.2)",
+            "tightest (target 1.1)",
+            "upper (target 1.07)",
+            "upper, sharp",
+            "Time of tightest",
+        ],
         rows(folder),
     )
     if folder:
+        table(
+            ["Data", "Rows", *(f"Plan from {size} rows" for size in PILOTS)],
+            (plan_row(*design) for design in real_designs(folder) if len(design[1]) > 2 * max(PILOTS)),
+        )
         table(["birthwt against grpreg", ""], birthwt(folder))
