@@ -12,6 +12,7 @@ cdef enum:
     LEAST_WORK = 1 << 17  # entries and signed sums; with fewer, float32 saves less time than its allowance takes
     SPARE_ROUNDINGS = 2  # one covers the float64 arithmetic, and one underflow
     SQUARE_ROUNDINGS = 4  # of a weighted square, beside the additions
+    POWER_ROUNDINGS = 170  # what the powers of a finite p are worth, in a norm
     FEW_TERMS = 64  # rows up to which their buckets are not worth counting
     ROUND_BIT = 44  # a hash's counter is the round above this bit and the row below it
     CROWDING_BYTES = 20  # of scratch, for each draw
@@ -133,6 +134,11 @@ cdef Errors errors_of(const Signs* signs, bint sparse, int64_t terms, int64_t lo
     return Errors(worst, typical, relative)
 
 
+cdef double relative_error(const Errors* errors, double p) noexcept nogil:
+    # Of a draw, from the sums of squares and their powers.
+    return errors.relative if p == INFINITY else errors.relative + (1 + errors.relative) * growth(POWER_ROUNDINGS)
+
+
 cdef double allowance_for(
     const Errors* errors, const double* hs, int64_t count, double p, double largest_draw
 ) noexcept nogil:
@@ -148,7 +154,7 @@ cdef double allowance_for(
             powers += pow(ratio, p)
     cdef double lp_norm = 1 if p == INFINITY else pow(powers, 1 / p)
     cdef double sums = min(errors.worst * lp_norm, errors.typical * max(lp_norm, sqrt(squares)))
-    return top * sums + errors.relative * largest_draw
+    return top * sums + relative_error(errors, p) * largest_draw
 
 
 cdef bint is_promising(const Errors* errors, const Signs* signs, double sets, double members, double p) noexcept nogil:
@@ -159,7 +165,7 @@ cdef bint is_promising(const Errors* errors, const Signs* signs, double sets, do
     cdef double pooled = pow(sets, min(2 / p, 1))  # how many sets a draw averages over
     # In units of the sensitivity: the limits' bound on a draw's standard deviation, then the allowance.
     cdef double std = 3.3 / sqrt(block) + 0.3 / sqrt(members / sets * pooled)
-    cdef double allowance = min(errors.worst, errors.typical * sqrt(sets / pooled)) + errors.relative
+    cdef double allowance = min(errors.worst, errors.typical * sqrt(sets / pooled)) + relative_error(errors, p)
     return allowance <= MARGIN_SHARE * std / sqrt(block)
 
 

@@ -2,7 +2,7 @@
 #ifndef SS_FOLD_H
 #define SS_FOLD_H
 
-#include "pool.h"
+#include "powers.h"
 #include "scatter.h"
 #include "transform.h"
 
@@ -46,16 +46,6 @@ static void fold(folding f, int64_t size, int mode) {
         ALL_CASES(USUAL_SIZE, UNFINISHED) ALL_CASES(USUAL_SIZE, UNFINISHED | WEIGHTED)
     }
     switch (mode | WEIGHTED) { ALL_CASES(size, UNFINISHED | WEIGHTED) ALL_CASES(size, WEIGHTED) }
-}
-
-/* Pools sqrt(factor * sums) in float64, for a finite p. */
-static void pool_reals(const real *sums, double factor, const ss_sink *sink, int64_t first, int64_t size) {
-    double wide[POOL_STEP];
-    for (int64_t i = 0; i < size; i += POOL_STEP) {
-        const int count = size - i < POOL_STEP ? (int)(size - i) : POOL_STEP;
-        for (int k = 0; k < count; k++) wide[k] = sums[i + k];
-        pool(wide, factor, count, sink->p, sink->top + first + i, sink->total + first + i);
-    }
 }
 
 /* Gives `size` draws of column c, from draw `first` on, to each set that holds it. */
