@@ -14,6 +14,7 @@ MIN_SCALED_NORM: float
 MIN_SIZE: int
 MIN_WORK: int
 ROUND_SHIFT: int
+RUNNING_STEP: int
 SHORT_COLUMN: int
 STRIP: int
 

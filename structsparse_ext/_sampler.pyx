@@ -17,10 +17,16 @@ from structsparse_ext._support cimport (
 
 import numpy as np
 
+cdef extern from "sampler/sinks.h":
+    enum:
+        SS_RUNNING_SLOTS
+        SS_RUNNING_STEP
+
 cdef const ss_kernels* simd = select_kernels()
 
 BLOCKS = SS_BLOCKS
 CHUNK_ROWS = SS_CHUNK_ROWS
+RUNNING_STEP = SS_RUNNING_STEP
 SHORT_COLUMN = SS_SHORT_COLUMN
 STRIP = SS_MAX_STRIP
 
@@ -99,7 +105,8 @@ cdef class Fold(Scratch):
         self.sink.starts = &starts[0]
         self.sink.first_share = starts[start]
         self.sink.running = optional(running)
-        self.sink.sums = self.empty(self.share_out(start, stop, &owners[0], &factors[0], spans) * row_bytes)
+        cdef int64_t slots = self.share_out(start, stop, &owners[0], &factors[0], spans)
+        self.sink.sums = self.empty(slots * row_bytes) if running is None else self.zeros(SS_RUNNING_SLOTS * row_bytes)
         self.sink.largest = self.zeros(row_bytes)
         if p != INFINITY:
             self.sink.top = <double*>self.zeros(2 * padded * sizeof(double))

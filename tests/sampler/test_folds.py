@@ -58,3 +58,22 @@ def test_a_power_alone_is_within_its_share_of_the_allowance(q, rng):
     found = sample(X, ss.L1(), q=q)
     assert found._allowance > 170 * 2.0**-24 * found.samples.max()
     assert_allclose(found.samples, lp_norms(np.abs(signed_sums(X)), q), rtol=170 * 2.0**-24)
+
+
+@pytest.mark.parametrize("q", [1, 1.3])
+@pytest.mark.parametrize("d", [255, 256, 257, 513, 30000])
+def test_a_long_wedge_stays_in_float32(d, q, rng):
+    X = rng.standard_normal((20, d)) * np.linspace(1, 3, d)  # so the last prefixes are the largest
+    exact = lp_norms(np.sqrt(np.cumsum(signed_sums(X) ** 2, axis=1) / np.arange(1, d + 1)), q)
+    found = sample(X, ss.Wedge(), q=q)
+    assert_within_allowance(found, exact)
+    assert found._allowance < 1000 * 2.0**-24 * exact.max()
+    assert_allclose(hadamard.in_float64(X, ss.Wedge(), q=q, draws=DRAWS, rng=0).samples, exact, rtol=1e-12)
+
+
+def test_a_wedge_whose_terms_one_running_sum_would_swallow():
+    X = np.zeros((20, 20000))
+    X[0] = 0.99 * 2.0**-12
+    X[0, 0] = 1
+    exact = lp_norms(np.sqrt(np.cumsum(signed_sums(X) ** 2, axis=1) / np.arange(1, 20001)), np.inf)
+    assert_within_allowance(sample(X, ss.Wedge(), q=np.inf), exact)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from structsparse_ext._matrix import Matrix
-from structsparse_ext._sampler import KEPT_COLUMNS, MIN_SCALED_NORM, Fold, Pool, fits_data, fits_diagonals
+from structsparse_ext._sampler import KEPT_COLUMNS, MIN_SCALED_NORM, RUNNING_STEP, Fold, Pool, fits_data, fits_diagonals
 from structsparse_ext._sets import Sets
 
 from .._base.checks import Floats, Indices
@@ -61,8 +61,10 @@ class Plan:
         return step * (1 + min(8 * self.max_open * len(self.columns) // (step * len(self.owners)), 7))
 
     def longest_sum(self, data: Data, signs: Signs) -> int:
-        """The most squares that one fold adds up."""
-        return min(self.largest_set, self.task_width(data, signs)) if self.running is None else self.largest_set
+        """The most additions that a square passes in one fold."""
+        if self.running is not None:
+            return min(self.largest_set, RUNNING_STEP) + self.largest_set // RUNNING_STEP + 1
+        return min(self.largest_set, self.task_width(data, signs))
 
     def fold(self, draws: int, p: float, span: slice, single: bool) -> Fold:
         sets = self.starts, self.owners, self.factors, self.spans, self.running

@@ -4,6 +4,7 @@
 
 #include "powers.h"
 #include "scatter.h"
+#include "sinks.h"
 #include "transform.h"
 
 /* What happens to sum = sums + factor * column**2. */
@@ -12,11 +13,11 @@ enum {
     OPENS = 2,      /* `sums` counts as zero */
     WEIGHTED = 4,   /* `factor` is not 1 */
     STORES = 8,     /* sums = sum */
-    RAISES = 16,    /* largest = maximum(largest, sum), with sum times `running` if it is also stored */
+    RAISES = 16,    /* largest = maximum(largest, sum), or of (earlier + sum) * running if it is also stored */
 };
 
 typedef struct {
-    const reals *column;
+    const reals *column, *earlier;
     reals *sums, *largest;
     real factor, running;
 } folding;
@@ -32,7 +33,8 @@ INLINE void fold_as(folding f, int64_t size, int mode) {
             const reals scaled = mode & WEIGHTED ? v[k] * f.factor : v[k];
             const reals sum = mode & OPENS ? scaled * v[k] : scaled * v[k] + f.sums[at];
             if (mode & STORES) f.sums[at] = sum;
-            if (mode & RAISES) f.largest[at] = larger(mode & STORES ? sum * f.running : sum, f.largest[at]);
+            if (mode & RAISES)
+                f.largest[at] = larger(mode & STORES ? (f.earlier[at] + sum) * f.running : sum, f.largest[at]);
         }
     }
 }
@@ -48,6 +50,17 @@ static void fold(folding f, int64_t size, int mode) {
     switch (mode | WEIGHTED) { ALL_CASES(size, UNFINISHED | WEIGHTED) ALL_CASES(size, WEIGHTED) }
 }
 
+/* Follows the fold of column c into a running sum. */
+static void carry_on(const ss_sink *sink, int64_t c, int64_t first, int64_t size) {
+    const int64_t slot = sink->draws / LANES;
+    reals *latest = (reals *)sink->sums + first / LANES, *earlier = latest + slot, *whole = earlier + slot;
+    if (!isinf(sink->p)) {
+        for (int64_t i = 0; i < size / LANES; i++) whole[i] = earlier[i] + latest[i];
+        pool_reals((const real *)whole, sink->running[c], sink, first, size);
+    }
+    if ((c + 1) % SS_RUNNING_STEP == 0) move_buckets(latest, earlier, size / LANES);
+}
+
 /* Gives `size` draws of column c, from draw `first` on, to each set that holds it. */
 static void share_out(const reals *column, int unfinished, const ss_sink *sink, int64_t c, int64_t first,
                       int64_t size) {
@@ -56,11 +69,14 @@ static void share_out(const reals *column, int unfinished, const ss_sink *sink, 
         const ss_share share = sink->shares[k - sink->first_share];
         const int pools = share.closes || sink->running, raises = pools && isinf(sink->p);
         real *sums = (real *)sink->sums + share.slot * sink->draws + first;
-        const folding f = {column, (reals *)sums, (reals *)((real *)sink->largest + first), share.factor, running};
+        const reals *earlier = sink->running ? (const reals *)(sums + sink->draws) : NULL;
+        reals *largest = (reals *)((real *)sink->largest + first);
+        const folding f = {column, earlier, (reals *)sums, largest, share.factor, running};
         fold(f, size,
              unfinished * UNFINISHED | share.opens * OPENS | (share.factor != 1) * WEIGHTED | raises * RAISES |
                  (!raises || sink->running) * STORES);
-        if (pools && !raises) pool_reals(sums, running, sink, first, size);
+        if (sink->running) carry_on(sink, c, first, size);
+        else if (pools && !raises) pool_reals(sums, 1, sink, first, size);
     }
 }
 
