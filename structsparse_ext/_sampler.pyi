@@ -9,6 +9,7 @@ from ._types import Floats, Indices
 
 BLOCKS: int
 CHUNK_ROWS: int
+FEW_OPEN: int
 KEPT_COLUMNS: int
 MIN_SCALED_NORM: float
 MIN_SIZE: int
@@ -17,6 +18,7 @@ ROUND_SHIFT: int
 RUNNING_STEP: int
 SHORT_COLUMN: int
 STRIP: int
+TASK_SUMS: int
 
 class Pool:
     def __init__(self, draws: int, p: float) -> None: ...
@@ -39,6 +41,7 @@ class Fold:
         spans: Indices,
         running: Floats | None,
         single: bool,
+        crowded: bool,
     ) -> None: ...
     def add(self, start: int, columns: Floats) -> None: ...
     def unfinished(self) -> list[tuple[int, Floats]]: ...
@@ -85,7 +88,7 @@ class Limits:
     def lower(self, nats: float) -> float: ...
     def hides_allowance(self) -> bool: ...
 
-def plan_sets(operators: Sets, draws: int) -> list[tuple[Indices, Indices, Indices, Floats, Indices, int]]: ...
+def plan_sets(operators: Sets, draws: int, gathers_slowly: bool) -> list[tuple[Indices, Indices, Indices, Floats, Indices, int]]: ...
 def fits_diagonals(single: bool, extreme: float) -> bool: ...
 def fits_data(
     single: bool, extreme: float, rows: int, members: int, largest_squares: float, largest_hs: float

@@ -22,6 +22,23 @@ cdef extern from "sampler/sinks.h":
         SS_RUNNING_SLOTS
         SS_RUNNING_STEP
 
+    ctypedef struct ss_part:
+        int64_t first, count
+        int32_t slot
+        char opens, closes
+
+    ctypedef struct ss_member:
+        double factor
+        int64_t place
+
+    ctypedef struct ss_slab_sink:
+        ss_sink sink
+        int64_t width, slab, slots
+        void* held
+        const int64_t* starts
+        const ss_part* parts
+        const ss_member* members
+
 cdef const ss_kernels* simd = select_kernels()
 
 BLOCKS = SS_BLOCKS
@@ -61,6 +78,7 @@ cdef class Scratch:
 
 
 include "sampler/plans.pxi"
+include "sampler/slabs.pxi"
 include "sampler/rounding.pxi"
 include "sampler/limits.pxi"
 include "sampler/requests.pxi"
@@ -84,9 +102,12 @@ cdef class Fold(Scratch):
     first and last column at spans[g]. A set that lies within the range is pooled and frees its
     slot; the others are left in `unfinished()`. With `running`, one factor per column, there is a single
     set instead, pooled with that factor after every column. The sums are float32 if `single`.
+    A fold that is `crowded` takes all of a plan's columns, in slabs, and leaves no set unfinished.
     """
 
-    cdef ss_sink sink
+    cdef ss_slab_sink slabs
+    cdef ss_sink* sink  # the start of `slabs`, whose rest only a crowded fold uses
+    cdef object room  # a crowded fold's sums and columns
     cdef readonly bint single
     cdef int64_t draws
     cdef Slots slots
@@ -94,9 +115,10 @@ cdef class Fold(Scratch):
 
     def __init__(self, int64_t draws, double p, int64_t start, int64_t stop, const int64_t[::1] starts,
                  const int64_t[::1] owners, const double[::1] factors, const int64_t[:, ::1] spans,
-                 const double[::1] running, bint single):
+                 const double[::1] running, bint single, bint crowded):
         cdef int64_t padded = (draws + FOLD_STEP - 1) // FOLD_STEP * FOLD_STEP
         cdef int64_t row_bytes = padded * (sizeof(float) if single else sizeof(double))
+        self.sink = &self.slabs.sink
         self.owner = starts, running
         self.draws = draws
         self.single = single
@@ -106,7 +128,12 @@ cdef class Fold(Scratch):
         self.sink.first_share = starts[start]
         self.sink.running = optional(running)
         cdef int64_t slots = self.share_out(start, stop, &owners[0], &factors[0], spans)
-        self.sink.sums = self.empty(slots * row_bytes) if running is None else self.zeros(SS_RUNNING_SLOTS * row_bytes)
+        if running is not None:
+            self.sink.sums = self.zeros(SS_RUNNING_SLOTS * row_bytes)
+        elif crowded:
+            self.room = use_slabs(&self.slabs, self, stop, slots, row_bytes)
+        else:
+            self.sink.sums = self.empty(slots * row_bytes)
         self.sink.largest = self.zeros(row_bytes)
         if p != INFINITY:
             self.sink.top = <double*>self.zeros(2 * padded * sizeof(double))
@@ -136,7 +163,7 @@ cdef class Fold(Scratch):
         with nogil:
             for c in range(columns.shape[0]):
                 memcpy(column, &columns[c, 0], self.draws * sizeof(double))
-                simd.sampler64.fold_finished(column, &self.sink, start + c)
+                simd.sampler64.fold_finished(column, self.sink, start + c)
 
     cdef widened(self, const void* reals, int64_t first):
         result = np.empty(self.draws)
@@ -172,10 +199,11 @@ cdef class Pool(Scratch):
         simd.pool(&squares[0], 1, self.draws, self.p, self.top, self.total)
 
     def add_fold(self, Fold fold):
-        """Adds the sets that the fold has finished."""
+        """Adds the sets that the fold has finished. It takes no more columns after this."""
         cdef const float* singles = <const float*>fold.sink.largest
         cdef double* top = self.top
         cdef int64_t j
+        fold.room = None  # or two batches of sets would have their memory at once
         if self.p != INFINITY:
             self.add(squared(fold.sink.top, fold.sink.total, self.draws, self.p))
         elif fold.single:
@@ -283,17 +311,18 @@ cdef class Hadamard(Scratch):
         `squares` receives each column's sum of squares. All arrays follow the order of `columns`.
         The fold has this sampler's precision.
         """
-        cdef ss_sink sink
+        cdef ss_sink rows
+        cdef const ss_sink* sink = &rows
         if fold is None:
-            memset(&sink, 0, sizeof(ss_sink))
-            sink.out = &out[0, 0]
-            sink.draws = out.shape[1]
+            memset(&rows, 0, sizeof(ss_sink))
+            rows.out = &out[0, 0]
+            rows.draws = out.shape[1]
         else:
             sink = fold.sink
         if matrix.view.layout == DENSE:
-            self.run_dense(&matrix.view, columns, &shift[0], &scale[0], &squares[0], &sink, start)
+            self.run_dense(&matrix.view, columns, &shift[0], &scale[0], &squares[0], sink, start)
         else:
-            self.run_sparse(&matrix.view, columns, &shift[0], &scale[0], &squares[0], &sink, start)
+            self.run_sparse(&matrix.view, columns, &shift[0], &scale[0], &squares[0], sink, start)
 
     cdef run_dense(self, const View* X, const int64_t[::1] columns, const double* shift, const double* scale,
                    double* squares, const ss_sink* sink, int64_t start):

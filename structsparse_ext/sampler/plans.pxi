@@ -2,13 +2,18 @@
 #
 # A set is *open* from its first column to its last. Columns are visited as the sets first name them, which keeps few
 # sets open. If those still need too much memory, the sets are cut into batches, with a plan for each. A column that
-# several batches share is then sampled once for each.
+# several batches share is then sampled once for each. For Python, which has more memory and can fold in slabs, the
+# batches are larger, and scattered columns may be visited as they lie in memory.
 
 cdef enum:
     OPEN_SUMS = 5 << 18  # doubles that the open sets may take in one task
+    CROWDED_SUMS = 24 << 18  # and in a crowded fold, of which there is one at a time
+    CACHED_SETS = 64  # open sets whose sums stay in the cache
     KEPT_SUMS = 1 << 22  # doubles up to which all columns are kept instead, if the open sets need more
 
+FEW_OPEN = CACHED_SETS
 KEPT_COLUMNS = KEPT_SUMS
+TASK_SUMS = OPEN_SUMS
 
 
 cdef struct Plan:
@@ -24,6 +29,7 @@ cdef struct Plan:
 cdef struct Planner:
     Plan plan
     const ss_sets* sets
+    int64_t width  # of the data
     int64_t first  # set of the next plan
     int64_t slots, capacity  # the most open sets, and the most members
     bint crowded  # more sets were open than there are slots
@@ -45,6 +51,7 @@ cdef void lay_out_planner(Planner* planner, Block* block, int64_t width, int64_t
 cdef void start_planning(Planner* planner, const ss_sets* sets, int64_t width, int64_t draws) noexcept nogil:
     cdef int64_t j
     planner.sets = sets
+    planner.width = width
     planner.first = 0
     planner.slots = OPEN_SUMS // draws
     planner.crowded = False
@@ -57,7 +64,7 @@ cdef bint next_plan(Planner* planner) noexcept nogil:
     cdef int64_t stop
     while planner.first < planner.sets.count:
         stop = end_of_batch(planner)
-        make_plan(planner, stop)
+        make_plan(planner, stop, False)
         if planner.plan.max_open > planner.slots:
             planner.crowded = True
             continue
@@ -83,8 +90,27 @@ cdef inline double diagonal(const ss_sets* sets, int64_t g, int64_t k) noexcept 
     return sets.scales[g] * sets.factors[k] if sets.factors else sets.scales[g]
 
 
-cdef void make_plan(Planner* planner, int64_t stop) noexcept nogil:
+cdef void follow_memory(Planner* planner, int64_t first, bint gathers_slowly) noexcept nogil:
+    # Makes the last plan, whose sets start at `first`, again with increasing columns, if that is likely to be faster.
+    cdef const Plan* plan = &planner.plan
+    cdef int64_t stop = planner.first, named_open = plan.max_open, jumps = 0, c
+    for c in range(1, plan.width):
+        jumps += plan.columns[c] < plan.columns[c - 1] or plan.columns[c] > plan.columns[c - 1] + 1
+    if not jumps or not (gathers_slowly or named_open > CACHED_SETS):
+        return
+    cdef bint is_scattered = gathers_slowly and 4 * jumps > plan.width
+    planner.first = first
+    make_plan(planner, stop, True)
+    if plan.max_open > (planner.slots if is_scattered else min(2 * named_open, planner.slots)):
+        make_plan(planner, stop, False)
+    planner.first = stop
+
+
+cdef void make_plan(Planner* planner, int64_t stop, bint increasing) noexcept nogil:
     place_columns(planner, stop)
+    if increasing:
+        sort_columns(planner)
+    cumulate_starts(planner)
     sort_members(planner, stop)
     planner.plan.max_open = most_open(&planner.plan, planner.cursors)
     cdef int64_t c
@@ -95,7 +121,7 @@ cdef void make_plan(Planner* planner, int64_t stop) noexcept nogil:
 cdef void place_columns(Planner* planner, int64_t stop) noexcept nogil:
     cdef const ss_sets* sets = planner.sets
     cdef Plan* plan = &planner.plan
-    cdef int64_t g, k, c, column
+    cdef int64_t g, k, column
     plan.width = plan.starts[0] = 0
     for g in range(planner.first, stop):
         for k in range(sets.starts[g], sets.starts[g + 1]):
@@ -107,6 +133,24 @@ cdef void place_columns(Planner* planner, int64_t stop) noexcept nogil:
                     plan.width += 1
                     plan.starts[plan.width] = 0
                 plan.starts[planner.places[column] + 1] += 1
+
+
+cdef void sort_columns(Planner* planner) noexcept nogil:
+    # The plan's `starts` still hold each column's count of members.
+    cdef Plan* plan = &planner.plan
+    cdef int64_t c = 0, column
+    memcpy(planner.cursors, plan.starts + 1, plan.width * sizeof(int64_t))
+    for column in range(planner.width):
+        if planner.places[column] >= 0:
+            plan.columns[c] = column
+            plan.starts[c + 1] = planner.cursors[planner.places[column]]
+            planner.places[column] = c
+            c += 1
+
+
+cdef void cumulate_starts(Planner* planner) noexcept nogil:
+    cdef Plan* plan = &planner.plan
+    cdef int64_t c
     for c in range(plan.width):
         planner.cursors[c] = plan.starts[c]
         plan.starts[c + 1] += plan.starts[c]
@@ -185,7 +229,7 @@ cdef int64_t assign_slots(
     return used
 
 
-def plan_sets(Sets operators, int64_t draws):
+def plan_sets(Sets operators, int64_t draws, bint gathers_slowly):
     """For each plan, its columns, starts, owners, diagonals, spans and most open sets. The scales must be finite."""
     cdef const ss_sets* sets = &operators.sets
     cdef Scratch scratch = Scratch()
@@ -196,8 +240,12 @@ def plan_sets(Sets operators, int64_t draws):
     block = Block(<uintptr_t>scratch.empty(block.used), 0)
     lay_out_planner(&planner, &block, operators.width, sets.count, sets.starts[sets.count])
     start_planning(&planner, sets, operators.width, draws)
+    planner.slots = CROWDED_SUMS // draws
     plans = []
+    cdef int64_t first = 0
     while next_plan(&planner):
+        follow_memory(&planner, first, gathers_slowly)
+        first = planner.first
         plans.append((
             copied_indices(plan.columns, plan.width),
             copied_indices(plan.starts, plan.width + 1),

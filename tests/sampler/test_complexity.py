@@ -70,7 +70,7 @@ def test_groups_that_span_tasks_and_threads(shape, layout, rng):
         "one group": [np.arange(d)],
         "scattered": np.split(rng.permutation(d), [1, 700, 710, 2000]),
         "few open sets": [np.arange(j, j + 100) for j in range(0, d - 99, 40)],
-    }.get(shape, [rng.choice(d, 20, replace=False) for _ in range(700)])
+    }.get(shape, [rng.choice(d, 20, replace=False) for _ in range(2500 if shape == "narrow" else 700)])
     squares = (hadamard.signs(150, 4096, 2) @ X) ** 2
     sums = (
         squares.cumsum(1) / np.arange(1, d + 1)

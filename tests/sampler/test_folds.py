@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import hadamard
 import structsparse as ss
+import twins
 from hadamard import assert_within_allowance
+from structsparse._sampler import plans
 
 pytestmark = pytest.mark.kernels
 
@@ -77,3 +79,75 @@ def test_a_wedge_whose_terms_one_running_sum_would_swallow():
     X[0, 0] = 1
     exact = lp_norms(np.sqrt(np.cumsum(signed_sums(X) ** 2, axis=1) / np.arange(1, 20001)), np.inf)
     assert_within_allowance(sample(X, ss.Wedge(), q=np.inf), exact)
+
+
+@pytest.fixture
+def folds(monkeypatch):
+    """The columns of each fold's plan, and whether the fold is crowded."""
+    made, fold = [], plans.Plan.fold
+
+    def spy(plan, draws, p, span, single, crowded=False):
+        made.append((plan.columns, crowded))
+        return fold(plan, draws, p, span, single, crowded)
+
+    monkeypatch.setattr(plans.Plan, "fold", spy)
+    return made
+
+
+def set_lengths(sums, groups, weights):
+    unit = np.abs(sums).max()
+    return np.array([np.linalg.norm(sums[:, group] / unit, axis=1) for group in groups]).T * unit / weights
+
+
+@pytest.mark.parametrize(("order", "increasing"), [("C", True), ("F", False)])
+def test_scattered_groups_are_read_in_memory_order_where_gathering_is_slow(order, increasing, rng, folds):
+    X, groups = rng.standard_normal((500, 300)), np.split(rng.permutation(300), 30)
+    found = sample(np.asarray(X, order=order), ss.Groups([group.tolist() for group in groups]))
+    assert_within_allowance(found, set_lengths(signed_sums(X), groups, 1).max(1))
+    assert {((np.diff(columns) > 0).all(), crowded) for columns, crowded in folds} == {(increasing, False)}
+
+
+HOSTILE = {
+    "plain": lambda rng, shape: rng.standard_normal(shape),
+    "heavy tails": lambda rng, shape: rng.standard_cauchy(shape) ** 3,
+    "mixed columns": lambda rng, shape: rng.standard_normal(shape) * np.logspace(-100, 100, shape[1]),
+    "tiny": lambda rng, shape: rng.standard_normal(shape) * 1e-22,
+}
+
+
+@pytest.mark.parametrize("layout", ["C", "CSR"])
+@pytest.mark.parametrize("name", HOSTILE)
+@pytest.mark.parametrize("d", [300, 1024, 1300])
+def test_crowded_sets_go_in_slabs(d, name, layout, rng, folds):
+    """The windows open and close within slabs, so that slots change hands there."""
+    X = HOSTILE[name](rng, (130, d))
+    groups = [rng.choice(d, rng.integers(1, 30), replace=False) for _ in range(200)]
+    groups += [np.arange(j, j + 3) for j in range(0, d - 3, 7)]
+    weights = 10.0 ** rng.uniform(-0.2, 0.2, len(groups)) * 1e-7
+    structure = ss.Groups([group.tolist() for group in groups], weights, uncovered="drop")
+    lengths, given = set_lengths(signed_sums(X), groups, weights), twins.LAYOUTS[layout](X)
+    for q in (1, 1.3):
+        found, exact = sample(given, structure, q=q), lp_norms(lengths, q)
+        assert_within_allowance(found, exact)
+        assert_array_equal(sample(given, structure, q=q, workers=3).samples, found.samples)
+        double = hadamard.in_float64(given, structure, q=q, draws=DRAWS, rng=0)
+        assert_allclose(double.samples, exact, rtol=0, atol=1e-12 * exact.max())
+    assert {crowded for _, crowded in folds} == {True}
+
+
+@pytest.mark.parametrize("method", ["iid", "exact"])
+def test_slabs_take_signs_that_are_written_out(method, rng, folds):
+    X, groups = rng.standard_normal((7, 600)), [rng.choice(600, 9, replace=False) for _ in range(200)]
+    structure = ss.Groups([group.tolist() for group in groups], uncovered="drop")
+    sums = ss.signed_sums(X, draws=DRAWS, method=method, rng=0) * 2 / 7
+    assert_allclose(sample(X, structure, q=1.3, method=method).samples, lp_norms(set_lengths(sums, groups, 1), 1.3))
+    assert {crowded for _, crowded in folds} == {True}
+
+
+def test_batches_of_crowded_sets_over_two_rounds(rng, folds):
+    X, groups = rng.standard_normal((130, 140)), [rng.choice(140, 4, replace=False) for _ in range(600)]
+    structure = ss.Groups([group.tolist() for group in groups], uncovered="drop")
+    found = ss.rademacher_complexity(X, structure, draws=2**16, rng=0)
+    sums = ss.signed_sums(X, draws=2**16, rng=0)[::97] / 65
+    assert_allclose(found.samples[::97], set_lengths(sums, groups, 1).max(1), rtol=1e-5)
+    assert sum(crowded for _, crowded in folds) >= 4

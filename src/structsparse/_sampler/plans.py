@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from structsparse_ext._matrix import Matrix
-from structsparse_ext._sampler import KEPT_COLUMNS, MIN_SCALED_NORM, RUNNING_STEP, Fold, Pool, fits_data, fits_diagonals
+from structsparse_ext._sampler import FEW_OPEN, KEPT_COLUMNS, MIN_SCALED_NORM, RUNNING_STEP, TASK_SUMS, Fold, Pool, fits_data, fits_diagonals
 from structsparse_ext._sets import Sets
 
 from .._base.checks import Floats, Indices
@@ -20,6 +20,9 @@ from .._base.threads import ordered_map, spans
 from .._matrix.data import Data, reciprocal_power_of_two
 from .rounding import RoundedSigns, Rounding, is_worthwhile
 from .signs import Signs
+
+GATHERED_ROWS = 400  # from which gathering a column of row-major data costs more than keeping its set open
+HANDOVER = 40  # entries' worth of work for each open sum, below which handing the sums between tasks would show
 
 
 @dataclass(frozen=True)
@@ -60,15 +63,26 @@ class Plan:
         # Handing over the open sets should cost little beside the task itself.
         return step * (1 + min(8 * self.max_open * len(self.columns) // (step * len(self.owners)), 7))
 
+    def is_one_fold(self, data: Data, signs: Signs) -> bool:
+        """Whether one fold goes from task to task, on one thread: for a running sum, or for many open sets."""
+        sums = self.max_open * signs.per_round
+        work = len(self.columns) * (data.entries // data.d + signs.per_round // 2)
+        return self.running is not None or sums > TASK_SUMS or (self.max_open > FEW_OPEN and HANDOVER * sums > work)
+
     def longest_sum(self, data: Data, signs: Signs) -> int:
         """The most additions that a square passes in one fold."""
         if self.running is not None:
             return min(self.largest_set, RUNNING_STEP) + self.largest_set // RUNNING_STEP + 1
-        return min(self.largest_set, self.task_width(data, signs))
+        return self.largest_set if self.is_one_fold(data, signs) else min(self.largest_set, self.task_width(data, signs))
 
-    def fold(self, draws: int, p: float, span: slice, single: bool) -> Fold:
+    def fold(self, draws: int, p: float, span: slice, single: bool, crowded: bool = False) -> Fold:
         sets = self.starts, self.owners, self.factors, self.spans, self.running
-        return Fold(draws, p, span.start, span.stop, *sets, single)
+        return Fold(draws, p, span.start, span.stop, *sets, single, crowded)
+
+
+def gathers_slowly(data: Data) -> bool:
+    """Whether columns that are not adjacent in memory are costly to read."""
+    return data.n >= GATHERED_ROWS and data.by_rows and not data.is_sparse
 
 
 def sample_plans(
@@ -128,7 +142,7 @@ def _sample(
 class Task(NamedTuple):
     round: int
     plan: Plan
-    carried: Fold | None  # a running sum's fold, which goes from each task to the next
+    carried: Fold | None  # a fold that goes from each task to the next
     span: slice  # of the plan's columns
     piece: Data
     columns: Indices  # of the piece
@@ -143,28 +157,29 @@ def _run(
     def tasks() -> Iterator[Task]:
         for round in range(signs.rounds):
             for plan in plans:
-                carried = None if plan.running is None else plan.fold(draws, p, slice(0, len(plan.columns)), single)
+                whole = slice(0, len(plan.columns))
+                carried = plan.fold(draws, p, whole, single, True) if plan.is_one_fold(data, signs) else None
                 for piece in data.column_pieces(plan.columns, plan.task_width(data, signs)):
                     yield Task(round, plan, carried, *piece)
 
-    def run(task: Task) -> tuple[int, Plan, slice, Fold, Floats]:
+    def run(task: Task) -> tuple[Task, Fold, Floats]:
         round, plan, carried, span, piece, columns = task
         fold = carried or plan.fold(draws, p, span, single)
         scales = plan.ones[span] if scale is None else scale[plan.columns[span]]
-        return round, plan, span, fold, signs.feed(round, piece, columns, scales, fold, span.start)
+        return task, fold, signs.feed(round, piece, columns, scales, fold, span.start)
 
     samples = np.zeros((signs.rounds, draws))
     squares = np.zeros(data.d)
     pool = Pool(draws, p)
     open_sums: dict[int, Floats] = {}
-    sequential = bool(plans) and plans[0].running is not None  # such a plan stands alone
-    for round, plan, span, fold, column_squares in ordered_map(run, tasks(), 1 if sequential else workers):
+    threads = 1 if workers == 1 or any(plan.is_one_fold(data, signs) for plan in plans) else workers
+    for (round, plan, carried, span, _, _), fold, column_squares in ordered_map(run, tasks(), threads):
         if round == 0:
             squares[plan.columns[span]] = column_squares
         last = span.stop == len(plan.columns)
-        if last or not sequential:
+        if last or not carried:
             pool.add_fold(fold)
-        for g, partial in () if sequential else fold.unfinished():
+        for g, partial in () if carried else fold.unfinished():
             open_sums[g] = open_sums[g] + partial if g in open_sums else partial
             if plan.spans[g, 1] < span.stop:
                 pool.add(open_sums.pop(g))

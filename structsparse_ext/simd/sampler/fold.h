@@ -4,7 +4,7 @@
 
 #include "powers.h"
 #include "scatter.h"
-#include "sinks.h"
+#include "slabs.h"
 #include "transform.h"
 
 /* What happens to sum = sums + factor * column**2. */
@@ -64,6 +64,10 @@ static void carry_on(const ss_sink *sink, int64_t c, int64_t first, int64_t size
 /* Gives `size` draws of column c, from draw `first` on, to each set that holds it. */
 static void share_out(const reals *column, int unfinished, const ss_sink *sink, int64_t c, int64_t first,
                       int64_t size) {
+    if (!sink->shares) {
+        hold(column, (const ss_slab_sink *)sink, c, first, size);
+        return;
+    }
     const double running = sink->running ? sink->running[c] : 1;
     for (int64_t k = sink->starts[c]; k < sink->starts[c + 1]; k++) {
         const ss_share share = sink->shares[k - sink->first_share];
@@ -82,7 +86,7 @@ static void share_out(const reals *column, int unfinished, const ss_sink *sink, 
 
 /* Completes one block of column c, which has had its first stage, and sends it to the sink. */
 static void finish(reals *column, int64_t size, const ss_sink *sink, int64_t c, int block) {
-    const int fused = !sink->out && sink->starts[c + 1] - sink->starts[c] == 1;
+    const int fused = sink->shares && sink->starts[c + 1] - sink->starts[c] == 1;
     middle_levels(column, size);
     if (!fused) last_levels(column, size);
     if (!sink->out) {
