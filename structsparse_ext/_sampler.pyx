@@ -390,3 +390,6 @@ cdef class Forms(Hadamard):
         result = copied(self.tables, draws)
         memset(self.tables, 0, draws * sizeof(double))
         return result
+
+
+include "sampler/grams.pxi"

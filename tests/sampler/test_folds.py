@@ -151,3 +151,51 @@ def test_batches_of_crowded_sets_over_two_rounds(rng, folds):
     sums = ss.signed_sums(X, draws=2**16, rng=0)[::97] / 65
     assert_allclose(found.samples[::97], set_lengths(sums, groups, 1).max(1), rtol=1e-5)
     assert sum(crowded for _, crowded in folds) >= 4
+
+
+@pytest.fixture
+def by_grams(monkeypatch):
+    calls, norms_by_forms = [], plans.norms_by_forms
+    monkeypatch.setattr(plans, "norms_by_forms", lambda *given: calls.append(1) or norms_by_forms(*given))
+    return calls
+
+
+def pathways(rng, d):
+    return [rng.choice(d, size, replace=False) for size in [1, 40, 41, 80, *rng.integers(100, 300, 6)]]
+
+
+@pytest.mark.parametrize("layout", ["C", "F", "int8", "float32"])
+@pytest.mark.parametrize("n", [14, 16, 17])
+def test_few_rows_go_by_gram_matrices(n, layout, rng, by_grams):
+    X, groups, multipliers = rng.integers(-9, 30, (n, 2000)).astype(float), pathways(rng, 2000), rng.standard_normal(n)
+    weights = np.r_[rng.uniform(1, 2, 9), np.inf]
+    structure = ss.Groups([group.tolist() for group in groups], weights, uncovered="drop")
+    given = np.asarray(X, order=layout) if layout in "CF" else X.astype(layout)
+    for q, center, rows in [(1, False, None), (1.3, True, multipliers), (np.inf, True, None)]:
+        seen = (X - center * X.mean(0)) * (1 if rows is None else rows[:, None])
+        found = sample(given, structure, q=q, center=center, multipliers=rows)
+        assert_within_allowance(found, lp_norms(set_lengths(signed_sums(seen), groups, weights), q))
+    assert len(by_grams) == 3
+
+
+@pytest.mark.parametrize(("scale", "runs"), [(1, True), (1e-60, True), (1e120, True), (1e-200, False), (1e200, False)])
+def test_gram_matrices_whose_forms_cancel(scale, runs, rng, by_grams):
+    """The rows are nearly equal, so a draw with as many signs of each kind is nearly 0."""
+    X, groups = (rng.standard_normal(2000) + 1e-9 * rng.standard_normal((16, 2000))) * scale, pathways(rng, 2000)
+    found = sample(X, ss.Groups([group.tolist() for group in groups], uncovered="drop"))
+    exact = set_lengths(signed_sums(X), groups, 1).max(1)
+    assert exact.min() < 1e-8 * exact.max()
+    assert np.abs(found.samples - exact).max() < found._allowance
+    assert bool(by_grams) == runs
+
+
+def test_gram_matrices_over_tasks_threads_and_rounds(rng, by_grams):
+    X, structure = rng.standard_normal((20, 3000)), ss.Groups(np.arange(3000) // 20)
+    one, three = (ss.rademacher_complexity(X, structure, draws=2**16, rng=0, workers=w) for w in (1, 3))
+    sums = hadamard.signs(20, 2**16, 0)[::199] @ X / 10
+    assert_allclose(one.samples[::199], np.linalg.norm(sums.reshape(-1, 150, 20), axis=2).max(1), rtol=1e-12)
+    assert_array_equal(one.samples, three.samples)
+    assert len(by_grams) == 2
+    X[3, 5] = np.nan
+    with pytest.raises(ValueError, match="X"):
+        sample(X, structure)

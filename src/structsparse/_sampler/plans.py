@@ -12,12 +12,25 @@ from typing import NamedTuple
 import numpy as np
 
 from structsparse_ext._matrix import Matrix
-from structsparse_ext._sampler import FEW_OPEN, KEPT_COLUMNS, MIN_SCALED_NORM, RUNNING_STEP, TASK_SUMS, Fold, Pool, fits_data, fits_diagonals
+from structsparse_ext._sampler import (
+    FEW_OPEN,
+    KEPT_COLUMNS,
+    MIN_SCALED_NORM,
+    RUNNING_STEP,
+    TASK_SUMS,
+    Fold,
+    Pool,
+    fits_data,
+    fits_diagonals,
+    gram_allowance,
+    grams_pay,
+)
 from structsparse_ext._sets import Sets
 
 from .._base.checks import Floats, Indices
 from .._base.threads import ordered_map, spans
 from .._matrix.data import Data, reciprocal_power_of_two
+from .forms import norms_by_forms
 from .rounding import RoundedSigns, Rounding, is_worthwhile
 from .signs import Signs
 
@@ -73,7 +86,9 @@ class Plan:
         """The most additions that a square passes in one fold."""
         if self.running is not None:
             return min(self.largest_set, RUNNING_STEP) + self.largest_set // RUNNING_STEP + 1
-        return self.largest_set if self.is_one_fold(data, signs) else min(self.largest_set, self.task_width(data, signs))
+        return (
+            self.largest_set if self.is_one_fold(data, signs) else min(self.largest_set, self.task_width(data, signs))
+        )
 
     def fold(self, draws: int, p: float, span: slice, single: bool, crowded: bool = False) -> Fold:
         sets = self.starts, self.owners, self.factors, self.spans, self.running
@@ -95,6 +110,8 @@ def sample_plans(
         rounding = Rounding(signs, data, max(plan.longest_sum(data, signs) for plan in plans))
         sets = sum(plan.set_count for plan in plans)
         if rounding.is_promising(sets, _members(plans), p):
+            if by_grams := _sample_by_grams(kernel, plans, data, signs, p, workers):
+                return by_grams
             samples, hs = _sample(kernel, plans, data, signs, p, workers, True)
             signs.allowance += rounding.allowance(hs, p, largest(samples))
             return samples, hs
@@ -108,6 +125,27 @@ def largest(values: Floats) -> float:
 
 def _members(plans: list[Plan]) -> int:
     return sum([len(plan.owners) for plan in plans])
+
+
+def _sample_by_grams(
+    kernel: Sets, plans: list[Plan], data: Data, signs: RoundedSigns, p: float, workers: int
+) -> tuple[Floats, Floats] | None:
+    """As `sample_plans`, or None if the sets' Gram matrices would be slower, or could leave the range."""
+    sets, columns = sum(plan.set_count for plan in plans), sum(len(plan.columns) for plan in plans)
+    if (
+        data.is_sparse
+        or plans[0].running is not None
+        or not grams_pay(data.n, signs.per_round, p, sets, _members(plans), columns)
+    ):
+        return None
+    norms = data.column_norms(workers)
+    hs, extreme, top = kernel.norms(norms), max(plan.extreme for plan in plans), largest(norms)
+    if not (
+        fits_diagonals(False, extreme) and fits_data(False, extreme, data.n, _members(plans), top * top, largest(hs))
+    ):
+        return None
+    signs.allowance += gram_allowance(hs, p, data.n, max(plan.largest_set for plan in plans))
+    return norms_by_forms(kernel, len(hs), data, signs, p, workers), hs
 
 
 def _sample(
