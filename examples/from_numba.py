@@ -13,7 +13,7 @@ Floats = NDArray[np.float64]
 def refit(X: Floats, means: Floats, alpha: Floats, coefs: Floats, seed: int) -> int:
     """Fills each row of `coefs`, and returns the number of fits that failed.
 
-    One handle serves them all. It keeps its work on X, so after the first fit it holds the GIL only for moments.
+    One handle serves them all. It keeps its work on X, so after the first fit it needs no GIL.
     """
     np.random.seed(seed)  # noqa: NPY002
     n, d = X.shape

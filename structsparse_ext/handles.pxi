@@ -1,37 +1,131 @@
 # The `solver_` functions of cython_api.pxd. They cross from C to structsparse.fitting.handle, and back. Only a new
 # response and its fit, which callers repeat thousands of times, can go to the handle's compiled loop without Python.
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
-from cpython.exc cimport PyErr_SetInterrupt
+from cpython.exc cimport PyErr_Occurred, PyErr_SetInterrupt
 from cpython.ref cimport Py_DECREF, Py_INCREF
-from libc.stdint cimport uintptr_t
+from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcmp, memcpy
 
 from structsparse_ext._solver.cancel cimport Watch, exchange_watch
+from structsparse_ext._solver.refit cimport Refit
 
 from structsparse_ext._solver.cancel import Cancelled
+
+
+cdef extern from "solver/atomics.h" nogil:
+    bint ss_replace(int64_t* counter, int64_t old, int64_t value)
+
+cdef enum:
+    MAX_SHORT_FIT = 1 << 18  # entries of X; a longer fit is sure to release the GIL, which costs it next to nothing
+
+
+# `fit_on`, for a caller that looks for its exception itself.
+ctypedef int (*Unchecked)(void*, double, double*, double*, double*) noexcept nogil
+
+cdef struct Response:
+    # The handle's own arrays, as its loop takes them.
+    int loss
+    Py_ssize_t n, d
+    double* y
+    double* weights
+    double* offset
 
 
 cdef class Handle:
     cdef object solver  # None until the first call
     cdef Watch watch
     cdef bytes message
+    cdef bint has_message
+    cdef int64_t is_busy
+    # The solver's loop for one response after another. `refit` is NULL if it has none.
+    cdef void* loop
+    cdef Refit refit
+    cdef Response response
+    cdef bint is_unfitted  # the response
+    cdef bint is_replaced  # since the solver was last called
 
-    def __init__(self):
-        # No Python code may run here: a pending Ctrl-C would be raised in it, where no status can report it.
-        self.message = b""
+    cdef bint replace_response(self, int loss, const double* y, Py_ssize_t n, const double* weights,
+                               const double* offset) noexcept nogil:
+        # Returns whether the loop can take it.
+        cdef Response own = self.response
+        cdef size_t size = own.n * sizeof(double)
+        if not (self.refit and y and loss == own.loss and n == own.n):
+            return False
+        if (weights == NULL) != (own.weights == NULL) or (offset == NULL) != (own.offset == NULL):
+            return False
+        if weights and memcmp(weights, own.weights, size):
+            return False
+        memcpy(own.y, y, size)
+        if offset:
+            memcpy(own.offset, offset, size)
+        self.is_unfitted = self.is_replaced = True
+        self.has_message = False
+        return True
 
+    cdef int fit(self, double alpha, double* coef, double* intercept, double* gap) except -1 nogil:
+        # Returns whether the loop has made the fit. One that is stopped halfway is of no further use.
+        cdef Refit refit = self.refit
+        self.refit = NULL
+        cdef bint is_solved = refit(self.loop, self.response.y, self.response.offset, alpha, coef, intercept, gap)
+        self.refit = refit
+        self.is_unfitted = self.has_message = False
+        return is_solved
 
-cdef object solver_of(Handle handle):
-    if handle.solver is None:
-        # The checks, units and routes are those of `solve`, and so lie in the layer above this one.
-        from structsparse.fitting.handle import SolverHandle
+    cdef tuple call_solver(self, str method, tuple arguments):
+        # Gives a status and a message.
+        if self.solver is None:
+            # The checks, units and routes are those of `solve`, and so lie in the layer above this one.
+            from structsparse.fitting.handle import SolverHandle
 
-        handle.solver = SolverHandle()
-    return handle.solver
+            self.solver = SolverHandle()
+        if self.is_replaced:
+            self.solver.forget_fit()
+        self.is_replaced = False
+        self.refit = NULL
+        status, message = self.solver.call(method, *arguments)
+        if method != "alpha_max":
+            self.is_unfitted = method == "set_response" and status == OK
+        if self.solver.loop is not None:
+            self.response = Response(
+                self.solver.loss, len(self.solver.y), self.solver.d, entries_of(self.solver.y),
+                entries_of(self.solver.sample_weight), entries_of(self.solver.offset),
+            )
+            loop = self.solver.loop
+            self.loop = <void*>loop
+            self.refit = <Refit><uintptr_t>loop.refit
+        return status, message
+
+    cdef tuple solve(self, tuple arguments):
+        cdef uintptr_t alphas, coef, intercept, gap
+        cdef bint is_solved = False
+        alphas, count, coef, intercept, gap = arguments
+        if count == 1 and alphas != 0 and self.refit != NULL and self.is_unfitted:
+            with nogil:
+                is_solved = self.fit((<double*>alphas)[0], <double*>coef, <double*>intercept, <double*>gap)
+        return (OK, "") if is_solved else self.call_solver("solve", arguments)
+
+    cdef int report(self, error) noexcept:
+        # Returns the status for an exception.
+        status, message = FAILED, repr(error)
+        if isinstance(error, KeyboardInterrupt):
+            PyErr_SetInterrupt()  # Python raises it again once the caller returns
+            status, message = CANCELLED, "the fit was interrupted"
+        elif isinstance(error, Cancelled):
+            status, message = CANCELLED, "the callback cancelled the fit"
+        elif isinstance(error, MemoryError):
+            status, message = NO_MEMORY, "memory ran out"
+        if self.solver is not None:
+            self.solver.loop = None
+        return self.conclude(status, message)
+
+    cdef int conclude(self, int status, str message) noexcept:
+        self.message = message.encode(errors="replace")
+        self.has_message = True
+        return status
 
 
 cdef double* entries_of(array) except? NULL:
-    # Of one of the handle's own vectors, or NULL for None.
+    # Of a contiguous vector, or NULL for None.
     cdef Py_buffer view
     if array is None:
         return NULL
@@ -41,78 +135,67 @@ cdef double* entries_of(array) except? NULL:
     return entries
 
 
-cdef bint replace_response(solver, tuple arguments) except -1:
-    # Returns whether the handle's loop can take it.
-    cdef uintptr_t y, weights, offset
-    loss, y, n, width, weights, offset = arguments
-    cdef double* own_weights = entries_of(solver.sample_weight)
-    cdef double* own_offset = entries_of(solver.offset)
-    if not y or loss != solver.loss or width != 1 or n != len(solver.y):
-        return False
-    if (weights == 0) != (own_weights == NULL) or (offset == 0) != (own_offset == NULL):
-        return False
-    cdef size_t size = <size_t>n * sizeof(double)
-    if weights and memcmp(<double*>weights, own_weights, size):
-        return False
-    memcpy(entries_of(solver.y), <double*>y, size)
-    if offset:
-        memcpy(own_offset, <double*>offset, size)
-    solver.fitter = solver.first = None
-    solver.is_unfitted = True
-    return True
+cdef inline bint claim(void* solver) noexcept nogil:
+    return solver != NULL and ss_replace(&(<Handle>solver).is_busy, False, True)
 
 
-cdef bint refit(solver, tuple arguments) except -1:
-    # Returns whether the handle's loop has made the fit.
-    cdef uintptr_t alphas
-    alphas, count, coefs, intercepts, gaps = arguments
-    if not (count == 1 and alphas and solver.is_unfitted and solver.first is None):
-        return False
-    loop, solver.loop = solver.loop, None  # one that is stopped halfway is of no further use
-    cdef bint is_solved = loop.refit(solver.y, solver.offset, (<double*>alphas)[0], coefs, intercepts, gaps)
-    solver.loop = loop
-    solver.is_unfitted = not is_solved
-    return is_solved
-
-
-cdef tuple run(solver, str method, tuple arguments):
-    # Gives a status and a message.
-    if not solver.lock.acquire(False):
-        return BAD_ARGUMENT, "solver is in use by another call"
-    try:
-        if solver.loop is not None:
-            if method == "set_response" and replace_response(solver, arguments):
-                return OK, ""
-            if method == "solve" and refit(solver, arguments):
-                return OK, ""
-        return solver.call(method, *arguments)
-    except Cancelled:
-        return CANCELLED, "the callback cancelled the fit"
-    except MemoryError:
-        return NO_MEMORY, "memory ran out"
-    finally:
-        solver.lock.release()
+cdef inline void release(void* solver) noexcept nogil:
+    ss_replace(&(<Handle>solver).is_busy, True, False)
 
 
 cdef int call(void* solver, str method, tuple arguments) noexcept:
     if solver == NULL:
         return BAD_ARGUMENT
     cdef Handle handle = <Handle>solver
+    if not claim(solver):
+        return handle.conclude(BAD_ARGUMENT, "solver is in use by another call")
     cdef Watch* earlier = exchange_watch(&handle.watch)
     try:
-        status, message = run(solver_of(handle), method, arguments)
-    except KeyboardInterrupt:
-        PyErr_SetInterrupt()  # Python raises it again once the caller returns
-        status, message = CANCELLED, "the fit was interrupted"
+        status, message = handle.solve(arguments) if method == "solve" else handle.call_solver(method, arguments)
+        return handle.conclude(status, message)
     except BaseException as error:
-        status, message = FAILED, repr(error)
+        return handle.report(error)
     finally:
         exchange_watch(earlier)
-    handle.message = message.encode(errors="replace")
-    return status
+        release(solver)
+
+
+cdef int fit_briefly(void* solver, double alpha, double* coef, double* intercept, double* gap) noexcept nogil:
+    # Without the GIL; NOT_CONVERGED leaves the fit to `call`. A thread that Python does not know can hold no
+    # exception, so this is only for a small X and no callback, where none but Ctrl-C on the main thread is expected.
+    cdef Response response = (<Handle>solver).response
+    if not ((<Handle>solver).refit and (<Handle>solver).is_unfitted) or (<Handle>solver).watch.cancel:
+        return NOT_CONVERGED
+    if response.n * response.d > MAX_SHORT_FIT:
+        return NOT_CONVERGED
+    cdef Watch* earlier = exchange_watch(NULL)
+    cdef int outcome = (<Unchecked>fit_on)(solver, alpha, coef, intercept, gap)
+    exchange_watch(earlier)
+    if outcome >= 0:
+        return OK if outcome else NOT_CONVERGED
+    with gil:
+        return report_pending(<Handle>solver)
+
+
+cdef int fit_on(void* solver, double alpha, double* coef, double* intercept, double* gap) except -1 nogil:
+    return (<Handle>solver).fit(alpha, coef, intercept, gap)
+
+
+cdef int raise_pending() except -1:
+    if PyErr_Occurred():
+        return -1
+    raise MemoryError
+
+
+cdef int report_pending(Handle handle) noexcept:
+    try:
+        raise_pending()
+    except BaseException as error:
+        return handle.report(error)
 
 
 cdef void* new_handle() noexcept:
+    # No Python code may run here: a pending Ctrl-C would be raised in it, where no status can report it.
     cdef Handle handle = Handle()
     Py_INCREF(handle)
     return <void*>handle
@@ -151,6 +234,12 @@ cdef int solver_set_response(
     void* solver, int loss, const double* y, Py_ssize_t n, Py_ssize_t width,
     const double* sample_weight, const double* offset,
 ) noexcept nogil:
+    cdef bint is_replaced = False
+    if claim(solver):
+        is_replaced = width == 1 and (<Handle>solver).replace_response(loss, y, n, sample_weight, offset)
+        release(solver)
+    if is_replaced:
+        return OK
     with gil:
         return call(solver, "set_response", (loss, <uintptr_t>y, n, width, <uintptr_t>sample_weight, <uintptr_t>offset))
 
@@ -188,6 +277,12 @@ cdef int solver_start(void* solver, const double* coef) noexcept nogil:
 cdef int solver_solve(
     void* solver, const double* alphas, Py_ssize_t count, double* coefs, double* intercepts, double* gaps,
 ) noexcept nogil:
+    cdef int status = NOT_CONVERGED
+    if count == 1 and alphas and claim(solver):
+        status = fit_briefly(solver, alphas[0], coefs, intercepts, gaps)
+        release(solver)
+    if status != NOT_CONVERGED:
+        return status
     with gil:
         return call(
             solver, "solve", (<uintptr_t>alphas, count, <uintptr_t>coefs, <uintptr_t>intercepts, <uintptr_t>gaps)
@@ -220,7 +315,9 @@ cdef int solver_solve_many(
 
 cdef Py_ssize_t solver_message(void* solver, char* buffer, Py_ssize_t size) noexcept nogil:
     with gil:
-        return copy_text(b"solver is NULL" if solver == NULL else (<Handle>solver).message, buffer, size)
+        if solver == NULL:
+            return copy_text(b"solver is NULL", buffer, size)
+        return copy_text((<Handle>solver).message if (<Handle>solver).has_message else b"", buffer, size)
 
 
 cdef Py_ssize_t copy_text(bytes text, char* buffer, Py_ssize_t size) noexcept:

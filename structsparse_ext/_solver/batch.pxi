@@ -4,6 +4,7 @@ from libc.stdint cimport uintptr_t
 
 from structsparse_ext._solver.gram cimport GramDescent, SharedGram
 from structsparse_ext._solver.loss cimport Binding
+from structsparse_ext._solver.refit cimport Refit
 
 cdef double MAX_WEIGHT = 1e50  # of alpha and of the ridge in the loop's units, or its reciprocal of alpha
 cdef double MIN_YARDSTICK = 1e-12  # of the loss without features
@@ -113,19 +114,10 @@ cdef class BatchDescent(RestartedDescent):
         self.entries_per_fit = <double>records.latents.count / count
         return records.arrays(), np.asarray(nulls)
 
-    def refit(self, y, offset, double alpha, uintptr_t coef, uintptr_t intercept, uintptr_t gap):
-        """For a solver handle. Returns whether one fit was made, and written to those addresses that are not 0."""
-        cdef bint is_solved
-        self.responses = Strided(<char*>address(y, np.float64, self.rows), sizeof(double), 0)
-        self.offsets = Strided(NULL, sizeof(double), 0)
-        if offset is not None:
-            self.offsets.values = <char*>address(offset, np.float64, self.rows)
-        with nogil:
-            self.measure_nulls(0, 1)
-            is_solved = self.fit(0, self.nulls, self.products, alpha)
-            if is_solved:
-                self.write_fit(&self.nulls[0].binding, <double*>coef, <double*>intercept, <double*>gap)
-        return is_solved
+    @property
+    def refit(self):
+        cdef Refit function = refit_batch
+        return <uintptr_t>function
 
     # Responses
 
@@ -279,9 +271,14 @@ cdef class BatchDescent(RestartedDescent):
         records.latents.pointer[0] = records.latents.count = kept
         return 0
 
-    cdef void write_fit(self, const Binding* binding, double* coef, double* intercept, double* gap) noexcept nogil:
+    cdef int write_fit(self, double alpha, double* coef, double* intercept, double* gap) except -1 nogil:
+        # Of the first response. Returns whether there is one.
+        cdef const Binding* binding = &self.nulls[0].binding
         cdef double shift = 0, value
         cdef int64_t j
+        self.measure_nulls(0, 1)
+        if not self.fit(0, self.nulls, self.products, alpha):
+            return False
         for j in range(self.design.d):
             value = self.iterate.coef[j] / binding.unit * self.scale[j]
             shift += value * self.means[j]
@@ -291,6 +288,7 @@ cdef class BatchDescent(RestartedDescent):
             intercept[0] = binding.origin + self.point.intercepts[0] / binding.unit - shift
         if gap:
             gap[0] = self.gap
+        return True
 
 
 cdef bint read_column(Strided matrix, int64_t k, int64_t n, double* out) noexcept nogil:
@@ -300,3 +298,11 @@ cdef bint read_column(Strided matrix, int64_t k, int64_t n, double* out) noexcep
     for i in range(n):
         out[i] = (<const double*>(source + i * matrix.row_step))[0]
     return sums_of(simd, out, n).absolute < INFINITY
+
+
+cdef int refit_batch(
+    void* batch, const double* y, const double* offset, double alpha, double* coef, double* intercept, double* gap
+) except -1 nogil:
+    (<BatchDescent>batch).responses = Strided(<const char*>y, sizeof(double), 0)
+    (<BatchDescent>batch).offsets = Strided(<const char*>offset, sizeof(double), 0)
+    return (<BatchDescent>batch).write_fit(alpha, coef, intercept, gap)

@@ -57,6 +57,7 @@ class ConcaveDescent(BlockDescent):
 class BatchDescent(BlockDescent):
     """`frame` is a `Frame` of solvers/batch.py."""
 
+    refit: int  # the address of its function in refit.pxd
     batch_counts: dict[str, int]
     def __init__(
         self,
@@ -70,4 +71,3 @@ class BatchDescent(BlockDescent):
     def solve_many(
         self, Y: Floats, offsets: Floats | None, alphas: Floats, starts: Indices, barred: Indices, duals: Floats | None
     ) -> tuple[Found, Floats]: ...
-    def refit(self, y: Floats, offset: Floats | None, alpha: float, coef: int, intercept: int, gap: int) -> bool: ...

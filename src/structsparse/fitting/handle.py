@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from math import prod
-from threading import Lock
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -76,16 +75,13 @@ class SolverHandle:
         self.first: Floats | None = None  # a warm start, for the next fit
         self.problem: Problem | None = None  # of the last fit, for as long as only the response is replaced
         self.loop: BatchDescent | None = None  # for such responses; handles.pxi runs it
-        self.is_unfitted = True  # the response
-        self.lock = Lock()  # handles.pxi holds it during a call
 
     def call(self, method: str, *arguments: float) -> tuple[int, str]:
         """Runs a method, and gives its outcome as a status and a message."""
         try:
             getattr(self, method)(*arguments)
             if method.startswith("set_"):
-                self.fitter = self.first = None
-                self.is_unfitted = True
+                self.forget_fit()
                 if method != "set_response":
                     self.problem = self.loop = None
         except NotConverged as error:
@@ -93,6 +89,9 @@ class SolverHandle:
         except (TypeError, ValueError) as error:
             return api.BAD_GROUPS if method == "set_groups" else api.BAD_ARGUMENT, str(error)
         return api.OK, ""
+
+    def forget_fit(self) -> None:
+        self.fitter = self.first = None
 
     def set_dense(self, X: int, data_type: int, n: int, d: int, row_step: int, column_step: int) -> None:
         self.X = dense_matrix(X, data_type, n, d, row_step, column_step)
@@ -224,7 +223,7 @@ class SolverHandle:
             self.first = None
         order = np.argsort(-alphas, kind="stable")
         fits = fitter.fits(alphas[order])
-        self.fitter, self.problem, self.is_unfitted = fitter, fitter.solver.problem, False
+        self.fitter, self.problem = fitter, fitter.solver.problem
         _write(fits.found.coefs, fits.found.intercepts, fits.found.gaps, order, coefs, intercepts, gaps)
         if message := fitter.failure(fits):
             raise NotConverged(message)

@@ -178,7 +178,7 @@ class ManyFitter:
         function = call.options.loss_function
         kinds = {DASK: is_dask(call.X), OPERATOR: is_linear_operator(call.X), SEVERAL: function.has_relative_scores}
         require_supported({kind: kind for kind, holds in kinds.items() if holds} | {BATCH: BATCH})
-        X, Y, weights, offset = rows_in_memory(X=call.X, Y=call.y, sample_weight=call.sample_weight, offset=call.offset)
+        X, Y, weights, offset = rows_in_memory(X=call.X, y=call.y, sample_weight=call.sample_weight, offset=call.offset)
         sample = Sample.of(Call(X, Y, call.structure, weights, replace(call.options, workers=1), offset, BATCH))
         self.sample = sample._replace(features=sample.features | ({} if exclude is None else {EXCLUDE: EXCLUDE}))
         self.names = column_names(Y, "Y")
