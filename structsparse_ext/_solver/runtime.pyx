@@ -1,6 +1,7 @@
 """What the solver's parts run on: memory, threads and Ctrl-C."""
 cimport cython
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
+from cpython.bytes cimport PyBytes_AsString, PyBytes_FromStringAndSize
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcpy, memset
@@ -30,6 +31,7 @@ cdef extern from *:
 cdef enum:
     ALIGNMENT = 64
     FIRST_CHUNK = 1 << 15
+    SMALL_CHUNK = 1 << 17  # up to this size, a call to NumPy would cost more than the memory
     MAX_CHUNK = 1 << 22  # from this size NumPy asks for huge pages, which cost far fewer faults
     WORK_BETWEEN_SIGNAL_CHECKS = 1 << 25  # entries read
     SPINS_BEFORE_YIELDING = 1 << 12
@@ -56,16 +58,22 @@ cdef object copy_of(const void* values, int64_t count, dtype):
 
 @cython.final
 cdef class Arena:
-    """Aligned memory that is freed all at once. Its chunks come from NumPy, so tracemalloc sees them."""
+    """Aligned memory that is freed all at once. Its chunks come from Python or NumPy, so tracemalloc sees them."""
 
     def __init__(self):
         self.chunks = []
         self.next_size = FIRST_CHUNK
 
     cdef char* new_chunk(self, int64_t size) except NULL:
-        chunk = np.empty(size + ALIGNMENT - 1, np.uint8)
+        cdef int64_t padded = size + ALIGNMENT - 1
+        cdef char* start
+        if size <= SMALL_CHUNK:
+            chunk = PyBytes_FromStringAndSize(NULL, padded)
+            start = PyBytes_AsString(chunk)
+        else:
+            chunk = np.empty(padded, np.uint8)
+            start = <char*>address(chunk, np.uint8, padded)
         self.chunks.append(chunk)
-        cdef char* start = <char*>address(chunk, np.uint8, size + ALIGNMENT - 1)
         return start + (-<uintptr_t>start) % ALIGNMENT
 
     cdef void* take(self, int64_t size) except NULL nogil:

@@ -107,7 +107,7 @@ def choice(value: object, name: str, options: Iterable[str]) -> str:
 
 def conjugate(q: Any) -> float:
     """The p with 1/p + 1/q = 1."""
-    if type(q) is int and q == 1:
+    if type(q) in (int, float) and q == 1:
         return math.inf
     q = number(q, "q", 1, ends="[]")
     if q in (1, math.inf):

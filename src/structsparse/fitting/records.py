@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Generic, TypeVar
 
 import numpy as np
 
+from .._base.cached import cached_property
 from .._base.checks import Floats, frozen
 from .._base.stored import changed
 from .._base.types import MatrixLike

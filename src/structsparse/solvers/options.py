@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal, TypedDict
 
 import numpy as np
@@ -27,6 +28,7 @@ from ..losses import LOSSES, BaseLoss
 from .shapes import SHAPES
 
 Standardize = bool | Literal["groups"]
+PLAIN = frozenset({str, bool, int, float, type(None)})
 MAX_ITER = 100_000
 MIN_MIX = 1e-100  # but for 0
 MAX_GAMMA = 1e100
@@ -91,7 +93,8 @@ class Options:
     @classmethod
     def of(cls, *given: Any, **named: Any) -> "Options":
         """From arguments in any of the types that users may give, which the checks turn into those above."""
-        return cls(*given, **named)
+        is_plain = not named and PLAIN.issuperset(map(type, given))
+        return _remembered(*given) if is_plain else cls(*given, **named)
 
     @property
     def norm_share(self) -> float:
@@ -101,6 +104,10 @@ class Options:
     @property
     def loss_function(self) -> BaseLoss:
         return self.loss if isinstance(self.loss, BaseLoss) else LOSSES[self.loss]
+
+
+# Checking the options takes a twentieth of a small fit, and those come in thousands.
+_remembered = lru_cache(maxsize=32, typed=True)(Options)
 
 
 @dataclass

@@ -6,7 +6,7 @@ path from one solver to another. Each feature is written against `Solver` alone,
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
 
 import numpy as np
@@ -72,8 +72,8 @@ class Direct(Solver):
     def scaled(self, alphas: Floats) -> Floats:
         """The norm's share of these decreasing alphas, in the method's units."""
         method, options = self.method, self.problem.options
-        with np.errstate(over="ignore"):
-            scaled = alphas * options.norm_share * method.unit * self.problem.loss.slope_unit
+        share, unit, slope_unit = options.norm_share, float(method.unit), float(self.problem.loss.slope_unit)
+        scaled = np.array([alpha * share * unit * slope_unit for alpha in alphas.tolist()])  # floats overflow quietly
         if scaled[-1] < MIN_ALPHA and (tiny := (alphas > 0) & (scaled < min(MIN_ALPHA, method.alpha_max))).any():
             raise ValueError(
                 f"alpha = {alphas[tiny][0]:g} is below 1e-150 in the units of X and y; use 0, or rescale them"
@@ -85,9 +85,10 @@ class Direct(Solver):
 
     def threads(self) -> AbstractContextManager[None]:
         """Within this, the other workers share the products with X."""
-        design = self.problem.design
-        team = design.team if design and design.data.entries >= MIN_SHARED_ENTRIES else None
-        return helped(team, self.problem.options.workers)
+        design, workers = self.problem.design, self.problem.options.workers
+        if workers == 1 or design is None or design.data.entries < MIN_SHARED_ENTRIES:
+            return nullcontext()
+        return helped(design.team, workers)
 
     def path(self, alphas: Floats, tol: float, max_iter: int, duals: bool) -> Solutions:
         units = self.method.units

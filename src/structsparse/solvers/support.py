@@ -3,6 +3,7 @@
 A call has *features*, each with the words that a message uses for it. A refusal names two features.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from ..structures import L1, Entropy, Groups, Kernels, SparseGroups, Structure, SumOfGroups
@@ -78,7 +79,7 @@ REFUSALS = [
 
 def call_features(structure: Structure, options: Options, task: str | None, is_streamed: bool) -> Features:
     """Those that need no data. `task` is PATH, RADIUS, MAX_GROUPS, NOISE or None."""
-    loss, name = options.loss_function, type(structure).__name__
+    loss = options.loss_function
     found = {
         DASK: is_streamed and DASK,
         COUPLED: not loss.sums_over_rows and f"loss={loss.name!r}, which is not a sum over rows",
@@ -89,12 +90,21 @@ def call_features(structure: Structure, options: Options, task: str | None, is_s
         ORTHONORMAL: options.standardize == "groups" and ORTHONORMAL,
         EXPONENT: options.q > 1 and f"q={options.q:g}",
         LARGE_EXPONENT: options.q > 2 and f"q above 2 (q={options.q:g})",
-        SUMS: isinstance(structure, SparseGroups | SumOfGroups) and name,
-        KERNELS: isinstance(structure, Kernels) and name,
-        ENTROPY: isinstance(structure, Entropy) and name,
-        NOT_LISTED: not isinstance(structure, L1 | Groups) and f"{name} (only L1 and Groups can)",
+        task or "": task,
     }
-    return {feature: words for feature, words in found.items() if words} | ({task: task} if task else {})
+    return {feature: words for feature, words in found.items() if words} | _kind_features(structure.__class__)
+
+
+@lru_cache
+def _kind_features(kind: type) -> Features:
+    name = kind.__name__
+    found = {
+        SUMS: issubclass(kind, SparseGroups | SumOfGroups) and name,
+        KERNELS: issubclass(kind, Kernels) and name,
+        ENTROPY: issubclass(kind, Entropy) and name,
+        NOT_LISTED: not issubclass(kind, L1 | Groups) and f"{name} (only L1 and Groups can)",
+    }
+    return {feature: words for feature, words in found.items() if words}
 
 
 def sample_features(structure: Structure, family: Family, outputs: int, has_positive: bool) -> Features:
@@ -114,6 +124,6 @@ def sample_features(structure: Structure, family: Family, outputs: int, has_posi
 
 
 def require_supported(features: Features) -> None:
-    for feature, others, reason in REFUSALS:
+    for feature, others, reason in REFUSALS if len(features) > 1 else ():
         if feature in features and (other := next((each for each in others if each in features), None)):
             raise ValueError(f"{features[feature]} cannot be combined with {features[other]}: {reason}")

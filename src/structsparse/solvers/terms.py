@@ -39,11 +39,17 @@ class Terms:
         return cls(options.q, ridge, ridge_per_alpha, options.mix > 0, shape)
 
     @property
+    def has_fixed_ridge(self) -> bool:
+        return bool(self.ridge.any() if isinstance(self.ridge, np.ndarray) else self.ridge)
+
+    @property
     def has_ridge(self) -> bool:
-        return bool(self.ridge_per_alpha or (self.ridge.any() if isinstance(self.ridge, np.ndarray) else self.ridge))
+        return bool(self.ridge_per_alpha) or self.has_fixed_ridge
 
     def scaled(self, unit: float) -> "Terms":
         """For columns, and so for alphas, that are multiplied by `unit`."""
+        if not self.has_ridge:
+            return self
         return changed(self, ridge=self.ridge * unit * unit, ridge_per_alpha=self.ridge_per_alpha * unit)
 
     def ridges(self, alpha: float, width: int, free: Indices) -> Floats | float:

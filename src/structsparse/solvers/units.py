@@ -14,6 +14,7 @@ from .solutions import Solutions, Start
 
 MAX_START = 1e30  # larger coefficients are no use as a start, and their squares could overflow
 MAX_SCALE = 1e290
+TOO_LARGE = "y is too large beside X: the coefficients would overflow float64; rescale them"
 
 
 @dataclass(frozen=True)
@@ -31,15 +32,16 @@ class Units:
 
     def __post_init__(self) -> None:
         if not peak(np.ascontiguousarray(self.scale)) < MAX_SCALE:
-            raise ValueError("y is too large beside X: the coefficients would overflow float64; rescale them")
+            raise ValueError(TOO_LARGE)
 
     @classmethod
     def of_columns(cls, loss: BoundLoss, design: Design, family: LinearFamily) -> "Units":
         scale = design.scale
         if family.mixes_columns:  # a constant column's coefficient is tied to the others
             scale = np.where(scale > 0, scale, design.unit)
-        with np.errstate(over="ignore"):
-            return cls(loss, design.unit, scale / loss.unit, design, family)
+        if not peak(scale) / float(loss.unit) < MAX_SCALE:
+            raise ValueError(TOO_LARGE)
+        return cls(loss, design.unit, scale / loss.unit, design, family)
 
     def forward(self, start: Start) -> Start | None:
         """In the method's units; None if it is too large to be of use."""
@@ -74,8 +76,8 @@ class Units:
         if self.design is not None:
             intercepts -= found.coefs.times(self.design.means, loss.outputs)
         found.intercepts = loss.intercepts(intercepts)
-        with np.errstate(over="ignore"):
-            found.losses = found.losses / loss.unit / loss.slope_unit
+        unit, slope_unit = float(loss.unit), float(loss.slope_unit)
+        found.losses = np.array([each / unit / slope_unit for each in found.losses.tolist()])  # floats overflow quietly
         if found.norms is not None:
             found.norms = found.norms * (self.norm_unit / loss.unit)
         return found

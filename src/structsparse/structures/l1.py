@@ -1,5 +1,6 @@
 """The Lasso norm: one coordinate projection per column."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,16 @@ from .base import require_width
 from .labelled import Labelled
 from .membership import penalty_weights
 from .sets import SetFamily
+
+MAX_SHARED = 4096  # columns
+
+
+def _singles(width: int, weights: Floats | None = None) -> SetFamily:
+    return SetFamily(width, np.arange(width + 1), np.arange(width), np.ones(width) if weights is None else weights)
+
+
+# Callers write L1() anew for each fit, and its family takes a tenth of a small one.
+_shared_singles = lru_cache(maxsize=8)(_singles)
 
 
 class L1(Labelled):
@@ -49,9 +60,10 @@ class L1(Labelled):
         return {"weights": self.weights[order]}
 
     def _build(self, width: int) -> SetFamily:
-        weights = np.ones(width) if self.weights is None else self.weights
-        require_width(width, len(weights), "weights")
-        return SetFamily(width, np.arange(width + 1), np.arange(width), weights)
+        if self.weights is None:
+            return _shared_singles(width) if width <= MAX_SHARED else _singles(width)
+        require_width(width, len(self.weights), "weights")
+        return _singles(width, self.weights)
 
     def _operator_names(self, operators: Indices, columns: tuple[Any, ...] | None) -> list[Any]:
         return [j if columns is None else columns[j] for j in operators.tolist()]

@@ -1,7 +1,5 @@
 """The design as the solvers see it: columns centred and scaled implicitly, whatever their storage."""
 
-from functools import cached_property
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,6 +10,7 @@ from structsparse_ext._solver.runtime import Team
 from structsparse_ext._solver.settled import SettledDesign
 from structsparse_ext._solver.sparse import SparseDesign
 
+from ..._base.cached import cached_property
 from ..._base.checks import Floats, Indices
 from ..._base.threads import spans
 from ..._matrix.data import CHUNK, Data, reciprocal_power_of_two

@@ -11,11 +11,11 @@ The unpenalised columns are minimised out first, so z is 0 on them.
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
 from math import inf
 
 import numpy as np
 
+from ..._base.cached import cached_property
 from ..._base.checks import Floats, Indices, conjugate
 from ...losses import Point
 from ...losses.base import Intercept

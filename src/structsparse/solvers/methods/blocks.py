@@ -1,7 +1,6 @@
 """The block solver's Python side: it hands a problem to the compiled loop, and does that loop's factorisations."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import TYPE_CHECKING
 from weakref import proxy
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from structsparse_ext._solver.path import BlockDescent
 
+from ..._base.cached import cached_property
 from ..._base.checks import Floats, Indices
 from ..._matrix.nonzeros import SparseRows
 from ...losses import BoundLoss, Point
@@ -63,7 +63,7 @@ class BlockMethod(LinearMethod):
     @cached_property
     def core(self) -> BlockDescent:
         penalty = self.form.penalty(self.design.positive)
-        fixed = np.full(self.design.d, self.terms.ridge) if np.any(self.terms.ridge) else None
+        fixed = np.full(self.design.d, self.terms.ridge) if self.terms.has_fixed_ridge else None
         growth = None
         if self.terms.ridge_per_alpha:
             growth = np.full(self.design.d, self.terms.ridge_per_alpha)
@@ -115,6 +115,9 @@ class BlockMethod(LinearMethod):
         )
 
     def path(self, alphas: Floats, tol: float, max_iter: int, duals: bool) -> Iterator[Solutions]:
+        if self.terms.has_norm and 0 < alphas[-1] <= alphas[0] < self.alpha_max:
+            yield self._descend(alphas, tol, max_iter, duals)
+            return
         first = np.count_nonzero(alphas >= self.alpha_max)
         stop = max(np.count_nonzero(alphas) * self.terms.has_norm, first)
         yield from super().path(alphas[:first], tol, max_iter, duals)

@@ -55,7 +55,7 @@ class Unpenalized:
         self.design = design
         self.loss = loss
         self.null = null
-        self.columns = columns[design.scale[columns] > 0]
+        self.columns = columns[design.scale[columns] > 0] if len(columns) else columns
         self.all_ridges = ridges
         self.separating: set[int] = set()
         self.spectrum: Spectrum | None = None
