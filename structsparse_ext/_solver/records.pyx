@@ -10,7 +10,7 @@ from structsparse_ext._solver.runtime cimport address
 import numpy as np
 
 cdef enum:
-    MIN_RECORDED = 1024
+    MIN_RECORDED = 120  # NumPy keeps the memory of arrays this small for reuse
 
 
 @cython.final
@@ -20,13 +20,15 @@ cdef class SparseRows:
     def __init__(self, int64_t rows):
         self.pointers = np.zeros(rows + 1, np.int64)
         self.pointer = <int64_t*>address(self.pointers, np.int64, rows + 1)
-        self.indices = np.empty(0, np.int64)
-        self.values = np.empty(0)
+        self.grow(MIN_RECORDED)
 
     cdef int grow(self, int64_t capacity) except -1:
-        # Nothing else refers to them yet.
-        self.indices.resize(capacity, refcheck=False)
-        self.values.resize(capacity, refcheck=False)
+        if self.indices is None:
+            self.indices = np.empty(capacity, np.int64)
+            self.values = np.empty(capacity)
+        else:  # nothing else refers to them yet
+            self.indices.resize(capacity, refcheck=False)
+            self.values.resize(capacity, refcheck=False)
         self.place = <int64_t*>address(self.indices, np.int64, capacity)
         self.value = <double*>address(self.values, np.float64, capacity)
         self.capacity = capacity
@@ -37,7 +39,7 @@ cdef class SparseRows:
         cdef int64_t filled = self.count, group, k
         if filled + iterate.member_count > self.capacity:
             with gil:
-                self.grow(max(self.capacity * 3 // 2, filled + iterate.member_count, MIN_RECORDED))
+                self.grow(max(self.capacity * 3 // 2, filled + iterate.member_count))
         for group in range(iterate.sets.count):
             if iterate.nonzero[group]:
                 for k in range(iterate.sets.starts[group], iterate.sets.starts[group + 1]):
@@ -74,5 +76,5 @@ cdef class Records:
         return self.latents.add(iterate)
 
     cdef tuple arrays(self):
-        gaps, dual_scales, n_iter, values = self.table.T[:4]
-        return self.latents.arrays(), self.table[:, 4:], values, gaps, dual_scales, n_iter.astype(np.int64)
+        columns = self.table.T
+        return self.latents.arrays(), self.table[:, 4:], columns[3], columns[0], columns[1], columns[2].astype(np.int64)

@@ -37,11 +37,15 @@ cdef enum:
     SPINS_BEFORE_YIELDING = 1 << 12
     SPINS_BEFORE_NAPPING = SPINS_BEFORE_YIELDING + (1 << 14)
 
+# Comparing a dtype with a scalar type converts it first, which is slow beside a small fit.
+cdef object float64 = np.float64
+cdef object FLOAT64 = np.dtype(float64)
+
 
 cdef void* address(array, dtype, int64_t length) except? NULL:
     # Of a contiguous array with this type and length, which the caller keeps alive.
     cdef Py_buffer view
-    if array.dtype != dtype or array.size != length:
+    if not ((array.dtype is FLOAT64 and dtype is float64) or array.dtype == dtype) or array.size != length:
         raise ValueError(f"expected {length} entries of type {np.dtype(dtype)}, got {array.size} of {array.dtype}")
     PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS)
     cdef void* found = view.buf

@@ -1,7 +1,6 @@
 """A checked, borrowed data matrix, optionally seen as centred and with its rows multiplied."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from math import frexp, ldexp
 from mmap import mmap
 from typing import TYPE_CHECKING, Any
@@ -10,6 +9,7 @@ import numpy as np
 
 from structsparse_ext._matrix import Matrix
 
+from .._base.cached import cached_property
 from .._base.checks import Floats, Indices, is_sparse, not_finite
 from .._base.frames import column_names, row_labels
 from .._base.lazy import in_memory

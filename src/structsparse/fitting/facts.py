@@ -36,8 +36,7 @@ class Facts(Stored):
         stds = fingerprint = None
         is_stored = not isinstance(problem.data, OperatorData)
         if design is not None:
-            scale = design.scale[: problem.data.d]
-            stds = design.stds[: problem.data.d] / np.where(scale, scale, 1)
+            stds = design.user_stds()[: problem.data.d]
             # A row without weight did not train the model, and the fingerprint cannot leave it out.
             if has_rows and is_stored and response.rows == loss.n:
                 fingerprint = Fingerprint.of(design.data)

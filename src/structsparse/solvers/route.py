@@ -109,6 +109,8 @@ def on_covariances(covariances: Covariances, rows: Callable[[], Solver], alpha_m
 def solver_for(problem: Problem, fits: int = 1, least_alpha: float = 0.0) -> Solver:
     """On the rows or on their covariances, whichever suits so many fits, down to this alpha if it is known."""
     rows = on_rows(problem, fits)
+    if problem.data.entries < MIN_ENTRIES:
+        return rows
     if (
         least_alpha
         and fits < MIN_FITS

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -138,7 +139,7 @@ class Solutions:
             np.concatenate([part.gaps for part in parts]),
             np.concatenate([part.dual_scales for part in parts]),
             np.concatenate([part.n_iter for part in parts]),
-            [each for part in parts for each in part.diagnoses],
+            list(chain.from_iterable(part.diagnoses for part in parts)),
             None if first.duals is None else [each for part in parts if part.duals is not None for each in part.duals],
             None if first.norms is None else np.concatenate([part.norms for part in parts]),
             first.orthonormal and SparseRows.joined([part.orthonormal for part in parts if part.orthonormal]),

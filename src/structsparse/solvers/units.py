@@ -17,7 +17,7 @@ MAX_SCALE = 1e290
 TOO_LARGE = "y is too large beside X: the coefficients would overflow float64; rescale them"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Units:
     """The user's norm is `norm_unit` times the method's, and the user's coefficients are `scale` times its.
 
@@ -31,7 +31,7 @@ class Units:
     family: LinearFamily | None = None
 
     def __post_init__(self) -> None:
-        if not peak(np.ascontiguousarray(self.scale)) < MAX_SCALE:
+        if self.family is None and not peak(np.ascontiguousarray(self.scale)) < MAX_SCALE:
             raise ValueError(TOO_LARGE)
 
     @classmethod
@@ -77,7 +77,8 @@ class Units:
             intercepts -= found.coefs.times(self.design.means, loss.outputs)
         found.intercepts = loss.intercepts(intercepts)
         unit, slope_unit = float(loss.unit), float(loss.slope_unit)
-        found.losses = np.array([each / unit / slope_unit for each in found.losses.tolist()])  # floats overflow quietly
+        if unit != 1 or slope_unit != 1:  # floats overflow quietly
+            found.losses = np.array([each / unit / slope_unit for each in found.losses.tolist()])
         if found.norms is not None:
             found.norms = found.norms * (self.norm_unit / loss.unit)
         return found

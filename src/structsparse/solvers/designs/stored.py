@@ -74,10 +74,8 @@ class Design:
         self, data: Data, weights: Floats | None, center: bool, standardize: bool, null_residual: Floats
     ) -> None:
         self.data = data
-        shift = np.zeros(self.d)
-        if center:  # any row is near enough to the means to keep the variances from cancelling
-            row = 0 if weights is None else int(weights.argmax())
-            shift = data.full_columns_at(row)
+        # Any row is near enough to the means to keep the variances from cancelling.
+        shift = data.full_columns_at(0 if weights is None else int(weights.argmax())) if center else np.zeros(self.d)
         norming = np.ones(self.d)
         moments = data.moments(shift, norming, weights, null_residual)
         doubtful = outside(moments[1], *SQUARES_RANGE)
@@ -94,12 +92,16 @@ class Design:
         self.scale: Floats = np.divide(live, np.where(live, stds, 1) if standardize else 1 / self.unit)
         self.stds = stds * self.scale
 
+    def user_stds(self) -> Floats:
+        """In the units of X."""
+        return self.stds / (self.scale + (self.scale == 0))
+
     def require_no_drowned_column(self) -> None:
         """Centring a column on a mean that one cell has made huge leaves no digits of its other cells.
 
         Most losses can come to ignore that cell's row, and the best model then rests on the digits that are gone.
         """
-        stds = self.stds / np.where(self.scale > 0, self.scale, 1)
+        stds = self.user_stds()
         suspects = np.flatnonzero(stds > SUSPECT * stds.min(initial=1, where=stds > 0))
         rows = slice(None, None, -(-self.n // SAMPLED_ROWS))
         for span in spans(len(suspects), CHUNK // SAMPLED_ROWS):

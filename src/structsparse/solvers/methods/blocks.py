@@ -90,7 +90,8 @@ class BlockMethod(LinearMethod):
 
     def _start_empty(self, core: BlockDescent) -> None:
         x = np.zeros(len(self.blocks.members))
-        x[self.unpenalized] = self.first_coef[self.free.columns]
+        if len(self.free.columns):
+            x[self.unpenalized] = self.first_coef[self.free.columns]
         core.start(x, None if len(self.free.columns) else self.first_gradient, self.alpha_max)
 
     def start_from(self, start: Start) -> None:
@@ -127,9 +128,10 @@ class BlockMethod(LinearMethod):
 
     def _descend(self, alphas: Floats, tol: float, max_iter: int, duals: bool) -> Solutions:
         core = self.core
-        empty_objective = self.first_point.value + ridge_term(self.terms.ridge, self.first_coef)
-        if self.given_start and not core.objective_at(alphas[0]) <= empty_objective:  # a start worse than none
-            self._start_empty(core)
+        if self.given_start:
+            empty_objective = self.first_point.value + ridge_term(self.terms.ridge, self.first_coef)
+            if not core.objective_at(alphas[0]) <= empty_objective:  # a start worse than none
+                self._start_empty(core)
         self.given_start = False
         points = np.empty((len(alphas), self.loss.size)) if duals else None
         return self.solutions(core.solve(alphas, tol, max_iter, points), points, self.diagnosis())
