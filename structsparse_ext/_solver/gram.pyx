@@ -38,6 +38,7 @@ cdef enum State:
 cdef enum:
     MIN_ROOM = 8  # for new groups in a working set; or as many as are nonzero
     IDLE_ROUNDS = 3  # without progress, after which the rows take over
+    SLOW_ROUNDS = 8  # that lower the objective, but not the gap, as where Newton's method fails
     MIN_SWEEPS = 3  # before their rate is believed
     SHORT_ROW = 24  # entries; a call to a kernel costs more than it saves on fewer
 
@@ -145,6 +146,7 @@ cdef class GramDescent:
         # From the iterate, whose ridges are set. `null` is the loss at zero, and `products` is its residual @ design.
         # Returns whether the gap is proved to be at most `goal`. Beside unpenalised columns only the rows can prove it.
         cdef Patience patience = Patience(INFINITY, INFINITY, 0)
+        cdef Patience gap_patience = patience
         cdef int64_t room, candidates, b
         cdef double objective
         self.products = products
@@ -164,6 +166,8 @@ cdef class GramDescent:
                 return False
             objective = self.value + alpha * self.iterate.norm + self.iterate.ridge_term
             if idle_rounds(&patience, self.gap, objective) >= IDLE_ROUNDS:
+                return False
+            if idle_rounds(&gap_patience, self.gap, INFINITY) >= SLOW_ROUNDS:
                 return False
             room = 0
             for b in range(self.iterate.group_count):

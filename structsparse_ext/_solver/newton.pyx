@@ -269,10 +269,8 @@ cdef class Newton:
     # The factor
 
     cdef void clear_factor(self) noexcept nogil:
-        cdef int64_t row
-        for row in range(self.factor.size):
-            if self.factored[row] >= 0:
-                self.rows[self.factored[row]] = 0
+        # All the members are cleared, since a factor that has overflowed may have lost track of some.
+        memset(self.rows, 0, self.penalty.sets.starts[self.penalty.sets.count] * sizeof(int64_t))
         self.factor.clear()
         self.version = self.hessian.version
         self.wasted = 0

@@ -319,3 +319,14 @@ def test_progress_and_cancelling(capsys):
     switch.stop()
     with pytest.raises(Cancelled):
         switch.run(lambda _: ss.solve_many(X, Y, ss.L1(), 0.1), None)
+
+
+def test_a_factor_that_overflows_leaves_no_trace_in_later_fits():
+    """Groups that are wider than the rows, on one strong component, can defeat Newton's steps."""
+    rng = np.random.default_rng(0)
+    X = (rng.standard_normal((30, 260)) + 5 * rng.standard_normal((30, 1))).round(1)
+    Y = X[:, :3] @ rng.standard_normal((3, 8)) / 5 + rng.standard_normal((30, 8))
+    structure, alphas = ss.SparseGroups(np.arange(260) // 40, l1_ratio=0.5), np.geomspace(1, 0.01, 8)
+    batch = ss.solve_many(X, Y, structure, alphas)
+    assert batch.converged.all()
+    assert_same_bits(batch, ss.solve_many(X, Y[:, ::-1], structure, alphas[::-1]), slice(None, None, -1))
