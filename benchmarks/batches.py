@@ -166,5 +166,5 @@ if __name__ == "__main__":
     plain_descent(np.eye(2), np.ones((1, 2)), np.full(1, 3.0), 0.1)
     header = ["Lasso", "Fits", "solve_many", "SPAMS", "scikit-learn", "numba", "Two workers"]
     table(header, (batch_row(cell, budget) for cell in cells()))
-    handles = [(50, "squared", 8000), (50, "logistic", 2000), (500, "poisson", 2000)]
+    handles = [(50, "squared", 16000), (50, "logistic", 6000), (500, "poisson", 3000)]
     table(["Loss", "solve", "solve_many", "One handle", "Two threads"], (handle_row(*each, budget) for each in handles))
