@@ -240,7 +240,7 @@ def plan_sets(Sets operators, int64_t draws, bint gathers_slowly):
     block = Block(<uintptr_t>scratch.empty(block.used), 0)
     lay_out_planner(&planner, &block, operators.width, sets.count, sets.starts[sets.count])
     start_planning(&planner, sets, operators.width, draws)
-    planner.slots = CROWDED_SUMS // draws
+    planner.slots = CROWDED_SUMS // max(draws, FOLD_STEP)  # a fold pads fewer draws
     plans = []
     cdef int64_t first = 0
     while next_plan(&planner):

@@ -199,3 +199,10 @@ def test_gram_matrices_over_tasks_threads_and_rounds(rng, by_grams):
     X[3, 5] = np.nan
     with pytest.raises(ValueError, match="X"):
         sample(X, structure)
+
+
+def test_open_sets_leave_room_for_a_slab_where_the_draws_are_padded(rng):
+    count = 110_000
+    X, pairs = rng.standard_normal((3, count + 1)), [[0, j + 1] for j in range(count)]
+    squares = (ss.signed_sums(X) * 2 / 3) ** 2
+    assert_allclose(ss.rademacher_complexity(X, ss.Groups(pairs)).samples ** 2, squares[:, 0] + squares[:, 1:].max(1))
