@@ -10,6 +10,7 @@ from ._types import Floats, Indices
 BLOCKS: int
 CHUNK_ROWS: int
 FEW_OPEN: int
+FOLD_SUMS: int
 KEPT_COLUMNS: int
 MIN_SCALED_NORM: float
 MIN_SIZE: int
@@ -93,7 +94,7 @@ class Limits:
     def hides_allowance(self) -> bool: ...
 
 def plan_sets(
-    operators: Sets, draws: int, gathers_slowly: bool
+    operators: Sets, draws: int, spare_sums: int
 ) -> list[tuple[Indices, Indices, Indices, Floats, Indices, int]]: ...
 def grams_pay(rows: int, draws: int, p: float, sets: int, members: int, columns: int) -> bool: ...
 def gram_allowance(hs: Floats, p: float, rows: int, largest_set: int) -> float: ...

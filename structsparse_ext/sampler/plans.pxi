@@ -12,6 +12,7 @@ cdef enum:
     KEPT_SUMS = 1 << 22  # doubles up to which all columns are kept instead, if the open sets need more
 
 FEW_OPEN = CACHED_SETS
+FOLD_SUMS = CROWDED_SUMS
 KEPT_COLUMNS = KEPT_SUMS
 TASK_SUMS = OPEN_SUMS
 
@@ -90,18 +91,19 @@ cdef inline double diagonal(const ss_sets* sets, int64_t g, int64_t k) noexcept 
     return sets.scales[g] * sets.factors[k] if sets.factors else sets.scales[g]
 
 
-cdef void follow_memory(Planner* planner, int64_t first, bint gathers_slowly) noexcept nogil:
+cdef void follow_memory(Planner* planner, int64_t first, int64_t spare_slots) noexcept nogil:
     # Makes the last plan, whose sets start at `first`, again with increasing columns, if that is likely to be faster.
+    # Not having to gather scattered columns is worth `spare_slots` open sets.
     cdef const Plan* plan = &planner.plan
     cdef int64_t stop = planner.first, named_open = plan.max_open, jumps = 0, c
     for c in range(1, plan.width):
         jumps += plan.columns[c] < plan.columns[c - 1] or plan.columns[c] > plan.columns[c - 1] + 1
-    if not jumps or not (gathers_slowly or named_open > CACHED_SETS):
+    if not jumps or not (spare_slots or named_open > CACHED_SETS):
         return
-    cdef bint is_scattered = gathers_slowly and 4 * jumps > plan.width
+    cdef int64_t affordable = max(2 * named_open, spare_slots if 4 * jumps > plan.width else 0)
     planner.first = first
     make_plan(planner, stop, True)
-    if plan.max_open > (planner.slots if is_scattered else min(2 * named_open, planner.slots)):
+    if plan.max_open > min(affordable, planner.slots):
         make_plan(planner, stop, False)
     planner.first = stop
 
@@ -229,7 +231,7 @@ cdef int64_t assign_slots(
     return used
 
 
-def plan_sets(Sets operators, int64_t draws, bint gathers_slowly):
+def plan_sets(Sets operators, int64_t draws, int64_t spare_sums):
     """For each plan, its columns, starts, owners, diagonals, spans and most open sets. The scales must be finite."""
     cdef const ss_sets* sets = &operators.sets
     cdef Scratch scratch = Scratch()
@@ -244,7 +246,7 @@ def plan_sets(Sets operators, int64_t draws, bint gathers_slowly):
     plans = []
     cdef int64_t first = 0
     while next_plan(&planner):
-        follow_memory(&planner, first, gathers_slowly)
+        follow_memory(&planner, first, spare_sums // draws)
         first = planner.first
         plans.append((
             copied_indices(plan.columns, plan.width),

@@ -206,3 +206,12 @@ def test_open_sets_leave_room_for_a_slab_where_the_draws_are_padded(rng):
     X, pairs = rng.standard_normal((3, count + 1)), [[0, j + 1] for j in range(count)]
     squares = (ss.signed_sums(X) * 2 / 3) ** 2
     assert_allclose(ss.rademacher_complexity(X, ss.Groups(pairs)).samples ** 2, squares[:, 0] + squares[:, 1:].max(1))
+
+
+@pytest.mark.parametrize(("n", "crowded"), [(400, False), (4000, True)])
+def test_only_tall_data_opens_many_sets_for_the_sake_of_memory_order(n, crowded, rng, folds):
+    X, labels = rng.standard_normal((n, 400), np.float32), rng.permutation(400) // 4
+    found = ss.rademacher_complexity(X, ss.Groups(labels), draws=2**15, rng=0)
+    sums = ss.signed_sums(X[:, np.argsort(labels)], draws=2**15, rng=0)[::97] * 2 / n
+    assert_allclose(found.samples[::97], np.linalg.norm(sums.reshape(-1, 100, 4), axis=2).max(1), rtol=1e-5)
+    assert {each for _, each in folds} == {crowded}

@@ -14,6 +14,7 @@ import numpy as np
 from structsparse_ext._matrix import Matrix
 from structsparse_ext._sampler import (
     FEW_OPEN,
+    FOLD_SUMS,
     KEPT_COLUMNS,
     MIN_SCALED_NORM,
     RUNNING_STEP,
@@ -35,6 +36,7 @@ from .rounding import RoundedSigns, Rounding, is_worthwhile
 from .signs import Signs
 
 GATHERED_ROWS = 400  # from which gathering a column of row-major data costs more than keeping its set open
+TALL_ROWS = 4000  # and from which it costs more than one fold for all sets, which has one thread
 HANDOVER = 40  # entries' worth of work for each open sum, below which handing the sums between tasks would show
 
 
@@ -95,9 +97,11 @@ class Plan:
         return Fold(draws, p, span.start, span.stop, *sets, single, crowded)
 
 
-def gathers_slowly(data: Data) -> bool:
-    """Whether columns that are not adjacent in memory are costly to read."""
-    return data.n >= GATHERED_ROWS and data.by_rows and not data.is_sparse
+def gathering_cost(data: Data) -> int:
+    """How many open sums it is worth to read scattered columns in memory order."""
+    if data.n < GATHERED_ROWS or data.is_sparse or not data.by_rows:
+        return 0
+    return TASK_SUMS if data.n < TALL_ROWS else FOLD_SUMS
 
 
 def sample_plans(

@@ -16,7 +16,7 @@ from .. import limits
 from .._base.checks import Floats, Indices, sum_by
 from .._base.threads import ordered_map, spans
 from .._matrix.data import CHUNK, EVERY, Data
-from .._sampler.plans import Plan, gathers_slowly, sample_plans
+from .._sampler.plans import Plan, gathering_cost, sample_plans
 from .._sampler.signs import Signs
 from .base import Bracket, Family, Spectra, lp_norm
 from .disjoint_steps import DisjointProximal, PartitionProximal
@@ -64,12 +64,12 @@ class DiagonalFamily(LinearFamily):
         for rows in spans(len(out), CHUNK // self.width):
             self.kernel.dual_norms(Matrix(piece[rows].toarray()), p, out[rows])
 
-    def plans(self, draws: int, gathers_slowly: bool) -> list[Plan]:
+    def plans(self, draws: int, spare_sums: int) -> list[Plan]:
         """How the sampler visits the columns, within the memory that `draws` per open set allows."""
         raise NotImplementedError
 
     def sample(self, data: Data, signs: Signs, p: float, workers: int) -> tuple[Floats, Floats]:
-        return sample_plans(self.kernel, self.plans(signs.per_round, gathers_slowly(data)), data, signs, p, workers)
+        return sample_plans(self.kernel, self.plans(signs.per_round, gathering_cost(data)), data, signs, p, workers)
 
 
 def is_sets(family: Family) -> TypeGuard["SetFamily"]:
@@ -102,7 +102,7 @@ class SetFamily(DiagonalFamily):
             self.scales = 1 / weights
         self.kernel = Sets(width, starts, members, self.scales, factors)
         self.unpenalized = bool(((weights == 0) & (self.sizes > 0)).any())
-        self._plans: dict[tuple[int, bool], list[Plan]] = {}
+        self._plans: dict[tuple[int, int], list[Plan]] = {}
         if self.unpenalized:
             costless = np.flatnonzero(weights[self.owners] == 0)
             self.free, first = np.unique(members[costless], return_index=True)
@@ -209,8 +209,8 @@ class SetFamily(DiagonalFamily):
     def sparse_row_norms(self, piece: Any, p: float, out: Floats) -> None:
         self.kernel.sparse_dual_norms(Matrix(piece), self.by_column, p, out)
 
-    def plans(self, draws: int, gathers_slowly: bool) -> list[Plan]:
-        if (key := (draws, gathers_slowly)) not in self._plans:
+    def plans(self, draws: int, spare_sums: int) -> list[Plan]:
+        if (key := (draws, spare_sums)) not in self._plans:
             self._plans[key] = [Plan(*fields) for fields in plan_sets(self.finite_kernel, *key)]
         return self._plans[key]
 

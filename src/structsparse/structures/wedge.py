@@ -52,7 +52,7 @@ class WedgeFamily(DiagonalFamily):
         self.columns, self.starts = np.arange(width), np.arange(width + 1)
         self.kernel = Sets(width, self.starts, self.columns, self.lengths**-0.5, None, True)
 
-    def plans(self, draws: int, gathers_slowly: bool) -> list[Plan]:
+    def plans(self, draws: int, spare_sums: int) -> list[Plan]:
         never_closed = np.array([[0, self.width]])
         owners = np.zeros(self.width, np.int64)
         return [Plan(self.columns, self.starts, owners, np.ones(self.width), never_closed, 1, 1 / self.lengths)]
