@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 from scipy import sparse
@@ -218,11 +219,56 @@ def overlap_row(n: int, budget: float) -> list[str]:
     return [f"{n} x 2000", *map(duration, race(*calls, budget=budget))]
 
 
+def random_sets(d: int, count: int) -> ss.Structure:
+    draw = np.random.default_rng(0)
+    sets = [draw.choice(d, draw.integers(15, 200), replace=False).tolist() for _ in range(count)]
+    return ss.Groups(sets, "sqrt_size", uncovered="drop")
+
+
+def scattered_groups(d: int) -> ss.Structure:
+    return ss.Groups(np.random.default_rng(0).permutation(d) // SIZES["groups"])
+
+
+def hard_cases(data: Path | None) -> Iterator[tuple[str, np.ndarray, ss.Structure, float, int, float | None]]:
+    """A name, X, a structure and q; then the plain case's group size, and the most time as a multiple of its time."""
+    wide = gaussian(1000, 10000, "float64", "C")
+    tall = wide.reshape(20000, 500)
+    for q in (1.3, 1.5):
+        yield f"Lasso at q = {q}", wide, ss.L1(), q, 1, 2.2
+    yield "Wedge", wide, ss.Wedge(), 1, 1, 1.3
+    yield "Scattered groups", tall, scattered_groups(500), 1, SIZES["groups"], 1.3
+    yield "Scattered groups", wide, scattered_groups(10000), 1, SIZES["groups"], None
+    yield "1500 random sets of 15 to 199", wide[:200], random_sets(10000, 1500), 1, 1, 7
+    for name in ("p53", "leukemia_hallmark"):
+        if data and (data / f"{name}.npz").exists():
+            file = np.load(data / f"{name}.npz")
+            sets = [each.tolist() for each in np.split(file["indices"], file["indptr"][1:-1])]
+            yield name, file["X"] - file["X"].mean(0), ss.Groups(sets, "sqrt_size", uncovered="drop"), 1, 1, None
+
+
+def hard_rows(data: Path | None, budget: float) -> Iterator[list[str]]:
+    """Each beside the Lasso or consecutive groups at q = 1, on the same X in C order."""
+    for name, X, structure, q, size, most in hard_cases(data):
+        call = partial(ss.rademacher_complexity, X, structure, q=q, rng=0)
+        plain = partial(ss.rademacher_complexity, X, structure_of(X.shape[1], size), rng=0)
+        seconds, plain_seconds = race(call, plain, budget=budget)
+        ratio = seconds / plain_seconds
+        shown = at_most(f"{ratio:.2f}x", ratio, most, f"{most}x")
+        yield [
+            "{}, {} x {}".format(name, *X.shape),
+            duration(seconds),
+            duration(plain_seconds),
+            shown,
+            f"{peak_megabytes(call):.1f}",
+        ]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="keep only the rows whose name contains one of these")
     parser.add_argument("--quick", action="store_true", help="fewer layouts and fewer repeats")
     parser.add_argument("--against", metavar="FOLDER", help="also time the structsparse that is installed there")
+    parser.add_argument("--data", type=Path, help="a folder of real data sets; see docs/benchmarks.md")
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.serve:
@@ -245,6 +291,8 @@ def main() -> None:
     if wanted("workers"):
         rows = (scaling_row(n, d, budget) for n, d in list(DENSE)[:3])
         table(["4096 draws", "One worker", "Two workers", "Ratio (target)"], rows)
+    if wanted("hard"):
+        table(["4096 draws", "Time", "Plain case", "Ratio (target)", "Peak MB"], hard_rows(options.data, budget))
     if wanted("overlap"):
         rows = (overlap_row(n, budget) for n in (2000, 20000))
         table(["Windows of 20 columns", "1 per column", "5 per column", "20 per column"], rows)
