@@ -32,6 +32,7 @@ cdef double STALE = 0.2  # the relative change in the row weights at which the b
 cdef double MIN_CURVATURE = 1e-6
 cdef double MIN_WEIGHT = 1e-18
 cdef double MIN_VARIANCE = 1e-6  # of a column, relative to its mean square: float32 leaves less in doubt
+cdef double FREE_DAMPING = 1e-12  # of an unpenalised column's curvature, were that even over the rows
 cdef double VALUE_NOISE = 2e-6  # of the quadratic term
 cdef double GREATEST_GAIN = 1e-6  # float32 cannot bring the estimated gap below this share of the first one
 cdef double OBJECTIVE_NOISE = 1e-14
@@ -42,6 +43,17 @@ include "deflation.pxi"
 include "weights.pxi"
 include "penalties/concave.pxi"
 include "concave_sweep.pxi"
+
+
+cdef void damp_unpenalized(Model model) noexcept nogil:
+    # Once such a column separates some rows, its step would be the ratio of two rounding errors.
+    cdef double least
+    cdef int64_t b, i
+    for b in range(model.count):
+        if model.penalty.weights[model.iterate.groups[b]] == 0:
+            for i in range(model.iterate.starts[b], model.iterate.starts[b + 1]):
+                least = FREE_DAMPING * model.hessian.masses[model.hessian.outputs[i]] * model.stds[i] * model.stds[i]
+                model.hessian.variances[i] = max(model.hessian.variances[i], least)
 
 
 @cython.final
@@ -227,10 +239,12 @@ cdef class Model:
         if self.penalty.widest > 1 and distance(there.curvature, self.reference, n * outputs) > STALE * mass:
             memcpy(self.reference, there.curvature, n * outputs * sizeof(double))
             self.curvatures.forget(False)
-        return self.design.team.run(
+        self.design.team.run(
             measure_piece, <void*>self, pieces_of(self.size, MEMBERS_PER_PIECE),
             <int64_t>(self.size * self.design.column_cost),
         )
+        damp_unpenalized(self)
+        return 0
 
     cdef void measure_members(self, int64_t first) noexcept nogil:
         # Their means and variances under the present weights, and what the residual's change adds to their gradient.

@@ -89,6 +89,7 @@ cdef class Newton:
     cdef double list_support(self) noexcept nogil
     cdef void clear_factor(self) noexcept nogil
     cdef void drop_from_factor(self) noexcept nogil
+    cdef inline double even_curvature(self, const Part* part, const Unknown* unknown) noexcept nogil
     cdef int extend_factor(self) except -1 nogil
     cdef void curve(self, const double* vector, double* image, double* out) noexcept nogil
     cdef void solve_system(self, double share_left) noexcept nogil

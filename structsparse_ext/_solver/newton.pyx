@@ -309,6 +309,12 @@ cdef class Newton:
                     self.rows[self.factored[row]] = kept
             self.factor.close_holes()
 
+    cdef inline double even_curvature(self, const Part* part, const Unknown* unknown) noexcept nogil:
+        # Of an unpenalised unknown, were the rows' curvatures equal; otherwise 0. Once it separates some rows, its own
+        # curvature and its slope are both rounding errors, and no corner stops a step of their ratio.
+        cdef double std = self.hessian.design.stds[self.penalty.sets.members[unknown.position]] * unknown.factor
+        return 0 if self.penalty.weights[part.group] else self.hessian.mass * std * std
+
     cdef int extend_factor(self) except -1 nogil:
         # By the unknowns that it lacks.
         cdef int64_t total = self.factor.size, pending = 0, b, i, k, row
@@ -350,7 +356,7 @@ cdef class Newton:
                 for row in range(total + 1 if self.has_ridge else 0):
                     if self.row_slots[row] == unknown.slot:
                         entries[row] += self.ridges[unknown.slot] * self.row_factors[row] * unknown.factor
-                min_pivots[pending] = DAMPING * fabs(entries[total]) + TINY
+                min_pivots[pending] = DAMPING * (fabs(entries[total]) + self.even_curvature(part, unknown)) + TINY
                 entries[total] += 2 * min_pivots[pending] + curvature
                 # A member that joins a factored group is still near zero, and so across the group's direction.
                 for k in range(part.first, i + 1 if is_new else part.first):

@@ -90,3 +90,20 @@ def test_the_hinge_with_unpenalised_levels_keeps_modest_coefficients():
     groups = ss.Groups(np.arange(20) // 4, [0, 0, 1, 1, 1])
     path = ss.path(X, scores > np.median(scores), groups, loss="smooth_hinge", n_alphas=4)
     assert path.converged and np.abs(path.coefs).max() < 1e6
+
+
+@pytest.mark.parametrize("is_kept", [True, False])
+@pytest.mark.parametrize("seed", range(3))
+def test_an_unpenalised_level_without_cases_keeps_a_modest_coefficient(seed, is_kept, monkeypatch):
+    """Its curvature and its slope are both rounding errors. A step of their ratio would leave the scores no digits."""
+    rng = np.random.default_rng(seed)
+    X = np.c_[np.eye(3)[rng.choice(3, 1000, p=[0.1, 0.7, 0.2])], correlated(rng, 1000, 16, 0.995)]
+    y = (rng.random(1000) < 0.02) * (X[:, 0] == 0) * 1
+    structure = ss.L1(np.arange(19) > 2)
+    monkeypatch.setattr(TUNING, "kept_hessian", is_kept)
+    with pytest.warns(ss.ConvergenceWarning, match="separable"):
+        path, counts = run(X, y, structure, "logistic", 1e-3, standardize=True, max_iter=1000)
+    assert bool(counts["kept_steps"]) == is_kept
+    assert max(path.gaps) <= 1e-6 and np.abs(path.coefs).max() < 1e6
+    for fit in path:
+        assert 2000 * loss_twins.value("logistic", y, X @ fit.coef + fit.intercept) == pytest.approx(fit.deviance)
