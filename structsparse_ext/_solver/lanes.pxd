@@ -69,7 +69,7 @@ cdef class Lanes:
     cdef int64_t group_count, member_count
     cdef int64_t* columns  # of their members
     cdef int64_t* every
-    cdef int64_t* free  # the unpenalised columns that vary
+    cdef int64_t* free  # the unpenalised members whose columns vary
     cdef int64_t free_count
     cdef double* curvature  # scratch per row, with the next
     cdef double* newest_curvature

@@ -23,7 +23,7 @@ from structsparse_ext._solver.iterate cimport Iterate, factor_of
 from structsparse_ext._solver.kernels cimport SS_VECTORS, Kernels, solver_kernels, sums_of
 from structsparse_ext._solver.loss cimport Loss, Point
 from structsparse_ext._solver.newton cimport Newton, Quadratic
-from structsparse_ext._solver.penalty cimport fill_ridges, size_of
+from structsparse_ext._solver.penalty cimport feasible_size, fill_ridges, size_of
 from structsparse_ext._solver.records cimport Records
 from structsparse_ext._solver.runtime cimport Arena
 
@@ -103,7 +103,7 @@ cdef class Lanes:
         for group in range(groups):
             for k in range(self.penalty.sets.starts[group], self.penalty.sets.starts[group + 1]):
                 if self.penalty.weights[group] == 0 and self.design.stds[self.penalty.sets.members[k]]:
-                    self.free[self.free_count] = self.penalty.sets.members[k]
+                    self.free[self.free_count] = k
                     self.free_count += 1
         self.curvature = self.arena.doubles(n)
         self.newest_curvature = self.arena.doubles(n)
@@ -170,6 +170,7 @@ cdef class Lanes:
         # Whether the unpenalised columns are far enough from dependent that a dual point which is orthogonal to each
         # of them, to rounding, is orthogonal to their span. It uses up the factor.
         cdef int64_t size = self.free_count, i, k
+        cdef const int64_t* members = self.penalty.sets.members
         cdef double* row
         cdef double std, min_pivot
         if size == 0:
@@ -177,10 +178,10 @@ cdef class Lanes:
         self.newton.clear_factor()
         self.newton.factor.reserve(size)
         for i in range(size):
-            row = self.hessian.row(self.free[i])
+            row = self.hessian.row(members[self.free[i]])
             for k in range(i + 1):
-                self.newton.factor.pending[k] = row[self.hessian.slots[self.free[k]] - 1]
-            std = self.design.stds[self.free[i]]
+                self.newton.factor.pending[k] = row[self.hessian.slots[members[self.free[k]]] - 1]
+            std = self.design.stds[members[self.free[i]]]
             min_pivot = MIN_FREE_PIVOT * self.hessian.mass * std * std
             if not self.newton.factor.append(1, &min_pivot):
                 self.newton.factor.clear()
@@ -448,7 +449,7 @@ cdef class Lanes:
     cdef int finish_proof(self, Lane* lane) except -1 nogil:
         cdef Entry* entry = self.entry(lane.index)
         cdef Point dual = lane.point
-        cdef int64_t n = self.design.n, group, i
+        cdef int64_t n = self.design.n, group, i, j
         cdef double dual_norm = 0, dual_scale, gap, score, size = sums_of(simd, lane.spare, n).absolute
         cdef double* out = self.stretch.duals + lane.index * n
         dual.residual = lane.spare
@@ -457,7 +458,9 @@ cdef class Lanes:
             score = self.penalty.score(group, lane.correlations) if self.penalty.weights[group] else 0
             dual_norm = dual_norm if score <= dual_norm else score
         for i in range(self.free_count):
-            if not fabs(lane.correlations[self.free[i]]) <= MAX_LEAK * size * self.design.stds[self.free[i]]:
+            j = self.penalty.sets.members[self.free[i]]
+            score = feasible_size(self.penalty.positive, self.free[i], lane.correlations[j])
+            if not score <= MAX_LEAK * size * self.design.stds[j]:
                 dual_norm = INFINITY
         dual_scale = 1 if dual_norm <= entry.alpha else entry.alpha / dual_norm
         # The dual objective is concave, and at least 0 at 0.

@@ -113,6 +113,18 @@ def test_dependent_unpenalised_columns_stay_out_of_the_lanes(rng):
     assert path.converged and not counts["lane_fits"] and abs(path[-1].coef[1]) > 1e7
 
 
+def test_an_unpenalised_column_may_rest_at_its_bound(rng):
+    X = table(rng)
+    y = loss_twins.response("logistic", X, rng)
+    X[:, 0] *= -1
+    structure = ss.L1(np.arange(D) > 0)
+    path, counts = run(X, y, structure, "logistic", positive=True)
+    exact, _ = run(X, y, structure, "logistic", positive=True, tol=1e-12)
+    assert counts["lane_fits"] >= 12 and not path.coefs[:, 0].any()
+    gap_twin.check_against(path[::-7], exact[::-7], "logistic", X, y)
+    assert all(X[:, 0] @ fit.dual < 0 for fit in path)
+
+
 def test_a_single_fit_keeps_its_digits(rng):
     X = table(rng)
     y = loss_twins.response("logistic", X, rng)
