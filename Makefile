@@ -141,7 +141,7 @@ WITH_DATA = $(if $(DATA),--data $(DATA))
 # For example ARGS=--quick, or ARGS='--against FOLDER' to time another installed build too.
 bench: build/wheel/.built
 	$(call environment,bench,sklearn)
-	.venvs/bench/bin/python benchmarks/kernels.py $(ARGS)
+	.venvs/bench/bin/python benchmarks/kernels.py $(WITH_DATA) $(ARGS)
 
 # For example ARGS=--quick, or ARGS='--section hard adult_lasso'. R's packages take part if Rscript, or RSCRIPT, has them.
 bench-solvers: build/wheel/.built
