@@ -15,6 +15,8 @@ cdef class OffsetLoss(Loss):
         self.is_coupled = inner.is_coupled
         self.corrects_residual = inner.corrects_residual
         self.rebinds = inner.rebinds
+        self.has_exact_curvature = inner.has_exact_curvature
+        self.resolution = inner.resolution
         self.inner = inner
         self.offset = self.hold(offset, self.n * self.outputs)
         self.shifted = self.arena.doubles(self.n * self.outputs)
