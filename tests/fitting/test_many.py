@@ -218,6 +218,20 @@ def test_neighbourhoods_of_a_sparse_matrix_and_of_a_table():
     assert "x23" in repr(batch) and len(repr(batch).splitlines()) == 8
 
 
+def test_tables_of_offsets_and_masks_are_matched_by_label():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.standard_normal((N, 5))).add_prefix("x")
+    Y, offset = (pd.DataFrame(rng.standard_normal((N, 3))).add_prefix("y") for _ in range(2))
+    mask = pd.DataFrame(np.tri(3, 5, dtype=bool), Y.columns, X.columns)
+    expected = ss.solve_many(X, Y, ss.L1(), 1e-4, offset=offset.to_numpy(), exclude=mask.to_numpy())
+    assert_array_equal(expected.coefs == 0, mask)
+    rows = [mask.loc[name] for name in Y]
+    for exclude in mask.iloc[::-1, ::-1], [row[::-1] for row in rows], [X.columns[row] for row in rows]:
+        assert_same_bits(ss.solve_many(X, Y, ss.L1(), 1e-4, offset=offset.iloc[:, ::-1], exclude=exclude), expected)
+    with pytest.raises(ValueError, match="must have the dtype bool"):
+        ss.solve_many(X, Y, ss.L1(), 0.1, exclude=mask.to_numpy(int))
+
+
 def test_each_column_has_its_own_labels(routes):
     X, Y = sample("logistic", fits=2)
     table = pd.DataFrame({"a": np.where(Y[:, 0], "yes", "no"), "b": np.where(Y[:, 1], 7, -2)})

@@ -24,7 +24,7 @@ from .._base.checks import (
     vector,
     warn,
 )
-from .._base.frames import Names, column_names, entry_names, is_tabular
+from .._base.frames import Names, column_names, entry_names, index_of, is_tabular
 from .._base.lazy import is_dask, rows_in_memory
 from .._base.progress import progress_bar
 from .._base.threads import ordered_map, spans
@@ -185,7 +185,7 @@ class ManyFitter:
         self.Y = _responses(Y, sample.data.n, function.kind == "classes")
         self.alphas = _alphas(alpha, self.Y.shape[1], self.names)
         self.starts, self.barred = _barred(exclude, self.Y.shape[1], self.names, sample.data)
-        self.offsets = None if offset is None else _offsets(offset, self.Y.shape)
+        self.offsets = None if offset is None else _offsets(offset, self.Y.shape, self.names)
         if call.options.duals:
             what = "the number of entries in the dual points"
             limits.require(sample.data.n * len(self.alphas), limits.DENSE_ENTRIES, what, "use duals=False")
@@ -284,24 +284,24 @@ def _alphas(alpha: ArrayLike, fits: int, names: Names | None) -> Floats:
     return alphas.copy() if order is None else alphas[order]
 
 
-def _offsets(offset: ArrayLike, shape: tuple[int, int]) -> Floats:
+def _offsets(offset: ArrayLike, shape: tuple[int, int], names: Names | None) -> Floats:
     values = finite_array(offset, "offset")
     if values.shape not in ((), shape[:1], shape):
         raise ValueError(f"offset must have the shape {shape[:1]}, or {shape} like Y; got {values.shape}")
-    return np.broadcast_to(values.T, shape[::-1]).T
+    order = order_for(column_names(offset, "offset"), names, "offset", "the columns of Y")
+    return np.broadcast_to(values.T, shape[::-1]).T if order is None else values[:, order]
 
 
 def _barred(exclude: Any, fits: int, names: Names | None, data: Data) -> tuple[Indices, Indices]:
     """Fit k may not use the columns barred[starts[k]:starts[k + 1]]."""
     if exclude is None:
         return np.zeros(fits + 1, np.int64), np.zeros(0, np.int64)
-    is_series = is_tabular(exclude) and column_names(exclude) is None
-    order = order_for(entry_names(exclude), names, "exclude", "the columns of Y") if is_series else None
-    entries = plain_array(exclude, "exclude") if is_tabular(exclude) else exclude
+    order = order_for(index_of(exclude), names, "exclude", "the columns of Y") if is_tabular(exclude) else None
+    entries = _unlabelled(exclude, data)
     is_sequence = isinstance(entries, list | tuple | range) or (isinstance(entries, np.ndarray) and entries.ndim > 0)
     if not is_sequence or len(entries) != fits:
         raise ValueError(f"exclude must be a sequence with one entry per column of Y ({fits})")
-    lists = [_listed(entries[k], data.d) for k in (range(fits) if order is None else order)]
+    lists = [_listed(_unlabelled(entries[k], data), data.d) for k in (range(fits) if order is None else order)]
     columns = [column for each in lists for column in each]
     if all(map(is_integer, columns)):
         barred = integer_columns(np.array(columns, np.int64), data.names, "exclude")
@@ -314,8 +314,19 @@ def _barred(exclude: Any, fits: int, names: Names | None, data: Data) -> tuple[I
     return np.cumsum([0, *map(len, lists)], dtype=np.int64), barred
 
 
+def _unlabelled(entries: Any, data: Data) -> Any:
+    """A table or a series as an array. A mask is put into the order of the columns of X."""
+    if not is_tabular(entries):
+        return entries
+    values = plain_array(entries, "exclude")
+    order = order_for(entry_names(entries), data.names, "exclude") if values.dtype == bool else None
+    return values if order is None else values[..., order]
+
+
 def _listed(entry: Any, d: int) -> Sequence[Hashable]:
     if not isinstance(entry, list | tuple | range | set | np.ndarray):
         return [] if entry is None else [entry]
     values = np.array(list(entry))
+    if d > 2 and values.shape == (d,) and values.dtype.kind in "iuf" and values.min() >= 0 and values.max() <= 1:
+        raise ValueError("exclude has a 0 or a 1 for each column of X; as a mask it must have the dtype bool")
     return np.flatnonzero(values).tolist() if values.dtype == bool and values.shape == (d,) else list(entry)
