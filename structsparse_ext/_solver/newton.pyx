@@ -270,7 +270,8 @@ cdef class Newton:
 
     cdef void clear_factor(self) noexcept nogil:
         # All the members are cleared, since a factor that has overflowed may have lost track of some.
-        memset(self.rows, 0, self.penalty.sets.starts[self.penalty.sets.count] * sizeof(int64_t))
+        if self.rows:  # the lanes borrow the factor before the first step has made these
+            memset(self.rows, 0, self.penalty.sets.starts[self.penalty.sets.count] * sizeof(int64_t))
         self.factor.clear()
         self.version = self.hessian.version
         self.wasted = 0
