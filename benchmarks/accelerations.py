@@ -24,8 +24,8 @@ SWITCHES = [
     ("screening", "e", "path", "screening", False),
     ("diagonal curvatures", "d", "path", "weak_correlation", 0),
     ("covariances", "b", "path", "covariances", False),
-    ("the kept Hessian", "collinear", "path", "kept_hessian", False),
-    ("several alphas to a pass", "onehot_logit", "path", "lanes", False),
+    ("the kept Hessian", "equi_lasso", "path", "kept_hessian", False),
+    ("several alphas to a pass", "tall_logit", "path", "lanes", False),
     ("deflation", "equi5", "path", "deflation", False),
     ("Newton steps", "collinear", "fit at alpha_max / 10000", "newton", False),
     ("a rough path to a far alpha", "collinear", "fit at alpha_max / 10000", "long_jump", np.inf),
@@ -33,8 +33,8 @@ SWITCHES = [
 
 
 def workload(name: str) -> Workload:
-    if name in ordinary_cells.SYNTHETIC:
-        return ordinary_cells.synthetic(name)
+    if cell := (ordinary_cells.SYNTHETIC | ordinary_cells.ORDINARY).get(name):
+        return cell.make()
     rng = np.random.default_rng(0)
     return ordinary_cells.planted(rng, autoregressive(rng, *COLLINEAR), 5, 4)
 
