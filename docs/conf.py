@@ -84,7 +84,8 @@ def reference_page(title: str, names: list[str]) -> str:
 def write_reference(app: Sphinx, config: Config) -> None:
     pages = defaultdict(list)
     for name in PUBLIC:
-        pages[page_of(name)].append(name)
+        # A page lists the names of one module, and this one lies beside the bounds but is public at the top level.
+        pages["complexity" if name == f"{project}.estimate_sample_size" else page_of(name)].append(name)
     REFERENCE.mkdir(exist_ok=True)
     for stale in REFERENCE.glob("*.rst"):
         stale.unlink()
