@@ -167,6 +167,7 @@ cdef class BlockDescent:
         cdef const double* exact = NULL
         if correlations is not None:
             exact = <double*>address(correlations, np.float64, self.design.d)
+        self.iterate.shuffles = 0  # so that a start which was ignored leaves no trace in the order of the sweeps
         with nogil:
             memset(self.point.intercepts, 0, self.design.outputs * sizeof(double))
             self.go_to(values, exact, alpha)

@@ -81,7 +81,7 @@ def test_a_start_with_a_low_loss_and_a_high_penalty_is_ignored(rng):
     y = twins.response(X, rng, "squared")
     start = np.linalg.lstsq(X - X.mean(0), y - y.mean(), rcond=None)[0] + 10 * np.linalg.svd(X)[2][40:].sum(0)
     cold, warm = (ss.solve(X, y, ss.L1(), 0.1, warm_start=each) for each in (None, start))
-    assert warm.n_iter < 1.5 * cold.n_iter
+    assert warm.n_iter <= cold.n_iter
     assert_allclose(warm.coef, cold.coef, atol=1e-4)
 
 
