@@ -132,7 +132,7 @@ class Design:
 
     @cached_property
     def compiled(self) -> compiled.Design:
-        """All its extra memory stays under the larger of 64 MB and 1.2 times X."""
+        """Its cache, copies and sketch stay under the larger of 64 MB and 1.2 times X."""
         data = self.data
         if data.is_sparse or data.is_bytes:
             return self._compiled(self.team, int(COPIED_BYTES_SHARE * self.d), True)
