@@ -1,5 +1,8 @@
 """From signed sums to dual norms: powers, long running sums and crowded sets, against the signs written out."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -215,3 +218,22 @@ def test_only_tall_data_opens_many_sets_for_the_sake_of_memory_order(n, crowded,
     sums = ss.signed_sums(X[:, np.argsort(labels)], draws=2**15, rng=0)[::97] * 2 / n
     assert_allclose(found.samples[::97], np.linalg.norm(sums.reshape(-1, 100, 4), axis=2).max(1), rtol=1e-5)
     assert {each for _, each in folds} == {crowded}
+
+
+def polynomial_in_the_kernel(name):
+    source = (Path(__file__).parents[2] / "structsparse_ext/simd/sampler/powers.h").read_text()
+    coefficients = re.search(rf"{name}\[\] = {{(.*?)}}", source)[1].replace("f", "").split(",")
+    return np.poly1d(np.array(coefficients, np.float32).astype(float))
+
+
+def test_the_polynomials_errors_are_bounded_between_the_points_of_a_grid_too():
+    """Between points h apart, a function is within max(abs(its second derivative)) * h**2 / 8 of their chord."""
+    unit, points = 2.0**-24, 1_000_001
+    between = 100 * 1e-6**2 / 8 + 1e-14  # the last term covers this test's own rounding
+    log2, exp2 = polynomial_in_the_kernel("LOG2") * np.poly1d([1, 0]), polynomial_in_the_kernel("EXP2")
+    # These bound the second derivatives of both errors, for arguments within 1/2.
+    assert np.poly1d(np.abs(log2.coeffs)).deriv(2)(0.5) + 4 / np.log(2) < 100
+    assert 2 * sum(np.poly1d(np.abs(exp2.coeffs)).deriv(order)(0.5) for order in range(3)) * 2**0.5 < 100
+    m, f = np.linspace(0.5**0.5 - 1 - unit, 2**0.5 - 1 + unit, points), np.linspace(-0.5, 0.5, points)
+    assert np.abs(log2(m) - np.log2(1 + m)).max() + between < 11 * unit
+    assert np.abs(exp2(f) / 2**f - 1).max() + between < 3 * unit
