@@ -12,6 +12,8 @@ from structsparse_ext._support cimport Pace
 include "handles.pxi"
 include "plain.pxi"
 include "structures.pxi"
+include "structure_norms.pxi"
+include "structure_sampling.pxi"
 
 cdef const ss_kernels* simd = select_kernels()
 

@@ -286,7 +286,3 @@ cdef int check_width(Structure* self, Py_ssize_t d) noexcept nogil:
     if d != self.groups.width:
         return refuse(self, BAD_ARGUMENT, "d is %.0f, but the groups have %.0f columns", d, self.groups.width)
     return OK
-
-
-include "structure_norms.pxi"
-include "structure_sampling.pxi"
