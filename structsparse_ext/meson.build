@@ -48,6 +48,14 @@ directives = [
   'wraparound=False', 'cdivision=True', 'initializedcheck=False', 'auto_pickle=False', 'freethreading_compatible=True',
   'boundscheck=' + (get_option('boundscheck') ? 'True' : 'False'),
 ]
+# Cython's memoryviews and function objects are compiled once, into _shared, in the place of a copy in every module.
+cython = meson.get_compiler('cython')
+shared = custom_target(
+  output: '_shared.c',
+  command: [cython.cmd_array(), '-3', '-X', ','.join(directives), '--generate-shared', '@OUTPUT@'],
+)
+py.extension_module('_shared', shared, limited_api: '3.11', subdir: 'structsparse_ext', install: true)
+
 modules = {
   '.': [
     '_simd', '_matrix', '_sets', '_partition', '_latent', '_steps', '_sums', '_wedge', '_sampler', '_scoring',
@@ -67,7 +75,7 @@ foreach folder, names : modules
     py.extension_module(
       name, folder / name + '.pyx',
       c_args: math_args,
-      cython_args: ['-X', ','.join(directives), '-I', meson.project_source_root()],
+      cython_args: ['-X', ','.join(directives), '-I', meson.project_source_root(), '--shared', 'structsparse_ext._shared'],
       dependencies: libm,
       include_directories: 'simd',
       link_with: name == '_simd' ? simd : [],
