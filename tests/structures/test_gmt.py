@@ -96,3 +96,32 @@ def test_a_quoted_description_may_hold_line_breaks(end, saved):
     assert lists(ss.Groups.from_gmt(saved(text))) == {"a": ["A", "B"], "b": ["C"], "c": ["D"]}
     with pytest.raises(ValueError, match="line 7 has no tabs"):
         ss.Groups.from_gmt(saved(text + "stray"))
+
+
+@pytest.fixture(scope="module")
+def cohort():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.standard_normal((60, 6)), columns=["age", "A", "B", "C", "stray", "noise"])
+    table["site"] = rng.choice(["north", "south", "west"], 60)
+    return table, table["age"] + table["A"] + (table["site"] == "west") + rng.standard_normal(60)
+
+
+@pytest.mark.parametrize("uncovered", ["drop", "singletons", "unpenalized"])
+@pytest.mark.parametrize(("kind", "ratio"), [(ss.Groups, ()), (ss.SumOfGroups, ()), (ss.SparseGroups, (0.5,))])
+def test_covariates_are_fitted_by_least_squares_when_no_set_enters(kind, ratio, uncovered, saved, cohort):
+    table, y = cohort
+    file = saved("p\tna\tA\tB\tC\nage\tna\tB\tnoise\n")
+    sets = kind.from_gmt(file, *ratio, uncovered=uncovered, covariates=["age", "site", "C"])
+    model = ss.GroupLasso(sets, alpha=100).fit(table, y)
+    free = pd.get_dummies(table[["age", "site", "C", *["stray"] * (uncovered == "unpenalized")]]).to_numpy(float)
+    np.testing.assert_allclose(model.predict(table), free @ np.linalg.lstsq(free, y, rcond=None)[0], atol=1e-6)
+    assert model.selected_groups_[-3:] == ["column age", "site", "C"]
+    assert model.structure_.weights[:2].tolist() == [2**0.5] * 2
+
+
+def test_a_covariate_that_is_no_column_is_an_error(saved, cohort):
+    file = saved("p\tna\tA\tB\n")
+    with pytest.raises(ValueError, match=r"covariates must each name one column of X.*'Age'"):
+        ss.Groups.from_gmt(file, uncovered="drop", covariates=["Age", "site"], columns=cohort[0])
+    assert ss.Groups.from_gmt(file, covariates="age", columns=["B", "age", "A"]).names == ("p", "age")
+    assert ss.Groups.from_gmt(file, covariates="age") != ss.Groups.from_gmt(file)

@@ -89,7 +89,13 @@ def _with_stds(state: State) -> State:
 def _with_weighted(state: State) -> State:
     """Weights that are all 1 count as not given."""
     weights = cast("Iterable[float] | None", state["_weights"])
-    return state | {"_weighted": () if weights is not None and all(each == 1 for each in weights) else None}
+    are_ones = weights is not None and all(each == 1 for each in weights)
+    return state | {"_weighted": () if are_ones else None, "_covariates": ()}
+
+
+def _with_free_count(state: State) -> State:
+    """At most one group was free of the l1 term."""
+    return {name.replace("_last_is_free", "_free_count"): value for name, value in state.items()}
 
 
 def _with_unit_weights(state: State) -> State:
@@ -132,6 +138,7 @@ UPGRADES: dict[tuple[str, int], Callable[[State], State]] = {
     ("Setting", 2): _with_defaults(mix_covers_all=True),
     ("Facts", 2): _with_stds,
     ("Grouping", 2): _with_weighted,
+    ("SparseGroups", 2): _with_free_count,
     ("OnGroups", 2): _with_unit_weights,
     ("Regression", 2): _with_defaults(loss="squared"),
     ("Classification", 2): _with_defaults(loss="logistic", class_weight=None),

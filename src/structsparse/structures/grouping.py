@@ -16,7 +16,7 @@ from .._base.frames import Names, index_of, is_tabular
 from .base import Family, require_width
 from .gmt import read_gmt
 from .labelled import Labelled
-from .matching import match_labels, match_names
+from .matching import match_labels, match_names, places_of_covariates
 from .membership import ROOT_SIZE, Membership, group_names, group_weights, offsets, parse_groups, with_root_sizes
 
 Weights = ArrayLike | Mapping[Any, float] | str | tuple[str | float, Mapping[Any, float]] | None
@@ -32,6 +32,7 @@ class Grouping(Labelled):
     _weights: Floats | None  # None, or ROOT_SIZE for some: the root of each size, once the members are matched
     _weighted: Names | None  # the groups that were given a weight, or None if all were
     _columns: tuple[Any, ...] | None  # that members by name were matched to
+    _covariates: Names  # columns that become groups of weight 0, once the members are matched
     _any_case: bool = False  # members may differ from their columns in case
     _what = "groups"
 
@@ -47,6 +48,7 @@ class Grouping(Labelled):
             _weights=values,
             _weighted=weighted,
             _columns=None,
+            _covariates=(),
             _labels=found.labels,
         )
 
@@ -138,6 +140,7 @@ class Grouping(Labelled):
         weights: Weights = None,
         *,
         uncovered: str = "error",
+        covariates: Iterable[str] = (),
         columns: Iterable[str] | None = None,
         encoding: str | None = None,
     ) -> Self:
@@ -149,6 +152,9 @@ class Grouping(Labelled):
             A plain or gzipped file.
         weights, uncovered
             As in `Groups`.
+        covariates : iterable of str
+            Columns that are in every fit, such as age and sex. Each becomes a group of weight 0 under its own name,
+            after all the others, and leaves any set that lists it. One that X lacks is an error.
         columns : iterable of str
             The names to match the members to; by default those of a table, when the groups are used. A member that
             differs from one column only in case is matched to it, with a warning.
@@ -168,7 +174,9 @@ class Grouping(Labelled):
         ...     ss.Groups.from_gmt(file).members
         [('TP53', 'MDM2')]
         """
-        groups = cls(read_gmt(path, encoding), weights, uncovered=uncovered)._changed(_any_case=True)
+        forced = tuple(dict.fromkeys([covariates] if isinstance(covariates, str) else listed_names(covariates)))
+        groups = cls(read_gmt(path, encoding), weights, uncovered=uncovered)
+        groups = groups._changed(_any_case=True, _covariates=forced)
         return groups if columns is None else groups.for_columns(columns)
 
     def for_columns(self, columns: Iterable[Any] | int) -> Self:
@@ -267,12 +275,14 @@ class Grouping(Labelled):
         return {"_members": np.argsort(order)[self._members]}
 
     def _spelled_out(self, starts: Indices, members: Indices, width: int, columns: Names | None) -> Self:
-        """With members as indices, and `uncovered` applied."""
+        """With members as indices, and with the groups that `uncovered` and the covariates add."""
         if members.max() >= width:
             raise ValueError(f"groups holds column index {members.max()}, but the width is only {width} columns")
-        sizes, names = np.diff(starts), self.names
+        forced = places_of_covariates(self._covariates, columns or ())
+        stays = ~np.isin(members, forced)
+        sizes, names, members = np.diff(offsets(stays)[starts]), self.names, members[stays]
         weights = with_root_sizes(self._weights, sizes)
-        left = np.flatnonzero(np.bincount(members, minlength=width) == 0)
+        left = np.flatnonzero(np.bincount(np.r_[members, forced], minlength=width) == 0)
         left_names = tuple(j if columns is None else columns[j] for j in left.tolist())
         if len(left) and self.uncovered == "error":
             raise ValueError(
@@ -284,7 +294,12 @@ class Grouping(Labelled):
             names += tuple(f"column {n}" if n in taken else n for n in left_names) if alone else ("unpenalized",)
             sizes = np.r_[sizes, np.ones(len(left), np.int64) if alone else len(left)]
             weights, members = np.r_[weights, np.ones(len(left)) if alone else 0.0], np.r_[members, left]
-        return self._changed(names=names, _starts=offsets(sizes), _members=members, _width=width, _weights=weights)
+        names += tuple(f"column {name}" if name in names else name for name in self._covariates)
+        starts = offsets(np.r_[sizes, np.ones_like(forced)])
+        weights, members = np.r_[weights, np.zeros(len(forced))], np.r_[members, forced]
+        return self._changed(
+            names=names, _starts=starts, _members=members, _width=width, _weights=weights, _covariates=()
+        )
 
     def _over_levels(self, coding: Coding) -> Self:
         """From a table's columns to those of its matrix, where a factor is all its indicators."""

@@ -58,6 +58,13 @@ def match_labels(
     return starts, indices[np.lexsort((indices, _owners(starts)))]
 
 
+def places_of_covariates(covariates: Names, columns: Names) -> Indices:
+    """A missing member only shortens its set, but a missing covariate would leave every effect unadjusted."""
+    if wrong := [name for name in covariates if columns.count(name) != 1]:
+        raise ValueError(f"covariates must each name one column of X, and these do not: {format_some(wrong)}")
+    return np.array([columns.index(name) for name in covariates], np.int64)
+
+
 def _across_case(members: Iterable[str], columns: Names) -> tuple[dict[str, str], list[str]]:
     """Members that are a column but for case: those with one spelling on either side, and the others."""
     spellings: defaultdict[str, list[str]] = defaultdict(list)

@@ -42,16 +42,16 @@ class SparseGroups(Grouping):
     """
 
     l1_ratio: float
-    _last_is_free: bool  # the last group holds the uncovered columns, and has no l1 term
+    _free_count: int  # of the last groups, which hold covariates or uncovered columns, and have no l1 term
 
     def __init__(self, groups: Any, l1_ratio: float, weights: Weights = None, *, uncovered: str = "error") -> None:
         super().__init__(groups, weights, uncovered=uncovered)
-        self._set(l1_ratio=_checked_ratio(l1_ratio), _last_is_free=False)
+        self._set(l1_ratio=_checked_ratio(l1_ratio), _free_count=0)
 
     @classmethod
     def _from_groups(cls, groups: Groups, l1_ratio: float) -> Self:
         structure = object.__new__(cls)
-        structure._set(**groups.__getstate__(), l1_ratio=_checked_ratio(l1_ratio), _last_is_free=False)
+        structure._set(**groups.__getstate__(), l1_ratio=_checked_ratio(l1_ratio), _free_count=0)
         return structure
 
     @classmethod
@@ -80,11 +80,13 @@ class SparseGroups(Grouping):
         weights: Weights = None,
         *,
         uncovered: str = "error",
+        covariates: Iterable[str] = (),
         columns: Iterable[str] | None = None,
         encoding: str | None = None,
     ) -> Self:
         """The groups of `Groups.from_gmt`."""
-        structure = cls._from_groups(Groups.from_gmt(path, weights, uncovered=uncovered, encoding=encoding), l1_ratio)
+        groups = Groups.from_gmt(path, weights, uncovered=uncovered, covariates=covariates, encoding=encoding)
+        structure = cls._from_groups(groups, l1_ratio)
         return structure if columns is None else structure.for_columns(columns)
 
     def __repr__(self) -> str:
@@ -92,12 +94,11 @@ class SparseGroups(Grouping):
 
     def _spelled_out(self, starts: Indices, members: Indices, width: int, columns: Names | None) -> Self:
         resolved = super()._spelled_out(starts, members, width, columns)
-        added = len(resolved.names) > len(self.names)
-        return resolved._changed(_last_is_free=added and self.uncovered == "unpenalized")
+        return resolved._changed(_free_count=int(np.count_nonzero(resolved.weights[len(self.names) :] == 0)))
 
     def _family_of(self, width: int, starts: Indices, members: Indices, weights: Floats) -> SumFamily:
         group_weights = weights * np.where(weights < np.inf, 1 - self.l1_ratio, 1)
-        penalized = members[: starts[-2]] if self._last_is_free else members
+        penalized = members[: starts[-1 - self._free_count]]
         singles = np.flatnonzero(np.bincount(penalized)) if self.l1_ratio else members[:0]
         return SparseGroupFamily(
             width,
