@@ -91,3 +91,26 @@ def test_nothing_is_printed_of_what_a_fit_lacks():
     assert "intercept" in repr(ss.solve(X, [1, 2, 3, 4], ss.L1(), 9.0))
     assert repr(cox.summary()).splitlines()[2].startswith("Deviance")
     assert all("4 rows with 2 events" in repr(each) for each in (cox, cox.summary()))
+
+
+def test_a_long_summary_is_read_by_group():
+    rng = np.random.default_rng(1)
+    X = pd.DataFrame(rng.standard_normal((200, 90)), columns=[f"g{j}" for j in range(90)])
+    y = 5 * X["g3"] - 3 * X["g7"] + 2 * X["g80"]
+    X["g7"] *= 1000
+    groups = ss.Groups({"p": range(50), "q": range(40, 90)})
+    summary = ss.GroupLasso(groups, alpha=0.05).fit(X, y).summary()
+    _, head, first, second, *_ = (line.split() for line in repr(summary).splitlines())
+    assert head == ["group", "norm", "coefs", "largest"] and len(summary.terms) == 90
+    assert [first[0], first[2], first[3], first[5]] == ["p", "50", "g3", "g7"] and first[6].startswith("-0.002")
+    assert second[0] == "q" and second[3] == "g80"
+    assert {term.name for term in summary.by_column("q").terms} == set(X.columns[40:])
+    assert repr(summary.by_column()).count("\n") > 90 and repr(summary.by_column().by_group()) == repr(summary)
+    with pytest.raises(ValueError, match="among the selected ones, and these are not: 'r'"):
+        summary.by_column("r")
+
+
+def test_a_row_by_group_counts_no_reference():
+    summary = ss.GroupLassoClassifier(alpha=0.01).fit(TABLE, THREE).summary().by_group()
+    row = next(line.split() for line in repr(summary).splitlines() if line.startswith("  arm"))
+    assert row[2:5] == ["4", "arm[c]", "(top)"]

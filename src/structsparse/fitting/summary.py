@@ -2,12 +2,12 @@
 
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from .._base.checks import Floats, Indices
+from .._base.checks import Floats, Indices, format_some
 from .._base.frames import Names
 from .._base.report import Report, Rows, cell, listing
 from ..losses.base import Labels
@@ -19,10 +19,14 @@ from .record import Record
 
 DF_NOTE = "df is the divergence of the fitted values, with the selected columns taken to be uncorrelated."
 REFIT_NOTE = "Refitted: df is the rank of the columns. On the rows that selected them, effects tend to be too large."
+GROUP_NOTE = "The largest are by standardised size. by_column(group) lists a group's coefficients, by_column() all."
 LEVEL_NOTE = "A level's coef is against its reference, unlike in coef_."
 NOT_CONVERGED = "The fit did NOT converge."
 MAX_PRINTED = 500  # coefficients
+MAX_BY_COLUMN = 60  # coefficients; more are printed by group, if the groups have MIN_GROUP_SIZE of them on average
+MIN_GROUP_SIZE = 3
 MAX_GROUPS_IN_A_CELL = 2
+MAX_TERMS_IN_A_CELL = 3
 MAX_ZEROS = 12  # after the 1 of a ratio
 
 
@@ -90,6 +94,8 @@ class Summary(Report):
         Whether the fit had an intercept of its own.
     counted : str
         For survival times, the numbers of rows, events and strata that were read from y.
+    is_by_group : bool
+        Whether it prints a row for each group, as a long one does by default. See `by_group` and `by_column`.
 
     Examples
     --------
@@ -117,6 +123,18 @@ class Summary(Report):
     is_refit: bool = False
     fit_intercept: bool = True
     counted: str = ""
+    is_by_group: bool = False
+
+    def by_group(self) -> "Summary":
+        """The same summary, printed with a row for each group: its norm, its size and its largest coefficients."""
+        return replace(self, is_by_group=True)
+
+    def by_column(self, *groups: Hashable) -> "Summary":
+        """The summary with only the `terms` of these groups, if any are named, printed with a row for each."""
+        if unknown := [name for name in groups if name not in self.groups]:
+            raise ValueError(f"groups must be among the selected ones, and these are not: {format_some(unknown)}")
+        terms = tuple(term for term in self.terms if not groups or set(groups).intersection(term.groups))
+        return replace(self, terms=terms, is_by_group=False)
 
     def to_dict(self) -> dict[str, object]:
         """The attributes, as plain Python values.
@@ -140,6 +158,8 @@ class Summary(Report):
         if not self.terms:
             rows = list(zip(self.groups, self.group_norms.tolist(), strict=True))
             return title, [("group", "norm"), *rows] if rows else []
+        if self.is_by_group:
+            return title, [("group", "norm", "coefs", "largest"), *self._group_rows()]
         terms = self.terms[:MAX_PRINTED]
         columns: dict[str | None, Sequence[object]] = {
             "group": [_group_cell(term.groups) for term in terms],
@@ -154,16 +174,26 @@ class Summary(Report):
         body = zip(*(["" if each is None else each for each in cells] for cells in shown.values()), strict=True)
         return title, [tuple(shown), *body]
 
+    def _group_rows(self) -> Rows:
+        cells: dict[Hashable, list[str]] = {name: [] for name in self.groups}
+        for term in sorted(self.terms, key=lambda term: -abs(term.standardized or term.coef)):
+            output = "" if term.output is None else f" ({term.output})"
+            for name in () if self._is_reference(term) else term.groups:
+                cells[name].append(f"{term.name}{output} {term.coef:+.3g}")
+        rows = zip(cells.items(), self.group_norms.tolist(), strict=True)
+        return [(name, norm, len(own), ", ".join(own[:MAX_TERMS_IN_A_CELL])) for (name, own), norm in rows if own]
+
     def _is_reference(self, term: Term) -> bool:
         is_first_class = self.loss == "multinomial" and term.output == self.outputs[0]
         return is_first_class or (term.reference is not None and term.name == term.reference)
 
     def _notes(self) -> Sequence[str]:
-        notes = []
+        notes = [GROUP_NOTE] * self.is_by_group
+        listed = () if self.is_by_group else self.terms
         has_levels = any(term.reference is not None for term in self.terms)
-        if len(self.terms) > MAX_PRINTED:
+        if len(listed) > MAX_PRINTED:
             notes.append(f"... and {len(self.terms) - MAX_PRINTED} more, which to_dict() has.")
-        if len(self.terms) > MAX_PRINTED or any(len(term.groups) > MAX_GROUPS_IN_A_CELL for term in self.terms):
+        if len(listed) > MAX_PRINTED or any(len(term.groups) > MAX_GROUPS_IN_A_CELL for term in listed):
             notes.append(f"Groups: {listing([cell(name) for name in self.groups], MAX_PRINTED)}")
         if self.counted:
             notes.append(f"Fitted on {self.counted}.")
@@ -178,7 +208,7 @@ class Summary(Report):
             notes.append(REFIT_NOTE if self.is_refit else DF_NOTE)
         if has_levels:
             notes.append(LEVEL_NOTE)
-        if self.ratio_name and self.terms:
+        if self.ratio_name and listed:
             levels = ", or for a level" * has_levels
             notes.append(f"A ratio is exp(coef), for one unit of its column{levels}.{self._odds()}")
         return notes + [NOT_CONVERGED] * (not self.converged)
@@ -254,6 +284,7 @@ def summarize(fits: Sequence[Record], names: Names | None, classes: Labels | Non
         is_refit=first._rank is not None,
         fit_intercept=setting.fit_intercept,
         counted=setting.counted,
+        is_by_group=len(groups) > 1 and len(terms) > max(MAX_BY_COLUMN, MIN_GROUP_SIZE * len(groups)),
     )
 
 
