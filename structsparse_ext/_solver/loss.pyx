@@ -215,6 +215,7 @@ cdef class Loss:
 
 include "rebinding.pxi"
 include "losses/callbacks.pxi"
+include "losses/corner.pxi"
 include "losses/cox.pxi"
 include "losses/hinge.pxi"
 include "losses/huber.pxi"

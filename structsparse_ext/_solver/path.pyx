@@ -191,6 +191,14 @@ cdef class BlockDescent:
         self.gradient.rescore_all()
         return 0
 
+    def reevaluate(self):
+        """Stays where it is, after the loss has changed."""
+        with nogil:
+            self.loss.evaluate(&self.point)
+        self.gradient.set_residual(self.point.residual)
+        self.last_shrink = -1
+        self.unpenalized_optimal = not self.has_free_columns
+
     def objective_at(self, double alpha):
         self.set_alpha(alpha)
         return self.objective(alpha, &self.point)

@@ -216,6 +216,7 @@ class BaseLoss(ABC):
     ratio_name: ClassVar[str | None] = None  # of exp(coef), if that has a meaning
     is_likelihood: ClassVar[bool] = False  # it is minus a log likelihood, so information criteria apply
     is_least_squares: ClassVar[bool] = False
+    has_corner: ClassVar[bool] = False  # its slope jumps, so it is solved by the method of multipliers
     has_intercept: ClassVar[bool] = True
     has_relative_scores: ClassVar[bool] = False  # only the differences between its outputs matter
     has_noise_rule: ClassVar[bool] = False  # alpha="noise" has been calibrated for it
