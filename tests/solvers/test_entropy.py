@@ -117,3 +117,29 @@ def test_it_is_certified_as_a_point_of_the_l1_ball():
 def test_what_is_refused_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call(*sample())
+
+
+@pytest.mark.parametrize(("loss", "ridge"), [("squared", 0), ("logistic", 0.3)])
+@pytest.mark.parametrize("radius", [1e-3, 0.3, 1e308])
+def test_a_limit_on_the_entropy(loss, ridge, radius):
+    X, y = sample(loss=loss)
+    kept = PRIOR > 0
+    b = cp.Variable(8, nonneg=True)
+    objective = mean_loss(X[:, kept] @ b + cp.Variable(), y, loss) + ridge * cp.sum_squares(b)
+    limit = cp.sum(cp.rel_entr(b, PRIOR[kept])) <= min(radius, 9)
+    # cvxpy oversteps the limit a little, and gains the multiplier times as much.
+    best = least(objective, [cp.sum(b) == 1, limit]) + float(limit.dual_value * limit.violation())
+    for tol in (1e-1, 1e-8):
+        fit = ss.solve(X, y, ss.Entropy(PRIOR), radius=radius, loss=loss, ridge=ridge, tol=tol)
+        excess = loss_of(fit, X, y, loss) + ridge * fit.coef @ fit.coef - best
+        assert fit.converged and rel_entr(fit.coef, PRIOR).sum() <= radius
+        assert -1e-6 <= excess / null_loss(y, loss) <= fit.gap + 1e-7
+        assert_allclose(fit.coef.sum(), 1, rtol=1e-14)
+    assert_allclose(ss.solve(X, y, ss.Entropy(PRIOR), fit.alpha, loss=loss, ridge=ridge).coef, fit.coef, atol=3e-3)
+
+
+@pytest.mark.parametrize("radius", [0, 1e-30])
+def test_no_room_leaves_the_prior(radius):
+    fit = ss.solve(*sample(), ss.Entropy(PRIOR), radius=radius)
+    assert fit.converged and fit.n_iter == 0
+    assert_allclose(fit.coef, PRIOR, rtol=1e-14)

@@ -195,11 +195,9 @@ def test_orthonormal_groups_meet_the_penalised_fit_of_the_same_norm():
     assert_allclose([fit.alpha, *fit.coef], [1, *penalised.coef], atol=1e-4)
 
 
-@pytest.mark.parametrize("limit", ["radius", "max_groups"])
-def test_entropy_is_refused(limit):
-    X, y = sample()
-    with pytest.raises(ValueError, match=f"Entropy cannot be combined with {limit}"):
-        ss.solve(X, y, ss.Entropy(), **{limit: 1})
+def test_entropy_takes_no_number_of_groups():
+    with pytest.raises(ValueError, match="Entropy cannot be combined with max_groups"):
+        ss.solve(*sample(), ss.Entropy(), max_groups=1)
 
 
 @pytest.mark.filterwarnings("ignore::structsparse.ConvergenceWarning")

@@ -21,7 +21,7 @@ from ..solvers.problem import Problem, Response, pose
 from ..solvers.route import solver_for, streamed_solver
 from ..solvers.solutions import Solutions
 from ..solvers.solver import Solver
-from ..solvers.support import PATH, Features, call_features, require_supported, sample_features
+from ..solvers.support import PATH, RADIUS, Features, call_features, require_supported, sample_features
 from ..structures import L1, Entropy, Structure
 from ..structures.base import Family, checked
 from ..structures.linear import LinearFamily
@@ -134,8 +134,8 @@ def checked_problem(call: Call) -> tuple[Problem, Setting]:
 
 
 def _matched(structure: Structure, X: object, task: str | None) -> tuple[Structure, Family, Data]:
-    """The structure, matched to the columns of X. Entropy, whose groups are the columns, serves only paths."""
-    if isinstance(structure, Entropy) and task == PATH:
+    """The structure, matched to the columns of X. Entropy has a group for each column, and needs an alpha or radius."""
+    if isinstance(structure, Entropy) and task in (PATH, RADIUS):
         _, family, data = L1()._with_sample(X)
         return structure._resolve(data.d, data.names), family, data
     if not is_linear_operator(X):

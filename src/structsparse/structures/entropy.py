@@ -16,6 +16,8 @@ from .parts import SlicedParts
 class Entropy(Labelled):
     """For `solve` and `path`: coefficients that are nonnegative and sum to 1, penalised by sum(b * log(b / prior)).
 
+    With `radius`, `solve` keeps that relative entropy within a limit instead.
+
     `prior` has a nonnegative entry per column, and is divided by its sum; the default is uniform. A column
     whose entry is 0 is dropped. A Series is matched to the columns of a table by its index.
 
@@ -56,7 +58,7 @@ class Entropy(Labelled):
 
     def _build(self, width: int) -> NoReturn:
         raise ValueError(
-            "Entropy is not a norm, and serves only solve and path, with alpha given as a number. "
+            "Entropy is not a norm, and serves only solve and path, with a number for alpha or radius. "
             "For its complexity see formulas.rademacher_entropy; to certify its fit, pass structure=L1()"
         )
 

@@ -5,6 +5,8 @@ So a penalised fit is within its own gap, plus alpha * (radius - norm), of the b
 of two fits is within the mixture of those excesses, and one from each side of the surface can be mixed to lie on it.
 Without a ridge, a model is also within its own loss of the best, since no loss is negative. Its gap is added to that,
 because the gap covers the rounding of the loss. Here "loss" includes the ridge.
+
+All this needs only a convex penalty, so the relative entropy may stand for the norm.
 """
 
 from dataclasses import replace
@@ -28,6 +30,8 @@ MIN_ALPHA = 1e-140  # of alpha_max
 MAX_FITS = 200
 TRY_UNPENALIZED = 1e-2  # of alpha_max: still inside the ball there, the constraint may be idle
 INSIDE = 1e-12  # of the radius, left free for the rounding of the norm and of the change of units
+ENTROPY_ROUNDING = 1e-14  # absolute, since the terms of a relative entropy cancel
+MAX_ENTROPY = 745  # no model is further from a prior whose entries are floats
 NARROWEST = 1e-14  # relative width of the bracket on alpha
 
 
@@ -61,7 +65,10 @@ class RadiusSearch:
         if problem.design is not None:
             scale = problem.design.scale
             self.stds = np.divide(problem.design.unit, scale, out=np.ones(len(scale)), where=scale > 0)
-        self.best = self.inside = self._probe(solver.alpha_max)
+        self.prior = problem.terms.prior
+        if self.prior is not None:
+            self.reach = max(self.reach - ENTROPY_ROUNDING, 0.0)
+        self.best = self.inside = self._probe(solver.alpha_max) if self.prior is None else self._at_prior()
         self.outside: Probe | None = None
 
     @property
@@ -79,12 +86,12 @@ class RadiusSearch:
         return self.best.alpha, answer
 
     def _leave_ball(self, first_alpha: float | None) -> None:
-        problem, largest = self.problem, self.solver.alpha_max
+        problem, largest = self.problem, self.inside.alpha
         alpha = first_alpha if first_alpha and first_alpha < largest else largest / DESCENT
         is_tall = problem.design is not None and problem.data.d < problem.response.rows
-        may_be_idle = problem.terms.has_ridge or is_tall
+        may_be_idle = problem.terms.has_ridge or is_tall or self.prior is not None
         while self.outside is None and not self.is_done and alpha > MIN_ALPHA * largest:
-            if may_be_idle and alpha < TRY_UNPENALIZED * largest:
+            if may_be_idle and alpha < TRY_UNPENALIZED * self.solver.alpha_max:
                 may_be_idle = False
                 probe = self._probe(0.0)
                 # Classes that it finds separable are no obstacle within the ball.
@@ -126,6 +133,19 @@ class RadiusSearch:
         self.has_diverged = bool(alpha and answer.diagnosis.diverging) and answer.gap > self.tol
         return Probe(alpha, answer, norm, answer.gap + slack)
 
+    def _at_prior(self) -> Probe:
+        """No finite alpha gives the prior, but Hoeffding's lemma bounds its gap by spread**2 / (8 alpha).
+
+        The spread is the range of the loss's gradient there. This alpha makes the excess least, and the multiplier
+        is at most as large.
+        """
+        solver = self.solver
+        (answer,) = solver.path(np.array([np.inf]), self.tol, 1, True)
+        spread = solver.alpha_max
+        radius = min(self.radius, MAX_ENTROPY)
+        alpha = spread / (8 * radius) ** 0.5 if radius else np.inf
+        return Probe(alpha, answer, 0.0, relative(spread * (radius / 2) ** 0.5, solver.yardstick))
+
     def _bracket(self, alpha: float) -> Probe:
         probe = self._probe(alpha)
         if probe.norm > self.reach:
@@ -149,6 +169,10 @@ class RadiusSearch:
 
     def _norm(self, answer: Answer) -> float:
         family = self.problem.family
+        if self.prior is not None:
+            from scipy.special import rel_entr
+
+            return float(rel_entr(answer.coef.dense(), self.prior).sum())
         if answer.norms is not None:
             return lp_norm(answer.norms, self.problem.terms.q)
         assert isinstance(family, LinearFamily) and self.stds is not None
