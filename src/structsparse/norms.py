@@ -178,7 +178,7 @@ def decompose(
 ) -> Decomposition:
     """Split beta into the operators' parts, with a certified bracket on its norm.
 
-    Norms without a closed form need q <= 2. They take up to `max_iter` steps to bring the bracket's
+    Norms without a closed form take up to `max_iter` steps to bring the bracket's
     relative width below `tol`, and warn if it stays wider.
 
     Parameters

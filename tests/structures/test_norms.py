@@ -146,10 +146,10 @@ def test_a_wide_bracket_warns_and_is_still_valid(rng):
     assert not rough.converged and rough.lower < ss.norm(beta, structure) < rough.upper
 
 
-def test_q_above_two_needs_a_closed_form():
+def test_q_above_two_by_hand():
     assert_allclose(ss.norm([3, 4, 12], ss.Groups([0, 0, 1]), q=np.inf), 12)
-    with pytest.raises(ValueError, match="q <= 2"):
-        ss.norm([1, 2, 3], ss.Groups([[0, 1], [1, 2]]), q=3)
+    # The shared column is split evenly between the two groups.
+    assert_allclose(ss.norm([3, 8, 3], ss.Groups([[0, 1], [1, 2]]), q=3), 5 * 2 ** (1 / 3), rtol=1e-6)
 
 
 def test_weights_of_zero_and_infinity():

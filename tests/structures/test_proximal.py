@@ -280,7 +280,6 @@ def test_bad_entries_are_named_and_leave_the_input_whole(name, operation, bad):
         ((sparse.eye_array(2), ss.L1(), 1), {}, "v must be dense"),
         (([1j, 2], ss.L1(), 1), {}, "real numbers"),
         (([1, 2], ss.Groups([0, 0, 1]), 1), {}, "wrong width"),
-        (([1, 2], ss.Wedge(), 1), {"q": 3}, "only for q <= 2"),
         (([1, 2], ss.SumOfGroups([0, 1]), 1), {"q": 2}, "only for q = 1"),
         (([1, 2], ss.Operators([np.ones((2, 1))]), 1), {}, "Condition 6"),
         (([1, 2], ss.L1(), 1), {"tol": 0}, "tol must"),

@@ -46,7 +46,6 @@ KERNELS = "Kernels"
 ENTROPY = "Entropy"
 NOT_LISTED = "a structure other than L1 and Groups"
 NOT_PLAIN = "a structure other than L1, Groups and Euclidean"
-NOT_DISJOINT = "a structure other than L1, Euclidean and Groups without overlap"
 MIXING = "Operators, Kernels or a Norm"
 ONE_OUTPUT = "Wedge, Operators, Kernels or a Norm"
 
@@ -55,7 +54,7 @@ REFUSALS = [
     Refusal(DASK, (KERNELS,), "it needs X in memory, since a Gram matrix pairs every row with every other"),
     Refusal(ENTROPY, (STANDARDIZE, ORTHONORMAL), "coefficients that sum to 1 have no units to standardise"),
     Refusal(ENTROPY, (EXPONENT, CONCAVE, MAX_GROUPS, NOISE), "it is no norm, and sets no group to zero"),
-    Refusal(ENTROPY, (RADIUS, MIX, SEVERAL, DASK)),
+    Refusal(ENTROPY, (MIX, SEVERAL, DASK)),
     Refusal(RADIUS, (MIX,), "mix divides an alpha, which a radius replaces; use ridge"),
     Refusal(RADIUS, (CONCAVE,), "they are no norms, and their shape depends on alpha"),
     Refusal(MAX_GROUPS, (EXPONENT, MIX, CONCAVE), "it has no penalty for that to change"),
@@ -67,7 +66,7 @@ REFUSALS = [
     Refusal(ORTHONORMAL, (DASK,)),
     Refusal(POSITIVE, (MIXING,), "that norm need not grow with each coefficient's size, which the gap rests on"),
     Refusal(EXPONENT, (SUMS,), "those are defined only for q = 1, as plain sums of norms"),
-    Refusal(LARGE_EXPONENT, (NOT_DISJOINT,)),
+    Refusal(LARGE_EXPONENT, (KERNELS,)),
     Refusal(SEVERAL, (ONE_OUTPUT,)),
     Refusal(NOISE, (MIX,), "its ridge leaves signal in the residuals"),
     Refusal(NOISE, (OTHER_NOISE, SEVERAL, DASK)),
@@ -115,8 +114,6 @@ def sample_features(structure: Structure, family: Family, outputs: int, has_posi
         SEVERAL: outputs > 0 and SEVERAL,
         POSITIVE: has_positive and POSITIVE,
         NOT_PLAIN: not is_plain and f"{name} (only L1, Groups and Euclidean can)",
-        NOT_DISJOINT: not (is_plain and is_sets(family) and not family.overlaps)
-        and f"this {name} (only L1, and Groups that do not overlap, can)",
         MIXING: (not isinstance(family, LinearFamily) or family.mixes_columns) and name,
         ONE_OUTPUT: not isinstance(family, SetFamily) and name,
     }

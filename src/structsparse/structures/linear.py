@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .._base.checks import Floats, Indices, finite_array
+from .._base.checks import Floats, Indices, conjugate, finite_array
 from .._matrix.data import Data, reciprocal_power_of_two
 from .base import Bracket, Family, Spectra, lp_norm
-from .reweighting import reweight
+from .reweighting import best_weights, reweight
 from .steps import Proximal
 
 UNIT_ROUNDOFF = 2.0**-53
@@ -23,6 +23,7 @@ class LinearFamily(Family):
 
     free: Indices = NO_COLUMNS  # columns that cost nothing
     weight_floor = 1e-10  # of `reweight`: what the family's linear algebra can bear
+    least_image = 1e-9  # the same, of `best_weights`
     mixes_columns = False  # some operator is not diagonal
 
     def largest_dual_norm(self, sizes: Floats, p: float) -> float:
@@ -128,8 +129,6 @@ class LinearFamily(Family):
 
     def decompose(self, beta: Floats, q: float, tol: float, max_iter: int) -> Bracket:
         """Any decomposition bounds the norm from above, and any z bounds it from below, by duality."""
-        if q > 2:
-            raise ValueError(f"this norm has no closed form, and is computed only for q <= 2, got q = {q:g}")
         penalized = beta.copy()
         penalized[self.free] = 0
         if not penalized.any():
@@ -141,13 +140,13 @@ class LinearFamily(Family):
 
     def _bracket(self, penalized: Floats, q: float, tol: float, max_iter: int) -> tuple[float, float, Floats, int]:
         """The bounds before rounding, the latent vector that attains the upper, and the steps taken."""
-        p = np.inf if q == 1 else q / (q - 1)
+        p = conjugate(q)
 
         def evaluate(eta: Floats) -> tuple[Floats, tuple[float, float, Floats]]:
             z, latent = self.split(eta, penalized)
             sizes = self.penalties(latent)
             lower = float(z @ penalized) / self.vector_dual_norm(z, p)
-            return (sizes / sizes.max()) ** (2 - q), (lower, lp_norm(sizes, q), latent)
+            return best_weights(eta, sizes / eta, q, self.least_image), (lower, lp_norm(sizes, q), latent)
 
         lower, upper, best, steps = 0.0, np.inf, penalized, 0
         for below, above, latent in islice(reweight(evaluate, np.ones(self.count), self.weight_floor), max_iter):

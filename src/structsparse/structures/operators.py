@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import limits
 from .._base.alignment import are_positions, order_for
-from .._base.checks import Floats, Indices, is_sparse
+from .._base.checks import Floats, Indices, conjugate, is_sparse
 from .._base.frames import Names
 from .._base.threads import spans
 from .._matrix.data import CHUNK, EVERY, Data, reciprocal_power_of_two
@@ -346,9 +346,9 @@ class MatrixFamily(LinearFamily):
     def first_lower_bound(self, beta: Floats, latent: Floats, q: float) -> float:
         """Tight when the ranges are orthogonal, where the first parts are pinv(M) @ beta (Proposition 8)."""
         sizes = self.part_norms(latent)
-        sizes = np.where(sizes > 1e-14 * sizes.max(), sizes / sizes.max(), np.inf)
-        z = self.unweighted(self.to_coef(latent * (sizes ** (q - 2))[self.blocks.owners]))
-        return float(z @ beta) / self.vector_dual_norm(z, np.inf if q == 1 else q / (q - 1))
+        pulls = np.power(sizes / sizes.max(), q - 2, out=np.zeros(self.count), where=sizes > 1e-14 * sizes.max())
+        z = self.unweighted(self.to_coef(latent * pulls[self.blocks.owners]))
+        return float(z @ beta) / self.vector_dual_norm(z, conjugate(q))
 
     def part_norms(self, latent: Floats) -> Floats:
         return self.blocks.part_norms(latent)

@@ -1,8 +1,8 @@
-"""Norms without a closed form, for q <= 2, by reweighting.
+"""Norms without a closed form, by reweighting.
 
-Each is the least of the Euclidean norms sqrt(x @ inverse(C) @ x) over weights eta, with one C for each eta. For
-fixed weights both problems are solved by x = C @ z, with z = inverse(C + shift) @ v. The best weights for that x
-are in proportion to sizes**(2 - q), where the sizes are the terms of its norm.
+Each is the least of the Euclidean norms sqrt(x @ inverse(C) @ x) over weights eta, with one C for each eta; for q
+above 2 it is the largest. For fixed weights both problems are solved by x = C @ z, with z = inverse(C + shift) @ v,
+and `best_weights` gives the next.
 """
 
 from collections.abc import Callable, Iterator
@@ -18,11 +18,11 @@ from .._base.checks import Floats
 from .base import lp_norm
 from .gaps import Effort, Found, Pair, first_within
 from .linear import LinearFamily
-from .reweighting import reweight
+from .reweighting import best_weights, reweight
 from .steps import MIN_STEP, Metric, Proximal
 
 STEPS_PER_CHECK = 5
-CONTRACTION = 0.1  # the share of its error that a reweighting is taken to remove at q = 1; otherwise q - 1
+CONTRACTION = 0.1  # the share of its error that a reweighting is taken to remove at q = 1 or inf; else min(q, p) - 1
 PRUNING = 1e-3  # a part is tried as 0 if its share of the norm is below this times its slack in the dual
 PRUNING_ROOM = 0.5  # of the goal, left for what pruning adds
 MAX_SHIFT_STEPS = 100
@@ -64,8 +64,6 @@ class Reweighting(Proximal):
     max_reweightings = 50  # in one step; the next starts where it ended
 
     def __init__(self, family: LinearFamily, q: float = 1, metric: Metric = 1.0) -> None:
-        if q > 2:
-            raise ValueError(f"this norm has no closed form, and is computed only for q <= 2, got q = {q:g}")
         super().__init__(family, q, metric)
         self.eta = np.ones(family.count)
         self.latent = family.latent(np.zeros(family.count), np.zeros(family.width))
@@ -88,18 +86,18 @@ class Reweighting(Proximal):
             eta = np.where(vanishing, 0, iterate.eta)
             yield self._pair(iterate._replace(eta=eta, quadratic=self._quadratic(eta)), v)
 
-    def _weights_for(self, sizes: Floats) -> Floats:
-        if self.q == 1:
-            return sizes
-        norm = lp_norm(sizes, self.q)
-        return (sizes / norm) ** (2 - self.q) * norm
+    def _first_weights(self, v: Floats) -> Floats:
+        return self._next_weights(np.ones(self.family.count), self._first_sizes(v))
+
+    def _next_weights(self, eta: Floats, images: Floats) -> Floats:
+        return best_weights(eta, images, self.q, self.family.least_image)
 
     def _iterates(self, v: Floats, step: float, start: Floats, floor: float) -> Iterator[Iterate]:
         def evaluate(eta: Floats) -> tuple[Floats, Iterate]:
             quadratic = self._quadratic(eta)
             z = quadratic.solver(step / self.metric)(v)
             images = quadratic.images(z)
-            return self._weights_for(eta * images), Iterate(eta, quadratic, z, images, step)
+            return self._next_weights(eta, images), Iterate(eta, quadratic, z, images, step)
 
         return reweight(evaluate, start, floor, normalize=False)
 
@@ -112,9 +110,9 @@ class Reweighting(Proximal):
         if self.longest_step(v * self.metric) > radius:
             for iterate in islice(self._iterates(v, radius, self.eta, self.warm_floor), self.max_reweightings):
                 previous, x = x, self._coef(iterate, v)
-                if self.length(x - previous) <= accuracy * (self.q - 1 or CONTRACTION):
+                if self.length(x - previous) <= accuracy * (min(self.q, self.p) - 1 or CONTRACTION):
                     break
-            self.eta = self._weights_for(iterate.eta * iterate.images)
+            self.eta = self._next_weights(iterate.eta, iterate.images)
             x, self.latent = self._result(iterate, v)
         x[family.free] = point[family.free]
         return x
@@ -140,22 +138,28 @@ class Reweighting(Proximal):
         empty = Pair(np.zeros(len(v)), 0.0, v / longest).as_step(v, step)
         if longest <= step or empty.distance <= effort.goal:
             return empty
-        iterates = self._iterates(v, step, self._weights_for(self._first_sizes(v)), self.floor)
+        iterates = self._iterates(v, step, self._first_weights(v), self.floor)
         return self._best(iterates, v, lambda pair: pair.as_step(v, step), effort)
 
     def nearest(self, v: Floats, radius: float, effort: Effort) -> Found:
-        """The ball is a union of ellipsoids, one for each eta. Each step projects onto one, and picks a better."""
+        """Each step projects onto an ellipsoid, and picks a better.
+
+        The ball is the union of those, one for each eta; for q above 2 it is their intersection.
+        """
         step = self.longest_step(v)
 
         def evaluate(eta: Floats) -> tuple[Floats, Iterate]:
             nonlocal step
-            eta = eta / lp_norm(eta, self.q / (2 - self.q) if self.q < 2 else np.inf)
+            if self.q > 2:
+                eta = eta * lp_norm(1 / eta, self.p / (2 - self.p))
+            else:
+                eta = eta / lp_norm(eta, self.q / (2 - self.q) if self.q < 2 else np.inf)
             quadratic = self._quadratic(eta * radius)
             step, z = _onto_ellipsoid(quadratic, v, radius, step)
             images = quadratic.images(z)
-            return self._weights_for(eta * images), Iterate(eta * radius, quadratic, z, images, step)
+            return self._next_weights(eta, images), Iterate(eta * radius, quadratic, z, images, step)
 
-        iterates = reweight(evaluate, self._weights_for(self._first_sizes(v)), self.floor)
+        iterates = reweight(evaluate, self._first_weights(v), self.floor)
         return self._best(iterates, v, lambda pair: pair.as_projection(v, radius), effort)
 
     def _best(self, iterates: Iterator[Iterate], v: Floats, judge: Callable[[Pair], Found], effort: Effort) -> Found:

@@ -31,6 +31,7 @@ class DiagonalFamily(LinearFamily):
 
     kernel: Sets
     weight_floor = 1e-30
+    least_image = 1e-15
 
     def operator_norms(self, z: Floats) -> Floats:
         return self.kernel.norms(z)
