@@ -105,6 +105,24 @@ cdef extern from "solver/table.h" nogil:
         double (*poisson_dual)(
             const double*, double, const double*, const double*, const double*, int64_t
         ) noexcept nogil
+        void (*tweedie_terms)(
+            const double*, double, double, double, const double*, const double*, int64_t, double*, double*, double*
+        ) noexcept nogil
+        double (*tweedie_derivatives)(
+            const double*, double, double, const double*, const double*, const double*, int64_t, double*, double*
+        ) noexcept nogil
+        double (*tweedie_dual)(
+            const double*, double, const double*, double, double, const double*, const double*, const double*, int64_t
+        ) noexcept nogil
+        void (*binomial_moments)(
+            const double*, double, double, const double*, const double*, int64_t, double*, double*
+        ) noexcept nogil
+        double (*binomial_derivatives)(
+            const double*, double, double, const double*, const double*, const double*, int64_t, double*, double*
+        ) noexcept nogil
+        double (*binomial_dual)(
+            const double*, double, const double*, const double*, const double*, int64_t
+        ) noexcept nogil
 
 
 cdef struct Sums:

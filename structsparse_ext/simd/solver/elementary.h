@@ -12,6 +12,7 @@
 #define ONE_BITS UINT64_C(0x3ff0000000000000)
 #define ROUNDER 0x1.8p52    /* adding it leaves the nearest whole number in the low bits */
 #define MAX_POWER 300.  /* past it, either way, exp is taken as constant; its square is still a normal number */
+#define SERIES_RANGE 0.01 /* of a score's distance from its best value; inside it a deviance's terms cancel */
 
 /* The polynomial with 2 * pairs coefficients, lowest first. Its two halves are independent, which halves the wait. */
 INLINE doubles polynomial(const double *coefficients, int pairs, doubles x) {
@@ -53,6 +54,20 @@ INLINE doubles logarithm(doubles x, doubles lost) {
 
 /* log(1 + x), for -1 < x <= 1 */
 INLINE doubles log_one_plus(doubles x) { return logarithm(1 + x, x - ((1 + x) - 1)); }
+
+/* size * (exp(x) - 1 - x), where `term` is size * exp(x). */
+INLINE doubles above_tangent(doubles term, doubles size, doubles x) {
+    static const double series[] = {1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040};
+    const words is_near = WHERE(dabs(x) < SERIES_RANGE) & WHERE(size > 0);
+    return dselect(is_near, size * x * x * polynomial(series, 3, x), term - size - size * x);
+}
+
+INLINE double greatest_lane(doubles values) {
+    double lanes[DOUBLES];
+    dstore(lanes, values);
+    for (int k = 1; k < DOUBLES; k++) lanes[0] = lanes[k] > lanes[0] ? lanes[k] : lanes[0];
+    return lanes[0];
+}
 
 /* out = exp(values + shift), which may be in place */
 static void exponentials(const double *values, double shift, int64_t n, double *out) {

@@ -1,4 +1,7 @@
 /* The logistic loss, on vectors. */
+#ifndef SS_LOGISTIC_H
+#define SS_LOGISTIC_H
+
 #include <math.h>
 
 #include "elementary.h"
@@ -82,3 +85,5 @@ static double entropy(const double *residual, double dual_scale, const double *w
     );
     return dsum(total);
 }
+
+#endif

@@ -1,19 +1,14 @@
 /* The Poisson loss, on vectors. */
 #include "elementary.h"
 
-#define SERIES_RANGE 0.01 /* of log(mean / count); inside it the loss's terms cancel */
-
 /* The highest score of a row that has weight. */
 static double highest(const double *scores, const double *weights, int64_t n) {
     const doubles lowest = dfill(-1e308);
     doubles peak = lowest;
-    double lanes[DOUBLES], found = -1e308;
     EACH_VECTOR(0, n,
         peak = dmax(peak, dselect(WHERE(dread(weights + i, count) > 0), dread(scores + i, count), lowest));
     );
-    dstore(lanes, peak);
-    for (int k = 0; k < DOUBLES; k++) found = lanes[k] > found ? lanes[k] : found;
-    return found;
+    return greatest_lane(peak);
 }
 
 /* The means are factor times what `curvature` holds. Fills the residual and the curvature, and returns the loss less
@@ -21,16 +16,14 @@ static double highest(const double *scores, const double *weights, int64_t n) {
 static double poisson_derivatives(const double *scores, double intercept, double factor, const double *y,
                                   const double *logs, const double *weights, int64_t n, double *residual,
                                   double *curvature) {
-    static const double series[] = {1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040};
     doubles total = dfill(0);
     EACH_VECTOR(0, n,
         const doubles weight = dread(weights + i, count), counts = dread(y + i, count);
         const doubles mean = dread(curvature + i, count) * factor;
         const doubles u = dread(scores + i, count) + intercept - dread(logs + i, count);
-        const words is_near = WHERE(dabs(u) < SERIES_RANGE) & WHERE(counts > 0);
         dwrite(residual + i, weight * (counts - mean), count);
         dwrite(curvature + i, weight * mean, count);
-        total += weight * dselect(is_near, counts * u * u * polynomial(series, 3, u), mean - counts - counts * u);
+        total += weight * above_tangent(mean, counts, u);
     );
     return dsum(total);
 }

@@ -1,6 +1,7 @@
 /* Compiled once per instruction set, which SS_BUILD names. */
 #include "table.h"
 
+#include "binomial.h"
 #include "blocks.h"
 #include "bytes.h"
 #include "cached.h"
@@ -13,6 +14,7 @@
 #include "several.h"
 #include "sketch.h"
 #include "strided.h"
+#include "tweedie.h"
 
 const ss_solver_kernels SS_NAMED(ss_solver_, SS_BUILD) = {
     .dots = dots,
@@ -60,4 +62,10 @@ const ss_solver_kernels SS_NAMED(ss_solver_, SS_BUILD) = {
     .highest = highest,
     .poisson_derivatives = poisson_derivatives,
     .poisson_dual = poisson_dual,
+    .tweedie_terms = tweedie_terms,
+    .tweedie_derivatives = tweedie_derivatives,
+    .tweedie_dual = tweedie_dual,
+    .binomial_moments = binomial_moments,
+    .binomial_derivatives = binomial_derivatives,
+    .binomial_dual = binomial_dual,
 };

@@ -105,6 +105,19 @@ typedef struct {
     double (*poisson_derivatives)(const double *, double, double, const double *, const double *, const double *,
                                   int64_t, double *, double *);
     double (*poisson_dual)(const double *, double, const double *, const double *, const double *, int64_t);
+    /* tweedie.h */
+    void (*tweedie_terms)(const double *, double, double, double, const double *, const double *, int64_t, double *,
+                          double *, double *);
+    double (*tweedie_derivatives)(const double *, double, double, const double *, const double *, const double *,
+                                  int64_t, double *, double *);
+    double (*tweedie_dual)(const double *, double, const double *, double, double, const double *, const double *,
+                           const double *, int64_t);
+    /* binomial.h */
+    void (*binomial_moments)(const double *, double, double, const double *, const double *, int64_t, double *,
+                             double *);
+    double (*binomial_derivatives)(const double *, double, double, const double *, const double *, const double *,
+                                   int64_t, double *, double *);
+    double (*binomial_dual)(const double *, double, const double *, const double *, const double *, int64_t);
 } ss_solver_kernels;
 
 #endif
