@@ -2,6 +2,7 @@
 
 A table plainly repeats its units if many rows agree with another in three finely graded columns, and neither chance
 nor a formula explains that. So does one with an identifier: a column whose many small levels each carry one y.
+So do survival times in which rows start just when others stop.
 Passing these checks proves nothing: rows can be dependent without sharing any value.
 """
 
@@ -41,6 +42,7 @@ MAX_LEVEL_SIZE = 4  # times the number of levels, on average; a factor's levels 
 MIN_CHANGES = 5  # from one level to the next, since a threshold or a band explains fewer
 SCREENING_PVALUE = 0.01
 IDENTIFIER_PVALUE = 1e-6
+MAX_CONTINUED_SHARE = 0.05  # of the rows; on a coarse scale of time, chance and a patient's next row look alike
 
 
 class Screen(NamedTuple):
@@ -64,6 +66,11 @@ def checked_row_groups(row_groups: ArrayLike | None, X: object, n: int, y: objec
     if row_groups is not None:
         names, groups = labels(row_groups, "row_groups", n)
         return None if len(names) == n else groups
+    if continued := _continued_rows(y):
+        raise ValueError(
+            f"{continued} rows of y start at the time at which another stops, as the intervals of one patient do. "
+            f"Pass row_groups, with the patient of each row; or, if each has a single row, row_groups=np.arange({n})"
+        )
     if table.n < 2 * MIN_UNITS:
         return None
     rows = scattered_rows(table.n, max(MIN_SAMPLED_ROWS, ROWS_PER_ROOT * isqrt(table.n)))
@@ -95,6 +102,19 @@ def group_means(values: ArrayLike, groups: Indices | None) -> Floats:
         return np.asarray(values, np.float64)
     sizes = np.bincount(groups)
     return sum_by(groups, values)[sizes > 0] / sizes[sizes > 0]
+
+
+def _continued_rows(y: object) -> int:
+    """How many rows of a survival y may carry on from another; 0 if they are few, and rounding explains them."""
+    records = np.asarray(y if len(getattr(y, "shape", ())) == 1 else ())
+    if not {"start", "time"} <= set(records.dtype.names or ()):
+        return 0
+    codes = np.unique(np.r_[records["start"], records["time"]], return_inverse=True)[1]
+    counts = np.array([np.bincount(each, minlength=len(codes)) for each in codes.reshape(2, -1)])
+    continued = int(counts.min(axis=0).sum())
+    # By chance, a start meets a stop about as often as two starts or two stops meet.
+    by_chance = 1 + int(np.count_nonzero(counts > 1))
+    return continued if continued > min(MIN_EXCESS * by_chance, MAX_CONTINUED_SHARE * len(records)) else 0
 
 
 def _identifier(screen: Screen, y: RawTable) -> int | None:
