@@ -93,3 +93,60 @@ def concordant_weights(const int64_t[::1] ranks, const double[::1] weights, cons
                 stratum_stop = first
                 seen = 0
     return concordant, total
+
+
+def late_concordant_weights(const int64_t[::1] ranks, const double[::1] weights, const double[::1] times,
+                            const double[::1] events, const int64_t[::1] strata, const double[::1] starts,
+                            const int64_t[::1] entering):
+    """The same, where a row is at risk only after its start. `entering` lists the rows by stratum and start.
+
+    Rows must leave the tree too, and subtracting a heavy one would spoil the light ones. So each row has a leaf of its
+    own, in the order of the ranks, and the sums above it are formed anew.
+    """
+    cdef int64_t n = ranks.shape[0], leaves = 1 << int(n).bit_length(), first = 0, entered = 0, stop, row, i
+    cdef int64_t[::1] bounds = np.append(0, np.cumsum(np.bincount(ranks))) + leaves
+    cdef int64_t[::1] free = np.array(bounds), leaf = np.empty(n, np.int64)
+    cdef double[::1] tree = np.zeros(2 * leaves)
+    cdef double concordant = 0, total = 0, below, up_to
+    with nogil:
+        for i in range(n):
+            leaf[i] = free[ranks[i]]
+            free[ranks[i]] += 1
+        while first < n:
+            stop = first + 1
+            while stop < n and (
+                strata[stop] == strata[first] and times[stop] == times[first] and events[stop] == events[first]
+            ):
+                stop += 1
+            while entered < n:
+                row = entering[entered]
+                if strata[row] != strata[first] or starts[row] >= times[first]:
+                    break
+                set_leaf(&tree[0], leaf[row], weights[row])
+                entered += 1
+            for i in range(first, stop):
+                set_leaf(&tree[0], leaf[i], 0)
+            for i in range(first, stop if events[first] else first):
+                below = sum_before(&tree[0], bounds[ranks[i]])
+                up_to = sum_before(&tree[0], bounds[ranks[i] + 1])
+                concordant += weights[i] * (below + up_to) / 2
+                total += weights[i] * tree[1]
+            first = stop
+    return concordant, total
+
+
+cdef inline void set_leaf(double* tree, int64_t node, double value) noexcept nogil:
+    # The children of node k are 2 k and 2 k + 1.
+    while node > 1:
+        tree[node] = value
+        value += tree[node ^ 1]
+        node >>= 1
+    tree[1] = value
+
+
+cdef inline double sum_before(const double* tree, int64_t node) noexcept nogil:
+    cdef double total = 0
+    while node > 1:
+        total += (node & 1) * tree[node ^ 1]
+        node >>= 1
+    return total

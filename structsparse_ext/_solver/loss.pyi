@@ -60,6 +60,22 @@ class PoissonLoss(Loss):
 class MultinomialLoss(Loss):
     def __init__(self, codes: Indices, classes: int, weights: Floats, fit_intercept: bool) -> None: ...
 
+class RiskSets:
+    def __init__(
+        self,
+        rows: Indices,
+        starts: Indices,
+        opens: NDArray[np.bool_],
+        events: Floats,
+        entries: Floats,
+        times: Floats,
+        n: int,
+    ) -> None: ...
+
+class LateCoxLoss(Loss):
+    def __init__(self, sets: RiskSets, efron: bool, saturated: float, weights: Floats) -> None: ...
+    def log_hazards(self, scores: Floats) -> Floats: ...
+
 class CoxLoss(Loss):
     def __init__(
         self,

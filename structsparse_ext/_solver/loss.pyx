@@ -3,8 +3,9 @@
 A loss supplies `derivatives` and `value`. The intercepts and a dual value come from those, unless it knows better.
 """
 cimport cython
+from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY, copysign, exp, fabs, frexp, ldexp, log, log1p, sqrt
-from libc.stdint cimport int8_t, int64_t
+from libc.stdint cimport int8_t, int32_t, int64_t
 from libc.stdlib cimport qsort
 from libc.string cimport memcpy, memset
 
@@ -219,6 +220,8 @@ include "losses/corner.pxi"
 include "losses/cox.pxi"
 include "losses/hinge.pxi"
 include "losses/huber.pxi"
+include "losses/interval_sums.pxi"
+include "losses/late_cox.pxi"
 include "losses/logistic.pxi"
 include "losses/multinomial.pxi"
 include "losses/offset.pxi"

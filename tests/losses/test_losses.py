@@ -122,7 +122,7 @@ def test_a_loose_gap_bounds_the_suboptimality(tol, name, rng):
         assert np.linalg.norm(X.T @ fit.dual.reshape(40, -1) / 40, axis=1).max() <= fit.alpha * (1 + 1e-10)
 
 
-@pytest.mark.parametrize("name", [name for name in LOSSES if name != "efron"])
+@pytest.mark.parametrize("name", [name for name in LOSSES if LOSSES[name] != "cox"])
 def test_integer_weights_repeat_rows(name, rng):
     X, y, _, offset = sample(name, rng)
     counts, options = rng.integers(4, size=N), {"loss": LOSSES[name], "tol": 1e-12, "standardize": True}
@@ -142,8 +142,9 @@ def test_shifting_the_columns_moves_only_the_intercept(layout, name, rng):
     )
     assert_allclose(far.coef, near.coef, atol=1e-5)
     if name in COX:
+        strata = loss_twins.cox_columns(y)[2]
         assert_allclose(
-            *(f.predict_survival_function(A, strata=y[:, 2]) for f, A in ((near, X), (far, X + 1e6))), atol=1e-5
+            *(f.predict_survival_function(A, strata=strata) for f, A in ((near, X), (far, X + 1e6))), atol=1e-5
         )
     elif name == "multinomial":
         assert_allclose(far.predict_proba(X + 1e6), near.predict_proba(X), atol=1e-5)

@@ -61,8 +61,7 @@ def test_it_prints_pickles_and_copies():
     assert repr(back).split()[-6:] == ["rows", str(EVENT.sum()), "events", str(EVENT.sum()), "strata", "3"]
     assert_array_equal(np.c_[back.time, back.start], np.c_[TIME, TIME / 2][EVENT])
     assert not back.time.flags.writeable
-    with pytest.raises(ValueError, match=r"start times.*late entry"):
-        fitted(y)
+    assert_array_equal(fitted(pickle.loads(pickle.dumps(y))).coef, fitted(y).coef)
 
 
 def test_its_index_is_compared_with_that_of_the_rows():

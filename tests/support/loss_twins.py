@@ -27,9 +27,10 @@ LOSSES = {
     "custom": LogCosh(),
     "multinomial": "multinomial",
     "responses": "squared",
+    "late entry": "cox",
 }
 SEVERAL = ("multinomial", "responses")
-COX = ("efron", "breslow")
+COX = ("efron", "breslow", "late entry")
 ONE_OUTPUT = [name for name in LOSSES if name not in SEVERAL]
 
 
@@ -38,7 +39,11 @@ def response(name, X, rng):
     signal = (X[:, :3] - X[:, :3].mean(0)) / X[:, :3].std(0)
     noisy = signal.sum(1) / 2 + rng.standard_normal(n)
     if name in COX:
-        return np.c_[np.ceil(5 * np.exp(-noisy / 2)), rng.random(n) < 0.7, np.arange(n) % 2]
+        time, event, stratum = np.ceil(5 * np.exp(-noisy / 2)), rng.random(n) < 0.7, np.arange(n) % 2
+        if name != "late entry":
+            return np.c_[time, event, stratum]
+        start = rng.integers(6, size=n)
+        return np.asarray(ss.Survival(start + time, event, start=start, strata=stratum))
     return {
         "logistic": (noisy > 0.2) * 1,
         "hinge": (noisy > 0.2) * 1,
@@ -48,14 +53,19 @@ def response(name, X, rng):
     }.get(name, noisy + 2)
 
 
+def cox_columns(y):
+    """The time, event, stratum and start."""
+    return [y[name] for name in ("time", "event", "stratum", "start")] if y.dtype.names else [*y.T, -np.inf]
+
+
 def cox_terms(name, y, weights):
     """For each event: its row, its weight in the denominators, and each row's share in its denominator."""
-    time, event, stratum = y.T
+    time, event, stratum, start = cox_columns(y)
     for i in np.flatnonzero(event * weights):
         same = stratum == stratum[i]
         tied = same & (time == time[i]) & (event * weights > 0)
-        lost = tied[:i].sum() / tied.sum() if name == "efron" else 0
-        yield i, weights[tied].mean(), weights * (same & (time >= time[i])) * (1 - lost * tied)
+        lost = tied[:i].sum() / tied.sum() if name != "breslow" else 0
+        yield i, weights[tied].mean(), weights * (same & (start < time[i]) & (time >= time[i])) * (1 - lost * tied)
 
 
 def value(name, y, f, weights=None):

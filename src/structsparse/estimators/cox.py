@@ -11,7 +11,7 @@ from .._base.checks import Floats, choice
 from .._base.types import MatrixLike
 from ..losses import BaselineHazard, Cox
 from ..losses.base import Labels
-from ..losses.survival import Survival, survival
+from ..losses.survival import survival
 from ..solvers.options import normalized_weights
 from .base import FixedPenalty, only_if_given
 from .concordance import Pairs
@@ -23,12 +23,6 @@ from .scoring import Scorer
 from .splits import DEFAULT_FOLDS, Split, draw_splits
 
 CRITERIA = ("concordance", "neg_deviance")
-
-
-def as_records(y: ArrayLike, n: int | None) -> Labels:
-    """scikit-survival's record array, with a third field if there are strata."""
-    times, events, strata, codes = survival(y, n)
-    return np.asarray(Survival(times, events, strata=None if strata is None else strata[codes]))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -48,7 +42,7 @@ class _Survival(OnGroups):
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         rows = self._kernels(X) if self._precomputed else self._columns(X)
-        return rows, as_records(y, None if self._precomputed else np.shape(rows)[0])
+        return rows, survival(y, None if self._precomputed else np.shape(rows)[0]).records()
 
     @property
     def baseline_hazard_(self) -> BaselineHazard:

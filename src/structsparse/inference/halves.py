@@ -16,7 +16,7 @@ from ..fitting import Fit
 from ..fitting.fitter import Fitter
 from ..fitting.prepare import Call
 from ..fitting.setting import Setting
-from ..losses.survival import Survival, survival
+from ..losses.survival import survival
 from ..solvers.options import normalized_weights
 from ..solvers.problem import Problem
 from ..structures import Kernels
@@ -37,11 +37,7 @@ def folds_of(problem: Problem, setting: Setting, call: Call) -> "Folds":
     X, y, _, sample_weight, _, offset, _ = call
     structure = setting.structure
     X = np.asarray(X) if isinstance(structure, Kernels) and isinstance(structure.kernels, str) else problem.data.array
-    if setting.loss_function.kind == "survival":
-        found = survival(y)
-        targets = np.asarray(Survival(found.times, found.events, strata=found.codes))
-    else:
-        targets = plain_array(y, "y")
+    targets = survival(y).records() if setting.loss_function.kind == "survival" else plain_array(y, "y")
     options = replace(problem.options, positive=False if problem.positive is None else problem.positive)
     weights = normalized_weights(sample_weight, problem.data.n)
     offsets = None if offset is None else plain_array(offset, "offset").astype(np.float64)

@@ -6,7 +6,7 @@ from threading import Lock
 import numpy as np
 from numpy.typing import ArrayLike
 
-from structsparse_ext._solver.loss import CoxLoss
+from structsparse_ext._solver.loss import CoxLoss, LateCoxLoss, RiskSets
 
 from .. import limits
 from .._base.checks import Floats, Indices, choice, format_some, frozen, labels
@@ -87,11 +87,10 @@ class BaselineHazard(Stored):
 
 @dataclass(frozen=True)
 class BoundCox(BoundLoss):
-    likelihood: CoxLoss = field(kw_only=True)
+    likelihood: CoxLoss | LateCoxLoss = field(kw_only=True)
     offsets: Floats = field(kw_only=True)
     strata: Labels | None = field(kw_only=True)
-    jumps: Indices = field(kw_only=True)  # the times with events, among all; the next two describe those
-    jump_codes: Indices = field(kw_only=True)
+    jump_codes: Indices = field(kw_only=True)  # this and the next describe the times with events
     jump_times: Floats = field(kw_only=True)
     event_share: float = field(kw_only=True)  # of the weight
     event_count: int = field(kw_only=True)  # this and the next are among the rows that have weight
@@ -102,7 +101,7 @@ class BoundCox(BoundLoss):
 
     def baseline(self, scores: Floats) -> BaselineHazard:
         with _HAZARDS_LOCK:
-            log_jumps = self.likelihood.log_hazards(scores + self.offsets)[self.jumps]
+            log_jumps = self.likelihood.log_hazards(scores + self.offsets)
         return BaselineHazard(self.strata, self.jump_codes, self.jump_times, frozen(log_jumps))
 
 
@@ -139,7 +138,7 @@ class Cox(BaseLoss):
         choice(self.ties, "ties", ["efron", "breslow"])
 
     def bind(self, y: ArrayLike, rows: Rows) -> BoundLoss:
-        times, events, strata, codes = survival(y, rows.n)
+        times, events, strata, codes, entries = survival(y, rows.n)
         each = rows.each
         order = np.lexsort((times, codes))
         order = order[each[order] > MIN_WEIGHT]
@@ -154,8 +153,13 @@ class Cox(BaseLoss):
         deaths = np.add.reduceat(events, firsts)
         jumps = np.flatnonzero(deaths)
         saturated = self._saturated(deaths[jumps], np.add.reduceat(events * each[order], firsts)[jumps])
-        starts = np.append(firsts, len(order))
-        likelihood = CoxLoss(order, starts, opens[firsts], events, self.ties == "efron", saturated, each)
+        layout = order, np.append(firsts, len(order)), opens[firsts], events
+        terms = self.ties == "efron", saturated, each
+        likelihood: CoxLoss | LateCoxLoss
+        if entries is None:
+            likelihood = CoxLoss(*layout, *terms)
+        else:
+            likelihood = LateCoxLoss(RiskSets(*layout, entries[order], times, rows.n), *terms)
         event_share = float(events @ each[order])
         return BoundCox(
             rows.with_offset(likelihood),
@@ -168,7 +172,6 @@ class Cox(BaseLoss):
             likelihood=likelihood,
             offsets=rows.offsets(),
             strata=strata,
-            jumps=jumps,
             jump_codes=frozen(codes[firsts[jumps]]),
             jump_times=frozen(times[firsts[jumps]]),
         )

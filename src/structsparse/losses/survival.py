@@ -27,10 +27,9 @@ NO_EVENT = re.compile(
     r"c|surv|survival|.*((?<!li)cens(?!us)|cnsr|zensi|alive|living|survive|survivor|surviving|eventfree).*"
     r"|(.*_)?(cen|no|not|non|without|free|lost|ltfu|withdrawn|ongoing|active|retained|still)(_.*)?"
 )
-OWN_FIELDS = ("event", "time", "stratum")
+OWN_FIELDS = [("event", "time", *rest) for rest in (["stratum"], ["start"], ["stratum", "start"])]
 MAX_SINGLE_SHARE = 0.9  # of the rows; if more are alone in their strata, the column is taken for an identifier
-ASK = "say what each column is with structsparse.Survival(time, event, strata=...)"
-LATE_ENTRY = "the cox loss does not support late entry"
+ASK = "say what each column is with structsparse.Survival(time, event, start=..., strata=...)"
 
 Key = ArrayLike | slice | tuple[ArrayLike | slice, EllipsisType]
 
@@ -49,7 +48,8 @@ class Survival(Report):
         1 or True for an event, and 0 or False for a censored time. A column with a name like "censored" or "alive"
         is refused, since it may be coded either way: pass `(censored == 0).rename("event")`.
     start : array_like of shape (n,), optional
-        A row is at risk on (start, time]. It is checked and kept, but fits refuse it.
+        A row is at risk on (start, time]. Use it for late entry, or for a patient whose columns change, with a row for
+        each interval. Cross-validation then takes the patients as `row_groups`.
     strata : array_like of shape (n,), optional
         Labels of any type. Each stratum has a baseline hazard of its own.
 
@@ -130,23 +130,29 @@ class Outcomes(NamedTuple):
     events: Floats  # 1, or 0 if the row is censored
     strata: Labels | None  # their labels, sorted
     codes: Indices  # each row's place among those
+    starts: Floats | None  # a row is at risk on (start, time]
+
+    def records(self) -> NDArray[np.void]:
+        """scikit-survival's record array, with further fields for any strata and starts. Its rows can be picked."""
+        strata = None if self.strata is None else self.strata[self.codes]
+        return np.asarray(Survival(self.times, self.events, start=self.starts, strata=strata))
 
 
 def survival(y: ArrayLike, n: int | None = None) -> Outcomes:
     """From a `Survival`, or from the columns time, event and optionally stratum."""
-    if isinstance(y, Survival) and y.start is not None:
-        raise ValueError(f"y has start times, but {LATE_ENTRY}")
     y = np.asarray(y) if isinstance(y, Survival) else in_memory(y, "y")
-    time, event, *rest = _columns(y)
+    # The records of a Survival, which folds are cut from, were declared to hold what their names say.
+    own = {name: y[name] for name in y.dtype.names} if isinstance(y, np.ndarray) and y.dtype.names in OWN_FIELDS else {}
+    time, event, *rest = [own[name] for name in ("time", "event", "stratum") if name in own] or _columns(y)
     events = _events(event, "the events in y").astype(np.float64)
     times = durations(time, "the times in y", n)
+    starts = _starts(own["start"], time) if "start" in own else None
     if not rest:
-        return Outcomes(times, events, None, np.zeros(len(times), np.int64))
+        return Outcomes(times, events, None, np.zeros(len(times), np.int64), starts)
     strata, codes = labels(_strata(rest[0], "the strata in y"), "the strata in y")
-    # The records of a Survival, which folds are cut from, were declared to hold strata.
-    if not (isinstance(y, np.ndarray) and y.dtype.names == OWN_FIELDS):
+    if not own:
         _require_plausible(strata, codes)
-    return Outcomes(times, events, strata, codes)
+    return Outcomes(times, events, strata, codes, starts)
 
 
 def _are_deltas(values: Labels) -> bool:
@@ -246,7 +252,7 @@ def _order_by(names: list[str], order: list[int]) -> list[int]:
     """The usual names come before the columns' order, and a name that leaves a column's role in doubt is refused."""
     words = list(map(_snake_case, names))
     if late := [name for name, word in zip(names, words, strict=True) if ENTRY.fullmatch(word)]:
-        raise ValueError(f"y has a column {late[0]!r}, but {LATE_ENTRY}; if it is no time of entry, {ASK}")
+        raise ValueError(f"y has a column {late[0]!r}, which may mean late entry; {ASK}")
     named: dict[int, int] = {}
     for role, usual in enumerate((TIME, EVENT, STRATUM)[: len(names)]):
         if len(found := [index for index, word in enumerate(words) if usual.fullmatch(word)]) == 1:

@@ -17,20 +17,52 @@ cdef struct Tie:
     double step  # the share of them that leaves the risk set with each term; 0 under Breslow's rule
 
 
-@cython.final
-cdef class CoxLoss(Loss):
+cdef class PartialLikelihood(Loss):
     """Minus the log partial likelihood, less `saturated`.
 
+    It ignores a shift of the scores, so the solver may centre X as for an intercept, and that stays 0.
+    """
+
+    cdef double saturated
+
+    def __init__(self, weights, double saturated):
+        super().__init__(weights, 1, True, False)
+        self.is_coupled = self.corrects_residual = True
+        self.saturated = saturated
+
+    cdef double correct_residual(self, Point* point, const double* kept_scores, const double* change,
+                                 const double* curved, double share) except? -1 nogil:
+        # Each term of the likelihood is a log-sum-exp, whose dual points are distributions on its risk set. The
+        # correction takes its softmax p to p * (1 + e), with e = share * (kept softmax / p) * (change - its kept mean).
+        # The slack is their relative entropy, at most (1 + max(abs(e))) * p @ e**2 / 2 while abs(e) <= 1. The ratio of
+        # the softmaxes is at most exp of the range of the scores' differences.
+        cdef double low = INFINITY, high = -INFINITY, least = INFINITY, most = -INFINITY, moved, ratio, largest
+        cdef int64_t i
+        for i in range(self.n):
+            if self.weights[i]:
+                moved = point.scores[i] - kept_scores[i]
+                low, high = min(low, moved), max(high, moved)
+                least, most = min(least, change[i]), max(most, change[i])
+                point.residual[i] -= share * curved[i]
+        ratio = share * exp(high - low)
+        largest = ratio * (most - least)
+        if not largest <= 1:
+            return INFINITY
+        return (1 + largest) / 2 * ratio * share * fabs(simd.dot(change, curved, self.n))
+
+
+@cython.final
+cdef class CoxLoss(PartialLikelihood):
+    """For rows that are all at risk from the beginning.
+
     `rows` lists those of some weight, by stratum and then by time. rows[starts[t]:starts[t + 1]] share a time, and
-    `opens` marks each stratum's first. `events` is 0 or 1 for each of `rows`. The loss ignores a shift of the
-    scores, so the solver may centre X as for an intercept, and that stays 0.
+    `opens` marks each stratum's first. `events` is 0 or 1 for each of `rows`.
     """
 
     cdef tuple arguments
     cdef const int64_t* starts
     cdef const int8_t* opens
     cdef int64_t count, time_count, tie_count, stretch_count, stratum_count
-    cdef double saturated
     cdef Tie* ties
     cdef Stretch* strata
     cdef Stretch* stretches  # the strata, or `pieces` of them
@@ -46,12 +78,10 @@ cdef class CoxLoss(Loss):
     cdef double* scratch
 
     def __init__(self, rows, starts, opens, events, bint efron, double saturated, weights):
-        super().__init__(weights, 1, True, False)
-        self.is_coupled = self.corrects_residual = True
+        super().__init__(weights, saturated)
         self.arguments = rows, starts, opens, events, efron, saturated, weights
         self.count = len(rows)
         self.time_count = len(opens)
-        self.saturated = saturated
         self.starts = <int64_t*>address(starts, np.int64, self.time_count + 1)
         self.opens = <int8_t*>address(opens, np.bool_, self.time_count)
         self.ties = <Tie*>self.arena.take(min(self.time_count, self.count // 2) * sizeof(Tie))
@@ -241,28 +271,8 @@ cdef class CoxLoss(Loss):
     cdef Loss twin(self):
         return CoxLoss(*self.arguments)
 
-    cdef double correct_residual(self, Point* point, const double* kept_scores, const double* change,
-                                 const double* curved, double share) except? -1 nogil:
-        # Each term of the likelihood is a log-sum-exp, whose dual points are distributions on its risk set. The
-        # correction takes its softmax p to p * (1 + e), with e = share * (kept softmax / p) * (change - its kept mean).
-        # The slack is their relative entropy, at most (1 + max(abs(e))) * p @ e**2 / 2 while abs(e) <= 1. The ratio of
-        # the softmaxes is at most exp of the range of the scores' differences.
-        cdef double low = INFINITY, high = -INFINITY, least = INFINITY, most = -INFINITY, moved, ratio, largest
-        cdef int64_t i
-        for i in range(self.n):
-            if self.weights[i]:
-                moved = point.scores[i] - kept_scores[i]
-                low, high = min(low, moved), max(high, moved)
-                least, most = min(least, change[i]), max(most, change[i])
-                point.residual[i] -= share * curved[i]
-        ratio = share * exp(high - low)
-        largest = ratio * (most - least)
-        if not largest <= 1:
-            return INFINITY
-        return (1 + largest) / 2 * ratio * share * fabs(simd.dot(change, curved, self.n))
-
     def log_hazards(self, scores):
-        """For each time, the logarithm of the baseline hazard's jump; minus infinity where no one died."""
+        """For each time with deaths, the logarithm of the baseline hazard's jump."""
         out = np.empty(self.time_count)
         cdef double* values = <double*>address(out, np.float64, self.time_count)
         cdef int64_t first, t
@@ -273,4 +283,4 @@ cdef class CoxLoss(Loss):
             stretch += first >= stretch.stop
             values[t] = sums_of(simd, self.hazards + first, self.starts[t + 1] - self.starts[t]).total
             values[t] = log(values[t]) - stretch.shift if values[t] else -INFINITY
-        return out
+        return out[out != -INFINITY]
