@@ -34,6 +34,7 @@ WORKERS = {"path": Target(1.3), "cv": Target(1.7)}
 ROWS_OVER_COLUMNS = 1.25
 SPARSE_OVER_PLAIN = 2
 PROXIMAL_OVER_PLAIN = 15
+LATE_OVER_PLAIN = 1.5  # Cox's loss with start times, over the same rows without
 
 FRUITLESS_SEARCH = 0.3  # seconds that `max_groups` may spend on a branch and bound that proves nothing
 
