@@ -19,7 +19,7 @@ import structsparse as ss
 from r_session import RSCRIPT
 from targets import LATE_OVER_PLAIN
 
-MAX_UNPENALISED = 100  # columns
+MAX_R_ENTRIES = 500_000  # of X, which keeps the comparison short and leaves out the wide cell
 COXPH = """
 library(survival)
 given <- commandArgs(TRUE)
@@ -89,7 +89,7 @@ def beside_r(name: str) -> list[str]:
         seconds, *answers["theirs"] = map(float, printed.split())
         return SelfTimed(seconds, None)
 
-    own, other = race(ours, theirs, rounds=2)
+    own, other = race(ours, theirs, rounds=5)
     errors = np.abs(answers["ours"] - answers["theirs"])
     return [name, duration(own), duration(other), versus(other / own), f"{errors[1:].max():.0e}", f"{errors[0]:.0e}"]
 
@@ -98,7 +98,7 @@ def main() -> None:
     names = sys.argv[1:] or list(CELLS)
     table(["Path", "X", "With start", "Without", f"Ratio (at most {LATE_OVER_PLAIN})"], map(beside_plain, names))
     if shutil.which(RSCRIPT):
-        rows = (beside_r(name) for name in names if CELLS[name].columns <= MAX_UNPENALISED)
+        rows = (beside_r(name) for name in names if CELLS[name].rows * CELLS[name].columns <= MAX_R_ENTRIES)
         table(["No penalty", "Ours", "coxph", "Faster by", "Coefficients differ", "Concordance differs"], rows)
 
 
