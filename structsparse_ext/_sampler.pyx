@@ -1,5 +1,6 @@
 """Signed sums of rows, many draws at a time, folded into dual norms column by column."""
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from libc.float cimport FLT_MAX
 from libc.math cimport INFINITY, NAN, expm1, fabs, frexp, hypot, isfinite, log, pow, sqrt
 from libc.stdint cimport int32_t, int64_t, uint16_t, uint64_t, uintptr_t
 from libc.string cimport memcpy, memset
@@ -75,6 +76,14 @@ cdef class Scratch:
             block = self.newest
             self.newest = (<void**>block)[0]
             PyMem_Free(block)
+
+
+cdef aligned_room(int64_t size, void** start):
+    # Large memory, and its owner. NumPy asks for huge pages, which saves thousands of page faults.
+    room = np.empty(size + SS_LINE, np.uint8)
+    cdef uintptr_t address = room.ctypes.data
+    start[0] = <void*>(address + SS_LINE - address % SS_LINE)
+    return room
 
 
 include "sampler/plans.pxi"
@@ -393,3 +402,5 @@ cdef class Forms(Hadamard):
 
 
 include "sampler/grams.pxi"
+include "sampler/held.pxi"
+include "sampler/forests.pxi"

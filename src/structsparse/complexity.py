@@ -32,7 +32,12 @@ FORECAST_SLACK = 4  # how far the pilot may overstate the draws that are needed
 # With rtol, attempt j = 1, 2, ... gives each limit 3/8 * (1/4)**(j - 1) of delta. All these shares add up to 1.
 FIRST_SHARE = 3 / 8
 SHARE_DECAY = 1 / 4
+BRACKET_SHARE = 1 / 8  # of rtol, or of 1: the width of the bracket on a draw that has no exact form
 CENTRING_SHARE = 0.02  # of delta, spent on the rounding of a centred Gram matrix
+SURROGATE_NOTE = (
+    "The groups overlap in part, so the sampled value is a surrogate: it bounds the complexity from above. "
+    "Give rademacher_complexity an rtol for the true value."
+)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -41,7 +46,8 @@ class Complexity(Report):
 
     `estimate` and `stderr` are estimates. `upper` and `lower` are bounds that hold with the stated
     probability over the draws, provided that the seed was not chosen by its outcome.
-    If `is_surrogate`, the quantity sampled is an upper bound on the complexity, not the complexity.
+    If `is_surrogate`, the quantity sampled is an upper bound on the complexity: so it is for a sum of groups
+    that overlap in part, without `rtol`.
     With a `tail`, the draws are those of the listed operators, and the limits hold for the whole family.
 
     Attributes
@@ -80,7 +86,7 @@ class Complexity(Report):
     _block_deviations: Floats | None = field(default=None, kw_only=True)  # None in pickles of version 0.1
     _sensitivity: float = field(kw_only=True)  # a draw is a maximum of linear forms no longer than this
     _ceiling: float = field(kw_only=True)  # a deterministic bound
-    _allowance: float = field(default=0.0, kw_only=True)  # for float32: see docs/sampler.md
+    _allowance: float = field(default=0.0, kw_only=True)  # for float32, or a draw's bracket: see docs/sampler.md
     _centring: float = field(default=0.0, kw_only=True)  # for centred Gram matrices: see docs/theory.md
     _share: float = field(default=1.0, kw_only=True)  # of delta, if the number of draws was chosen by their outcome
 
@@ -92,8 +98,8 @@ class Complexity(Report):
     def _limits(self, delta: float) -> tuple[float, float]:
         """The lower and the upper limit. Every reported limit is formed here."""
         if self.method == "exact" or self.estimate == inf:
-            lower = self.estimate - self._centring
-            upper = self.estimate + self._centring
+            lower = self.estimate - self._centring - self._allowance
+            upper = self.estimate + self._centring + self._allowance
         else:
             blocks = self._blocks(self._centring_error(delta))
             nats = -log(delta) - log(self._share)
@@ -118,7 +124,7 @@ class Complexity(Report):
         """`centring` is the allowance for a centred Gram matrix, which is never sampled in float32."""
         means = self._block_means.tolist()
         size = self.draws // len(means)
-        independent = self.method == "iid" and not centring
+        independent = self.method == "iid" and not (centring or self._allowance)
         if self._block_deviations is None:
             return ReleasedBlocks(means, size, self._sensitivity, independent)
         deviations = self._block_deviations.tolist()
@@ -132,7 +138,7 @@ class Complexity(Report):
         """The complexity is at least this, with probability at least 1 - delta."""
         delta = probability(delta, "delta")
         if self.is_surrogate:
-            raise ValueError("there is no lower limit: this result is a surrogate, an upper bound on the complexity")
+            raise ValueError(f"there is no lower limit. {SURROGATE_NOTE}")
         return self._limits(delta)[0]
 
     @overload
@@ -163,7 +169,7 @@ class Complexity(Report):
 
     def _notes(self) -> Sequence[str]:
         note = f"The estimate is for the listed operators. The bounds also cover a tail of {at_least(self.tail)}."
-        return [note] if self.tail else []
+        return [SURROGATE_NOTE] * self.is_surrogate + [note] * bool(self.tail)
 
 
 def choose_signs(method: str, draws: int, n: int, rng: Any) -> Signs:
@@ -183,7 +189,7 @@ def measure(
     sample: SampleStatistics, signs: Signs, q: float, sharp: bool, unit: float = 1.0, tail: float = 0.0
 ) -> Complexity:
     """In float32 where its allowance is a small share of the margin, and otherwise in float64."""
-    if not isinstance(signs, HadamardSigns):
+    if sample.family.tolerance or not isinstance(signs, HadamardSigns):
         return _measure(sample, signs, q, sharp, unit, tail)
     result = _measure(sample, RoundedSigns(signs.draws, signs.key), q, sharp, unit, tail)
     if not result._allowance:
@@ -197,7 +203,7 @@ def measure(
 def _measure(sample: SampleStatistics, signs: Signs, q: float, sharp: bool, unit: float, tail: float) -> Complexity:
     p = conjugate(q)
     sample.family.check_exponent(p)
-    labels = signs.method, sample.n, float(q), sample.family.is_surrogate
+    labels = signs.method, sample.n, float(q), sample.family.draws_are_bounds
     if sample.family.unpenalized:
         _ = sample.hs  # bad data is still an error
         return Complexity(
@@ -220,6 +226,8 @@ def _measure(sample: SampleStatistics, signs: Signs, q: float, sharp: bool, unit
     samples *= factor
     sensitivity, ceiling = sample.sensitivity_and_ceiling(p, sharp, sqrt(tail) / unit)
     centring = sample.family.centring_allowance(sample.data, p) if isinstance(sample.family, KernelFamily) else 0.0
+    tolerance = sample.family.tolerance
+    rounding = signs.allowance * factor if isinstance(signs, RoundedSigns) else 0.0
     return Complexity(
         estimate,
         0.0 if exact else stderr,
@@ -228,7 +236,7 @@ def _measure(sample: SampleStatistics, signs: Signs, q: float, sharp: bool, unit
         tail=tail,
         _block_means=means,
         _block_deviations=deviations,
-        _allowance=signs.allowance * factor if isinstance(signs, RoundedSigns) else 0.0,
+        _allowance=rounding or (tolerance and tolerance * largest(np.hypot(means, deviations))),
         _centring=centring * factor,
         _sensitivity=sensitivity * factor * ROUND_UP,
         _ceiling=ceiling * factor,
@@ -240,6 +248,7 @@ def _measure_to(
     delta: float,
     min_draws: int,
     may_enumerate: bool,
+    is_bracketed: bool,
     attempt: Callable[[int, np.random.Generator], Complexity],
     rng: object,
 ) -> Complexity:
@@ -251,7 +260,9 @@ def _measure_to(
     result = attempt(PILOT_DRAWS, keys)
     share = FIRST_SHARE
     while result.method != "exact" and result.estimate < inf:
-        forecast = _draws_for(replace(result, _share=share), rtol, delta)
+        # More draws do not narrow their brackets, so those take their share of rtol beforehand.
+        narrowing = replace(result, _share=share, _allowance=0.0 if is_bracketed else result._allowance)
+        forecast = _draws_for(narrowing, rtol * (1 - BRACKET_SHARE * is_bracketed), delta)
         if may_enumerate:
             forecast = min(forecast, 2 ** (result.n - 1))
         # The forecast errs on the high side, so one a little past the limit is still worth an attempt.
@@ -325,6 +336,7 @@ def rademacher_complexity(
     rtol, delta : float
         Take as many draws, and at least `draws`, as make upper(delta) <= (1 + rtol) * lower(delta).
         The limits allow for that stopping rule, and the two hold together with probability 1 - delta.
+        A sum of groups that overlap in part gets its true complexity with `rtol`, and otherwise an upper bound.
     method : str
         "hadamard" gets pairwise independent draws from one pass over X; "iid" draws independently;
         "exact" enumerates, for up to 24 rows; "auto" enumerates if that takes no more draws.
@@ -372,7 +384,8 @@ def rademacher_complexity(
     if rtol is None:
         return attempt(draws, rng)
     may_enumerate = method == "auto" and sample.n <= limits.ENUMERATION_ROWS
-    return _measure_to(rtol, delta, draws, may_enumerate, attempt, rng)
+    sample.family = sample.family.within(min(rtol, 1) * BRACKET_SHARE / 2)
+    return _measure_to(rtol, delta, draws, may_enumerate, bool(sample.family.tolerance), attempt, rng)
 
 
 def signed_sums(

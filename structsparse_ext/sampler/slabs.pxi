@@ -19,14 +19,10 @@ cdef use_slabs(ss_slab_sink* to, Scratch scratch, int64_t width, int64_t slots, 
         starts[s + 1] = starts[s] + sort_slab(
             &to.sink, s * slab, min((s + 1) * slab, width), latest, slots, parts + starts[s], members
         )
-    # NumPy asks for huge pages, which saves thousands of page faults.
-    room = np.empty((slab + 1 + slots) * row_bytes + SS_LINE, np.uint8)
-    cdef uintptr_t address = room.ctypes.data
-    address += SS_LINE - address % SS_LINE
+    room = aligned_room((slab + 1 + slots) * row_bytes, &to.held)
     to.width = width
     to.slab = slab
     to.slots = slots
-    to.held = <void*>address
     to.starts = starts
     to.parts = parts
     to.members = members

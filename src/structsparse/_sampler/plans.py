@@ -167,11 +167,8 @@ def _sample(
     if single and data.multipliers is not None:  # a column is scaled before it is multiplied, and could overflow
         return _sample(kernel, plans, data, signs, p, workers, False)
     # The squares left the range, or the data is not finite: bring every column to length 1.
-    norms = data.column_norms(workers)
-    hs, scale = kernel.norms(norms), reciprocal_power_of_two(norms)
-    if not hs.max() < 1e308 / np.sqrt(data.n):
-        raise data.too_large()
-    unit = float(reciprocal_power_of_two(hs.max()))
+    norms, hs = checked_norms(kernel, data, workers)
+    scale, unit = reciprocal_power_of_two(norms), float(reciprocal_power_of_two(hs.max()))
     for index, plan in enumerate(plans := list(plans)):
         columns = np.repeat(plan.columns, np.diff(plan.starts))
         with np.errstate(over="ignore"):
@@ -179,6 +176,14 @@ def _sample(
         plans[index] = replace(plan, diagonals=diagonals)
     single = single and bool(hs.max() > MIN_SCALED_NORM)
     return _run(plans, scale, data, signs, p, workers, single)[0] / unit, hs
+
+
+def checked_norms(kernel: Sets, data: Data, workers: int) -> tuple[Floats, Floats]:
+    """The columns' norms and the Hilbert-Schmidt norms, if no draw can overflow."""
+    norms = data.column_norms(workers)
+    if not (hs := kernel.norms(norms)).max() < 1e308 / np.sqrt(data.n):
+        raise data.too_large()
+    return norms, hs
 
 
 class Task(NamedTuple):

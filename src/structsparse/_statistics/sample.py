@@ -1,6 +1,7 @@
 """A sample seen through a structure: the statistics that bounds and samplers need, each computed once."""
 
 from functools import cached_property
+from math import log, sqrt
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from .._base.checks import Floats
 from .._sampler.plans import largest
 from .._sampler.signs import Signs
 from ..structures.base import Spectra, Structure, checked, lp_norm
-from .moments import moment_bound
+from .moments import ROUND_UP, moment_bound
 from .summary import all_signed_sums
 
 if TYPE_CHECKING:
@@ -58,7 +59,11 @@ class SampleStatistics:
         `rest` is the root of a tail.
         """
         spectra = self.spectra if sharp else Spectra.of_traces(self.hs)
-        return largest(spectra.op) if p == np.inf else lp_norm(spectra.op, p), moment_bound(spectra, p, rest)
+        by_operators = largest(spectra.op) if p == np.inf else lp_norm(spectra.op, p)
+        by_columns = self.family.sensitivity(self.hs)
+        # A draw is at most `by_columns` times the largest signed sum of a column of length 1.
+        ceiling = (by_columns * sqrt(2 * log(2 * max(self.family.width, 1))) + rest) * ROUND_UP
+        return min(by_operators, by_columns), min(moment_bound(spectra, p, rest), ceiling)
 
     def signed_sums(self, signs: Signs, unit: float = 1.0) -> Floats:
         """unit * signs @ X, as (draws, columns)."""

@@ -122,8 +122,9 @@ class DaskStream(Stream):
         from dask import compute, delayed
 
         summary, sums, ones = self._graph(signs)
+        tolerance = self.family.tolerance
         pieces = [
-            delayed(_norms)(p, summary, draws, ones, *(delayed(_draws)(tile, draws) for tile in sums))
+            delayed(_norms)(p, tolerance, summary, draws, ones, *(delayed(_draws)(tile, draws) for tile in sums))
             for draws in spans(signs.draws, max(2 * TILE // self.d, 16))
         ]
         (_, gathered), *samples = compute(summary, *pieces)
@@ -186,7 +187,7 @@ def _draws(sums: Floats, draws: slice) -> Floats:
     return sums[:, draws].copy()
 
 
-def _norms(p: float, summarised: Summarised, draws: slice, ones: Floats, *tiles: Floats) -> Floats:
+def _norms(p: float, tolerance: float, summarised: Summarised, draws: slice, ones: Floats, *tiles: Floats) -> Floats:
     structure, summary = summarised
-    family: Any = structure._family(len(summary.means))
+    family: Any = structure._family(len(summary.means)).within(tolerance)
     return Totals(summary, np.vstack(tiles), ones[draws]).dual_norms(family, p)

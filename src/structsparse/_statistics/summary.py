@@ -102,7 +102,7 @@ class Totals(NamedTuple):
         return self.sums - np.outer(means, self.ones) if means.any() else self.sums
 
     def dual_norms(self, family: LinearFamily, p: float) -> Floats:
-        return family.row_norms(Data(self.centred().T), p)
+        return family.draws_of(self.centred(), p)
 
 
 def all_signed_sums(data: Data, signs: Signs, workers: int = 1) -> Floats:

@@ -93,8 +93,7 @@ class Comparison(Report):
         return title, [("", "value", "ratio", "source"), *rows]
 
     def _notes(self) -> Sequence[str]:
-        note = "The sampled value is a surrogate: it bounds this structure's complexity from above."
-        return [*([note] if self.complexity.is_surrogate else []), *self.complexity._notes()]
+        return self.complexity._notes()
 
 
 def compare(

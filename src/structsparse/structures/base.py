@@ -51,6 +51,24 @@ class Family(ABC):
     width: int
     unpenalized = False  # some direction has norm 0, so the unit ball is unbounded
     is_surrogate = False  # the operators only bound the dual norm from above
+    tolerance = 0.0  # each draw is within a factor 1 + tolerance of the dual norm
+
+    @property
+    def draws_are_bounds(self) -> bool:
+        """Whether `sample` only bounds the dual norm from above."""
+        return self.is_surrogate
+
+    def within(self, tolerance: float) -> "Family":
+        """The same family, whose draws are bracketed if they would otherwise be bounds."""
+        return self
+
+    def sensitivity(self, hs: Floats) -> float:
+        """A bound on the dual norm of the columns' norms, where that can be below the largest of `hs`."""
+        return np.inf
+
+    def draws_of(self, sums: Floats, p: float) -> Floats:
+        """The draws of `sample`, from signed sums that are held as (columns, draws)."""
+        return self.row_norms(Data(sums.T), p)
 
     def check_exponent(self, p: float) -> None:  # noqa: B027
         """Raise if the norm is not defined for this dual exponent."""

@@ -19,6 +19,7 @@ class Forest(NamedTuple):
 
     trees: SetFamily  # the roots, with their weights; dropped and unpenalised columns are in none
     roots: Indices  # each tree's first node, and then the number of nodes
+    groups: Indices  # each node's number in the family
     parents: Indices
     weights: Floats  # of the nodes: positive and finite
     homes: Indices  # for each member of a tree, the smallest node that holds it
@@ -91,6 +92,7 @@ def forest_of(width: int, owners: Indices, members: Indices, weights: Floats) ->
     return Forest(
         trees=SetFamily(width, offsets(sizes[nodes[is_top]]), members, node_weights[is_top]),
         roots=np.append(np.flatnonzero(is_top), len(nodes)),
+        groups=nodes,
         parents=np.where(is_top, NO_PARENT, numbers[parents[nodes]]),
         weights=node_weights,
         homes=homes[members],

@@ -1,18 +1,22 @@
 """The sum of the groups' norms, with overlap: trees, the sparse group Lasso."""
 
 from collections.abc import Sequence
+from copy import copy
 from functools import cached_property
 from itertools import islice
 
 import numpy as np
 
 from structsparse_ext._partition import Partition
+from structsparse_ext._sampler import ForestPlan, HeldPlan, OverlapPlan
 from structsparse_ext._sets import Sets
 
 from .._base.checks import ConvergenceWarning, Floats, Indices, sum_by, warn
 from .._base.report import interval
 from .._base.threads import spans
 from .._matrix.data import CHUNK, Data, reciprocal_power_of_two
+from .._sampler.held import found, sample_forest, sample_scaled
+from .._sampler.plans import gathering_cost
 from .._sampler.signs import Signs
 from .base import Bracket
 from .disjoint_steps import PartitionProximal
@@ -38,8 +42,8 @@ class SumOfGroups(Grouping):
     unpenalised if all its groups have weight 0. Only q = 1 is defined.
 
     `dual_norm` is exact if any two groups are disjoint or nested, and else the upper end of a certified bracket.
-    `hs_norms`, the bounds and the sampler use operators that split each column among its groups by weight.
-    Their dual norm is never smaller, so the bounds hold, and the sampled value is marked `is_surrogate`.
+    `hs_norms` and the bounds use operators that split each column among its groups by weight, whose dual norm is
+    never smaller. So does the sampler if groups overlap in part and `rtol` is not given; it then sets `is_surrogate`.
 
     Parameters
     ----------
@@ -93,6 +97,7 @@ class SumFamily(SetFamily):
         self.free = np.flatnonzero(free)
         self.unpenalized = bool(free.any())
         self.plain = Sets(width, starts, members, np.ones(self.count))
+        self._forest_plans: dict[int, ForestPlan] = {}
 
     def check_exponent(self, p: float) -> None:
         if p != np.inf:
@@ -104,6 +109,44 @@ class SumFamily(SetFamily):
         if not self.paying.any():
             return None
         return forest_of(self.width, self.owners[self.paying], self.members[self.paying], self.weights)
+
+    @property
+    def draws_are_bounds(self) -> bool:
+        return self.forest is None and not self.tolerance and bool(self.paying.any())
+
+    def within(self, tolerance: float) -> "SumFamily":
+        if not self.draws_are_bounds:
+            return self
+        bracketed = copy(self)
+        bracketed.tolerance = tolerance
+        return bracketed
+
+    def _held_plan(self, spare_rows: int = 0) -> HeldPlan | None:
+        """None if the split operators are sampled. They are exact where no group holds another."""
+        if self.tolerance:
+            return OverlapPlan(self.owners[self.paying], self.members[self.paying], self.weights, self.tolerance)
+        if self.forest is None or len(self.forest.parents) == self.forest.trees.count:
+            return None
+        if spare_rows not in self._forest_plans:
+            self._forest_plans[spare_rows] = ForestPlan(self.forest, spare_rows)
+        return self._forest_plans[spare_rows]
+
+    def sample(self, data: Data, signs: Signs, p: float, workers: int) -> tuple[Floats, Floats]:
+        plan = self._held_plan(gathering_cost(data) // signs.per_round)
+        if isinstance(plan, ForestPlan):
+            return sample_forest(self.kernel, plan, data, signs, workers)
+        return (
+            sample_scaled(self.kernel, plan, data, signs, workers) if plan else super().sample(data, signs, p, workers)
+        )
+
+    def draws_of(self, sums: Floats, p: float) -> Floats:
+        bounds = super().draws_of(sums, p)
+        if not ((plan := self._held_plan()) and bounds.max() < np.inf):
+            return bounds
+        return found(plan.draws_of(sums, float(reciprocal_power_of_two(bounds.max()))))
+
+    def sensitivity(self, hs: Floats) -> float:
+        return plan.sensitivity(hs) if isinstance(plan := self._held_plan(), ForestPlan) else np.inf
 
     def spanning(self, outputs: int) -> "SumFamily":
         return SumFamily(self.width * outputs, self.starts * outputs, self._in_outputs(outputs), self.weights)

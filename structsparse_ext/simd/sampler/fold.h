@@ -2,6 +2,7 @@
 #ifndef SS_FOLD_H
 #define SS_FOLD_H
 
+#include "held.h"
 #include "powers.h"
 #include "scatter.h"
 #include "slabs.h"
@@ -64,6 +65,10 @@ static void carry_on(const ss_sink *sink, int64_t c, int64_t first, int64_t size
 /* Gives `size` draws of column c, from draw `first` on, to each set that holds it. */
 static void share_out(const reals *column, int unfinished, const ss_sink *sink, int64_t c, int64_t first,
                       int64_t size) {
+    if (is_held(sink)) {
+        hold_row(column, (const ss_held_sink *)sink, c, first, size);
+        return;
+    }
     if (!sink->shares) {
         hold(column, (const ss_slab_sink *)sink, c, first, size);
         return;
@@ -87,6 +92,7 @@ static void share_out(const reals *column, int unfinished, const ss_sink *sink, 
 /* Completes one block of column c, which has had its first stage, and sends it to the sink. */
 static void finish(reals *column, int64_t size, const ss_sink *sink, int64_t c, int block) {
     const int fused = sink->shares && sink->starts[c + 1] - sink->starts[c] == 1;
+    if (!takes(sink, block * size, size)) return;
     middle_levels(column, size);
     if (!fused) last_levels(column, size);
     if (!sink->out) {
@@ -103,14 +109,19 @@ static void sample_strip(ss_sampler *sampler, ss_strip *strip, const ss_sink *si
     reals *columns = sampler->columns;
     scatter(sampler, strip);
     for (int panel = 0; panel * PANEL < strip->count; panel++)
-        for (int block = 0; block < SS_BLOCKS; block++)
+        for (int block = 0; block < SS_BLOCKS; block++) {
+            reals *lines = (reals *)sampler->buckets + (panel * SS_BLOCKS + block) * size * PARTS;
+            if (!takes(sink, block * size, size)) {
+                memset(lines, 0, size * SS_LINE);
+                continue;
+            }
             for (int part = 0; part < PARTS; part++) {
-                reals *lines = (reals *)sampler->buckets + (panel * SS_BLOCKS + block) * size * PARTS + part;
-                if (size == USUAL_SIZE) spread(lines, USUAL_SIZE, columns);
-                else spread(lines, size, columns);
+                if (size == USUAL_SIZE) spread(lines + part, USUAL_SIZE, columns);
+                else spread(lines + part, size, columns);
                 for (int k = 0, c = panel * PANEL + part * LANES; k < LANES && c < strip->count; k++, c++)
                     finish(columns + k * pitch(size), size, sink, first + c, block);
             }
+        }
 }
 
 #ifndef SS_SINGLE

@@ -21,31 +21,6 @@ typedef uint32_t patterns;
 INLINE patterns as_pattern(reals a) { patterns v; memcpy(&v, &a, sizeof v); return v; }
 INLINE reals as_reals(patterns a) { reals v; memcpy(&v, &a, sizeof v); return v; }
 
-INLINE int any_above(reals a, real limit) {
-#if VECTOR_BYTES == 64
-    return _mm512_cmp_ps_mask(a, fill(limit), _CMP_GT_OQ) != 0;
-#elif VECTOR_BYTES == 32
-    return _mm256_movemask_ps(_mm256_cmp_ps(a, fill(limit), _CMP_GT_OQ)) != 0;
-#else
-    real lanes[LANES];
-    int found = 0;
-    fstore(lanes, a);
-    for (int k = 0; k < LANES; k++) found |= lanes[k] > limit;
-    return found;
-#endif
-}
-
-INLINE reals root(reals a) {
-#if VECTOR_BYTES >= 32
-    return WIDE(sqrt)(a);
-#else
-    real lanes[LANES];
-    fstore(lanes, a);
-    for (int k = 0; k < LANES; k++) lanes[k] = sqrtf(lanes[k]);
-    return fload(lanes);
-#endif
-}
-
 /* Chebyshev interpolants, highest power first: of log2(1 + m) / m for 1 + m within a factor sqrt(2) of 1, and of 2**f
  * for |f| <= 1/2. */
 static const real LOG2[] = {0.16818659f, -0.26796386f, 0.29611957f, -0.35952446f, 0.4806131f, -0.7213602f, 1.4426966f};
@@ -122,7 +97,7 @@ static void pool_floats(const real *sums, real factor, const ss_sink *sink, int6
             x[j] = squares[j] * factor * inverse[j];
             peak = larger(peak, x[j]);
         }
-        if (any_above(peak, headroom)) {
+        if (any_above(peak, fill(headroom))) {
             raise_references(sums + i, factor, headroom, sink, first + i);
             UNROLL for (int j = 0; j < WAYS; j++) x[j] = squares[j] * factor * inverse[j];
         }

@@ -2,6 +2,8 @@
 #ifndef SS_REALS_H
 #define SS_REALS_H
 
+#include <math.h>
+
 #include "entries.h"
 #include "table.h"
 
@@ -49,6 +51,48 @@ INLINE reals larger(reals a, reals b) {
     return (reals)dselect(WHERE(a > b), (doubles)a, (doubles)b);
 #else
     return a > b ? a : b;
+#endif
+}
+
+/* Lane by lane, a > b ? above : otherwise. */
+INLINE reals where_above(reals a, reals b, reals above, reals otherwise) {
+#if VECTOR_BYTES
+    return (reals)dselect(WHERE(a > b), (doubles)above, (doubles)otherwise);
+#else
+    return a > b ? above : otherwise;
+#endif
+}
+
+INLINE reals smaller(reals a, reals b) {
+#if VECTOR_BYTES >= 32
+    return WIDE(min)(a, b);
+#else
+    return where_above(b, a, a, b);
+#endif
+}
+
+INLINE int any_above(reals a, reals b) {
+#if VECTOR_BYTES == 64
+    return SS_NAMED(WIDE(cmp), _mask)(a, b, _CMP_GT_OQ) != 0;
+#elif VECTOR_BYTES == 32
+    return WIDE(movemask)(WIDE(cmp)(a, b, _CMP_GT_OQ)) != 0;
+#elif VECTOR_BYTES
+    const words above = WHERE(a > b);
+    return (above[0] | above[1]) != 0;
+#else
+    return a > b;
+#endif
+}
+
+INLINE reals root(reals a) {
+#if VECTOR_BYTES >= 32
+    return WIDE(sqrt)(a);
+#else
+    real lanes[LANES];
+    memcpy(lanes, &a, sizeof a);
+    for (int k = 0; k < LANES; k++) lanes[k] = sizeof(real) == 4 ? sqrtf((float)lanes[k]) : (real)sqrt(lanes[k]);
+    memcpy(&a, lanes, sizeof a);
+    return a;
 #endif
 }
 
