@@ -199,22 +199,24 @@ cdef class Loss:
                 self.curve(given + k * length, products + k * length)
         return out
 
-    def excess_at(self, scores, residual, double value, double dual_scale):
+    def excess_at(self, scores, residual, double value, double dual_scale, intercept=0.0):
         """What shrinking the residual adds to a duality gap, for a point from `at`."""
-        intercepts = np.zeros(self.outputs)
+        intercepts = np.zeros(self.outputs) + intercept
         cdef Point point = self.point_on(scores, residual, residual, intercepts)
         point.value = value
         return self.excess(&point, dual_scale)
 
-    def dual_at(self, scores, residual, double value, double dual_scale):
+    def dual_at(self, scores, residual, double value, double dual_scale, intercept=0.0):
         """A lower bound on minus the conjugate at dual_scale * residual, for a point from `at`."""
-        intercepts = np.zeros(self.outputs)
+        intercepts = np.zeros(self.outputs) + intercept
         cdef Point point = self.point_on(scores, residual, residual, intercepts)
         point.value = value
         return self.dual_value(&point, dual_scale)
 
 
 include "rebinding.pxi"
+include "mean.pxi"
+include "losses/binomial.pxi"
 include "losses/callbacks.pxi"
 include "losses/corner.pxi"
 include "losses/cox.pxi"
@@ -227,3 +229,4 @@ include "losses/multinomial.pxi"
 include "losses/offset.pxi"
 include "losses/poisson.pxi"
 include "losses/squared.pxi"
+include "losses/tweedie.pxi"

@@ -13,6 +13,28 @@ cdef double root_of_series(const double* moments) noexcept nogil:
     return shift
 
 
+ctypedef fused OnOdds:
+    LogisticLoss
+    BinomialLoss
+
+
+cdef bint evaluate_by_series(OnOdds loss, Point* point) noexcept nogil:
+    # As `Loss.evaluate`, with one exponential for each row. Returns False if the intercept is too far off for that.
+    cdef double moments[5]
+    cdef double shift = 0, step = 0
+    cdef int shifts
+    for shifts in range(MAX_SHIFTS):
+        loss.moments(point, shifts == 0, shift, moments if loss.fit_intercept else NULL)
+        step = root_of_series(moments) if loss.fit_intercept else 0
+        shift += step if fabs(step) < MAX_SHIFT else copysign(MAX_SHIFT, step)
+        if fabs(step) < SERIES_SHIFT:
+            point.value = loss.finish(point, shift)
+            point.intercepts[0] += shift
+            point.intercept_optimal = True
+            return True
+    return False
+
+
 @cython.final
 cdef class LogisticLoss(Loss):
     """log(1 + exp(-sign * f))"""
@@ -49,20 +71,8 @@ cdef class LogisticLoss(Loss):
         return 0
 
     cdef int evaluate(self, Point* point) except -1 nogil:
-        cdef double moments[5]
-        cdef double shift = 0, step = 0
-        cdef int shifts
-        for shifts in range(MAX_SHIFTS):
-            self.moments(point, shifts == 0, shift, moments if self.fit_intercept else NULL)
-            step = root_of_series(moments) if self.fit_intercept else 0
-            shift += step if fabs(step) < MAX_SHIFT else copysign(MAX_SHIFT, step)
-            if fabs(step) < SERIES_SHIFT:
-                break
-        else:
+        if not evaluate_by_series(self, point):
             return Loss.evaluate(self, point)
-        point.value = self.finish(point, shift)
-        point.intercepts[0] += shift
-        point.intercept_optimal = True
         if self.is_weighted:
             point.value = self.value(point)
         return 0

@@ -1,57 +1,46 @@
-cdef double MAX_UNSCALED_MEAN = 1e6  # or its reciprocal
-
-
 @cython.final
-cdef class PoissonLoss(Loss):
-    """exp(f) - y * f, less its least value, which it has at f = log(y). `logs` is that, with 0 for a count of 0."""
+cdef class PoissonLoss(MeanLoss):
+    """exp(f) - y * f, less its least value, which it has at f = log(y). The counts are divided by their mean."""
 
-    cdef const double* y
-    cdef const double* logs
+    cdef double* y
+    cdef double* logs  # with 0 for a count of 0
     cdef double mean_count
 
-    def __init__(self, y, logs, weights, bint fit_intercept):
-        super().__init__(weights, 1, fit_intercept, False)
-        self.has_conjugate = self.corrects_residual = self.rebinds = True
-        self.y = self.hold(y, self.n)
-        self.logs = self.hold(logs, self.n)
-        self.mean_count = simd.dot(self.weights, self.y, self.n)
+    def __init__(self, y, weights, bint fit_intercept):
+        super().__init__(weights, fit_intercept)
+        self.highest_start = MAX_START
+        self.y = self.arena.doubles(self.n)
+        self.logs = self.arena.doubles(self.n)
+        self.take(<double*>address(y, np.float64, self.n))
 
-    cdef bint rebind(self, const double* y, const double* offset, Binding* binding) noexcept nogil:
-        # Without an intercept to take up the mean, the counts keep their units.
-        cdef double* counts = <double*>self.y
-        cdef double* logs = <double*>self.logs
-        cdef double mean = simd.dot(self.weights, y, self.n), limit = MODERATE
+    cdef bint take(self, const double* y) noexcept nogil:
+        cdef double mean = simd.dot(self.weights, y, self.n), unit = mean if mean else 1
         cdef int64_t i
-        if not self.fit_intercept:
-            limit = MAX_UNSCALED_MEAN
-        if not 1 / limit < mean < limit:
-            return False
-        if not self.fit_intercept:
-            mean = 1
         for i in range(self.n):
-            if y[i] < 0:
-                return False
-            counts[i] = y[i] / mean if self.weights[i] else 0
-            logs[i] = log(counts[i]) if counts[i] else 0
-        self.mean_count = simd.dot(self.weights, counts, self.n)
-        binding[0] = Binding(log(mean), 1, 1 / mean)
-        return True
+            self.y[i] = y[i] / unit if self.weights[i] else 0
+            self.logs[i] = log(self.y[i]) if self.y[i] else 0
+        self.mean_count = simd.dot(self.weights, self.y, self.n)
+        self.centre_on(log(unit), -log(unit))
+        self.slope_unit = 1 / unit
+        return 1 / MODERATE < mean < MODERATE
 
     cdef int evaluate(self, Point* point) except -1 nogil:
-        cdef double peak = simd.highest(point.scores, self.weights, self.n) if self.fit_intercept else 0, factor = 1
+        cdef double peak = simd.highest(point.scores, self.weights, self.n) if self.fit_intercept else -self.shift
+        cdef double factor = 1
         simd.exponentials(point.scores, -peak, self.n, point.curvature)
         if self.fit_intercept:  # it makes the means add up to the counts
             factor = self.mean_count / simd.dot(self.weights, point.curvature, self.n)
-        point.intercepts[0] = log(factor) - peak
+        point.intercepts[0] = log(factor) - peak - self.shift
         point.value = simd.poisson_derivatives(
-            point.scores, point.intercepts[0], factor, self.y, self.logs, self.weights, self.n,
+            point.scores, point.intercepts[0] + self.shift, factor, self.y, self.logs, self.weights, self.n,
             point.residual, point.curvature,
         )
         point.intercept_optimal = True
         return 0
 
     cdef double dual_value(self, const Point* point, double dual_scale) except? -1 nogil:
-        return simd.poisson_dual(point.residual, dual_scale, self.y, self.logs, self.weights, self.n)
+        cdef double unshifted = simd.poisson_dual(point.residual, dual_scale, self.y, self.logs, self.weights, self.n)
+        return unshifted + self.tilt(point, dual_scale)
 
     cdef void bound_residuals(self, double* lower, double* upper) noexcept nogil:
         cdef int64_t i
