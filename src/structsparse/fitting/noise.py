@@ -1,101 +1,138 @@
-"""A penalty chosen from the noise, after Lederer and Vogt (2021), with signs for multipliers."""
+"""A penalty chosen from the noise, after Lederer and Vogt (2021), with signs for multipliers.
+
+The noise is minus the loss's gradient in the scores, as the dual point has it. So any loss will do: for the Cox loss
+it is the martingale residuals. No dispersion is assumed, since each row's own residual stands for its variance.
+"""
 
 from math import ceil, inf
-from typing import Any
 
 import numpy as np
 
-from .._base.checks import Floats
+from structsparse_ext._sampler import Fold
+
+from .._base.checks import Floats, Indices, conjugate
+from .._base.stored import changed
 from .._base.types import Seed
 from .._matrix.data import CHUNK, Data
 from .._matrix.scaled import Scaled
 from .._sampler.signs import ExplicitSigns, HadamardSigns, Signs, draw_key
 from ..losses.base import row_weights
-from ..solvers.methods.base import Method
-from ..solvers.solver import Direct, Reduced, Solver
+from ..solvers.problem import Problem
+from ..solvers.solver import Reduced, Solver
 
 EXCEEDANCES = 20  # permutations expected above the quantile; the sampler gets more
 TOL = 1e-4
 
 
 class Permutations(ExplicitSigns):
-    """Shuffles of one vector, in the place of signs."""
+    """Shuffles of `values` among some of the rows, in the place of signs. Copies with other values share them."""
 
     method = "permutations"
+    values: Floats
 
-    def __init__(self, values: Floats, draws: int, key: int) -> None:
-        self.values, self.draws, self.key = values, draws, key
-        self.per_round = min(-(-draws // 32), max(CHUNK // 8 // len(values), 1), 32) * 32
-        self.held: tuple[int, Any] = (-1, None)
+    def __init__(self, n: int, rows: Indices, draws: int, key: int) -> None:
+        self.n, self.rows, self.draws, self.key = n, rows, draws, key
+        self.per_round = min(-(-draws // 32), max(CHUNK // 8 // n, 1), 32) * 32
+        self.held = [(-1, rows)]
 
     def matrix(self, round: int, rows: slice) -> Floats:
-        held = self.held  # another thread may replace it
+        held = self.held[0]  # another thread may replace it
         if held[0] != round:
-            shuffled = np.tile(self.values, (self.per_round, 1))
-            np.random.default_rng([self.key, round]).permuted(shuffled, axis=1, out=shuffled)
-            self.held = held = round, shuffled
-        return held[1].T[rows].copy()
+            orders = np.tile(np.arange(self.n), (self.per_round, 1))
+            orders[:, self.rows] = np.random.default_rng([self.key, round]).permuted(orders[:, self.rows], axis=1)
+            self.held[0] = held = round, orders
+        return self.values[held[1].T[rows]]
+
+
+class AcrossOutputs(Signs):
+    """The length of a column's signed sums over the outputs, each with its multipliers. A group spans them all."""
+
+    def __init__(self, outputs: list[tuple[Signs, Floats]]) -> None:
+        self.outputs = outputs
+        self.draws, self.per_round = outputs[0][0].draws, outputs[0][0].per_round
+
+    def task_width(self, data: Data, columns: int) -> int:
+        return max(CHUNK // 8 // self.per_round, 1)
+
+    def feed(self, round: int, data: Data, columns: Indices, scale: Floats, to: Fold | Floats, start: int) -> Floats:
+        sums, lengths = np.zeros((2, len(columns), self.per_round))
+        squares = np.zeros(len(columns))
+        for signs, multipliers in self.outputs:
+            squares += signs.feed(round, changed(data, multipliers=multipliers), columns, scale, sums, 0)
+            with np.errstate(all="ignore"):  # the sampler sees such squares, and comes back with another scale
+                lengths += sums * sums
+        if isinstance(to, Fold):
+            to.add(start, np.sqrt(lengths))
+        else:
+            np.sqrt(lengths, out=to)
+        return squares
 
 
 class Noise:
-    """Quantiles of the dual norm of X.T @ residuals / n, when the residuals are only noise."""
+    """Quantiles of the dual norm of X.T @ residuals, when those are only noise. They have a row for each output."""
 
-    def __init__(self, method: Method, level: float, key: int) -> None:
-        self.problem = problem = method.problem
-        self.p = method.p
+    def __init__(self, problem: Problem, level: float, key: int) -> None:
+        self.problem = problem
         self.level = level
         self.key = key
-        self.family = problem.family.penalized_only()
-        design = problem.design
+        self.family = problem.column_family.penalized_only()
+        design = problem.design and problem.design.stored
         standardized = design is not None and problem.options.standardize
         self.data = Scaled(problem.data, design.scale) if design and standardized else Data(problem.data.array)
         self.data.center = problem.loss.fit_intercept
         if design:  # the means are weighted, if the rows are
             self.data.shift = design.means * (design.scale if standardized else 1)
 
-    def _draws(self, signs: Signs, multipliers: Floats) -> Floats:
-        size = np.abs(multipliers).max()
-        self.data.multipliers = multipliers / size
-        samples = self.family.sample(self.data, signs, self.p, self.problem.options.workers)[0]
-        return np.sort(samples) * (size / self.problem.loss.slope_unit)
-
-    def _quantile(self, draws: Floats) -> float:
+    def _quantile(self, outputs: list[tuple[Signs, Floats]]) -> float:
+        signs, self.data.multipliers = outputs[0]
+        if len(outputs) > 1:
+            signs = AcrossOutputs(outputs)
+            self.data.multipliers = np.hypot.reduce([multipliers for _, multipliers in outputs])
+        options = self.problem.options
+        draws = np.sort(self.family.sample(self.data, signs, conjugate(options.q), options.workers)[0])
         rank = ceil((1 - self.level) * (len(draws) + 1) - 1e-9)
         return float(draws[max(rank, 1) - 1]) if rank <= len(draws) else inf
 
-    def by_signs(self, residual: Floats) -> float:
+    def by_signs(self, residuals: Floats) -> float:
         """Keeps each row's variance, but not the noise's skew."""
-        signs = HadamardSigns(ceil(2.5 * EXCEEDANCES / self.level), self.key)
-        return self._quantile(self._draws(signs, residual))
+        size = np.abs(residuals).max() or 1.0
+        draws = ceil(2.5 * EXCEEDANCES / self.level)
+        return size * self._quantile([(HadamardSigns(draws, self.key), each / size) for each in residuals])
 
-    def by_permutation(self, residual: Floats) -> float:
-        """Keeps the skew, but not each row's variance."""
-        weights = row_weights(self.problem.loss.weights, len(residual))
-        residuals = np.divide(residual, weights, out=np.zeros(len(residual)), where=weights > 0)
-        residuals[weights == 0] = np.resize(residuals[weights > 0], int((weights == 0).sum()))
-        size = np.abs(residuals).max()
-        shuffles = Permutations(residuals / size, ceil(EXCEEDANCES / self.level) - 1, self.key)
-        return self._quantile(self._draws(shuffles, weights * size))
+    def by_permutation(self, residuals: Floats) -> float:
+        """Keeps the skew, but not each row's variance. A row's weight, such as its trials, goes with its y."""
+        size = np.abs(residuals).max() or 1.0
+        counted = np.sign(row_weights(self.problem.loss.weights, self.data.n))
+        shuffles = Permutations(self.data.n, np.flatnonzero(counted), ceil(EXCEEDANCES / self.level) - 1, self.key)
+        return size * self._quantile([(changed(shuffles, values=each / size), counted) for each in residuals])
 
 
 def choose_alpha(solver: Solver, alphas: Floats, level: float, rng: Seed) -> float:
     """The last of the decreasing `alphas`, from alpha_max on, before the noise's quantile first exceeds one."""
-    chosen, key = float(alphas[0]), draw_key(rng)
-    if chosen == 0:
-        return chosen
+    key = draw_key(rng)
+    if alphas[0] == 0:
+        return 0.0
     while isinstance(solver, Reduced):  # which has the same alphas and residuals
         solver = solver.inner
-    assert isinstance(solver, Direct)
-    method = solver.method
-    noise = Noise(method, level, key)
-    residual = method.empty().point.residual
-    by_signs = noise.by_signs(residual)
-    if by_signs > chosen or (by_permutation := noise.by_permutation(residual)) >= chosen * (1 - 1e-9):
-        return chosen
+    problem = solver.problem
+
+    def residuals_at(place: int) -> Floats:
+        (answer,) = solver.path(alphas[[place]], TOL, problem.options.max_iter, True)
+        assert answer.dual is not None
+        return np.ascontiguousarray(np.atleast_2d(answer.dual.T)) / (problem.loss.n * (answer.dual_scale or 1.0))
+
+    noise, residuals = Noise(problem, level, key), residuals_at(0)
+    by_signs = noise.by_signs(residuals)
+    if by_signs > alphas[0] or (by_permutation := noise.by_permutation(residuals)) >= alphas[0] * (1 - 1e-9):
+        return float(alphas[0])
     # What the signs miss at the empty model, they are taken to miss along the path.
     skew = max(by_permutation / by_signs, 1.0) if by_signs else 1.0
-    for alpha, scaled in zip(alphas[1:].tolist(), solver.scaled(alphas)[1:].tolist(), strict=True):
-        if skew * noise.by_signs(method.solve(scaled, TOL, solver.problem.options.max_iter).point.residual) > alpha:
-            break
-        chosen = alpha
-    return chosen
+    chosen, failed, quantile = 0, len(alphas), skew * by_signs
+    while chosen + 1 < failed:
+        # The quantile nearly always falls with alpha, so the alphas above it need no fit.
+        place = int(np.clip(np.count_nonzero(alphas >= quantile) - 1, chosen + 1, failed - 1))
+        if (quantile := skew * noise.by_signs(residuals_at(place))) > alphas[place]:
+            failed = place
+        else:
+            chosen = place
+    return float(alphas[chosen])
