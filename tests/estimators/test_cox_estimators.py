@@ -171,7 +171,7 @@ def test_bad_input(X, y):
         (GroupLassoCox(), y[1:], "times in y"),
         (GroupLassoCoxCV(), y * [1, 0, 1], "no events"),
         (GroupLassoCoxCV(), y * [1, 2, 1], "1 for an event"),
-        (GroupLassoCox(alpha="noise"), y, "must be a number"),
+        (GroupLassoCox(alpha="cv"), y, "if it is not a number"),
         (GroupLassoCox(ties="exact"), y, "ties"),
         (GroupLassoCoxCV(scoring="r2"), y, "scoring"),
     ]:

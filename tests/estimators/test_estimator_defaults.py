@@ -146,7 +146,7 @@ def test_weights_of_one_do_not_silently_yield_to_those_of_a_structure(groups):
         ({"groups": lambda names: ss.Wedge()}, "logistic"),
         ({"groups": ss.SparseGroups(list("aabb"), 0.5)}, "multinomial"),
         ({"groups": ss.Kernels([ss.kernels.Linear()])}, "logistic"),
-        ({"alpha": "noise"}, "logistic"),
+        ({"alpha": "bic"}, "multinomial"),
         ({"multi_class": "ovr"}, "logistic"),
         ({"loss": "smooth_hinge"}, "smooth_hinge"),
     ],

@@ -1,4 +1,4 @@
-"""`Fit.divergence`, against the derivatives of fits that are solved again."""
+"""`Fit.divergence` and `Fit.df`, against the derivatives of fits that are solved again."""
 
 import numpy as np
 import pandas as pd
@@ -51,6 +51,7 @@ def test_it_is_the_sum_of_the_derivatives(y, structure, options):
             total += sign * again.predict(X, options.get("offset"))[cell] / (2 * STEP)
     given = {name: options.get(name) for name in ("sample_weight", "offset")}
     assert fit.divergence(X, y, **given) == pytest.approx(total, abs=2e-3)
+    assert fit.df == pytest.approx(total, abs=2e-3) or "penalty" in options
 
 
 def test_two_classes_count_alike_under_both_losses():
@@ -67,7 +68,7 @@ def test_two_classes_count_alike_under_both_losses():
         P[np.ix_(at, at)] = fit.alpha * np.sqrt(len(b) / (b @ b)) * (np.eye(len(b)) - np.outer(b, b) / (b @ b))
     expected = np.trace(np.linalg.solve(H + P, H))
     assert fit.divergence(sparse.csr_array(X), y) == pytest.approx(expected, abs=1e-4)
-    assert twin.divergence(X, y) == pytest.approx(expected, abs=1e-4)
+    assert [twin.divergence(X, y), twin.df, fit.df] == pytest.approx([expected] * 3, abs=1e-4)
 
 
 def test_counts_of_coefficients():
@@ -101,7 +102,9 @@ def test_select_takes_other_degrees_of_freedom():
         path.select(dfs=[1, 2])
 
 
-def test_a_summary_names_its_estimate():
+def test_a_summary_names_its_estimate(monkeypatch):
+    assert "uncorrelated" not in repr(fitted(Y, GROUPS).summary())
+    monkeypatch.setattr(ss.limits, "SPECTRUM_SIDE", 0)
     fit = fitted(Y, GROUPS)
-    assert "taken to be uncorrelated" in repr(fit.summary())
+    assert "columns to be uncorrelated" in repr(fit.summary())
     assert "df is the rank" in repr(fit.refit(X, Y).summary())

@@ -105,7 +105,7 @@ def _with_unit_weights(state: State) -> State:
         weights = 1
     elif isinstance(weights, Mapping) or (hasattr(weights, "iloc") and groups is not None):
         weights = 1, weights
-    added = {"workers": 1, "positive": False, "mix": 1.0, "penalty": "lasso", "gamma": None}
+    added = {"workers": 1, "positive": False, "mix": 1.0, "penalty": "lasso", "gamma": None, "relax": None}
     return added | state | {"weights": weights}
 
 
@@ -144,6 +144,7 @@ UPGRADES: dict[tuple[str, int], Callable[[State], State]] = {
     ("Classification", 2): _with_defaults(loss="logistic", class_weight=None),
     ("_MultipleKernel", 2): _with_defaults(normalize=None),
     ("GroupLassoClassifier", 2): _with_defaults(multi_class="ovr"),
+    ("GroupLassoCox", 2): _with_defaults(noise_level=0.05, random_state=0),
     ("GroupLassoCV", 2): _with_unshuffled_folds("KFold"),
     ("GroupLassoClassifierCV", 2): _with_one_against_rest,
     ("GroupLassoCoxCV", 2): _with_concordance,

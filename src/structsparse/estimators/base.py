@@ -22,16 +22,21 @@ from .._base.types import MatrixLike, Seed
 from .._matrix.data import Data
 from ..fitting import Fit, Summary
 from ..fitting.api import alpha_from_noise
+from ..fitting.criteria import CRITERIA
 from ..fitting.defaults import adapted_options, naming_columns, refuse_survival_table, require_even_responses
 from ..fitting.fitter import Fitter
 from ..fitting.prepare import Call, prepare
+from ..fitting.refit import on_selected
 from ..fitting.setting import Setting
 from ..fitting.summary import summarize
 from ..losses import BaseLoss
 from ..losses.base import Labels, checked_offset
 from ..solvers.options import Options, checked_weights, normalized_weights
-from ..structures import Structure
+from ..structures import L1, Euclidean, Structure
+from ..structures.grouping import Grouping
 from . import precomputed
+from .alpha_grid import N_ALPHAS
+from .by_criterion import alphas_down_to_best
 from .inputs import aligned, are_text, as_matrix, as_targets, new_matrix, refuse_unrouted_offset, validated_sample
 from .parameters import AlphaParameters
 from .typed import BaseEstimator
@@ -95,6 +100,7 @@ class Penalized(Stored, BaseEstimator):
     _table_labels: Names | None = None  # of the columns that were fitted, which need not be text
     _coding: Coding | None = None  # of a table with factors
     _takes_factors = False
+    relax: float | None = None  # the kernel estimators lack this parameter
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -225,6 +231,10 @@ class Penalized(Stored, BaseEstimator):
                 total = float(checked_weights(sample_weight, len(y)).sum())
         sample_weight = normalized_weights(sample_weight, len(y))
         self.structure_ = self._structure()
+        if self.relax is not None:
+            number(self.relax, "relax", 0, 1, "[]")
+            if not isinstance(self.structure_, L1 | Grouping | Euclidean):
+                raise ValueError(f"relax needs L1 or a structure of groups, not {type(self.structure_).__name__}")
         weights = self._loss_weights(y, sample_weight)
         targets, loss = self._targets(y, weights)
         options = changed(options, loss=loss)
@@ -238,25 +248,44 @@ class Penalized(Stored, BaseEstimator):
             X, y, sample_weight, weights, offset, targets, options, total, response_names if y.ndim == 2 else None
         )
 
-    def _fits(self, sample: FitArguments, alphas: Floats, starts: Sequence[Fit]) -> Iterator[tuple[Fit, str | None]]:
+    def _fitter(self, call: Call, sample: FitArguments, fits: int, least_alpha: float = 0.0) -> Fitter:
+        prepared = prepare(call, fits, least_alpha)
+        fitter = Fitter(changed(prepared, setting=self._in_user_terms(prepared.setting, sample)))
+        fitter.column_names = self._names
+        return fitter
+
+    def _fits(
+        self, sample: FitArguments, alphas: Floats, starts: Sequence[Fit], is_relaxed: bool = False
+    ) -> Iterator[tuple[Fit, str | None]]:
         """Each target's fit at the last of `alphas`, by way of the others; and why it did not converge, if so."""
         for index, call in enumerate(sample.calls(self.structure_)):
-            fitter = Fitter(prepare(call, 1, 0.0 if starts else float(alphas[-1])))
-            fitter.column_names = self._names
+            if is_relaxed:
+                call = call._replace(structure=on_selected(starts[index]))
+            fitter = self._fitter(call, sample, 1, 0.0 if starts else float(alphas[-1]))
             if len(starts) == len(sample.targets) and starts[index].coef.shape == fitter.coef_shape:
                 fitter.start_from(starts[index])
             if len(alphas) > 1:
                 fitter.solver.path(alphas[:-1], sample.options.tol, sample.options.max_iter, False)
-            found = fitter.fits(alphas[-1:])
-            found.setting = self._in_user_terms(found.setting, sample)
+            found = fitter.readable(fitter.fits(alphas[-1:]))
+            if is_relaxed:  # certificates rely on the structure that was chosen before the data was seen
+                found.setting = changed(found.setting, structure=starts[index].structure)
             yield found[0], fitter.failure(found)
 
-    def _solve(self, sample: FitArguments, alphas: Floats, starts: Sequence[Fit] = ()) -> Self:
-        fits, failures = zip(*self._fits(sample, alphas, starts), strict=True)
+    def _solve(
+        self, sample: FitArguments, alphas: Floats, starts: Sequence[Fit] = (), is_relaxed: bool = False
+    ) -> Self:
+        fits, failures = zip(*self._fits(sample, alphas, starts, is_relaxed), strict=True)
         for index, failure in enumerate(failures):
             if failure:
                 warn(self._about(index, len(fits)) + failure, ConvergenceWarning)
         return self._adopt(list(fits))
+
+    def _relaxed(self, sample: FitArguments) -> Self:
+        """`alpha_` stays the one that selected the groups."""
+        if self.relax is not None:
+            alpha = self.alpha_
+            self._solve(sample, np.array([self.relax * alpha]), self.fits_, is_relaxed=True).alpha_ = alpha
+        return self
 
     def _in_user_terms(self, setting: Setting, sample: FitArguments) -> Setting:
         """The solver saw neither the factors, the responses' names nor the size of the weights."""
@@ -361,23 +390,26 @@ class FixedPenalty(AlphaParameters, Penalized):
         """Minimise the mean loss plus `alpha` times the norm. `offset` is added to the scores."""
         if self.warm_start not in (False, True, None):
             raise TypeError(f"warm_start must be True or False, got {self.warm_start!r}")
-        if from_noise := isinstance(self.alpha, str):
-            if self._loss_function().kind == "survival":
-                raise ValueError(f"alpha must be a number for the cox loss, got {self.alpha!r}; or use GroupLassoCoxCV")
-            choice(self.alpha, "alpha, if it is not a number,", ["noise"])
-            number(self.noise_level, "noise_level", 1e-4, 1)
+        if isinstance(self.alpha, str):
+            choice(self.alpha, "alpha, if it is not a number,", ["noise", *CRITERIA])
         else:
-            alpha = nonnegative(self.alpha, "alpha")
+            nonnegative(self.alpha, "alpha")
         starts = getattr(self, "fits_", ()) if self.warm_start else ()
         with self._refitting():
             sample = self._prepare(X, y, sample_weight, offset)
             with naming_columns(self._matrix_labels):
-                if from_noise:
-                    alpha = self._noise_alpha(sample)
-                return self._solve(sample, np.array([alpha]), starts)
+                return self._solve(sample, self._alphas(sample), starts)._relaxed(sample)
 
-    def _noise_alpha(self, sample: FitArguments) -> float:
+    def _alphas(self, sample: FitArguments) -> Floats:
+        """The one to fit comes last."""
+        if not isinstance(self.alpha, str):
+            return np.array([self.alpha], float)
+        if self.alpha in CRITERIA:
+            calls = sample._replace(options=changed(sample.options, duals=False)).calls(self.structure_)
+            alphas = alphas_down_to_best([self._fitter(call, sample, N_ALPHAS) for call in calls], self.alpha)
+            # A concave penalty has many local minima: the one that was judged lies along the grid.
+            return alphas[-1:] if sample.options.penalty == "lasso" else alphas
         rng = check_random_state(None) if self.random_state is None else self.random_state
         # With several targets, each takes its share of the level, and the largest penalty serves all.
-        level = number(self.noise_level / len(sample.targets), "level", 1e-4, 1)
-        return max(alpha_from_noise(call, rng, level) for call in sample.calls(self.structure_))
+        level = number(number(self.noise_level, "noise_level", 1e-4, 1) / len(sample.targets), "level", 1e-4, 1)
+        return np.array([max(alpha_from_noise(call, rng, level) for call in sample.calls(self.structure_))])

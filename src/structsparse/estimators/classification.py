@@ -105,8 +105,7 @@ class Classification(ClassifierMixin, Penalized):
         return [target], loss
 
     def _allows_multinomial(self, loss: BaseLoss) -> bool:
-        from_noise = isinstance(getattr(self, "alpha", None), str)  # `noise_alpha` covers two classes at a time
-        return loss.is_likelihood and self._spans_outputs(self.structure_) and not from_noise
+        return loss.is_likelihood and self._spans_outputs(self.structure_)
 
     def _score_shape(self, y: Labels, loss: BaseLoss) -> tuple[int, ...]:
         count = len(self.classes_)

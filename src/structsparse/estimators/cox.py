@@ -19,6 +19,7 @@ from .cox_folds import CoxRunner
 from .cross_validation import CrossValidated, Metadata
 from .inputs import aligned
 from .linear import OnGroups
+from .parameters import NoiseParameters
 from .scoring import Scorer
 from .splits import DEFAULT_FOLDS, Split, draw_splits
 
@@ -72,7 +73,7 @@ class _Survival(OnGroups):
 
 
 @dataclass(eq=False, repr=False)
-class GroupLassoCox(FixedPenalty, _Survival):
+class GroupLassoCox(NoiseParameters, FixedPenalty, _Survival):
     """Cox's proportional hazards: minus the log partial likelihood over n, plus alpha * norm(coef).
 
     y is a `Survival`, or has the columns time, event and optionally stratum, or is scikit-survival's record array.
@@ -81,8 +82,8 @@ class GroupLassoCox(FixedPenalty, _Survival):
     ----------
     ties : str
         "efron" or "breslow".
-    groups, alpha, weights, uncovered, standardize, warm_start, workers
-        As in `GroupLasso`, but `alpha` must be a number.
+    groups, alpha, relax, weights, uncovered, standardize, warm_start, workers, noise_level, random_state
+        As in `GroupLasso`.
     ridge, q, tol, max_iter, positive, mix, penalty, gamma
         As in `solve`.
 
@@ -100,8 +101,6 @@ class GroupLassoCox(FixedPenalty, _Survival):
     [0]
     """
 
-    alpha: float = 0.01
-
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class GroupLassoCoxCV(_Survival, CrossValidated):
@@ -116,7 +115,7 @@ class GroupLassoCoxCV(_Survival, CrossValidated):
         Without a splitter the folds share the events evenly. A splitter gets the events as its y.
     groups, weights, uncovered, standardize, ties
         As in `GroupLassoCox`.
-    alphas, n_alphas, eps, rule, n_jobs, workers, cv_tol, progress, random_state
+    alphas, n_alphas, eps, rule, n_jobs, workers, cv_tol, progress, random_state, relax
         As in `GroupLassoCV`.
     ridge, q, tol, max_iter, positive, mix, penalty, gamma
         As in `solve`.

@@ -139,7 +139,7 @@ class CrossValidated(Searching):
             # A concave penalty has many local minima: the one that was scored lies along the grid.
             first = chosen if options.penalty == "lasso" else 0
             self._solve(sample, self.alphas_[first : chosen + 1])
-            return self._polished(sample) if chosen >= len(steps) else self
+            return (self._polished(sample) if chosen >= len(steps) else self)._relaxed(sample)
 
     def _steps(self) -> Floats:
         """The given alphas, or the grid as shares of alpha_max."""
@@ -307,6 +307,8 @@ class GroupLassoCV(Regression, CrossValidated):
         Folds run through joblib, or else on so many threads; the scores are the same.
     cv_tol : float
         The duality gap in the folds; `tol` is that of the final fit.
+    relax : float, optional
+        As in `GroupLasso`, after alpha is chosen: the folds score the fits that select.
     progress : bool
         Show a bar over the folds, and another each time that the grid goes on.
 
@@ -339,7 +341,7 @@ class GroupLassoClassifierCV(Classification, CrossValidated):
     ----------
     groups, weights, uncovered, standardize, loss, class_weight, multi_class
         As in `GroupLassoClassifier`.
-    cv, scoring, alphas, n_alphas, eps, rule, n_jobs, workers, cv_tol, progress, random_state
+    cv, scoring, alphas, n_alphas, eps, rule, n_jobs, workers, cv_tol, progress, random_state, relax
         As in `GroupLassoCV`.
     ridge, q, fit_intercept, tol, max_iter, positive, mix, penalty, gamma
         As in `solve`.

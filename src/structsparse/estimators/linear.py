@@ -177,7 +177,11 @@ class GroupLasso(Regression, NoiseParameters, FixedPenalty, OnGroups):
         column names to one of these, such as `Groups.from_prefixes`. It speaks of a table's own columns: a text or
         categorical one becomes an indicator for each level, and these stay together.
     alpha : float or str
-        The penalty, or "noise" for `noise_alpha`.
+        The penalty; "noise" for `noise_alpha`; or "aic", "bic" or "ebic" for the least of that criterion, on the grid
+        of `path`, which goes on while the criterion falls.
+    relax : float, optional
+        From 0 to 1. The selected groups are fitted again, alone, at relax * alpha, which undoes some of their
+        shrinkage; 0.25 suits "noise". `alpha_` stays the penalty that selected them.
     noise_level, random_state
         The `level` and the seed of `noise_alpha`. None is NumPy's global state.
     weights, uncovered
@@ -223,7 +227,7 @@ class GroupLassoClassifier(Classification, NoiseParameters, FixedPenalty, OnGrou
 
     Parameters
     ----------
-    groups, alpha, weights, uncovered, standardize, warm_start, noise_level, random_state
+    groups, alpha, relax, weights, uncovered, standardize, warm_start, noise_level, random_state
         As in `GroupLasso`.
     ridge, q, fit_intercept, tol, max_iter, workers, positive, mix, penalty, gamma
         As in `solve`.
@@ -235,8 +239,7 @@ class GroupLassoClassifier(Classification, NoiseParameters, FixedPenalty, OnGrou
         With "ovr", more than two classes are fitted **one against the rest**, each with its own groups. `coef_` and
         `fits_` then have an entry per class, and `selected_groups_` is the union. "multinomial" is one fit, whose
         groups span the classes, with a row of `coef_` for each class, even of two. "auto" is multinomial for three or
-        more classes, if the loss is logistic, alpha is not "noise", and the structure is `L1`, `Euclidean`, `Cone`
-        or made of groups.
+        more classes, if the loss is logistic and the structure is `L1`, `Euclidean`, `Cone` or made of groups.
 
     Examples
     --------

@@ -52,6 +52,7 @@ class GroupParameters:
     mix: float = 1.0
     penalty: str = "lasso"
     gamma: float | None = None
+    relax: float | None = None
 
 
 @dataclass(eq=False, repr=False)

@@ -215,7 +215,7 @@ def solve(
     alpha = nonnegative(alpha, "alpha")
     fitter = fitter_for(X, y, structure, sample_weight, options, 1, offset, PATH, alpha if warm_start is None else 0.0)
     _started(fitter, warm_start)
-    fits = fitter.fits(np.array([alpha]))
+    fits = fitter.readable(fitter.fits(np.array([alpha])))
     if message := fitter.failure(fits):
         warn(message, ConvergenceWarning)
     return fits[0]
@@ -243,8 +243,8 @@ def noise_alpha(
     ----------
     X : array_like of shape (n, d)
         Samples as rows, of any kind that `solve` takes but a Dask array.
-    y : array_like of shape (n,)
-        A value or a label for each row.
+    y : array_like of shape (n,) or (n, outputs)
+        As in `solve`, for any loss.
     structure : Structure
         It defines the norm.
     level : float, default 0.05
@@ -266,7 +266,7 @@ def noise_alpha(
     Raises
     ------
     ValueError
-        For several responses, `mix` below 1, or a loss other than the squared and the logistic.
+        For `mix` below 1, or `Entropy`.
 
     Examples
     --------
@@ -404,4 +404,4 @@ def path(
     least_alpha = float(values.min()) if alphas is not None and warm_start is None else 0.0
     fitter = fitter_for(X, y, structure, sample_weight, options, len(values), offset, PATH, least_alpha)
     _started(fitter, warm_start)
-    return fit_path(fitter, values * fitter.alpha_max if alphas is None else values)
+    return fit_path(fitter, values * fitter.alpha_max if alphas is None else values, is_read=True)

@@ -8,11 +8,13 @@ from numpy.typing import ArrayLike
 
 from .._base.checks import choice, finite_array, nonnegative, warn
 from ..structures.sets import SetFamily
-from .freedom import degrees_of_freedom, score_count
+from .divergence import degrees_of_freedom
+from .freedom import score_count
 from .record import Record
 
 CRITERIA = ("aic", "bic", "ebic")
 MAX_DF = 0.5  # of the observations; every criterion falls without end as a fit comes to interpolate them
+EDGE = 1.5  # a ratio to that limit; df moves in jumps, so within it a least value may be only a step on the way down
 NEGLIGIBLE = 1.0  # a difference between two values of a criterion
 
 
@@ -62,6 +64,26 @@ def _may_fall_further(ordered: Sequence[Record], values: Sequence[float]) -> boo
     return chosen < count or values[doubled] - values[-1] > NEGLIGIBLE
 
 
+def default_max_df(fit: Record) -> float:
+    return MAX_DF * fit._facts("df").rows * score_count(fit)
+
+
+def least(name: str, values: Sequence[float], counts: Sequence[float], limit: float, is_default: bool) -> int:
+    """The place of the least value among the fits whose degrees of freedom, `counts`, are within the limit."""
+    allowed = [place for place, df in enumerate(counts) if df <= limit]
+    if not allowed:
+        raise ValueError(f"no fit of the path has df <= {limit:g}; in Path.select, raise max_df, or add larger alphas")
+    best = min(allowed, key=values.__getitem__)
+    beyond = min(value for value, df in zip(values, counts, strict=True) if df <= EDGE * limit)
+    is_a_step = counts[best] > limit / EDGE and beyond < values[best]
+    if is_default and (is_a_step or best == allowed[-1] < len(values) - 1):
+        raise ValueError(
+            f"{name} still falls at df = {limit:g}, half the rows, beyond which it rewards interpolating them; "
+            f"use {'' if name == 'ebic' else 'ebic or '}cross-validation, or set max_df in Path.select"
+        )
+    return best
+
+
 def best_index(fits: Sequence[Record], name: str, gamma: float, max_df: float | None, dfs: ArrayLike | None) -> int:
     choice(name, "criterion", CRITERIA)
     gamma = nonnegative(gamma, "gamma")
@@ -72,20 +94,10 @@ def best_index(fits: Sequence[Record], name: str, gamma: float, max_df: float | 
     ordered = [fits[place] for place in order]
     values = [criterion(fits[place], name, gamma, None if given is None else given[place]) for place in order]
     counts = [degrees_of_freedom(fit) for fit in ordered] if given is None else given[order].tolist()
-    first = ordered[0]
-    rows = first._facts(name).rows
-    limit = MAX_DF * rows * score_count(first)
+    limit = default_max_df(ordered[0])
     if max_df is not None:
         limit = max_df if max_df == inf else nonnegative(max_df, "max_df")
-    allowed = [place for place, df in enumerate(counts) if df <= limit]
-    if not allowed:
-        raise ValueError(f"no fit of the path has df <= {limit:g}; raise max_df, or add larger alphas")
-    best = min(allowed, key=values.__getitem__)
-    if max_df is None and best == allowed[-1] < len(ordered) - 1:
-        raise ValueError(
-            f"{name} still falls at df = {limit:g}, half the rows, beyond which it rewards interpolating them; "
-            f"use {'' if name == 'ebic' else 'ebic or '}cross-validation, or set max_df"
-        )
+    best = least(name, values, counts, limit, max_df is None)
     if best == len(ordered) - 1 and _may_fall_further(ordered, values):
         raise ValueError(
             f"{name} still falls at the path's smallest alpha, {ordered[best].alpha:.3g}, so its minimum lies beyond; "

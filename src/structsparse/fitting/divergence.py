@@ -1,19 +1,20 @@
-"""The divergence of the fitted values, from the sample itself: what `df` estimates without it.
+"""The divergence of the fitted values, which is the degrees of freedom.
 
 It is trace(H / (H + P)) for the Hessians H of the loss and P of the penalty (Vaiter et al., 2012). The unknowns are the
-nonzero entries of the groups' parts, in the user's units. On those a group's norm is sqrt(b @ M @ b), where M is the
-identity, or the columns' variances, or under standardize="groups" their covariances.
+nonzero entries of the groups' parts, times their columns' standard deviations. On the scale that was penalised, a
+group's norm is sqrt(b @ M @ b), where M is the identity, or under standardize="groups" the columns' correlations.
 """
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import limits
-from .._base.checks import Floats, Indices
+from .._base.checks import Indices
 from .._base.lazy import rows_in_memory
 from .._base.types import MatrixLike
 from .._matrix.linear_operators import is_linear_operator
-from ..losses.base import row_weights
+from .._matrix.nonzeros import SparseRows
+from .._matrix.scores import all_scores
 from ..solvers.options import Options
 from ..solvers.shapes import SHAPES
 from ..structures import L1
@@ -24,17 +25,39 @@ from .freedom import (
     counted_family,
     group_lengths,
     intercept_count,
+    mean_curvature,
     own_entries,
     penalized_entries,
     ridge_curvatures,
+    score_count,
     slopes_of,
     trace_of_ratio,
+    uncorrelated_divergence,
 )
+from .kept import KeptColumns
 from .prepare import Call, checked_problem
 from .record import Record
 from .refit import matrix_for
 
 OTHER_SAMPLE = 1e-4  # of the loss without features; more than float32 data or summed chunks can explain
+STIFFEST = 1e7  # a norm's curvature over the loss's; with more, rounding would hide the direction along its vector
+
+
+def degrees_of_freedom(fit: Record) -> float:
+    facts = fit._facts("df")
+    if fit._rank is not None:
+        return float(fit._rank * score_count(fit) + intercept_count(fit))
+    family = counted_family(fit, "df")
+    if (count := correlated_divergence(fit)) is None:
+        count = uncorrelated_divergence(fit, facts, family)
+    return float(min(count + intercept_count(fit), facts.rows * score_count(fit)))
+
+
+def correlated_divergence(fit: Record) -> float | None:
+    """Without the intercept, and None if the fit's columns were not kept. The fit remembers it, also in a pickle."""
+    if "_divergence" not in vars(fit) and (kept := fit.setting.kept) is not None:
+        vars(fit)["_divergence"] = _trace(fit, counted_family(fit, "df"), kept, False)
+    return vars(fit).get("_divergence")
 
 
 def divergence_of(
@@ -53,65 +76,71 @@ def divergence_of(
     matrix = matrix_for(fit, X, weights, offset, "divergence")
     options = Options(setting.loss_function, setting.fit_intercept)
     problem, _ = checked_problem(Call(matrix, y, L1(), weights, options, offset))
-    loss = problem.loss
+    loss, coefs = problem.loss, SparseRows.of([fit._coef])
     if loss.outputs != setting.outputs:
         raise ValueError("divergence needs the y that the model was fitted on")
-    entries = own_entries(fit, family)
-    # Each entry is an unknown of its own, except under a sum of norms, whose groups share the coefficients.
-    keys = entries.cells if isinstance(family, SumFamily) else np.arange(len(entries.cells))
-    _, firsts, unknowns = np.unique(keys, return_index=True, return_inverse=True)
-    limits.require(len(firsts), limits.SPECTRUM_SIDE, "for divergence, the number of nonzero coefficients")
-    limits.require(len(firsts) * loss.n, limits.DENSE_ENTRIES, "for divergence, the rows times those coefficients")
-    outputs = setting.outputs or 1
-    owners = entries.cells[firsts] % outputs
-    shares = row_weights(loss.weights, loss.n)
-    columns = np.empty((0, loss.n))
-    if len(firsts):
-        picked = problem.data.array[:, entries.columns[firsts]].T
-        columns = np.array(picked.toarray() if problem.data.is_sparse else picked, np.float64, order="C")
-    if loss.fit_intercept or not setting.loss_function.has_intercept:
-        columns -= (columns @ shares)[:, None]
-    places = owners == np.arange(outputs)[:, None]
-    point = loss.at(((places * entries.values[firsts]) @ columns).ravel() * loss.unit)
-    if not abs(loss.in_user_units(point.value) - (fit._mean_loss or 0)) <= OTHER_SAMPLE * facts.null_loss:
+    scores = all_scores(problem.data, coefs)[0] - coefs.times(problem.linear[0].means, loss.outputs or 1).T
+    value = loss.in_user_units(loss.at(scores.ravel() * loss.unit).value)
+    if not abs(value - (fit._mean_loss or 0)) <= OTHER_SAMPLE * facts.null_loss:
         raise ValueError("divergence needs the X, y, sample_weight and offset that the model was fitted on")
-    if not len(firsts):
-        return float(intercept_count(fit))
-
-    hessian = np.empty((len(firsts), len(firsts)))
-    for unknown, column in enumerate(columns):
-        change = loss.hessian_times(point, np.outer(places[:, unknown], column).ravel())
-        hessian[unknown] = (change.reshape(outputs, -1) @ columns.T)[owners, np.arange(len(firsts))]
-    hessian *= loss.unit / loss.slope_unit
-    metric = np.diag(columns**2 @ shares) if setting.standardize else np.eye(len(firsts))
-    if fit._orthonormal is not None:
-        groups = entries.groups[firsts]
-        # Unpenalised columns are only standardised.
-        groups = np.where(family.weights[groups] > 0, groups, -1 - np.arange(len(groups)))
-        together = (groups == groups[:, None]) & (owners == owners[:, None])
-        metric = together * ((columns * shares) @ columns.T)
-    ridge = ridge_curvatures(fit, family, entries.columns[firsts])
-    total = hessian + _norms_hessian(fit, family, entries, unknowns, metric)
-    cells = entries.cells[firsts]
-    total += ridge * (metric if fit._orthonormal is not None else (cells == cells[:, None]) * metric.diagonal())
-    return trace_of_ratio(total, hessian) + intercept_count(fit)
+    entries = own_entries(fit, family)
+    count = len(_unknowns(family, entries)[0])
+    limits.require(count, limits.SPECTRUM_SIDE, "for divergence, the number of nonzero coefficients")
+    limits.require(count * loss.n, limits.DENSE_ENTRIES, "for divergence, the rows times those coefficients")
+    kept = KeptColumns(problem, np.unique(entries.columns), sees_loss=True, is_shared=False, copies=True)
+    return (_trace(fit, family, kept, True) or 0.0) + intercept_count(fit)
 
 
-def _norms_hessian(fit: Record, family: SetFamily, entries: Entries, unknowns: Indices, metric: Floats) -> Floats:
-    """A norm bends across its own vector, and a concave penalty also along it."""
+def _unknowns(family: SetFamily, entries: Entries) -> tuple[Indices, Indices]:
+    """Each unknown's first entry, and each entry's unknown. Only in a sum of norms do groups share an unknown."""
+    keys = entries.cells if isinstance(family, SumFamily) else np.arange(len(entries.cells))
+    return np.unique(keys, return_index=True, return_inverse=True)[1:]
+
+
+def _trace(fit: Record, family: SetFamily, kept: KeptColumns, is_bent: bool) -> float | None:
+    """None past the limits. A concave penalty counts as its tangent, unless it `is_bent`."""
     setting = fit.setting
+    entries = own_entries(fit, family)
+    firsts, unknowns = _unknowns(family, entries)
+    groups, columns, cells = entries.groups[firsts], entries.columns[firsts], entries.cells[firsts]
+    if len(firsts) > limits.SPECTRUM_SIDE or not np.isin(columns, kept.columns).all():
+        return None
+    if not len(firsts):
+        return 0.0
+    places, outputs = kept.columns.searchsorted(columns), cells % (setting.outputs or 1)
+    stds, same_output = kept.stds[places], outputs == outputs[:, None]
+    if kept.loss is None:
+        others = (setting.outputs or 1) - score_count(fit)  # 1 where a common shift of the scores changes nothing
+        coupling = np.where(same_output, 1, -others / score_count(fit)) * mean_curvature(fit, fit._facts("df"))
+        hessian = kept.gram[places][:, places] * coupling
+    else:
+        hessian = kept.hessian(places, outputs, entries.values[firsts] * stds)
+    if fit._orthonormal is None:
+        metric = np.equal.outer(cells, cells).astype(float)  # overlapping parts add up before they are squared
+    else:  # unpenalised columns are only standardised
+        groups = np.where(family.weights[groups] > 0, groups, -1 - np.arange(len(groups)))
+        metric = ((groups == groups[:, None]) & same_output) * kept.gram[places][:, places]
+    # An unknown is this times its value on the scale that was penalised.
+    units = np.ones(len(stds)) if setting.standardize else stds
+    roots = np.sqrt(ridge_curvatures(fit, family, columns)) / units
+    penalty = metric * roots * roots[:, None]
+    penalized = entries._replace(values=entries.values * (stds / units)[unknowns])
+    stiffest = np.sqrt(STIFFEST * hessian.diagonal().max())
+    # A norm bends across its own vector, and a concave penalty also along it.
     lengths = group_lengths(penalized_entries(fit, family), family.count)
-    slopes = slopes_of(fit, family, lengths)
+    slopes = slopes_of(fit, family, lengths) * (np.bincount(entries.groups, minlength=family.count) > 1)
     bends = np.zeros(family.count)
-    if setting.gamma is not None:
+    if is_bent and setting.gamma is not None:
         bends = SHAPES[setting.penalty](setting.gamma).concavity(lengths, fit.alpha * setting.mix * family.weights)
-    hessian = np.zeros(metric.shape)
-    for group in np.flatnonzero(slopes).tolist():
+    for group in np.flatnonzero(slopes + bends).tolist():
         own = entries.groups == group
-        block = np.ix_(unknowns[own], unknowns[own])
-        gradient = metric[block] @ (entries.values[own] / lengths[group])
+        at, direction = unknowns[own], penalized.values[own] / lengths[group]
+        block = np.ix_(at, at)
+        gradient = metric[block] @ direction
         along = np.outer(gradient, gradient)
-        if len(gradient) > 1:
-            hessian[block] += slopes[group] / lengths[group] * (metric[block] - along)
-        hessian[block] -= bends[group] * along
-    return hessian
+        root = min(np.sqrt(slopes[group]) / np.sqrt(lengths[group]), stiffest * np.abs(direction * units[at]).max())
+        across = root / units[at]
+        penalty[block] += (
+            np.outer(across, across) * (metric[block] - along) - bends[group] * along / units[at] / units[at, None]
+        )
+    return trace_of_ratio(hessian + penalty, hessian)

@@ -15,8 +15,7 @@ from .._base.report import Report, Rows, at_most, listing
 from .._base.types import MatrixLike
 from ..losses import BaselineHazard
 from .criteria import criterion
-from .divergence import divergence_of
-from .freedom import degrees_of_freedom
+from .divergence import correlated_divergence, degrees_of_freedom, divergence_of
 from .record import DEFERRED, Record
 from .refit import refitted
 from .summary import Summary, penalized_norms, summarize
@@ -74,6 +73,8 @@ class Fit(Record, Report):
     """
 
     def __getstate__(self) -> dict[str, object]:
+        if (kept := self.setting.kept) is not None and not kept.is_shared:
+            correlated_divergence(self)
         return super().__getstate__() | {name: getattr(self, name) for name in DEFERRED}
 
     def predict(self, X: MatrixLike, offset: ArrayLike | None = None) -> NDArray[Any]:
@@ -132,18 +133,17 @@ class Fit(Record, Report):
 
     @cached_property
     def df(self) -> float:
-        """An estimate of the degrees of freedom, which include the intercept.
+        """The degrees of freedom, which include the intercept: the divergence of the fitted values.
 
-        It is the divergence of the fitted values if the selected columns are taken to be uncorrelated: the number of
-        nonzero coefficients for the Lasso, and Yuan and Lin's estimate for orthonormal groups. On correlated groups
-        it tends to be too large; `divergence` takes X, and is exact.
+        For the Lasso that is the rank of the selected columns. MCP and SCAD count as their tangents. Past the limits
+        that the manual states, the columns are taken to be uncorrelated, which tends to make it too large.
         """
         return degrees_of_freedom(self)
 
     def divergence(
         self, X: MatrixLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None, offset: ArrayLike | None = None
     ) -> float:
-        """The degrees of freedom with the columns' correlations, which `df` lacks since a fit keeps no X.
+        """`df` from the sample itself, for a fit that has not kept its columns. It counts the bend of MCP or SCAD.
 
         It is the sum over the rows of the derivative of the fitted mean in that row's y. For least squares with
         normal noise and a convex penalty, that is Stein's unbiased estimate of the degrees of freedom.
@@ -170,7 +170,7 @@ class Fit(Record, Report):
         >>> y = [3, -3, 2, -2]
         >>> fit = ss.solve(X, y, ss.Groups(["twins", "twins"]), 1.0)
         >>> round(fit.df, 1), round(fit.divergence(X, y), 1)
-        (2.6, 2.0)
+        (2.0, 2.0)
         """
         return divergence_of(self, X, y, sample_weight, offset)
 
@@ -212,7 +212,6 @@ class Fit(Record, Report):
           dose   0       2     4
         Intercept: 1
         Deviance: 16, from 144 without features; estimated df: 2
-        df is the divergence of the fitted values, with the selected columns taken to be uncorrelated.
         """
         setting = self.setting
         return summarize([self], setting.column_names or setting.structure._known_names(), setting.classes)

@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 from .._base.checks import ConvergenceWarning, Floats, finite_array, format_some, warn
 from .._base.progress import progress_bar
 from .._base.report import at_most
+from .._base.stored import changed
 from .._base.threads import spans
 from ..solvers.options import Options
 from ..solvers.solutions import Answer, Diagnosis, Solutions, Start
@@ -13,6 +14,7 @@ from ..solvers.solver import Solver
 from ..structures import Structure
 from ..structures.sets import SetFamily
 from .fit import Fit
+from .kept import kept_columns
 from .paths import Path
 from .prepare import Call, Prepared, prepare
 from .records import Records
@@ -70,7 +72,13 @@ class Fitter:
         return self._fits_of(alphas, Solutions.joined(stretches))
 
     def fit_of(self, alpha: float, answer: Answer) -> Fit:
-        return self._fits_of(np.array([alpha]), Solutions.of_answer(answer))[0]
+        return self.readable(self._fits_of(np.array([alpha]), Solutions.of_answer(answer)))[0]
+
+    def readable(self, fits: Records[Fit], count: int = 0) -> Records[Fit]:
+        """With what `df` needs of X. That may cost a share of the work of `count` fits, by default of these."""
+        kept = kept_columns(self.solver.problem, fits.found.coefs, count or len(fits))
+        fits.setting = changed(fits.setting, kept=kept)
+        return fits
 
     def _fits_of(self, alphas: Floats, found: Solutions) -> Records[Fit]:
         fits = self.prepared.records(Fit, alphas, found)
@@ -146,10 +154,12 @@ def fitter_for(
     return Fitter(prepare(Call(X, y, structure, sample_weight, options, offset, task), fits, least_alpha))
 
 
-def fit_path(fitter: Fitter, alphas: Floats, warning: type[Warning] = ConvergenceWarning) -> Path:
+def fit_path(fitter: Fitter, alphas: Floats, is_read: bool = False) -> Path:
     """Fits from the largest alpha down, returned in the order given. Warns once of those that did not converge."""
     order = (-alphas).argsort(kind="stable")
     fits = fitter.fits(alphas[order])
+    if is_read:
+        fitter.readable(fits)
     if message := fitter.failure(fits):
-        warn(message, warning)
+        warn(message, ConvergenceWarning)
     return Path(tuple(map(fits.each.__getitem__, order.argsort().tolist())))

@@ -1,4 +1,4 @@
-"""Degrees of freedom: the divergence of the fitted values, taking the selected columns to be uncorrelated.
+"""Degrees of freedom for a fit that has not kept its columns, which are then taken to be uncorrelated.
 
 With H the loss's Hessian in the nonzero coefficients and P the penalty's, the divergence is trace(H / (H + P))
 (Vaiter et al., 2012). Here H is diagonal. P is a diagonal, less one term of rank one for each group, since a norm
@@ -21,7 +21,7 @@ from .facts import Facts
 from .record import Record
 
 STIFFEST = 1e10  # a penalty's curvature over the loss's; a stiffer direction counts for nothing anyway
-TWINS = 1e-12  # of the largest eigenvalue, below which overlapping groups repeat one another
+TWINS = 1e-11  # of its own curvature; a direction that has less left is a combination of the others
 
 
 class Entries(NamedTuple):
@@ -86,15 +86,7 @@ def counted_family(fit: Record, what: str) -> SetFamily:
     return family
 
 
-def degrees_of_freedom(fit: Record) -> float:
-    facts = fit._facts("df")
-    if fit._rank is not None:
-        return float(fit._rank * score_count(fit) + intercept_count(fit))
-    estimate = _divergence(fit, facts, counted_family(fit, "df")) + intercept_count(fit)
-    return float(min(estimate, facts.rows * score_count(fit)))
-
-
-def _divergence(fit: Record, facts: Facts, family: SetFamily) -> float:
+def uncorrelated_divergence(fit: Record, facts: Facts, family: SetFamily) -> float:
     setting = fit.setting
     entries = penalized_entries(fit, family)
     if not len(entries.values):
@@ -108,7 +100,7 @@ def _divergence(fit: Record, facts: Facts, family: SetFamily) -> float:
     shares *= min(room / shares.sum(), 1)  # more columns than rows are as little correlated as they can be
     stds = np.ones(len(columns)) if setting.standardize else fit._stds("df")[columns]
     unit = stds.max() or 1.0
-    hessian = _curvature(fit, facts) / shares * (stds / unit) ** 2
+    hessian = mean_curvature(fit, facts) / shares * (stds / unit) ** 2
     ridge = ridge_curvatures(fit, family, columns) / unit / unit
     smooth = np.maximum(hessian + ridge, np.finfo(float).tiny ** 0.25)
     plain = hessian / smooth  # what each coefficient would count without the norm
@@ -149,7 +141,7 @@ def ridge_curvatures(fit: Record, family: SetFamily, columns: Indices) -> Floats
     return 2 * setting.ridge + fit.alpha * (1 - setting.mix) * is_mixed
 
 
-def _curvature(fit: Record, facts: Facts) -> float:
+def mean_curvature(fit: Record, facts: Facts) -> float:
     """The variances p * (1 - p) of the classes fall about as the log loss does."""
     if fit.setting.classes is not None and fit.setting.loss_function.is_likelihood and fit.null_deviance:
         return facts.curvature * fit.deviance / fit.null_deviance
@@ -188,7 +180,14 @@ def _products(loads: Floats, groups: Indices, cells: Indices, *diagonals: Floats
 
 
 def trace_of_ratio(left: Floats, right: Floats) -> float:
-    """trace(right / left), where the directions in which `left` is singular count for nothing."""
+    """trace(right / left), where both are semidefinite. The directions in which `left` is 0 count for nothing."""
+    from scipy.linalg.lapack import dpotri, dpstrf
+
     sizes = np.sqrt(np.where(left.diagonal() > 0, left.diagonal(), 1))
     norming = np.outer(sizes, sizes)
-    return float(np.sum(np.linalg.pinv(left / norming, TWINS, hermitian=True) * (right / norming)))
+    factor, order, rank, _ = dpstrf(left / norming, TWINS)
+    if not rank or np.array_equal(left, right):
+        return float(rank)
+    pivots = order[:rank] - 1
+    products = np.triu(dpotri(factor[:rank, :rank])[0]) * (right / norming)[pivots][:, pivots]
+    return float(2 * products.sum() - products.trace())

@@ -27,6 +27,7 @@ from .._base.checks import (
 from .._base.frames import Names, column_names, entry_names, index_of, is_tabular
 from .._base.lazy import is_dask, rows_in_memory
 from .._base.progress import progress_bar
+from .._base.stored import changed
 from .._base.threads import ordered_map, spans
 from .._base.types import Integer, MatrixLike
 from .._matrix.data import Data
@@ -44,6 +45,7 @@ from ..structures.base import Structure
 from .batch import Batch
 from .facts import Facts
 from .fitter import Fitter
+from .kept import kept_columns
 from .prepare import Call, Prepared, Sample
 
 STRETCH_ENTRIES = 2**18  # of Y, which may have to be converted
@@ -162,9 +164,8 @@ def fit_many(call: Call, alpha: ArrayLike, exclude: Excluded) -> tuple[Batch, st
     public = fitter.alphas, found.intercepts, found.gaps.copy(), converged, found.n_iter, fitter.names
     labels = np.concatenate(classes) if options.loss_function.kind == "classes" else None
     duals = None if found.duals is None else np.asarray(found.duals)
-    batch = Batch(
-        *public, found.coefs, found.latents, found.losses, np.concatenate(nulls), labels, duals, fitter.setting
-    )
+    setting = changed(fitter.setting, kept=kept_columns(fitter.solver.problem, found.coefs, fits, has_one_y=False))
+    batch = Batch(*public, found.coefs, found.latents, found.losses, np.concatenate(nulls), labels, duals, setting)
     if not failures:
         return batch, None
     where = f"{len(failures)} of {fits} fits did not converge, in the columns {format_some(fitter.labels(failures))}"

@@ -20,10 +20,11 @@ from ..solvers.designs.outputs import RepeatedDesign
 from ..solvers.options import Options
 from ..solvers.problem import Problem
 from ..solvers.solutions import Diagnosis
-from ..structures import L1, Entropy, Kernels
+from ..structures import L1, Entropy, Kernels, Structure
 from ..structures.base import require_width
+from ..structures.grouping import Grouping
 from ..structures.linear import LinearFamily
-from ..structures.sets import is_sets
+from ..structures.sets import SetFamily, is_sets
 from .prepare import Call, prepare
 from .record import Record
 from .records import Kind
@@ -72,6 +73,16 @@ def refitted(
         _latent=_latent(fit, family, np.atleast_2d(plain.coef)),
         _rank=_rank(prepared.solver.problem, plain),
     )
+
+
+def on_selected(fit: Record) -> Structure:
+    """The fit's structure, in which the penalised groups that it left out have an infinite weight."""
+    structure, d, is_selected = fit.structure, fit._coef.shape[-1], fit.group_norms > 0
+    if isinstance(structure, Grouping):
+        return structure._changed(_weights=np.where(is_selected | (structure.weights == 0), structure.weights, np.inf))
+    weights = np.broadcast_to(cast(SetFamily, structure._family(d)).weights, d)
+    weights = np.where(is_selected | (weights == 0), weights, np.inf)
+    return L1(weights) if isinstance(structure, L1) or not is_selected.any() else structure
 
 
 def _cause(diagnosis: Diagnosis, fit: Record) -> str:

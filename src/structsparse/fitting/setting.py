@@ -9,6 +9,7 @@ from ..losses import LOSSES, BaseLoss
 from ..losses.base import Labels
 from ..structures.base import Structure
 from .facts import Facts
+from .kept import KeptColumns
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,7 @@ class Setting(Stored):
     facts: Facts | None = None
     response_names: Names | None = None  # if y was a table of several responses
     coding: Coding | None = None  # if an estimator was fitted on a table with factors
+    kept: KeptColumns | None = None
 
     @property
     def loss_function(self) -> BaseLoss:

@@ -14,10 +14,11 @@ from ..losses.base import Labels
 from ..structures import Entropy, Kernels
 from ..structures.linear import LinearFamily
 from ..structures.sets import SetFamily
+from .divergence import correlated_divergence
 from .freedom import group_lengths, penalized_entries
 from .record import Record
 
-DF_NOTE = "df is the divergence of the fitted values, with the selected columns taken to be uncorrelated."
+DF_NOTE = "df takes the selected columns to be uncorrelated, so it may be too large; Fit.divergence is exact."
 REFIT_NOTE = "Refitted: df is the rank of the columns. On the rows that selected them, effects tend to be too large."
 GROUP_NOTE = "The largest are by standardised size. by_column(group) lists a group's coefficients, by_column() all."
 LEVEL_NOTE = "A level's coef is against its reference, unlike in coef_."
@@ -94,6 +95,8 @@ class Summary(Report):
         Whether the fit had an intercept of its own.
     counted : str
         For survival times, the numbers of rows, events and strata that were read from y.
+    sees_correlations : bool
+        Whether `df` does. Past its limits, it takes the columns to be uncorrelated.
     is_by_group : bool
         Whether it prints a row for each group, as a long one does by default. See `by_group` and `by_column`.
 
@@ -123,6 +126,7 @@ class Summary(Report):
     is_refit: bool = False
     fit_intercept: bool = True
     counted: str = ""
+    sees_correlations: bool = False
     is_by_group: bool = False
 
     def by_group(self) -> "Summary":
@@ -204,7 +208,7 @@ class Summary(Report):
         if self.deviance is not None:
             df = "" if self.df is None else f"; estimated df: {self.df:.4g}"
             notes.append(f"Deviance: {self.deviance:.6g}, from {self.null_deviance:.6g} without features{df}")
-        if self.df is not None:
+        if self.df is not None and (self.is_refit or not self.sees_correlations):
             notes.append(REFIT_NOTE if self.is_refit else DF_NOTE)
         if has_levels:
             notes.append(LEVEL_NOTE)
@@ -284,6 +288,7 @@ def summarize(fits: Sequence[Record], names: Names | None, classes: Labels | Non
         is_refit=first._rank is not None,
         fit_intercept=setting.fit_intercept,
         counted=setting.counted,
+        sees_correlations=all(not len(fit.selected) or correlated_divergence(fit) is not None for fit in fits),
         is_by_group=len(groups) > 1 and len(terms) > max(MAX_BY_COLUMN, MIN_GROUP_SIZE * len(groups)),
     )
 

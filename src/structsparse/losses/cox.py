@@ -15,7 +15,7 @@ from .base import NORMALIZED_NOISE, BaseLoss, BoundLoss, Labels, Rows
 from .survival import durations, survival
 
 MIN_WEIGHT = 1e-100  # a lighter row is left out, since a risk set's squared weight must stay in range
-_HAZARDS_LOCK = Lock()  # the fits of a path share one loss, with its scratch space, and any thread may read them
+SCRATCH_LOCK = Lock()  # the fits of a path share one loss, with its scratch space, and any thread may read them
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +100,7 @@ class BoundCox(BoundLoss):
         return np.zeros(found.shape)
 
     def baseline(self, scores: Floats) -> BaselineHazard:
-        with _HAZARDS_LOCK:
+        with SCRATCH_LOCK:
             log_jumps = self.likelihood.log_hazards(scores + self.offsets)
         return BaselineHazard(self.strata, self.jump_codes, self.jump_times, frozen(log_jumps))
 
