@@ -30,6 +30,26 @@ cdef class PartialLikelihood(Loss):
         self.is_coupled = self.corrects_residual = True
         self.saturated = saturated
 
+    cdef void add_deviations(self, const double* column, double* out) noexcept nogil:
+        # After `prepare`: adds to each death its weight, times its entry less the mean entry of its risk set.
+        pass
+
+    def score_residuals(self, scores, columns):
+        """Each row's share of each column's product with the residuals (Lin and Wei), as (columns, rows)."""
+        out = np.empty(columns.shape)
+        cdef int64_t count = len(columns), n = self.n, i, k
+        cdef Point point = self.point_on(scores, scores, scores, np.zeros(1))
+        cdef const double* given = <double*>address(columns, np.float64, count * n)
+        cdef double* shares = <double*>address(out, np.float64, count * n)
+        with nogil:
+            self.prepare(&point)
+            for k in range(count):
+                self.curve(given + k * n, shares + k * n)
+                for i in range(k * n, (k + 1) * n):
+                    shares[i] = -shares[i]
+                self.add_deviations(given + k * n, shares + k * n)
+        return out
+
     cdef double correct_residual(self, Point* point, const double* kept_scores, const double* change,
                                  const double* curved, double share) except? -1 nogil:
         # Each term of the likelihood is a log-sum-exp, whose dual points are distributions on its risk set. The
@@ -267,6 +287,24 @@ cdef class CoxLoss(PartialLikelihood):
             memset(out, 0, self.n * sizeof(double))
         for i in range(self.count):
             out[self.rows[i]] = self.risks[i] * (self.hazards[i] * change[self.rows[i]] - means[i])
+
+    cdef void add_deviations(self, const double* column, double* out) noexcept nogil:
+        cdef double* means = self.scratch
+        cdef double mean
+        cdef int64_t i, t
+        for i in range(self.count):
+            means[i] = self.risks[i] * column[self.rows[i]]
+        self.sum_over_risk_sets(means)
+        for i in range(self.count):
+            means[i] *= sqrt(self.squares[i] / self.masses[i]) if self.deaths[i] else 0
+        for t in range(self.tie_count):
+            mean = 0
+            for i in range(self.ties[t].first, self.ties[t].stop):
+                mean += means[i] / (self.ties[t].stop - self.ties[t].first)
+            for i in range(self.ties[t].first, self.ties[t].stop):
+                means[i] = mean
+        for i in range(self.count):
+            out[self.rows[i]] += self.deaths[i] * (column[self.rows[i]] - means[i])
 
     cdef Loss twin(self):
         return CoxLoss(*self.arguments)

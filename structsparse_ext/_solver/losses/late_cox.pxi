@@ -279,6 +279,24 @@ cdef class LateCoxLoss(PartialLikelihood):
         for i in range(self.n):
             out[i] = self.risks[i] * (self.hazards[i] * change[i] - means[i])
 
+    cdef void add_deviations(self, const double* column, double* out) noexcept nogil:
+        cdef double mass
+        cdef int64_t i, t
+        for i in range(self.n):
+            self.scratch[i] = self.risks[i] * column[i]
+        self.sum_over_risk_sets(self.scratch)
+        # Each place gets the sum, over its terms, of the mass times the mean entry.
+        for t in range(self.sums.places):
+            self.nodes[t] *= self.jumps[t]
+        for t in range(self.tie_count):
+            self.nodes[self.ties[t].place] -= self.tie_sums[t].spared * self.dying[t]
+        for t in range(self.sums.places):
+            mass = 0
+            for i in range(self.sets.bounds[t], self.sets.bounds[t + 1]):
+                mass += self.deaths[self.dead[i]]
+            for i in range(self.sets.bounds[t], self.sets.bounds[t + 1]):
+                out[self.dead[i]] += self.deaths[self.dead[i]] * (column[self.dead[i]] - self.nodes[t] / mass)
+
     cdef Loss twin(self):
         return LateCoxLoss(self.sets, self.efron, self.saturated, self.owner[0])
 
