@@ -59,7 +59,7 @@ py.extension_module('_shared', shared, limited_api: '3.11', subdir: 'structspars
 modules = {
   '.': [
     '_simd', '_matrix', '_sets', '_partition', '_latent', '_steps', '_sums', '_wedge', '_sampler', '_scoring',
-    '_bounds', 'cython_api', '_checked',
+    '_bounds', '_inference', 'cython_api', '_checked',
   ],
   '_solver': [
     'cancel', 'runtime', 'loss', 'design', 'sketch', 'dense', 'sparse', 'rows', 'penalty',

@@ -1,4 +1,4 @@
-"""The two ways to redraw a sample so that columns which are independent of y keep their law."""
+"""The exact ways to redraw a sample so that columns which are independent of y keep their law."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from structsparse_ext._inference import centred
+
 from .._base.checks import Floats, Indices
 from .._base.threads import spans
 from .._matrix.data import CHUNK, EVERY, Data, reciprocal_power_of_two
+from .._matrix.repeats import group_means
 from .._sampler.flips import FlipGroup
 from .responses import Response
 
@@ -29,7 +32,6 @@ class Resampling(ABC):
     A column's *square* in a draw is that of its product with the scores, scaled to a mean of about 1.
     """
 
-    method: str
     draws: int
     per_round: int
     width: int  # columns to take at once
@@ -60,8 +62,6 @@ class Resampling(ABC):
 
 class Permutations(Resampling):
     """The scores in independent, uniformly random orders, within their strata."""
-
-    method = "permutation"
 
     def __init__(self, data: Data, response: Response, draws: int, key: int) -> None:
         super().__init__(data)
@@ -132,6 +132,27 @@ class Permutations(Resampling):
         return products
 
 
+class LogRank(Permutations):
+    """Each draw is divided by its own variance, which is larger in a column that goes with a longer follow-up."""
+
+    def __init__(self, data: Data, response: Response, draws: int, key: int) -> None:
+        super().__init__(data, response, draws, key)
+        self.width = max(CHUNK // max(data.n, 4 * self.per_round), 1)
+        self.reach = float(np.sqrt(np.sum(response.scores[:, 0] ** 2 / np.maximum(response.variances, LEAST_SQUARES))))
+
+    def squares_in(self, round: int) -> Squares:
+        orders = self.orders(round)
+        scores, variances = self.response.scores[orders, 0].T, self.response.variances[orders].T
+
+        def squares(columns: Indices) -> Floats:
+            block = centred(self.data.matrix, columns, self.means, self.units)
+            if (strata := self.response.strata) is not None:
+                block -= np.array([group_means(column, strata) for column in block])[:, strata]
+            return (block @ scores) ** 2 / np.maximum(block**2 @ variances, LEAST_SQUARES)
+
+        return squares
+
+
 def ranked_pairs(order: Indices) -> tuple[Indices, Indices]:
     """The lowest row with the highest, and so on inwards. Of an odd number, the middle one is left out."""
     half = len(order) // 2
@@ -146,8 +167,6 @@ def kept_by_pairing(scores: Floats) -> float:
 
 class Pairs(Resampling):
     """Rows of low and high score in pairs, which swap their columns by the signs of a `FlipGroup`."""
-
-    method = "paired"
 
     def __init__(self, data: Data, response: Response, draws: int, key: int) -> None:
         super().__init__(data)

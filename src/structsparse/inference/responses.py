@@ -12,9 +12,11 @@ from .. import limits
 from .._base.checks import Floats, Indices, finite_array, format_some, labels, plain_array
 from .._base.columns import is_categorical
 from .._matrix.data import reciprocal_power_of_two
-from ..losses import BaseLoss
+from .._matrix.repeats import group_means
+from ..losses import BaseLoss, Cox
+from ..losses.base import Rows
 from ..losses.multinomial import MAX_CLASSES
-from ..losses.survival import survival
+from ..losses.survival import Survival, survival
 from ..solvers.options import Options
 
 
@@ -22,22 +24,26 @@ class Response(NamedTuple):
     kind: str
     scores: Floats  # (n, outputs), centred, with a sum of squares of 1 or 0
     strata: Indices | None = None  # within which the rows are exchangeable
+    variances: Floats = np.empty(0)  # of log-rank scores
+    times: Survival | None = None  # with all the strata
 
 
-def response(y: ArrayLike, loss: str | BaseLoss | None, n: int) -> Response:
+def response(y: ArrayLike, loss: str | BaseLoss | None, n: int, strata: Indices | None = None) -> Response:
     kind = _evident_kind(y, n) if loss is None else Options(loss).loss_function.kind
-    strata = None
+    if kind == "survival":
+        found = survival(y, n)
+        codes = found.codes if strata is None else found.codes * n + strata
+        return _log_rank(Survival(found.times, found.events, start=found.starts, strata=codes))
     if kind == "classes":
         scores = _class_scores(labels(y, "y", n)[1])
-    elif kind == "survival":
-        found = survival(y, n)
-        scores = _log_rank_scores(found.times, found.events, found.codes)[:, None]
-        strata = found.codes if found.codes.any() else None
     else:
         values = finite_array(y, "y")
         if values.ndim not in (1, 2) or len(values) != n or not values.size:
             raise ValueError(f"y must have one entry or row per row of X ({n}), got shape {values.shape}")
-        scores = _standardized(values.reshape(n, -1))
+        scores = standardized(values.reshape(n, -1))
+    if strata is not None:
+        for column, order in zip(scores.T, np.argsort(scores.T), strict=True):
+            column -= group_means(column[order], strata[order])[strata]
     return Response(kind, scores / (np.sqrt(_sums(scores**2).sum()) or 1), strata)
 
 
@@ -77,7 +83,7 @@ def _sums(values: Floats) -> Floats:
     return np.sort(values, axis=0).sum(0)
 
 
-def _standardized(values: Floats) -> Floats:
+def standardized(values: Floats) -> Floats:
     """Each column with a sum of squares of 1, or 0 if it is constant."""
     values = values * reciprocal_power_of_two(np.abs(values).max(0))
     values -= values.min(0)
@@ -90,17 +96,19 @@ def _class_scores(codes: Indices) -> Floats:
     """Their squared products with a column add up to its sum of squares between the classes."""
     counts = np.bincount(codes)
     if len(counts) <= 2:
-        return _standardized(codes[:, None].astype(np.float64))
+        return standardized(codes[:, None].astype(np.float64))
     limits.require(len(counts), MAX_CLASSES, "the number of classes in y")
     limits.require(len(counts) * len(codes), limits.DENSE_ENTRIES, "the number of rows times the number of classes")
     return ((codes[:, None] == np.arange(len(counts))) - counts / len(codes)) / np.sqrt(counts)
 
 
-def _log_rank_scores(times: Floats, events: Floats, strata: Indices) -> Floats:
-    """Each row's event, less the Nelson-Aalen hazard of its stratum up to its time."""
-    scores = np.empty(len(times))
-    for rows in np.split(np.argsort(strata), np.cumsum(np.bincount(strata))[:-1]):
-        places = np.unique(times[rows], return_inverse=True)[1]
-        at_risk = np.cumsum(np.bincount(places)[::-1])[::-1]
-        scores[rows] = events[rows] - np.cumsum(np.bincount(places, events[rows]) / at_risk)[places]
-    return scores
+def _log_rank(y: Survival) -> Response:
+    """Each row's event, less the Nelson-Aalen hazard that it has met in its stratum."""
+    n, codes = len(y), survival(y).codes
+    scores = np.zeros(n)
+    if y.event.any() and codes.max() < n - 1:
+        scores = n * Cox("breslow").bind(y, Rows(n, None, False)).at(scores).residual
+    # The event and the hazard both estimate a score's variance. This mixture of them cancels the ratio's skew.
+    variances = y.event - 2 / 3 * scores
+    total = _sums(scores**2) or 1
+    return Response("survival", scores[:, None] / np.sqrt(total), codes if codes.any() else None, variances / total, y)

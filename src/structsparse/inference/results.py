@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._base.checks import Floats, Indices, probability
+from .._base.checks import Floats, Indices, choice, probability, warn
 from .._base.report import Report, Rows, at_most, cell, listing
 
 SHOWN = 10  # groups in a printed table
 LEVEL = 0.05
+TESTS = {"permutation": "Exact permutation test", "paired": "Exact paired test", "signs": "Asymptotic score test"}
 NEAR = 2  # standard errors of a frequency, over the draws of half-samples
 
 
@@ -109,7 +110,7 @@ class Stability(Report):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class GroupPValues(Report):
-    """Family-wise p-values for each group's marginal association with y.
+    """Family-wise p-values for each group's association with y, given any covariates and strata.
 
     Attributes
     ----------
@@ -121,11 +122,15 @@ class GroupPValues(Report):
         How many standard deviations each group lies above its own draws. They order groups whose p-values tie. A group
         that is dropped, empty or constant has -inf, and the p-value 1.
     method : str
-        "permutation" or "paired".
+        "permutation" or "paired", which are exact; or "signs", which is asymptotic.
     draws : int
         How many there were, with the observed sample as one.
     response : str
         How y was read: "numbers", "classes" or "survival".
+    marginal_pvalues : ndarray
+        Each group's p-value as if it were the only one tested. None in a result that version 0.2 stored.
+    assumptions : tuple of str
+        What the p-values rest on.
 
     Examples
     --------
@@ -142,14 +147,38 @@ class GroupPValues(Report):
     method: str
     draws: int
     response: str
+    marginal_pvalues: Floats | None = None
+    assumptions: tuple[str, ...] = ()
 
-    def significant(self, level: float = LEVEL) -> Indices:
-        """The groups whose p-value is at most `level`. The chance that any is null is at most `level`."""
-        return np.flatnonzero(self.pvalues <= probability(level, "level"))
+    @property
+    def exact(self) -> bool:
+        """Whether the level holds at any sample size, and not only as the sample grows."""
+        return self.method != "signs"
 
-    def significant_names(self, level: float = LEVEL) -> list[Hashable]:
-        """The names of `significant(level)`."""
-        return [self.names[group] for group in self.significant(level)]
+    def significant(self, level: float = LEVEL, *, control: str = "fwer") -> Indices:
+        """The groups that are found while an error rate is held at `level`.
+
+        "fwer" is the chance that any is null. "fdr" is the expected share of null groups among them, by Benjamini and
+        Hochberg's rule, which assumes independent or positively dependent tests. "fdr_by" is Benjamini and Yekutieli's
+        stricter rule, for any dependence.
+        """
+        level = probability(level, "level")
+        if choice(control, "control", ("fwer", "fdr", "fdr_by")) == "fwer":
+            return np.flatnonzero(self.pvalues <= level)
+        from scipy.stats import false_discovery_control
+
+        if self.marginal_pvalues is None:
+            raise ValueError("this result was stored without marginal_pvalues; run group_pvalues again")
+        tested = np.flatnonzero(self.statistics > -np.inf)
+        marginal = self.marginal_pvalues[tested]
+        is_found = np.atleast_1d(false_discovery_control(marginal, method="bh" if control == "fdr" else "by")) <= level
+        if (marginal[~is_found] == 1 / self.draws).any():
+            warn(f"groups with the least p-value that {self.draws} draws allow are not found; raise draws")
+        return tested[is_found]
+
+    def significant_names(self, level: float = LEVEL, *, control: str = "fwer") -> list[Hashable]:
+        """The names of `significant(level, control=control)`."""
+        return [self.names[group] for group in self.significant(level, control=control)]
 
     def _table(self) -> tuple[str, Rows]:
         shown = np.lexsort((-self.statistics, self.pvalues))[:SHOWN]
@@ -160,6 +189,7 @@ class GroupPValues(Report):
     def _notes(self) -> Sequence[str]:
         return [
             *_rest(len(self.names), SHOWN),
-            f"{self.method.capitalize()} test with {self.draws} draws, and y read as {self.response}.",
+            f"{TESTS[self.method]} with {self.draws} draws, and y read as {self.response}.",
+            *(f"It assumes that {each}." for each in self.assumptions),
             "It tests each group's association with y, without adjusting for the other groups.",
         ]

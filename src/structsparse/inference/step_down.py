@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from structsparse_ext._inference import StepDown, add_moments
+
 from .._base.checks import Floats, Indices
 from .._base.threads import ordered_map, spans
 from ..structures.linear import UNIT_ROUNDOFF
@@ -28,6 +30,7 @@ class Roots:
         self.members = members
         self.workers = workers
         self.sizes = np.diff(members.indptr)
+        self.kept: Floats | None = None
 
     @property
     def error(self) -> float:
@@ -38,8 +41,9 @@ class Roots:
         moments = 4 * (resampling.draws + SPARE_ROUNDINGS) * UNIT_ROUNDOFF * resampling.reach ** (2 / 3)
         return before_root ** (2 / 3) + moments
 
-    def tiles(self, order: Indices, kept: Floats | None = None) -> Iterator[tuple[slice, slice, Floats]]:
+    def tiles(self, order: Indices) -> Iterator[tuple[slice, slice, Floats]]:
         """Places in `order`, draws, and their roots. Each round goes through all of `order` before the next."""
+        kept = self.kept
         per_round = self.resampling.per_round
         batches = spans(len(order), TILE // per_round)
         tasks = ((batch, draws) for draws in spans(self.resampling.draws, per_round) for batch in batches)
@@ -49,6 +53,20 @@ class Roots:
             return batch, draws, self._computed(order[batch], draws) if kept is None else kept[order[batch], draws]
 
         return ordered_map(tile, tasks, self.workers if kept is None else 1)
+
+    def moments(self) -> tuple[Floats, Floats, Floats]:
+        """Each group's observed root, and the mean and standard deviation over all draws. Few roots are kept."""
+        count, total = len(self.sizes), self.resampling.draws
+        kept = np.empty((count, total)) if count * total <= MAX_KEPT else None
+        observed, means, squares = np.zeros((3, count))
+        for batch, draws, tile in self.tiles(np.arange(count)):
+            if kept is not None:
+                kept[batch, draws] = tile
+            if draws.start == 0:
+                observed[batch] = tile[:, 0]
+            add_moments(tile, draws.start, means[batch], squares[batch])
+        self.kept = kept
+        return observed, means, np.sqrt(squares / total)
 
     def _computed(self, groups: Indices, draws: slice) -> Floats:
         squares = self.resampling.squares_in(draws.start // self.resampling.per_round)
@@ -63,47 +81,12 @@ class Roots:
         return np.cbrt(sums, out=sums)
 
 
-def _moments(roots: Roots, kept: Floats | None) -> tuple[Floats, Floats, Floats]:
-    """Each group's observed root, and the mean and standard deviation over all draws. It fills `kept`."""
-    count = len(roots.sizes)
-    observed, means, squares = np.zeros((3, count))
-    for batch, draws, tile in roots.tiles(np.arange(count)):
-        if kept is not None:
-            kept[batch, draws] = tile
-        if draws.start == 0:
-            observed[batch] = tile[:, 0]
-        own = tile.mean(1)
-        tile -= own[:, None]
-        change = own - means[batch]
-        share = tile.shape[1] / draws.stop
-        means[batch] += change * share
-        squares[batch] += np.einsum("ij,ij->i", tile, tile) + change**2 * draws.start * share
-    return observed, means, np.sqrt(squares / roots.resampling.draws)
-
-
-def step_down(roots: Roots) -> tuple[Floats, Floats]:
-    """The p-values and the observed statistics."""
-    count = len(roots.sizes)
-    total = roots.resampling.draws
-    kept = np.empty((count, total)) if count * total <= MAX_KEPT else None
-    observed, means, deviations = _moments(roots, kept)
+def step_down(roots: Roots) -> tuple[Floats, Floats, Floats]:
+    """The family-wise p-values, those of each group by itself, and the observed statistics."""
+    observed, means, deviations = roots.moments()
     stds = np.hypot(deviations, MIN_SPREAD)
-    statistics = (observed - means) / stds
-    # A statistic t is within (2 + |t|) * slack of its exact value. Observed ones are lowered, and drawn ones raised.
-    slack = roots.error / np.maximum(stds - roots.error, MIN_SPREAD)
-    lowest = statistics - (2 + np.abs(statistics)) * slack
-    order = np.argsort(lowest, kind="stable")
-    reaching = np.zeros(count)
-    for batch, _, tile in roots.tiles(order, kept):
-        groups = order[batch]
-        tile -= means[groups, None]
-        tile /= stds[groups, None]
-        if batch.start == 0:
-            running = np.full(tile.shape[1], -np.inf)
-        tile += (2 + np.abs(tile)) * slack[groups, None]
-        for row in tile:  # faster than an accumulation down the columns
-            running = np.maximum(running, row, out=row)
-        reaching[batch] += np.count_nonzero(tile >= lowest[groups, None], axis=1)
-    pvalues = np.empty(count)
-    pvalues[order] = np.maximum.accumulate(reaching[::-1])[::-1] / total
-    return pvalues, statistics
+    counter = StepDown(observed, means, stds, roots.error / np.maximum(stds - roots.error, MIN_SPREAD))
+    for batch, _, tile in roots.tiles(counter.order):
+        counter.add(tile, batch.start)
+    pvalues, marginal = counter.counts() / roots.resampling.draws
+    return pvalues, marginal, counter.statistics

@@ -1,0 +1,93 @@
+"""The model of y on the covariates alone. It is fitted once, and every group is tested against it."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import limits
+from .._base.checks import Floats, Indices, finite_array, is_sparse, labels, plain_array
+from .._base.factors import Coding
+from .._base.frames import is_tabular
+from .._base.types import MatrixLike
+from .._matrix.data import EVERY, Data
+from ..fitting.prepare import Call, checked_problem
+from ..losses import BaseLoss, Cox, Logistic
+from ..solvers.methods.unpenalized import Unpenalized
+from ..solvers.options import Options
+from ..structures import L1
+from .responses import Response, standardized
+
+FLAT = 1e-12  # of a sum of squares; a direction that keeps less is one that the covariates already span
+COLLINEAR = 1e-12  # the singular value, among columns of length 1, below which a direction is rounding
+MIN_OBSERVATIONS = 3  # for each coefficient
+
+
+def _columns(covariates: MatrixLike, n: int) -> Floats:
+    """Dense, with a table's factors as indicators. A vector is one column."""
+    table = covariates.to_frame() if hasattr(covariates, "to_frame") else covariates
+    try:
+        table = coding.matrix(table) if (coding := Coding.of(table)) else table
+    except ValueError as error:  # the reader of factors calls every table X
+        raise ValueError("covariates" + str(error).removeprefix("X")) from None
+    is_vector = not is_sparse(table) and not is_tabular(table) and plain_array(table, "covariates").ndim == 1
+    data = Data.of(plain_array(table, "covariates")[:, None] if is_vector else table, "covariates")
+    if data.n != n:
+        raise ValueError(f"covariates must have one row per row of X ({n}), got {data.n}")
+    limits.require(data.d, min(limits.SPECTRUM_SIDE, limits.DENSE_ENTRIES // n), "the number of columns in covariates")
+    data.require_finite()
+    return data.raw(EVERY)
+
+
+def _basis(covariates: MatrixLike | None, strata: Indices | None, n: int) -> Floats:
+    """Orthogonal rows with a mean square of 1, which span a constant, the covariates and the strata's indicators."""
+    columns = np.ones((n, 1)) if covariates is None else _columns(covariates, n)
+    if strata is not None:
+        limits.require(strata.max() + 1, min(limits.SPECTRUM_SIDE, limits.DENSE_ENTRIES // n), "the number of strata")
+        columns = np.hstack([columns, strata[:, None] == np.unique(strata)])
+    vectors, sizes, _ = np.linalg.svd(standardized(columns), full_matrices=False)
+    return np.vstack([np.ones(n), vectors.T[sizes > COLLINEAR] * np.sqrt(n)])
+
+
+def _likelihood(y: ArrayLike, loss: str | BaseLoss | None, found: Response) -> tuple[BaseLoss, ArrayLike, int]:
+    """The loss, the y that it takes, and how many rows inform it: the events, or those of the rarer class."""
+    n, outputs = found.scores.shape
+    if outputs > 1:
+        raise ValueError("covariates, row_groups and method='signs' take one response or two classes; y has more")
+    function = Options(loss or "squared").loss_function
+    if found.times is not None:
+        return function if loss else Cox(), found.times, int(found.times.event.sum())
+    if found.kind == "classes":
+        return Logistic(), y, int(np.bincount(labels(y, "y")[1]).min())
+    values = finite_array(y, "y").ravel()
+    if loss is None and len(counts := np.unique(values, return_counts=True)[1]) == 2:
+        return Logistic(), values, int(counts.min())
+    if not function.is_likelihood:
+        raise ValueError(f"covariates, row_groups and method='signs' need a likelihood, and {function.name!r} is none")
+    return function, values, n
+
+
+class NullModel:
+    """The rows of `basis` span the covariates, and are orthonormal under the Hessian. `curved` is it times them."""
+
+    def __init__(
+        self, covariates: MatrixLike | None, y: ArrayLike, loss: str | BaseLoss | None, found: Response, units: int
+    ) -> None:
+        function, y, informative = _likelihood(y, loss, found)
+        basis = _basis(covariates, None if found.times else found.strata, len(found.scores))
+        count = len(basis)
+        if count * MIN_OBSERVATIONS > (observations := min(units, informative)):
+            raise ValueError(
+                f"an intercept, covariates and strata take {count} coefficient(s), too many for {observations} rows, "
+                f"row groups, events or rows of the rarer class; the test needs {MIN_OBSERVATIONS} for each"
+            )
+        self.assumption = f"the {function.name} model on {count - 1} column(s) of covariates is right in its mean"
+        problem, _ = checked_problem(Call(basis.T, y, L1(), None, Options(function)))
+        self.loss = problem.loss
+        newton = Unpenalized(problem.linear[0], self.loss, problem.null, np.arange(len(basis)), 0.0)
+        self.point, _, is_optimal = newton.minimize(problem.null, np.zeros(len(newton.columns)))
+        if not (is_optimal and self.point.value > FLAT * problem.null.value):
+            raise ValueError("y is constant, or covariates and strata determine it, so there is nothing left to test")
+        curved = self.loss.hessian_times(self.point, basis)
+        sizes, axes = np.linalg.eigh(curved @ basis.T)
+        # The loss is flat along the constant, along a level whose rows are separated, and along Cox's strata.
+        kept = sizes > FLAT * self.point.curvature.sum()
+        self.basis, self.curved = (axes[:, kept] / np.sqrt(sizes[kept])).T @ np.array([basis, curved])
