@@ -1,4 +1,5 @@
 cdef int RESTART_STEP = 30
+cdef double WEAK_PIVOT = 1e-6  # rounding over a larger pivot stays below LINEAR_STEP
 
 
 @cython.final
@@ -12,6 +13,7 @@ cdef class MultinomialLoss(Loss):
     cdef double* by_row  # scratch, with the rest
     cdef double* totals
     cdef double* links
+    cdef double* flows
     cdef double* steps
 
     def __init__(self, codes, int64_t classes, weights, bint fit_intercept):
@@ -26,6 +28,7 @@ cdef class MultinomialLoss(Loss):
         self.by_row = self.arena.doubles(self.n)
         self.totals = self.arena.doubles(self.n)
         self.links = self.arena.doubles(classes * classes)
+        self.flows = self.arena.doubles(classes * classes)
         self.steps = self.arena.doubles(classes)
         cdef int64_t i
         for i in range(self.n):
@@ -68,6 +71,8 @@ cdef class MultinomialLoss(Loss):
         for k in range(classes):
             for j in range(k + 1, classes):
                 links[k * classes + j] = simd.dot(self.weighted + k * n, self.probabilities + j * n, n)
+                # A separated class has next to no links, and the rounding of the right side would be divided by them.
+                links[k * classes + j] += ROUNDING * min(self.shares[k], self.shares[j])
         for k in range(classes - 1):
             degree = sums_of(simd, links + k * classes + k + 1, classes - k - 1).total + 1e-300
             links[k * classes + k] = degree
@@ -75,14 +80,49 @@ cdef class MultinomialLoss(Loss):
                 for other in range(j + 1, classes):
                     links[j * classes + other] += links[k * classes + j] / degree * links[k * classes + other]
 
-    cdef void solve_for_steps(self) noexcept nogil:
-        # In place, with the last intercept held still.
+    cdef bint has_weak_pivot(self) noexcept nogil:
+        cdef int64_t k
+        for k in range(self.outputs - 1):
+            if self.links[k * self.outputs + k] < WEAK_PIVOT:
+                return True
+        return False
+
+    cdef void eliminate_flows(self) noexcept nogil:
+        # What `eliminate` makes of the intercepts' slopes, for classes that are separated or nearly so. A slope is a
+        # sum of flows between pairs of classes. Kept apart, the rounding of a strong pair cannot swamp a weak one.
+        cdef int64_t n = self.n, classes = self.outputs, i, j, k, other
+        cdef const double* links = self.links
+        cdef double* flows = self.flows
+        cdef double net
+        memset(flows, 0, classes * classes * sizeof(double))
+        for k in range(classes):
+            for i in range(n):
+                flows[self.codes[i] * classes + k] += self.weighted[k * n + i]
+        for k in range(classes):
+            for j in range(k + 1, classes):
+                net = flows[k * classes + j] - flows[j * classes + k]
+                flows[k * classes + j] = net * (fabs(net) * classes > ROUNDING * min(self.shares[k], self.shares[j]))
+        for k in range(classes - 1):
+            self.steps[k] = sums_of(simd, flows + k * classes + k + 1, classes - k - 1).total
+            for j in range(k + 1, classes):
+                for other in range(j + 1, classes):
+                    net = links[k * classes + j] * flows[k * classes + other]
+                    net -= links[k * classes + other] * flows[k * classes + j]
+                    flows[j * classes + other] += net / links[k * classes + k]
+
+    cdef void eliminate(self) noexcept nogil:
         cdef int64_t classes = self.outputs, j, k
         cdef const double* links = self.links
         cdef double* steps = self.steps
         for k in range(classes - 1):
             for j in range(k + 1, classes):
                 steps[j] += links[k * classes + j] / links[k * classes + k] * steps[k]
+
+    cdef void substitute(self) noexcept nogil:
+        # After an elimination, this leaves the steps, with the last intercept held still.
+        cdef int64_t classes = self.outputs, k
+        cdef const double* links = self.links
+        cdef double* steps = self.steps
         steps[classes - 1] = 0
         for k in range(classes - 2, -1, -1):
             steps[k] += simd.dot(links + k * classes + k + 1, steps + k + 1, classes - k - 1)
@@ -99,7 +139,11 @@ cdef class MultinomialLoss(Loss):
         if intercept_optimal:
             return 0
         self.factor()
-        self.solve_for_steps()
+        if self.has_weak_pivot():
+            self.eliminate_flows()
+        else:
+            self.eliminate()
+        self.substitute()
         for k in range(self.outputs):
             low = min(low, self.steps[k])
             high = max(high, self.steps[k])
@@ -153,27 +197,37 @@ cdef class MultinomialLoss(Loss):
             self.factor()
         return 0
 
-    cdef void curve(self, const double* change, double* out) noexcept nogil:
+    cdef void pull(self, const double* change, const double* shifts, double* out) noexcept nogil:
+        # Each row's Hessian times its change, less the classes' shifts. Changes are taken from that of the row's own
+        # class, so that nothing cancels in a row whose class is nearly certain.
         cdef int64_t n = self.n, i, k
         cdef const double* p = self.probabilities
         cdef double* means = self.by_row
+        cdef double* own = self.totals
+        cdef double shift
+        for i in range(n):
+            own[i] = change[self.codes[i] * n + i] - shifts[self.codes[i]]
+            means[i] = 0
+        for k in range(self.outputs):
+            shift = shifts[k]
+            for i in range(n):
+                out[k * n + i] = (change[k * n + i] - shift) - own[i]
+                means[i] += p[k * n + i] * out[k * n + i]
+        for k in range(self.outputs):
+            for i in range(n):
+                out[k * n + i] = self.weighted[k * n + i] * (out[k * n + i] - means[i])
+
+    cdef void curve(self, const double* change, double* out) noexcept nogil:
+        cdef int64_t k
         cdef double* shifts = self.steps
-        memset(means, 0, n * sizeof(double))
         memset(shifts, 0, self.outputs * sizeof(double))
-        for k in range(self.outputs):
-            for i in range(n):
-                means[i] += p[k * n + i] * change[k * n + i]
         if self.fit_intercept:
+            self.pull(change, shifts, out)
             for k in range(self.outputs):
-                shifts[k] = simd.dot(self.weighted + k * n, change + k * n, n)
-                shifts[k] -= simd.dot(self.weighted + k * n, means, n)
-            self.solve_for_steps()
-            for k in range(self.outputs):
-                for i in range(n):
-                    means[i] -= p[k * n + i] * shifts[k]
-        for k in range(self.outputs):
-            for i in range(n):
-                out[k * n + i] = self.weighted[k * n + i] * (change[k * n + i] - shifts[k] - means[i])
+                shifts[k] = sums_of(simd, out + k * self.n, self.n).total
+            self.eliminate()
+            self.substitute()
+        self.pull(change, shifts, out)
 
     cdef double dual_value(self, const Point* point, double dual_scale) except? -1 nogil:
         # The entropy of the probabilities, moved part of the way to the labels.
