@@ -144,3 +144,31 @@ def test_a_signal_beside_a_far_stronger_unpenalised_one_is_fitted(strength):
         warnings.simplefilter("ignore", ss.ConvergenceWarning)
         fit = ss.solve(X[:, :6], strength * X[:, 0] + y, structure, 0.1)
     assert_allclose(fit.coef[1:], ss.solve(X[:, :6], y, structure, 0.1).coef[1:], atol=0.05)
+
+
+@pytest.mark.parametrize("alone", [0, 1, 2])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_class_that_is_separated_leaves_the_others_a_logistic_fit(alone, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((40, 5))
+    first, second = np.delete([0, 1, 2], alone)
+    y = np.where(X[:, 1] + rng.logistic(size=40) > 0, first, second)
+    y[X[:, 0].argmax()] = alone
+    rest, structure = y != alone, ss.L1([0, 1, 1, 1, 1])
+    with pytest.warns(ss.ConvergenceWarning, match="separable"):
+        fit = ss.solve(X, y, structure, 0.01, loss="multinomial", tol=1e-10)
+    # Two classes share a logistic coefficient equally, so that its norm is 1 / sqrt(2) of it.
+    pair = ss.solve(X[rest], y[rest] == first, structure, 0.01 / rest.mean() / 2**0.5, loss="logistic", tol=1e-12)
+    assert fit.gap <= 1e-10
+    assert_allclose(fit.coef[first, 1:] - fit.coef[second, 1:], pair.coef[1:], atol=1e-3)
+
+
+@pytest.mark.parametrize("positive", [False, True])
+@pytest.mark.parametrize("shape", [(5, 9), (12, 20), (40, 30)])
+def test_classes_that_are_wholly_separated_are_reported(shape, positive, rng):
+    X, y = rng.standard_normal(shape), np.arange(shape[0]) % 3
+    X[:, :3] += 4 * np.eye(3)[y]
+    structure = ss.L1(np.arange(shape[1]) == shape[1] - 1)
+    with pytest.warns(ss.ConvergenceWarning, match="separable"):
+        fit = ss.solve(X, y, structure, 0.01, loss="multinomial", positive=positive)
+    assert fit.gap == 0 and (fit.predict(X) == y).all() and np.abs(fit.coef).max() < 1e4

@@ -44,9 +44,9 @@ class Nonnegative(Unpenalized):
                 coefs = np.where(free, np.where(bounded, np.maximum(coefs, 0), coefs), 0)
                 continue
             point, coefs = best, goal
+            self.separating |= self.moving.separating
             slopes = self.design.correlate(point.residual, self.columns) / self.design.stds[self.columns]
             if not (rising := ~free & (slopes > FLAT * np.abs(point.residual).sum() + least)).any():
-                self.separating |= self.moving.separating
                 return Minimum(point, coefs, is_optimal)
             free |= rising
         return Minimum(point, coefs, False)

@@ -30,6 +30,8 @@ NEARLY = 1e-11  # from here on, a step that still moves scores is heading for in
 FAR = 50  # Newton steps towards an infimum at infinity; each moves the separated rows' margins by about 1
 MOVING = 0.1  # of a score, in such a step
 SEPARATING_SHARE = 1e-3  # of the largest move, from which a column is named
+SEPARATED = 1e-5  # of the loss without features; below it, all rows may be separated
+NO_LOSS = 1e-28  # of the same
 # Conjugate gradients.
 MAX_ITERATIVE_STEPS = 30  # of Newton's, after which the Hessian is factored if it can be
 ITERATIVE_RTOL = 1e-7
@@ -79,6 +81,8 @@ class Unpenalized:
         previous = decrement = np.inf
         sent_to, sent_by = np.zeros((2, len(coefs)))  # for each column, of its last step far out
         for taken in range(MAX_STEPS):
+            if separated := self._all_separated(point, coefs):
+                return separated
             size = max(float(np.abs(point.residual).sum()), MIN_SIZE * self.null_size)
             # A factorisation is kept only at the very end, and while it converges quickly.
             if not self.loss.is_quadratic and not decrement < min(previous / 100, 1e-12):
@@ -124,6 +128,21 @@ class Unpenalized:
     ) -> tuple[float, tuple[Point, Floats]]:
         moved = self.loss.moved(point, length * change), coefs + length * step
         return self._objective(*moved) if moved[0].intercept_optimal else np.inf, moved
+
+    def _all_separated(self, point: Point, coefs: Floats) -> Minimum | None:
+        """If a multiple of these coefficients leaves no loss, nothing does better. Newton's steps take far longer."""
+        left = point.value / self.null.value
+        if not (self.loss.may_diverge and left < SEPARATED) or self.ridges.any():
+            return None
+        # The loss falls exponentially with the multiple.
+        growth = 2 * np.log(NO_LOSS) / np.log(max(left, NO_LOSS))
+        change = self.design.times(self.columns, (growth - 1) * coefs)
+        far = self.loss.at(point.scores + change, growth * point.intercept)
+        if not far.value <= NO_LOSS * self.null.value:
+            return None
+        sizes = np.abs(coefs) * self.stds
+        self.separating.update(self.columns[sizes > SEPARATING_SHARE * sizes.max()].tolist())
+        return Minimum(*self._without_drift(*((point, coefs) if left <= NO_LOSS else (far, growth * coefs))), True)
 
     def _far_along(self, point: Point, change: Floats) -> Point | None:
         """The point FAR steps on, if the loss seems to fall for ever: a long step that gains next to nothing."""
