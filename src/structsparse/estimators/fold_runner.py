@@ -133,12 +133,9 @@ class FoldRunner:
 
     def warn_of_poor_folds(self) -> None:
         if not isinstance(self.model, Classification):
-            if count := sum(self.problems[0].has_no_fit(split.train) for split in self.splits):
-                lacking = (
-                    "no event" if self.problems[0].setting.loss_function.kind == "survival" else "no positive count"
-                )
+            if lacking := [found for split in self.splits if (found := self.problems[0].lacking(split.train))]:
                 warn(
-                    f"the training rows of {count} of the {len(self.splits)} folds have {lacking}; "
+                    f"the training rows of {len(lacking)} of the {len(self.splits)} folds have {lacking[0]}; "
                     "there the model is a constant"
                 )
             return

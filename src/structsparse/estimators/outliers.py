@@ -15,6 +15,7 @@ from .._matrix.nonzeros import SparseRows
 from .._matrix.scores import all_scores
 from ..fitting import Fit
 from ..fitting.folds import Folds
+from ..losses.binomial import Binomial
 from .alpha_grid import MATERIAL, mean_scores
 
 # A cell is wild if it lies so many times as far from the median as any ordinary one.
@@ -56,7 +57,8 @@ def _sampled_rows(n: int) -> slice:
 def require_no_wild_cell(problem: Folds, names: Names | None, response_names: Names | None) -> None:
     """Such a cell sets its column's scale, so the column drops out of every fit that trains on it."""
     loss = problem.setting.loss_function
-    if loss.kind == "numbers" and loss.is_likelihood:  # a robust loss is there to take a wild y
+    # A robust loss is there to take a wild y, and no share is wild.
+    if loss.kind == "numbers" and loss.is_likelihood and not isinstance(loss, Binomial):
         for index, values in enumerate(np.asarray(problem.y, float).reshape(len(problem.y), -1).T):
             if (row := _wild_row(values, problem.weights, MIN_JUMP_IN_Y)) is not None:
                 where = (

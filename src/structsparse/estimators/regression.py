@@ -6,12 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
+from sklearn.utils.validation import column_or_1d
 
-from .._base.checks import Floats, choice
+from .._base.checks import Floats, choice, vector
 from .._base.types import MatrixLike
-from ..losses import LOSSES, BaseLoss
+from ..losses import LOSSES, BaseLoss, Poisson
 from ..losses.base import Labels
-from ..solvers.options import Options
+from ..losses.mean import MeanLoss
+from ..solvers.options import Options, normalized_weights
 from .base import Penalized
 from .inputs import as_targets
 from .typed import RegressorMixin
@@ -28,7 +30,7 @@ class Regression(RegressorMixin, Penalized):
         tags = super().__sklearn_tags__()
         name = str(getattr(self.loss, "name", self.loss))
         tags.target_tags.multi_output = name == "squared" and self._spans_outputs(getattr(self, "groups", None))
-        tags.target_tags.positive_only = name == "poisson"
+        tags.target_tags.positive_only = isinstance(LOSSES.get(name, self.loss), MeanLoss)
         return tags
 
     def _loss_function(self) -> BaseLoss:
@@ -36,7 +38,7 @@ class Regression(RegressorMixin, Penalized):
             return LOSSES[choice(self.loss, "the loss of a regressor", REGRESSION_LOSSES)]
         loss = Options(self.loss).loss_function
         if loss.kind != "numbers":
-            raise ValueError(f"the loss of a regressor must be Squared, Poisson, Huber or a Loss, got {loss!r}")
+            raise ValueError(f"the loss of a regressor must be one for a y of numbers, got {loss!r}")
         return loss
 
     def _target_checks(self, y: ArrayLike) -> dict[str, bool]:
@@ -55,11 +57,17 @@ class Regression(RegressorMixin, Penalized):
         return weights @ loss.held_out(values, scores).mean(-1)
 
     def predict(self, X: MatrixLike, *, offset: ArrayLike | None = None) -> Floats:
-        """The scores plus `offset`; for the Poisson loss, the means."""
+        """The scores plus `offset`; for a loss with a link, such as "poisson" or "gamma", the means."""
         scores = self._scores(X, offset)
         return self.fits_[0]._predictions(scores if self.fits_[0].setting.outputs else scores[:, 0])
 
     def _metric(self, y: ArrayLike, predictions: Labels, sample_weight: ArrayLike | None) -> float:
+        loss = self.fits_[0].setting.loss_function
+        if isinstance(loss, MeanLoss) and not isinstance(loss, Poisson):
+            values = vector(column_or_1d(as_targets(y)), "y", len(predictions))
+            return loss.explained(
+                values, np.asarray(predictions, float), normalized_weights(sample_weight, len(values))
+            )
         return r2_score(as_targets(y), predictions, sample_weight=sample_weight)
 
     score = Penalized.score  # scikit-learn's mixin comes first among the bases, and its own takes no offset

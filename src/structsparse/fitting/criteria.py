@@ -1,7 +1,7 @@
 """Information criteria, and the choice of a fit by one."""
 
 from collections.abc import Sequence
-from math import inf, lgamma, log, pi
+from math import inf, lgamma, log
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +10,7 @@ from .._base.checks import choice, finite_array, nonnegative, warn
 from ..structures.sets import SetFamily
 from .divergence import degrees_of_freedom
 from .freedom import score_count
+from .misfit import misfit
 from .record import Record
 
 CRITERIA = ("aic", "bic", "ebic")
@@ -27,12 +28,11 @@ def criterion(fit: Record, name: str, gamma: float = 1.0, df: float | None = Non
             f"{name} counts sample_weight as repeated rows, but it adds up to {facts.weight:.3g}; "
             "scale it to add up to the number of observations"
         )
-    misfit = fit.deviance
     size = facts.weight * facts.event_share
-    if fit.setting.loss_function.is_least_squares:  # one variance for all responses, at its best value
+    if fit.setting.loss_function.is_least_squares:
         size *= fit.setting.outputs or 1
-        misfit = size * (log(2 * pi * misfit / size) + 1) if misfit > 0 else -inf
-    value = misfit + (degrees_of_freedom(fit) if df is None else df) * (2 if name == "aic" else log(max(size, 1)))
+    df = degrees_of_freedom(fit) if df is None else df
+    value = misfit(fit, facts) + df * (2 if name == "aic" else log(max(size, 1)))
     return value + 2 * gamma * _log_choices(fit) if name == "ebic" else value
 
 

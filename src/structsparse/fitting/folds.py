@@ -14,6 +14,7 @@ from scipy.special import logsumexp
 from .._base.checks import Floats, Indices
 from .._base.stored import changed
 from ..losses import BaselineHazard
+from ..losses.mean import MeanLoss
 from ..losses.survival import survival
 from ..solvers.options import Options
 from ..solvers.reductions.covariances import Covariances
@@ -108,17 +109,19 @@ class Folds:
             offset = None if offset is None else offset[:, present]
         return y, offset
 
-    def has_no_fit(self, train: Indices) -> bool:
-        """Whether these rows have only one class, no event, or no positive count."""
-        loss = self.setting.loss
-        counts = loss == "poisson" and self.setting.fit_intercept
-        if not (counts or loss == "cox" or self.setting.classes is not None):
-            return False
+    def lacking(self, train: Indices) -> str | None:
+        """What these rows have, if that leaves them no fit: only one class, no event, or no positive count."""
+        loss = self.setting.loss_function
         if not len(y := self.y[self._weighted(train)]):
-            return False
+            return None
         if self.setting.classes is not None:
-            return bool((y == y[0]).all())
-        return not (y if counts else survival(y).events).any()
+            return "only one class" if (y == y[0]).all() else None
+        if loss.kind == "survival":
+            return None if survival(y).events.any() else "no event"
+        return loss.lacking(y.astype(float)) if isinstance(loss, MeanLoss) and self.setting.fit_intercept else None
+
+    def has_no_fit(self, train: Indices) -> bool:
+        return self.lacking(train) is not None
 
     def constant_fits(self, train: Indices, alphas: Floats) -> Records[Fit]:
         """For rows that have no fit."""
@@ -139,10 +142,13 @@ class Folds:
         return fits
 
     def _constant(self, train: Indices) -> float:
-        """Where the best score is infinite: that of half a row in the other class, or of half a count."""
+        """Where the best score is infinite: that of half a row in the other class, or with half the least other y."""
         rows = self._weighted(train)
-        if self.setting.loss == "poisson":
-            return -float(np.log(2) + (np.log(len(rows)) if self.offset is None else logsumexp(self.offset[rows])))
+        if isinstance(self.setting.loss_function, MeanLoss):
+            sign = 1 if self.y[rows[0]] else -1  # only shares have an upper end
+            distances = np.abs(self.y.astype(float) - float(self.y[rows[0]]))
+            exposure = np.log(len(rows)) if self.offset is None else logsumexp(-sign * self.offset[rows])
+            return sign * float(exposure - np.log(distances[distances > 0].min() / 2))
         if self.setting.classes is None or self.setting.outputs:
             return 0.0
         size = float(np.log(2 * len(train) + 1)) if self.setting.loss == "logistic" else 1.0  # the hinge's margin

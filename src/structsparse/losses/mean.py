@@ -10,7 +10,9 @@ from numpy.typing import ArrayLike
 from structsparse_ext._solver import loss as compiled
 
 from .._base.checks import Floats, vector
-from .base import NORMALIZED_NOISE, BaseLoss, BoundLoss, Labels, Rows
+from .base import NORMALIZED_NOISE, BaseLoss, BoundLoss, Labels, Rows, row_weights
+
+TINY = 1e-300  # a mean whose link is still finite
 
 
 class MeanLoss(BaseLoss):
@@ -41,6 +43,14 @@ class MeanLoss(BaseLoss):
         """What these values would need for the best intercept to be finite."""
         return None if y.any() else "no positive count"
 
+    def explained(self, y: Floats, means: Floats, weights: Floats | None) -> float:
+        """The share of the deviance about the mean of y that these means remove. A constant y is as for R squared."""
+        each = row_weights(weights, len(y))
+        self.check(y, each, None, 0)
+        inside = np.clip(np.c_[means, np.full(len(y), each @ y)], TINY, np.nextafter(self.y_range[1], 0))
+        left, whole = each @ self.held_out(y[:, None], self.link(inside))
+        return float(1 - left / whole if np.ptp(y[each > 0]) else np.allclose(means, y, atol=0))
+
     @abstractmethod
     def _compiled(self, y: Floats, weights: Floats, fit_intercept: bool) -> compiled.MeanLoss:
         """For a y that has been checked."""
@@ -53,7 +63,8 @@ class MeanLoss(BaseLoss):
             raise ValueError(f"y has {lacking}, so the {self.name} loss has no finite best intercept")
         loss = self._compiled(values, each, rows.fit_intercept)
         if not loss.reaches(rows.offsets()):
-            raise ValueError("offset is too large beside log(y); for an exposure, pass its logarithm")
+            cause = "offset is too large beside log(y), or without an intercept y is too far from 1"
+            raise ValueError(f"{cause}; for an exposure, pass its logarithm")
         return BoundLoss(
             rows.with_offset(loss),
             rows.weights,

@@ -13,7 +13,6 @@ from .mean import MeanLoss
 
 class PowerVariance(MeanLoss):
     power: float
-    ratio_name = "mean ratio"
 
     def _compiled(self, y: Floats, weights: Floats, fit_intercept: bool) -> TweedieLoss:
         return TweedieLoss(y, self.power, weights, fit_intercept)
