@@ -288,7 +288,7 @@ def noise_alpha(
 def alpha_from_noise(call: Call, rng: Seed, level: float = 0.05, n_alphas: Integer = 100, eps: float = 1e-2) -> float:
     steps = grid(1.0, n_alphas, eps)
     fitter = Fitter(prepare(call._replace(options=replace(call.options, max_iter=MAX_ITER), task=NOISE)))
-    return choose_alpha(fitter.solver, fitter.alpha_max * steps, level, rng)
+    return choose_alpha(fitter.solver, fitter.setting.has_offset, fitter.alpha_max * steps, level, rng)
 
 
 def grid(largest: float, n_alphas: Integer, eps: float) -> Floats:

@@ -35,6 +35,7 @@ class KeptColumns(Stored):
     def __init__(self, problem: Problem, columns: Indices, sees_loss: bool, is_shared: bool, copies: bool) -> None:
         design, function = problem.linear[0].stored, problem.options.loss_function
         assert design is not None
+        data = design.by_columns
         self.columns = columns
         self.stds = design.user_stds()[columns]
         self.means = design.means[columns]
@@ -43,9 +44,9 @@ class KeptColumns(Stored):
         self.loss = problem.loss if sees_loss and function.is_likelihood and not function.is_least_squares else None
         self.is_shared = is_shared and self.loss is None
         if copies:
-            self.copy = Data(design.by_columns.array[:, columns])
+            self.copy = Data(data.array[:, columns] if data.is_sparse else data.raw(EVERY, columns))
         else:
-            self.gram = self._gram_of(design.by_columns, columns)
+            self.gram = self._gram_of(data, columns)
 
     def __getstate__(self) -> State:
         if not self.is_shared:
@@ -99,10 +100,5 @@ def kept_columns(problem: Problem, coefs: SparseRows, fits: int, has_one_y: bool
     if not len(columns) or not (family.factors is None or family.is_surrogate):
         return None
     room = MAX_ENTRIES if len(columns) > cheap else min(ENTRIES_PER_FIT * fits, MAX_ENTRIES)
-    return KeptColumns(
-        problem,
-        columns,
-        has_one_y and data.n * len(columns) <= room,
-        fits > 1 or not has_one_y,
-        entries(columns) <= room,
-    )
+    sees_loss = has_one_y and data.n * len(columns) <= room
+    return KeptColumns(problem, columns, sees_loss, count > 1 or not has_one_y, entries(columns) <= room)

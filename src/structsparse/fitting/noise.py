@@ -71,7 +71,7 @@ class AcrossOutputs(Signs):
 class Noise:
     """Quantiles of the dual norm of X.T @ residuals, when those are only noise. They have a row for each output."""
 
-    def __init__(self, problem: Problem, level: float, key: int) -> None:
+    def __init__(self, problem: Problem, has_offset: bool, level: float, key: int) -> None:
         self.problem = problem
         self.level = level
         self.key = key
@@ -81,7 +81,10 @@ class Noise:
         self.data = Scaled(problem.data, design.scale) if design and standardized else Data(problem.data.array)
         self.data.center = problem.loss.fit_intercept
         if design:  # the means are weighted, if the rows are
-            self.data.shift = design.means * (design.scale if standardized else 1)
+            means, curvature, function = design.means, problem.null.curvature, problem.options.loss_function
+            if has_offset and function.is_likelihood and self.data.center and problem.loss.has_diagonal_hessian:
+                means = design.data.weighted_means(curvature / curvature.sum())  # an exposure weighs a row too
+            self.data.shift = means * (design.scale if standardized else 1)
 
     def _quantile(self, outputs: list[tuple[Signs, Floats]]) -> float:
         signs, self.data.multipliers = outputs[0]
@@ -107,7 +110,7 @@ class Noise:
         return size * self._quantile([(changed(shuffles, values=each / size), counted) for each in residuals])
 
 
-def choose_alpha(solver: Solver, alphas: Floats, level: float, rng: Seed) -> float:
+def choose_alpha(solver: Solver, has_offset: bool, alphas: Floats, level: float, rng: Seed) -> float:
     """The last of the decreasing `alphas`, from alpha_max on, before the noise's quantile first exceeds one."""
     key = draw_key(rng)
     if alphas[0] == 0:
@@ -121,7 +124,7 @@ def choose_alpha(solver: Solver, alphas: Floats, level: float, rng: Seed) -> flo
         assert answer.dual is not None
         return np.ascontiguousarray(np.atleast_2d(answer.dual.T)) / (problem.loss.n * (answer.dual_scale or 1.0))
 
-    noise, residuals = Noise(problem, level, key), residuals_at(0)
+    noise, residuals = Noise(problem, has_offset, level, key), residuals_at(0)
     by_signs = noise.by_signs(residuals)
     if by_signs > alphas[0] or (by_permutation := noise.by_permutation(residuals)) >= alphas[0] * (1 - 1e-9):
         return float(alphas[0])
