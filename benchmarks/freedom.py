@@ -83,5 +83,8 @@ def error_rows() -> Iterator[list[object]]:
 
 
 if __name__ == "__main__":
-    table(["Path of 100 alphas", "Time", "Keeping the columns (target 10%)", "Fits that see correlation"], [cost_row(*each) for each in PATHS])
+    table(
+        ["Path of 100 alphas", "Time", "Keeping the columns (target 10%)", "Fits that see correlation"],
+        [cost_row(*each) for each in PATHS],
+    )
     table(["2000 x 48", "With the copy", "With the Gram matrix", "With neither"], error_rows())
