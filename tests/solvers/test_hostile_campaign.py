@@ -19,7 +19,7 @@ import structsparse as ss
 from structsparse.fitting import operators
 
 CASES = int(os.environ.get("STRUCTSPARSE_CASES", "280"))
-NAMES = [name for name in loss_twins.LOSSES if name != "late entry"]  # one more would change the case of every seed
+NAMES = list(loss_twins.LOSSES)
 ADDITIVE = ("squared", "responses", "huber", "custom")  # the loss is a function of y - scores
 GROUPS = np.array([0, 1, 1, 2, 3, 3, 4, 4])
 N, D = 90, len(GROUPS)
@@ -78,7 +78,7 @@ def wild_cell(tame, rng):
         X[rng.integers(N), rng.integers(D)] = 99999999
         return replace(tame, X=X), replace(tame, X=X), 1, 0
     # The first column raises the score, and each of these rows gains from a low one.
-    is_low = tame.y[:, 1] == 0 if tame.name in loss_twins.COX else tame.y == 0
+    is_low = loss_twins.cox_columns(tame.y)[1] == 0 if tame.name in loss_twins.COX else tame.y == 0
     wild, large = tame.X.copy(), tame.X.copy()
     row = rng.choice(np.flatnonzero(is_low))
     wild[row, 0], large[row, 0] = 1 - 10.0 ** rng.integers(6, 10), -3000

@@ -151,7 +151,8 @@ class Descent:
         whole = sums.value + penalty + squares  # the gap to the dual point 0, which is always feasible
         before, self.estimate = self.estimate, relative(min(gap, whole), yardstick)
         self.is_slow = self.estimate > max(before / 2, goal.tol)
-        if self.is_slow and self.accuracy > HARMLESS * self.estimate**2 * yardstick:
+        # Beside wild residuals the least shrinking of the dual point makes a large gap, however close the model is.
+        if self.is_slow and (self.aim < goal.alpha or self.accuracy > HARMLESS * self.estimate**2 * yardstick):
             self.accuracy *= TIGHTENING
         self.gap = self.estimate
         if not (is_feasible and gap <= whole):
