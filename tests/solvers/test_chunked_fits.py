@@ -148,7 +148,9 @@ def test_least_squares_on_few_columns_takes_one_pass(name, rng):
 
 
 @pytest.mark.parametrize("name", ["poisson", "multinomial", "responses"])
-def test_a_fit_reads_as_one_in_memory(name, rng):
+def test_a_fit_reads_as_one_in_memory(name, rng, monkeypatch):
+    if name == "multinomial":  # a fit by passes keeps no columns, so its df is that of one past the limit
+        monkeypatch.setattr(ss.limits, "SPECTRUM_SIDE", 0)
     X = rng.standard_normal((N, 6)) * np.arange(1, 7) + 1
     y, weights, loss = loss_twins.response(name, X, rng), rng.integers(1, 4, N), loss_twins.LOSSES[name]
 
