@@ -9,6 +9,7 @@ STREAMED_GROUP_SIZE = 256  # the same, for rows that arrive in chunks
 BOUND_ENTRIES = 2**24  # of an array that `bounds.tightest` builds; past it, or past the next, a theorem is left out
 BOUND_WORK = 10**10  # of one theorem, in operations of about a nanosecond
 STREAMED_COLUMNS = 2048  # in the working set of a fit on a Dask array: each task holds their Gram matrix
+SPLINE_DF = 200
 PATH_LENGTH = 100_000
 GMT_BYTES = 2**27  # after decompression
 

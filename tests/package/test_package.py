@@ -44,6 +44,7 @@ def test_the_import_is_light(inside_the_clone, tmp_path):
     [
         ("sklearn", "ss.GroupLasso", "'sklearn' extra"),
         ("matplotlib", "ss.plots.path(ss.path([[1], [2]], [1, 3], ss.L1()))", "'plot' extra"),
+        ("formulaic", "ss.GroupLasso(formula='x').fit([[1]], [1])", "'formula' extra"),
         ("tqdm", "ss.path([[1], [2]], [1, 3], ss.L1(), progress=True)", "'progress' extra"),
     ],
 )

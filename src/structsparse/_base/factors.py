@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -18,6 +18,7 @@ from .columns import Cells, Columns, cells_of, declared_levels
 from .frames import Names, column_names
 from .lazy import in_memory
 from .numeric import numbers_of
+from .stored import changed
 
 if TYPE_CHECKING:
     from narwhals.stable.v2 import Series
@@ -102,9 +103,9 @@ class Coding:
     def recounted(self, matrix: "Floats | CscArray") -> "Coding":
         """With the counts of these rows, and the same references."""
         counts = np.ravel(matrix.T @ np.ones(matrix.shape[0]))
-        return replace(self, counts=np.where(self.references < 0, -1, counts).astype(np.int64))
+        return changed(self, counts=np.where(self.references < 0, -1, counts).astype(np.int64))
 
-    def matrix(self, X: object) -> "Floats | CscArray":
+    def matrix(self, X: object, refuses_unseen: bool = False) -> "Floats | CscArray":
         """A level that the fit has not seen has no indicator, so it adds nothing to the score."""
         from scipy import sparse
 
@@ -117,7 +118,10 @@ class Coding:
             raise ValueError("X is empty: it has no rows")
         numeric = np.flatnonzero(~self.is_factor)
         factors = np.flatnonzero(self.is_factor).tolist()
-        codes = np.array([_codes(cells_of(table.series(j)), self.levels[j] or (), table.where(j)) for j in factors])
+        found = [
+            _codes(cells_of(table.series(j)), self.levels[j] or (), table.where(j), refuses_unseen) for j in factors
+        ]
+        codes = np.array(found, np.int64).reshape(-1, table.n)
         which, rows = np.nonzero(codes >= 0)
         columns = self.starts[factors][which] + codes[which, rows]
         numbers = numbers_of(table.select(numeric), "X") if len(numeric) else np.empty((table.n, 0))
@@ -146,7 +150,7 @@ class Coding:
         raise not_finite("X", stored.data[first], f"row {stored.row[first]}, column {name!r}")
 
 
-def _codes(cells: Cells, levels: Levels, where: str) -> Indices:
+def _codes(cells: Cells, levels: Levels, where: str, refuses_unseen: bool) -> Indices:
     """Each cell's index among the levels, or -1."""
     try:
         distinct = list(dict.fromkeys(cells.tolist()))
@@ -156,10 +160,10 @@ def _codes(cells: Cells, levels: Levels, where: str) -> Indices:
     codes = np.fromiter(map(known.get, cells.tolist(), repeat(-1)), np.int64, len(cells))
     if (unseen := codes < 0).any():
         new = [MISSING if cell is None else cell for cell in distinct if cell not in known]
-        warn(
-            f"{where} has levels that the fit has not seen ({format_some(new)}), "
-            f"in {unseen.sum()} of its rows; there it adds nothing to the score"
-        )
+        fault = f"{where} has levels that the fit has not seen ({format_some(new)}), in {unseen.sum()} of its rows"
+        if refuses_unseen:
+            raise ValueError(f"{fault}; leave those rows out, or merge rare levels before the fit")
+        warn(f"{fault}; there it adds nothing to the score")
     return codes
 
 

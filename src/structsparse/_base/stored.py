@@ -106,7 +106,7 @@ def _with_unit_weights(state: State) -> State:
     elif isinstance(weights, Mapping) or (hasattr(weights, "iloc") and groups is not None):
         weights = 1, weights
     added = {"workers": 1, "positive": False, "mix": 1.0, "penalty": "lasso", "gamma": None, "relax": None}
-    return added | state | {"weights": weights}
+    return added | {"formula": None} | state | {"weights": weights}
 
 
 def _with_unshuffled_folds(splitter: str) -> Callable[[State], State]:

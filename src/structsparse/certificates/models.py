@@ -59,8 +59,8 @@ def require_covered_loss(model: object, method: str, loss: str | None) -> None:
         raise ValueError("normalize='trace' learns the kernels from the sample; use method='holdout'")
     if setting.coding is not None and method != "holdout":
         raise ValueError(
-            "the model learned the levels of its factors from the sample, which the bound does not cover; "
-            "use method='holdout', or fit it on indicator columns that were fixed beforehand"
+            "the model learned the levels of its factors, or its formula's terms, from the sample, which the bound "
+            "does not cover; use method='holdout', or fit it on indicator columns that were fixed beforehand"
         )
     if setting.has_offset:
         raise ValueError(

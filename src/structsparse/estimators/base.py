@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
 from functools import reduce
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -40,6 +40,9 @@ from .by_criterion import alphas_down_to_best
 from .inputs import aligned, are_text, as_matrix, as_targets, new_matrix, refuse_unrouted_offset, validated_sample
 from .parameters import AlphaParameters
 from .typed import BaseEstimator
+
+if TYPE_CHECKING:
+    from .formula.coding import Formula
 
 OPTIONS = [field.name for field in fields(Options) if field.name not in ("loss", "progress", "duals")]
 OFFSET_REQUEST = {"offset": True}
@@ -98,8 +101,7 @@ class Penalized(Stored, BaseEstimator):
     _fold_offset: Floats | None = None  # of the rows that a scorer will ask about, since it passes none
     _kernels_last = False  # whether precomputed kernels were fitted as (n, n, m)
     _table_labels: Names | None = None  # of the columns that were fitted, which need not be text
-    _coding: Coding | None = None  # of a table with factors
-    _takes_factors = False
+    _coding: Coding | None = None  # of a table with factors, or by a formula
     relax: float | None = None  # the kernel estimators lack this parameter
 
     def __sklearn_tags__(self) -> Any:
@@ -130,6 +132,14 @@ class Penalized(Stored, BaseEstimator):
         except BaseException:
             self.__dict__ = before
             raise
+
+    @property
+    def _formula(self) -> "Formula | None":
+        """The coding, if it is by a formula. That class needs the extra, so it is not imported here."""
+        return None if type(self._coding) is Coding else cast("Formula | None", self._coding)
+
+    def _coding_of(self, X: object, sample_weight: ArrayLike | None) -> Coding | None:
+        return None
 
     def _structure(self) -> Structure:
         raise NotImplementedError
@@ -167,10 +177,9 @@ class Penalized(Stored, BaseEstimator):
     def _columns(self, X: ArrayLike, **target: object) -> Any:
         """What `validate_data` returns."""
         self._table_labels = labels = column_names(X)
-        self._coding = coding = Coding.of(X) if self._takes_factors and labels is not None else None
-        validated = validated_sample(self, as_matrix(X, labels) if coding is None else coding.matrix(X), target)
-        if coding is not None:
-            self.n_features_in_ = len(coding.columns)
+        validated = validated_sample(self, self._coding.matrix(X) if self._coding else as_matrix(X, labels), target)
+        if self._coding:
+            self.n_features_in_ = len(labels or ())
         if are_text(self._table_labels):
             self.feature_names_in_ = np.array(self._table_labels, object)
         return validated
@@ -222,6 +231,7 @@ class Penalized(Stored, BaseEstimator):
         if options.loss_function.kind == "numbers":
             refuse_survival_table(y, "use GroupLassoCox or GroupLassoCoxCV")
         response_names = column_names(y)
+        self._coding = self._coding_of(X, None if isinstance(sample_weight, int | float) else sample_weight)
         X, y = self._validated(X, y)
         if isinstance(sample_weight, int | float):
             sample_weight = np.full(len(y), sample_weight)
@@ -243,6 +253,8 @@ class Penalized(Stored, BaseEstimator):
         if options.standardize is True and y.ndim == 2:
             require_even_responses(y, offset, weights, response_names)
         width = getattr(self, "n_features_in_", 0)  # precomputed kernels have no columns
+        if self._formula:
+            options = changed(options, positive=self._formula.positive(options.positive))
         options = adapted_options(options, self.structure_, self._coding, width, self._column_labels)
         return FitArguments(
             X, y, sample_weight, weights, offset, targets, options, total, response_names if y.ndim == 2 else None
@@ -309,6 +321,8 @@ class Penalized(Stored, BaseEstimator):
         (('arm',), ['arm[drug]', 'arm[placebo]'])
         """
         check_is_fitted(self, "fits_")
+        if self._formula:
+            return self._formula.summary(self.fits_, getattr(self, "classes_", None))
         names = self._matrix_labels or self.structure_._known_names()
         return summarize(self.fits_, names, getattr(self, "classes_", None))
 
@@ -326,6 +340,8 @@ class Penalized(Stored, BaseEstimator):
             self.intercept_ = np.array([fit.intercept for fit in fits])
         self.group_norms_ = reduce(np.hypot, [fit.group_norms for fit in fits])
         self.selected_groups_ = self.structure_._operator_names(self.group_norms_.nonzero()[0], self._names)
+        if formula := self._formula:
+            self.selected_groups_ = [formula.columns[term] for term in formula.selected(self.coef_)]
         self.dual_gap_ = max(fit.gap for fit in fits)
         self.n_iter_ = max(1, *(fit.n_iter for fit in fits))
         return self

@@ -82,7 +82,7 @@ class GroupLassoCox(NoiseParameters, FixedPenalty, _Survival):
     ----------
     ties : str
         "efron" or "breslow".
-    groups, alpha, relax, weights, uncovered, standardize, warm_start, workers, noise_level, random_state
+    groups, formula, alpha, relax, weights, uncovered, standardize, warm_start, workers, noise_level, random_state
         As in `GroupLasso`.
     ridge, q, tol, max_iter, positive, mix, penalty, gamma
         As in `solve`.
@@ -113,7 +113,7 @@ class GroupLassoCoxCV(_Survival, CrossValidated):
         function of (estimator, X, y).
     cv : int, splitter or iterable, optional
         Without a splitter the folds share the events evenly. A splitter gets the events as its y.
-    groups, weights, uncovered, standardize, ties
+    groups, formula, weights, uncovered, standardize, ties
         As in `GroupLassoCox`.
     alphas, n_alphas, eps, rule, n_jobs, workers, cv_tol, progress, random_state, relax
         As in `GroupLassoCV`.

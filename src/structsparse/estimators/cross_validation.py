@@ -288,7 +288,7 @@ class GroupLassoCV(Regression, CrossValidated):
 
     Parameters
     ----------
-    groups, weights, uncovered, standardize, loss
+    groups, formula, weights, uncovered, standardize, loss
         As in `GroupLasso`.
     ridge, q, fit_intercept, tol, max_iter, positive, mix, penalty, gamma
         As in `solve`.
@@ -339,7 +339,7 @@ class GroupLassoClassifierCV(Classification, CrossValidated):
 
     Parameters
     ----------
-    groups, weights, uncovered, standardize, loss, class_weight, multi_class
+    groups, formula, weights, uncovered, standardize, loss, class_weight, multi_class
         As in `GroupLassoClassifier`.
     cv, scoring, alphas, n_alphas, eps, rule, n_jobs, workers, cv_tol, progress, random_state, relax
         As in `GroupLassoCV`.

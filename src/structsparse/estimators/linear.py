@@ -9,10 +9,11 @@ from numbers import Integral, Real
 from typing import Self, cast
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.checks import Floats, integer
+from .._base.factors import Coding
 from .._base.frames import Names
 from .._base.lazy import rows_in_memory
 from .._base.types import MatrixLike
@@ -41,9 +42,15 @@ class OnGroups(GroupParameters, Penalized):
     def _spans_outputs(self, structure: object) -> bool:
         return not isinstance(structure, Structure) or isinstance(structure, L1 | Grouping | Euclidean | Cone)
 
-    @property
-    def _takes_factors(self) -> bool:  # type: ignore[override]
-        return not isinstance(self.groups, Structure) or isinstance(self.groups, L1 | Grouping | Euclidean)
+    def _coding_of(self, X: object, sample_weight: ArrayLike | None) -> Coding | None:
+        if self.formula is None:
+            takes_factors = not isinstance(self.groups, Structure) or isinstance(self.groups, L1 | Grouping | Euclidean)
+            return Coding.of(X) if takes_factors else None
+        if self.groups is not None:
+            raise ValueError("formula makes a group of each term, so groups must be None")
+        from .formula.coding import Formula
+
+        return Formula(self.formula, X, sample_weight, getattr(self, "fit_intercept", False))
 
     @property
     def coef_names_(self) -> list[Hashable]:
@@ -53,6 +60,10 @@ class OnGroups(GroupParameters, Penalized):
             raise AttributeError("the coefficients of Kernels belong to rows, and have no coef_names_")
         names = self._matrix_labels or self.structure_._known_names()
         return list(names or (f"x{j}" for j in range(self.n_features_in_)))
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[np.object_]:
+        """`coef_names_` as an array of text. `input_features` is ignored."""
+        return np.array(list(map(str, self.coef_names_)), object)
 
     @property
     def coef_(self) -> Floats:
@@ -76,6 +87,8 @@ class OnGroups(GroupParameters, Penalized):
         if (facts := self.fits_[0].setting.facts) is None or facts.stds is None:
             raise AttributeError("feature_importances_ needs the columns' spreads, which this fit does not hold")
         sizes = np.hypot.reduce(np.abs(np.atleast_2d(self.coef_))) * facts.stds
+        if self._formula:
+            return self._formula.by_source(sizes, self._table_labels or ())
         return sizes if self._coding is None else np.hypot.reduceat(sizes, self._coding.starts[:-1])
 
     def refit(
@@ -117,7 +130,7 @@ class OnGroups(GroupParameters, Penalized):
             raise ValueError("refit needs X with the columns and the levels that the model was fitted on")
         if not np.array_equal(getattr(other, "classes_", ()), getattr(self, "classes_", ())):
             raise ValueError("refit needs y with the classes that the model was fitted on")
-        other._coding = self._coding and self._coding.recounted(cast(Floats, sample.X))  # the references stay
+        other._coding = self._coding and self._coding.recounted(self._coding.matrix(X))  # references and knots stay
         weights = np.ones(len(sample.y)) if sample.weights is None else sample.weights
         table = sample.X if self._coding is None else X
         fits = [
@@ -127,6 +140,8 @@ class OnGroups(GroupParameters, Penalized):
         return other._adopt([replace(fit, setting=other._in_user_terms(fit.setting, sample)) for fit in fits])
 
     def _structure(self) -> Structure:
+        if self._formula:
+            return self._formula.groups(cast(ArrayLike, self.weights))
         width, names = getattr(self, "n_features_in_", 0), self._column_labels
         structure = self._described(width, names)
         structure = structure._resolve(width, names) if self._coding is None else over_levels(structure, self._coding)
@@ -176,6 +191,9 @@ class GroupLasso(Regression, NoiseParameters, FixedPenalty, OnGroups):
         None for a group per column; a group size; anything that `Groups` takes; any structure; or a function from the
         column names to one of these, such as `Groups.from_prefixes`. It speaks of a table's own columns: a text or
         categorical one becomes an indicator for each level, and these stay together.
+    formula : str, optional
+        In the place of `groups`, the right side of a formula on a table, such as "ns(age, 3) + site + dose:site".
+        Each term is a group, and `weights` and `positive` speak of the terms. It needs the `formula` extra.
     alpha : float or str
         The penalty; "noise" for `noise_alpha`; or "aic", "bic" or "ebic" for the least of that criterion, on the grid
         of `path`, which goes on while the criterion falls.
@@ -227,7 +245,7 @@ class GroupLassoClassifier(Classification, NoiseParameters, FixedPenalty, OnGrou
 
     Parameters
     ----------
-    groups, alpha, relax, weights, uncovered, standardize, warm_start, noise_level, random_state
+    groups, formula, alpha, relax, weights, uncovered, standardize, warm_start, noise_level, random_state
         As in `GroupLasso`.
     ridge, q, fit_intercept, tol, max_iter, workers, positive, mix, penalty, gamma
         As in `solve`.

@@ -40,6 +40,7 @@ Folding: TypeAlias = int | Splitter | Iterable[object] | None
 class GroupParameters:
     groups: GroupsLike = None
     _: KW_ONLY
+    formula: str | None = None
     weights: ArrayLike | LabelWeights | tuple[str | float, LabelWeights] | None = None
     uncovered: str = "error"
     ridge: float = 0.0

@@ -26,6 +26,8 @@ def adapted_options(
     """The options for the encoded matrix of a table, which has `width` columns with these names."""
     if options.standardize is True and not structure._takes_standardize():
         options = changed(options, standardize=False)
+    if coding is not None:
+        width, names = len(coding.columns), coding.columns
     if not width:
         return options
     if (mask := positive_columns(options.positive, width, names)) is None:

@@ -165,7 +165,7 @@ def _independent_shares(fit: Record, columns: Indices, raw: NDArray[np.bool_]) -
     if setting.coding is not None and (setting.fit_intercept or not setting.loss_function.has_intercept):
         owners, sizes = setting.coding.owners, setting.coding.sizes
         whole = (np.bincount(owners[np.unique(columns)], minlength=len(sizes)) == sizes) & (sizes > 1)
-        shares -= raw * (whole / sizes)[owners[columns]]
+        shares -= raw * (whole * setting.coding.is_factor / sizes)[owners[columns]]
     return shares * (1 - 1 / setting.outputs) if setting.loss_function.has_relative_scores else shares
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -22,6 +22,7 @@ DF_NOTE = "df takes the selected columns to be uncorrelated, so it may be too la
 REFIT_NOTE = "Refitted: df is the rank of the columns. On the rows that selected them, effects tend to be too large."
 GROUP_NOTE = "The largest are by standardised size. by_column(group) lists a group's coefficients, by_column() all."
 LEVEL_NOTE = "A level's coef is against its reference, unlike in coef_."
+CURVE = "see plots.effects"
 NOT_CONVERGED = "The fit did NOT converge."
 MAX_PRINTED = 500  # coefficients
 MAX_BY_COLUMN = 60  # coefficients; more are printed by group, if the groups have MIN_GROUP_SIZE of them on average
@@ -99,6 +100,8 @@ class Summary(Report):
         Whether `df` does. Past its limits, it takes the columns to be uncorrelated.
     is_by_group : bool
         Whether it prints a row for each group, as a long one does by default. See `by_group` and `by_column`.
+    curves : tuple
+        A name and a standardised size for each curve or interaction of a formula. These have no `terms`.
 
     Examples
     --------
@@ -128,6 +131,7 @@ class Summary(Report):
     counted: str = ""
     sees_correlations: bool = False
     is_by_group: bool = False
+    curves: tuple[tuple[Hashable, float], ...] = ()
 
     def by_group(self) -> "Summary":
         """The same summary, printed with a row for each group: its norm, its size and its largest coefficients."""
@@ -164,7 +168,8 @@ class Summary(Report):
             return title, [("group", "norm"), *rows] if rows else []
         if self.is_by_group:
             return title, [("group", "norm", "coefs", "largest"), *self._group_rows()]
-        terms = self.terms[:MAX_PRINTED]
+        curves = (Term(name, (name,), None, cast(float, CURVE), size, None, None) for name, size in self.curves)
+        terms = (*curves, *self.terms[:MAX_PRINTED])
         columns: dict[str | None, Sequence[object]] = {
             "group": [_group_cell(term.groups) for term in terms],
             "column": [term.name for term in terms],
@@ -184,6 +189,7 @@ class Summary(Report):
             output = "" if term.output is None else f" ({term.output})"
             for name in () if self._is_reference(term) else term.groups:
                 cells[name].append(f"{term.name}{output} {term.coef:+.3g}")
+        cells |= {name: [CURVE] for name, _ in self.curves if name in cells}
         rows = zip(cells.items(), self.group_norms.tolist(), strict=True)
         return [(name, norm, len(own), ", ".join(own[:MAX_TERMS_IN_A_CELL])) for (name, own), norm in rows if own]
 

@@ -2,6 +2,7 @@
 
 from ._alphas import certificates, cross_validation, path
 from ._bounds import bounds
+from ._effects import effects
 from ._forest import summary
 from ._rankings import kernel_weights, pvalues, stability
 from ._survival import survival
@@ -10,6 +11,7 @@ __all__ = [
     "bounds",
     "certificates",
     "cross_validation",
+    "effects",
     "kernel_weights",
     "path",
     "pvalues",
