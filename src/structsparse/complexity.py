@@ -35,8 +35,8 @@ SHARE_DECAY = 1 / 4
 BRACKET_SHARE = 1 / 8  # of rtol, or of 1: the width of the bracket on a draw that has no exact form
 CENTRING_SHARE = 0.02  # of delta, spent on the rounding of a centred Gram matrix
 SURROGATE_NOTE = (
-    "The groups overlap in part, so the sampled value is a surrogate: it bounds the complexity from above. "
-    "Give rademacher_complexity an rtol for the true value."
+    "The sampled value is a surrogate: it bounds the complexity from above. "
+    "For groups that overlap in part, give rademacher_complexity an rtol to get the true value."
 )
 
 

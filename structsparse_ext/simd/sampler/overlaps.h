@@ -15,6 +15,7 @@
 enum {
     PAIR = 2, /* vectors that are iterated together, until their slowest lane is done */
     REWEIGHTINGS = 5000,
+    SPELL = 128, /* steps. Momentum can circle, so every other spell goes without it. */
 };
 
 #define EACH_OF_PAIR UNROLL for (int j = 0; j < PAIR; j++)
@@ -43,12 +44,17 @@ static void bracket_pair(const ss_held_sink *to, const reals *z, reals *out) {
     EACH_OF_PAIR {
         low[j] = fill(0);
         high[j] = fill(INFINITY);
-        top[j] = fill(1);
+        top[j] = fill(0);
     }
-    for (int64_t k = 0; k < groups->count * PAIR; k++) etas[k] = fill(groups->weights[k / PAIR]);
-    EACH_OF_PAIR for (int64_t g = 0; g < groups->count; g++) top[j] = larger(g ? top[j] : fill(0), etas[g * PAIR]);
+    /* The first split is by weight. */
+    for (int64_t g = 0; g < groups->count; g++)
+        EACH_OF_PAIR {
+            etas[g * PAIR + j] = fill(groups->weights[g]);
+            top[j] = larger(etas[g * PAIR + j], top[j]);
+        }
     for (int step = 0; step < REWEIGHTINGS; step++) {
         reals inner[PAIR], norm[PAIR], worst[PAIR];
+        /* Until their update, `etas` hold the reciprocals. */
         for (int64_t g = 0; g < groups->count; g++)
             EACH_OF_PAIR {
                 etas[g * PAIR + j] = top[j] / larger(etas[g * PAIR + j], top[j] * LEAST_ETA);
@@ -67,7 +73,7 @@ static void bracket_pair(const ss_held_sink *to, const reals *z, reals *out) {
                 norm[j] += size;
                 worst[j] = larger(size * etas[at], worst[j]);
                 /* The plain update is `size`. Momentum passes it by 3/4 of its last move, in logarithms. */
-                const reals half = step ? root(size / last[at]) : fill(1);
+                const reals half = step && step / SPELL % 2 == 0 ? root(size / last[at]) : fill(1);
                 etas[at] = size * half * root(half);
                 last[at] = size;
                 top[j] = larger(etas[at], top[j]);
