@@ -12,6 +12,7 @@ from structsparse_ext._simd cimport (
     ss_code, ss_dense, ss_hash, ss_kernels, ss_sampler, ss_sampler_kernels, ss_sets, ss_share, ss_sink,
     ss_sparse_column, ss_strip,
 )
+from structsparse_ext._solver.kernels cimport Kernels, Runs, solver_kernels
 from structsparse_ext._support cimport (
     Block, Pace, is_stopped, largest_of, reciprocal_power_of_two, take, take_doubles, take_indices,
 )

@@ -5,6 +5,7 @@
 #ifndef SS_SCATTER_H
 #define SS_SCATTER_H
 
+#include "codes.h"
 #include "reals.h"
 
 #define ROWS_AHEAD 32   /* prefetch distance across rows, whose short pieces the hardware does not foresee */
@@ -21,15 +22,8 @@ static const ss_code *codes_of(ss_sampler *sampler, int64_t first, int64_t count
     if (first + count <= sampler->coded) return sampler->codes + first;
     const int extends = first == sampler->coded && first + count <= sampler->capacity;
     ss_code *codes = sampler->codes + (extends ? first : 0);
-    const uint64_t key = sampler->key, row = sampler->first_row + first, mask = sampler->size - 1;
-    for (int64_t i = 0; i < count; i++) {
-        uint64_t bits = ss_hash(key, row + i), signs = 0;
-        UNROLL for (int b = 0; b < SS_BLOCKS; b++, bits >>= 16) {
-            codes[i].bucket[b] = (uint16_t)((bits & mask) * 8);
-            signs |= (bits >> 15 & 1) << b;
-        }
-        codes[i].signs = (uint16_t)(SS_BLOCKS * signs);
-    }
+    const uint64_t key = sampler->key, row = sampler->first_row + first, size = sampler->size;
+    for (int64_t i = 0; i < count; i++) codes[i] = ss_code_of(ss_hash(key, row + i), size);
     sampler->coded = extends ? first + count : 0;
     return codes;
 }

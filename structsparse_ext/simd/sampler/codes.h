@@ -1,0 +1,20 @@
+/* From a hash to the buckets and signs that it names. */
+#ifndef SS_CODES_H
+#define SS_CODES_H
+
+#include "../compiler.h"
+#include "table.h"
+
+/* The code of a row with these bits. A pair of rows has the xor of theirs. */
+static inline ss_code ss_code_of(uint64_t bits, uint64_t size) {
+    ss_code code;
+    uint64_t signs = 0;
+    UNROLL for (int b = 0; b < SS_BLOCKS; b++, bits >>= 16) {
+        code.bucket[b] = (uint16_t)((bits & (size - 1)) * 8);
+        signs |= (bits >> 15 & 1) << b;
+    }
+    code.signs = (uint16_t)(SS_BLOCKS * signs);
+    return code;
+}
+
+#endif
