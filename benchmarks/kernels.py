@@ -17,13 +17,16 @@ from scipy import sparse
 
 import numpy_baselines as baseline
 import structsparse as ss
+from structsparse._matrix.data import Data
+from structsparse._sampler.rounding import RoundedSigns
+from structsparse.structures.sets import SetFamily
 from structsparse_ext import INSTRUCTION_SET
 
 DRAWS = 4096
 TIMED_DRAWS = 512  # NumPy's independent draws come in chunks of this many, so one chunk is timed and multiplied
 REPEATS = 200  # of a call that takes microseconds
 SIZES = {"groups": 10, "Lasso": 1}
-WIDE_TARGET = 90 if INSTRUCTION_SET == "avx512" else 70
+WIDE_TARGET = 90 if INSTRUCTION_SET == "avx512" else 80
 # Each shape's least ratio to NumPy, in float64 and in float32, and the most reads of a float64 X.
 DENSE = {
     (1000, 10000): (WIDE_TARGET, 45, None),
@@ -229,6 +232,32 @@ def scattered_groups(d: int) -> ss.Structure:
     return ss.Groups(np.random.default_rng(0).permutation(d) // SIZES["groups"])
 
 
+def binary_trees(nodes: int, trees: int) -> ss.Structure:
+    tree, node = np.divmod(np.arange(nodes * trees), nodes)
+    return ss.Tree(np.where(node, tree * nodes + (node - 1) // 2, -1))
+
+
+def tree_row(n: int, nodes: int, trees: int, budget: float) -> list[str]:
+    """Beside the upper bound that splits each column among its groups, which takes no search for a root."""
+    X, structure = gaussian(n, nodes * trees, "float64", "C"), binary_trees(nodes, trees)
+    call = partial(ss.rademacher_complexity, X, structure, rng=0)
+    family = structure._family(X.shape[1])
+
+    def split() -> np.ndarray:
+        return SetFamily.sample(family, Data(X), RoundedSigns(DRAWS, 0), np.inf, 1)[0] * (2 / n)
+
+    seconds, split_seconds = race(call, split, budget=budget)
+    ratio = seconds / split_seconds
+    return [
+        f"{trees} of {nodes} nodes, {n} rows",
+        duration(seconds),
+        duration(split_seconds),
+        at_most(f"{ratio:.2f}x", ratio, 3, "3x"),
+        f"{split().mean() / call().estimate:.2f}x",
+        f"{peak_megabytes(call):.1f}",
+    ]
+
+
 def hard_cases(data: Path | None) -> Iterator[tuple[str, np.ndarray, ss.Structure, float, int, float | None]]:
     """A name, X, a structure and q; then the plain case's group size, and the most time as a multiple of its time."""
     wide = gaussian(1000, 10000, "float64", "C")
@@ -236,6 +265,9 @@ def hard_cases(data: Path | None) -> Iterator[tuple[str, np.ndarray, ss.Structur
     for q in (1.3, 1.5):
         yield f"Lasso at q = {q}", wide, ss.L1(), q, 1, 2.2
     yield "Wedge", wide, ss.Wedge(), 1, 1, 1.3
+    for X, size, most in ((wide, 10, 1.7), (tall, 10, 1.7), (tall[:200], 50, 3)):
+        structure = ss.SparseGroups(np.arange(X.shape[1]) // size, 0.5, "sqrt_size")
+        yield f"Sparse groups of {size}", X, structure, 1, size, most
     yield "Scattered groups", tall, scattered_groups(500), 1, SIZES["groups"], 1.3
     yield "Scattered groups", wide, scattered_groups(10000), 1, SIZES["groups"], None
     yield "1500 random sets of 15 to 199", wide[:200], random_sets(10000, 1500), 1, 1, 7
@@ -293,6 +325,9 @@ def main() -> None:
         table(["4096 draws", "One worker", "Two workers", "Ratio (target)"], rows)
     if wanted("hard"):
         table(["4096 draws", "Time", "Plain case", "Ratio (target)", "Peak MB"], hard_rows(options.data, budget))
+    if wanted("trees"):
+        rows = (tree_row(*case, budget) for case in ((200, 15, 134), (200, 511, 1), (1000, 4095, 1), (200, 16383, 1)))
+        table(["Binary trees", "Time", "Split by weight", "Ratio (target)", "Split / truth", "Peak MB"], rows)
     if wanted("overlap"):
         rows = (overlap_row(n, budget) for n in (2000, 20000))
         table(["Windows of 20 columns", "1 per column", "5 per column", "20 per column"], rows)
