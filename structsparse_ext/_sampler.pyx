@@ -112,7 +112,7 @@ cdef class Fold(Scratch):
     first and last column at spans[g]. A set that lies within the range is pooled and frees its
     slot; the others are left in `unfinished()`. With `running`, one factor per column, there is a single
     set instead, pooled with that factor after every column. The sums are float32 if `single`.
-    A fold that is `crowded` takes all of a plan's columns, in slabs, and leaves no set unfinished.
+    A fold that is `crowded` takes all of a plan's columns, in slabs if its sets overlap, and leaves no set unfinished.
     """
 
     cdef ss_slab_sink slabs
@@ -140,8 +140,10 @@ cdef class Fold(Scratch):
         cdef int64_t slots = self.share_out(start, stop, &owners[0], &factors[0], spans)
         if running is not None:
             self.sink.sums = self.zeros(SS_RUNNING_SLOTS * row_bytes)
-        elif crowded:
+        elif crowded and starts[stop] >= SLAB_SHARES * stop:
             self.room = use_slabs(&self.slabs, self, stop, slots, row_bytes)
+        elif crowded:
+            self.room = aligned_room(slots * row_bytes, &self.sink.sums)
         else:
             self.sink.sums = self.empty(slots * row_bytes)
         self.sink.largest = self.zeros(row_bytes)

@@ -1,5 +1,7 @@
 # The shares of a crowded fold, sorted by slab and then by set. simd/sampler/slabs.h adds them up.
 
+cdef double SLAB_SHARES = 1.5  # for each column; with fewer, holding a column costs more than fetching its sets
+
 cdef enum:
     LEAST_SLAB = 128
     LARGEST_SLAB = 1024  # a tile of so many columns stays in L2

@@ -1,6 +1,7 @@
 """From signed sums to dual norms: powers, long running sums and crowded sets, against the signs written out."""
 
 import re
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -192,6 +193,14 @@ def test_gram_matrices_whose_forms_cancel(scale, runs, rng, by_grams):
     assert bool(by_grams) == runs
 
 
+def test_gram_matrices_of_sets_that_fill_their_packs(rng, by_grams):
+    X, sizes = rng.standard_normal((21, 705)), [87, 88, 89, 176, 177, 88]
+    found = sample(X, ss.Groups.from_sizes(sizes, "sqrt_size"), q=2)
+    lengths = set_lengths(signed_sums(X), np.split(np.arange(705), np.cumsum(sizes)[:-1]), np.sqrt(sizes))
+    assert by_grams
+    assert_allclose(found.samples, lp_norms(lengths, 2), rtol=1e-12)
+
+
 def test_gram_matrices_over_tasks_threads_and_rounds(rng, by_grams):
     X, structure = rng.standard_normal((20, 3000)), ss.Groups(np.arange(3000) // 20)
     one, three = (ss.rademacher_complexity(X, structure, draws=2**16, rng=0, workers=w) for w in (1, 3))
@@ -218,6 +227,20 @@ def test_only_tall_data_opens_many_sets_for_the_sake_of_memory_order(n, crowded,
     sums = ss.signed_sums(X[:, np.argsort(labels)], draws=2**15, rng=0)[::97] * 2 / n
     assert_allclose(found.samples[::97], np.linalg.norm(sums.reshape(-1, 100, 4), axis=2).max(1), rtol=1e-5)
     assert {each for _, each in folds} == {crowded}
+
+
+def test_many_scattered_disjoint_groups_take_one_fold_and_no_slab(rng, folds):
+    X, labels = rng.standard_normal((800, 1000), np.float32), rng.permutation(1000) // 2.5
+    tracemalloc.start()
+    found = ss.rademacher_complexity(X, ss.Groups(labels.astype(int)), draws=2**13, rng=0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    groups = [np.flatnonzero(labels == label) for label in range(400)]
+    sums = hadamard.signs(800, 2**13, 0)[::97] @ X / 400
+    assert_allclose(found.samples[::97], set_lengths(sums, groups, 1).max(1), rtol=1e-5)
+    assert [(list(columns), crowded) for columns, crowded in folds] == [(list(range(1000)), True)]
+    open_sets = np.cumsum(np.bincount([g[0] for g in groups], None, 1001) - np.bincount([g[-1] + 1 for g in groups]))
+    assert peak < open_sets.max() * 4 * 2**13 + 3e6  # a slab would take 5 MB more
 
 
 def polynomial_in_the_kernel(name):

@@ -36,7 +36,7 @@ from .rounding import RoundedSigns, Rounding, is_worthwhile
 from .signs import Signs
 
 GATHERED_ROWS = 400  # from which gathering a column of row-major data costs more than keeping its set open
-TALL_ROWS = 4000  # and from which it costs more than one fold for all sets, which has one thread
+TALL_ROWS = 800  # and from which it costs over twice as much as one fold for all sets, which has one thread
 HANDOVER = 40  # entries' worth of work for each open sum, below which handing the sums between tasks would show
 
 

@@ -42,6 +42,7 @@ static void hold(const reals *column, const ss_slab_sink *to, int64_t c, int64_t
     const int64_t place = c % to->slab, start = first / TILE_DRAWS, stop = (first + size) / TILE_DRAWS;
     for (int64_t tile = start; tile < stop; tile++, column += TILE) {
         reals *held = (reals *)to->held + (tile * (to->slab + 1) + place) * TILE;
+        UNROLL for (size_t k = 0; k < sizeof(reals[TILE]); k += SS_LINE) PREFETCH_FAR((char *)(held + 2 * TILE) + k);
         UNROLL for (int j = 0; j < TILE; j++) held[j] = pin(column[j]);
     }
     if (place + 1 == to->slab || c + 1 == to->width)
