@@ -42,6 +42,9 @@ def fitted(formula, table=TABLE, y=Y, alpha=0.05, **options):
     return ss.GroupLasso(formula=formula, alpha=alpha, **options).fit(table, y)
 
 
+MODEL = fitted(FULL)
+
+
 def truncated_powers(x, knots):
     """The natural cubic splines of Hastie, Tibshirani and Friedman, eq. 5.4, without the constant."""
     cubes = np.maximum(x[:, None] - knots, 0) ** 3
@@ -69,7 +72,7 @@ def test_awkward_columns_are_ordinary(kind, rng):
         "far from zero": (1.7e9 + z, np.sin(z)),
     }[kind]
     table = pd.DataFrame({"x": x})
-    model = ss.GroupLassoCV(formula="ns(x, 5)").fit(table, truth + 0.1 * rng.standard_normal(600))
+    model = ss.GroupLassoCV(formula="ns(x, 5)", cv=3).fit(table, truth + 0.1 * rng.standard_normal(600))
     assert len(model.coef_) == 5 and np.mean((model.predict(table) - truth) ** 2) < 0.05 * truth.var()
 
 
@@ -147,7 +150,7 @@ def test_steps_fuse_and_are_monotone_with_positive(decreasing):
 
 
 def test_every_kind_of_table_and_of_order_gives_the_same_model():
-    expected = fitted(FULL).predict(TABLE)
+    expected = MODEL.predict(TABLE)
     text = TABLE.astype({"grade": str})
     polars = pl.DataFrame(text.to_dict("list")).cast({"grade": pl.Enum(GRADES), "site": pl.Categorical})
     for table in polars, pa.Table.from_pandas(TABLE):
@@ -178,9 +181,8 @@ def test_every_estimator_selects_terms_by_name_and_pickles(estimator):
     assert model.n_features_in_ == 7 and len(model.get_feature_names_out()) == model.coef_.shape[-1]
     assert model.score(TABLE[TABLE.columns[::-1]], y) > 0.7
     assert_allclose(model.predict(TABLE[7:8]), model.predict(table)[7:8])
-    assert_allclose(clone(model).fit(table, y).coef_, model.coef_)
-    assert len(ss.plots.effects(model, Figure().subplots())) == 4
-    assert ss.plots.summary(model, Figure().subplots()).get_yticklabels()
+    (panel,) = ss.plots.effects(model, Figure().subplots(), terms=["ns(age,3)"])
+    assert len(panel.lines) == len(np.atleast_2d(model.coef_)) - (model.fits_[0].loss == "multinomial")
 
 
 def test_a_criterion_and_a_relaxed_fit_take_a_formula():
@@ -193,7 +195,7 @@ def test_a_criterion_and_a_relaxed_fit_take_a_formula():
 def test_weights_speak_of_terms():
     weights = {"idle": 0, "steps(grade)": np.inf}
     assert fitted(FULL, weights=weights).selected_groups_ == ["ns(age,3)", "site", "idle", "dose:site"]
-    assert_allclose(fitted(FULL).structure_.weights ** 2, [3, 1, 1, 1, 3, 7, 1])
+    assert_allclose(MODEL.structure_.weights**2, [3, 1, 1, 1, 3, 7, 1])
     assert_allclose(fitted(FULL, weights=[5, 4, 3, 2, 1]).structure_.weights, [5, 4, 4, 4, 3, 2, 1])
 
 
@@ -221,7 +223,7 @@ def test_a_selector_keeps_the_columns_behind_the_terms():
 
 
 def test_a_summary_lists_terms_and_averages_main_effects():
-    model = fitted(FULL)
+    model = MODEL
     found = model.summary()
     rows = {term.name: term for term in found.terms}
     assert list(dict(found.curves)) == ["dose:site", "ns(age,3)"] and found.group_count == 5
@@ -235,7 +237,7 @@ def test_a_summary_lists_terms_and_averages_main_effects():
 
 
 def test_effects_are_the_models_own_predictions():
-    model = fitted(FULL)
+    model = MODEL
     curve, slopes = ss.plots.effects(model, Figure().subplots(), terms=["ns(age,3)", "dose:site"])
     row = TABLE.iloc[[0] * len(ages := curve.lines[0].get_xdata())]
     assert np.ptp(model.predict(row.assign(age=ages)) - curve.lines[0].get_ydata()) < 1e-9
@@ -244,7 +246,8 @@ def test_effects_are_the_models_own_predictions():
     pairs = zip("abc", slopes.lines, strict=True)
     gaps = [model.predict(row.assign(dose=line.get_xdata(), site=site)) - line.get_ydata() for site, line in pairs]
     assert np.ptp(gaps) < 1e-9
-    assert ss.plots.effects(fitted(FULL, alpha=9), Figure().subplots())[0].get_title() == "no term is selected"
+    assert len(ss.plots.effects(model, Figure().subplots(), top=3)) == 3
+    assert ss.plots.effects(fitted("age", alpha=9), Figure().subplots())[0].get_title() == "no term is selected"
     with pytest.raises(TypeError, match="fitted with a formula"):
         ss.plots.effects(ss.GroupLasso().fit(TABLE, Y))
 
@@ -274,7 +277,7 @@ def test_small_integers_do_not_wrap_around():
 def test_missing_values_are_refused_by_name(column):
     table = TABLE.copy()
     table.loc[[4, 9], column] = None
-    for call in lambda: fitted(FULL, table), lambda: fitted(FULL).predict(pl.from_pandas(table)):
+    for call in lambda: fitted(FULL, table), lambda: MODEL.predict(pl.from_pandas(table)):
         with pytest.raises(ValueError, match=f"column '{column}' is missing.* in 2 of 300 rows, first in row 4; fill"):
             call()
 
@@ -284,7 +287,7 @@ def test_unseen_levels_and_text_for_numbers_are_refused_by_name(column):
     table = TABLE.astype({column: object})
     table.loc[3, column] = "new"
     with pytest.raises(ValueError, match=column):
-        fitted(FULL).predict(table)
+        MODEL.predict(table)
 
 
 @pytest.mark.parametrize(

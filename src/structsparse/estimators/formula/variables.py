@@ -2,7 +2,6 @@
 
 import ast
 from functools import partial
-from itertools import chain
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -100,7 +99,7 @@ def parsed(text: str, columns: list[str], has_intercept: bool) -> tuple[list[Var
         raise ValueError(f"formula must be a right side with terms, and without y, ~ or |, got {text!r}")
     if has_intercept and all(term.degree for term in whole):
         raise ValueError(f"formula removes the intercept in {text!r}, which needs fit_intercept=False")
-    places = {factor: place for place, factor in enumerate(dict.fromkeys(chain(*written)))}
+    places = {factor: place for place, factor in enumerate(dict.fromkeys(each for term in written for each in term))}
     return list(map(Variable, places)), [tuple(places[factor] for factor in term) for term in written]
 
 
