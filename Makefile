@@ -163,8 +163,8 @@ bench-packages: build/wheel/.built
 	.venvs/packages/bin/python benchmarks/other_packages.py $(ARGS)
 
 bench-all: bench bench-solvers bench-certificates bench-packages
-	$(call environment,bench,sklearn$(COMMA)dask)
-	for name in tightness scaling accelerations noise r_fits cluster large_indices; do \
+	$(call environment,bench,formula$(COMMA)dask)
+	for name in tightness scaling accelerations noise r_fits formulas cluster large_indices; do \
 		.venvs/bench/bin/python benchmarks/$$name.py $(WITH_DATA) || exit 1; done
 	for name in late_entry pvalues proximal batches genotypes plain_routines structure_handles; do .venvs/bench/bin/python benchmarks/$$name.py || exit 1; done
 COMMA := ,
