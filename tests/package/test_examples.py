@@ -110,6 +110,24 @@ def test_the_pathway_example(cuts, example, tmp_path, rng):
     assert (tmp_path / "p.png").stat().st_size > 5000
 
 
+def test_a_pathway_that_only_follows_age_is_lost_once_age_is_given(example, tmp_path, rng):
+    age = rng.standard_normal(200)
+    table = pd.DataFrame(rng.standard_normal((200, 24)), columns=[f"G{j}" for j in range(24)])
+    table.iloc[:, :4] += age[:, None]
+    risk = 2 * age + table.iloc[:, 8:12].sum(axis=1) + rng.logistic(size=200)
+    table = table.assign(age=60 + 9 * age, sex=rng.choice(["f", "m"], 200), state=np.where(risk > 0, "ill", "well"))
+    table.to_csv(tmp_path / "x.csv", index=False)
+    sets = ("\t".join([f"P{k}", "na", *(f"G{j}" for j in range(4 * k, 4 * k + 4))]) for k in range(6))
+    (tmp_path / "p.gmt").write_text("\n".join(sets))
+    files = tmp_path / "x.csv", "state", tmp_path / "p.gmt", tmp_path / "p.png"
+    sets = ss.Groups.from_gmt(files[2], uncovered="drop")
+    assert ss.group_pvalues(table.iloc[:, :24], table["state"], sets, rng=0).pvalues[0] < 0.001
+    printed = example("pathways.py", *files, "--covariates", "age", "sex")
+    assert re.search(r"statistic\n +P2 +0.000245(.*\n)+ +P0 +0\.[5-9]", printed)
+    assert re.findall(r"(P\d) +\S+ +selected", printed) == ["P2"]
+    assert re.search(r"\n  age +\S+ +1 +age -0\.[12]", printed)
+
+
 def test_every_picture_in_the_docs_is_drawn_by_the_script(tmp_path, monkeypatch):
     folder = ROOT / "docs" / "pictures"
     monkeypatch.setattr(sys, "argv", ["draw.py", str(tmp_path)])
