@@ -16,6 +16,7 @@ from ..fitting import Fit
 from ..fitting.fitter import Fitter
 from ..fitting.prepare import Call
 from ..fitting.setting import Setting
+from ..losses.base import checked_offset
 from ..losses.survival import survival
 from ..solvers.options import normalized_weights
 from ..solvers.problem import Problem
@@ -40,7 +41,7 @@ def folds_of(problem: Problem, setting: Setting, call: Call) -> "Folds":
     targets = survival(y).records() if setting.loss_function.kind == "survival" else plain_array(y, "y")
     options = replace(problem.options, positive=False if problem.positive is None else problem.positive)
     weights = normalized_weights(sample_weight, problem.data.n)
-    offsets = None if offset is None else plain_array(offset, "offset").astype(np.float64)
+    offsets = None if offset is None else checked_offset(offset, (problem.data.n, *np.shape(problem.null.intercept)))
     return Folds(X, targets, structure, weights, options, 1, offsets, needs_grid=False)
 
 

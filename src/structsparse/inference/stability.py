@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import limits
-from .._base.alignment import require_same_row_order
 from .._base.checks import (
     ConvergenceWarning,
     Indices,
@@ -19,32 +18,25 @@ from .._base.checks import (
     format_some,
     integer,
     number,
-    plain_array,
     positive,
     sum_by,
     warn,
 )
-from .._base.factors import NUMBER
-from .._base.frames import row_labels
-from .._base.lazy import rows_in_memory
 from .._base.progress import progress_bar
 from .._base.threads import ordered_map, worker_count
 from .._base.types import MatrixLike, Seed
-from .._matrix.repeats import checked_row_groups
 from .._sampler.signs import draw_key
 from ..fitting.api import checked_alphas, grid
-from ..fitting.defaults import adapted_options, naming_columns, refuse_survival_table, require_even_responses
-from ..fitting.prepare import Call, checked_problem
+from ..fitting.prepare import Call
 from ..losses import BaseLoss
 from ..solvers.options import MAX_ITER, Options, Standardize
 from ..solvers.problem import Problem
 from ..structures import Norm, Structure
-from ..structures.base import checked
 from ..structures.grouping import Grouping
 from ..structures.sets import SetFamily
 from ..structures.sum_of_groups import SumFamily
-from .halves import Choice, Race, folds_of, halves, mismatched_halves, rows_of, strata_of
-from .inputs import encoded
+from .halves import Choice, Race, halves, mismatched_halves, rows_of, strata_of
+from .inputs import halvable
 from .results import Stability
 
 if TYPE_CHECKING:
@@ -159,28 +151,13 @@ def stability_selection(
         raise ValueError("mix=0 is a ridge, which keeps every group; stability selection needs mix > 0")
     if isinstance(structure, Norm):
         raise ValueError(f"stability_selection needs groups to choose among, and a Norm ({structure!r}) names none")
-    X, y, sample_weight, offset, row_groups = rows_in_memory(
-        X=X, y=y, sample_weight=sample_weight, offset=offset, row_groups=row_groups
+    problem, folds, columns, coding, groups = halvable(
+        Call(X, y, structure, sample_weight, options, offset), row_groups
     )
-    require_same_row_order(row_labels(X), row_groups=row_groups)
-    table = X
-    X, structure, coding = encoded(X, structure, y=y, sample_weight=sample_weight, offset=offset)
-    structure = checked(structure)._with_default_weights()
-    columns = None if coding is None else coding.columns  # without factors, `checked_problem` matches the mask
-    options = adapted_options(options, structure, coding, len(columns or ()), columns)
-    if options.loss_function.kind == "numbers":
-        refuse_survival_table(y, "pass loss='cox'")
-        _refuse_text(y)
-    with naming_columns(None if coding is None else coding.names):
-        problem, setting = checked_problem(call := Call(X, y, structure, sample_weight, options, offset))
-    folds = folds_of(problem, setting, call)
-    if options.standardize is True and options.loss_function.is_least_squares and setting.outputs:
-        require_even_responses(folds.y, folds.offset, folds.weights, setting.response_names)
     free, candidates, has_constant = _roles(problem, folds)
     count = int(candidates.sum())
     margin = 2 * Fraction(repr(threshold)) - 1  # exact, so that a bound that is met exactly counts as met
     max_groups = _most_groups(max_groups, expected_false, margin, count)
-    groups = checked_row_groups(row_groups, table, len(folds.y), y)
     units = np.arange(len(folds.y)) if groups is None else groups
     unit = "row" if groups is None else "row group"
     strata = strata_of(folds, stratify, units)
@@ -189,8 +166,7 @@ def stability_selection(
     if any(len(stratum) == 1 for stratum in strata):
         warn(f"y has a single {unit} of some class, or a single event or censored time; it is in no half-sample")
 
-    columns = setting.feature_names if coding is None else coding.names
-    names = setting.structure._operator_names(np.arange(len(free)), columns)
+    names = folds.setting.structure._operator_names(np.arange(len(free)), columns)
     race = Race(folds, columns, candidates, max_groups, steps, alphas is None)
     key = draw_key(rng)
     choices = ordered_map(race.on, (rows_of(half, units) for half in halves(strata, pairs, key)), workers)
@@ -217,14 +193,6 @@ def stability_selection(
         mean_groups=float(counts.sum() / (2 * pairs)),
         refutation=refutation,
     )
-
-
-def _refuse_text(y: ArrayLike) -> None:
-    values = plain_array(y, "y")
-    cells = dict.fromkeys(cell for cell in values.ravel().tolist() if isinstance(cell, str))
-    if cells and not any(NUMBER.fullmatch(cell.strip()) for cell in cells):
-        loss = "logistic" if len(cells) <= 2 else "multinomial"
-        raise ValueError(f"y holds text ({format_some(list(cells), 3)}), not numbers; for classes, pass loss={loss!r}")
 
 
 def _refutation(counts: Indices, shuffles: int, max_groups: int, candidates: int, names: list[Hashable]) -> str:
