@@ -100,6 +100,10 @@ class Coding:
             names += [column] if levels is None else [f"{column}[{MISSING if k is None else k}]" for k in levels]
         return tuple(names)
 
+    def averaged(self, coefs: Floats) -> Floats:
+        """Rows of coefficients, with the main effects as a summary shows them. Only interactions change those."""
+        return coefs
+
     def recounted(self, matrix: "Floats | CscArray") -> "Coding":
         """With the counts of these rows, and the same references."""
         counts = np.ravel(matrix.T @ np.ones(matrix.shape[0]))

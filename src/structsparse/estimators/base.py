@@ -1,10 +1,11 @@
 """What the estimators share: a checked sample, and one solver problem per target."""
 
+import copy
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
 from functools import reduce
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, Unpack, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,10 +14,10 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from .._base import checks
-from .._base.alignment import is_shuffled
+from .._base.alignment import is_shuffled, require_same_row_order
 from .._base.checks import Floats, choice, nonnegative, number, warn
 from .._base.factors import Coding
-from .._base.frames import Names, column_names
+from .._base.frames import Names, column_names, row_labels
 from .._base.stored import Stored, changed
 from .._base.types import MatrixLike, Seed
 from .._matrix.data import Data
@@ -25,12 +26,13 @@ from ..fitting.api import alpha_from_noise
 from ..fitting.criteria import CRITERIA
 from ..fitting.defaults import adapted_options, naming_columns, refuse_survival_table, require_even_responses
 from ..fitting.fitter import Fitter
+from ..fitting.intervals import RowOptions
 from ..fitting.prepare import Call, prepare
 from ..fitting.refit import on_selected
 from ..fitting.setting import Setting
 from ..fitting.summary import summarize
 from ..losses import BaseLoss
-from ..losses.base import Labels, checked_offset
+from ..losses.base import Labels, checked_offset, row_weights
 from ..solvers.options import Options, checked_weights, normalized_weights
 from ..structures import L1, Euclidean, Structure
 from ..structures.grouping import Grouping
@@ -280,7 +282,7 @@ class Penalized(Stored, BaseEstimator):
                 fitter.solver.path(alphas[:-1], sample.options.tol, sample.options.max_iter, False)
             found = fitter.readable(fitter.fits(alphas[-1:]))
             if is_relaxed:  # certificates rely on the structure that was chosen before the data was seen
-                found.setting = changed(found.setting, structure=starts[index].structure)
+                found.setting = changed(found.setting, structure=starts[index].structure, selector=found.setting.facts)
             yield found[0], fitter.failure(found)
 
     def _solve(
@@ -304,8 +306,28 @@ class Penalized(Stored, BaseEstimator):
         facts = setting.facts and changed(setting.facts, weight=sample.total_weight or float(len(sample.y)))
         return changed(setting, facts=facts, coding=self._coding, response_names=sample.response_names)
 
-    def summary(self) -> Summary:
+    def intervals(self, X: MatrixLike, y: ArrayLike, level: float = 0.95, **options: Unpack[RowOptions]) -> Floats:
+        """`Fit.intervals`, with a pair of limits for each of `coef_`. It needs alpha=0, or a `refit` on other rows."""
+        check_is_fitted(self, "fits_")
+        sample = copy.copy(self)._prepare(X, y, options.get("sample_weight"), options.get("offset"))
+        table = sample.X if self._coding is None else X
+        require_same_row_order(row_labels(X), row_groups=options.get("row_groups"))
+        weights = row_weights(sample.weights, len(sample.y)) * (sample.total_weight or len(sample.y))
+        found = [
+            fit.intervals(table, call.y, level, **options | {"sample_weight": weights, "offset": call.offset})
+            for fit, call in zip(self.fits_, sample.calls(self.structure_), strict=True)
+        ]
+        return np.reshape(found, (*self.coef_.shape, 2))
+
+    def summary(
+        self, X: MatrixLike | None = None, y: ArrayLike = (), level: float = 0.95, **options: Unpack[RowOptions]
+    ) -> Summary:
         """The selected groups and their coefficients, by name.
+
+        Parameters
+        ----------
+        X, y, level, **options
+            As for `intervals`, to show the limits.
 
         Returns
         -------
@@ -321,10 +343,11 @@ class Penalized(Stored, BaseEstimator):
         (('arm',), ['arm[drug]', 'arm[placebo]'])
         """
         check_is_fitted(self, "fits_")
+        limits = None if X is None else self.intervals(X, y, level, **options)
         if self._formula:
-            return self._formula.summary(self.fits_, getattr(self, "classes_", None))
+            return self._formula.summary(self.fits_, getattr(self, "classes_", None), limits, level)
         names = self._matrix_labels or self.structure_._known_names()
-        return summarize(self.fits_, names, getattr(self, "classes_", None))
+        return summarize(self.fits_, names, getattr(self, "classes_", None), limits, level)
 
     def _about(self, target: int, targets: int) -> str:
         """The start of a message on one of the targets."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,6 +16,7 @@ from .._base.types import MatrixLike
 from ..losses import BaselineHazard
 from .criteria import criterion
 from .divergence import correlated_divergence, degrees_of_freedom, divergence_of
+from .intervals import RowOptions, intervals_of
 from .record import DEFERRED, Record
 from .refit import refitted
 from .summary import Summary, penalized_norms, summarize
@@ -194,8 +195,54 @@ class Fit(Record, Report):
         """`group_norms` on the scale that was penalised: under `standardize` they do not depend on X's units."""
         return penalized_norms(self)
 
-    def summary(self) -> Summary:
+    def intervals(self, X: MatrixLike, y: ArrayLike, level: float = 0.95, **options: Unpack[RowOptions]) -> Floats:
+        """Wald limits for each coefficient by itself, for a likelihood that was fitted without a penalty.
+
+        They are exact for least squares with normal noise of one variance, and otherwise asymptotic.
+
+        Parameters
+        ----------
+        X, y
+            Those of this fit. For a `refit`, they must have taken no part in selecting its groups.
+        level : float
+            The coverage.
+        **options
+            `sample_weight` and `offset`, if the fit had them, and the following.
+        row_groups : array_like, optional
+            The patient or other unit of each row. Variances are then robust.
+        robust : bool, optional
+            Estimate the variances from the rows' own residuals, by a sandwich, and not from the model. By default that
+            is done for weights that are not whole numbers, and for counts that plainly vary more than the model allows.
+
+        Returns
+        -------
+        ndarray of shape (d, 2), or (outputs, d, 2)
+            As in `summary`, a level's are against its reference and a class's against the first. They are NaN for a
+            column that is not in the model, and infinite for one that the rows do not determine.
+
+        Raises
+        ------
+        ValueError
+            If the fit has a penalty, or these rows selected its groups: use `split_inference`. If they are not its own.
+
+        Examples
+        --------
+        >>> import structsparse as ss
+        >>> X, y = [[0.0], [0.0], [1.0], [1.0]], [1, 2, 6, 7]
+        >>> ss.solve(X, y, ss.L1(), 0).intervals(X, y).round(2).tolist()
+        [[1.96, 8.04]]
+        """
+        return intervals_of(self, X, y, level, **options)
+
+    def summary(
+        self, X: MatrixLike | None = None, y: ArrayLike = (), level: float = 0.95, **options: Unpack[RowOptions]
+    ) -> Summary:
         """The selected groups and their coefficients, by name.
+
+        Parameters
+        ----------
+        X, y, level, **options
+            As for `intervals`, to show the limits.
 
         Returns
         -------
@@ -213,8 +260,10 @@ class Fit(Record, Report):
         Intercept: 1
         Deviance: 16, from 144 without features; estimated df: 2
         """
-        setting = self.setting
-        return summarize([self], setting.column_names or setting.structure._known_names(), setting.classes)
+        limits = None if X is None else self.intervals(X, y, level, **options)
+        return summarize(
+            [self], self.setting.column_names or self.structure._known_names(), self.classes, limits, level
+        )
 
     def refit(
         self,

@@ -38,13 +38,11 @@ def refitted(
 ) -> Kind:
     setting = fit.setting
     d = fit._coef.shape[-1]
-    family = None if isinstance(setting.structure, Kernels | Entropy) else setting.structure._family(d)
-    if not isinstance(family, LinearFamily) or family.mixes_columns:
-        raise ValueError(f"refit needs a structure that selects columns, and not {type(setting.structure).__name__}")
+    family = selectable(fit, "refit")
     if not is_dask(X):
         X, y, weights, offset = rows_in_memory(X=X, y=y, sample_weight=weights, offset=offset)
     matrix = matrix_for(fit, X, weights, offset, "refit")
-    columns = _selected_columns(fit, family)
+    columns = selected_columns(fit)
     allowed = np.full(d, np.inf)
     allowed[columns] = 1
     positive = False if setting.facts is None or setting.facts.positive is None else setting.facts.positive
@@ -66,10 +64,11 @@ def refitted(
     # The structure stays the one that was chosen before the data was seen, which certificates rely on.
     kept = {name: getattr(setting, name) for name in ("structure", "q")}
     kept["coding"] = setting.coding and setting.coding.recounted(cast("Floats", matrix))
+    kept["selector"] = setting.selector if fit._rank is not None or setting.selector else setting.facts
     kept["feature_names"] = setting.feature_names or found.feature_names
     return replace(
         plain,
-        setting=replace(found, standardize=bool(setting.standardize), **kept),
+        setting=replace(found, standardize=bool(setting.standardize), refitted=columns, **kept),
         _latent=_latent(fit, family, np.atleast_2d(plain.coef)),
         _rank=_rank(prepared.solver.problem, plain),
     )
@@ -126,8 +125,16 @@ def _count(classes: Labels | None) -> int:
     return 0 if classes is None else len(classes)
 
 
-def _selected_columns(fit: Record, family: LinearFamily) -> Indices:
+def selectable(fit: Record, what: str) -> LinearFamily:
+    family = None if isinstance(fit.structure, Kernels | Entropy) else fit.structure._family(fit._coef.shape[-1])
+    if not isinstance(family, LinearFamily) or family.mixes_columns:
+        raise ValueError(f"{what} needs a structure that selects columns, and not {type(fit.structure).__name__}")
+    return family
+
+
+def selected_columns(fit: Record) -> Indices:
     """Whole groups; or the columns in use, where the penalty selects within groups too."""
+    family = selectable(fit, "refit")
     if is_sets(family):
         return np.union1d(family.members[np.isin(family.owners, fit.selected)], family.free)
     return np.union1d(np.flatnonzero(np.atleast_2d(fit.coef).any(0)), family.free)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from .._base.checks import Indices
 from .._base.factors import Coding
 from .._base.frames import Names
 from .._base.stored import Stored
@@ -34,6 +35,8 @@ class Setting(Stored):
     facts: Facts | None = None
     response_names: Names | None = None  # if y was a table of several responses
     coding: Coding | None = None  # if an estimator was fitted on a table with factors
+    selector: Facts | None = None  # of the rows that selected the groups, if this is a second fit on those
+    refitted: Indices | None = None  # the columns of a refit
     kept: KeptColumns | None = None
 
     @property

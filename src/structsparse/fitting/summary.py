@@ -21,6 +21,7 @@ from .record import Record
 DF_NOTE = "df takes the selected columns to be uncorrelated, so it may be too large; Fit.divergence is exact."
 REFIT_NOTE = "Refitted: df is the rank of the columns. On the rows that selected them, effects tend to be too large."
 GROUP_NOTE = "The largest are by standardised size. by_column(group) lists a group's coefficients, by_column() all."
+LIMITS_NOTE = "lower and upper are {:g}% Wald limits of each {} by itself, and asymptotic but for normal least squares."
 LEVEL_NOTE = "A level's coef is against its reference, unlike in coef_."
 CURVE = "see plots.effects"
 NOT_CONVERGED = "The fit did NOT converge."
@@ -53,6 +54,8 @@ class Term(NamedTuple):
         For a level, the name of the one that it is compared with: the first of a declared order, or the commonest.
     rows : int or None
         For a level, how many rows had it, whatever their weights.
+    lower, upper : float or None
+        The limits of `coef`, if the summary has any.
     """
 
     name: Hashable
@@ -63,11 +66,13 @@ class Term(NamedTuple):
     ratio: float | None
     reference: Hashable
     rows: int | None = None
+    lower: float | None = None
+    upper: float | None = None
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Summary(Report):
-    """The selected groups and their coefficients. It has no standard errors, which would ignore the selection.
+    """The selected groups and their coefficients. It has limits only where these are valid.
 
     Attributes
     ----------
@@ -98,6 +103,8 @@ class Summary(Report):
         For survival times, the numbers of rows, events and strata that were read from y.
     sees_correlations : bool
         Whether `df` does. Past its limits, it takes the columns to be uncorrelated.
+    level : float or None
+        That of the terms' limits, if they have any.
     is_by_group : bool
         Whether it prints a row for each group, as a long one does by default. See `by_group` and `by_column`.
     curves : tuple
@@ -130,6 +137,7 @@ class Summary(Report):
     fit_intercept: bool = True
     counted: str = ""
     sees_correlations: bool = False
+    level: float | None = None
     is_by_group: bool = False
     curves: tuple[tuple[Hashable, float], ...] = ()
 
@@ -178,10 +186,18 @@ class Summary(Report):
             "coef": ["reference" if self._is_reference(term) else term.coef for term in terms],
             "standardized": [None if self._is_reference(term) else term.standardized for term in terms],
             self.ratio_name: [None if term.ratio is None else ratio_text(term.ratio) for term in terms],
+            "lower": [self._limit(term, term.lower) for term in terms],
+            "upper": [self._limit(term, term.upper) for term in terms],
         }
         shown = {name: cells for name, cells in columns.items() if name and any(each is not None for each in cells)}
         body = zip(*(["" if each is None else each for each in cells] for cells in shown.values()), strict=True)
         return title, [tuple(shown), *body]
+
+    def _limit(self, term: Term, limit: float | None) -> float | str | None:
+        if limit is None or self._is_reference(term):
+            return None
+        with np.errstate(over="ignore"):
+            return ratio_text(float(np.exp(limit))) if self.ratio_name else limit
 
     def _group_rows(self) -> Rows:
         cells: dict[Hashable, list[str]] = {name: [] for name in self.groups}
@@ -214,7 +230,9 @@ class Summary(Report):
         if self.deviance is not None:
             df = "" if self.df is None else f"; estimated df: {self.df:.4g}"
             notes.append(f"Deviance: {self.deviance:.6g}, from {self.null_deviance:.6g} without features{df}")
-        if self.df is not None and (self.is_refit or not self.sees_correlations):
+        if self.level:
+            notes.append(LIMITS_NOTE.format(100 * self.level, self.ratio_name or "coef"))
+        elif self.df is not None and (self.is_refit or not self.sees_correlations):
             notes.append(REFIT_NOTE if self.is_refit else DF_NOTE)
         if has_levels:
             notes.append(LEVEL_NOTE)
@@ -261,7 +279,13 @@ def penalized_norms(fit: Record) -> Floats:
     return family.part_norms(family.rescaled(fit._latent.dense(), fit._stds("the penalised scale"), 1.0))
 
 
-def summarize(fits: Sequence[Record], names: Names | None, classes: Labels | None) -> Summary:
+def summarize(
+    fits: Sequence[Record],
+    names: Names | None,
+    classes: Labels | None,
+    limits: Floats | None = None,
+    level: float | None = None,
+) -> Summary:
     """Of one fit, or of one for each class against the rest."""
     first = fits[0]
     setting = first.setting
@@ -274,7 +298,7 @@ def summarize(fits: Sequence[Record], names: Names | None, classes: Labels | Non
     selected = np.flatnonzero(np.any([fit.group_norms for fit in fits], axis=0))
     selected = selected[np.argsort(-norms[selected], kind="stable")]
     groups = first.structure._operator_names(selected, names)
-    terms = () if isinstance(first.structure, Kernels) else _terms(fits, names, outputs, selected, groups)
+    terms = () if isinstance(first.structure, Kernels) else _terms(fits, names, outputs, selected, groups, limits)
     deviance, null_deviance, df = (_total(fits, name) for name in ("deviance", "null_deviance", "df"))
     return Summary(
         first.loss,
@@ -295,7 +319,10 @@ def summarize(fits: Sequence[Record], names: Names | None, classes: Labels | Non
         fit_intercept=setting.fit_intercept,
         counted=setting.counted,
         sees_correlations=all(not len(fit.selected) or correlated_divergence(fit) is not None for fit in fits),
-        is_by_group=len(groups) > 1 and len(terms) > max(MAX_BY_COLUMN, MIN_GROUP_SIZE * len(groups)),
+        level=None if limits is None else level,
+        is_by_group=limits is None
+        and len(groups) > 1
+        and len(terms) > max(MAX_BY_COLUMN, MIN_GROUP_SIZE * len(groups)),
     )
 
 
@@ -333,11 +360,17 @@ def _members(fit: Record, selected: Indices) -> list[Indices]:
 
 
 def _terms(
-    fits: Sequence[Record], names: Names | None, outputs: Sequence[Hashable], selected: Indices, groups: list[Hashable]
+    fits: Sequence[Record],
+    names: Names | None,
+    outputs: Sequence[Hashable],
+    selected: Indices,
+    groups: list[Hashable],
+    limits: Floats | None,
 ) -> tuple[Term, ...]:
     setting = fits[0].setting
     coefs = np.vstack([fit._coef.dense() for fit in fits])
-    shown = coefs != 0
+    ends = None if limits is None else limits.reshape(*coefs.shape, 2)
+    shown = coefs != 0 if ends is None else ~np.isnan(ends[..., 0])
     references = counts = np.full(coefs.shape[1], -1)
     if (coding := setting.coding) is not None:
         shown = np.logical_or.reduceat(shown, coding.starts[:-1], axis=1)[:, coding.owners]
@@ -366,6 +399,7 @@ def _terms(
             float(ratios[k, j]) if setting.loss_function.ratio_name else None,
             None if references[j] < 0 else labels[references[j]],
             None if counts[j] < 0 else int(counts[j]),
+            *() if ends is None else ends[k, j].tolist(),
         )
         for j, own in owners.items()
         for k in np.flatnonzero(shown[:, j]).tolist()

@@ -120,11 +120,13 @@ class Formula(Coding):
                 totals[name] = np.hypot(totals[name], size)
         return np.array([totals[str(name)] for name in names])
 
-    def summary(self, fits: list[Fit], classes: Labels | None) -> Summary:
+    def summary(self, fits: list[Fit], classes: Labels | None, limits: Floats | None, level: float) -> Summary:
         """A curve or an interaction has only its size, and then the intercept says nothing."""
-        coefs = self._averaged(np.vstack([fit.coef for fit in fits]))
+        coefs = self.averaged(np.vstack([fit.coef for fit in fits]))
         parts = zip(fits, coefs.reshape(len(fits), *fits[0].coef.shape), strict=True)
-        found = summarize([changed(fit, _coef=Sparse.of(part)) for fit, part in parts], self.names, classes)
+        found = summarize(
+            [changed(fit, _coef=Sparse.of(part)) for fit, part in parts], self.names, classes, limits, level
+        )
         norms = np.hypot.reduceat(np.hypot.reduce(np.abs(coefs)) * fits[0]._stds("summary"), self.starts[:-1])
         selected = sorted(self.selected(coefs), key=lambda term: -norms[term])
         by_name = {name: list(own) for name, own in groupby(found.terms, lambda row: row.name)}
@@ -138,7 +140,7 @@ class Formula(Coding):
         names = tuple(self.columns[term] for term in selected)
         return changed(found, groups=names, group_norms=frozen(norms[selected]), group_count=len(self.written))
 
-    def _averaged(self, coefs: Floats) -> Floats:
+    def averaged(self, coefs: Floats) -> Floats:
         """With each main effect as its mean over the levels of the factors that it interacts with."""
         out, shares = coefs.copy(), self.means * (self.mains.references >= 0)
         for part, own in zip(self.parts, np.split(coefs, self.starts[1:-1], 1), strict=True):
