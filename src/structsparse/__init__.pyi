@@ -37,8 +37,10 @@ from .fitting import path as path
 from .fitting import solve as solve
 from .fitting import solve_many as solve_many
 from .inference import GroupPValues as GroupPValues
+from .inference import SplitInference as SplitInference
 from .inference import Stability as Stability
 from .inference import group_pvalues as group_pvalues
+from .inference import split_inference as split_inference
 from .inference import stability_selection as stability_selection
 from .losses.survival import Survival as Survival
 from .norms import Decomposition as Decomposition

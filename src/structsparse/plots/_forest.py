@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._base.checks import flag, integer
+from .._base.checks import Floats, flag, integer
 from ..fitting import Fit, Summary
 from ..fitting.summary import NOT_CONVERGED, ratio_text
+from ..inference import SplitInference
 from ..losses import LOSSES, BaseLoss
 from ._drawing import COLORS, FAINT, PLAIN, axes, counted, legend, log_axis, name_rows, require, row_font, short
 
@@ -34,6 +35,7 @@ class Row:
     effects: dict[Hashable, float] = field(default_factory=dict)  # by output
     size: float = 0.0  # of the largest standardised effect
     count: int | None = None  # of the rows with this level
+    limits: dict[Hashable, Floats] = field(default_factory=dict)  # of the effects
 
     @property
     def is_reference(self) -> bool:
@@ -59,6 +61,9 @@ def _columns(found: Summary, standardized: bool) -> list[Row]:
         scaled = term.coef if term.reference is not None or term.standardized is None else term.standardized
         row.effects[term.output] = scaled if standardized else term.coef
         row.size = max(row.size, abs(scaled))
+        if term.lower is not None:
+            std = scaled / term.coef if standardized and scaled else 1
+            row.limits[term.output] = std * np.array([term.lower, term.upper])
     return list(rows.values())
 
 
@@ -80,9 +85,10 @@ def _value(row: Row, has_ratios: bool) -> str:
         return "reference"
     if not row.effects:
         return ""
-    (effect,) = row.effects.values()
+    values = np.hstack([*row.effects.values(), *row.limits.values()])
     with np.errstate(over="ignore"):
-        return ratio_text(float(np.exp(effect))) if has_ratios else f"{effect:.3g}"
+        effect, *ends = (ratio_text(float(np.exp(each))) if has_ratios else f"{each:.3g}" for each in values)
+    return f"{effect} [{', '.join(ends)}]" if ends else effect
 
 
 def _axis_label(found: Summary, rows: Sequence[Row], standardized: bool) -> str:
@@ -92,6 +98,7 @@ def _axis_label(found: Summary, rows: Sequence[Row], standardized: bool) -> str:
     units = [f"per {spread if standardized else 'unit'}"] * any(row.reference is None for row in rows)
     units += ["against the reference level"] * any(row.reference is not None for row in rows)
     label = f"{found.ratio_name or 'coefficient'} {', or '.join(units)}"
+    label += f", with {100 * found.level:g}% limits" if found.level else ""
     if found.ratio_name and found.classes:
         which = "each class" if len(found.outputs) > 1 else short(found.classes[-1:])[0]
         has_reference = len(found.outputs) == 1 or _loss(found).has_relative_scores
@@ -113,6 +120,11 @@ def _draw_effects(ax: "Axes", rows: Sequence[Row], outputs: Sequence[Hashable], 
         # No stem to the line of no effect, which could be taken for an interval.
         look = {"marker": MARKERS[rank // COLORS % len(MARKERS)], "color": color, "linestyle": ""}
         is_reference = np.array([row.is_reference for _, row in own], bool)
+        if any(row.limits for _, row in own):
+            ends = np.array([row.limits[output] for _, row in own])
+            # An estimate with infinite limits is arbitrary, and would set the axis.
+            values[np.isinf(ends[:, 0])] = ends[np.isinf(ends[:, 0])] = np.nan
+            ax.hlines(places, *(np.exp(ends.clip(-MAX_LOG, MAX_LOG)) if has_ratios else ends).T, color=color)
         size = 6 if len(outputs) == 1 else 4
         handles.append(ax.plot(values[~is_reference], places[~is_reference])[0])
         handles[-1].set(markersize=size, **look)
@@ -131,9 +143,13 @@ def _widen(ax: "Axes") -> None:
 
 
 def summary(
-    model: "Summary | Fit | Penalized", ax: "Axes | None" = None, *, top: int = 25, standardized: bool = True
+    model: "Summary | Fit | SplitInference | Penalized",
+    ax: "Axes | None" = None,
+    *,
+    top: int = 25,
+    standardized: bool = True,
 ) -> "Axes":
-    """A forest-style plot of the selected columns, by group. It has no intervals, which would ignore the selection.
+    """A forest-style plot of the selected columns, by group. It has limits where the summary has them.
 
     It shows odds, rate or hazard ratios on a log scale where the loss has them, and otherwise coefficients.
     A factor's levels are compared with its reference, which is hollow, and n counts their rows.
@@ -141,8 +157,8 @@ def summary(
 
     Parameters
     ----------
-    model : Summary, Fit or estimator
-        An estimator must be fitted.
+    model : Summary, Fit, SplitInference or estimator
+        An estimator must be fitted. For the limits of a fit without a penalty, pass its `summary(X, y)`.
     ax : matplotlib.axes.Axes, optional
         Where to draw; by default a new figure.
     top : int
@@ -166,7 +182,7 @@ def summary(
     >>> sorted(label.get_text() for label in ax.get_yticklabels())
     ['age', 'arm[drug]', 'arm[placebo]']
     """
-    readable = isinstance(model, Summary | Fit) or hasattr(model, "fits_")
+    readable = isinstance(model, Summary | Fit | SplitInference) or hasattr(model, "fits_")
     require(model, "model", readable, "a Summary, a Fit or a fitted estimator")
     top = integer(top, "top")
     found = model if isinstance(model, Summary) else model.summary()
