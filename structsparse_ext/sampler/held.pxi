@@ -1,7 +1,7 @@
 # Sums of groups' norms, whose draws are found from rows that are held: see simd/sampler/sinks.h for the words.
 #
-# A *stand* is the trees whose rows are held at once. That is one tree, or all of them if their columns are scattered and
-# are better read in memory order. If a stand's rows are too many for all the draws, each pass over X takes a *window*.
+# A *stand* is the trees whose rows are held at once. That is one tree, or all of them if their columns are scattered
+# and better read in memory order. If a stand's rows are too many for all the draws, each pass over X takes a *window*.
 
 cdef extern from "sampler/sinks.h":
     enum:
@@ -67,7 +67,8 @@ cdef class HeldPlan(Scratch):
             if self.places[c].stop_tree and (c + 1 - start >= width or c + 1 == count):
                 if ranges in (0, 1, SECOND_WAVE + 1):
                     waves.append([])
-                waves[len(waves) - 1] += [(slice(start, c + 1), each) for each in self.windows(start, c + 1, draws, single)]
+                for window in self.windows(start, c + 1, draws, single):
+                    waves[len(waves) - 1].append((slice(start, c + 1), window))
                 ranges += 1
                 start = c + 1
         return waves
@@ -141,7 +142,7 @@ cdef class HeldFold(Fold):
 
 
 cdef class OverlapPlan(HeldPlan):
-    """Column members[k] is in group owners[k], which is sorted. A draw is within a factor 1 + tolerance of its value."""
+    """Column members[k] is in group owners[k], which is sorted. Draws are found within a factor 1 + tolerance."""
 
     cdef ss_overlap groups
     cdef object owner

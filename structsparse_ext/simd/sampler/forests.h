@@ -1,8 +1,8 @@
 /* The dual norm of a forest: the least t at which the proximal step of size t leaves nothing of any tree.
  *
  * A tree's *excess* is the length that reaches its root, less t times the root's weight. It is convex and falling in t.
- * Newton's method only proposes points, and the result rests on the excess's sign at two of them. docs/sampler.md counts
- * the roundings of that sign. */
+ * Newton's method only proposes points, and the result rests on the excess's sign at two of them.
+ * docs/sampler.md counts the roundings of that sign. */
 #ifndef SS_FORESTS_H
 #define SS_FORESTS_H
 
@@ -78,7 +78,7 @@ INLINE const reals *first_row(const ss_held_sink *to, const ss_tree *tree, int64
     return (const reals *)to->held + (vector / HELD * to->pitch + tree->first_row) * HELD + vector % HELD;
 }
 
-/* Raises HELD of the `vectors` of `largest` to the tree's dual norm. Each search starts at `start`, or above. */
+/* Raises HELD of the `vectors` of `largest` to the tree's dual norm. A draw that is still 0 starts at `start`. */
 OUTLINED void raise_to_tree(const ss_held_sink *to, const ss_tree *tree, reals *largest, const int64_t *vectors,
                             reals start) {
     const reals *rows[HELD];
@@ -87,7 +87,7 @@ OUTLINED void raise_to_tree(const ss_held_sink *to, const ss_tree *tree, reals *
         rows[j] = first_row(to, tree, vectors[j]);
         low[j] = largest[vectors[j]];
         high[j] = fill(INFINITY);
-        t[j] = larger(start, low[j]);
+        t[j] = where_above(low[j], fill(0), low[j], start);
     }
     for (int step = 0; step < MOST_STEPS; step++) {
         int is_open = 0, overflowed = 0;
@@ -100,7 +100,8 @@ OUTLINED void raise_to_tree(const ss_held_sink *to, const ss_tree *tree, reals *
             const reals near = low[j] * (1 + WIDTH);
             reals aim = guess[j] * (1 - WIDTH / 2);
             /* Where squares underflow, the excess is a staircase, along which Newton's method would creep. */
-            if (step >= PLAIN_STEPS && step % 2) aim = where_above(fill(INFINITY), high[j], (low[j] + high[j]) / 2, aim);
+            if (step >= PLAIN_STEPS && step % 2)
+                aim = where_above(fill(INFINITY), high[j], (low[j] + high[j]) / 2, aim);
             t[j] = larger(aim, near);
             is_open |= any_above(high[j], near);
             overflowed |= any_above(excess[j], fill(LARGEST_REAL));

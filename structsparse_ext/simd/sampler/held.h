@@ -19,8 +19,10 @@ INLINE int takes(const ss_sink *sink, int64_t first, int64_t size) {
 /* Adds `size` finished draws of column c, from draw `first` on, to its row, and settles what that completes. */
 static void hold_row(const reals *column, const ss_held_sink *to, int64_t c, int64_t first, int64_t size) {
     const ss_held_column place = to->columns[c];
-    const int64_t start = first > to->first ? first : to->first, end = first + size < to->stop ? first + size : to->stop;
-    const int64_t tile = (start - to->first) / HELD_DRAWS, stop = (end - to->first) / HELD_DRAWS, step = to->pitch * HELD;
+    const int64_t start = first > to->first ? first : to->first;
+    const int64_t end = first + size < to->stop ? first + size : to->stop;
+    const int64_t tile = (start - to->first) / HELD_DRAWS, stop = (end - to->first) / HELD_DRAWS;
+    const int64_t step = to->pitch * HELD;
     reals *row = (reals *)to->held + tile * step + place.row * HELD;
     column += (start - first) / LANES;
     for (int64_t k = tile; k < stop; k++, row += step, column += HELD)

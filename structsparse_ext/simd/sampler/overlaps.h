@@ -1,7 +1,7 @@
 /* The dual norm of a sum of groups that overlap in any way, bracketed by reweighting, with draws as lanes.
  *
- * Each group claims a part of each of its columns, in proportion to weight**2 / eta. Any such split bounds the dual norm
- * from above, and the vector beta = z / (the sum of the claims) bounds it from below. So neither end rests on
+ * Each group claims a part of each of its columns, in proportion to weight**2 / eta. Any such split bounds the dual
+ * norm from above, and the vector beta = z / (the sum of the claims) bounds it from below. So neither end rests on
  * convergence. The weights lie within 1e+-40, and the draws are near 1 or below. */
 #ifndef SS_OVERLAPS_H
 #define SS_OVERLAPS_H
@@ -96,11 +96,12 @@ static void bracket_pair(const ss_held_sink *to, const reals *z, reals *out) {
 /* Brackets the held tiles from `tile` to `stop`. One failure decides the call, so the rest is then left out. */
 static void settle_overlap(const ss_held_sink *to, int64_t tile, int64_t stop) {
     reals *largest = (reals *)to->sink.largest + to->first / LANES;
+    const reals *held = to->held;
     for (int64_t vector = tile * HELD; vector < stop * HELD; vector += PAIR)
         if (vector && any_above(largest[vector - 1], fill(LARGEST_REAL)))
             EACH_OF_PAIR largest[vector + j] = fill(INFINITY);
         else
-            bracket_pair(to, (const reals *)to->held + vector / HELD * to->pitch * HELD + vector % HELD, largest + vector);
+            bracket_pair(to, held + vector / HELD * to->pitch * HELD + vector % HELD, largest + vector);
 }
 
 #endif
