@@ -14,7 +14,7 @@ from structsparse_ext._scoring import log_losses
 from .._base.checks import Floats, choice, format_some, labels, nonnegative, sum_by
 from .._base.types import MatrixLike
 from ..fitting.setting import Setting
-from ..losses import LOSSES, BaseLoss, SmoothHinge
+from ..losses import LOSSES, BaseLoss, Hinge, SmoothHinge
 from ..losses.base import Labels, row_weights
 from ..solvers.options import Options, normalized_weights
 from .base import OFFSET_REQUEST, Penalized, only_if_given
@@ -47,8 +47,8 @@ def _log_probabilities(scores: Floats, loss: BaseLoss) -> Floats:
 
 def _has_probabilities(model: "Classification") -> bool:
     loss = model.fits_[0].loss if hasattr(model, "fits_") else getattr(model.loss, "name", model.loss)
-    if loss == "smooth_hinge":
-        raise AttributeError("the smooth_hinge loss gives no probabilities; use decision_function, or loss='logistic'")
+    if loss in ("hinge", "smooth_hinge"):
+        raise AttributeError(f"the {loss} loss gives no probabilities; use decision_function, or loss='logistic'")
     return True
 
 
@@ -69,10 +69,12 @@ class Classification(ClassifierMixin, Penalized):
 
     def _loss_function(self) -> BaseLoss:
         if isinstance(self.loss, str):
-            choice(self.loss, "the loss of a classifier", ["logistic", "smooth_hinge", "multinomial"])
+            choice(self.loss, "the loss of a classifier", ["logistic", "hinge", "smooth_hinge", "multinomial"])
         loss = Options(self.loss).loss_function
         if loss.kind != "classes":
-            raise ValueError(f"the loss of a classifier must be Logistic, SmoothHinge or Multinomial, got {loss!r}")
+            raise ValueError(
+                f"the loss of a classifier must be Logistic, Hinge, SmoothHinge or Multinomial, got {loss!r}"
+            )
         if choice(self.multi_class, "multi_class", ["auto", "ovr", "multinomial"]) != "multinomial":
             return loss
         if not loss.is_likelihood:
@@ -131,9 +133,9 @@ class Classification(ClassifierMixin, Penalized):
     def _total_losses(self, scores: Floats, y: Labels, weights: Floats, loss: BaseLoss) -> Floats:
         """One for each alpha, from scores of shape (rows, alphas, outputs)."""
         own = y[:, None] == self.classes_
-        if isinstance(loss, SmoothHinge):
-            margins = np.where(own[:, None, -scores.shape[-1] :], scores, -scores)
-            return weights @ huber(loss.width, np.maximum(1 - margins, 0)).sum(-1) / loss.width
+        if isinstance(loss, Hinge | SmoothHinge):
+            hinges = np.maximum(1 - np.where(own[:, None, -scores.shape[-1] :], scores, -scores), 0)
+            return weights @ (hinges if isinstance(loss, Hinge) else huber(loss.width, hinges) / loss.width).sum(-1)
         if scores.shape[-1] > 1 and not loss.has_relative_scores:
             scores = log_expit(scores)
         return log_losses(np.ascontiguousarray(scores.transpose(1, 2, 0)), own.argmax(1), weights)

@@ -5,25 +5,29 @@ from .base import BoundLoss as BoundLoss  # for the solvers; like Point and LOSS
 from .base import Point as Point
 from .cox import BaselineHazard, Cox
 from .custom import Loss
-from .hinge import SmoothHinge
+from .hinge import Hinge, SmoothHinge
 from .huber import Huber
 from .logistic import Logistic
 from .multinomial import Multinomial
 from .poisson import Poisson
+from .quantile import Absolute, Quantile
 from .squared import Squared
 
-_DEFAULTS = Squared(), Logistic(), Poisson(), Multinomial(), Cox(), Huber(), SmoothHinge()
+_DEFAULTS = Squared(), Logistic(), Poisson(), Multinomial(), Cox(), Huber(), SmoothHinge(), Hinge(), Absolute()
 LOSSES: dict[str, BaseLoss] = {loss.name: loss for loss in _DEFAULTS}
 
 __all__ = [
+    "Absolute",
     "BaseLoss",
     "BaselineHazard",
     "Cox",
+    "Hinge",
     "Huber",
     "Logistic",
     "Loss",
     "Multinomial",
     "Poisson",
+    "Quantile",
     "SmoothHinge",
     "Squared",
 ]

@@ -30,6 +30,11 @@ class Point:
     curvature: Floats  # the Hessian's diagonal, or a stand-in for it
     intercept_optimal: bool = True  # the intercept was found, so the residual may be part of a dual point
 
+    @property
+    def fitted(self) -> Floats:
+        """The scores with the intercept, for one output."""
+        return self.scores + self.intercept
+
 
 def row_weights(weights: Floats | None, n: int) -> Floats:
     return np.full(n, 1 / n) if weights is None else weights
@@ -154,7 +159,7 @@ class BoundLoss:
         """The loss with wild residuals capped. Beside them a relative gap would say nothing of the other rows."""
         if self.row_losses is None or not point.value:
             return point.value
-        losses = self.row_losses(point.scores + point.intercept)
+        losses = self.row_losses(point.fitted)
         weights = row_weights(self.weights, self.n)
         order = np.argsort(losses)
         median = losses[order[np.searchsorted(np.cumsum(weights[order]), 0.5 - 1e-9)]]

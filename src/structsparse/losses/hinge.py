@@ -1,15 +1,38 @@
-"""The support vector loss, with its corner rounded."""
+"""The support vector loss, exact or with its corner rounded."""
 
 from dataclasses import dataclass
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from structsparse_ext._solver.loss import SmoothHingeLoss
 
 from .._base.checks import number
 from .base import BaseLoss, BoundLoss, Rows
+from .corner import BoundCorner
 
 WIDTHS = (1e-6, 1e6)
+
+
+@dataclass(frozen=True)
+class Hinge(BaseLoss):
+    """max(1 - f, 0) for the larger of two labels, and max(1 + f, 0) for the smaller.
+
+    Examples
+    --------
+    >>> import structsparse as ss
+    >>> ss.solve([[0.0]] * 4, ["a", "b", "b", "b"], ss.L1(), 1.0, loss=ss.losses.Hinge()).intercept
+    1.0
+    """
+
+    name = "hinge"
+    kind = "classes"
+    score_name = "hinge loss"
+    has_corner = True
+
+    def bind(self, y: ArrayLike, rows: Rows) -> BoundLoss:
+        classes, signs = rows.signs(y, self.name)
+        return BoundCorner.of(signs - rows.offsets(), np.minimum(signs, 0), np.maximum(signs, 0), rows, classes=classes)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from structsparse_ext._solver.loss import CornerLoss
+
 from .. import limits
 from .._base.checks import Mask
 from ..structures.blocks import blocks_of
@@ -18,6 +20,7 @@ from .methods.blocks import BlockMethod
 from .methods.concave import ConcaveMethod
 from .methods.gradient import GradientMethod
 from .methods.kernel_factors import kernel_method
+from .methods.multipliers import Multipliers
 from .methods.simplex import SimplexMethod
 from .options import TUNING, Options
 from .problem import Problem
@@ -53,6 +56,8 @@ ROW_COST = 1000
 def method_for(problem: Problem, fits: int = 1) -> Method:
     """The loop that runs on the problem as it stands."""
     design, family, terms = problem.design, problem.family, problem.terms
+    if isinstance(problem.loss.compiled, CornerLoss):
+        return Multipliers(problem, lambda rounded: method_for(rounded, fits))
     if design is None:
         return kernel_method(problem, fits)
     assert isinstance(family, LinearFamily)

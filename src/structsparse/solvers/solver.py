@@ -14,7 +14,7 @@ import numpy as np
 from .._base.checks import Floats
 from .._base.threads import helped
 from .methods.base import Method
-from .problem import Problem, require_modest
+from .problem import MAX_RIDGE, Problem, require_modest
 from .solutions import Solutions, Start
 
 MIN_ALPHA = 1e-150  # in a method's units
@@ -80,7 +80,8 @@ class Direct(Solver):
             )
         if self.problem.design and (growth := method.terms.ridge_per_alpha):
             largest = float(scaled.max(initial=0))
-            require_modest(growth * (min(largest, method.alpha_max) if options.mix else largest), options)
+            if growth * largest > MAX_RIDGE:  # alpha_max may take fits of its own
+                require_modest(growth * (min(largest, method.alpha_max) if options.mix else largest), options)
         return scaled
 
     def threads(self) -> AbstractContextManager[None]:

@@ -25,6 +25,7 @@ class Refusal(NamedTuple):
 # The features' names are those that the manual shows.
 DASK = "a Dask array"
 COUPLED = "a loss that is not a sum over rows"
+CORNER = "the hinge, absolute or quantile loss"
 SEVERAL = "several outputs"
 NOISE = 'alpha="noise"'
 OTHER_NOISE = "a loss other than the squared and the logistic"
@@ -55,6 +56,7 @@ REFUSALS = [
     Refusal(ENTROPY, (STANDARDIZE, ORTHONORMAL), "coefficients that sum to 1 have no units to standardise"),
     Refusal(ENTROPY, (EXPONENT, CONCAVE, MAX_GROUPS, NOISE), "it is no norm, and sets no group to zero"),
     Refusal(ENTROPY, (MIX, SEVERAL, DASK)),
+    Refusal(CORNER, (CONCAVE, MAX_GROUPS, ENTROPY, DASK)),
     Refusal(RADIUS, (MIX,), "mix divides an alpha, which a radius replaces; use ridge"),
     Refusal(RADIUS, (CONCAVE,), "they are no norms, and their shape depends on alpha"),
     Refusal(MAX_GROUPS, (EXPONENT, MIX, CONCAVE), "it has no penalty for that to change"),
@@ -82,6 +84,7 @@ def call_features(structure: Structure, options: Options, task: str | None, is_s
     found = {
         DASK: is_streamed and DASK,
         COUPLED: not loss.sums_over_rows and f"loss={loss.name!r}, which is not a sum over rows",
+        CORNER: loss.has_corner and f"the {loss.name} loss",
         OTHER_NOISE: not loss.has_noise_rule and f"the {loss.name} loss (only the squared and the logistic can)",
         MIX: options.mix < 1 and f"mix={options.mix:g}",
         CONCAVE: options.penalty != "lasso" and f"penalty={options.penalty!r}",

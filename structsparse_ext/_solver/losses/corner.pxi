@@ -1,6 +1,8 @@
 # The hinge and the quantiles' losses, and the smooth loss by which the method of multipliers reaches them.
 
 cdef double CORNER_DAMPING = 0.003  # as DAMPING; few rows lie within a narrow corner, and the rest must not drown them
+cdef double MIN_DAMPING = 1e-9
+cdef double DAMPING_FACTOR = 5
 cdef double WILD_RESIDUAL = 100  # medians of the residuals' sizes
 cdef double MAX_ROW_LOSS = 1e4  # weighted; a larger one would hide the other rows' changes in the sum's rounding
 cdef double MAX_GROWTH = 100  # of a score, in one step towards a y that is further off than that
@@ -134,7 +136,9 @@ cdef class RoundedLoss(Loss):
 
     cdef CornerLoss exact
     cdef double* targets
-    cdef double width
+    cdef double width, damping
+    cdef double own_damping  # of `at`
+    cdef unsigned long long piece  # a hash of the side of the corner that each row was on, when `at` was last called
 
     def __init__(self, CornerLoss exact):
         super().__init__(exact.owner[0], 1, exact.fit_intercept, False)
@@ -150,38 +154,63 @@ cdef class RoundedLoss(Loss):
         cdef double reach
         cdef int64_t i
         self.width = width
+        self.damping = self.own_damping = CORNER_DAMPING
         self.resolution = min(width, 1)
         for i in range(self.n):
             reach = MAX_ROW_LOSS / self.weights[i] + MAX_GROWTH * fabs(f[i]) if self.weights[i] else 0
             self.targets[i] = max(min(self.exact.y[i], reach), -reach) + width * self.exact.slope_of(i, r[i])
 
-    def exact_gap(self, double gap, scores, residual, double dual_scale):
-        """From this loss's duality gap between the scores, with their intercept, and dual_scale * residual.
+    def at(self, scores, intercepts):
+        """This serves Newton steps that go on to rounding. While they stay on one quadratic piece, the damping falls."""
+        self.damping = self.own_damping
+        value, residual, curvature, intercept_optimal = Loss.at(self, scores, intercepts)
+        self.damping = CORNER_DAMPING
+        cdef const double* r = <double*>address(residual, np.float64, self.n)
+        cdef unsigned long long piece = 0
+        cdef int64_t i
+        for i in range(self.n):
+            piece = 3 * piece + (r[i] < self.weights[i] * self.exact.high[i])
+            piece += r[i] <= self.weights[i] * self.exact.low[i]
+        self.own_damping *= 1 / DAMPING_FACTOR if piece == self.piece else DAMPING_FACTOR
+        self.own_damping = max(min(self.own_damping, CORNER_DAMPING), MIN_DAMPING)
+        self.piece = piece
+        return value, residual, curvature, intercept_optimal
+
+    def damped_curvature(self, scores):
+        """With all the damping, which sweeps need. The scores include the intercept."""
+        residual, curvature, intercepts = np.empty(self.n), np.empty(self.n), np.zeros(1)
+        cdef Point point = self.point_on(scores, residual, curvature, intercepts)
+        self.derivatives(&point)
+        return curvature
+
+    def unrounded(self, double gap, scores, residual, double dual_scale):
+        """The exact loss and gap, from this loss's gap between the scores, with their intercept, and a dual point.
 
         The two gaps differ only in the slack of the Fenchel-Young inequality.
         """
         cdef const double* f = <double*>address(scores, np.float64, self.n)
         cdef const double* r = <double*>address(residual, np.float64, self.n)
-        cdef double slack = 0, error, best, slope
+        cdef double value = 0, slack = 0, error, best, slope
         cdef int64_t i
         for i in range(self.n):
             error = self.targets[i] - f[i]
             best = max(min(error / self.width, self.exact.high[i]), self.exact.low[i])
             slope = dual_scale * self.exact.slope_of(i, r[i])
             slack += self.weights[i] * (best - slope) * (error - self.width * (best + slope) / 2)
-        return max(gap - slack, 0) + self.exact.slack(scores, residual, dual_scale)
+            value += self.weights[i] * self.exact.row_loss(i, self.exact.y[i] - f[i])
+        return value, max(gap - slack, 0) + self.exact.slack(scores, residual, dual_scale)
 
     cdef int derivatives(self, Point* point) except -1 nogil:
         cdef const double* low = self.exact.low
         cdef const double* high = self.exact.high
-        cdef double intercept = point.intercepts[0], inverse = 1 / self.width, free, slope, beyond
+        cdef double intercept = point.intercepts[0], inverse = 1 / self.width, damping = self.damping, free, slope, beyond
         cdef int64_t i
         for i in range(self.n):
             free = (self.targets[i] - point.scores[i] - intercept) * inverse
             slope = max(min(free, high[i]), low[i])
             beyond = fabs(free - slope)
             point.residual[i] = self.weights[i] * slope
-            point.curvature[i] = self.weights[i] * inverse * (CORNER_DAMPING if beyond else 1) / (1 + 2 * beyond)
+            point.curvature[i] = self.weights[i] * inverse * (damping if beyond else 1) / (1 + 2 * beyond)
         return 0
 
     cdef double value(self, const Point* point) except? -1 nogil:

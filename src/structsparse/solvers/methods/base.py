@@ -93,7 +93,8 @@ class Method(ABC):
         """The least of the loss and these ridges."""
 
     @abstractmethod
-    def iterate(self, alpha: float, tol: float, max_iter: int) -> Solution: ...
+    def iterate(self, alpha: float, tol: float, max_iter: int) -> Solution:
+        """Its proof must evaluate the loss afresh, since `Multipliers` changes that between calls."""
 
     @abstractmethod
     def start_from(self, start: Start) -> None: ...
@@ -165,8 +166,7 @@ class LinearMethod(Method):
     def _fit_unpenalized(self) -> None:
         """Gaps are relative to what the unpenalised columns leave, so that strong ones do not make them empty."""
         self.first_point, self.first_is_optimal = self.minimize_unpenalized(self.null, self.first_coef)
-        self.first_gradient = self.design.correlate(self.first_point.residual)
-        self.first_gradient[self.family.free] = 0
+        self.first_gradient = self.penalized_gradient(self.first_point)
         left = self.loss.capped_value(self.first_point) + ridge_term(self.terms.ridge, self.first_coef)
         self.yardstick = yardstick_after(self.yardstick, left)
         self.always_separating = self.separating
@@ -184,9 +184,17 @@ class LinearMethod(Method):
         self.separating |= free.separating
         return point, is_optimal
 
+    def penalized_gradient(self, point: Point) -> Floats:
+        gradient = self.design.correlate(point.residual)
+        gradient[self.family.free] = 0
+        return gradient
+
+    def dual_norm(self, gradient: Floats) -> float:
+        return self.family.vector_dual_norm(self.design.feasible(gradient), self.p)
+
     @cached_property
     def alpha_max(self) -> float:
-        return self.family.vector_dual_norm(self.design.feasible(self.first_gradient), self.p)
+        return self.dual_norm(self.first_gradient)
 
     def _exact(self, coef: Floats, latent: Floats, point: Point, ridges: Floats | float, is_optimal: bool) -> Solution:
         # Unless the coefficients are the best, the only dual point known to be feasible is 0.
@@ -203,9 +211,12 @@ class LinearMethod(Method):
         return replace(self._empty)
 
     def without_norm(self, ridges: Floats | float) -> Solution:
-        coef = np.zeros(self.design.d)
-        point, is_optimal = self.minimize_unpenalized(self.null, coef, self.minimizer(self.family.reachable, ridges))
-        return self._exact(coef, self.family.any_latent(coef), point, ridges, is_optimal)
+        return self.minimum_over(self.minimizer(self.family.reachable, ridges), self.null, np.zeros(self.design.d))
+
+    def minimum_over(self, free: Unpenalized, point: Point, coef: Floats) -> Solution:
+        """From `coef`, which gives `point` and is changed in place. The other columns stay at zero."""
+        point, is_optimal = self.minimize_unpenalized(point, coef, free)
+        return self._exact(coef, self.family.any_latent(coef), point, free.all_ridges, is_optimal)
 
     def point_at(self, coef: Floats, intercept: Intercept = 0.0) -> Point:
         used = np.flatnonzero(coef)

@@ -6,6 +6,7 @@ from weakref import proxy
 
 import numpy as np
 
+from structsparse_ext._solver.loss import RoundedLoss
 from structsparse_ext._solver.path import BlockDescent
 
 from ..._base.cached import cached_property
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from structsparse_ext._solver.path import Found
 
 PLAIN_STEPS = 4  # Newton steps on the nonzero groups at one alpha; if they fall short, a sturdier method takes over
+CORNER_STEPS = 60  # the same for a loss with a corner, whose steps fall short because its quadratic models are poor
 LANE_BATCH = 25  # alphas; on a tall X, several share each pass
 # Of an unpenalised column's curvature without features. Where neither the loss nor the penalty curves, as beyond the
 # hinge's margin, Newton's step would be the ratio of two rounding errors.
@@ -133,6 +135,8 @@ class BlockMethod(LinearMethod):
             if not core.objective_at(alphas[0]) <= empty_objective:  # a start worse than none
                 self._start_empty(core)
         self.given_start = False
+        if isinstance(self.loss.compiled, RoundedLoss):  # it changes between calls
+            core.reevaluate()
         points = np.empty((len(alphas), self.loss.size)) if duals else None
         return self.solutions(core.solve(alphas, tol, max_iter, points), points, self.diagnosis())
 
@@ -173,6 +177,7 @@ class Hooks:
     def __init__(self, method: BlockMethod) -> None:
         self.method = method
         self.alpha = 0.0  # of the last Newton step
+        self.plain_steps = CORNER_STEPS if isinstance(method.loss.compiled, RoundedLoss) else PLAIN_STEPS
         self.plain_steps_left = 0  # at that alpha
         self.wait = 1
 
@@ -181,6 +186,8 @@ class Hooks:
         before = coef[method.free.columns]
         best, is_optimal = method.minimize_unpenalized(from_core(point, method.loss), coef)
         x[method.unpenalized] += coef[method.free.columns] - before
+        if isinstance(loss := method.loss.compiled, RoundedLoss):
+            best.curvature = loss.damped_curvature(best.fitted)
         return x, to_core(best), is_optimal and best.intercept_optimal
 
     def newton_step(
@@ -195,7 +202,7 @@ class Hooks:
         ridges = ridges + alpha * squares
         gradient = gradient - 2 * alpha * squares * method.blocks.assemble(x)
         if alpha != self.alpha:  # where the last alpha needed the sturdier method, this one is likely to
-            self.plain_steps_left = 1 if self.plain_steps_left < 0 else PLAIN_STEPS
+            self.plain_steps_left = 1 if self.plain_steps_left < 0 else self.plain_steps
             self.alpha, self.wait = alpha, 1
         self.plain_steps_left -= 1
         if self.plain_steps_left < 0:

@@ -84,7 +84,7 @@ class FactorMethod(KernelMethod):
     def solve_each(self, alphas: Floats, tol: float, max_iter: int) -> list[Solution]:
         inner = alphas[(alphas > 0) & (alphas < self.alpha_max) & self.terms.has_norm]
         sweeps = max_iter - min(max_iter // 2, SPARE_STEPS)
-        found = self.blocks.solve_each(inner * self.block_unit, BLOCK_SHARE * tol, sweeps)
+        found = [self.blocks.iterate(alpha * self.block_unit, BLOCK_SHARE * tol, sweeps) for alpha in inner.tolist()]
         proved = dict(zip(inner.tolist(), self._in_dual_form(found, inner), strict=True)) if found else {}
         return [
             self.diagnosed(self._or_fallback(proved[alpha], alpha, tol, max_iter))

@@ -79,7 +79,8 @@ class KernelMethod(Method):
                 "needed; centre the columns that it is made from and put them on like scales, narrow it if it is "
                 "nearly constant, or raise tol or alpha"
             )
-        return _solution(coef, replace(dual, intercept=point.intercept - f.offset), gap, dual_scale, steps, f.norms)
+        found = replace(dual, scores=f.values + f.offset, intercept=point.intercept - f.offset)
+        return _solution(coef, found, gap, dual_scale, steps, f.norms)
 
 
 def _solution(coef: Floats, point: Point, gap: float, dual_scale: float, steps: int, norms: Floats) -> Solution:
@@ -165,7 +166,7 @@ class WeightMethod(KernelMethod):
 
         value, theta, point = at(self.theta)[1]
         if value > self.null.value:
-            theta, point, value = np.zeros(self.n), self.null, self.null.value
+            value, theta, point = at(np.zeros(self.n))[1]
         inverse, previous = self._factor(kernel, point), np.inf
         for _ in range(100):
             slack = point.residual - theta

@@ -21,6 +21,7 @@ from ...structures.linear import LinearFamily
 from ...structures.wedge import WedgeFamily
 from ..methods.base import relative
 from ..methods.kernel_weights import KernelMethod
+from ..methods.multipliers import Multipliers
 from ..solutions import Answer
 from ..solver import Direct, Solver
 
@@ -60,6 +61,7 @@ class RadiusSearch:
         self.n_iter = 0
         self.has_diverged = False
         method = solver.method if isinstance(solver, Direct) else None
+        method = method.inner if isinstance(method, Multipliers) else method
         self.kernels = method if isinstance(method, KernelMethod) else None
         self.stds: Floats | None = None  # by which the penalty scales the coefficients
         if problem.design is not None:

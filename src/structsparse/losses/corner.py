@@ -1,0 +1,24 @@
+"""What the hinge and the quantiles' losses share: each is the largest u * (y - f) over an interval of u."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from structsparse_ext._solver.loss import CornerLoss
+
+from .._base.checks import Floats
+from .base import BoundLoss, Rows, row_weights
+
+
+@dataclass(frozen=True)
+class BoundCorner(BoundLoss):
+    """No method takes steps on it; see `solvers/methods/multipliers.py`."""
+
+    @classmethod
+    def of(cls, targets: Floats, low: Floats, high: Floats, rows: Rows, **fields: Any) -> "BoundCorner":
+        """The ordinary residuals must be near 1."""
+        loss = CornerLoss(targets, low, high, rows.each, rows.fit_intercept)
+        return cls(loss, rows.weights, row_losses=loss.row_losses, ordinary_loss=1.0, **fields)
+
+    def rise(self, point: object, errors: Floats) -> float:
+        """No slope is steeper than 1."""
+        return float(row_weights(self.weights, self.n) @ errors)
