@@ -1,8 +1,9 @@
 # The hinge and the quantiles' losses, and the smooth loss by which the method of multipliers reaches them.
 
 cdef double CORNER_DAMPING = 0.003  # as DAMPING; few rows lie within a narrow corner, and the rest must not drown them
-cdef double MIN_DAMPING = 1e-9
+cdef double MIN_DAMPING = 1e-7
 cdef double DAMPING_FACTOR = 5
+cdef double VALUE_NOISE = 1e-13
 cdef double WILD_RESIDUAL = 100  # medians of the residuals' sizes
 cdef double MAX_ROW_LOSS = 1e4  # weighted; a larger one would hide the other rows' changes in the sum's rounding
 cdef double MAX_GROWTH = 100  # of a score, in one step towards a y that is further off than that
@@ -137,7 +138,7 @@ cdef class RoundedLoss(Loss):
     cdef CornerLoss exact
     cdef double* targets
     cdef double width, damping
-    cdef double own_damping  # of `at`
+    cdef double own_damping, least_value  # of the present run of calls to `at`
     cdef unsigned long long piece  # a hash of the side of the corner that each row was on, when `at` was last called
 
     def __init__(self, CornerLoss exact):
@@ -155,13 +156,14 @@ cdef class RoundedLoss(Loss):
         cdef int64_t i
         self.width = width
         self.damping = self.own_damping = CORNER_DAMPING
+        self.least_value = INFINITY
         self.resolution = min(width, 1)
         for i in range(self.n):
             reach = MAX_ROW_LOSS / self.weights[i] + MAX_GROWTH * fabs(f[i]) if self.weights[i] else 0
             self.targets[i] = max(min(self.exact.y[i], reach), -reach) + width * self.exact.slope_of(i, r[i])
 
     def at(self, scores, intercepts):
-        """This serves Newton steps that go on to rounding. While they stay on one quadratic piece, the damping falls."""
+        """This serves Newton steps that go on to rounding. While they descend on one quadratic piece, damping falls."""
         self.damping = self.own_damping
         value, residual, curvature, intercept_optimal = Loss.at(self, scores, intercepts)
         self.damping = CORNER_DAMPING
@@ -171,13 +173,16 @@ cdef class RoundedLoss(Loss):
         for i in range(self.n):
             piece = 3 * piece + (r[i] < self.weights[i] * self.exact.high[i])
             piece += r[i] <= self.weights[i] * self.exact.low[i]
-        self.own_damping *= 1 / DAMPING_FACTOR if piece == self.piece else DAMPING_FACTOR
+        cdef bint descends = value <= self.least_value * (1 + VALUE_NOISE)
+        self.own_damping *= 1 / DAMPING_FACTOR if descends and piece == self.piece else DAMPING_FACTOR
         self.own_damping = max(min(self.own_damping, CORNER_DAMPING), MIN_DAMPING)
-        self.piece = piece
+        self.piece = piece if descends else 0
+        self.least_value = min(self.least_value, value)
         return value, residual, curvature, intercept_optimal
 
     def damped_curvature(self, scores):
-        """With all the damping, which sweeps need. The scores include the intercept."""
+        """It ends a run of calls to `at`, and has all the damping, as sweeps need. The scores include the intercept."""
+        self.least_value = INFINITY
         residual, curvature, intercepts = np.empty(self.n), np.empty(self.n), np.zeros(1)
         cdef Point point = self.point_on(scores, residual, curvature, intercepts)
         self.derivatives(&point)

@@ -38,8 +38,9 @@ GAP_SHARE = 0.1  # of the exact gap, to which the next rounded problem is solved
 TOL_SHARE = 0.3  # or of tol, if that is more
 EXACT = 1e-10  # the gap of a fit without the norm, and of the empty model at alpha_max, whatever tol is
 PERFECT = 1e-7  # of the loss without features; no yardstick is smaller, since rounding would fill its gaps
-SHARP = 0.99  # of alpha_max, at which some group is in use;
-LEAST_SHARE = 1e-3  # unless none is, down to this share of the first bound on alpha_max
+SHARP = 0.99  # the ratio of the ends at which the bisection of alpha_max stops
+LEAST_SHARE = 1e-3  # of its first bound, below which it does not look
+PROBE_ITERATIONS = 300  # at one alpha; a fit that needs more lies too near alpha_max to be told from it
 Step = Callable[[float, int], Solution]  # from tol and max_iter
 GAP = attrgetter("gap")
 
@@ -91,7 +92,7 @@ class Multipliers(Method):
         """Rows that tie at the corner leave a choice of dual points. One gives only a bound, which is bisected."""
         low, alpha, least = 0.0, SHARP * self.threshold, LEAST_SHARE * self.threshold
         while low < SHARP * self.threshold and self.threshold > least:
-            for found in self._steps(partial(self.inner.iterate, alpha), FIRST_WIDTH, EXACT, MAX_ITER):
+            for found in self._steps(partial(self.inner.iterate, alpha), FIRST_WIDTH, EXACT, PROBE_ITERATIONS):
                 empty = self._empty_with(found, alpha)
                 if not EXACT < empty.gap <= found.gap:  # it is proved or beaten
                     break
