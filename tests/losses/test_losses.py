@@ -9,10 +9,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 import loss_twins
 import structsparse as ss
 import twins
-from loss_twins import COX, LOSSES, ONE_OUTPUT, SEVERAL
+from loss_twins import CORNERS, COX, ONE_OUTPUT, SEVERAL
 from structsparse.losses.base import Rows
 from structsparse.solvers.options import Options
 
+LOSSES = loss_twins.LOSSES | CORNERS
 N, D = 36, 8
 GROUPS = [[0, 1], [2, 3, 4], [4, 5, 0], [6, 7]]
 every_loss = pytest.mark.parametrize("name", LOSSES)
@@ -39,9 +40,12 @@ def test_value_gradient_hessian_and_conjugate(fit_intercept, name, rng):
     point, other = (loss.at(rng.standard_normal(loss.size)) for _ in range(2))
     assert_allclose(point.value - other.value, twin(point) - twin(other), atol=1e-12)
     change = 1e-6 * rng.standard_normal(loss.size)
-    assert_allclose(point.residual @ change, (twin(point, -change) - twin(point, change)) / 2, rtol=1e-6)
+    if name in CORNERS and fit_intercept:  # the intercept puts a row at the corner, where the slopes differ by side
+        assert all(twin(point, step) >= twin(point) - point.residual @ step - 1e-14 for step in (change, -change))
+    else:
+        assert_allclose(point.residual @ change, (twin(point, -change) - twin(point, change)) / 2, rtol=1e-6)
     assert not fit_intercept or np.abs(point.residual.reshape(-1, N).sum(1)).max() < 1e-14
-    if name not in ("huber", "hinge"):  # theirs is a stand-in
+    if name not in ("huber", "hinge", *CORNERS):  # theirs is a stand-in
         assert_allclose(
             loss.hessian_times(point, change), point.residual - loss.moved(point, change).residual, atol=1e-11
         )
@@ -85,7 +89,7 @@ def test_groups_match_cvxpy(option, name, rng):
     assert (path.coefs[..., theirs.get("positive", [])] >= 0).all()
 
 
-@pytest.mark.parametrize("name", ONE_OUTPUT)
+@pytest.mark.parametrize("name", [*ONE_OUTPUT, *CORNERS])
 @pytest.mark.parametrize("kind", ["wedge", "cone", "operators", "kernels", "kernels, whole"])
 def test_other_structures_match_cvxpy(kind, name, rng):
     X, y, weights, offset = sample(name, rng, d=6)

@@ -29,6 +29,7 @@ LOSSES = {
     "responses": "squared",
     "late entry": "cox",
 }
+CORNERS = {"exact hinge": "hinge", "quantile": ss.losses.Quantile(0.7)}  # they go with fewer options
 SEVERAL = ("multinomial", "responses")
 COX = ("efron", "breslow", "late entry")
 ONE_OUTPUT = [name for name in LOSSES if name not in SEVERAL]
@@ -47,6 +48,7 @@ def response(name, X, rng):
     return {
         "logistic": (noisy > 0.2) * 1,
         "hinge": (noisy > 0.2) * 1,
+        "exact hinge": (noisy > 0.2) * 1,
         "poisson": rng.poisson(3 * np.exp(noisy / 2)),
         "multinomial": (signal + rng.gumbel(size=(n, 3))).argmax(1),
         "responses": signal + rng.standard_normal((n, 3)) + [0, 5, -2],
@@ -81,6 +83,8 @@ def value(name, y, f, weights=None):
     else:
         each = {
             "logistic": lambda: np.logaddexp(0, f) - y * f,
+            "exact hinge": lambda: np.maximum(1 - (2 * y - 1) * f, 0),
+            "quantile": lambda: np.maximum(0.7 * (y - f), 0.3 * (f - y)),
             "poisson": lambda: np.exp(f) - y * f,
             "custom": lambda: np.logaddexp(f - y, y - f) - np.log(2),
         }.get(name, lambda: ((y - f) ** 2).reshape(len(y), -1).sum(1) / 2)()
@@ -102,6 +106,8 @@ def expression(name, y, f, weights):
         "poisson": lambda: cp.exp(f) - cp.multiply(y, f),
         "huber": lambda: cp.huber(y - f, 0.4) / 2,
         "hinge": lambda: cp.huber(cp.pos(1 - cp.multiply(2 * y - 1, f)), 0.5),
+        "exact hinge": lambda: cp.pos(1 - cp.multiply(2 * y - 1, f)),
+        "quantile": lambda: cp.maximum(0.7 * (y - f), 0.3 * (f - y)),
         "custom": lambda: cp.logistic(2 * (f - y)) - (f - y) - np.log(2),
         "multinomial": lambda: cp.log_sum_exp(f, 1) - cp.sum(cp.multiply(np.eye(3)[y], f), 1),
         "responses": lambda: cp.sum(cp.square(y - f), 1) / 2,

@@ -12,7 +12,7 @@ from .._base.checks import Floats, Indices, finite_array, is_sparse
 from .._base.frames import column_names, entry_names
 from .._matrix.data import EVERY, Data
 from ..fitting import Fit
-from ..losses import Huber, Logistic, SmoothHinge, Squared
+from ..losses import Absolute, Hinge, Huber, Logistic, Quantile, SmoothHinge, Squared
 from ..structures import Structure
 from .scorecard import Scorecard
 
@@ -71,7 +71,7 @@ def require_covered_loss(model: object, method: str, loss: str | None) -> None:
         raise ValueError(f"certify does not cover the {setting.loss} loss")
     if setting.outputs and setting.classes is None:
         raise ValueError("certify does not cover several responses")
-    if isinstance(setting.loss_function, Squared | Logistic | Huber | SmoothHinge):
+    if isinstance(setting.loss_function, Squared | Logistic | Huber | SmoothHinge | Hinge | Absolute | Quantile):
         return
     if setting.loss_function.has_relative_scores and method != "holdout":
         raise ValueError(

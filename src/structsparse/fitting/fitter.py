@@ -49,7 +49,7 @@ class Fitter:
         if problem.design is None:
             self.solver.start_from(Start(coef))
             return
-        latent = intercept = None
+        latent = intercept = dual = None
         if isinstance(start, Fit):
             # Only a decomposition into sets of columns means the same under any scaling of the columns.
             is_scaled = self.setting.standardize or start.setting.standardize
@@ -57,7 +57,9 @@ class Fitter:
                 latent = start._latent.dense()
             if self.setting.fit_intercept and start.setting.fit_intercept:
                 intercept = start.intercept
-        self.solver.start_from(Start(coef.ravel(), latent, intercept))
+            if start.setting.loss_function.has_corner and start.dual.shape == (problem.loss.n,):
+                dual = start.dual
+        self.solver.start_from(Start(coef.ravel(), latent, intercept, dual))
 
     def fits(self, alphas: Floats) -> Records[Fit]:
         """At decreasing alphas."""

@@ -20,6 +20,7 @@ class Start(NamedTuple):
     coef: Floats
     latent: Floats | None = None  # its decomposition over the groups
     intercept: Intercept | None = None
+    dual: Floats | None = None  # for a loss with a corner, where the model does not determine it
 
 
 class Diagnosis(NamedTuple):

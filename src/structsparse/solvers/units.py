@@ -59,7 +59,8 @@ class Units:
                 if start.intercept is not None:
                     shifts = (coef * self.scale * design.means).reshape(design.outputs, -1).sum(1)
                     intercept = (start.intercept - self.loss.origin + shifts) * self.loss.unit
-        return Start(coef, latent, intercept) if np.abs(coef).max() < MAX_START else None
+        dual = None if start.dual is None else start.dual * (self.loss.slope_unit / self.loss.n)
+        return Start(coef, latent, intercept, dual) if np.abs(coef).max() < MAX_START else None
 
     def back(self, *stretches: Solutions) -> Solutions:
         """As one stretch in the user's units. It uses them up."""

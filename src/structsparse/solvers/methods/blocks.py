@@ -97,7 +97,7 @@ class BlockMethod(LinearMethod):
         core.start(x, None if len(self.free.columns) else self.first_gradient, self.alpha_max)
 
     def start_from(self, start: Start) -> None:
-        coef, latent, _ = start
+        coef, latent = start.coef, start.latent
         if self.sets is not self.family:
             latent = coef[self.sets.members]
         elif latent is None:

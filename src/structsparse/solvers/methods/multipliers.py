@@ -1,6 +1,6 @@
 """The method of multipliers, by which any other method solves a loss with a corner.
 
-The other method fits that loss with its corner rounded about a guess at the dual point. Its residuals are the next guess.
+That method fits the loss with its corner rounded about a guess at the dual point. Its residuals are the next guess.
 The dual constraints do not depend on the loss, so each of its dual points also proves a gap for the exact problem.
 """
 
@@ -108,6 +108,8 @@ class Multipliers(Method):
 
     def start_from(self, start: Start) -> None:
         self.inner.start_from(start)
+        if start.dual is not None:
+            self.last = replace(self.last, residual=start.dual)
 
     def solve(self, alpha: float, tol: float, max_iter: int) -> Solution:
         if self.terms.has_norm and alpha >= self.threshold:
