@@ -165,7 +165,7 @@ class ChunkedMethod(Method):
 
     def start_from(self, start: Start) -> None:
         """The best intercept cannot be found without a pass, so the start's own is used if it has one."""
-        (coef, latent, intercept), family, design, _ = start, self.family, self.design
+        (coef, latent, intercept, _), family, design = start, self.family, self.design
         if latent is None or not is_sets(family) or not np.allclose(family.assemble(latent), coef, ROUNDING, 0):
             latent = family.any_latent(coef)
         if intercept is None or not design.is_centred:
