@@ -17,7 +17,7 @@ from structsparse.fitting.noise import Noise
 
 N, D, SIZE, LEVEL, RUNS = 200, 1000, 5, 0.05, 1000
 PROBLEMS = 20
-OTHER_RUNS, REAL_RUNS, REAL_SPLITS, RELAX = 200, 20, 8, 0.25
+OTHER_RUNS, REAL_RUNS, REAL_SPLITS, RELAX = 200, 10, 4, 0.25
 CASES = [("squared", 0.5, 0), ("squared", 0.15, 0), ("logistic", 1.0, 0), ("squared", 0.5, 0.5)]
 GROUPS = ss.Groups(np.arange(D) // SIZE, np.ones(D // SIZE))
 rng = np.random.default_rng(0)
