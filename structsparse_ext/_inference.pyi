@@ -23,6 +23,7 @@ class EfficientScores:
         point: _Point,
         basis: Floats,
         curved: Floats,
+        intercepts: float,
         groups: Indices | None,
     ) -> None: ...
     def shares(self, columns: Indices) -> Floats: ...

@@ -39,8 +39,8 @@ cdef class EfficientScores:
     """The products of a null model's residuals with the columns, less what its covariates would absorb of those.
 
     `loss` is compiled, and `point` is its minimum. The rows of `basis` span the covariates and are orthonormal under
-    the Hessian, with the intercept kept at its best; `curved` holds their products with it. `groups` has each row's
-    independent unit, or is None if each row is one.
+    the Hessian, with the intercept kept at its best; `curved` holds their products with it. The intercept or
+    baseline counts as `intercepts` parameters. `groups` has each row's independent unit, or is None if each is one.
 
     The model's covariance of the residuals is `own` times the Hessian, plus `shared` times the product of the
     curvatures' roots for any two rows of one unit. It scales the scores, and need not be right.
@@ -57,7 +57,7 @@ cdef class EfficientScores:
     cdef int64_t n, unit_count
     cdef double own, shared
 
-    def __init__(self, Matrix matrix, means, units, loss, point, basis, curved, groups):
+    def __init__(self, Matrix matrix, means, units, loss, point, basis, curved, double intercepts, groups):
         self.matrix, self.means, self.units, self.loss = matrix, means, units, loss
         self.scores, self.residual, self.curvature = point.scores, point.residual, point.curvature
         self.groups = groups
@@ -67,7 +67,7 @@ cdef class EfficientScores:
         shares = point.curvature / point.curvature.sum()
         self.basis = np.vstack([basis - (basis @ shares)[:, None], np.ones(self.n)])
         self.curved = np.vstack([curved, shares])
-        leverages = shares + (curved**2).sum(0) / np.where(shares > 0, point.curvature, np.inf)
+        leverages = intercepts * shares + (curved**2).sum(0) / np.where(shares > 0, point.curvature, np.inf)
         self.multipliers = 1 / np.sqrt(1 - np.minimum(self.by_unit(leverages[None])[0], MAX_LEVERAGE))
         self.fit_covariance(point.residual * (self.multipliers if groups is None else self.multipliers[groups]))
         self.measure()

@@ -11,6 +11,7 @@ from .._base.types import MatrixLike
 from .._matrix.data import EVERY, Data
 from ..fitting.prepare import Call, checked_problem
 from ..losses import BaseLoss, Cox, Logistic
+from ..losses.cox import BoundCox
 from ..solvers.methods.unpenalized import Unpenalized
 from ..solvers.options import Options
 from ..structures import L1
@@ -86,6 +87,10 @@ class NullModel:
         self.point, _, is_optimal = newton.minimize(problem.null, np.zeros(len(newton.columns)))
         if not (is_optimal and self.point.value > FLAT * problem.null.value):
             raise ValueError("y is constant, or covariates and strata determine it, so there is nothing left to test")
+        self.intercepts = 1.0
+        if isinstance(self.loss, BoundCox):  # each event's own jump of the baseline absorbs a share of its risk set
+            absorbed = self.loss.event_count - self.loss.n * self.point.curvature.sum()
+            self.intercepts = max(absorbed / self.loss.stratum_count, 1.0)
         curved = self.loss.hessian_times(self.point, basis)
         sizes, axes = np.linalg.eigh(curved @ basis.T)
         # The loss is flat along the constant, along a level whose rows are separated, and along Cox's strata.

@@ -22,7 +22,7 @@ class ScoreFlips(Resampling):
 
     def __init__(self, data: Data, model: NullModel, groups: Indices | None, draws: int, key: int) -> None:
         super().__init__(data)
-        fitted = model.loss.compiled, model.point, model.basis, model.curved
+        fitted = model.loss.compiled, model.point, model.basis, model.curved, model.intercepts
         self.scores = EfficientScores(self.data.matrix, self.means, self.units * self.varies, *fitted, groups)
         self.varies = self.scores.factors > 0
         self.flips = FlipGroup(draws, len(self.scores.multipliers), key)
