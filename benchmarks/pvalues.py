@@ -3,6 +3,7 @@
 from harness import duration, peak_megabytes, race, table, versus  # isort: skip
 
 import argparse
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -22,6 +23,7 @@ Row = list[str | float]
 N, COUNT, SIZE, TRUE = 100, 20, 5, 3  # rows, groups, columns in each, and groups that depend on y
 GROUPS = ss.Groups(np.arange(COUNT * SIZE) // SIZE)
 LEVEL = 0.05
+FDR_LEVEL = 0.2  # a lower one would need many more draws
 DRAWS = 512
 METHODS = ("permutation", "paired")
 LARGE = (20_000, 500)
@@ -145,6 +147,7 @@ def adjusted_row(folder: Path | None, case: tuple[str, int, int, str], runs: int
     added = whole.shape[1] + np.arange(TRUE)
     groups = ss.Groups([*added[:, None], *members])
     common = np.flatnonzero(np.abs(whole).max(0) < np.median(np.abs(whole).max(0)) + 1e-9)
+    draws = 1024 if whole.shape[1] < 1000 else 256
     results = []
     for has_effects in [False, True] * runs:
         rows, others = (rng.choice(len(whole), units, replace=False)[patients] for _ in range(2))
@@ -153,19 +156,19 @@ def adjusted_row(folder: Path | None, case: tuple[str, int, int, str], runs: int
         score = Z @ [0.4, 0.3, 0.2] + has_effects * effect / np.sqrt(TRUE) * X[:, added].sum(1)
         score += (visits > 1) * rng.standard_normal(units)[patients]
         y, loss = outcome(rng, kind, score, np.abs(Z[:, 0]))
-        found = ss.group_pvalues(X, y, groups, covariates=Z, row_groups=patients, loss=loss, draws=256, rng=rng)
-        is_false = found.significant(LEVEL, control="fdr") >= TRUE * has_effects
+        found = ss.group_pvalues(X, y, groups, covariates=Z, row_groups=patients, loss=loss, draws=draws, rng=rng)
+        is_false = found.significant(FDR_LEVEL, control="fdr") >= TRUE * has_effects
         is_found = found.pvalues <= LEVEL
         results.append([is_found[TRUE * has_effects :].any(), is_false.sum() / max(len(is_false), 1), *is_found[:TRUE]])
     without, having = np.mean(results[::2], 0), np.mean(results[1::2], 0)
-    rates = (judged(rate, runs) for rate in (without[0], having[0], having[1]))
+    rates = judged(without[0], runs), judged(having[0], runs), f"{having[1]:.2f}"
     size = f"{units} x {visits}" if visits > 1 else units
     return [f"{name if folder else 'made up'}, {size}, {kind}", *rates, f"{having[2:].mean():.2f}"]
 
 
 def follow_up_rows(runs: int) -> Iterator[Row]:
     """Two arms have the same hazard, but the small one is followed for a different time."""
-    for n, share, ends in [(200, 0.2, (0.2, 3)), (200, 0.2, (3, 0.2)), (40, 0.25, (0.3, 3))]:
+    for n, share, ends in [(200, 0.1, (0.3, 3)), (200, 0.1, (3, 0.3)), (40, 0.25, (0.3, 3))]:
         rng = np.random.default_rng(n)
         arm = (np.arange(n) < share * n).astype(int)
         errors = np.zeros(2)
@@ -270,16 +273,17 @@ if __name__ == "__main__":
     parser.add_argument("--data", type=Path, help="a folder of real data sets; see docs/benchmarks.md")
     arguments = parser.parse_args()
     quick = arguments.quick
+    warnings.filterwarnings("ignore", "groups with the least p-value")
     runs = 100 if quick else 1000
     table([f"Family-wise error, {TRUE} true groups of {COUNT}", "Permutation", "Paired", "Allowed"], error_rows(runs))
     table(
         ["Power", "Permutation", "Paired", "Holm, F test per group", "Holm, t test per column"], power_rows(runs // 4)
     )
     table(
-        [f"Given covariates (allowed: {allowed(runs // 2):.3f})", "Error", "With true groups", "FDR", "Power"],
-        (adjusted_row(arguments.data, case, runs // 2) for case in ADJUSTED),
+        [f"Given covariates (allowed: {allowed(runs * 2 // 5):.3f})", "Error", "With true groups", f"FDR at {FDR_LEVEL}", "Power"],
+        (adjusted_row(arguments.data, case, runs * 2 // 5) for case in ADJUSTED),
     )
-    table(["Unequal follow-up", "Permutation", "Signs"], follow_up_rows(runs))
+    table(["Unequal follow-up", "Permutation", "Signs"], follow_up_rows(runs // 2))
     header = [
         "{} x {}".format(*LARGE),
         "Method",

@@ -71,7 +71,7 @@ def twin(X, y, Z, kind, units, draws=256):
         v = 2 / 9 * np.mean((covariance * np.outer(scale, scale))[np.ix_(own, own)] ** 2)
         T[:, g] = (np.cbrt(squares) - 1 + v) / np.sqrt(v + 1e-6)
     raw = np.array([np.mean(T[:, T[0] <= t].max(1) >= t) for t in T[0]])
-    return [raw[T[0] >= t].max() for t in T[0]], (T >= T[0]).mean(0).tolist(), T[0]
+    return [raw[T[0] >= t].max() for t in T[0]], (T[0] <= T).mean(0).tolist(), T[0]
 
 
 @pytest.mark.parametrize("kind", ["squared", "logistic", "poisson"])
