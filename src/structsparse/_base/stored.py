@@ -136,6 +136,7 @@ def _with_one_against_rest(state: State) -> State:
 UPGRADES: dict[tuple[str, int], Callable[[State], State]] = {
     ("Certificate", 2): lambda state: {"class_bounds": {}} | state,
     ("Setting", 2): _with_defaults(mix_covers_all=True),
+    ("GroupPValues", 2): _with_defaults(marginal_pvalues=None, assumptions=()),
     ("Facts", 2): _with_stds,
     ("Grouping", 2): _with_weighted,
     ("SparseGroups", 2): _with_free_count,
