@@ -280,7 +280,13 @@ if __name__ == "__main__":
         ["Power", "Permutation", "Paired", "Holm, F test per group", "Holm, t test per column"], power_rows(runs // 4)
     )
     table(
-        [f"Given covariates (allowed: {allowed(runs * 2 // 5):.3f})", "Error", "With true groups", f"FDR at {FDR_LEVEL}", "Power"],
+        [
+            f"Given covariates (allowed: {allowed(runs * 2 // 5):.3f})",
+            "Error",
+            "With true groups",
+            f"FDR at {FDR_LEVEL}",
+            "Power",
+        ],
         (adjusted_row(arguments.data, case, runs * 2 // 5) for case in ADJUSTED),
     )
     table(["Unequal follow-up", "Permutation", "Signs"], follow_up_rows(runs // 2))

@@ -7,6 +7,7 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -141,6 +142,15 @@ def test_groups_that_only_follow_a_table_of_covariates_are_not_found(rng):
         {"covariates": table["age"].tolist(), "strata": table["site"].tolist()},
     ):
         np.testing.assert_allclose(ss.group_pvalues(X, y, GROUPS, **same, **OPTIONS).statistics, found.statistics)
+
+
+@pytest.mark.parametrize("form", [pd.Categorical, lambda codes: pa.array(codes).dictionary_encode()])
+def test_one_categorical_covariate_is_a_factor_whatever_its_codes(form):
+    X, y, _ = sample()
+    codes = np.arange(len(y)) % 3
+    for covariate, matrix in [(form(codes), np.eye(3)[codes]), (pa.array(codes), codes[:, None])]:
+        found, expected = (ss.group_pvalues(X, y, GROUPS, covariates=each, **OPTIONS) for each in (covariate, matrix))
+        np.testing.assert_allclose(found.statistics, expected.statistics)
 
 
 @settings(max_examples=15)

@@ -4,9 +4,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import limits
-from .._base.checks import Floats, Indices, finite_array, is_sparse, labels, plain_array
+from .._base.checks import Floats, Indices, Mask, finite_array, is_sparse, labels, plain_array
+from .._base.columns import is_categorical
 from .._base.factors import Coding
-from .._base.frames import is_tabular
+from .._base.frames import column_names
 from .._base.types import MatrixLike
 from .._matrix.data import EVERY, Data
 from ..fitting.prepare import Call, checked_problem
@@ -22,6 +23,13 @@ COLLINEAR = 1e-12  # the singular value, among columns of length 1, below which 
 MIN_OBSERVATIONS = 3  # for each coefficient
 
 
+def _indicators(codes: Indices, what: str) -> Mask:
+    limits.require(
+        codes.max() + 1, min(limits.SPECTRUM_SIDE, limits.DENSE_ENTRIES // len(codes)), f"the number of {what}"
+    )
+    return codes[:, None] == np.unique(codes)
+
+
 def _columns(covariates: MatrixLike, n: int) -> Floats:
     """Dense, with a table's factors as indicators. A vector is one column."""
     table = covariates.to_frame() if hasattr(covariates, "to_frame") else covariates
@@ -29,8 +37,9 @@ def _columns(covariates: MatrixLike, n: int) -> Floats:
         table = coding.matrix(table) if (coding := Coding.of(table)) else table
     except ValueError as error:  # the reader of factors calls every table X
         raise ValueError("covariates" + str(error).removeprefix("X")) from None
-    is_vector = not is_sparse(table) and not is_tabular(table) and plain_array(table, "covariates").ndim == 1
-    data = Data.of(plain_array(table, "covariates")[:, None] if is_vector else table, "covariates")
+    if not is_sparse(table) and column_names(table) is None and (cells := plain_array(table, "covariates")).ndim == 1:
+        table = _indicators(labels(cells, "covariates")[1], "levels") if is_categorical(table) else cells[:, None]
+    data = Data.of(table, "covariates")
     if data.n != n:
         raise ValueError(f"covariates must have one row per row of X ({n}), got {data.n}")
     limits.require(data.d, min(limits.SPECTRUM_SIDE, limits.DENSE_ENTRIES // n), "the number of columns in covariates")
@@ -42,8 +51,7 @@ def _basis(covariates: MatrixLike | None, strata: Indices | None, n: int) -> Flo
     """Orthogonal rows with a mean square of 1, which span a constant, the covariates and the strata's indicators."""
     columns = np.ones((n, 1)) if covariates is None else _columns(covariates, n)
     if strata is not None:
-        limits.require(strata.max() + 1, min(limits.SPECTRUM_SIDE, limits.DENSE_ENTRIES // n), "the number of strata")
-        columns = np.hstack([columns, strata[:, None] == np.unique(strata)])
+        columns = np.hstack([columns, _indicators(strata, "strata")])
     vectors, sizes, _ = np.linalg.svd(standardized(columns), full_matrices=False)
     return np.vstack([np.ones(n), vectors.T[sizes > COLLINEAR] * np.sqrt(n)])
 
