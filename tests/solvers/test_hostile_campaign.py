@@ -73,7 +73,7 @@ def wild_y(tame, rng):
 
 def wild_cell(tame, rng):
     """A code such as 99999999, on the side where its row is fitted perfectly, acts as a merely large value."""
-    if tame.name in (*ADDITIVE, "multinomial"):  # no side is right for these, so the twin is the problem itself
+    if tame.name in (*ADDITIVE, "multinomial", "gamma"):  # no side is right, so the twin is the problem itself
         X = tame.X.copy()
         X[rng.integers(N), rng.integers(D)] = 99999999
         return replace(tame, X=X), replace(tame, X=X), 1, 0

@@ -17,7 +17,22 @@ def dual_objective(name, y, slopes, offset, weights):
     def entropy(chances):
         return -xlogy(within(chances, 0, 1), within(chances, 0, 1))
 
+    def tweedie():
+        """The least of loss + slope * f, by bisection on its derivative."""
+        within(slopes * (y == 0), -np.inf, 0)
+        f = np.zeros(len(y))
+        for step in 64 / 2 ** np.arange(40):
+            f -= step * np.sign(np.exp(0.75 * f) - y * np.exp(-0.25 * f) + slopes)
+        return y * np.exp(-0.25 * f) / 0.25 + np.exp(0.75 * f) / 0.75 + slopes * f
+
+    def negative_binomial(chances):
+        return (y + 2) * (entropy(chances) + entropy(1 - chances)) + (slopes + 2) * np.log(2)
+
     each = {
+        "gamma": lambda: (1 + slopes) * (1 + np.log(y / within(1 + slopes, 0, np.inf))),
+        "tweedie": tweedie,
+        "binomial": lambda: entropy(y - slopes) + entropy(1 - y + slopes),
+        "negative binomial": lambda: negative_binomial((y - slopes) / (y + 2)),
         "logistic": lambda: entropy(y - slopes) + entropy(1 - y + slopes),
         "multinomial": lambda: entropy(np.eye(3)[y] - slopes),
         "poisson": lambda: y - slopes - xlogy(within(y - slopes, 0, np.inf), within(y - slopes, 0, np.inf)),
@@ -52,7 +67,8 @@ def check(fit, name, X, y, groups, sample_weight=None, offset=None, fit_intercep
     options = {"sample_weight": sample_weight, "offset": offset, "fit_intercept": fit_intercept}
     empty = ss.solve(np.zeros((n, 1)), y, ss.L1(), 1, loss=loss_twins.LOSSES[name], **options)
     null = loss_twins.value(name, y, np.zeros((n, *np.shape(fit.intercept))) + empty.intercept + shifts, weights)
-    null -= np.average(y - xlogy(y, y), weights=weights) if name == "poisson" else 0
+    if name in ("poisson", *loss_twins.GLMS):  # the saturated model's loss is the dual objective at 0
+        null -= dual_objective(name, y, np.zeros(n), 0, weights)
     gap = (primal - dual_objective(name, y, slopes, shifts, weights) + conjugate) / null
     assert -1e-11 <= gap <= fit.gap + 1e-11
     return primal, null

@@ -16,6 +16,12 @@ class LogCosh(ss.losses.Loss):
         return np.tanh(scores - y)
 
 
+GLMS = {
+    "gamma": "gamma",
+    "tweedie": ss.losses.Tweedie(1.25),
+    "binomial": "binomial",
+    "negative binomial": ss.losses.NegativeBinomial(2),
+}
 LOSSES = {
     "squared": "squared",
     "logistic": "logistic",
@@ -28,7 +34,7 @@ LOSSES = {
     "multinomial": "multinomial",
     "responses": "squared",
     "late entry": "cox",
-}
+} | GLMS
 CORNERS = {"exact hinge": "hinge", "quantile": ss.losses.Quantile(0.7)}  # they go with fewer options
 SEVERAL = ("multinomial", "responses")
 COX = ("efron", "breslow", "late entry")
@@ -46,6 +52,10 @@ def response(name, X, rng):
         start = rng.integers(6, size=n)
         return np.asarray(ss.Survival(start + time, event, start=start, strata=stratum))
     return {
+        "gamma": 3 * np.exp(noisy),
+        "tweedie": np.maximum(noisy + 0.5, 0) ** 2,
+        "binomial": np.clip(noisy / 3 + 0.4, 0, 1),
+        "negative binomial": np.floor(2 * np.exp(noisy)),
         "logistic": (noisy > 0.2) * 1,
         "hinge": (noisy > 0.2) * 1,
         "exact hinge": (noisy > 0.2) * 1,
@@ -86,6 +96,10 @@ def value(name, y, f, weights=None):
             "exact hinge": lambda: np.maximum(1 - (2 * y - 1) * f, 0),
             "quantile": lambda: np.maximum(0.7 * (y - f), 0.3 * (f - y)),
             "poisson": lambda: np.exp(f) - y * f,
+            "gamma": lambda: y * np.exp(-f) + f,
+            "tweedie": lambda: y * np.exp(-0.25 * f * (y > 0)) / 0.25 + np.exp(0.75 * f) / 0.75,
+            "binomial": lambda: np.logaddexp(0, f) - y * f,
+            "negative binomial": lambda: (y + 2) * np.logaddexp(np.log(2), f) - y * f,
             "custom": lambda: np.logaddexp(f - y, y - f) - np.log(2),
         }.get(name, lambda: ((y - f) ** 2).reshape(len(y), -1).sum(1) / 2)()
     return np.average(each, weights=weights)
@@ -104,6 +118,10 @@ def expression(name, y, f, weights):
         "squared": lambda: cp.square(y - f) / 2,
         "logistic": lambda: cp.logistic(f) - cp.multiply(y, f),
         "poisson": lambda: cp.exp(f) - cp.multiply(y, f),
+        "gamma": lambda: cp.multiply(y, cp.exp(-f)) + f,
+        "tweedie": lambda: cp.multiply(y, cp.exp(-0.25 * f)) / 0.25 + cp.exp(0.75 * f) / 0.75,
+        "binomial": lambda: cp.logistic(f) - cp.multiply(y, f),
+        "negative binomial": lambda: cp.multiply(y + 2, cp.logistic(f - np.log(2)) + np.log(2)) - cp.multiply(y, f),
         "huber": lambda: cp.huber(y - f, 0.4) / 2,
         "hinge": lambda: cp.huber(cp.pos(1 - cp.multiply(2 * y - 1, f)), 0.5),
         "exact hinge": lambda: cp.pos(1 - cp.multiply(2 * y - 1, f)),

@@ -3,6 +3,7 @@
 from .base import BaseLoss
 from .base import BoundLoss as BoundLoss  # for the solvers; like Point and LOSSES, it is not public
 from .base import Point as Point
+from .binomial import Binomial, NegativeBinomial
 from .cox import BaselineHazard, Cox
 from .custom import Loss
 from .hinge import Hinge, SmoothHinge
@@ -12,22 +13,27 @@ from .multinomial import Multinomial
 from .poisson import Poisson
 from .quantile import Absolute, Quantile
 from .squared import Squared
+from .tweedie import Gamma, Tweedie
 
 _DEFAULTS = Squared(), Logistic(), Poisson(), Multinomial(), Cox(), Huber(), SmoothHinge(), Hinge(), Absolute()
-LOSSES: dict[str, BaseLoss] = {loss.name: loss for loss in _DEFAULTS}
+LOSSES: dict[str, BaseLoss] = {loss.name: loss for loss in (*_DEFAULTS, Gamma(), Tweedie(), Binomial())}
 
 __all__ = [
     "Absolute",
     "BaseLoss",
     "BaselineHazard",
+    "Binomial",
     "Cox",
+    "Gamma",
     "Hinge",
     "Huber",
     "Logistic",
     "Loss",
     "Multinomial",
+    "NegativeBinomial",
     "Poisson",
     "Quantile",
     "SmoothHinge",
     "Squared",
+    "Tweedie",
 ]

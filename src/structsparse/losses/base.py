@@ -147,13 +147,15 @@ class BoundLoss:
         """At most minus the conjugate at dual_scale * point.residual."""
         if not point.intercept_optimal:
             return -np.inf
-        return self.compiled.dual_at(np.ascontiguousarray(point.scores), point.residual, point.value, dual_scale)
+        scores = np.ascontiguousarray(point.scores)
+        return self.compiled.dual_at(scores, point.residual, point.value, dual_scale, point.intercept)
 
     def excess(self, point: Point, dual_scale: float) -> float:
         """What a dual point of dual_scale * point.residual adds to the gap, beside the penalty's share."""
         if not point.intercept_optimal:
             return np.inf
-        return self.compiled.excess_at(np.ascontiguousarray(point.scores), point.residual, point.value, dual_scale)
+        scores = np.ascontiguousarray(point.scores)
+        return self.compiled.excess_at(scores, point.residual, point.value, dual_scale, point.intercept)
 
     def capped_value(self, point: Point) -> float:
         """The loss with wild residuals capped. Beside them a relative gap would say nothing of the other rows."""
@@ -242,9 +244,13 @@ class BaseLoss(ABC):
         """By this a regressor's alphas are compared. y is (rows, 1) and the scores are (rows, alphas); 0 is perfect."""
         raise ValueError(f"the {self.name} loss is not one for a regressor")
 
+    def inverse_link(self, scores: Floats) -> Floats:
+        """What a regression predicts at these scores, such as the mean of y. By default, the scores themselves."""
+        return scores
+
     def predict(self, scores: Floats, classes: Labels | None) -> Labels:
         """With several outputs, those are the last axis."""
-        return scores if classes is None else classes[(scores > 0).astype(np.intp)]
+        return self.inverse_link(scores) if classes is None else classes[(scores > 0).astype(np.intp)]
 
     def probabilities(self, scores: Floats) -> Floats:
         """A column for each class; an error for a loss that models no probabilities."""

@@ -41,6 +41,7 @@ class Binomial(MeanLoss):
     requirement = "be a share from 0 to 1 (the trials are its sample_weight)"
 
     def link(self, means: Floats) -> Floats:
+        """The log odds."""
         return np.log(means / (1 - means))
 
     def inverse_link(self, scores: Floats) -> Floats:

@@ -33,7 +33,8 @@ class Loss(BaseLoss):
     where the loss has a corner or is computed in float32. Its units do not matter.
 
     If the loss is minus a log likelihood, set `is_likelihood = True` on the subclass, and fits have `aic` and `bic`.
-    A `ratio_name`, such as "rate ratio", makes `summary` show exp(coef).
+    A `ratio_name`, such as "rate ratio", makes `summary` show exp(coef). Override `inverse_link`, and `predict` gives
+    the mean in the place of the score.
 
     Examples
     --------

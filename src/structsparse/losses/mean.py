@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from structsparse_ext._solver import loss as compiled
 
 from .._base.checks import Floats, vector
-from .base import NORMALIZED_NOISE, BaseLoss, BoundLoss, Labels, Rows, row_weights
+from .base import NORMALIZED_NOISE, BaseLoss, BoundLoss, Rows, row_weights
 
 TINY = 1e-300  # a mean whose link is still finite
 
@@ -25,13 +25,11 @@ class MeanLoss(BaseLoss):
     requirement: ClassVar[str] = "not be negative"  # that range, in words
 
     def link(self, means: Floats) -> Floats:
+        """The scores at which y has these means."""
         return np.log(means)
 
     def inverse_link(self, scores: Floats) -> Floats:
         return np.exp(scores)
-
-    def predict(self, scores: Floats, classes: Labels | None) -> Labels:
-        return self.inverse_link(scores)
 
     def check(self, y: Floats, weights: Floats, offset: ArrayLike | None, first_row: int) -> None:
         for row in y.argmin(), y.argmax():
