@@ -16,11 +16,12 @@ from scipy.special import expit
 
 import designs
 import structsparse as ss
-from workloads import Cell, Matrix, Workload, starts_of
+from workloads import GLMS, Cell, Matrix, Workload, starts_of
 
 Design = Callable[[Generator], Matrix]
 
 RATING_LEVELS = np.array([2, 3, 4, 5, 6, 8, 10, 12, 20, 30, 50, 100])
+TRIALS = 10  # behind each binomial share
 COLLINEAR = 1e-8  # a direction of a group that is this much weaker than its strongest is dropped
 SHORT_PATH = {"path_length": 20, "path_end": 1e-2}
 
@@ -102,8 +103,17 @@ def _outcomes(rng: Generator, loss: str, signal: np.ndarray) -> np.ndarray:
         return np.argmax(1.5 * signal + rng.gumbel(size=signal.shape), axis=1)
     if loss == "logistic":
         return rng.random(n) < expit(2 * signal[:, 0])
+    means = np.exp(signal[:, 0] / 2 - 1)
     if loss == "poisson":
-        return rng.poisson(np.exp(signal[:, 0] / 2 - 1))
+        return rng.poisson(means)
+    if loss == "negative_binomial":
+        return rng.poisson(rng.exponential(means))
+    if loss == "binomial":
+        return rng.binomial(TRIALS, means / (1 + means)) / TRIALS
+    if loss == "gamma":
+        return rng.exponential(means)
+    if loss == "tweedie":  # about a third of the rows have a claim
+        return rng.gamma(rng.poisson(2 / 3 * np.sqrt(means)), 3 / 2 * np.sqrt(means))
     lifetimes = rng.exponential(np.exp(-signal[:, 0]))
     follow_ups = rng.exponential(2, n)
     return np.column_stack([np.minimum(lifetimes, follow_ups), lifetimes <= follow_ups])
@@ -163,6 +173,15 @@ def _as_table(work: Workload) -> Workload:
     import pandas as pd
 
     return replace(work, table=pd.DataFrame(work.X).add_prefix("x"))
+
+
+def _with_factors(work: Workload) -> Workload:
+    """The table of categories whose indicators are X."""
+    import pandas as pd
+
+    codes = work.X.indices.reshape(len(work.y), -1) - starts_of(RATING_LEVELS)[:-1]
+    columns = [pd.Categorical(own, range(size)) for own, size in zip(codes.T, RATING_LEVELS, strict=True)]
+    return replace(work, table=pd.DataFrame(dict(enumerate(columns))).add_prefix("x"))
 
 
 def _orthonormal(work: Workload) -> Workload:
@@ -238,6 +257,14 @@ PATHS = {
     "sparse_groups_bardet": real("bardet", "squared", grouped=True).but(l1_ratio=0.05, path_end=1e-2),
     "sparse_groups_spambase": real("spambase", "logistic", grouped=True).but(l1_ratio=0.5, path_end=1e-2),
 }
+TARIFFS = {f"tariff_{loss}": rating(loss).then(_with_factors).then(_ungrouped) for loss in GLMS}
+# These have no peer. Each maps a loss to a cell, so that the same design can be timed with the Poisson loss.
+GLM_DESIGNS: dict[str, Callable[[str], Cell]] = {
+    "factors": rating,
+    "tall": lambda loss: drawn(chain(5000, 200), 1, 20, loss).but(path_end=1e-2),
+    "wide": lambda loss: drawn(chain(300, 3000), 5, 10, loss).but(path_end=0.05),
+}
+GLM_COSTS = {f"{shape}_{loss}": cell(loss) for shape, cell in GLM_DESIGNS.items() for loss in GLMS}
 CONCAVE = {
     "mcp_wide": concave(WIDE_WITH_20, path_end=0.05),
     "scad_wide": concave(WIDE_WITH_20, "scad", path_end=0.05),

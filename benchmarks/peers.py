@@ -15,7 +15,7 @@ import structsparse as ss
 from harness import SelfTimed
 from libraries import installed
 from r_session import SESSION, Limits, family
-from workloads import GAMMAS, Matrix, Workload, by_columns
+from workloads import GAMMAS, GLMS, Matrix, Workload, by_columns
 
 Tolerance = float | None
 Answer = Callable[[], tuple[np.ndarray, np.ndarray]]
@@ -146,13 +146,22 @@ def grpreg(work: Workload, alphas: np.ndarray, tol: Tolerance, limits: Limits | 
     return _in_r("grpreg", work, alphas, limits, eps=tol, gamma=GAMMAS[work.penalty])
 
 
-def glum(work: Workload, alphas: np.ndarray, tol: Tolerance) -> Answer:
+def _glum(X: object, work: Workload, alphas: np.ndarray, tol: Tolerance) -> Answer:
     from glum import GeneralizedLinearRegressor
 
-    options = {"family": family(work), "l1_ratio": 1, "alpha_search": True, **given(gradient_tol=tol)}
-    X = work.X.tocsc() if sparse.issparse(work.X) else work.X
-    model = GeneralizedLinearRegressor(alpha=alphas.tolist(), **options).fit(X, work.y, offset=work.offset)
+    options = {"family": family(work).replace("_", "."), "l1_ratio": 1, "alpha_search": True, **given(gradient_tol=tol)}
+    link = "logit" if family(work) == "binomial" else "log"
+    model = GeneralizedLinearRegressor(alpha=alphas.tolist(), link=link, **options).fit(X, work.y, offset=work.offset)
     return lambda: (model.coef_path_.T, model.intercept_path_)
+
+
+def glum(work: Workload, alphas: np.ndarray, tol: Tolerance) -> Answer:
+    return _glum(work.X.tocsc() if sparse.issparse(work.X) else work.X, work, alphas, tol)
+
+
+def glum_table(work: Workload, alphas: np.ndarray, tol: Tolerance) -> Answer:
+    """On categories, for which it has a matrix of its own."""
+    return _glum(work.table, work, alphas, tol)
 
 
 def celer(work: Workload, alphas: np.ndarray, tol: Tolerance) -> Answer:
@@ -295,6 +304,8 @@ def applicable(work: Workload, task: str) -> list[Adapter]:
         return [ncvreg if work.is_lasso and installed("ncvreg") else grpreg]
     if work.l1_ratio:
         return [sparsegl if installed("sparsegl") else skglm_sparse_groups]
+    if work.loss in GLMS:
+        return [glum_table, glum]
     n, d = work.X.shape
     dense = not sparse.issparse(work.X)
     squared = family(work) == "gaussian"

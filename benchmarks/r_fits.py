@@ -1,4 +1,4 @@
-"""Reproduces the fits in r-fits.json, from R's glmnet, grpreg, survival and stats, on the data sets in --data.
+"""Reproduces the fits in r-fits.json, from R's glmnet, grpreg, survival, MASS and stats, on the data sets in --data.
 
 Differences are the largest absolute ones, in the data's own units; that of alpha_max is relative. The exit status is 1
 if any is above 1e-3.
@@ -18,8 +18,10 @@ import structsparse as ss
 
 ALLOWED = 1e-3
 TOL = 1e-12
-LOSSES = {"gaussian": "squared", "mgaussian": "squared", "binomial": "logistic"}  # the others have R's names
+# The other families have R's names.
+LOSSES = {"gaussian": "squared", "mgaussian": "squared", "binomial": "logistic", "shares": "binomial"}
 RESPONSES = {"mgaussian": "Y", "binomial": "y_binary"}
+FAMILIES = {"tweedie": ss.losses.Tweedie, "negative binomial": ss.losses.NegativeBinomial}
 CONCAVE = {"grMCP": "mcp", "grSCAD": "scad"}
 AGE, SEX = 1, 2  # columns of pbc
 DAYS = 365.25  # in a year
@@ -36,6 +38,9 @@ class Reference(NamedTuple):
     alpha_max: float | None = None
     gamma: float | None = None
     ties: str | None = None
+    parameter: float | None = None  # the power of the Tweedie loss, or the theta of the negative binomial
+    rates: bool = False  # y is divided by the exposure, which is then the weight
+    deviance: float | None = None
     ages: str | None = None  # "days" or "years": pbc with age as the scale of time, so that its patients enter late
     log_ratio: float | None = None  # of the partial likelihood, over that without columns
     concordance: float | None = None
@@ -65,17 +70,21 @@ def survival_difference(reference: Reference, X: np.ndarray, y: ss.Survival) -> 
 
 
 def differences(reference: Reference, folder: Path) -> list[float | None]:
-    """In the coefficients, the intercepts, alpha_max and what else is known of a Cox fit."""
+    """In the coefficients, the intercepts, alpha_max and what else is known of the fit."""
     file = np.load(folder / f"{reference.data}.npz")
     family = reference.family
     if family == "cox":
         y, loss = np.column_stack([file["time"], file["event"]]), ss.losses.Cox(reference.ties)
     else:
         y, loss = file[RESPONSES.get(family, "y")], LOSSES.get(family, family)
+    if reference.parameter:
+        loss = FAMILIES[family](reference.parameter)
+    rows = {"sample_weight": np.exp(file["offset"]).round()} if reference.rates else {"offset": file.get("offset")}
+    y = y / rows["sample_weight"] if reference.rates else y
     X, y = by_age(file, reference.ages) if reference.ages else (file["X"], y)
     grouped = reference.package == "grpreg"
     problem = X, y, ss.Groups(file["groups"], "sqrt_size") if grouped else ss.L1()
-    options = {"loss": loss, "standardize": "groups" if grouped else True, "offset": file.get("offset")}
+    options = {"loss": loss, "standardize": "groups" if grouped else True, **rows}
     shape = {"penalty": CONCAVE[reference.penalty], "gamma": reference.gamma} if reference.penalty in CONCAVE else {}
     fit = ss.solve(*problem, reference.alpha, tol=TOL, **options, **shape)
     shifts = np.subtract(fit.intercept, reference.intercept)
@@ -85,7 +94,9 @@ def differences(reference: Reference, folder: Path) -> list[float | None]:
         float(np.abs(fit.coef - reference.coef).max()),
         None if family == "cox" else float(np.abs(shifts).max()),
         reference.alpha_max and abs(ss.alpha_max(*problem, **options) / reference.alpha_max - 1),
-        reference.log_ratio and survival_difference(reference, X, y),
+        survival_difference(reference, X, y)
+        if reference.log_ratio
+        else reference.deviance and abs(fit.deviance - reference.deviance),
     ]
 
 

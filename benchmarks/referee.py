@@ -51,6 +51,15 @@ def _mean_losses(work: Workload, fitted: np.ndarray) -> np.ndarray:
         terms = (y - fitted) ** 2 / 2
     elif work.loss == "logistic":
         terms = np.logaddexp(0, fitted) - y * fitted
+    elif work.loss == "binomial":
+        terms = np.logaddexp(0, fitted) - y * fitted - _entropy(y)
+    elif work.loss == "negative_binomial":
+        terms = (y + 1) * (np.logaddexp(0, fitted) - _entropy(y / (y + 1))) - y * fitted
+    elif work.loss == "gamma":
+        terms = y * np.exp(-fitted) + fitted - (np.log(y) + 1)
+    elif work.loss == "tweedie":
+        roots = np.exp(fitted / 2)
+        terms = 2 * (roots - np.sqrt(y)) ** 2 / roots
     else:
         terms = np.exp(fitted) - y * fitted + (xlogy(y, y) - y)
     return terms.mean(0).sum(0)
@@ -70,7 +79,7 @@ def _null_objective(work: Workload) -> float:
         intercepts = means
     elif work.loss == "cox":
         intercepts = np.zeros(1)
-    elif work.loss == "logistic":
+    elif work.loss in ("logistic", "binomial"):
         intercepts = np.log(means / (1 - means))
     else:
         intercepts = np.log(means if work.offset is None else means / np.exp(work.offset).mean())

@@ -148,6 +148,23 @@ def losses(run: Race) -> None:
     run.board.at_least("default tolerances", "defaults", run.cells)
 
 
+def tariffs(run: Race) -> None:
+    """Gamma, Tweedie, negative binomial and binomial paths on a tall table of factors, against glum"""
+    _matches(run)
+    run.board.at_least("suboptimality 1e-6", "equal", run.cells, targets.TARIFFS)
+    run.board.at_least("default tolerances", "defaults", run.cells)
+
+
+def glms(run: Race) -> None:
+    """Our paths with those four losses, against our Poisson path on the same design"""
+
+    def calls(name: str, work: Workload) -> tuple[partial, partial]:
+        return our_path(work), our_path(hard_cells.GLM_DESIGNS[name.split("_")[0]]("poisson").make(run.seed))
+
+    _pairs(run, ["Path", "Poisson path", "Over the Poisson path"], calls)
+    run.board.at_most("time over that of the Poisson loss", "pair", run.cells, targets.GLM_OVER_POISSON)
+
+
 def gap(run: Race) -> None:
     """Paths and single fits at a duality gap of 1e-6"""
 
@@ -346,6 +363,8 @@ SECTIONS = {
     "ordinary": Section(ordinary, ordinary_cells.ORDINARY),
     "hard": Section(hard, hard_cells.PATHS, BRISK),
     "losses": Section(losses, ordinary_cells.LOSSES, replace(THOROUGH, multiple=4)),
+    "tariffs": Section(tariffs, hard_cells.TARIFFS, BRISK),
+    "glms": Section(glms, hard_cells.GLM_COSTS),
     "gap": Section(gap, ordinary_cells.SYNTHETIC | ordinary_cells.REAL, replace(THOROUGH, multiple=30)),
     "concave": Section(concave, hard_cells.CONCAVE),
     "max-groups": Section(subsets, hard_cells.SUBSETS, our_call=lambda _, work: partial(estimators.best_subset, work)),

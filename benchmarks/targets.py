@@ -20,6 +20,7 @@ HARD_AT_DEFAULTS = Target(2.3)
 AGAINST_A_FAIR_DEFAULT = Target(worst=1)
 FAIR_SUBOPTIMALITY = 1e-5
 LOSSES = Target(2, 1)
+TARIFFS = Target(worst=2)
 GAP = {"path": Target(8), "single": Target(4)}
 CONCAVE = Target(worst=2)
 WIDE_SUBSETS = Target(worst=1)
@@ -32,6 +33,7 @@ WORKERS = {"path": Target(1.3), "cv": Target(1.7)}
 
 # The most that one of our times may be, as a multiple of another.
 ROWS_OVER_COLUMNS = 1.25
+GLM_OVER_POISSON = 1.5
 SPARSE_OVER_PLAIN = 2
 PROXIMAL_OVER_PLAIN = 15
 LATE_OVER_PLAIN = 1.5  # Cox's loss with start times, over the same rows without

@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 Matrix = np.ndarray | sparse.spmatrix
 
 GAMMAS = {"mcp": 3, "scad": 4}  # the defaults of structsparse and of grpreg
+# Tweedie's power is 1.5, in structsparse and in glum.
+GLMS = ("gamma", "tweedie", "negative_binomial", "binomial")
+LOSS_OBJECTS = {"cox": ss.losses.Cox("breslow"), "negative_binomial": ss.losses.NegativeBinomial(1)}
 CORNER_GROUPS = 3
 CORNER_ROWS = 5000  # at most; with many fewer, a rare class could be lost
 
@@ -128,7 +131,7 @@ class Workload:
             "X": self.X if self.original is None else self.original,
             "y": self.outcomes(),
             "structure": self.structure(),
-            "loss": ss.losses.Cox("breslow") if self.loss == "cox" else self.loss,
+            "loss": LOSS_OBJECTS.get(self.loss, self.loss),
             "offset": self.offset,
             "penalty": self.penalty,
         }
