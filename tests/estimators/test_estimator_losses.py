@@ -296,7 +296,7 @@ def test_the_hinge_has_no_probabilities(X):
         (ss.GroupLassoCV(loss=ss.losses.Cox()), "counts", {}, "loss of a regressor"),
         (ss.GroupLasso(loss="huber"), "matrix", {}, "2 columns, but the huber loss"),
         (ss.GroupLassoCV(loss="poisson"), "real", {}, "must not be negative"),
-        (ss.GroupLasso(alpha="noise", loss="poisson"), "counts", {}, "combined with the poisson loss"),
+        (ss.GroupLasso(alpha="noise", loss="poisson", mix=0.5), "counts", {}, "combined with mix"),
         (ss.GroupLassoCV(mix=0), "real", {}, "give alphas"),
         (ss.GroupLassoCV(), "real", {"offset": np.zeros(N + 1)}, "offset must have one entry"),
         (ss.GroupLasso(), "matrix", {"offset": np.zeros(N)}, "offset must have one entry"),

@@ -191,7 +191,7 @@ def flawed(**methods):
         ),
         (COUNTS, {"positive": [True, False]}, "positive must have one entry per column"),
         (COUNTS, {"positive": [0, 1, 2, 3]}, "boolean mask"),
-        (COUNTS, {"loss": "poisson", "alpha": "noise"}, "combined with the poisson loss"),
+        (COUNTS, {"loss": "poisson", "alpha": "noise", "mix": 0.5}, "combined with mix"),
         (COUNTS, {"loss": ss.losses.Huber}, "an instance"),
         (COUNTS, {"loss": flawed(gradient=lambda _, y, f: np.tanh(y - f))}, "not the derivative"),
         (COUNTS, {"loss": flawed(value=lambda _, y, f: 1.0)}, "one number per row"),

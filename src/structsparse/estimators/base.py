@@ -13,6 +13,7 @@ from sklearn import exceptions
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
+from .. import limits
 from .._base import checks
 from .._base.alignment import is_shuffled, require_same_row_order
 from .._base.checks import Floats, choice, nonnegative, number, warn
@@ -272,6 +273,8 @@ class Penalized(Stored, BaseEstimator):
         self, sample: FitArguments, alphas: Floats, starts: Sequence[Fit], is_relaxed: bool = False
     ) -> Iterator[tuple[Fit, str | None]]:
         """Each target's fit at the last of `alphas`, by way of the others; and why it did not converge, if so."""
+        # Beside a search for alpha, what `df` needs costs little.
+        work = limits.PATH_LENGTH if isinstance(getattr(self, "alpha", "cv"), str) else 1
         for index, call in enumerate(sample.calls(self.structure_)):
             if is_relaxed:
                 call = call._replace(structure=on_selected(starts[index]))
@@ -280,7 +283,7 @@ class Penalized(Stored, BaseEstimator):
                 fitter.start_from(starts[index])
             if len(alphas) > 1:
                 fitter.solver.path(alphas[:-1], sample.options.tol, sample.options.max_iter, False)
-            found = fitter.readable(fitter.fits(alphas[-1:]))
+            found = fitter.readable(fitter.fits(alphas[-1:]), work)
             if is_relaxed:  # certificates rely on the structure that was chosen before the data was seen
                 found.setting = changed(found.setting, structure=starts[index].structure, selector=found.setting.facts)
             yield found[0], fitter.failure(found)

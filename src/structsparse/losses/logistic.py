@@ -28,7 +28,6 @@ class Logistic(BaseLoss):
     score_name = "log loss"
     ratio_name = "odds ratio"
     is_likelihood = True
-    has_noise_rule = True
 
     def bind(self, y: ArrayLike, rows: Rows) -> BoundLoss:
         classes, signs = rows.signs(y, self.name)

@@ -38,7 +38,6 @@ class Squared(BaseLoss):
     score_name = "mean squared error"
     is_likelihood = True
     is_least_squares = True
-    has_noise_rule = True
 
     def held_out(self, y: Floats, scores: Floats) -> Floats:
         return (y - scores) ** 2

@@ -28,7 +28,6 @@ COUPLED = "a loss that is not a sum over rows"
 CORNER = "the hinge, absolute or quantile loss"
 SEVERAL = "several outputs"
 NOISE = 'alpha="noise"'
-OTHER_NOISE = "a loss other than the squared and the logistic"
 PATH = "given alphas"
 RADIUS = "radius"
 MAX_GROUPS = "max_groups"
@@ -71,7 +70,7 @@ REFUSALS = [
     Refusal(LARGE_EXPONENT, (KERNELS,)),
     Refusal(SEVERAL, (ONE_OUTPUT,)),
     Refusal(NOISE, (MIX,), "its ridge leaves signal in the residuals"),
-    Refusal(NOISE, (OTHER_NOISE, SEVERAL, DASK)),
+    Refusal(NOISE, (DASK,)),
     Refusal(BATCH, (COUPLED, SEVERAL), "each fit has one column of Y"),
     Refusal(BATCH, (KERNELS, ENTROPY, ORTHONORMAL, OPERATOR, DASK)),
     Refusal(EXCLUDE, (MIXING,), "that norm ties a column's coefficient to the others"),
@@ -85,7 +84,6 @@ def call_features(structure: Structure, options: Options, task: str | None, is_s
         DASK: is_streamed and DASK,
         COUPLED: not loss.sums_over_rows and f"loss={loss.name!r}, which is not a sum over rows",
         CORNER: loss.has_corner and f"the {loss.name} loss",
-        OTHER_NOISE: not loss.has_noise_rule and f"the {loss.name} loss (only the squared and the logistic can)",
         MIX: options.mix < 1 and f"mix={options.mix:g}",
         CONCAVE: options.penalty != "lasso" and f"penalty={options.penalty!r}",
         STANDARDIZE: options.standardize is True and STANDARDIZE,
