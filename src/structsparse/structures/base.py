@@ -12,11 +12,15 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from .._base.alignment import require_columns
+from .._base.cached import cached_property
 from .._base.checks import Floats, Indices, vector
+from .._base.frames import Names
 from .._base.stored import State, Stored
 from .._matrix.data import Data
 from .._matrix.linear_operators import OperatorData, data_of
 from .._sampler.signs import Signs
+
+NOT_COMPARED = ("_cache", "_labels", "_in_order", "_any_case", "_weighted")  # none of them changes the norm
 
 
 @dataclass
@@ -114,7 +118,11 @@ class Structure(Stored, ABC):
     (True, True)
     """
 
-    _cache: dict[Any, Any]
+    _labels: Names | None = None  # one for each column, if it was given them
+
+    @cached_property
+    def _cache(self) -> dict[Any, Any]:
+        return {}
 
     def _set(self, **fields: Any) -> None:
         for value in fields.values():
@@ -133,10 +141,16 @@ class Structure(Stored, ABC):
     def _restore(self, state: State) -> None:
         self._set(**state)
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
     def __eq__(self, other: object) -> bool:
+        """On arrays, labels change nothing: they tell structures apart only where both have them."""
         if type(other) is not type(self):
             return NotImplemented
-        return all(_same(value, vars(other)[name]) for name, value in self.__getstate__().items())
+        if None not in (self._labels, other._labels) and self._labels != other._labels:
+            return False
+        return all(_same(value, vars(other)[name]) for name, value in vars(self).items() if name not in NOT_COMPARED)
 
     def __hash__(self) -> int:
         return hash(repr(self))

@@ -16,11 +16,5 @@ class Euclidean(Structure):
     5.0
     """
 
-    def __init__(self) -> None:
-        self._set()
-
-    def __repr__(self) -> str:
-        return "Euclidean()"
-
     def _build(self, width: int) -> SetFamily:
         return SetFamily(width, np.array([0, width]), np.arange(width), np.ones(1))

@@ -5,27 +5,14 @@ from typing import Any, Self
 from .._base.alignment import are_positions, is_shuffled, order_for
 from .._base.checks import Floats, Indices
 from .._base.frames import Names, column_names
-from .base import Structure, _same
-
-NOT_COMPARED = ("_cache", "_labels", "_in_order", "_any_case", "_weighted")  # none of them changes the norm
+from .base import Structure
 
 
 class Labelled(Structure):
     """The defaults stand for structures without labels."""
 
     _what: str  # the argument that had the labels
-    _labels: Names | None = None  # one for each column
     _in_order: bool = False  # the labels came from the data, so an array without names is taken to follow them
-
-    def __eq__(self, other: object) -> bool:
-        """On arrays, labels change nothing: they tell structures apart only where both have them."""
-        if type(other) is not type(self):
-            return NotImplemented
-        if None not in (self._labels, other._labels) and self._labels != other._labels:
-            return False
-        return all(_same(value, vars(other)[name]) for name, value in vars(self).items() if name not in NOT_COMPARED)
-
-    __hash__ = Structure.__hash__
 
     def _resolve(self, width: int, names: Names | None) -> Self:
         if self._fits(width, names):

@@ -71,9 +71,6 @@ class Norm(Structure):
         """A bound on the l2 norm of the vectors of norm 1, if one is known. It narrows a complexity's limits."""
         return None
 
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}()"
-
     # Unlike the built-in structures it may change, so nothing is kept from one call to the next.
     __setattr__ = object.__setattr__  # type: ignore[assignment]
     __delattr__ = object.__delattr__  # type: ignore[assignment]

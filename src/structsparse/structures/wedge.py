@@ -33,12 +33,6 @@ class Wedge(Structure):
     (8.0, 10.0)
     """
 
-    def __init__(self) -> None:
-        self._set()
-
-    def __repr__(self) -> str:
-        return "Wedge()"
-
     def _build(self, width: int) -> "WedgeFamily":
         return WedgeFamily(width)
 
