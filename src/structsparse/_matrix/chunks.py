@@ -1,11 +1,13 @@
 """Dask arrays as chunks of rows, and tree reductions over them. Dask is imported only if one is passed."""
 
 from collections.abc import Callable, Iterator
+from functools import reduce
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 from .._base.checks import Floats
 from .._base.lazy import with_checked_chunks
+from .._base.threads import spans
 from .data import Data
 
 if TYPE_CHECKING:
@@ -47,28 +49,21 @@ def row_chunks(X: Any) -> Iterator[tuple[slice, Any]]:
             yield slice(stop - size, stop), block
 
 
-def tree(merge: Callable[..., Any], parts: list[Any]) -> Any:
-    from dask import delayed
+def trees(*reductions: tuple[Callable[..., Any], list[Any]], in_step: bool = False) -> list[Any]:
+    """Delayed, the total of each reduction: a way to merge two parts, and a part for each chunk.
 
-    while len(parts) > 1:
-        parts = [delayed(merge)(*parts[start : start + FAN_IN]) for start in range(0, len(parts), FAN_IN)]
-    return parts[0]
-
-
-def trees_in_step(*reductions: tuple[Callable[..., Any], list[Any]]) -> list[Any]:
-    """A `tree` for each merge and its parts, which all come from the same chunks.
-
-    Left alone, Dask finishes one tree before the next, and so keeps every chunk. Here each merge waits
+    Left alone, Dask finishes one tree before the next, and so keeps every chunk. With `in_step`, each merge waits
     for a token from the other trees' parts over the same rows.
     """
     from dask import delayed
 
     merges, levels = zip(*reductions, strict=True)
     while len(levels[0]) > 1:
-        batches = [slice(start, start + FAN_IN) for start in range(0, len(levels[0]), FAN_IN)]
-        gates = [delayed(_token)(*(delayed(_token)(part) for parts in levels for part in parts[at])) for at in batches]
+        batches = spans(len(levels[0]), FAN_IN)
+        tokens = ([delayed(_token)(part) for parts in levels for part in parts[at]] for at in batches)
+        gates = [delayed(_token)(*each) for each in tokens] if in_step else [None] * len(batches)
         levels = tuple(
-            [delayed(_after)(gate, merge, *parts[at]) for gate, at in zip(gates, batches, strict=True)]
+            [delayed(_merged)(gate, merge, *parts[at]) for gate, at in zip(gates, batches, strict=True)]
             for merge, parts in zip(merges, levels, strict=True)
         )
     return [parts[0] for parts in levels]
@@ -78,5 +73,5 @@ def _token(*parts: Any) -> None:
     """Stands for `parts` being done, without moving them between workers."""
 
 
-def _after(gate: None, merge: Callable[..., Any], *parts: Any) -> Any:
-    return merge(*parts)
+def _merged(gate: None, merge: Callable[[object, object], object], *parts: object) -> object:
+    return reduce(merge, parts)

@@ -9,7 +9,7 @@ import numpy as np
 from .. import limits
 from .._base.checks import Floats
 from .._base.threads import ordered_map, spans
-from .._matrix.chunks import FAN_IN, chunk_of, require_matrix, row_chunks, tree, trees_in_step
+from .._matrix.chunks import FAN_IN, chunk_of, require_matrix, row_chunks, trees
 from .._matrix.converted import Converted, needs_converting
 from .._matrix.data import CHUNK, Data
 from .._sampler.signs import Signs
@@ -142,14 +142,13 @@ class DaskStream(Stream):
         chunks = [(block, rows.start, self._multipliers(rows)) for rows, block in row_chunks(self.X)]
         reductions: list[Any] = [(_merge, [delayed(_summarise)(structure, needs, *chunk) for chunk in chunks])]
         if signs is None:
-            return tree(*reductions[0]), [], None
+            return trees(*reductions)[0], [], None
         for tile in spans(self.d, TILE // signs.draws):
             reductions.append((_add, [delayed(_tile_sums)(shared_signs, tile, *chunk) for chunk in chunks]))
         if self.center:
             reductions.append((_add, [delayed(_ones)(shared_signs, *chunk) for chunk in chunks]))
         # With few rows, keeping X takes less memory than keeping every tile's partial sums.
-        tall = self.n > FAN_IN * signs.draws
-        summary, *sums = trees_in_step(*reductions) if tall else [tree(*reduction) for reduction in reductions]
+        summary, *sums = trees(*reductions, in_step=self.n > FAN_IN * signs.draws)
         ones = sums.pop() if self.center else np.zeros(signs.draws)
         return summary, sums, ones
 
@@ -164,10 +163,10 @@ def _summarise(
     return structure[0], Summary.of(data, structure[0]._family(data.d), needs[0])  # type: ignore[arg-type]
 
 
-def _merge(*parts: Summarised) -> Summarised:
-    structure, first = parts[0]
-    family: Any = structure._family(len(first.means))
-    return structure, reduce(lambda total, part: total.merge(part, family), [summary for _, summary in parts])
+def _merge(first: Summarised, second: Summarised) -> Summarised:
+    structure, summary = first
+    family: Any = structure._family(len(summary.means))
+    return structure, summary.merge(second[1], family)
 
 
 def _tile_sums(signs: list[Signs], columns: slice, block: Any, first_row: int, multipliers: Any) -> Floats:
@@ -178,9 +177,9 @@ def _ones(signs: list[Signs], block: Any, first_row: int, multipliers: Any) -> F
     return ones_sums(block.shape[0], first_row, multipliers, signs[0])
 
 
-def _add(*parts: Floats) -> Floats:
+def _add(first: Floats, second: Floats) -> Floats:
     with np.errstate(all="ignore"):  # the summary reports data that is not finite
-        return reduce(np.add, parts)
+        return first + second
 
 
 def _draws(sums: Floats, draws: slice) -> Floats:

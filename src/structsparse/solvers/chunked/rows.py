@@ -1,7 +1,7 @@
 """A Dask array, with y, the weights and the offset cut into the same chunks of rows."""
 
 from collections.abc import Callable
-from functools import cached_property, reduce
+from functools import cached_property
 from itertools import accumulate
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from ..._base.alignment import require_same_row_order
 from ..._base.checks import Floats, finite_array, plain_array, real_array, require_vector
 from ..._base.lazy import is_dask, require_paired_rows, with_checked_chunks, with_known_sizes
-from ..._matrix.chunks import chunk_of, require_matrix, tree, with_whole_rows
+from ..._matrix.chunks import chunk_of, require_matrix, trees, with_whole_rows
 from ..._matrix.data import Data
 from ...losses import BaseLoss
 from ...losses.base import Labels
@@ -111,7 +111,7 @@ class ChunkedRows:
         job = delayed(_Job(task, shared), traverse=False)
         run = delayed(_Job.run)
         parts = [run(job, first, block if reads_X else None, *rest) for first, (block, *rest) in self._chunks]
-        result: Total = tree(_Merger(merge), parts).compute()
+        result: Total = trees((merge, parts))[0].compute()
         return result
 
     def lazily(self, task: Callable[[Chunk, Shared], Floats], shared: Shared, outputs: int) -> "Array":
@@ -146,11 +146,3 @@ class _Job:
         """Blocks with a second axis come in lists of one."""
         chunk = Chunk._make([0, *(block[0] if isinstance(block, list) else block for block in blocks)])
         return self.task(chunk, self.shared) if len(chunk.y) else np.empty((0, outputs) if outputs else 0)
-
-
-class _Merger:
-    def __init__(self, merge: Callable[[Total, Total], Total]) -> None:
-        self.merge: Callable[..., object] = merge
-
-    def __call__(self, *parts: object) -> object:
-        return reduce(self.merge, parts)
