@@ -1,8 +1,9 @@
 """The fits along a stretch of alphas, which stay as the solver's arrays until one of them is asked for."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import repeat
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -46,43 +47,26 @@ class Records(Generic[Kind]):
         """They skip `__init__`, in which a small path would spend most of its time."""
         found, nothing = self.found, [None] * len(self)
         coefs = found.coefs.rows()
-        columns = (
-            self.alphas.tolist(),
-            frozen(found.intercepts) if found.intercepts.ndim > 1 else found.intercepts.tolist(),
-            found.gaps.tolist(),
-            [NO_DUAL] * len(self) if found.duals is None else found.duals,
-            self.converged,
-            found.n_iter.tolist(),
-            found.diagnoses,
-            coefs,
-            coefs if found.latents is found.coefs else found.latents.rows(),
-            nothing if found.norms is None else frozen(found.norms),
-            found.losses.tolist(),
-            nothing if found.orthonormal is None else found.orthonormal.rows(),
-            self.baselines or nothing,
-        )
-        records = []
-        for alpha, intercept, gap, dual, converged, n_iter, diagnosis, coef, latent, norms, loss, parts, hazard in zip(
-            *columns, strict=True
-        ):
-            fields = {
-                "alpha": alpha,
-                "intercept": intercept,
-                "gap": gap,
-                "dual": dual,
-                "converged": converged,
-                "n_iter": n_iter,
-                "stationarity": diagnosis.stationarity,
-                "setting": self.setting,
-                "_coef": coef,
-                "_latent": latent,
-                "_kernel_norms": norms,
-                "_mean_loss": loss,
-                "_orthonormal": parts,
-                "_baseline": hazard,
-            }
-            records.append(record := object.__new__(self.kind))
-            object.__setattr__(record, "__dict__", fields)
+        columns: dict[str, Iterable[object]] = {
+            "alpha": self.alphas.tolist(),
+            "intercept": frozen(found.intercepts) if found.intercepts.ndim > 1 else found.intercepts.tolist(),
+            "gap": found.gaps.tolist(),
+            "dual": [NO_DUAL] * len(self) if found.duals is None else found.duals,
+            "converged": self.converged,
+            "n_iter": found.n_iter.tolist(),
+            "stationarity": [diagnosis.stationarity for diagnosis in found.diagnoses],
+            "setting": [self.setting] * len(self),
+            "_coef": coefs,
+            "_latent": coefs if found.latents is found.coefs else found.latents.rows(),
+            "_kernel_norms": nothing if found.norms is None else frozen(found.norms),
+            "_mean_loss": found.losses.tolist(),
+            "_orthonormal": nothing if found.orthonormal is None else found.orthonormal.rows(),
+            "_baseline": self.baselines or nothing,
+        }
+        records = [object.__new__(self.kind) for _ in coefs]
+        named = map(zip, repeat(tuple(columns)), zip(*columns.values(), strict=True))
+        for record, fields in zip(records, named, strict=True):
+            object.__setattr__(record, "__dict__", dict(fields))
         return records
 
     def part(self, first: int, stop: int) -> "Records[Kind]":
