@@ -6,10 +6,12 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
-from scipy.special import log_softmax, softmax
+from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
+
+from structsparse_ext._scoring import log_losses
 
 from ... import limits
 from ..._base.checks import Floats, Indices, format_some, labels, vector
@@ -68,15 +70,6 @@ def _validation_rows(strata: Indices, groups: Indices) -> Iterator[NDArray[np.bo
             yield folds == fold
 
 
-def _row_losses(scores: Floats, y: Floats | Indices, loss: str) -> Floats:
-    """Of shape (rows, alphas)."""
-    if loss == "squared":
-        return (scores - y[:, None]) ** 2
-    if loss == "logistic":
-        return np.logaddexp(0, (1 - 2 * y[:, None]) * scores)
-    return -log_softmax(scores, axis=-1)[np.arange(len(y)), :, y]
-
-
 class Tuning:
     """Chooses the penalty, and then the terms, by the loss on the folds' validation rows."""
 
@@ -110,26 +103,28 @@ class Tuning:
         for alpha in alphas[:, None]:
             steps.append([fit_path(fitter, alpha)[0] for fitter in fitters])
             scored = zip(steps[-1], held, strict=True)
-            totals.append(sum(self.losses(fit.decision_function(X)[:, None], rows)[0] for fit, (X, rows) in scored))
+            totals.append(sum(self.total_loss(fit.decision_function(X), rows) for fit, (X, rows) in scored))
             if len(totals) > np.argmin(totals) + PATIENCE and totals[-1] > MIN_RISE * min(totals):
                 break
         return steps[np.argmin(totals)]
 
-    def losses(self, scores: Floats, rows: Indices) -> Floats:
-        """One total for each fit."""
-        return self.weights[rows] @ _row_losses(scores, self.y[rows], self.loss)
+    def total_loss(self, scores: Floats, rows: Indices) -> float:
+        if self.loss == "squared":
+            return float(self.weights[rows] @ (scores - self.y[rows]) ** 2)
+        by_class = np.ascontiguousarray(scores.T).reshape(1, -1, len(rows))
+        return log_losses(by_class, self.y[rows].astype(np.int64), self.weights[rows].astype(np.float64)).item()
 
     def gains(self, fit: Fit, rows: Indices) -> Floats:
         """For each term, how much the loss on these rows rises if it is replaced by its mean."""
         X = self.design[rows].tocsc()
         scores = fit.decision_function(X)
-        whole = self.losses(scores[:, None], rows)[0]
+        whole = self.total_loss(scores, rows)
         gains = np.zeros(len(self.penalties))
         for term in fit.selected:
             own = slice(*self.ends[term : term + 2])
             part = X[:, own] @ fit.coef.T[own]
             without = scores - part + np.average(part, 0, self.weights[rows])
-            gains[term] = self.losses(without[:, None], rows)[0] - whole
+            gains[term] = self.total_loss(without, rows) - whole
         return gains
 
     def best_fit(self, strata: Indices, row_groups: Indices) -> Fit | None:
