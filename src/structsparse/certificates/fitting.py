@@ -173,7 +173,7 @@ def _advice(search: Search, constant: Card, rival: Card | None) -> str:
             f"{error:.3g}, gets {at_most(search.bound(rival), 3)} after paying for its choice of columns and points"
         )
     repairs = []
-    if not search.intercept_optimal and (share := minority_share(search.signs)) < UNEVEN_SHARE:
+    if not search.balanced and (share := minority_share(search.signs)) < UNEVEN_SHARE:
         repairs.append(f"objective='balanced', since only {100 * share:.2g}% of the rows are in the smaller class")
     peaks = np.abs(search.columns).max(1)
     if ((peaks > 0) & (peaks < UNIT_PEAKS[0]) | (peaks > UNIT_PEAKS[1])).any():

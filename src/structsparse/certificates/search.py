@@ -57,7 +57,7 @@ class Search:
         self.signs = signs
         self.code = code
         self.delta = delta
-        self.intercept_optimal = balanced
+        self.balanced = balanced
         self.max_columns = max_columns
         self.n = len(signs)
         self.positive = (signs > 0).astype(np.intp)
@@ -70,7 +70,7 @@ class Search:
     def samples(self, card: Card) -> list[tuple[int, int, float]]:
         """The errors, rows and nats of each binomial limit in the card's bound."""
         nats = card.nats - log(self.delta)
-        if not self.intercept_optimal:
+        if not self.balanced:
             return [(sum(card.cut.errors), self.n, nats)]
         return [(errors, size, nats + log(2)) for errors, size in zip(card.cut.errors, self.sizes, strict=True)]
 
@@ -80,7 +80,7 @@ class Search:
     def slopes(self, card: Card) -> tuple[Costs, float]:
         """In proportion, what an error in each class and a nat add to the bound of cards near this one."""
         samples = self.samples(card)
-        if not self.intercept_optimal:
+        if not self.balanced:
             return (1, 1), _errors_per_nat(*samples[0])
         per_nat = [
             max(binomial_limit(errors, n, nats + 1) - binomial_limit(errors, n, nats), MIN_SLOPE)
@@ -109,7 +109,7 @@ class Search:
 
     def card(self, points: Indices) -> Card:
         totals = self.totals(points)
-        if not self.intercept_optimal:
+        if not self.balanced:
             return self.cut_at(points, self.threshold(totals, (1, 1)))
         cuts = dict.fromkeys(self.threshold(totals, (ratio * self.sizes[1], self.sizes[0])) for ratio in COST_RATIOS)
         return min((self.cut_at(points, cut) for cut in cuts), key=self.bound)
