@@ -37,10 +37,10 @@ def test_the_demo_prints_what_the_readme_shows(example):
     assert [line for line in shown.splitlines() if line not in printed and line != "..."] == []
 
 
-def test_the_countable_example(example):
-    rows = np.array([line.split() for line in example("countable.py").splitlines() if line[-1].isdigit()], float)
-    for family in (rows[:4], rows[4:]):
-        assert (np.diff(family[:, 1]) > 0).all() and np.ptp(family[:, 2]) < 0.01
+def test_the_insurance_example(example):
+    frequency, severity, balance = example("insurance.py").split("\n\n")
+    assert "area[city]" in frequency and "car[van]" in severity and "colour" not in frequency + severity
+    assert float(balance.split()[-1]) == pytest.approx(1, abs=0.05)
 
 
 @pytest.fixture

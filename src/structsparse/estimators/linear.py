@@ -212,7 +212,8 @@ class GroupLasso(Regression, NoiseParameters, FixedPenalty, OnGroups):
     warm_start : bool
         Start from the previous fit.
     loss : str or loss object
-        "squared", which also takes a 2-D y; "poisson"; "huber"; or such an object from `losses`.
+        "squared", which also takes a 2-D y; "poisson", "gamma", "tweedie", "binomial" or "huber";
+        or such an object from `losses`.
 
     Attributes
     ----------

@@ -122,8 +122,8 @@ def solve(
         Find the least loss on at most so many groups of `L1` or `Groups`.
     loss : str or an object from `losses`, default "squared"
         "squared" is (y - f)**2 / 2. "logistic", "hinge" and "smooth_hinge" take any two labels, of which the larger is
-        positive. The others are "multinomial", "poisson", "huber", "absolute" and "cox", and `losses.Quantile(tau)`.
-        Subclass `losses.Loss` for your own.
+        positive. The others are "multinomial", "poisson", "gamma", "tweedie", "binomial", "huber", "absolute" and
+        "cox", and objects from `losses` such as `Quantile(tau)`. Subclass `losses.Loss` for your own.
     fit_intercept : bool, default True
         Whether the model has an intercept, which is not penalised. The Cox loss never has one.
     sample_weight : array_like of shape (n,), optional

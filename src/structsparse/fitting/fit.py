@@ -79,7 +79,7 @@ class Fit(Record, Report):
         return super().__getstate__() | {name: getattr(self, name) for name in DEFERRED}
 
     def predict(self, X: MatrixLike, offset: ArrayLike | None = None) -> NDArray[Any]:
-        """Values for a regression, means for "poisson", labels for a classification, and log risks for "cox"."""
+        """Values for a regression, or means if its loss has a link; labels for classes; and log risks for "cox"."""
         return self._predictions(self._scores_with(X, offset))
 
     def _predictions(self, scores: Floats) -> Any:
@@ -177,7 +177,7 @@ class Fit(Record, Report):
 
     @property
     def aic(self) -> float:
-        """Minus twice the log likelihood, plus 2 * df. For "poisson" and "cox" it lacks a constant of y."""
+        """Minus twice the log likelihood, plus 2 * df. For "cox" and losses with a link it lacks a constant of y."""
         return criterion(self, "aic")
 
     @property
