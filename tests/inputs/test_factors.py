@@ -15,6 +15,8 @@ from sklearn.base import clone
 from sklearn.model_selection import KFold, cross_val_score
 
 import structsparse as ss
+from structsparse._base.columns import Columns, shared_cells
+from structsparse._base.factors import Coding
 
 RNG = np.random.default_rng(0)
 N = 90
@@ -322,3 +324,14 @@ def test_progress(workers, capsys):
     assert not capsys.readouterr().err
     assert_allclose(clone(quiet).set_params(progress=True).fit(TABLE, Y).cv_scores_, quiet.cv_scores_)
     assert "3/3" in capsys.readouterr().err
+
+
+def test_categories_are_read_once_each_and_coded_as_their_texts_are():
+    texts = pd.DataFrame({"site": ["b", "b", None, "a", "b", None, "c"]})
+    categories = texts.astype(pd.CategoricalDtype(["a", "unused", "b", "c"]))
+    assert shared_cells(Columns(categories).series(0))[0].tolist() == ["b", None, "a", "c"]
+    coding = Coding.of(categories)
+    assert coding.levels == (("a", "b", "c", None),) and coding.counts.tolist() == [1, 3, 1, 2]
+    assert coding.matrix(categories).tolist() == coding.matrix(texts).tolist()
+    with pytest.raises(ValueError, match="'#N/A' at row 3"):
+        Coding.of(pd.DataFrame({"dose": pd.Categorical(["1", "1", "2", "#N/A"])}))

@@ -76,6 +76,16 @@ def cells_of(column: "Series[Any]") -> Cells:
     return cells
 
 
+def shared_cells(column: "Series[Any]") -> tuple[Cells, NDArray[np.int64]]:
+    """Cells in the order of their first rows, and each row's index among them. pandas' categories come once each."""
+    if not (column.implementation.is_pandas_like() and hasattr(column.to_native().dtype, "categories")):
+        return cells_of(column), np.arange(len(column))
+    distinct = column.to_native().drop_duplicates()
+    places = np.empty(len(distinct.cat.categories) + 1, np.int64)  # a missing cell's code, -1, is the last
+    places[distinct.cat.codes] = np.arange(len(distinct))
+    return cells_of(opened(distinct, "X")), places[column.to_native().cat.codes]
+
+
 def values_of(value: Any, name: str) -> NDArray[Any]:
     """Labels or lists as a NumPy array, in which what is missing stays missing."""
     import narwhals.stable.v2 as nw

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from .alignment import repeated, require_columns
 from .checks import Floats, Indices, format_some, not_finite, warn
-from .columns import Cells, Columns, cells_of, declared_levels
+from .columns import Cells, Columns, declared_levels, shared_cells
 from .frames import Names, column_names
 from .lazy import in_memory
 from .numeric import numbers_of
@@ -123,7 +123,8 @@ class Coding:
         numeric = np.flatnonzero(~self.is_factor)
         factors = np.flatnonzero(self.is_factor).tolist()
         found = [
-            _codes(cells_of(table.series(j)), self.levels[j] or (), table.where(j), refuses_unseen) for j in factors
+            _codes(*shared_cells(table.series(j)), self.levels[j] or (), table.where(j), refuses_unseen)
+            for j in factors
         ]
         codes = np.array(found, np.int64).reshape(-1, table.n)
         which, rows = np.nonzero(codes >= 0)
@@ -154,14 +155,14 @@ class Coding:
         raise not_finite("X", stored.data[first], f"row {stored.row[first]}, column {name!r}")
 
 
-def _codes(cells: Cells, levels: Levels, where: str, refuses_unseen: bool) -> Indices:
-    """Each cell's index among the levels, or -1."""
+def _codes(cells: Cells, rows: Indices, levels: Levels, where: str, refuses_unseen: bool) -> Indices:
+    """Each row's index among the levels, or -1."""
     try:
         distinct = list(dict.fromkeys(cells.tolist()))
     except TypeError as error:
         raise ValueError(f"{where} must hold levels: {error}") from None
     known = _codes_of(distinct, levels, where)
-    codes = np.fromiter(map(known.get, cells.tolist(), repeat(-1)), np.int64, len(cells))
+    codes = np.fromiter(map(known.get, cells.tolist(), repeat(-1)), np.int64, len(cells))[rows]
     if (unseen := codes < 0).any():
         new = [MISSING if cell is None else cell for cell in distinct if cell not in known]
         fault = f"{where} has levels that the fit has not seen ({format_some(new)}), in {unseen.sum()} of its rows"
@@ -224,17 +225,18 @@ def _refuse_other_coding(cells: list[Hashable], levels: list[Hashable], where: s
 
 def _factor(column: "Series[Any]", where: str) -> Factor | None:
     """The levels that occur, with their counts; None for a column of objects that are not text."""
-    cells = cells_of(column).tolist()
+    shared, rows = shared_cells(column)
+    cells = shared.tolist()
     declared = declared_levels(column)
     kinds = set(map(type, cells)) - {type(None)}
     if declared is None and not any(issubclass(kind, str) for kind in kinds):
         return None
     try:
-        found = Counter(cells)
+        found = Counter(cells) if len(cells) == len(rows) else dict(zip(cells, np.bincount(rows).tolist(), strict=True))
     except TypeError as error:
         raise ValueError(f"{where} must hold real numbers or text: {error}") from None
     present = set(found) - {None}
-    _refuse_numbers(cells, present, where, declared is not None)
+    _refuse_numbers(cells, rows, present, where, declared is not None)
     if declared is None and len(present) >= max(MIN_IDENTIFIERS, len(cells) / 2):
         warn(
             f"{where} has {len(present)} different texts in {len(cells)} rows, and each becomes a level; "
@@ -255,7 +257,9 @@ def _factor(column: "Series[Any]", where: str) -> Factor | None:
     return Factor(levels, tuple(found[level] for level in levels), reference)
 
 
-def _refuse_numbers(cells: list[Hashable], present: set[Hashable], where: str, is_categorical: bool) -> None:
+def _refuse_numbers(
+    cells: list[Hashable], rows: Indices, present: set[Hashable], where: str, is_categorical: bool
+) -> None:
     """One bad cell makes a reader of files take a whole column of numbers for text."""
     texts = {level: str(level).strip() for level in present}
     numbers = {level for level, text in texts.items() if NUMBER.fullmatch(text)}
@@ -266,6 +270,8 @@ def _refuse_numbers(cells: list[Hashable], present: set[Hashable], where: str, i
     where += " must hold real numbers or levels, but"
     if not (spoilt := errors or present - numbers):
         raise ValueError(f"{where} holds numbers as text; convert it to numbers, or make it categorical")
-    row = next(row for row, cell in enumerate(cells) if cell in spoilt)
+    row = next(row for row, place in enumerate(rows) if cells[place] in spoilt)
     repair = "" if errors else ", or make it categorical if it is a factor"
-    raise ValueError(f"{where} holds numbers with the text {cells[row]!r} at row {row}; repair such cells{repair}")
+    raise ValueError(
+        f"{where} holds numbers with the text {cells[rows[row]]!r} at row {row}; repair such cells{repair}"
+    )
