@@ -213,3 +213,12 @@ def test_bad_input_is_named(rng):
         ss.solve(X, y, ss.L1(), 0.1, loss="hinge")
     with pytest.raises(ValueError, match="y has a value over 1e150 times"):
         ss.solve(X, np.r_[1e300, y[1:]], ss.L1(), 0.1, loss="absolute")
+
+
+def test_one_large_tree_takes_newton_steps():
+    """Sweeps alone pass 100,000 here."""
+    rng = np.random.default_rng(1)
+    X = rng.standard_normal((150, 12))
+    y = X[:, 0] - X[:, 3] + rng.standard_t(3, 150)
+    fit = ss.solve(X, y, ss.Tree([-1] + [j // 2 for j in range(11)]), 0.00389, loss="absolute")
+    assert fit.converged and fit.n_iter < 2000

@@ -59,6 +59,7 @@ class BlockMethod(LinearMethod):
         self.penalized = slice(0, len(self.sets.members))
         self.unpenalized = slice(len(self.sets.members), None)
         self.given_start = False
+        self.is_rounded = isinstance(self.loss.compiled, RoundedLoss)  # few rows curve it, so sweeps are slow
         if self.loss.compiled.corrects_residual and design.n >= 2 * design.d:
             self.batch = LANE_BATCH
 
@@ -135,7 +136,7 @@ class BlockMethod(LinearMethod):
             if not core.objective_at(alphas[0]) <= empty_objective:  # a start worse than none
                 self._start_empty(core)
         self.given_start = False
-        if isinstance(self.loss.compiled, RoundedLoss):  # it changes between calls
+        if self.is_rounded:  # the loss changes between calls
             core.reevaluate()
         points = np.empty((len(alphas), self.loss.size)) if duals else None
         return self.solutions(core.solve(alphas, tol, max_iter, points), points, self.diagnosis())
@@ -177,7 +178,7 @@ class Hooks:
     def __init__(self, method: BlockMethod) -> None:
         self.method = method
         self.alpha = 0.0  # of the last Newton step
-        self.plain_steps = CORNER_STEPS if isinstance(method.loss.compiled, RoundedLoss) else PLAIN_STEPS
+        self.plain_steps = CORNER_STEPS if method.is_rounded else PLAIN_STEPS
         self.plain_steps_left = 0  # at that alpha
         self.wait = 1
 
@@ -196,7 +197,7 @@ class Hooks:
         method = self.method
         design, ridges = method.design, method.damped_ridges(alpha, method.free.columns)
         at = from_core(point, method.loss)
-        if not (method.form.takes_newton_steps and at.curvature.any()):
+        if not ((method.form.takes_newton_steps or method.is_rounded) and at.curvature.any()):
             return None
         l1_weights, squares = method.form.majorant(x)
         ridges = ridges + alpha * squares
