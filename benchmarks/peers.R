@@ -32,12 +32,18 @@ calls <- list(
     c(quote(ncvreg::ncvreg), penalty = toupper(penalty), max.iter = 1e7, convex = FALSE, returnX = FALSE)
   },
   grpreg = function(penalty) c(quote(grpreg::grpreg), grpreg_model(penalty), max.iter = 1e7),
+  quantreg = function(penalty) list(quote(quantile_lasso)),
   glmnet_cv = function(penalty) c(quote(glmnet::cv.glmnet), GLMNET_MODEL, nfolds = 5),
   grpreg_cv = function(penalty) c(quote(grpreg::cv.grpreg), grpreg_model(penalty), nfolds = 5)
 )
 
 grpreg_model <- function(penalty) {
   list(group = quote(group), penalty = c(lasso = "grLasso", mcp = "grMCP", scad = "grSCAD")[[penalty]])
+}
+
+# quantreg sums the loss over the rows, and halves the penalty.
+quantile_lasso <- function(X, y, family, tau, alpha) {
+  quantreg::rq.fit.lasso(cbind(1, X), y, tau, c(0, rep(2 * nrow(X) * alpha, ncol(X))))
 }
 
 timed <- function(call) {

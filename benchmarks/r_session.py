@@ -16,7 +16,7 @@ from scipy import sparse
 from workloads import Workload
 
 RSCRIPT = os.environ.get("RSCRIPT") or "Rscript"
-PACKAGES = ("glmnet", "grpreg", "ncvreg", "sparsegl")
+PACKAGES = ("glmnet", "grpreg", "ncvreg", "quantreg", "sparsegl")
 FAMILIES = {"squared": "gaussian", "logistic": "binomial"}  # the other losses have R's names
 # A new R would spend its first large fit growing its heap.
 HEAP = {"R_VSIZE": "512M", "R_NSIZE": "5M"}

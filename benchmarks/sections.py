@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+import corners
 import estimators
 import hard_cells
 import ordinary_cells
@@ -365,6 +366,7 @@ SECTIONS = {
     "losses": Section(losses, ordinary_cells.LOSSES, replace(THOROUGH, multiple=4)),
     "tariffs": Section(tariffs, hard_cells.TARIFFS, BRISK),
     "glms": Section(glms, hard_cells.GLM_COSTS),
+    "corners": Section(corners.corners, corners.CELLS, our_call=lambda _, work: corners.our_fit(work)),
     "gap": Section(gap, ordinary_cells.SYNTHETIC | ordinary_cells.REAL, replace(THOROUGH, multiple=30)),
     "concave": Section(concave, hard_cells.CONCAVE),
     "max-groups": Section(subsets, hard_cells.SUBSETS, our_call=lambda _, work: partial(estimators.best_subset, work)),

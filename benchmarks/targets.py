@@ -22,6 +22,7 @@ FAIR_SUBOPTIMALITY = 1e-5
 LOSSES = Target(2, 1)
 TARIFFS = Target(worst=2)
 GAP = {"path": Target(8), "single": Target(4)}
+CORNERS = Target(worst=3)
 CONCAVE = Target(worst=2)
 WIDE_SUBSETS = Target(worst=1)
 LOW_RANK_KERNELS = Target(worst=1)
