@@ -30,6 +30,7 @@ class Tuning(Protocol):
 
 class BlockDescent:
     counts: dict[str, int]
+    max_slow_models: int
     def __init__(
         self,
         design: Design,

@@ -101,6 +101,7 @@ cdef class BlockDescent:
     cdef int solved_count
     cdef int least_steps  # on a working set
     cdef int slow_models, failed_minimizations  # in a row
+    cdef public int max_slow_models  # SLOW_MODELS, unless the loss's models are poor however well they are solved
     cdef double first_alpha
     cdef bint needed_newton, used_newton
     cdef double last_shrink, excess  # the loss's last excess at the present point
@@ -132,6 +133,7 @@ cdef class BlockDescent:
         self.deflates = tuning.deflation
         self.takes_lanes = tuning.lanes
         self.long_jump = tuning.long_jump
+        self.max_slow_models = SLOW_MODELS
         self.iterate = Iterate(penalty, fixed_ridges is not None or ridges_per_alpha is not None)
         self.gradient = Gradient(design, loss, penalty, self.iterate, tuning.screening)
         self.curvatures = Curvatures(design, penalty, self.iterate, tuning.weak_correlation)
@@ -468,7 +470,7 @@ cdef class BlockDescent:
             self.slow_models = self.slow_models + 1 if gap > SLOW_GAIN * previous else 0
             if is_done and target <= goal:
                 share_of_goal /= 2
-            needs_newton = not is_done or self.slow_models >= SLOW_MODELS
+            needs_newton = not is_done or self.slow_models >= self.max_slow_models
             if is_kept:
                 self.kept.is_stale = gap > previous / 10
                 self.kept.has_failed = needs_newton

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 PLAIN_STEPS = 4  # Newton steps on the nonzero groups at one alpha; if they fall short, a sturdier method takes over
 CORNER_STEPS = 60  # the same for a loss with a corner, whose steps fall short because its quadratic models are poor
+CORNER_MODELS = 50  # of those in a row that gain little, before a Newton step is tried at all
 LANE_BATCH = 25  # alphas; on a tall X, several share each pass
 # Of an unpenalised column's curvature without features. Where neither the loss nor the penalty curves, as beyond the
 # hinge's margin, Newton's step would be the ratio of two rounding errors.
@@ -74,6 +75,8 @@ class BlockMethod(LinearMethod):
         design, loss = self.design.compiled, self.loss.compiled
         descent, hooks = self.loop()
         core = descent(design, loss, penalty, self.yardstick, hooks, TUNING, fixed, growth)
+        if self.is_rounded:
+            core.max_slow_models = CORNER_MODELS
         self._start_empty(core)
         return core
 
