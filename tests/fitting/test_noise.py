@@ -60,3 +60,85 @@ def test_options_reach_the_noise(rng):
         0,
         9,
     ]
+
+
+def outcome(case, signal, rng):
+    """y, and the options that go with it. The counts are overdispersed."""
+    n, mean = len(signal), np.exp(signal) * rng.gamma(2, 0.5, len(signal))
+    times, starts, trials = rng.exponential(np.exp(-signal)), rng.exponential(0.3, n), rng.integers(1, 50, n)
+    events = rng.random(n) < 0.7
+    y, loss = {
+        "poisson": (rng.poisson(3 * mean), "poisson"),
+        "negative binomial": (rng.poisson(3 * mean), ss.losses.NegativeBinomial(2)),
+        "gamma": (mean, "gamma"),
+        "tweedie": (rng.gamma(rng.poisson(np.exp(signal))), ss.losses.Tweedie(1.5)),
+        "binomial": (rng.binomial(trials, mean / (1 + mean)) / trials, "binomial"),
+        "cox": (ss.Survival(times, events), "cox"),
+        "late entry": (ss.Survival(starts + times, events, start=starts), "cox"),
+        "classes": (np.argmax(np.outer(signal, [-1, 0, 1]) + rng.gumbel(size=(n, 3)), 1), "multinomial"),
+        "responses": (np.outer(signal, [1, 0, -1]) + rng.standard_normal((n, 3)), "squared"),
+        "huber": (signal + rng.standard_t(2, n), "huber"),
+        "quantile": (signal + rng.standard_t(2, n), ss.losses.Quantile(0.7)),
+        "hinge": (2 * signal + rng.logistic(size=n) > 0, "hinge"),
+    }[case]
+    return y, {"loss": loss, "sample_weight": trials if case == "binomial" else None}
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        *("poisson", "negative binomial", "gamma", "tweedie", "binomial", "cox", "late entry"),
+        *("classes", "responses", "huber", "quantile", "hinge"),
+    ],
+)
+def test_every_loss_finds_a_signal_and_leaves_noise_alone(case, rng):
+    X = rng.standard_normal((250, 40))
+    y, options = outcome(case, X[:, :4] @ [0.4, -0.4, 0.4, -0.4], rng)
+    assert ss.solve(X, y, GROUPS, "noise", **options).selected.tolist() == [0]
+    others = rng.standard_normal((6, 250, 40))
+    assert sum(len(ss.solve(Z, y, GROUPS, "noise", **options).selected) > 0 for Z in others) <= 1
+
+
+@pytest.mark.parametrize("structure", [GROUPS, ss.Groups([range(j, j + 8) for j in range(0, 33, 4)])])
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_several_outputs_share_each_sign(structure, container, rng):
+    """The responses' noise is nearly one, so signs of their own would give a quantile that is far lower."""
+    X = rng.standard_normal((300, 40)) * rng.uniform(1, 3, 40) + 5
+    Y = np.outer(X[:, 0], [1, 0, -1, 0]) / 2 + rng.standard_normal((300, 1)) + 0.1 * rng.standard_normal((300, 4))
+    fit = ss.solve(container(X), Y, structure, "noise", standardize=True)
+    sums = (rng.choice([-1, 1], (2000, 300)) * (Y - fit.predict(X)).T[:, None]) @ ((X - X.mean(0)) / X.std(0)) / 300
+    squares = (sums**2).sum(0)
+    quantile = np.quantile(np.max([squares[:, group].sum(1) for group in structure.members], 0), 0.95) ** 0.5
+    assert 0.95 * quantile < fit.alpha < 1.15 * quantile
+
+
+@pytest.mark.parametrize("size", [1e-160, 1e160])
+def test_several_outputs_in_extreme_units(size, rng):
+    X = rng.standard_normal((100, 40))
+    Y = X[:, :2] + rng.standard_normal((100, 2))
+    assert_allclose(ss.noise_alpha(X * size, Y, GROUPS, rng=0), size * ss.noise_alpha(X, Y, GROUPS, rng=0))
+
+
+def test_a_column_that_follows_the_exposure_hides_no_effect(rng):
+    X = rng.standard_normal((400, 40))
+    offset = X[:, 36:].sum(1) / 2
+    y = rng.poisson(np.exp(offset + 0.5 * X[:, 0]))
+    plain = ss.noise_alpha(X[:, :36], y, ss.Groups(np.arange(36) // 4), loss="poisson", offset=offset, rng=0)
+    assert ss.noise_alpha(X, y, GROUPS, loss="poisson", offset=offset, rng=0) < 1.15 * plain
+
+
+def test_rows_without_weight_play_no_part(rng):
+    X = rng.standard_normal((300, 40))
+    y, weights = rng.poisson(np.exp(X[:, 0] / 2)), np.arange(300) < 200
+    X[200:] *= 100
+    alone = ss.noise_alpha(X[:200], y[:200], GROUPS, loss="poisson", rng=0)
+    assert_allclose(ss.noise_alpha(X, y, GROUPS, loss="poisson", sample_weight=weights, rng=0), alone, 0.1)
+
+
+@pytest.mark.parametrize(("kind", "case"), [(ss.GroupLassoCox, "late entry"), (ss.GroupLassoClassifier, "classes")])
+def test_relaxing_the_estimators_choice_undoes_shrinkage(kind, case, rng):
+    X = rng.standard_normal((250, 40))
+    y, options = outcome(case, X[:, 0], rng)
+    plain, relaxed = (kind(4, "noise", relax=each).fit(X, y) for each in (None, 0.25))
+    assert (relaxed.selected_groups_, relaxed.alpha_, relaxed.fits_[0].loss) == ([0], plain.alpha_, options["loss"])
+    assert 1.2 * plain.coef_.max() < relaxed.coef_.max() < 1.3

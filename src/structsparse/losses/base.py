@@ -226,7 +226,6 @@ class BaseLoss(ABC):
     has_corner: ClassVar[bool] = False  # its slope jumps, so it is solved by the method of multipliers
     has_intercept: ClassVar[bool] = True
     has_relative_scores: ClassVar[bool] = False  # only the differences between its outputs matter
-    has_noise_rule: ClassVar[bool] = False  # alpha="noise" has been calibrated for it
     sums_over_rows: ClassVar[bool] = True  # so that chunks of rows can be evaluated apart
     takes_mean: ClassVar[bool] = True  # a mean of valid values of y is a valid value
     is_mean_best: ClassVar[bool] = True  # without features, the best model for that mean is the best for all of y
