@@ -24,9 +24,8 @@ MIN_OBSERVATIONS = 3  # for each coefficient
 
 
 def _indicators(codes: Indices, what: str) -> Mask:
-    limits.require(
-        codes.max() + 1, min(limits.SPECTRUM_SIDE, limits.DENSE_ENTRIES // len(codes)), f"the number of {what}"
-    )
+    most = min(limits.SPECTRUM_SIDE, limits.DENSE_ENTRIES // len(codes))
+    limits.require(codes.max() + 1, most, f"the number of {what}")
     return codes[:, None] == np.unique(codes)
 
 
@@ -64,10 +63,9 @@ def _likelihood(y: ArrayLike, loss: str | BaseLoss | None, found: Response) -> t
     function = Options(loss or "squared").loss_function
     if found.times is not None:
         return function if loss else Cox(), found.times, int(found.times.event.sum())
-    if found.kind == "classes":
-        return Logistic(), y, int(np.bincount(labels(y, "y")[1]).min())
-    values = finite_array(y, "y").ravel()
-    if loss is None and len(counts := np.unique(values, return_counts=True)[1]) == 2:
+    values = labels(y, "y")[1] if found.kind == "classes" else finite_array(y, "y").ravel()
+    counts = np.unique(values, return_counts=True)[1]
+    if found.kind == "classes" or (loss is None and len(counts) == 2):
         return Logistic(), values, int(counts.min())
     if not function.is_likelihood:
         raise ValueError(f"covariates, row_groups and method='signs' need a likelihood, and {function.name!r} is none")
@@ -91,7 +89,7 @@ class NullModel:
         self.assumption = f"the {function.name} model on {count - 1} column(s) of covariates is right in its mean"
         problem, _ = checked_problem(Call(basis.T, y, L1(), None, Options(function)))
         self.loss = problem.loss
-        newton = Unpenalized(problem.linear[0], self.loss, problem.null, np.arange(len(basis)), 0.0)
+        newton = Unpenalized(problem.linear[0], self.loss, problem.null, np.arange(count), 0.0)
         self.point, _, is_optimal = newton.minimize(problem.null, np.zeros(len(newton.columns)))
         if not (is_optimal and self.point.value > FLAT * problem.null.value):
             raise ValueError("y is constant, or covariates and strata determine it, so there is nothing left to test")

@@ -3,6 +3,7 @@
 Reordering y reorders the scores and changes no bit of them, since every sum runs over sorted values.
 """
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -72,10 +73,8 @@ def _evident_kind(y: ArrayLike, n: int) -> str:
 def _numeric_columns(array: NDArray[np.generic]) -> list[Floats]:
     columns = []
     for column in array.T:
-        try:
+        with suppress(TypeError, ValueError):  # such as the names of strata
             columns.append(column.astype(np.float64))
-        except (TypeError, ValueError):  # such as the names of strata
-            continue
     return columns
 
 

@@ -43,16 +43,15 @@ class Roots:
 
     def tiles(self, order: Indices) -> Iterator[tuple[slice, slice, Floats]]:
         """Places in `order`, draws, and their roots. Each round goes through all of `order` before the next."""
-        kept = self.kept
         per_round = self.resampling.per_round
         batches = spans(len(order), TILE // per_round)
         tasks = ((batch, draws) for draws in spans(self.resampling.draws, per_round) for batch in batches)
 
         def tile(task: tuple[slice, slice]) -> tuple[slice, slice, Floats]:
-            batch, draws = task
-            return batch, draws, self._computed(order[batch], draws) if kept is None else kept[order[batch], draws]
+            groups, draws = order[task[0]], task[1]
+            return *task, self._computed(groups, draws) if self.kept is None else self.kept[groups, draws]
 
-        return ordered_map(tile, tasks, self.workers if kept is None else 1)
+        return ordered_map(tile, tasks, self.workers if self.kept is None else 1)
 
     def moments(self) -> tuple[Floats, Floats, Floats]:
         """Each group's observed root, and the mean and standard deviation over all draws. Few roots are kept."""
@@ -81,12 +80,11 @@ class Roots:
         return np.cbrt(sums, out=sums)
 
 
-def step_down(roots: Roots) -> tuple[Floats, Floats, Floats]:
-    """The family-wise p-values, those of each group by itself, and the observed statistics."""
+def step_down(roots: Roots) -> Floats:
+    """Three rows: the family-wise p-values, those of each group by itself, and the observed statistics."""
     observed, means, deviations = roots.moments()
     stds = np.hypot(deviations, MIN_SPREAD)
     counter = StepDown(observed, means, stds, roots.error / np.maximum(stds - roots.error, MIN_SPREAD))
     for batch, _, tile in roots.tiles(counter.order):
         counter.add(tile, batch.start)
-    pvalues, marginal = counter.counts() / roots.resampling.draws
-    return pvalues, marginal, counter.statistics
+    return np.vstack([counter.counts() / roots.resampling.draws, counter.statistics])
