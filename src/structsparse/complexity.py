@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from structsparse_ext._sampler import Limits, block_moments, reported_limits
 
 from . import limits
-from ._base.alignment import require_same_row_order
 from ._base.checks import Floats, choice, conjugate, finite_array, flag, integer, positive, probability, vector
+from ._base.frames import require_same_row_order
 from ._base.report import Report, Rows, at_least, at_most
 from ._base.threads import worker_count
 from ._matrix.data import reciprocal_power_of_two

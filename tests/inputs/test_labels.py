@@ -241,3 +241,12 @@ def test_a_dict_is_refused_where_its_keys_would_not_be_matched():
         ss.L1({"a": 1.0, "b": 2.0})
     with pytest.raises(ValueError, match="X cannot be a dict"):
         ss.hs_norms({"a": [1.0, 2.0]}, ss.L1())
+
+
+@pytest.mark.parametrize("method", ["refit", "divergence"])
+def test_a_fit_on_factors_refuses_y_in_another_order(method):
+    """The matrix of indicators has no index, so the table's must be compared before that is made."""
+    table = X.assign(site=list("xy") * 20)
+    (fit,) = ss.GroupLasso().fit(table, Y).fits_
+    with pytest.raises(ValueError, match="y has the index of X in another order"):
+        getattr(fit, method)(table, Y.iloc[::-1])

@@ -1,19 +1,15 @@
-"""Labelled columns are matched by label, with a warning where positions could be meant. Rows must be in one order.
+"""Labelled columns are matched by label, with a warning where positions could be meant.
 
 The labels 0, 1, 2, ... in order are what pandas gives to anything without labels, so they are positions.
 """
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .checks import Indices, format_some, warn
-from .frames import Names, row_labels
-
-if TYPE_CHECKING:
-    import pandas as pd
+from .frames import Names
 
 ABSENT = -1
 
@@ -130,27 +126,3 @@ def integer_columns(integers: Indices, names: Names | None, what: str) -> Indice
             "and are read as positions; to match by label, make both the labels and the integers text"
         )
     return integers
-
-
-def require_same_row_order(rows: "pd.Index | None", **vectors: object) -> None:
-    """Refuses a vector whose labels and positions would pair it with different rows.
-
-    `rows` labels those of X; without it, the first labelled vector stands in.
-    """
-    owner = "X"
-    for name, vector in vectors.items():
-        if (index := row_labels(vector)) is None:
-            continue
-        if rows is None:
-            rows, owner = index, name
-        elif is_reordered(index, rows):
-            raise ValueError(
-                f"{name} has the index of {owner} in another order, so their rows could be paired by label or by "
-                f"position; pass {name}.loc[{owner}.index] for the first, or {name}.to_numpy() for the second "
-                "(for a Survival, do that to its columns)"
-            )
-
-
-def is_reordered(left: "pd.Index", right: "pd.Index") -> bool:
-    """Whether they hold the same labels, in another order."""
-    return len(left) == len(right) and not left.equals(right) and is_shuffled(left.tolist(), right.tolist())

@@ -4,6 +4,7 @@ narwhals tells the libraries apart, and is imported only when a table is passed.
 """
 
 import sys
+from collections import Counter
 from collections.abc import Hashable, Iterable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -101,3 +102,27 @@ def entry_names(value: object) -> Names | None:
         return None
     names = column_names(value)
     return index_of(value) if names is None else names
+
+
+def require_same_row_order(rows: "pd.Index | None", **vectors: object) -> None:
+    """Refuses a vector whose labels and positions would pair it with different rows.
+
+    `rows` labels those of X; without it, the first labelled vector stands in.
+    """
+    owner = "X"
+    for name, vector in vectors.items():
+        if (index := row_labels(vector)) is None:
+            continue
+        if rows is None:
+            rows, owner = index, name
+        elif is_reordered(index, rows):
+            raise ValueError(
+                f"{name} has the index of {owner} in another order, so their rows could be paired by label or by "
+                f"position; pass {name}.loc[{owner}.index] for the first, or {name}.to_numpy() for the second "
+                "(for a Survival, do that to its columns)"
+            )
+
+
+def is_reordered(left: "pd.Index", right: "pd.Index") -> bool:
+    """Whether they hold the same labels, in another order."""
+    return len(left) == len(right) and not left.equals(right) and Counter(left.tolist()) == Counter(right.tolist())

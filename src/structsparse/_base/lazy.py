@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import limits
-from .frames import PLAIN, is_dask_table
+from .frames import PLAIN, is_dask_table, require_same_row_order
 
 if TYPE_CHECKING:
     from dask.array import Array
@@ -65,13 +65,18 @@ def in_memory(value: Any, name: str) -> Any:
 
 
 def rows_in_memory(**inputs: object) -> list[Any]:
-    """`in_memory` for arguments that are paired row by row, in their order. They come from one computation.
+    """`in_memory` for arguments that are paired row by row, in their order. Their indexes must agree on it."""
+    if lazy := {name: value for name, value in inputs.items() if is_lazy(value)}:
+        inputs |= _computed(lazy, inputs)
+    require_same_row_order(None, **inputs)
+    return list(inputs.values())
+
+
+def _computed(lazy: dict[str, object], inputs: dict[str, object]) -> dict[str, object]:
+    """The `lazy` ones among the inputs, from one computation.
 
     Without a y they are rows to predict on, and the caller must be able to pair the predictions with them.
     """
-    lazy = {name: value for name, value in inputs.items() if is_lazy(value)}
-    if not lazy:
-        return list(inputs.values())
     import dask
 
     if "y" not in inputs:
@@ -85,7 +90,7 @@ def rows_in_memory(**inputs: object) -> list[Any]:
     (computed,) = dask.compute(checked | partitions, optimize_graph=not as_written)
     for name in as_written:
         computed[name] = sys.modules["dask.dataframe"].dispatch.concat(computed[name])
-    return list((inputs | computed).values())
+    return dict(computed)
 
 
 def require_fixed_order(X: object) -> None:

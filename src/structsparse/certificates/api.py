@@ -7,9 +7,7 @@ from typing import Any, Protocol, TypedDict, Unpack, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._base.alignment import require_same_row_order
 from .._base.checks import choice, flag, nonnegative, number, plain_array, probability
-from .._base.frames import row_labels
 from .._base.lazy import rows_in_memory
 from .._base.threads import worker_count
 from .._base.types import Integer, Seed
@@ -164,7 +162,6 @@ def certify(
     if loss is not None and choice(loss, "loss", BOUNDED_LOSSES + UNBOUNDED_LOSSES) in UNBOUNDED_LOSSES:
         raise ValueError(f"the {loss} loss is unbounded and cannot be certified; use loss='zero_one'")
     X, y, row_groups = rows_in_memory(X=X, y=y, row_groups=row_groups)
-    require_same_row_order(row_labels(X), y=y, row_groups=row_groups)
     if method != "holdout":
         require_single_rows(row_groups, X, np.size(plain_array(y, "y")), y)
         model, X = without_pipeline(model, X)

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._base.alignment import require_same_row_order
 from .._base.checks import Floats, Indices, choice, integer, probability
 from .._base.lazy import rows_in_memory
 from .._base.report import at_most
@@ -86,7 +85,6 @@ def fit_certified(
     structure, family, data = checked(structure)._with_sample(X)
     if isinstance(structure, Kernels):
         raise ValueError("fit_certified needs a structure over columns; for Kernels, use solve and then certify")
-    require_same_row_order(data.row_labels, y=y, row_groups=row_groups)
     signs, classes = class_signs(y, data.n, None)
     if data.column_norms().max() > 1e100:
         raise data.too_large()

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, NoReturn, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._base.alignment import repeated, require_same_row_order
+from .._base.alignment import repeated
 from .._base.checks import Floats, Indices, format_some, labels
 from .._base.columns import Columns
-from .._base.frames import Names, column_names, row_labels
+from .._base.frames import Names, column_names
 from .._base.lazy import rows_in_memory
 from .._base.report import Report, Rows, cell
 from .._matrix.data import Data
@@ -124,7 +124,6 @@ class Scorecard(Report):
     def score(self, X: object, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The share of correct predictions."""
         X, y, sample_weight = rows_in_memory(X=X, y=y, sample_weight=sample_weight)
-        require_same_row_order(row_labels(X), y=y, sample_weight=sample_weight)
         predictions = self.predict(X)
         found, codes = labels(y, "y", len(predictions))
         return float(np.average(predictions == found[codes], weights=normalized_weights(sample_weight, len(codes))))

@@ -15,10 +15,10 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from .. import limits
 from .._base import checks
-from .._base.alignment import is_shuffled, require_same_row_order
+from .._base.alignment import is_shuffled
 from .._base.checks import Floats, choice, nonnegative, number, warn
 from .._base.factors import Coding
-from .._base.frames import Names, column_names, row_labels
+from .._base.frames import Names, column_names, require_same_row_order, row_labels
 from .._base.stored import Stored, changed
 from .._base.types import MatrixLike, Seed
 from .._matrix.data import Data

@@ -11,9 +11,8 @@ from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.utils.metadata_routing import MethodMapping, process_routing
 
-from .._base.alignment import require_same_row_order
 from .._base.checks import Floats, choice, flag, format_some, positive, real_array, warn
-from .._base.frames import row_labels
+from .._base.frames import require_same_row_order, row_labels
 from .._base.lazy import is_lazy, rows_in_memory
 from .._base.stored import changed
 from .._base.types import MatrixLike

@@ -14,9 +14,9 @@ from sklearn.utils.validation import check_array, validate_data
 
 from structsparse_ext._matrix import peak
 
-from .._base.alignment import is_shuffled, require_columns, require_same_row_order
+from .._base.alignment import is_shuffled, require_columns
 from .._base.checks import Floats, Indices, labels, plain_array, refuse_records, require_unmasked
-from .._base.frames import Names, column_names, is_tabular, row_labels
+from .._base.frames import Names, column_names, is_tabular, require_same_row_order, row_labels
 from .._base.lazy import in_memory, require_fixed_order, rows_in_memory
 from .._matrix.data import Data
 from .._matrix.inputs import BYTE_TYPES, checked_matrix

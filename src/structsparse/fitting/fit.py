@@ -7,9 +7,8 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._base.alignment import require_same_row_order
 from .._base.checks import Floats
-from .._base.frames import row_labels
+from .._base.frames import require_same_row_order, row_labels
 from .._base.lazy import rows_in_memory
 from .._base.report import Report, Rows, at_most, listing
 from .._base.types import MatrixLike

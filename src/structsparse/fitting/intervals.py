@@ -5,9 +5,7 @@ from typing import TypedDict
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._base.alignment import require_same_row_order
 from .._base.checks import Floats, Indices, flag, format_some, probability, warn
-from .._base.frames import row_labels
 from .._base.lazy import rows_in_memory
 from .._base.types import MatrixLike
 from .._matrix.data import Data
@@ -52,7 +50,6 @@ def intervals_of(
     X, y, sample_weight, offset, row_groups = rows_in_memory(
         X=X, y=y, sample_weight=sample_weight, offset=offset, row_groups=row_groups
     )
-    require_same_row_order(row_labels(X), y=y, sample_weight=sample_weight, offset=offset, row_groups=row_groups)
     data = Data.of(matrix := matrix_for(fit, X, sample_weight, offset, "intervals"), keep_bytes=True)
     if fit._rank is not None or setting.selector is not None:
         _require_unseen(fit, data)

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 from numpy.typing import ArrayLike
 
 from .. import limits
-from .._base.alignment import require_same_row_order
 from .._base.checks import Floats, Mask, conjugate, vector
-from .._base.frames import Names, column_names
+from .._base.frames import Names, column_names, require_same_row_order
 from .._base.lazy import is_dask, rows_in_memory
 from .._matrix.data import Data
 from .._matrix.linear_operators import OperatorData, Products, is_linear_operator

@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._base.alignment import require_same_row_order
 from .._base.checks import Floats, Indices, frozen
-from .._base.frames import row_labels
 from .._base.lazy import rows_in_memory
 from .._base.types import MatrixLike
 from .._matrix.linear_operators import data_of
@@ -106,7 +104,7 @@ class Record:
             return scores_of((self,), X, offset)[:, 0]
         coef = self._coef.dense()
         scores = self.structure._scores(setting.encoded(X), coef, setting.training_rows, setting.feature_names)
-        return scores + self.intercept + _offset_for(X, offset, scores.shape, setting)
+        return scores + self.intercept + _offset_for(offset, scores.shape, setting)
 
     def _scores_with(self, X: MatrixLike, offset: ArrayLike | None) -> Floats:
         """A subclass may override `decision_function` without an offset."""
@@ -157,12 +155,11 @@ for _name in DEFERRED:
     setattr(Record, _name, _Deferred(_name))
 
 
-def _offset_for(X: object, offset: ArrayLike | None, shape: tuple[int, ...], setting: Setting) -> Floats | float:
+def _offset_for(offset: ArrayLike | None, shape: tuple[int, ...], setting: Setting) -> Floats | float:
     if offset is None:
         if setting.has_offset:
             raise ValueError("the fit had an offset, so predictions need these rows' own; offset=0 leaves it out")
         return 0.0
-    require_same_row_order(row_labels(X), offset=offset)
     return checked_offset(offset, shape)
 
 
@@ -179,7 +176,7 @@ def scores_of(fits: Sequence[Record], X: MatrixLike, offset: ArrayLike | None) -
     scores = all_scores(data, SparseRows.of([fit._coef for fit in fits])).transpose(2, 0, 1)
     scores = scores if first.setting.outputs else scores[:, :, 0]
     scores += np.array([fit.intercept for fit in fits])
-    shifts = _offset_for(X, offset, (data.n, *np.shape(first.intercept)), first.setting)
+    shifts = _offset_for(offset, (data.n, *np.shape(first.intercept)), first.setting)
     if offset is not None:
         scores += np.expand_dims(shifts, 1)
     return scores

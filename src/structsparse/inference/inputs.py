@@ -4,10 +4,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from numpy.typing import ArrayLike
 
-from .._base.alignment import require_same_row_order
 from .._base.checks import Indices, format_some, plain_array
 from .._base.factors import NUMBER, Coding
-from .._base.frames import Names, row_labels
+from .._base.frames import Names, require_same_row_order, row_labels
 from .._base.lazy import in_memory, rows_in_memory
 from .._base.types import MatrixLike
 from .._matrix.linear_operators import is_linear_operator

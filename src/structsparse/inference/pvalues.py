@@ -4,9 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import limits
-from .._base.alignment import require_same_row_order
 from .._base.checks import choice, integer, labels
-from .._base.frames import row_labels
+from .._base.frames import require_same_row_order, row_labels
 from .._base.lazy import rows_in_memory
 from .._base.threads import worker_count
 from .._base.types import MatrixLike, Seed

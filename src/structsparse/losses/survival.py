@@ -9,11 +9,11 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from .._base.alignment import are_positions, require_same_row_order
+from .._base.alignment import are_positions
 from .._base.checks import Floats, Indices, format_some, labels, plain_array, vector
 from .._base.columns import columns_of
 from .._base.factors import NUMBER
-from .._base.frames import column_names, row_labels
+from .._base.frames import column_names, require_same_row_order, row_labels
 from .._base.lazy import in_memory, is_lazy
 from .._base.report import Report, Rows
 from .base import Labels

@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._base import checks
-from .._base.alignment import require_same_row_order
 from .._base.checks import Floats, Indices, integer, vector
-from .._base.frames import row_labels
+from .._base.frames import require_same_row_order, row_labels
 from .._base.types import MatrixLike
 from ..fitting import Fit
 from ._drawing import UNNAMED, axes, counted, legend, require, sample_line, short, style

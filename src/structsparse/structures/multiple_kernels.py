@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 from structsparse_ext._sampler import Pool
 
 from .. import limits
-from .._base.alignment import is_reordered, is_shuffled, require_columns
+from .._base.alignment import is_shuffled, require_columns
 from .._base.checks import Floats, Indices, finite_array, real_array
-from .._base.frames import Names, column_names, index_of, row_labels
+from .._base.frames import Names, column_names, index_of, is_reordered, row_labels
 from .._base.threads import spans
 from .._matrix.data import CHUNK, Data, reciprocal_power_of_two
 from .._sampler.forms import off_diagonal_forms

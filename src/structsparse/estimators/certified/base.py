@@ -12,9 +12,8 @@ from sklearn.utils import Tags, check_random_state, get_tags, indexable
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import column_or_1d
 
-from ..._base.alignment import require_same_row_order
 from ..._base.checks import Indices, plain_array
-from ..._base.frames import is_tabular, row_labels
+from ..._base.frames import is_tabular
 from ..._base.lazy import rows_in_memory
 from ..._base.stored import Stored
 from ..._base.types import Seed
@@ -154,7 +153,6 @@ class Certified(CertifiedParameters, Stored, BaseEstimator):
             raise TypeError("X is a lazy frame; collect it first")
         if X is None or type(X) is dict:  # a sparse dok matrix is a subclass
             raise TypeError(f"X must be a table, an array or a list of rows, got {type(X).__name__}")
-        require_same_row_order(row_labels(X), y=y, row_groups=row_groups)
         targets = column_or_1d(plain_array(y, "y"), warn=True)
         X, targets = indexable(X, targets)
         if (n := len(targets)) < 2:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._base.alignment import require_same_row_order
 from ..._base.checks import Floats, finite_array, plain_array, real_array, require_vector
+from ..._base.frames import require_same_row_order
 from ..._base.lazy import is_dask, require_paired_rows, with_checked_chunks, with_known_sizes
 from ..._matrix.chunks import chunk_of, require_matrix, trees, with_whole_rows
 from ..._matrix.data import Data
