@@ -5,9 +5,9 @@ from harness import duration, table, timed  # isort: skip
 from collections.abc import Iterator
 from unittest import mock
 
-import designs
 import numpy as np
 
+import designs
 import structsparse as ss
 from structsparse.fitting import kept
 from structsparse.fitting.fitter import Fitter
