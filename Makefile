@@ -166,7 +166,7 @@ bench-all: bench bench-solvers bench-certificates bench-packages
 	$(call environment,bench,formula$(COMMA)dask)
 	for name in tightness scaling accelerations noise pvalues r_fits formulas cluster large_indices; do \
 		.venvs/bench/bin/python benchmarks/$$name.py $(WITH_DATA) || exit 1; done
-	for name in freedom late_entry proximal batches genotypes plain_routines structure_handles; do .venvs/bench/bin/python benchmarks/$$name.py || exit 1; done
+	for name in freedom intervals late_entry proximal batches genotypes plain_routines structure_handles; do .venvs/bench/bin/python benchmarks/$$name.py || exit 1; done
 COMMA := ,
 
 clean:

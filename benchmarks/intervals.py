@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from designs import autoregressive
 from numpy.random import Generator
 from scipy.special import expit, ndtr
 
 import structsparse as ss
+from designs import autoregressive
 
 LEVEL = 0.05
 SIZE, TRUE = 3, 3  # columns in a group, and groups with an effect
@@ -50,6 +50,13 @@ MODELS = {
     "counts": Model("poisson", lambda rng, f: rng.poisson(np.exp(f)), 0.5),
     "overdispersed counts": Model(
         "poisson", lambda rng, f: rng.poisson(np.exp(f + 1) * rng.gamma(2, 0.5, len(f))), 0.5
+    ),
+    "negative binomial": Model(
+        ss.losses.NegativeBinomial(2), lambda rng, f: rng.poisson(rng.gamma(2, np.exp(f + 1) / 2)), 0.5
+    ),
+    "Gamma": Model("gamma", lambda rng, f: rng.gamma(2, np.exp(f)), 0.5),
+    "Tweedie": Model(
+        ss.losses.Tweedie(1.5), lambda rng, f: rng.gamma(rng.poisson(2 * np.exp(f / 2)), np.exp(f / 2) / 2), 0.5
     ),
     "survival": Model("cox", lambda rng, f: lifetimes(rng, f, rng.random(len(f))), 0.6),
     "survival, in units": Model("cox", lambda rng, f: lifetimes(rng, f, uniforms(rng, len(f))), 0.6, True),
@@ -102,8 +109,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(MODELS))
     parser.add_argument("--only", choices=["fixed", "split"])
-    parser.add_argument("--runs", type=int, default=100, help="of split_inference; a fixed model gets twice as many")
-    parser.add_argument("--splits", type=int, default=5)
+    parser.add_argument("--runs", type=int, default=50, help="of split_inference; a fixed model gets twice as many")
+    parser.add_argument("--splits", type=int, default=3)
     parser.add_argument("--groups", type=int, default=100)
     given = parser.parse_args()
     warnings.filterwarnings("ignore", "y varies more")

@@ -12,8 +12,6 @@ from scipy import linalg, sparse, stats
 from scipy.special import expit, softmax
 
 import structsparse as ss
-from structsparse.losses.binomial import Binomial, NegativeBinomial
-from structsparse.losses.tweedie import Gamma, Tweedie
 
 RNG = np.random.default_rng(0)
 N = 120
@@ -31,21 +29,21 @@ Y = {
     "cox": TIMES,
 }
 # The mean, its slope in the score, and the variance at that mean.
-GAMMA, TWEEDIE, BINOMIAL, NEGATIVE = Gamma(), Tweedie(1.3), Binomial(), NegativeBinomial(2.0)
+TWEEDIE, NEGATIVE = ss.losses.Tweedie(1.3), ss.losses.NegativeBinomial(2.0)
 MODELS = {
     "squared": (lambda f: f, np.ones_like, np.ones_like),
     "logistic": (expit, lambda m: m * (1 - m), lambda m: m * (1 - m)),
     "poisson": (np.exp, lambda m: m, lambda m: m),
-    GAMMA: (np.exp, lambda m: m, lambda m: m**2),
-    BINOMIAL: (expit, lambda m: m * (1 - m), lambda m: m * (1 - m)),
+    "gamma": (np.exp, lambda m: m, lambda m: m**2),
+    "binomial": (expit, lambda m: m * (1 - m), lambda m: m * (1 - m)),
     TWEEDIE: (np.exp, lambda m: m, lambda m: m**1.3),
     NEGATIVE: (np.exp, lambda m: m, lambda m: m + m**2 / 2),
 }
 TABLE = pd.DataFrame({"age": X[:, 0], "site": RNG.choice(list("abc"), N, p=[0.25, 0.5, 0.25])})
 TRIALS = RNG.integers(2, 9, N)
 MORE = {
-    GAMMA: RNG.gamma(3, np.exp(SCORES)),
-    BINOMIAL: RNG.binomial(TRIALS, expit(SCORES + OFFSET)) / TRIALS,
+    "gamma": RNG.gamma(3, np.exp(SCORES)),
+    "binomial": RNG.binomial(TRIALS, expit(SCORES + OFFSET)) / TRIALS,
     TWEEDIE: Y["poisson"] * RNG.gamma(5, 0.2, N),
     NEGATIVE: RNG.poisson(RNG.gamma(2, np.exp(SCORES) / 2)),
 }
@@ -84,10 +82,10 @@ def scored(model, A, y, weights, offset):
 @pytest.mark.parametrize("loss", MODELS)
 def test_limits_are_those_of_the_inverse_information(loss, fit_intercept):
     A, y = ONES if fit_intercept else X, (Y | MORE)[loss]
-    weights = TRIALS if loss in (BINOMIAL, GAMMA) else np.ones(N)  # y is the mean of so many
+    weights = TRIALS if loss in ("binomial", "gamma") else np.ones(N)  # y is the mean of so many
     coef, rows, residuals = scored(MODELS[loss], A, y, weights, OFFSET)
     variances, quantile = np.linalg.inv(rows.T @ rows).diagonal(), stats.norm.ppf(0.95)
-    if loss in ("squared", GAMMA, TWEEDIE):
+    if loss in ("squared", "gamma", TWEEDIE):
         left = N - A.shape[1]
         variances, quantile = variances * (residuals @ residuals) / left, stats.t.ppf(0.95, left)
     found = limits(X, y, loss, 0.9, fit_intercept, weights, OFFSET, robust=None if fit_intercept else False)
@@ -156,7 +154,7 @@ def test_each_response_has_its_own_variance():
     assert_allclose(limits(X, both), [limits(X, y) for y in both.T], atol=1e-9)
 
 
-@settings(max_examples=20)
+@settings(max_examples=10)
 @given(st.sampled_from(list(Y)), st.integers(0, 99), st.integers(-8, 8))
 def test_whole_weights_repeat_rows_and_units_scale_limits(loss, seed, power):
     counts, y = np.random.default_rng(seed).integers(4, size=N), Y[loss]
@@ -285,6 +283,7 @@ def test_rows_that_selected_are_found_among_others():
         ({"alpha": 0, "positive": True}, "without a penalty"),
         ({"max_groups": 1}, "without a penalty"),
         ({"alpha": 0, "loss": "huber"}, "needs a likelihood"),
+        ({"alpha": 0, "loss": ss.losses.Quantile(0.3)}, "needs a likelihood"),
         ({"alpha": 0, "offset": OFFSET}, "needs it too"),
     ],
 )

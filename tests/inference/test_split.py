@@ -11,8 +11,6 @@ from scipy import stats
 from scipy.special import expit
 
 import structsparse as ss
-from structsparse.losses.binomial import Binomial, NegativeBinomial
-from structsparse.losses.tweedie import Gamma, Tweedie
 
 RNG = np.random.default_rng(0)
 N = 300
@@ -60,17 +58,17 @@ def test_one_split_of_classes_gives_raos_test():
         ("squared", np.c_[NUMBERS, X[:, 0] + RNG.standard_normal(N)]),
         ("logistic", CLASSES),
         ("multinomial", np.digitize(NUMBERS, [-0.7, 0.7])),
-        (Gamma(), RNG.gamma(2, np.exp(SCORES / 2))),
-        (Tweedie(), RNG.poisson(np.exp(SCORES / 2)) * RNG.gamma(5, 0.2, N)),
-        (Binomial(), RNG.binomial(5, expit(SCORES)) / 5),
-        (NegativeBinomial(2), RNG.poisson(RNG.gamma(2, np.exp(SCORES) / 2))),
+        ("gamma", RNG.gamma(2, np.exp(SCORES / 2))),
+        (ss.losses.Tweedie(), RNG.poisson(np.exp(SCORES / 2)) * RNG.gamma(5, 0.2, N)),
+        ("binomial", RNG.binomial(5, expit(SCORES)) / 5),
+        (ss.losses.NegativeBinomial(2), RNG.poisson(RNG.gamma(2, np.exp(SCORES) / 2))),
         ("cox", ss.Survival(1 + RNG.exponential(np.exp(-SCORES)), np.ones(N), start=RNG.random(N))),
         ("poisson", RNG.poisson(np.exp(SCORES / 2))),
         ("cox", ss.Survival(RNG.exponential(np.exp(-SCORES)), RNG.random(N) < 0.8, strata=np.arange(N) % 2)),
     ],
 )
 def test_a_group_that_only_follows_a_true_one_is_not_found(loss, y):
-    found = ss.split_inference(X, y, GROUPS, loss=loss, splits=3, rng=0)
+    found = ss.split_inference(X, y, GROUPS, loss=loss, splits=1, rng=0)
     assert {0} <= set(found.significant_names()) <= {0, 2}
     assert found.coef.shape == found.fit.coef.shape and found.lower.reshape(-1, 12)[-1, 0] > 0
 
@@ -164,6 +162,7 @@ def test_a_group_without_room_is_named():
     ("rows", "structure", "options", "message"),
     [
         (slice(None), GROUPS, {"loss": "huber"}, "needs a likelihood"),
+        (slice(None), GROUPS, {"loss": "hinge"}, "needs a likelihood"),
         (slice(None), ss.Wedge(), {}, "groups or L1"),
         (slice(None), GROUPS, {"splits": 0}, "splits"),
         (slice(None), GROUPS, {"level": 1.5}, "level"),

@@ -57,7 +57,7 @@ class Wald:
         self._choose_variance(np.ones(loss.n) if call.sample_weight is None else np.ravel(call.sample_weight), robust)
 
     def _fitted(self, columns: Indices, start: Floats) -> tuple[Floats, Point]:
-        """The best coefficients, and the point there. Its curvature is Fisher's: that which y would give at its mean."""
+        """The best coefficients, and the point there. Its curvature is Fisher's, as if y were at its mean."""
         loss, null = self.problem.loss, self.problem.null
         unknowns = (np.arange(self.outputs)[:, None] * self.design.data.d + columns).ravel()
         newton = Unpenalized(self.design, loss, null, unknowns, 0.0)
@@ -110,7 +110,7 @@ class Wald:
         scores = levers * point.residual
         if isinstance(self.loss, BoundCox):
             # A row counts by its distance from the means of its risk sets.
-            scores = self.loss.likelihood.score_residuals(point.scores + self.loss.offsets, levers)  # type: ignore[union-attr, unused-ignore]
+            scores = self.loss.likelihood.score_residuals(point.scores + self.loss.offsets, levers)
             levers = curved / np.where(point.curvature > 0, point.curvature, np.inf)
         units = np.tile(np.arange(self.rows.n) if self.units is None else self.units, self.outputs)
         summing = csr_array((np.ones(len(units)), (units, np.arange(len(units)))))
