@@ -212,7 +212,7 @@ class GroupLasso(Regression, NoiseParameters, FixedPenalty, OnGroups):
     warm_start : bool
         Start from the previous fit.
     loss : str or loss object
-        "squared", which also takes a 2-D y; "poisson", "gamma", "tweedie", "binomial" or "huber";
+        "squared", which also takes a 2-D y; "poisson", "gamma", "tweedie", "binomial", "huber" or "absolute";
         or such an object from `losses`.
 
     Attributes
@@ -251,7 +251,7 @@ class GroupLassoClassifier(Classification, NoiseParameters, FixedPenalty, OnGrou
     ridge, q, fit_intercept, tol, max_iter, workers, positive, mix, penalty, gamma
         As in `solve`.
     loss : str or loss object
-        "logistic"; "smooth_hinge", which gives no probabilities; or such an object from `losses`.
+        "logistic"; "hinge" or "smooth_hinge", which give no probabilities; or such an object from `losses`.
     class_weight : str or dict, optional
         "balanced", or a dict from label to weight. It multiplies `sample_weight`.
     multi_class : str

@@ -43,6 +43,8 @@ def alpha_max(
 ) -> float:
     """The smallest alpha at which all penalised coefficients are zero.
 
+    For the hinge, absolute and quantile losses it takes a few fits, and may be a little too large.
+
     Parameters
     ----------
     X : array_like of shape (n, d)
