@@ -273,6 +273,41 @@ def test_small_integers_do_not_wrap_around():
     assert fitted("I(x**2)", table, np.arange(100.0) ** 2, 0).coef_ == pytest.approx([1])
 
 
+@pytest.mark.parametrize(
+    ("term", "expected"),
+    [
+        ("I((age > 40) + (dose > 5))", 1.0 * (TABLE["age"] > 40) + (TABLE["dose"] > 5)),
+        ("I(-(age > 40))", -1.0 * (TABLE["age"] > 40)),
+        ("I(`is old` & ~(site == 'a'))", 1.0 * (TABLE["age"] > 60) * (TABLE["site"] != "a")),
+        ("sqrt(`lambda`)", np.sqrt(TABLE["age"])),
+        ("I(`bp.sys.2` - `bp.sys`)", TABLE["idle"] - TABLE["dose"]),
+        ("log(bp.sys.abs())", np.log(TABLE["dose"])),
+        ("I((site != '`a`') * age)", TABLE["age"]),
+    ],
+)
+def test_expressions_mean_what_they_do_in_r(term, expected):
+    more = {"lambda": TABLE["age"], "bp.sys": TABLE["dose"], "bp.sys.2": TABLE["idle"], "is old": TABLE["age"] > 60}
+    model = fitted(term, TABLE.assign(**more), expected, 0)
+    assert model.selected_groups_ == [term]
+    assert_allclose([*model.coef_, model.intercept_], [1, 0], atol=1e-6)
+
+
+def test_a_spline_takes_its_inner_knots():
+    knots = np.array([TABLE["age"].min(), 30, 65, TABLE["age"].max()])
+    basis = np.column_stack([np.ones(300), truncated_powers(TABLE["age"].to_numpy(), knots)])
+    found = fitted("ns(age, knots=[65, 30])", alpha=0).predict(TABLE)
+    assert_allclose(found, basis @ np.linalg.lstsq(basis, Y, rcond=None)[0], atol=1e-5)
+
+
+@pytest.mark.parametrize("term", ["steps(grade)", "steps(code)", "steps(code, [0, 1, 2, 3], True)"])
+def test_a_step_that_the_sample_lacks_is_fused_with_its_neighbour(term):
+    table = TABLE.assign(code=TABLE["grade"].cat.codes)
+    seen = table["code"] % 2 == 1
+    means = pd.Series(Y).groupby(table["code"]).mean()
+    found = fitted(term, table[seen], Y[seen], 0).predict(table)
+    assert_allclose(found, np.where(table["code"] == 3, means[3], means[1]), atol=1e-6)
+
+
 @pytest.mark.parametrize("column", ["age", "dose", "site", "grade"])
 def test_missing_values_are_refused_by_name(column):
     table = TABLE.copy()
@@ -305,6 +340,13 @@ def test_unseen_levels_and_text_for_numbers_are_refused_by_name(column):
         ("log(idle)", {}, r"'log\(idle\)' is missing"),
         ("I(age - age.mean())", {}, "depends on other rows"),
         ("C(age > np.median(age))", {}, "depends on other rows"),
+        ("I(1e-12 * age - 1e-12 * age.mean())", {}, "depends on other rows"),
+        ("I(age^2)", {}, r"a power is written \*\*"),
+        ("I(age > 40 & dose)", {}, "bind before a comparison"),
+        ("age + strata(site)", {}, r"Survival\(time, event, strata="),
+        ("log(lambda)", {}, "in backticks"),
+        ("ns(age)", {}, "either df or knots"),
+        ("ns(age, knots=[50, 90])", {}, "knots must lie between"),
         ("steps(site)", {}, "no order"),
         ("steps(site, ['a', 'b'])", {}, "not listed: 'c'"),
         ("C(age):C(dose)", {}, "size of an interaction"),

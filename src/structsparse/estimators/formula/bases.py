@@ -9,22 +9,27 @@ import numpy as np
 import pandas as pd
 from scipy.interpolate import CubicSpline
 
-from ..._base.checks import Floats, flag, format_some, integer
+from ..._base.checks import Floats, flag, format_some, integer, vector
 from ...limits import SPLINE_DF, require
 
 COLLINEAR = 1e-11  # a singular value of columns of length 1
 
 
-def ns(x: pd.Series, df: int, *, _state: dict[str, Floats]) -> Floats:
+def ns(x: pd.Series, df: int | None = None, knots: list[float] | None = None, *, _state: dict[str, Floats]) -> Floats:
     """Natural cubic splines: x itself, and for each inner knot the one that is 1 there and 0 at the other knots."""
     values = np.asarray(x, float)
     if not _state:
-        require(integer(df, "df"), SPLINE_DF, "df")
-        _state["knots"] = _knots(values[np.isfinite(values)], df + 1)
-    if len(knots := _state["knots"]) < 3:
+        if (df is None) == (knots is None):
+            raise ValueError("give either df or knots")
+        finite, inner = values[np.isfinite(values)], [] if knots is None else vector(np.ravel(knots), "knots")
+        require(count := len(inner) + 1 if df is None else integer(df, "df"), SPLINE_DF, "df")
+        if not all(finite.min() < knot < finite.max() for knot in inner):
+            raise ValueError(f"knots must lie between its least and largest values, {finite.min()} and {finite.max()}")
+        _state["knots"] = np.union1d(_knots(finite, count + 1 - len(inner)), inner)
+    if len(places := _state["knots"]) < 3:
         return values
-    spline = CubicSpline(knots, np.eye(len(knots))[:, 1:-1], bc_type="natural")
-    inside = values.clip(knots[0], knots[-1])
+    spline = CubicSpline(places, np.eye(len(places))[:, 1:-1], bc_type="natural")
+    inside = values.clip(places[0], places[-1])
     return np.column_stack([values, spline(inside) + (values - inside)[:, None] * spline(inside, 1)])
 
 
@@ -38,16 +43,25 @@ def _knots(values: Floats, count: int) -> Floats:
 
 
 def steps(x: pd.Series, levels: list[Hashable] | None = None, decreasing: bool = False, *, _state: dict) -> object:
-    """A column for each step between neighbouring levels, which is 1 above it, or if `decreasing` below it."""
+    """A column for each step between neighbouring levels, which is 1 above it, or if `decreasing` below it.
+
+    A level or a number that the sample lacks is fused with the one below it, or else with the lowest.
+    """
+    x = pd.Series(x)
     if not _state:
-        if levels is None and x.dtype != float and not getattr(x.dtype, "ordered", False):
+        if levels is None and x.dtype.kind not in "biuf" and not getattr(x.dtype, "ordered", False):
             raise ValueError("its levels have no order; give levels=[...], or make the column an ordered categorical")
         present = x.drop_duplicates().sort_values().convert_dtypes().tolist()
+        _state["scale"] = x.cat.categories.tolist() if levels is None and x.dtype == "category" else levels
         _state["levels"] = present if levels is None else [level for level in levels if level in present]
         _state["decreasing"] = flag(decreasing, "decreasing")
-    ranks = pd.Index(order := _state["levels"]).get_indexer(x)
-    if ranks.min() < 0:
-        raise ValueError(f"it has levels that are unseen or not listed: {format_some(x[ranks < 0].unique().tolist())}")
+    order, scale = _state["levels"], _state["scale"]
+    if scale is None:
+        ranks = np.searchsorted(order[1:], vector(x, "its column"), "right")
+    elif (places := pd.Index(scale).get_indexer(x)).min() < 0:
+        raise ValueError(f"it has levels that are not listed: {format_some(x[places < 0].unique().tolist())}")
+    else:
+        ranks = np.searchsorted(pd.Index(scale).get_indexer(order[1:]), places, "right")
     return {f"{'<' if decreasing else '>='}{order[k]}": (ranks >= k) != decreasing for k in range(1, len(order)) or [0]}
 
 

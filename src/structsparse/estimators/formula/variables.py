@@ -13,15 +13,18 @@ from ..._base.numeric import column_numbers, has_number_type
 try:
     import formulaic
     import pandas as pd
+    from formulaic.parser.algos.tokenize import tokenize
     from formulaic.transforms import TRANSFORMS, stateful_transform
-    from formulaic.utils.code import sanitize_variable_names
     from formulaic.utils.stateful_transforms import stateful_eval
 except ImportError as error:
     raise ImportError("formula needs formulaic: install structsparse with its 'formula' extra") from error
 
 from .bases import categorical, ns, orthonormalizer, steps
+from .expressions import Rewriter, decoded, encoded
 
 FUNCTIONS = TRANSFORMS | {"ns": stateful_transform(ns), "steps": stateful_transform(steps), "C": categorical}
+FUNCTIONS |= {"factor": categorical, "sqrt": np.sqrt, "log1p": np.log1p}
+ROUNDING = 1e-9  # of a column's range
 POINTS = 61
 
 
@@ -31,18 +34,16 @@ class Variable:
     basis: Floats | None = None  # of a curve, which is whatever has several columns but steps
     drawn: tuple[str, Floats, Floats]  # unless it is a factor: the name of an axis, points on it, and its columns there
 
-    def __init__(self, factor: formulaic.parser.types.Factor) -> None:
+    def __init__(self, factor: formulaic.parser.types.Factor, columns: list[str]) -> None:
         self.name, self.code, self.sources = factor.expr, "_0", {factor.expr: "_0"}
         self.state: dict[str, dict] = {}
         if factor.eval_method.value == "python":
-            self.name = factor.token.source[factor.token.source_start : factor.token.source_end + 1].removeprefix("{")
-            self.sources, quoted = {}, dict[str, str]()
-            tree = ast.parse(sanitize_variable_names(factor.expr, {}, quoted, template="_quoted_{}"))
-            called = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
-            for node in ast.walk(tree):
-                if isinstance(node, ast.Name) and node not in called and node.id != "np":
-                    node.id = self.sources.setdefault(quoted.get(node.id, node.id), f"_{len(self.sources)}")
-            self.code = ast.unparse(tree)
+            written = factor.token.source[factor.token.source_start : factor.token.source_end + 1]
+            self.name, rewriter = decoded(written.removeprefix("{"), "`"), Rewriter(columns)
+            try:
+                self.code, self.sources = ast.unparse(rewriter.visit(ast.parse(factor.expr))), rewriter.sources
+            except ValueError as error:
+                raise ValueError(f"formula: {self.name!r} cannot be evaluated: {error}") from None
         self.is_steps = self.code.startswith("steps(")
 
     def learn(self, table: pd.DataFrame, weights: Floats) -> pd.DataFrame:
@@ -53,7 +54,8 @@ class Variable:
         # A prediction would compute the mean in `x - x.mean()` anew, from whichever rows it was given.
         for row in () if self.code == "_0" else frame.iloc[:, 0].argsort().iloc[[0, -1]]:
             alone = self.columns(table.iloc[[row]]).to_numpy()
-            if not (np.allclose if values.dtype == float else np.array_equal)(alone[0], values[row]):
+            is_near = values.dtype == float and np.allclose(alone[0], values[row], 0, ROUNDING * np.ptp(values, 0))
+            if not (is_near or np.array_equal(alone[0], values[row])):
                 raise ValueError(f"formula: {self.name!r} depends on other rows; use center or scale, or add it to X")
         if values.shape[1] > 1 and not self.is_steps:
             self.means = np.average(values, 0, weights)
@@ -91,16 +93,22 @@ def parsed(text: str, columns: list[str], has_intercept: bool) -> tuple[list[Var
     """The variables, and the terms as places among them, in the order in which they are written."""
     parse = partial(formulaic.Formula, _ordering="none", _context={"__formulaic_variables_available__": columns})
     try:
+        code = text
+        for token in reversed([token for token in tokenize(text) if token.kind.value == "python"]):
+            start, end = token.source_start, token.source_end + 1
+            code = code[:start] + encoded(code[start:end]) + code[end:]
         # The intercept is dropped at once, since formulaic would take a column that is called "1" for it.
-        whole, terms = parse(text), parse("0 + " + text.strip().removeprefix("~"))
-    except (formulaic.errors.FormulaicError, SyntaxError, AttributeError) as error:
-        raise ValueError(f"formula cannot be read from {text!r}: {str(error).splitlines()[0]}") from error
+        whole, terms = parse(code), parse("0 + " + code.strip().removeprefix("~"))
+    except (formulaic.errors.FormulaicError, SyntaxError, AttributeError, TypeError) as error:
+        advice = "; within a function, write Python, with odd column names in backticks" * (type(error) is SyntaxError)
+        raise ValueError(f"formula cannot be read from {text!r}: {str(error).splitlines()[0]}{advice}") from error
     if not isinstance(whole, formulaic.SimpleFormula) or not (written := [t.factors for t in terms if t.degree]):
         raise ValueError(f"formula must be a right side with terms, and without y, ~ or |, got {text!r}")
     if has_intercept and all(term.degree for term in whole):
         raise ValueError(f"formula removes the intercept in {text!r}, which needs fit_intercept=False")
     places = {factor: place for place, factor in enumerate(dict.fromkeys(each for term in written for each in term))}
-    return list(map(Variable, places)), [tuple(places[factor] for factor in term) for term in written]
+    variables = [Variable(factor, columns) for factor in places]
+    return variables, [tuple(places[factor] for factor in term) for term in written]
 
 
 def sources(variables: list[Variable], table: Columns) -> pd.DataFrame:
