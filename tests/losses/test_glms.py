@@ -179,6 +179,19 @@ def test_tweedie_criteria_find_the_dispersion_among_zeros(power, dispersion, rng
         _ = ss.solve(X[:99], y[:99], ss.L1(), 1, loss=Tweedie(power), fit_intercept=False).aic
 
 
+@pytest.mark.parametrize("unit", [1e-5, 1, 365])
+@pytest.mark.parametrize(("power", "dispersion"), [(2, 3), (1.5, 3), (1.5, 300)])
+def test_criteria_take_an_amount_for_a_mean_over_its_weight(power, dispersion, unit, rng):
+    X, weights = rng.standard_normal((10_000, 2)), rng.uniform(2, 20, 10_000)
+    means, each = np.exp(X[:, 0] / 5), dispersion / weights
+    y = rng.gamma(1 / each, means * each) if power == 2 else claims(rng, means, power, each)
+    loss = "gamma" if power == 2 else Tweedie(power)
+    near, best = ss.path(X, y, ss.L1(), loss=loss, sample_weight=unit * weights, n_alphas=3)[1:]
+    found = (near.deviance - best.deviance) / (near.aic - best.aic - 2 * (near.df - best.df))
+    assert_allclose(found, unit * dispersion, rtol=0.12)
+    assert_allclose(best.bic - best.aic, best.df * (np.log(len(y)) - 2))
+
+
 @pytest.mark.parametrize(
     ("loss", "usual", "lacking"),
     [("tweedie", 0, "no positive amount"), ("binomial", 0, "no share above 0"), ("binomial", 1, "no share below 1")],

@@ -10,7 +10,7 @@ from .._base.checks import choice, finite_array, nonnegative, warn
 from ..structures.sets import SetFamily
 from .divergence import degrees_of_freedom
 from .freedom import score_count
-from .misfit import misfit
+from .misfit import misfit, observations
 from .record import Record
 
 CRITERIA = ("aic", "bic", "ebic")
@@ -23,14 +23,12 @@ def criterion(fit: Record, name: str, gamma: float = 1.0, df: float | None = Non
     if not fit.setting.loss_function.is_likelihood:
         raise ValueError(f"{name} needs a likelihood, and the {fit.loss} loss is none; use cross-validation")
     facts = fit._facts(name)
-    if not 1 + 1e-9 < facts.weight < inf:
+    size = observations(fit, facts)
+    if not (1 + 1e-9 < facts.weight < inf or 1 < size == facts.rows):
         raise ValueError(
             f"{name} counts sample_weight as repeated rows, but it adds up to {facts.weight:.3g}; "
             "scale it to add up to the number of observations"
         )
-    size = facts.weight * facts.event_share
-    if fit.setting.loss_function.is_least_squares:
-        size *= fit.setting.outputs or 1
     df = degrees_of_freedom(fit) if df is None else df
     value = misfit(fit, facts) + df * (2 if name == "aic" else log(max(size, 1)))
     return value + 2 * gamma * _log_choices(fit) if name == "ebic" else value

@@ -6,7 +6,7 @@ from math import inf, lgamma, log, pi
 import numpy as np
 
 from .._base.checks import Floats
-from ..losses.tweedie import Gamma, Tweedie
+from ..losses.tweedie import PowerVariance, Tweedie
 from .facts import Facts
 from .record import Record
 
@@ -16,11 +16,21 @@ CLAIM_COUNTS = np.arange(1, 200)
 LOG_RANGE = 1000  # wider than that of float64
 
 
+def observations(fit: Record, facts: Facts) -> float:
+    """A weight repeats its row, unless y is an amount: that is a mean over so many claims or years, observed once."""
+    loss = fit.setting.loss_function
+    if isinstance(loss, PowerVariance):
+        return facts.rows
+    return facts.weight * facts.event_share * ((fit.setting.outputs or 1) if loss.is_least_squares else 1)
+
+
 def misfit(fit: Record, facts: Facts) -> float:
     """Except for least squares it lacks a constant of y. The units of y change no difference between two fits."""
     loss, deviance = fit.setting.loss_function, fit.deviance
-    size = facts.weight * (fit.setting.outputs or 1)
-    if not (loss.is_least_squares or isinstance(loss, Gamma | Tweedie)):
+    size = observations(fit, facts)
+    if isinstance(loss, PowerVariance):
+        deviance *= size / facts.weight  # as if the weights had a mean of 1
+    elif not loss.is_least_squares:
         return deviance
     if not deviance:
         return -inf
