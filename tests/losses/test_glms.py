@@ -149,6 +149,11 @@ def test_binomial_shares_are_repeated_trials(rng):
     assert_allclose(*(np.diff([fit.bic for fit in path]) for path in (shares, rows)), atol=1e-4)
 
 
+def test_successes_and_failures_as_in_r_are_told_the_form_to_take():
+    with pytest.raises(ValueError, match="share of successes, with the trials as sample_weight"):
+        ss.GroupLasso(loss="binomial").fit(np.eye(3), [[1, 4], [2, 2], [0, 3]])
+
+
 def test_one_large_share_among_small_ones_is_not_wild(rng):
     y, trials = np.r_[1, rng.uniform(1e-4, 2e-4, 59)], np.r_[1, np.full(59, 1e5)]
     model = ss.GroupLassoCV(loss="binomial", cv=3).fit(X := rng.standard_normal((60, 2)), y, trials)

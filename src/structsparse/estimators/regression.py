@@ -46,7 +46,9 @@ class Regression(RegressorMixin, Penalized):
         shape = np.asarray(y).shape
         several = len(shape) == 2 and shape[1] > 1
         if several and not (loss := self._loss_function()).is_least_squares:
-            raise ValueError(f"y has {shape[1]} columns, but the {loss.name} loss takes one; use loss='squared'")
+            shares = "pass the share of successes, with the trials as sample_weight"
+            remedy = shares if loss.name == "binomial" else "use loss='squared'"
+            raise ValueError(f"y has {shape[1]} columns, but the {loss.name} loss takes one; {remedy}")
         return {"y_numeric": True, "multi_output": several}
 
     def _total_losses(self, scores: Floats, y: Labels, weights: Floats, loss: BaseLoss) -> Floats:
