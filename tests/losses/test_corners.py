@@ -94,6 +94,14 @@ def test_one_wild_y_counts_as_any_other_beyond_the_fit(weights, wild, rng):
     assert_allclose(fit.coef, tame.coef, atol=1e-3)
 
 
+def test_a_whole_path_converges_beside_a_wild_y():
+    rng = np.random.default_rng(1)
+    X = rng.standard_normal((150, 12))
+    y = X[:, 0] - X[:, 3] + rng.standard_t(3, 150)
+    y[0] = 1e9
+    assert ss.path(X[:120], y[:120], ss.Groups(np.arange(12) // 3), loss="absolute").gaps.max() <= 1e-6
+
+
 def test_a_free_column_follows_a_wild_y(rng):
     X, y = sample(rng)
     X[:, 5] = np.arange(N) == 0

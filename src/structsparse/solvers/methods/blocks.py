@@ -18,7 +18,7 @@ from ..options import TUNING
 from ..problem import Problem
 from ..solutions import Diagnosis, Solution, Solutions, Start
 from ..terms import ridge_term
-from .base import LinearMethod
+from .base import WILD, LinearMethod
 from .hessian import Hessian
 from .member_hessian import MemberHessian
 from .newton import Support, newton_step
@@ -75,7 +75,8 @@ class BlockMethod(LinearMethod):
         design, loss = self.design.compiled, self.loss.compiled
         descent, hooks = self.loop()
         core = descent(design, loss, penalty, self.yardstick, hooks, TUNING, fixed, growth)
-        if self.is_rounded:
+        # Beside a wild residual the gap needs more digits of the gradient than sweeps give.
+        if self.is_rounded and self.first_point.value < WILD * self.yardstick:
             core.max_slow_models = CORNER_MODELS
         self._start_empty(core)
         return core
