@@ -185,3 +185,14 @@ def test_records_are_checked_as_a_survival_is():
     records["start"][1] = 2
     with pytest.raises(ValueError, match=r"start must be below time, got 2\.0 and 2\.0 at row 1"):
         ss.solve(np.eye(3), records, ss.L1(), 0.1, loss="cox")
+
+
+def test_intervals_that_meet_but_for_rounding_put_no_patient_at_risk_twice(rng):
+    X, visit, event = rng.standard_normal((200, 2)), rng.integers(30, size=200), rng.random(200) < 0.5
+    assert (0.1 * visit + 0.1 != 0.1 * (visit + 1)).any()
+    in_tenths = ss.Survival(0.1 * visit + 0.1, event, start=np.where(X[:, 0] > 0, 0.1 * visit, visit / 10))
+    exact = ss.Survival(visit + 1, event, start=visit)
+    found, expected = (ss.GroupLassoCox(alpha=0).fit(X, y) for y in (in_tenths, exact))
+    assert_allclose([*found.coef_, found.score(X, in_tenths)], [*expected.coef_, expected.score(X, exact)], 1e-9)
+    with pytest.raises(ValueError, match=r"start must be below time.* the 1 row"):
+        ss.Survival([0.2 + 0.1, 1], [1, 1], start=[0.3, 0])

@@ -29,6 +29,7 @@ NO_EVENT = re.compile(
 )
 OWN_FIELDS = [("event", "time", *rest) for rest in (["stratum"], ["start"], ["stratum", "start"])]
 MAX_SINGLE_SHARE = 0.9  # of the rows; if more are alone in their strata, the column is taken for an identifier
+ROUNDING = 1e-13  # of a time; some hundreds of rounding errors
 ASK = "say what each column is with structsparse.Survival(time, event, start=..., strata=...)"
 
 Key = ArrayLike | slice | tuple[ArrayLike | slice, EllipsisType]
@@ -49,7 +50,8 @@ class Survival(Report):
         is refused, since it may be coded either way: pass `(censored == 0).rename("event")`.
     start : array_like of shape (n,), optional
         A row is at risk on (start, time]. Use it for late entry, or for a patient whose columns change, with a row for
-        each interval. Cross-validation then takes the patients as `row_groups`.
+        each interval. Cross-validation then takes the patients as `row_groups`. Starts and times that differ only by
+        rounding are then made equal.
     strata : array_like of shape (n,), optional
         Labels of any type. Each stratum has a baseline hazard of its own.
 
@@ -92,6 +94,9 @@ class Survival(Report):
         for name in given:
             if (column := getattr(self, name)) is not None and len(column) != len(self):
                 raise ValueError(f"{name} must have one entry per time ({len(self)}), got {len(column)}")
+        if self.start is not None:
+            starts, self.time = _tied(np.array([self.start, self.time]))
+            self.start = _starts(starts, self.time)
         self.__post_init__()
 
     @property
@@ -179,9 +184,16 @@ def _starts(start: ArrayLike, time: ArrayLike) -> Floats:
     times = durations(time, "time")
     starts = durations(start, "start").copy()
     if len(starts) == len(times) and (empty := starts >= times).any():
-        row = empty.argmax()
-        raise ValueError(f"start must be below time, got {starts[row]} and {times[row]} at row {row}")
+        row, advice = empty.argmax(), f"leave out the {empty.sum()} row(s) that are never at risk, or lengthen them"
+        raise ValueError(f"start must be below time, got {starts[row]} and {times[row]} at row {row}; {advice}")
     return starts
+
+
+def _tied(values: Floats) -> Floats:
+    """If a stop of 0.2 + 0.1 stayed above the next start of 0.3, the patient would be at risk twice at that time."""
+    distinct = np.unique(values)
+    firsts = distinct[np.diff(distinct, prepend=-1) > ROUNDING * distinct]
+    return values if len(firsts) == len(distinct) else firsts[firsts.searchsorted(values, "right") - 1]
 
 
 def _events(given: ArrayLike, name: str) -> NDArray[np.bool_]:
