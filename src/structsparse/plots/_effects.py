@@ -21,6 +21,7 @@ PANEL = 4.4, 3.0  # inches
 PANELS_IN_A_ROW = 3
 MAX_LINES, MAX_LEVELS = 20, 100
 TYPICAL = 6, 30, 54  # the 10%, 50% and 90% quantiles, among the points of a variable of numbers
+RUG = 0.03  # of a panel's height
 LETTERS_ACROSS = 30  # of the names of levels; more stand upright
 
 
@@ -109,6 +110,9 @@ def _draw(ax: "Axes", formula: "Formula", term: int, coefs: dict[Hashable, Float
             line.set(marker="o", drawstyle="steps-mid", linewidth=float(formula.levels[along] is None))
             ax.set_xticks(order, x, rotation=90 * (sum(map(len, x)) > LETTERS_ACROSS), **PLAIN)
         names.append(", ".join(words))
+    if x.dtype == float:
+        rug = x[: len(x) // 2]  # the quantiles, which show where few rows hold a curve up
+        ax.vlines(rug, 0, RUG, "0.4", linewidth=0.5, transform=ax.get_xaxis_transform())
     ax.set_title(short([formula.columns[term]])[0]).set(**PLAIN)
     ax.set_xlabel(short([axis])[0]).set(**PLAIN)
     if any(names):
