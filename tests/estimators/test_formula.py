@@ -1,6 +1,8 @@
 """`formula=`: splines, interactions and steps, against plain twins and cvxpy."""
 
 import pickle
+from itertools import product
+from math import prod
 
 import cvxpy as cp
 import numpy as np
@@ -10,7 +12,7 @@ import pyarrow as pa
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
-from scipy import sparse
+from scipy import sparse, stats
 from sklearn.base import clone
 from sklearn.feature_selection import SelectFromModel
 
@@ -234,6 +236,35 @@ def test_a_summary_lists_terms_and_averages_main_effects():
     curve = model.predict(TABLE.assign(dose=0, site="a", grade="low", idle=0))
     assert dict(found.curves)["ns(age,3)"] == pytest.approx(curve.std())
     assert fitted("site + dose", alpha=0.01).summary().terms[0].name == "dose"
+
+
+@pytest.mark.parametrize("formula", ["age * dose", "dose * site", "site * grade", "site:age + age * dose * site"])
+def test_interactions_have_the_contrasts_and_limits_of_least_squares(formula):
+    units = {name: {name: TABLE[name] - TABLE[name].mean()} for name in ("age", "dose")}
+    for name in "site", "grade":
+        indicators = pd.get_dummies(TABLE[name], drop_first=True)
+        units[name] = {f"{name}[{level}]": column - column.mean() for level, column in indicators.items()}
+    own = [[*units[name].items(), (None, 1)] for name in units if name in formula]
+    twin = {frozenset(dict(cell)) - {None}: prod(dict(cell).values(), start=np.ones(300)) for cell in product(*own)}
+    columns = np.column_stack(list(twin.values()))
+    coef, (squares,) = np.linalg.lstsq(columns, Y, rcond=None)[:2]
+    df = 300 - len(twin)
+    widths = stats.t.ppf(0.975, df) * np.sqrt(np.linalg.inv(columns.T @ columns).diagonal() * squares / df)
+    expected = dict(zip(twin, np.c_[coef, coef - widths, coef + widths], strict=True))
+    found = fitted(formula, alpha=0).summary(TABLE, Y)
+    rows = [term for term in found.terms if term.name != term.reference]
+    assert len(rows) == len(twin) - 1 and "is averaged" in repr(found)
+    for term in rows:
+        assert_allclose([term.coef, term.lower, term.upper], expected[frozenset(term.name.split(":"))], atol=1e-5)
+
+
+def test_an_interaction_of_one_contrast_is_listed_with_its_ratio():
+    table = pd.DataFrame({"arm": list("aaabbb") * 2 + ["a"], "sex": list("ffffffmmmmmmf")})
+    rates = np.array([2, 2, 2, 6, 6, 6, 4, 4, 4, 60, 60, 60, 2])
+    found = fitted("arm * sex", table, rates, 0, loss="poisson").summary()
+    (term,) = (term for term in found.terms if ":" in term.name)
+    assert (term.name, term.reference, term.ratio) == ("arm[b]:sex[m]", "arm[a]:sex[f]", pytest.approx(5, 1e-4))
+    assert not found.curves and not found.intercepts
 
 
 def test_effects_are_the_models_own_predictions():

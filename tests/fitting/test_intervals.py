@@ -240,8 +240,7 @@ def test_levels_are_compared_with_their_reference(kind, loss):
 def test_a_main_effect_has_the_limits_of_its_mean_over_an_interaction():
     y, shares = Y["squared"], pd.get_dummies(TABLE["site"]).to_numpy(float)
     model = ss.GroupLasso(formula="age * site", alpha=0).fit(TABLE, y)
-    with pytest.warns(UserWarning, match="do not determine the columns 'age:site"):
-        term = next(term for term in model.summary(TABLE, y).terms if term.name == "age")
+    term = next(term for term in model.summary(TABLE, y).terms if term.name == "age")
     centred = (shares - shares.mean(0))[:, 1:]
     assert_allclose([term.lower, term.upper], limits(np.c_[X[:, 0], centred, X[:, :1] * centred], y)[0], atol=1e-7)
     assert term.coef == pytest.approx((term.lower + term.upper) / 2, abs=1e-5)

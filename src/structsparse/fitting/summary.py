@@ -23,6 +23,7 @@ REFIT_NOTE = "Refitted: df is the rank of the columns. On the rows that selected
 GROUP_NOTE = "The largest are by standardised size. by_column(group) lists a group's coefficients, by_column() all."
 LIMITS_NOTE = "lower and upper are {:g}% Wald limits of each {} by itself, and asymptotic but for normal least squares."
 LEVEL_NOTE = "A level's coef is against its reference, unlike in coef_."
+INTERACTION_NOTE = "A term that interacts is averaged over the other variables, and is not its effect where they are 0."
 CURVE = "see plots.effects"
 NOT_CONVERGED = "The fit did NOT converge."
 MAX_PRINTED = 500  # coefficients
@@ -108,7 +109,9 @@ class Summary(Report):
     is_by_group : bool
         Whether it prints a row for each group, as a long one does by default. See `by_group` and `by_column`.
     curves : tuple
-        A name and a standardised size for each curve or interaction of a formula. These have no `terms`.
+        A name and a standardised size for each curve or large interaction of a formula. These have no `terms`.
+    has_interactions : bool
+        Whether any of a formula's are selected. The terms within those are then averages.
 
     Examples
     --------
@@ -140,6 +143,7 @@ class Summary(Report):
     level: float | None = None
     is_by_group: bool = False
     curves: tuple[tuple[Hashable, float], ...] = ()
+    has_interactions: bool = False
 
     def by_group(self) -> "Summary":
         """The same summary, printed with a row for each group: its norm, its size and its largest coefficients."""
@@ -236,6 +240,8 @@ class Summary(Report):
             notes.append(REFIT_NOTE if self.is_refit else DF_NOTE)
         if has_levels:
             notes.append(LEVEL_NOTE)
+        if self.has_interactions and self.terms:
+            notes.append(INTERACTION_NOTE)
         if self.ratio_name and listed:
             levels = ", or for a level" * has_levels
             notes.append(f"A ratio is exp(coef), for one unit of its column{levels}.{self._odds()}")

@@ -21,7 +21,7 @@ def ns(x: pd.Series, df: int | None = None, knots: list[float] | None = None, *,
     if not _state:
         if (df is None) == (knots is None):
             raise ValueError("give either df or knots")
-        finite, inner = values[np.isfinite(values)], [] if knots is None else vector(np.ravel(knots), "knots")
+        finite, inner = values[np.isfinite(values)], np.empty(0) if knots is None else vector(np.ravel(knots), "knots")
         require(count := len(inner) + 1 if df is None else integer(df, "df"), SPLINE_DF, "df")
         if not all(finite.min() < knot < finite.max() for knot in inner):
             raise ValueError(f"knots must lie between its least and largest values, {finite.min()} and {finite.max()}")

@@ -4,6 +4,7 @@ The variables make up a table of their own, which is coded as any other: those c
 columns of the interactions follow, and are their products.
 """
 
+from collections.abc import Hashable
 from functools import reduce
 from itertools import combinations, groupby, product
 from operator import mul
@@ -14,7 +15,7 @@ from scipy import sparse
 
 from ... import limits
 from ..._base.alignment import repeated
-from ..._base.checks import Floats, Mask, format_some, frozen
+from ..._base.checks import Floats, Indices, Mask, format_some, frozen
 from ..._base.columns import Columns
 from ..._base.factors import Coding
 from ..._base.frames import Names, column_names
@@ -54,7 +55,7 @@ class Formula(Coding):
         self.margins = [[places[frozenset(each)] for each in _margins(term)] for term in terms.values()]
         self.parts = [np.array(list(product(*(spans[v] for v in term)))) for term in terms.values()]
         self.sizes = np.array([len(part) for part in self.parts])
-        self.names = tuple(":".join(str(mains.names[j]) for j in row) for part in self.parts for row in part)
+        self.names = tuple(self._name(row) for part in self.parts for row in part)
         columns = tuple(":".join(self.variables[v].name for v in term) for term in terms.values())
         if twice := repeated(columns) or repeated(self.names):
             raise ValueError(f"formula has terms or columns that would share a name: {format_some(twice)}")
@@ -103,7 +104,7 @@ class Formula(Coding):
         mask = np.zeros(len(self.columns), bool)
         mask[self.written] = positive_columns(given, len(names), names)
         interacting = {margin for margins in self.margins if len(margins) > 1 for margin in margins}
-        if bad := [self.columns[t] for t in self.written if mask[t] and (t in interacting or not self._is_plain(t))]:
+        if bad := [self.columns[t] for t in self.written if mask[t] and (t in interacting or self._is_curved(t))]:
             raise ValueError(f"positive takes no curved or interacting term: {format_some(bad)}; list the rest")
         return mask
 
@@ -121,36 +122,70 @@ class Formula(Coding):
         return np.array([totals[str(name)] for name in names])
 
     def summary(self, fits: list[Fit], classes: Labels | None, limits: Floats | None, level: float) -> Summary:
-        """A curve or an interaction has only its size, and then the intercept says nothing."""
-        coefs = self.averaged(np.vstack([fit.coef for fit in fits]))
+        """A curve has only its size, and so has an interaction of several contrasts unless they have limits."""
+        coefs = self.averaged(raw := np.vstack([fit.coef for fit in fits]))
         parts = zip(fits, coefs.reshape(len(fits), *fits[0].coef.shape), strict=True)
         found = summarize(
             [changed(fit, _coef=Sparse.of(part)) for fit, part in parts], self.names, classes, limits, level
         )
-        norms = np.hypot.reduceat(np.hypot.reduce(np.abs(coefs)) * fits[0]._stds("summary"), self.starts[:-1])
-        selected = sorted(self.selected(coefs), key=lambda term: -norms[term])
+        sized = np.where(self.owners < len(self.variables), coefs, raw)  # a size does not depend on the references
+        norms = np.hypot.reduceat(np.hypot.reduce(np.abs(sized)) * fits[0]._stds("summary"), self.starts[:-1])
+        selected = sorted(self.selected(sized), key=lambda term: -norms[term])
         by_name = {name: list(own) for name, own in groupby(found.terms, lambda row: row.name)}
-        rows, used = [], sorted(set(self.owners[coefs.any(0)].tolist()), key=lambda term: -norms[term])
-        for term in filter(self._is_plain, used):
+        used = sorted(set(self.owners[sized.any(0)].tolist()), key=lambda term: -norms[term])
+        rows, curves = [], []
+        for term in used:
             holders = [term] if term in selected else [each for each in selected if term in self.margins[each]]
-            own = (row for j in range(*self.starts[term : term + 2]) for row in by_name.get(self.names[j], ()))
-            rows += [row._replace(groups=tuple(self.columns[each] for each in holders)) for row in own]
-        curves = tuple((self.columns[term], float(norms[term])) for term in used if not self._is_plain(term))
-        found = changed(found, terms=tuple(rows), curves=curves, intercepts=() if curves else found.intercepts)
-        names = tuple(self.columns[term] for term in selected)
-        return changed(found, groups=names, group_norms=frozen(norms[selected]), group_count=len(self.written))
+            own = [row for j in range(*self.starts[term : term + 2]) for row in by_name.get(self.names[j], ())]
+            if contrasts := self._contrasts(term) if term >= len(self.variables) else {}:
+                own = [row._replace(reference=contrasts[row.name]) for row in own if row.name in contrasts]
+            if self._is_curved(term) or (len(contrasts) > 1 and limits is None):
+                curves.append((self.columns[term], float(norms[term])))
+            else:
+                rows += [row._replace(groups=tuple(self.columns[each] for each in holders)) for row in own]
+        interacts = max(used, default=0) >= len(self.variables)
+        return changed(
+            found,
+            terms=tuple(rows),
+            curves=tuple(curves),
+            has_interactions=interacts,
+            intercepts=() if curves or interacts else found.intercepts,  # it is no prediction at 0 there
+            groups=tuple(self.columns[term] for term in selected),
+            group_norms=frozen(norms[selected]),
+            group_count=len(self.written),
+        )
 
     def averaged(self, coefs: Floats) -> Floats:
-        """With each main effect as its mean over the levels of the factors that it interacts with."""
+        """With each term as its mean over the factors that it interacts with, and interactions as contrasts."""
         out, shares = coefs.copy(), self.means * (self.mains.references >= 0)
-        for part, own in zip(self.parts, np.split(coefs, self.starts[1:-1], 1), strict=True):
-            for axis in range(part.shape[1]) if part.shape[1] > 1 and own.any() else ():
-                np.add.at(out.T, part[:, axis], (own * shares[np.delete(part, axis, 1)].prod(1)).T)
+        cells = [tuple(row) for part in self.parts for row in part.tolist()]
+        places = {frozenset(cell): j for j, cell in enumerate(cells)}
+        for j in np.flatnonzero(coefs.any(0)):
+            for margin in _margins(cells[j])[:-1]:
+                out[:, places[frozenset(margin)]] += coefs[:, j] * shares[list({*cells[j]} - {*margin})].prod()
+        for term in range(len(self.variables), len(self.parts)):
+            for axis in range(self.parts[term].shape[1]):
+                if (reference := self.mains.references[self.parts[term][0, axis]]) >= 0:
+                    own = range(*self.starts[term : term + 2])
+                    out[:, own] -= out[
+                        :, [places[frozenset({*cells[j]} - {cells[j][axis]} | {reference})] for j in own]
+                    ]
         return out
 
-    def _is_plain(self, term: int) -> bool:
-        """Whether it is neither a curve nor an interaction."""
-        return term < len(self.variables) and self.variables[term].basis is None
+    def _contrasts(self, term: int) -> dict[Hashable, str | None]:
+        """The names of an interaction's columns without a reference level, each with its name at those levels."""
+        part, found = self.parts[term], dict[Hashable, str | None]()
+        for j, (cell, references) in enumerate(zip(part, self.mains.references[part], strict=True), self.starts[term]):
+            if (cell != references).all():
+                base = self._name(np.where(references < 0, cell, references))
+                found[self.names[j]] = None if base == self.names[j] else base
+        return found
+
+    def _name(self, cell: Indices) -> str:
+        return ":".join(str(self.mains.names[j]) for j in cell)
+
+    def _is_curved(self, term: int) -> bool:
+        return any(self.variables[v].basis is not None for v in self.margins[term] if v < len(self.variables))
 
 
 def _table(X: object) -> Columns:
