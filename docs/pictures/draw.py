@@ -3,9 +3,11 @@
 Usage: draw.py [FOLDER]   (by default this file's)
 """
 
+import re
 import sys
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -72,10 +74,25 @@ def path() -> Figure:
     return figure
 
 
+def tutorial(name: str) -> Figure:
+    """The first picture that the tutorial's own code draws."""
+    names: dict[str, object] = {}
+    page = (Path(__file__).parents[1] / f"{name}.md").read_text(encoding="utf-8")
+    with plt.rc_context({"figure.dpi": DPI}):
+        for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+            exec(block, names)
+            if "ss.plots." in block:
+                break
+    return plt.gcf()
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parent
-    for draw in (clinical, pathways, path):
-        file = folder / f"{draw.__name__}.png"
-        draw().savefig(file)
+    figures = {draw.__name__: draw() for draw in (clinical, pathways, path)}
+    figures |= {name: tutorial(name) for name in ("tutorial-table", "tutorial-complexity")}
+    for name, figure in figures.items():
+        file = folder / f"{name}.png"
+        figure.savefig(file)
+        plt.close(figure)
         with Image.open(file) as picture:
             picture.convert("RGB").quantize(PALETTE, Image.Quantize.MAXCOVERAGE).save(file, optimize=True)

@@ -30,11 +30,12 @@ def example(monkeypatch, capsys):
     return run
 
 
-def test_the_demo_prints_what_the_readme_shows(example):
+def test_the_demo(example):
     printed = example("demo.py")
-    shown = re.search(r"```text\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.S)[1]
     assert f"instruction set: {ext.INSTRUCTION_SET}" in printed
-    assert [line for line in shown.splitlines() if line not in printed and line != "..."] == []
+    assert "dimension_free    0.2719   3.54x" in printed and "sampled upper     0.07772  1.01x" in printed
+    assert "3 of 10: concave points, radius, texture" in printed
+    assert "With 95% confidence, the error rate on new data is at most 0.227." in printed
 
 
 def test_the_insurance_example(example):
@@ -134,7 +135,7 @@ def test_every_picture_in_the_docs_is_drawn_by_the_script(tmp_path, monkeypatch)
     runpy.run_path(str(folder / "draw.py"), run_name="__main__")
     pages = "".join(page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *folder.parent.glob("*.md")])
     drawn = {file.name for file in tmp_path.iterdir()}
-    assert drawn == {file.name for file in folder.glob("*.png")} == set(re.findall(r"pictures/(\w+\.png)", pages))
+    assert drawn == {file.name for file in folder.glob("*.png")} == set(re.findall(r"pictures/([\w-]+\.png)", pages))
     for name in drawn:
         with Image.open(tmp_path / name) as new, Image.open(folder / name) as kept:
             assert new.size == kept.size and len(new.getcolors()) > 10

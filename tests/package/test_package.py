@@ -169,12 +169,23 @@ PAGES = [
 ]
 
 
+def words_and_numbers(text):
+    """The last digits of a fit differ between processors, and so may the columns' widths."""
+    number = r"-?\d+\.?\d*(?:e-?\d+)?"
+    return re.sub(number, " ", text).split(), [float(each) for each in re.findall(number, text)]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_docs_examples_run(page, tmp_path, monkeypatch):
+def test_docs_examples_run_and_print_what_is_shown(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     names = {}
-    for block in re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.S):
+    for block, shown in re.findall(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", page.read_text("utf-8"), re.S):
         exec(block, names)
+        words, numbers = words_and_numbers(capsys.readouterr().out)
+        if shown:
+            assert words == words_and_numbers(shown)[0]
+            assert numbers == pytest.approx(words_and_numbers(shown)[1], rel=0.01, abs=1e-3)
+    matplotlib.pyplot.close("all")
     assert "ss" in names or "ext" in names
 
 
