@@ -105,3 +105,35 @@ def test_a_drowned_column_has_the_name_of_the_table(fit, columns):
     table.loc[7, "v"] = 1e18
     with pytest.raises(ValueError, match="column 'v' has a value over 1e12"):
         fit(table[columns], y)
+
+
+class PseudoHuber(ss.losses.Loss):
+    def value(self, y, scores):
+        return np.hypot(1, y - scores) - 1
+
+    def gradient(self, y, scores):
+        return (scores - y) / np.hypot(1, y - scores)
+
+
+@pytest.mark.parametrize("loss", ["huber", "absolute", ss.losses.Quantile(0.7), PseudoHuber()])
+def test_one_wild_y_decides_no_alpha_under_a_robust_loss(loss):
+    _, table, y = sample("squared")
+    models = []
+    for wild in (1e3, 1e15):
+        y[3] = wild
+        models.append(ss.GroupLassoCV(loss=loss, n_alphas=6, cv=3, rule="1se").fit(table, y))
+    assert_allclose(models[0].cv_scores_, models[1].cv_scores_, rtol=1e-3)
+    assert (models[1].coef_[-3:-1] > 0.7).all()
+
+
+def test_a_pulled_in_y_takes_the_same_from_every_alpha_of_an_extended_grid():
+    """The last column enters only on the added alphas, and then explains the rows that had looked wild."""
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.standard_normal(60), 1e-3 * (np.arange(60) % 10 == 0)]
+    y = X[:, 0] + 1e5 * X[:, 1] + 0.1 * rng.standard_normal(60)
+    model = ss.GroupLassoCV(loss="huber", standardize=False, cv=KFold(2)).fit(X, y)
+    path = ss.path(X[30:], y[30:], ss.L1(), alphas=model.alphas_, loss="huber")
+    sizes = np.abs(y[:30] - path.coefs @ X[:30].T - path.intercepts[:, None])
+    losses = np.where(sizes < 1.35, sizes**2 / 2, 1.35 * (sizes - 1.35 / 2)).mean(1)
+    assert np.ptp(model.cv_scores_[0] + losses) < 1e-3
+    assert_allclose(model.coef_, [1, 1e5], rtol=0.05)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from sklearn import config_context, get_config
 from sklearn.utils.parallel import Parallel, delayed
 
+from .._base.cached import cached_property
 from .._base.checks import Floats, Indices, format_some, is_sparse, warn
 from .._base.progress import progress_bar
 from .._base.stored import changed
@@ -19,6 +20,7 @@ from .._base.threads import ordered_map, spans
 from ..fitting import Fit
 from ..fitting.folds import Folds, cut
 from ..fitting.records import Records
+from ..losses.quantile import half_deviations
 from .classification import Classification
 from .linear import OnGroups
 from .outliers import Cell, decides_alpha, outlying_cells
@@ -28,6 +30,7 @@ from .scoring import Scorer, on_rows, ranks_classes, reads_every_class, refuses_
 from .splits import Split
 
 SCORED_AT_ONCE = 2**18  # rows times alphas times targets
+WILD_DEVIATIONS = 10  # median absolute deviations of y, which for a normal y are 6.7 standard deviations
 Paths = list[Records[Fit]]  # one per target
 
 
@@ -81,6 +84,23 @@ class FoldRunner:
     scorer: Scorer | None
     metadata: Mapping[str, object]
 
+    @cached_property
+    def _reach(self) -> float | None:
+        """Under a robust loss, a y is scored as if it lay at most so far beyond its predictions at all the alphas.
+
+        The loss is linear out there, so that takes the same from every alpha's score. Left in, a wild y would swamp
+        the standard errors, and in the end the scores' digits.
+        """
+        weights, loss = self.problems[0].weights, self.problems[0].setting.loss_function
+        if self.scorer is not None or loss.kind != "numbers" or loss.is_mean_best:
+            return None
+        rows = slice(None) if weights is None else weights > 0
+        y = np.asarray(self.y, float)[rows]
+        values = y if self.offset is None else y - self.offset.ravel()[rows]
+        middle = float(np.quantile(values, 0.5, method="lower"))
+        size = 2 * WILD_DEVIATIONS * half_deviations(values, middle)[0]
+        return loss.linear_from(y[np.abs(values - middle) <= size], size)
+
     def run(self, alphas: Floats, earlier: Stretch | None = None) -> Stretch:
         workers = self.problems[0].options.workers
         tasks = [(k, alphas, earlier.folds[k].ends if earlier else ()) for k in range(len(self.splits))]
@@ -119,15 +139,18 @@ class FoldRunner:
         return Stretch(alphas, outcomes)
 
     def extend(self, earlier: Stretch, alphas: Floats) -> Stretch:
+        """What `_reach` takes from the scores differs by stretch, so one alpha is then scored twice, to join them."""
+        shared = int(self._reach is not None)
+        later = self.run(np.r_[earlier.alphas[-1:][:shared], alphas], earlier)
         folds = [
             Outcome(
-                np.r_[old.scores, new.scores],
-                np.r_[old.converged, new.converged],
+                np.r_[old.scores, new.scores[1:] - new.scores[0] + old.scores[-1] if shared else new.scores],
+                np.r_[old.converged, new.converged[shared:]],
                 new.ends,
                 old.failure or new.failure,
                 old.unscored,
             )
-            for old, new in zip(earlier.folds, self.run(alphas, earlier).folds, strict=True)
+            for old, new in zip(earlier.folds, later.folds, strict=True)
         ]
         return Stretch(np.r_[earlier.alphas, alphas], folds)
 
@@ -240,8 +263,11 @@ class FoldRunner:
             scores = each[0] if len(each) == 1 else np.concatenate(each, 1)
             offset = None if self.offset is None else self.offset[part].reshape(len(part), 1, -1)
             scores = model._completed(scores.transpose(2, 0, 1), paths[0].setting, offset)
+            y = self.y[part]
+            if self._reach is not None:
+                y = np.clip(np.asarray(y, float), scores.min((1, 2)) - self._reach, scores.max((1, 2)) + self._reach)
             with np.errstate(over="ignore"):  # a wild row may have an infinite loss, which makes its alpha the worst
-                total -= total_losses(scores, self.y[part], shares[span], setting.loss_function)
+                total -= total_losses(scores, y, shares[span], setting.loss_function)
         return total / shares.sum(), None
 
     def _by_scorer(

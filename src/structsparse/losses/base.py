@@ -239,6 +239,10 @@ class BaseLoss(ABC):
     def check(self, y: Floats, weights: Floats, offset: ArrayLike | None, first_row: int) -> None:  # noqa: B027
         """Refuses a chunk of numbers that `bind` would, without the checks that need all the rows."""
 
+    def linear_from(self, y: Floats, size: float) -> float | None:
+        """For a robust loss, a size of y - f, at least this one, from which it is linear. y holds ordinary values."""
+        return size if self.has_corner and self.kind == "numbers" else None
+
     def held_out(self, y: Floats, scores: Floats) -> Floats:
         """By this a regressor's alphas are compared. y is (rows, 1) and the scores are (rows, alphas); 0 is perfect."""
         raise ValueError(f"the {self.name} loss is not one for a regressor")

@@ -22,6 +22,8 @@ ORDINARY_SCALES = (1e-2, 1e2)  # of the scores; within these they keep their uni
 MAX_CURVATURE = 1e6  # times the mean of the others, which stands in for an infinite one
 BISECTIONS = 48  # in the search for a corner
 CORNER = 1e-3  # of the gradient's rise over that search's whole range
+FAR_RESIDUAL = 10  # times another; a loss counts as linear if its slopes at the two
+SAME_SLOPE = 0.01  # differ by less than this share
 MIN_DISTINCT = 8  # gradients, which by chance would not all be float32 numbers
 
 
@@ -71,6 +73,14 @@ class Loss(BaseLoss):
 
     def check(self, y: Floats, weights: Floats, offset: ArrayLike | None, first_row: int) -> None:
         self.bind(y, Rows(len(y), weights, False, offset))
+
+    def linear_from(self, y: Floats, size: float) -> float | None:
+        """Where the loss turns out to be robust: from this size of residual on, its slope is the same for every y."""
+        both = np.repeat([y.min(), y.max()], 2)
+        residuals = size * np.tile([1, FAR_RESIDUAL], 2)
+        with np.errstate(all="ignore"):
+            slopes = np.array([self.gradient(both, both - residuals), self.gradient(both, both + residuals)])
+            return size if (np.abs(slopes / slopes[:, :1] - 1) < SAME_SLOPE).all() else None
 
     def held_out(self, y: Floats, scores: Floats) -> Floats:
         return np.transpose([np.subtract(self.value(y[:, 0], own), self.least(y[:, 0])) for own in scores.T])

@@ -45,6 +45,9 @@ class Huber(BaseLoss):
     def __post_init__(self) -> None:
         vars(self)["delta"] = positive(self.delta, "delta")
 
+    def linear_from(self, y: Floats, size: float) -> float:
+        return max(size, self.delta)
+
     def held_out(self, y: Floats, scores: Floats) -> Floats:
         return _huber(y - scores, self.delta)
 

@@ -15,14 +15,19 @@ MIN_TAIL = 1e-6
 MAX_RANGE = 1e150  # of y, in its ordinary deviations
 
 
+def half_deviations(values: Floats, origin: float) -> tuple[float, float]:
+    """Half the median and half the largest distance from `origin`, ties with it left out. Halves cannot overflow."""
+    sizes = np.abs(values[values != origin] / 2 - origin / 2)
+    return (float(np.quantile(sizes, 0.5, method="lower")), float(sizes.max())) if len(sizes) else (1.0, 0.0)
+
+
 def _bound(y: ArrayLike, rows: Rows, tau: float, slope_unit: float) -> BoundLoss:
     """The origin and the unit come from medians, so that a wild y sets neither."""
     values = less_offset(vector(y, "y", rows.n), rows)
     weighted = values if rows.weights is None else values[rows.weights > 0]
     origin = float(np.partition(weighted, len(weighted) // 2)[len(weighted) // 2]) if rows.fit_intercept else 0.0
-    sizes = np.abs(weighted[weighted != origin] / 2 - origin / 2)  # halves cannot overflow
-    usual = float(np.partition(sizes, (len(sizes) - 1) // 2)[(len(sizes) - 1) // 2]) if len(sizes) else 1.0
-    if sizes.max(initial=0) > MAX_RANGE * usual:
+    usual, largest = half_deviations(weighted, origin)
+    if largest > MAX_RANGE * usual:
         raise ValueError("y has a value over 1e150 times as far out as most; replace it, if it codes a missing value")
     unit = float(reciprocal_power_of_two(usual)) / 2
     ends = np.full(rows.n, tau - 1), np.full(rows.n, tau)
