@@ -14,7 +14,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from .._base.cached import cached_property
 from .._base.checks import Floats, Indices, format_some, is_sparse, warn
-from .._base.progress import progress_bar
+from .._base.progress import with_progress
 from .._base.stored import changed
 from .._base.threads import ordered_map, spans
 from ..fitting import Fit
@@ -131,12 +131,8 @@ class FoldRunner:
         return replace(self, splits=splits)
 
     def _collected(self, alphas: Floats, folds: Iterable[Outcome]) -> Stretch:
-        outcomes = []
-        with progress_bar(f"alpha down to {alphas[-1]:.3g}", len(self.splits), "fold", self.model.progress) as advance:
-            for outcome in folds:
-                outcomes.append(outcome)
-                advance(1)
-        return Stretch(alphas, outcomes)
+        title = f"alpha down to {alphas[-1]:.3g}"
+        return Stretch(alphas, list(with_progress(folds, title, len(self.splits), "fold", self.model.progress)))
 
     def extend(self, earlier: Stretch, alphas: Floats) -> Stretch:
         """What `_reach` takes from the scores differs by stretch, so one alpha is then scored twice, to join them."""

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._base.checks import ConvergenceWarning, Floats, finite_array, format_some, warn
-from .._base.progress import progress_bar
+from .._base.progress import with_progress
 from .._base.report import at_most
 from .._base.stored import changed
 from .._base.threads import spans
@@ -66,11 +66,9 @@ class Fitter:
         options, solver = self.options, self.solver
         if not options.progress:
             return self._fits_of(alphas, solver.path(alphas, options.tol, options.max_iter, options.duals))
-        stretches = []
-        with progress_bar("path", len(alphas), "fit") as advance:
-            for span in spans(len(alphas), max(len(alphas) // PROGRESS_STEPS, solver.batch)):
-                stretches.append(solver.path(alphas[span], options.tol, options.max_iter, options.duals))
-                advance(span.stop - span.start)
+        steps = spans(len(alphas), max(len(alphas) // PROGRESS_STEPS, solver.batch))
+        found = (solver.path(alphas[span], options.tol, options.max_iter, options.duals) for span in steps)
+        stretches = list(with_progress(found, "path", len(alphas), "fit", True, len))
         return self._fits_of(alphas, Solutions.joined(stretches))
 
     def fit_of(self, alpha: float, answer: Answer) -> Fit:

@@ -26,7 +26,7 @@ from .._base.checks import (
 )
 from .._base.frames import Names, column_names, entry_names, index_of, is_tabular
 from .._base.lazy import is_dask, rows_in_memory
-from .._base.progress import progress_bar
+from .._base.progress import with_progress
 from .._base.stored import changed
 from .._base.threads import ordered_map, spans
 from .._base.types import Integer, MatrixLike
@@ -152,11 +152,8 @@ def fit_many(call: Call, alpha: ArrayLike, exclude: Excluded) -> tuple[Batch, st
     n, fits = fitter.Y.shape
     count = max(PROGRESS_STEPS * options.progress, STRETCHES_PER_WORKER * options.workers * (options.workers > 1), 1)
     length = min(-(-fits // count), max(STRETCH_ENTRIES // n, MIN_STRETCH))
-    stretches = []
-    with progress_bar("solve_many", fits, "fit", options.progress) as advance:
-        for stretch in ordered_map(fitter.fits, spans(fits, length), options.workers):
-            stretches.append(stretch)
-            advance(len(stretch.found))
+    fitted = ordered_map(fitter.fits, spans(fits, length), options.workers)
+    stretches = list(with_progress(fitted, "solve_many", fits, "fit", options.progress, lambda each: len(each.found)))
     parts, nulls, classes, _ = zip(*stretches, strict=True)
     found, failures = Solutions.joined(parts), {k: text for each in stretches for k, text in each.failures.items()}
     converged = np.ones(fits, bool)

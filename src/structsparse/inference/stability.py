@@ -1,6 +1,6 @@
 """Stability selection with complementary pairs. docs/inference.md proves its bound."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from fractions import Fraction
 from math import inf, isqrt, nextafter
@@ -22,7 +22,7 @@ from .._base.checks import (
     sum_by,
     warn,
 )
-from .._base.progress import progress_bar
+from .._base.progress import with_progress
 from .._base.threads import ordered_map, worker_count
 from .._base.types import MatrixLike, Seed
 from .._sampler.signs import draw_key
@@ -170,15 +170,12 @@ def stability_selection(
     race = Race(folds, columns, candidates, max_groups, steps, alphas is None)
     key = draw_key(rng)
     choices = ordered_map(race.on, (rows_of(half, units) for half in halves(strata, pairs, key)), workers)
-    with progress_bar("stability", 2 * pairs, "half", progress) as advance:
-        counts = _tally(choices, len(free), advance)
+    counts = _tally(with_progress(choices, "stability", 2 * pairs, "half", progress), len(free))
     shuffles = int(np.clip(pairs // 2 * 2, *SHUFFLED_HALVES))
     choices = ordered_map(race.on_mismatched, mismatched_halves(strata, units, shuffles, key), workers)
     false_counts = np.zeros(len(free), np.int64)
-    with progress_bar("shuffled y", shuffles, "half", progress) as advance:
-        for choice in choices:
-            advance(1)
-            false_counts += choice.groups
+    for choice in with_progress(choices, "shuffled y", shuffles, "half", progress):
+        false_counts += choice.groups
     refutation = _refutation(false_counts, shuffles, max_groups, count, names)
     return Stability(
         frequencies=np.where(free, 1.0, counts / (2 * pairs)),
@@ -265,13 +262,12 @@ def _assumptions(
     )
 
 
-def _tally(choices: Iterable[Choice], groups: int, advance: Callable[[int], object]) -> Indices:
+def _tally(choices: Iterable[Choice], groups: int) -> Indices:
     """How many halves chose each group. Warns once of those without a fit, and once of those that did not converge."""
     counts = np.zeros(groups, np.int64)
     fitted = []
     failures = []
     for choice in choices:
-        advance(1)
         counts += choice.groups
         fitted.append(choice.fitted)
         if choice.failure:
