@@ -1,4 +1,4 @@
-"""Degrees of freedom: what keeping the columns costs a path that never asks, and how near `df` is to the divergence."""
+"""Degrees of freedom: what keeping the columns costs fits that never ask, and how near `df` is to the divergence."""
 
 from harness import duration, table, timed  # isort: skip
 
@@ -24,6 +24,13 @@ PATHS = [
     (20_000, 250, 5, "poisson", "F"),
     (50_000, 240, 20, "poisson", "sparse"),
 ]
+SOLVES = [
+    *PATHS,
+    (5000, 50, 5, "squared", "F"),
+    (100_000, 30, 5, "squared", "C"),
+    (100_000, 30, 5, "squared", "F"),
+]
+SOLVE_ALPHA = 0.1  # of alpha_max
 rng = np.random.default_rng(0)
 
 
@@ -39,13 +46,17 @@ def response(X: np.ndarray, loss: str) -> np.ndarray:
     return 2 * signal + rng.logistic(size=len(signal)) > 0 if loss == "logistic" else rng.normal(signal)
 
 
-def cost_row(n: int, d: int, size: int, loss: str, order: str) -> list[object]:
+def cost_row(n: int, d: int, size: int, loss: str, order: str, is_path: bool = True) -> list[object]:
     if order == "sparse":
         X = designs.rating_factors(rng, n, np.full(d // size, size))
     else:
         X = designs.autoregressive(rng, n, d, order=order)
     y, groups, readable = response(X, loss), ss.Groups(np.arange(d) // size), Fitter.readable
     keeping, whole = [], []
+    alpha = SOLVE_ALPHA * ss.alpha_max(X, y, groups, loss=loss)
+
+    def fitted() -> ss.Path | list[ss.Fit]:
+        return ss.path(X, y, groups, loss=loss) if is_path else [ss.solve(X, y, groups, alpha, loss=loss)]
 
     def clocked(*given: object) -> object:
         seconds, fits = timed(lambda: readable(*given))
@@ -54,11 +65,11 @@ def cost_row(n: int, d: int, size: int, loss: str, order: str) -> list[object]:
 
     with mock.patch.object(Fitter, "readable", clocked):
         while sum(whole) < 0.2 or len(whole) < 2:
-            seconds, path = timed(lambda: ss.path(X, y, groups, loss=loss))
+            seconds, path = timed(fitted)
             whole.append(seconds)
     share = min(keeping) / (min(whole) - min(keeping))
     exact = sum(fit.summary().sees_correlations for fit in path[::10])
-    cells = duration(min(whole)), f"{share:.1%}" + ", MISSED" * (share > MAX_COST), f"{exact} of 10"
+    cells = duration(min(whole)), f"{share:.1%}" + ", MISSED" * (share > MAX_COST), f"{exact} of {len(path[::10])}"
     return [f"{n} x {d}, {order}, groups of {size}, {loss}", *cells]
 
 
@@ -86,5 +97,9 @@ if __name__ == "__main__":
     table(
         ["Path of 100 alphas", "Time", "Keeping the columns (target 10%)", "Fits that see correlation"],
         [cost_row(*each) for each in PATHS],
+    )
+    table(
+        ["One solve", "Time", "Keeping the columns (target 10%)", "Fits that see correlation"],
+        [cost_row(*each, is_path=False) for each in SOLVES],
     )
     table(["2000 x 48", "With the copy", "With the Gram matrix", "With neither"], error_rows())

@@ -1,5 +1,5 @@
 from .._matrix import Matrix
-from .._types import Floats
+from .._types import Floats, Indices
 from .design import Design
 from .runtime import Team
 
@@ -9,3 +9,5 @@ class DenseDesign(Design):
     def __init__(
         self, X: Matrix, means: Floats, scale: Floats, stds: Floats, team: Team, most_copies: int, sketched: bool
     ) -> None: ...
+    def standardized_gram(self, columns: Indices, weights: Floats | None) -> Floats: ...
+    def standardized(self, columns: Indices) -> Floats: ...

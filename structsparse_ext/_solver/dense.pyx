@@ -35,6 +35,7 @@ cdef enum:
     TILE_COLUMNS = 8  # gathered together, since neighbours share cache lines
     TILE_ROWS = 256
     ROWS_AHEAD = 16  # no processor foresees a stride of a whole row
+    LINE_ENTRIES = 8  # of float64, in a cache line
     GATHER_COST = 8  # of one column of a row-major matrix, in columns of a pass over its rows
     BYTE_GATHER_COST = 24
     SKETCH_COST = 6  # columns of the sketch that are read in the time of one of X
@@ -487,8 +488,9 @@ cdef class DenseDesign(Design):
 
     cdef int gram(self, const int64_t* columns, int64_t first, int64_t count, const double* weights,
                   const double* centres, double* out, int64_t stride) except -1 nogil:
+        # Without `centres`, the columns are standardised. Without `weights`, each is 1.
         cdef double roots[TILE_HEIGHT]
-        cdef int64_t band, top, height, i, k
+        cdef int64_t band, top, i, k
         if count > self.tile_columns:
             with gil:
                 self.tile_columns = 0
@@ -503,32 +505,79 @@ cdef class DenseDesign(Design):
             top = band * TILE_HEIGHT
             tile.runs.length = min(self.n - top, TILE_HEIGHT)
             for i in range(tile.runs.length):
-                roots[i] = sqrt(weights[top + i])
-            i = 0
-            while i < tile.runs.length:
-                height = min(ROWS_AHEAD if self.by_rows else TILE_HEIGHT, tile.runs.length - i)
-                for k in range(count):
-                    self.fill_tile(
-                        columns[k], top + i, height, centres[columns[k]], roots + i, self.tile + k * TILE_STRIDE + i
-                    )
-                i += height
+                roots[i] = sqrt(weights[top + i]) if weights else 1
+            self.fill_band(columns, count, top, centres, roots, self.tile, TILE_STRIDE)
             self.team.run(
                 gram_piece, &tile, pieces_of(count - first, SS_VECTORS), (count - first) * count * TILE_HEIGHT // 8
             )
         return 0
 
-    cdef void fill_tile(self, int64_t j, int64_t top, int64_t height, double centre, const double* roots,
+    def standardized_gram(self, const int64_t[::1] columns, weights):
+        """Like `standardized`, it reads what the solver has gathered, and changes nothing that a later fit sees."""
+        cdef int64_t count = columns.shape[0], a, b
+        result = np.empty((count, count))
+        cdef double[:, ::1] out = result
+        cdef const double* given = NULL
+        if weights is not None:
+            given = <double*>address(weights, np.float64, self.n)
+        with nogil:
+            self.gram(&columns[0], 0, count, given, NULL, &out[0, 0], count)
+            for a in range(count):
+                for b in range(a + 1):
+                    out[b, a] = out[a, b] = out[a, b] if given else out[a, b] / self.n
+        return result
+
+    def standardized(self, const int64_t[::1] columns):
+        """A copy of these columns, (n, columns)."""
+        result = np.empty((columns.shape[0], self.n))
+        cdef double[:, ::1] out = result
+        cdef double ones[TILE_HEIGHT]
+        cdef int64_t count = columns.shape[0], piece, first, band, i
+        with nogil:
+            for i in range(TILE_HEIGHT):
+                ones[i] = 1
+            for piece in range(pieces_of(count, TILE_COLUMNS)):
+                first = piece * TILE_COLUMNS
+                for band in range(pieces_of(self.n, TILE_HEIGHT)):
+                    i = band * TILE_HEIGHT
+                    self.fill_band(
+                        &columns[first], min(count - first, TILE_COLUMNS), i, NULL, ones, &out[first, i], self.n
+                    )
+        return result.T
+
+    cdef void fill_band(self, const int64_t* columns, int64_t count, int64_t top, const double* centres,
+                        const double* roots, double* out, int64_t stride) noexcept nogil:
+        cdef int64_t length = min(self.n - top, TILE_HEIGHT), step = TILE_HEIGHT, i = 0, k
+        for k in range(count):
+            if self.by_rows and (self.bytes or self.columns[columns[k]].values == NULL):
+                step = ROWS_AHEAD  # so that a row's cache lines serve all the columns
+        while i < length:
+            for k in range(count):
+                self.fill_tile(columns[k], top + i, min(step, length - i), centres, roots + i, out + k * stride + i)
+            i += step
+
+    cdef void fill_tile(self, int64_t j, int64_t top, int64_t height, const double* centres, const double* roots,
                         double* out) noexcept nogil:
         cdef const Column* column = &self.columns[j]
         cdef const char* source = self.X.values + top * self.X.row_stride + j * self.X.column_stride
-        cdef double shift = column.shift, factor = column.factor
+        cdef double shift = column.shift, factor = column.factor, centre = 0
         cdef int64_t step = self.X.row_stride, i
+        cdef const double* wide
+        cdef const float* narrow
+        if centres:
+            centre = centres[j]
+        elif self.stds[j]:
+            factor /= self.stds[j]
         if column.values and not column.narrow:
+            wide = <const double*>column.values + top
+            for i in range(min(height, self.n - top - height) // LINE_ENTRIES):
+                PREFETCH_FAR(wide + height + i * LINE_ENTRIES)
             for i in range(height):
-                out[i] = (((<const double*>column.values)[top + i] - shift) * factor - centre) * roots[i]
+                out[i] = ((wide[i] - shift) * factor - centre) * roots[i]
         elif column.values and not self.bytes:
+            narrow = <const float*>column.values + top
             for i in range(height):
-                out[i] = (((<const float*>column.values)[top + i] - shift) * factor - centre) * roots[i]
+                out[i] = ((narrow[i] - shift) * factor - centre) * roots[i]
         elif self.X.type == SS_FLOAT64:
             for i in range(height):
                 PREFETCH_FAR(source + (i + ROWS_AHEAD) * step)

@@ -87,6 +87,25 @@ def test_a_tall_sample_leaves_only_its_gram_matrix(loss, monkeypatch):
     assert_allclose(path.dfs, [twin(fit, X, TARGETS[loss]) for fit in path], 1e-6 if loss == "squared" else 0.05)
 
 
+LAYOUTS = {
+    "rows": np.ascontiguousarray,
+    "columns": np.asfortranarray,
+    "strided": lambda X: np.repeat(X, 2, axis=1)[:, ::2],
+    "float32": lambda X: X.astype(np.float32),
+    "bytes": lambda X: np.rint(10 * X).astype(np.int8),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("copies", [True, False])
+def test_a_lone_weighted_fit_is_exact_from_the_columns_that_the_solver_gathered(layout, copies, monkeypatch):
+    monkeypatch.setattr(kept, "MAX_ENTRIES", N * D * copies)
+    data, y, counts = LAYOUTS[layout](X[:700]), Y[:700], np.arange(700) % 3
+    fit = ss.solve(data, y, GROUPS, 0.02, sample_weight=counts)
+    assert hasattr(fit.setting.kept, "copy") == copies
+    assert fit.df == pytest.approx(twin(fit, np.repeat(data, counts, axis=0).astype(float), y), 1e-6)
+
+
 def test_past_the_limit_the_first_fits_stay_exact(monkeypatch):
     monkeypatch.setattr(ss.limits, "SPECTRUM_SIDE", 2 * SIZE)
     path = ss.path(X[:400], Y[:400], GROUPS, n_alphas=9)

@@ -4,10 +4,12 @@ Most fits are never asked, and a Gram matrix costs far more than a copy. So a sm
 """
 
 from bisect import bisect
+from typing import cast
 
 import numpy as np
 
 from structsparse_ext._matrix import used_columns
+from structsparse_ext._solver.dense import DenseDesign
 
 from .. import limits
 from .._base.cached import cached_property
@@ -35,18 +37,23 @@ class KeptColumns(Stored):
     def __init__(self, problem: Problem, columns: Indices, sees_loss: bool, is_shared: bool, copies: bool) -> None:
         design, function = problem.linear[0].stored, problem.options.loss_function
         assert design is not None
-        data = design.by_columns
         self.columns = columns
         self.stds = design.user_stds()[columns]
-        self.means = design.means[columns]
-        self.scale = 1 / np.where(self.stds > 0, self.stds, np.inf)
         self.weights = problem.loss.weights
         self.loss = problem.loss if sees_loss and function.is_likelihood and not function.is_least_squares else None
         self.is_shared = is_shared and self.loss is None
-        if copies:
-            self.copy = Data(data.array[:, columns] if data.is_sparse else data.raw(EVERY, columns))
+        if design.data.is_sparse:
+            self.means = design.means[columns]
+            self.scale = 1 / np.where(self.stds > 0, self.stds, np.inf)
+            if copies:
+                self.copy = Data(design.by_columns.array[:, columns])
+            else:
+                self.gram = self._gram_of(design.by_columns, columns)
+        elif copies:
+            self.means, self.scale = np.zeros(len(columns)), np.ones(len(columns))
+            self.copy = Data(cast(DenseDesign, design.compiled).standardized(columns))
         else:
-            self.gram = self._gram_of(data, columns)
+            self.gram = cast(DenseDesign, design.compiled).standardized_gram(columns, self.weights)
 
     def __getstate__(self) -> State:
         if not self.is_shared:
