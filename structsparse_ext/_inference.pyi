@@ -1,5 +1,8 @@
 from typing import Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ._matrix import Matrix
 from ._solver.loss import Loss
 from ._types import Floats, Indices
@@ -38,3 +41,6 @@ class StepDown:
 
 def add_moments(tile: Floats, earlier: int, means: Floats, squares: Floats) -> None: ...
 def centred(matrix: Matrix, columns: Indices, means: Floats, units: Floats) -> Floats: ...
+def centred_squares(
+    matrix: Matrix, strata: Indices | None, weights: Floats
+) -> tuple[Floats, Floats, NDArray[np.bool_]]: ...

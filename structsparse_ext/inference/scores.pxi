@@ -8,6 +8,7 @@ cdef enum:
     COMPARED_ENTRIES = 1 << 21
 
 cdef double MAX_LEVERAGE = 0.75  # as in Fay and Graubard's variance; a unit with a level of its own would divide by 0
+cdef double MAX_BETWEEN = 0.9  # of a column's sum of squares; its means then cancel at most one digit
 cdef double FLAT = 1e-12  # of a column's variance; if less remains, the covariates span it
 
 
@@ -32,6 +33,40 @@ def centred(Matrix matrix, const int64_t[::1] columns, const double[::1] means, 
             for k in range(start_of(X, j), start_of(X, j + 1)):
                 block[c, index_at(X, k)] = (value_at(X, k) - means[j]) * units[j]
     return result
+
+
+def centred_squares(Matrix matrix, strata, const double[::1] weights):
+    """The squares of a CSC matrix whose columns are centred within `strata`, in a form that stays sparse.
+
+    It returns what each stored entry adds to the square of a zero in its place; each column's weighted sum of squares
+    if all its entries were such zeros; and whether the means hold so much of a column that the two would cancel.
+    """
+    cdef const View* X = &matrix.view
+    cdef const int64_t[::1] codes = np.zeros(X.n, np.int64) if strata is None else strata
+    cdef const double[::1] sizes = np.bincount(codes).astype(np.float64), masses = np.bincount(codes, weights)
+    cdef double[::1] sums = np.zeros(sizes.shape[0])
+    results = np.empty(start_of(X, X.d)), np.zeros(X.d), np.empty(X.d, np.bool_)
+    cdef double[::1] gains = results[0], of_zeros = results[1]
+    cdef unsigned char[::1] is_far = results[2].view(np.uint8)
+    cdef double value, mean, total, between
+    cdef int64_t j, k, stratum
+    with nogil:
+        for j in range(X.d):
+            total = between = 0
+            for k in range(start_of(X, j), start_of(X, j + 1)):
+                sums[codes[index_at(X, k)]] += value_at(X, k)
+            for k in range(start_of(X, j), start_of(X, j + 1)):
+                value, stratum = value_at(X, k), codes[index_at(X, k)]
+                gains[k] = value * (value - 2 * sums[stratum] / sizes[stratum])
+                total += value * value
+            for k in range(start_of(X, j), start_of(X, j + 1)):
+                stratum = codes[index_at(X, k)]
+                mean = sums[stratum] / sizes[stratum]
+                of_zeros[j] += mean * mean * masses[stratum]
+                between += mean * sums[stratum]
+                sums[stratum] = 0
+            is_far[j] = between > MAX_BETWEEN * total
+    return results
 
 
 @cython.final

@@ -268,6 +268,25 @@ def test_the_log_rank_test_is_studentised_in_each_draw(layout):
     np.testing.assert_allclose(found.statistics, (roots[0] - roots.mean(0)) / np.hypot(roots.std(0), 1e-3), atol=1e-7)
 
 
+@pytest.mark.parametrize("sites", [1, 3, 20])
+def test_the_log_rank_test_reads_only_the_stored_entries_of_a_very_sparse_x(sites, rng, monkeypatch):
+    y, site = sample("cox", 200)[1], np.arange(200) % sites
+    X = rng.lognormal(size=(200, 80)) * (rng.random((200, 80)) < 0.02) * np.geomspace(1e-150, 1e150, 80)
+    X[:, 0] = (site == 0) * (1e7 + rng.standard_normal(200))
+    dense = ss.group_pvalues(X, y, ss.L1(), strata=site, **OPTIONS)
+    filled, centred = set(), resampling.centred
+    monkeypatch.setattr(resampling, "centred", lambda *given: filled.update(given[1].tolist()) or centred(*given))
+    found = ss.group_pvalues(sparse.csr_array(X), y, ss.L1(), strata=site, **OPTIONS)
+    assert filled == {0} and found.pvalues.tolist() == dense.pvalues.tolist()
+    np.testing.assert_allclose(found.statistics, dense.statistics, atol=1e-7)
+
+
+def test_survival_on_a_large_and_very_sparse_x_is_permuted(rng):
+    y = ss.Survival(rng.random(1000), np.arange(1000) % 2)
+    X = sparse.eye_array(1000, 50, format="csc")
+    assert [ss.group_pvalues(X, y, ss.L1(), draws=draws).method for draws in (64, 256)] == ["permutation", "signs"]
+
+
 def test_survival_is_never_paired_unasked(rng):
     y = ss.Survival(rng.random(1000), np.arange(1000) % 2)
     assert [ss.group_pvalues(rng.random((n, 1)), y[:n], ss.L1(), draws=2).method for n in (999, 1000)] == [

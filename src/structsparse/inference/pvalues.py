@@ -9,6 +9,7 @@ from .._base.frames import require_same_row_order, row_labels
 from .._base.lazy import rows_in_memory
 from .._base.threads import worker_count
 from .._base.types import MatrixLike, Seed
+from .._matrix.data import Data
 from .._matrix.repeats import checked_row_groups
 from .._sampler.signs import draw_key
 from ..losses import BaseLoss
@@ -28,6 +29,8 @@ METHODS = ("auto", "permutation", "paired", "signs")
 # From so many rows on, "auto" flips survival scores, and pairs the rows if that keeps so much of y's variance.
 MANY_ROWS = 1000
 MIN_KEPT = 0.9
+SHUFFLE_COST = 60  # of a row in one permutation, in multiplications of a sparse product
+SIGNS_COST = 150  # of an entry of X under Cox's score flips, in the same units
 
 
 def group_pvalues(
@@ -78,7 +81,8 @@ def group_pvalues(
         "permutation" shuffles y. "paired" swaps rows of low and high y, which is far faster on many rows, but loses
         power if y is skewed or unbalanced. "signs" flips the units' scores, and is fast on any y. These two take one
         response, two classes or survival times. "auto" takes "signs" for covariates or row groups. Otherwise it
-        permutes; but from 1000 rows on it flips survival scores, and pairs a y if that keeps 90% of its variance.
+        permutes; but from 1000 rows on it flips survival scores, unless X is large and very sparse, and pairs a y if
+        that keeps 90% of its variance.
     loss : str or loss object
         Says how to read y, as in `solve`: "multinomial" for classes coded as numbers, "cox" for times and events, and
         "poisson" for counts given covariates. By default text, booleans and a categorical column are classes, a
@@ -133,7 +137,7 @@ def group_pvalues(
     if found.strata is not None and found.strata.max() == data.n - 1:
         raise ValueError("each of the strata has a single row, so there are no rows to compare")
     groups = checked_row_groups(row_groups, X, data.n, y)
-    method = _method(method, found, covariates is not None or groups is not None)
+    method = _method(method, found, covariates is not None or groups is not None, data, draws)
     units = data.n if groups is None else int(groups.max()) + 1
     assumptions = [f"the {units} {'rows' if groups is None else 'row groups'} are independent"]
     resampling: Resampling
@@ -165,7 +169,7 @@ def group_pvalues(
     return GroupPValues(pvalues, names, statistics, method, resampling.draws, found.kind, marginal, tuple(assumptions))
 
 
-def _method(method: str, found: Response, needs_signs: bool) -> str:
+def _method(method: str, found: Response, needs_signs: bool, data: Data, draws: int) -> str:
     """The order of y plays no part, so the choice tells nothing about any association."""
     n, outputs = found.scores.shape
     if needs_signs and method not in ("auto", "signs"):
@@ -175,7 +179,10 @@ def _method(method: str, found: Response, needs_signs: bool) -> str:
         raise ValueError(f"method='paired' cannot take {several if outputs > 1 else 'strata'}; use 'permutation'")
     if method != "auto":
         return method
-    if needs_signs or (found.kind == "survival" and n >= MANY_ROWS):
+    if needs_signs:
         return "signs"
+    if found.kind == "survival":  # the signs read every zero, and permutations only the stored entries
+        is_cheap = data.is_sparse and draws * (2 * data.entries + SHUFFLE_COST * n) < SIGNS_COST * n * data.d
+        return "permutation" if n < MANY_ROWS or is_cheap else "signs"
     can_pair = outputs == 1 and found.strata is None and n >= MANY_ROWS
     return "paired" if can_pair and kept_by_pairing(found.scores[:, 0]) >= MIN_KEPT else "permutation"

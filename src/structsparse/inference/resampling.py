@@ -2,17 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from structsparse_ext._inference import centred
+from structsparse_ext._inference import centred, centred_squares
+from structsparse_ext._matrix import Matrix
 
 from .._base.checks import Floats, Indices
 from .._base.threads import spans
 from .._matrix.data import CHUNK, EVERY, Data, reciprocal_power_of_two
 from .._matrix.repeats import group_means
 from .._sampler.flips import FlipGroup
+from .null_model import FLAT
 from .responses import Response
 
 if TYPE_CHECKING:
@@ -23,6 +26,7 @@ MAX_ENTRY = 2.0**1022  # so that the difference of two is finite
 LEAST_SQUARES = 1e-250  # of the differences of a column whose largest entry is near 1; less counts as 0
 ROUND_RANGE = (16, 1024)  # of the permutations that are multiplied at once
 PLAIN_RANGE = 2.0**100  # columns whose sizes lie within it, and its reciprocal, need no scaling before a product
+SPARSE_SHARE = 1 / 16  # of the entries; with more that are stored, dense products are faster
 PLAIN_MEAN = 4  # in standard deviations; a column with a larger mean is centred before a product
 
 
@@ -139,17 +143,34 @@ class LogRank(Permutations):
         super().__init__(data, response, draws, key)
         self.width = max(CHUNK // max(data.n, 4 * self.per_round), 1)
         self.reach = float(np.sqrt(np.sum(response.scores[:, 0] ** 2 / np.maximum(response.variances, LEAST_SQUARES))))
+        self.reads_nonzeros = data.is_sparse and data.entries <= SPARSE_SHARE * data.n * data.d
+        if self.reads_nonzeros:
+            self.width = max(CHUNK // 4 // self.per_round, 1)
 
     def squares_in(self, round: int) -> Squares:
         orders = self.orders(round)
         scores, variances = self.response.scores[orders, 0].T, self.response.variances[orders].T
+        if self.reads_nonzeros:
+            return partial(self._sparse_squares, np.ascontiguousarray(scores), np.ascontiguousarray(variances))
+        return partial(self._dense_squares, scores, variances)
 
-        def squares(columns: Indices) -> Floats:
-            block = centred(self.data.matrix, columns, self.means, self.units)
-            if (strata := self.response.strata) is not None:
-                block -= np.array([group_means(column, strata) for column in block])[:, strata]
-            return (block @ scores) ** 2 / np.maximum(block**2 @ variances, LEAST_SQUARES)
+    def _dense_squares(self, scores: Floats, variances: Floats, columns: Indices) -> Floats:
+        block = centred(self.data.matrix, columns, self.means, self.units)
+        if (strata := self.response.strata) is not None:
+            block -= np.array([group_means(column, strata) for column in block])[:, strata]
+        return (block @ scores) ** 2 / np.maximum(block**2 @ variances, LEAST_SQUARES)
 
+    def _sparse_squares(self, scores: Floats, variances: Floats, columns: Indices) -> Floats:
+        """In each stratum the scores add up to 0, and no draw changes the variances' sum. So zeros need no reading."""
+        block = self.data.array[:, columns].astype(np.float64)
+        block.data *= np.repeat(self.units[columns], np.diff(block.indptr))
+        gains, of_zeros, is_far = centred_squares(Matrix(block), self.response.strata, self.response.variances)
+        squares = (block.T @ scores) ** 2
+        block.data = gains
+        squares /= np.maximum(block.T @ variances + of_zeros[:, None], FLAT * of_zeros[:, None] + LEAST_SQUARES)
+        far = np.flatnonzero(is_far)
+        for span in spans(len(far), CHUNK // self.data.n):
+            squares[far[span]] = self._dense_squares(scores, variances, columns[far[span]])
         return squares
 
 
