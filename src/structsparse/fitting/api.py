@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from .. import limits
 from .._base.alignment import order_for
-from .._base.checks import ConvergenceWarning, Floats, choice, finite_array, integer, nonnegative, number, vector, warn
+from .._base.checks import Floats, choice, finite_array, integer, nonnegative, number, vector
 from .._base.frames import Names, entry_names
 from .._base.types import Integer, MatrixLike, Seed
 from ..losses import BaseLoss
@@ -219,8 +219,7 @@ def solve(
     fitter = fitter_for(X, y, structure, sample_weight, options, 1, offset, PATH, alpha if warm_start is None else 0.0)
     _started(fitter, warm_start)
     fits = fitter.readable(fitter.fits(np.array([alpha])))
-    if message := fitter.failure(fits):
-        warn(message, ConvergenceWarning)
+    fitter.warn_of_failure(fits)
     return fits[0]
 
 

@@ -17,8 +17,7 @@ def fit_in_ball(fitter: Fitter, radius: float, start: Fit | ArrayLike | None) ->
     search = RadiusSearch(fitter.solver, radius, fitter.options.tol, fitter.options.max_iter)
     alpha, answer = search.run(start.alpha if isinstance(start, Fit) else None)
     fit = fitter.fit_of(alpha, answer)
-    if message := fitter.failure([fit]):
-        warn(message, ConvergenceWarning)
+    fitter.warn_of_failure([fit])
     return replace(fit, radius=radius)
 
 

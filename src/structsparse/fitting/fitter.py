@@ -101,6 +101,10 @@ class Fitter:
             return message
         return f"{message}. The largest stationarity is {at_most(max(fit.stationarity or 0 for fit in fits), 3, 'e')}"
 
+    def warn_of_failure(self, fits: Records[Fit] | list[Fit]) -> None:
+        if message := self.failure(fits):
+            warn(message, ConvergenceWarning)
+
     def separable(self, diagnosis: Diagnosis, which: str = "") -> str:
         names = self.column_names
         indices = sorted({j % self.coef_shape[-1] for j in diagnosis.diverging})
@@ -160,6 +164,5 @@ def fit_path(fitter: Fitter, alphas: Floats, is_read: bool = False) -> Path:
     fits = fitter.fits(alphas[order])
     if is_read:
         fitter.readable(fits)
-    if message := fitter.failure(fits):
-        warn(message, ConvergenceWarning)
+    fitter.warn_of_failure(fits)
     return Path(tuple(map(fits.each.__getitem__, order.argsort().tolist())))
