@@ -246,6 +246,13 @@ def test_a_main_effect_has_the_limits_of_its_mean_over_an_interaction():
     assert term.coef == pytest.approx((term.lower + term.upper) / 2, abs=1e-5)
 
 
+def test_the_fit_of_a_formula_shows_the_coefficients_that_its_limits_belong_to():
+    model = ss.GroupLasso(formula="age * site", alpha=0).fit(TABLE, Y["squared"])
+    terms = model.fits_[0].summary(TABLE, Y["squared"]).terms
+    assert [term.name for term in terms] == [term.name for term in model.summary(TABLE, Y["squared"]).terms]
+    assert_allclose([term.coef for term in terms], [(term.lower + term.upper) / 2 for term in terms], atol=1e-5)
+
+
 def test_class_weights_count_no_rows():
     y = Y["logistic"]
     found = ss.GroupLassoClassifier(alpha=0, class_weight={1: 5}).fit(X, y).intervals(X, y)

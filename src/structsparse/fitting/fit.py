@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -216,8 +216,9 @@ class Fit(Record, Report):
         Returns
         -------
         ndarray of shape (d, 2), or (outputs, d, 2)
-            As in `summary`, a level's are against its reference and a class's against the first. They are NaN for a
-            column that is not in the model, and infinite for one that the rows do not determine.
+            Of the coefficients that `summary` shows, which lie midway. These differ from `coef` for factors, classes
+            and interactions: a level's is against its reference, and a class's against the first. The limits are NaN
+            for a column that is not in the model, and infinite for one that the rows do not determine.
 
         Raises
         ------
@@ -260,6 +261,8 @@ class Fit(Record, Report):
         Deviance: 16, from 144 without features; estimated df: 2
         """
         limits = None if X is None else self.intervals(X, y, level, **options)
+        if limits is not None and (by_term := getattr(self.setting.coding, "summary", None)):
+            return cast(Summary, by_term([self], self.classes, limits, level))  # they are of a formula's contrasts
         return summarize(
             [self], self.setting.column_names or self.structure._known_names(), self.classes, limits, level
         )
