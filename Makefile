@@ -164,9 +164,9 @@ bench-packages: build/wheel/.built
 
 bench-all: bench bench-solvers bench-certificates bench-packages
 	$(call environment,bench,formula$(COMMA)dask)
-	for name in tightness scaling accelerations noise pvalues r_fits formulas cluster large_indices; do \
+	for name in tightness scaling accelerations noise pvalues r_fits formulas intervals cluster large_indices; do \
 		.venvs/bench/bin/python benchmarks/$$name.py $(WITH_DATA) || exit 1; done
-	for name in freedom intervals late_entry proximal batches genotypes plain_routines structure_handles; do .venvs/bench/bin/python benchmarks/$$name.py || exit 1; done
+	for name in freedom late_entry proximal batches genotypes plain_routines structure_handles; do .venvs/bench/bin/python benchmarks/$$name.py || exit 1; done
 COMMA := ,
 
 clean:

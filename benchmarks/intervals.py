@@ -1,10 +1,15 @@
-"""The coverage of `Fit.intervals`, and the family-wise error, power and coverage of `split_inference`."""
+"""The coverage of `Fit.intervals`, and the family-wise error, power and coverage of `split_inference`.
+
+With --data, the limits on real data are compared with R's, which interval-fits.json holds.
+"""
 
 from harness import table  # isort: skip
 
 import argparse
+import json
 import warnings
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +22,7 @@ from designs import autoregressive
 LEVEL = 0.05
 SIZE, TRUE = 3, 3  # columns in a group, and groups with an effect
 ROWS_PER_UNIT = 5
+MAX_DIFFERENCE = 1e-6  # from R's limits, as a share of their width
 
 
 class Model(NamedTuple):
@@ -105,19 +111,46 @@ def split_rows(names: list[str], runs: int, splits: int, groups: int) -> Iterato
         yield [name, *(f"{share:.3f}" for share in (*np.mean(results, 0), np.mean(hits), np.mean(false_hits)))]
 
 
+def differences(folder: Path) -> dict[str, float]:
+    """The largest distance from R's limits, as a share of their width."""
+    references = json.loads(Path(__file__).with_name("interval-fits.json").read_text())
+    pbc, births, claims = (np.load(folder / f"{name}.npz") for name in ("pbc", "birthwt", "insurance"))
+    X, times = pbc["X"], np.c_[pbc["time"], pbc["event"]]
+
+    def fixed(X: np.ndarray, y: np.ndarray, loss: str, offset: np.ndarray | None = None) -> np.ndarray:
+        return ss.solve(X, y, ss.L1(), 0, loss=loss, offset=offset).intervals(X, y, offset=offset)
+
+    chosen = ss.solve(X[::2], times[::2], ss.L1(), 0.1, loss=ss.losses.Cox(ties="breslow"), standardize=True)
+    assert chosen.selected.tolist() == references["pbc, split"]["selected"]
+    found = {
+        "pbc": fixed(X, times, "cox"),
+        "birthwt": fixed(births["X"][:, 6:], births["y_binary"], "logistic"),
+        "insurance": fixed(claims["X"], claims["y"], "poisson", claims["offset"]),
+        "pbc, split": chosen.refit(X[1::2], times[1::2]).intervals(X[1::2], times[1::2])[chosen.selected],
+    }
+    expected = {name: np.array(references[name]["limits"]) for name in found}
+    return {name: np.max(np.abs(found[name] - ends) / np.diff(ends)) for name, ends in expected.items()}
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(MODELS))
-    parser.add_argument("--only", choices=["fixed", "split"])
+    parser.add_argument("--only", choices=["fixed", "split", "R"])
+    parser.add_argument("--data", type=Path, help="the folder of pbc.npz, birthwt.npz and insurance.npz")
     parser.add_argument("--runs", type=int, default=50, help="of split_inference; a fixed model gets twice as many")
     parser.add_argument("--splits", type=int, default=3)
     parser.add_argument("--groups", type=int, default=100)
     given = parser.parse_args()
     warnings.filterwarnings("ignore", "y varies more")
-    if given.only != "split":
+    if given.data and given.only in (None, "R"):
+        gaps = differences(given.data)
+        table(["Data", "Distance from R's limits, in widths"], ([name, f"{gap:.1e}"] for name, gap in gaps.items()))
+        if not all(gap <= MAX_DIFFERENCE for gap in gaps.values()):
+            raise SystemExit("The limits are not R's.")
+    if given.only in (None, "fixed"):
         rows = fixed_rows(given.models, 2 * given.runs)
         table(["y, 200 x 9", "coverage of 95% limits", "with the model's variance alone"], rows)
-    if given.only != "fixed":
+    if given.only in (None, "split"):
         rows = split_rows(given.models, given.runs, given.splits, given.groups)
         heads = ["family-wise error", "power", "coverage, true groups", "coverage, false groups"]
         table([f"y, 400 x {SIZE * given.groups}, {given.splits} splits", *heads], rows)
