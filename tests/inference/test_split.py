@@ -51,6 +51,34 @@ def test_one_split_of_classes_gives_raos_test():
     assert_allclose(found.pvalues[0], found.frequencies.sum() * stats.chi2.sf(statistic, 2), 1e-4)
 
 
+@pytest.mark.parametrize("loss", ["cox", "gamma"])
+def test_limits_are_of_a_small_model_and_are_widened(loss):
+    rng = np.random.default_rng(1)
+    wide, events = rng.standard_normal((400, 36)), np.arange(400) % 4 > 0
+    times = rng.exponential(np.exp(wide @ np.linspace(0.6, 0.3, 36)))
+    y, informative = (np.c_[times, events], 150) if loss == "cox" else (rng.gamma(9, times**0.3), 200)
+    found = ss.split_inference(wide, y, ss.L1(), loss=loss, splits=1, rng=0)
+    rows, columns = found.held_out, np.flatnonzero(~np.isnan(found.coef))
+    assert np.sqrt(informative) < len(columns) <= 2 * np.sqrt(informative) < found.frequencies.sum()
+    held = wide[rows][:, columns], y[rows]
+    plain = ss.solve(*held, ss.L1(), 0, loss=loss).intervals(*held)
+    widths = np.ptp(plain, axis=1) * np.sqrt(informative / (informative - len(columns)))
+    assert_allclose([found.coef[columns], (found.upper - found.lower)[columns]], [plain.mean(1), widths], atol=1e-6)
+    assert "which the first split held out; the limits are widened" in repr(found.summary())
+
+
+@pytest.mark.parametrize(("loss", "y"), [("poisson", 2.0 * (np.arange(N) < 7)), ("binomial", 1.0 * (np.arange(N) > 6))])
+def test_rare_counts_and_shares_leave_as_little_room_as_a_rare_class(loss, y):
+    with pytest.raises(ValueError, match="too few rows"):
+        ss.split_inference(X, y, GROUPS, loss=loss)
+
+
+def test_a_significant_group_without_limits_is_named(monkeypatch):
+    monkeypatch.setattr("structsparse.inference.split._pvalues", lambda *_: np.array([0, 1, 1, 1, 1, 0.0]))
+    found = ss.split_inference(X, X[:, 0], GROUPS, splits=1, rng=0)
+    assert "No limits, as the first split's model leaves them out: 5." in repr(found)
+
+
 @pytest.mark.parametrize(
     ("loss", "y"),
     [

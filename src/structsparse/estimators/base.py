@@ -310,7 +310,7 @@ class Penalized(Stored, BaseEstimator):
         return changed(setting, facts=facts, coding=self._coding, response_names=sample.response_names)
 
     def intervals(self, X: MatrixLike, y: ArrayLike, level: float = 0.95, **options: Unpack[RowOptions]) -> Floats:
-        """`Fit.intervals`, with a pair of limits for each of `coef_`. It needs alpha=0, or a `refit` on other rows."""
+        """`Fit.intervals`, for alpha=0 or a `refit` on other rows. A level's are of `summary`, not of `coef_`."""
         check_is_fitted(self, "fits_")
         sample = copy.copy(self)._prepare(X, y, options.get("sample_weight"), options.get("offset"))
         table = sample.X if self._coding is None else X

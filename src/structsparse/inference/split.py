@@ -36,6 +36,8 @@ STEPS = 0.9 ** np.arange(90)  # of alpha_max
 PATIENCE = 10  # alphas without a better AIC
 ROWS_PER_COLUMN = 2.5
 EVENTS_PER_COLUMN = 4
+# Bias grows as columns / events, and a standard error shrinks only as the root of 1 / events.
+COLUMNS_PER_ROOT = 2
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -98,7 +100,10 @@ class SplitInference(Report):
     def summary(self) -> Summary:
         """The coefficients of `fit` by name, with their limits."""
         names = self.fit.setting.column_names
-        return summarize([self.fit], names, self.fit.classes, np.stack([self.lower, self.upper], -1), self.level)
+        found = summarize([self.fit], names, self.fit.classes, np.stack([self.lower, self.upper], -1), self.level)
+        rows = found.counted or f"{len(self.held_out)} rows"
+        widened = "" if self.fit.setting.loss_function.is_least_squares else "; the limits are widened for so few"
+        return replace(found, counted=f"{rows}, which the first split held out{widened}")
 
     def _table(self) -> tuple[str, Rows]:
         shown = np.lexsort((-self.frequencies, self.pvalues))[:SHOWN]
@@ -107,7 +112,9 @@ class SplitInference(Report):
         return title, [("group", "p-value", "selected"), *rows]
 
     def _notes(self) -> Sequence[str]:
+        lacking = [self.names[group] for group in np.setdiff1d(self.significant(), self.fit.selected)]
         return [
+            *[f"No limits, as the first split's model leaves them out: {listing(lacking)}."] * bool(lacking),
             *[f"Too few rows to test, in most splits: {listing(self.crowded_out)}."] * bool(self.crowded_out),
             "Family-wise p-values given the other groups, pooled over the splits. summary() has the limits.",
             "They assume that the model is right, and that each selection keeps the groups that have an effect.",
@@ -138,7 +145,9 @@ def split_inference(
     median over the splits (Meinshausen, Meier and Buhlmann, 2009). It assumes that the selections keep every group
     that has an effect: if one is missed, a group that is correlated with it can be found in its place.
 
-    The limits are those of the first split, so they hold for the model that it selected, whichever that is.
+    The limits are those of the first split, so they hold for the model that it selected, whichever that is. With m
+    events, rows of a rarer class or rows with y above 0 in a half, it stops at 2 sqrt(m) columns, and the variances
+    of its p coefficients are multiplied by m / (m - p). Least squares needs neither.
 
     Parameters
     ----------
@@ -191,7 +200,7 @@ def split_inference(
     _, folds, names, coding, groups = halvable(Call(X, y, structure, sample_weight, options, offset), row_groups)
     units = np.arange(len(folds.y)) if groups is None else groups
     strata = strata_of(folds, True, units)
-    room = _room(folds, sum(len(stratum) // 2 for stratum in strata))
+    room, events = _room(folds, sum(len(stratum) // 2 for stratum in strata))
     weights = None if sample_weight is None else plain_array(sample_weight, "sample_weight").astype(float)
 
     def call_on(rows: Indices) -> Call:
@@ -199,8 +208,9 @@ def split_inference(
         return Call(folds.X[rows], folds.y[rows], folds.setting.structure, own[0], folds.options, own[1])
 
     def run(pair: tuple[Indices, Indices]) -> tuple[Floats, Mask, Fit, Indices]:
-        (fit, crowded), rows = _selection(call_on(pair[0]), room), np.sort(pair[1])
-        return _pvalues(fit, call_on(rows), None if groups is None else groups[rows], robust), crowded, fit, rows
+        (tested, estimated, crowded), rows = _selection(call_on(pair[0]), room, events), np.sort(pair[1])
+        pvalues = _pvalues(tested, call_on(rows), None if groups is None else groups[rows], robust)
+        return pvalues, crowded, estimated, rows
 
     parts = (rows_of(half, units) for half in halves(strata, splits, draw_key(rng)))
     try:
@@ -219,23 +229,31 @@ def split_inference(
     if coding is not None:
         fit = replace(fit, setting=replace(fit.setting, feature_names=None, coding=coding.recounted(folds.X[rows])))
     lower, upper = np.moveaxis(limits_of(fit, call, None if groups is None else groups[rows], robust, level), -1, 0)
+    if events < np.inf and (count := np.sum(upper > lower, -1).max()):  # Fisher's information promises too much
+        margins = (upper - lower) / 2 * (np.sqrt(events / (events - count)) - 1)
+        lower, upper = lower - margins, upper + margins
     return SplitInference(pooled, labels, np.isfinite(pvalues).mean(0), untested, lower, upper, level, fit, rows)
 
 
-def _room(folds: "Folds", units: int) -> int:
-    """How many columns a half with so many units can test."""
+def _room(folds: "Folds", units: int) -> tuple[int, float]:
+    """How many columns a half with so many units can test; and its events, which are inf for least squares."""
     y, events = folds.y if folds.weights is None else folds.y[folds.weights > 0], np.inf
-    if folds.setting.loss_function.kind == "survival":
+    if (function := folds.setting.loss_function).kind == "survival":
         events = survival(y).events.sum()
     elif folds.setting.classes is not None:
         events = np.sort(np.unique(y, return_counts=True)[1])[:-1].mean()
+    elif not function.is_least_squares:  # rare counts and shares tell no more than rare classes
+        events = min(np.count_nonzero(y), np.count_nonzero(y < 1) if function.name == "binomial" else np.inf)
     if (room := int(min(units / ROWS_PER_COLUMN, events / 2 / EVENTS_PER_COLUMN))) < 1:
         raise ValueError("X has too few rows, row groups, events or rows of a class for half of them to test a column")
-    return room
+    return room, events / 2
 
 
-def _selection(call: Call, room: int) -> tuple[Fit, Mask]:
-    """The fit of least AIC, which keeps more than it needs, as a screen should; and the groups that lacked room."""
+def _selection(call: Call, room: int, events: float) -> tuple[Fit, Fit, Mask]:
+    """The fits of least AIC to test and to estimate, and the groups that lacked room.
+
+    AIC keeps more than it needs, as a screen should.
+    """
     if isinstance(weights := call.sample_weight, np.ndarray):  # AIC must count the rows
         call = call._replace(sample_weight=weights / weights.mean())
     fitter = Fitter(prepare(call))
@@ -252,7 +270,9 @@ def _selection(call: Call, room: int) -> tuple[Fit, Mask]:
         if np.argmin(values) < len(values) - PATIENCE:
             break
     best = fits[np.argmin(values)]
-    return best, (fit.group_norms > 0) & (best.group_norms == 0) & (best is fits[-1])
+    is_small = [each is fits[0] or len(selected_columns(each)) <= COLUMNS_PER_ROOT * np.sqrt(events) for each in fits]
+    small = fits[np.argmin(np.where(is_small, values, np.inf))]
+    return best, small, (fit.group_norms > 0) & (best.group_norms == 0) & (best is fits[-1])
 
 
 def _pvalues(fit: Fit, call: Call, units: Indices | None, robust: bool | None) -> Floats:
