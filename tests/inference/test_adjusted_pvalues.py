@@ -353,6 +353,8 @@ ROWS = np.arange(30)
         ({"covariates": pd.Series(["1", "2", "n/a"] * 10, name="age")}, "covariates: column 'age'.*'n/a'"),
         ({"covariates": np.zeros((30, 2, 2))}, "covariates must be two-dimensional"),
         ({"covariates": "age"}, "covariates must"),
+        ({"covariates": ["age", "sex"]}, r"covariates must hold values, not names: pass X\[names\]"),
+        ({"y": ROWS % 2, "strata": ROWS // 2}, "For matched sets, pass y=Survival"),
         ({"covariates": np.eye(30)[:, :11]}, "take 12 coefficient.*too many for 30"),
         ({"covariates": sparse.eye_array(30, 10**6)}, "columns in covariates is 1,000,000, past the limit"),
         ({"y": ROWS == 7}, "too many for 1 "),

@@ -56,7 +56,9 @@ class Screen(NamedTuple):
     has_text: Mask
 
 
-def checked_row_groups(row_groups: ArrayLike | None, X: object, n: int, y: object = None) -> Indices | None:
+def checked_row_groups(
+    row_groups: ArrayLike | None, X: object, n: int, y: object = None, name: str = "X"
+) -> Indices | None:
     """Each row's group, counted from 0; or None if every row is its own unit. Without groups, X must not repeat.
 
     X and y are as the user gave them, in memory. An identifier is found only with y, which may be of any kind.
@@ -90,8 +92,8 @@ def checked_row_groups(row_groups: ArrayLike | None, X: object, n: int, y: objec
     else:
         return None
     raise ValueError(
-        f"the rows of X are not independent: {evidence}, far beyond chance, as a patient's visits or copied rows do. "
-        "Pass row_groups, with the patient or other unit of each row; or, if every row was drawn by itself, "
+        f"the rows of {name} are not independent: {evidence}, far beyond chance, as a patient's visits or copied rows "
+        "do. Pass row_groups, with the patient or other unit of each row; or, if every row was drawn by itself, "
         f"row_groups=np.arange({n})"
     )
 

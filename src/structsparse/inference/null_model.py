@@ -36,8 +36,10 @@ def _columns(covariates: MatrixLike, n: int) -> Floats:
         table = coding.matrix(table) if (coding := Coding.of(table)) else table
     except ValueError as error:  # the reader of factors calls every table X
         raise ValueError("covariates" + str(error).removeprefix("X")) from None
-    if not is_sparse(table) and column_names(table) is None and (cells := plain_array(table, "covariates")).ndim == 1:
-        table = _indicators(labels(cells, "covariates")[1], "levels") if is_categorical(table) else cells[:, None]
+    if not is_sparse(table) and column_names(table) is None and (cells := plain_array(table, "covariates")).ndim < 2:
+        if cells.dtype.kind == "U" and not is_categorical(table):
+            raise ValueError("covariates must hold values, not names: pass X[names], and text as a column of a table")
+        table = _indicators(labels(cells, "covariates")[1], "levels") if is_categorical(table) else cells.reshape(-1, 1)
     data = Data.of(table, "covariates")
     if data.n != n:
         raise ValueError(f"covariates must have one row per row of X ({n}), got {data.n}")
@@ -82,9 +84,11 @@ class NullModel:
         basis = _basis(covariates, None if found.times else found.strata, len(found.scores))
         count = len(basis)
         if count * MIN_OBSERVATIONS > (observations := min(units, informative)):
+            is_matched = found.strata is not None and isinstance(function, Logistic)
             raise ValueError(
                 f"an intercept, covariates and strata take {count} coefficient(s), too many for {observations} rows, "
                 f"row groups, events or rows of the rarer class; the test needs {MIN_OBSERVATIONS} for each"
+                + ". For matched sets, pass y=Survival(np.ones(n), is_case)" * is_matched
             )
         self.assumption = f"the {function.name} model on {count - 1} column(s) of covariates is right in its mean"
         problem, _ = checked_problem(Call(basis.T, y, L1(), None, Options(function)))

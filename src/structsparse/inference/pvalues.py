@@ -144,7 +144,7 @@ def group_pvalues(
     if method == "signs":
         model = NullModel(covariates, y, loss, found, units)
         if covariates is not None:  # a patient's age and height repeat where the measurements do not
-            checked_row_groups(row_groups, covariates, data.n, y)
+            checked_row_groups(row_groups, covariates, data.n, y, "covariates")
         resampling = ScoreFlips(data, model, groups, draws, draw_key(rng))
         assumptions += ["they are many, and none dominates", model.assumption]
     else:
