@@ -230,3 +230,14 @@ def test_one_large_tree_takes_newton_steps():
     y = X[:, 0] - X[:, 3] + rng.standard_t(3, 150)
     fit = ss.solve(X, y, ss.Tree([-1] + [j // 2 for j in range(11)]), 0.00389, loss="absolute")
     assert fit.converged and fit.n_iter < 2000
+
+
+@pytest.mark.parametrize("loss", ["absolute", "hinge", "squared", "huber", "logistic"])
+def test_columns_that_the_free_ones_span_never_enter(loss, rng):
+    X, y = sample(rng, "hinge")
+    X[:, 2:] = X[:, 1:2] * rng.standard_normal(4) + X[:, :1]
+    structure = ss.Groups(LABELS, [0, 1, 1])
+    path = ss.path(X, y, structure, n_alphas=3, loss=loss)
+    assert not path.alphas.any() and not path.coefs[:, 2:].any() and path.gaps.max() < 1e-9
+    X[:, 5] += 1e-9 * y
+    assert ss.alpha_max(X, y, structure, loss=loss) > 1e-11

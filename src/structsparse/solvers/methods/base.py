@@ -25,11 +25,14 @@ from ..solutions import Diagnosis, Solution, Solutions, Start
 from ..terms import Terms, ridge_term
 from ..units import Units
 from .nonnegative import minimizer_over
+from .spectrum import column_roundings
 from .unpenalized import Unpenalized
 
 HELD_SOLUTIONS = 10  # at once, each with its rows
 PERFECT = 1e-20  # of the loss without features; no yardstick is smaller, since rounding would fill its gaps
 WILD = 100  # yardsticks; a larger loss is mostly that of wild residuals
+SPAN_GROWTH = 10  # of the slope that is left on the unpenalised columns, in a column that they span
+MAX_SPAN_SLOPE = 1e-12  # of a column's spread times the residuals' size
 MARGIN_SHARE = 0.5  # of tol, which is then spent on aiming below alpha
 
 
@@ -185,9 +188,12 @@ class LinearMethod(Method):
         return point, is_optimal
 
     def penalized_gradient(self, point: Point) -> Floats:
-        gradient = self.design.correlate(point.residual)
+        """At the best unpenalised coefficients. It is 0 if it is all rounding, as when those columns span the rest."""
+        design, free = self.design, self.free.columns
+        gradient, size = design.correlate(point.residual), float(np.abs(point.residual).sum())
+        left = min(SPAN_GROWTH * np.abs(gradient[free] / design.stds[free]).max(), MAX_SPAN_SLOPE * size)
         gradient[self.family.free] = 0
-        return gradient
+        return gradient * (np.abs(gradient) > size * column_roundings(design) + left * design.stds).any()
 
     def dual_norm(self, gradient: Floats) -> float:
         return self.family.vector_dual_norm(self.design.feasible(gradient), self.p)

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..._base.checks import Floats, Mask
 from ..._matrix.data import EVERY
+from ..designs.stored import Design
 from .hessian import Hessian
 from .linear_systems import triangle_of
 
@@ -22,6 +23,10 @@ FLAT_ROUNDING = 256 * EPSILON  # of a combination of columns that should cancel,
 MEAN_ROUNDING = 4 * EPSILON  # of the same, relative to their means
 COUPLED_NOISE = 1e-12  # of the curvature that a coupled loss's diagonal gives to a direction
 MIN_RIDGE = 1e-10  # of a column's curvature; on wide data it stands in where other columns have a ridge
+
+
+def column_roundings(design: Design) -> Floats:
+    return np.hypot(FLAT_ROUNDING * design.stds, MEAN_ROUNDING * design.means * design.scale)
 
 
 class Axes(NamedTuple):
@@ -45,7 +50,7 @@ class Spectrum:
         self.null_size = null_size
         design, columns = hessian.design, hessian.columns
         self.stds = design.stds[columns]
-        self.roundings = np.hypot(FLAT_ROUNDING * self.stds, MEAN_ROUNDING * (design.means * design.scale)[columns])
+        self.roundings = column_roundings(design)[columns]
         self.weak = np.empty((0, len(columns)))
         self.outside: Floats | None = None  # the ridge's curvatures, where the axes span only the rows of X
         self.strong = self._by_rows() if self.is_wide(hessian) else self._by_columns()
