@@ -241,3 +241,11 @@ def test_columns_that_the_free_ones_span_never_enter(loss, rng):
     assert not path.alphas.any() and not path.coefs[:, 2:].any() and path.gaps.max() < 1e-9
     X[:, 5] += 1e-9 * y
     assert ss.alpha_max(X, y, structure, loss=loss) > 1e-11
+
+
+def test_a_stalled_step_gives_way_to_the_next_centre():
+    rng = np.random.default_rng(3)
+    X = rng.standard_normal((200, 20))
+    X, y, loss = 1.0 * (X > 0.5), np.round(X[:, 0] + rng.standard_normal(200)), Quantile(0.999)
+    fit = ss.solve(X, y, ss.L1(), ss.alpha_max(X, y, ss.L1(), loss=loss) / 10, loss=loss, max_iter=5000)
+    assert_proved(fit, loss, X, y, ss.L1(), least(loss, 0 * X, y, 1))

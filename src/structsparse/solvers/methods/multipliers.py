@@ -34,6 +34,7 @@ NARROW = 0.01  # from here on the steps get dearer, so the width shrinks only if
 MIN_WIDTH = 1e-6
 SHRINK = 0.3
 FIRST_GAP = 0.1
+STEP_ITERATIONS = 1000  # at first; a rounded problem that needs more is often easier about the next centre
 GAP_SHARE = 0.1  # of the exact gap, to which the next rounded problem is solved;
 TOL_SHARE = 0.3  # or of tol, if that is more
 EXACT = 1e-10  # the gap of a fit without the norm, and of the empty model at alpha_max, whatever tol is
@@ -149,17 +150,21 @@ class Multipliers(Method):
     def _steps(self, step: Step, width: float, tol: float, max_iter: int) -> Iterator[Solution]:
         """Each has the exact loss and gap, and the iterations so far."""
         gap, spent, unit = FIRST_GAP, 0, self.inner.yardstick
-        patience = Patience(IDLE_STEPS)
+        patience, allowed = Patience(IDLE_STEPS), STEP_ITERATIONS
         for _ in range(MAX_STEPS):
             self.rounded.recentre(self.last.fitted, self.last.residual, width * self.spread)
             goal = max(GAP_SHARE * min(gap, FIRST_GAP), TOL_SHARE * tol)
-            found = step(relative(goal * self.yardstick, unit), max_iter - spent)
+            found = step(relative(goal * self.yardstick, unit), min(allowed, max_iter - spent))
             spent += found.n_iter
             self.last = point = found.point
             value, exact = self.rounded.unrounded(found.gap * unit, point.fitted, point.residual, found.dual_scale)
             previous, gap = gap, relative(exact, self.yardstick)
             yield replace(found, point=replace(point, value=value), gap=gap, n_iter=spent)
-            if gap <= tol or spent >= max_iter or patience.exhausted(gap, 0.0):
+            if gap <= tol or spent >= max_iter:
                 return
-            if SHRINK * width >= NARROW or gap > previous / 2:
+            if found.n_iter >= allowed:
+                allowed *= 2
+            elif patience.exhausted(gap, 0.0):
+                return
+            elif SHRINK * width >= NARROW or gap > previous / 2:
                 width = max(SHRINK * width, MIN_WIDTH)
