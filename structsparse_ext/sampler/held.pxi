@@ -148,22 +148,52 @@ cdef class OverlapPlan(HeldPlan):
     cdef object owner
 
     def __init__(self, owners, members, weights, double tolerance):
-        paid, owners = np.unique(owners, return_inverse=True)
-        self.columns, rows = np.unique(members, return_inverse=True)
-        cdef const int64_t[::1] starts = np.r_[0, np.bincount(owners).cumsum()]
-        cdef const int64_t[::1] firsts = np.r_[0, np.bincount(rows).cumsum()]
-        cdef const int64_t[::1] by_group = rows, by_row = owners[np.argsort(rows, kind="stable")]
-        cdef const double[::1] paid_weights = weights[paid]
-        cdef int64_t count = len(self.columns), c
-        # Each end of a bracket passes fewer roundings than there are members, rows and groups, and a few more.
-        cdef double ratio = (1 + tolerance) ** 2 / (1 + 2.0**-50 * (len(members) + 16))
-        self.owner = starts, firsts, by_group, by_row, paid_weights
-        self.extreme = max(weights[paid].max(), 1 / weights[paid].min())
+        self.extreme = max(weights[owners].max(), 1 / weights[owners].min())
         if not fits_diagonals(False, self.extreme):
             raise ValueError("rtol needs the weights of groups that overlap in part to lie between 1e-40 and 1e40")
-        self.groups = ss_overlap(len(paid), &starts[0], &by_group[0], &firsts[0], &by_row[0], &paid_weights[0], ratio)
+        # The two ends of a bracket together pass fewer than eight roundings for each member, and a few more.
+        self.groups.ratio = (1 + tolerance) ** 2 / (1 + 2.0**-50 * (len(members) + 16))
         self.sink.overlap = &self.groups
-        self.scratch_tiles = count + 3 * len(paid)
+        self.columns, members = np.unique(members, return_inverse=True)
+        # Rows are in the order of their numbers of groups, so that the loops over those are predictable.
+        keys = np.bincount(members) * (len(members) + 1) + patterns_of(owners, members, len(self.columns))
+        _, openers, rows = np.unique(keys, return_index=True, return_inverse=True)
+        self.place_columns(rows, openers, np.bincount(rows))
+        kept = openers[rows[members]] == members
+        self.place_groups(owners[kept], rows[members[kept]], weights)
+
+    cdef place_groups(self, owners, rows, weights):
+        # A group of one row is a leaf only if a larger one can take what it leaves.
+        is_larger = np.bincount(owners)[owners] > 1
+        claims = is_larger | (np.bincount(rows, is_larger)[rows] == 0)
+        cdef const double[::1] leaf_weights = np.bincount(rows, np.where(claims, 0, weights[owners]))
+        claimants, owners = np.unique(owners[claims], return_inverse=True)
+        cdef const int64_t[::1] starts = np.r_[0, np.bincount(owners).cumsum()]
+        cdef const int64_t[::1] firsts = np.r_[0, np.bincount(rows[claims]).cumsum()]
+        cdef const int64_t[::1] by_row = owners[np.argsort(rows[claims], kind="stable")]
+        cdef const double[::1] claimed = weights[claimants]
+        self.owner = starts, firsts, by_row, claimed, leaf_weights
+        self.groups = ss_overlap(len(claimants), &starts[0], NULL, &firsts[0], &by_row[0], &claimed[0], self.groups.ratio)
+        self.sink.leaf_weights = &leaf_weights[0]
+        self.scratch_tiles = 4 * len(claimants)
+
+    cdef place_columns(self, const int64_t[::1] rows, const int64_t[::1] openers, int64_t[::1] missing):
+        cdef int64_t count = rows.shape[0], c
         self.places = <ss_held_column*>self.empty(count * sizeof(ss_held_column))
         for c in range(count):
-            self.places[c] = ss_held_column(c, 0, c + 1 == count, True, True)
+            missing[rows[c]] -= 1
+            self.places[c] = ss_held_column(rows[c], 0, c + 1 == count, openers[rows[c]] == c, missing[rows[c]] == 0)
+
+
+cdef patterns_of(const int64_t[::1] owners, const int64_t[::1] members, int64_t columns):
+    # A label for each column, up to the number of members. Columns share one if they are in just the same groups.
+    cdef int64_t count = members.shape[0], label, k
+    result = np.zeros(columns, np.int64)
+    cdef int64_t[::1] labels = result, splitters = np.full(count + 1, -1, np.int64)
+    for k in range(count):
+        # A group's first member with some label splits it, and the others with that label follow.
+        label = labels[members[k]]
+        if splitters[label] < 0 or owners[splitters[label]] != owners[k]:
+            splitters[label] = k
+        labels[members[k]] = splitters[label] + 1
+    return result
