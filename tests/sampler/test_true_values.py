@@ -244,6 +244,35 @@ def test_bracketed_draws_from_other_signs_and_inputs(rng):
     assert_array_equal(sample(X, structure, method="hadamard", rtol=0.05, workers=2).samples, results[0].samples)
 
 
+def random_overlaps(count):
+    """Few columns in many groups, so that some columns share all their groups, and some groups have one column."""
+    rng = np.random.default_rng(0)
+    for case in range(count):
+        d, m = rng.integers(4, 40), rng.integers(3, 16)
+        groups = [rng.choice(d, rng.integers(1, d // 2 + 2), replace=False) for _ in range(m)]
+        X = rng.standard_normal((7, d))
+        if case % 3:
+            X = X * 10 ** rng.uniform(-2, 2, d) if case % 3 == 1 else np.round(0.7 * X)
+        yield X, groups, 10 ** (rng.uniform(-1, 1, m) * [0, 0, 1, 3][case % 4])
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("l1_ratio", [0, 0.3, 0.99])
+def test_each_bracketed_draw_is_within_its_share_of_rtol(l1_ratio):
+    for X, groups, weights in random_overlaps(12):
+        structure = ss.SparseGroups(groups, l1_ratio, weights, uncovered="singletons")
+        exact = ss.dual_norm(ss.signed_sums(X[:3]), structure) * 2 / 3
+        for rtol in (0.5, 1e-4):
+            assert_allclose(ss.rademacher_complexity(X[:3], structure, rtol=rtol).samples, exact, rtol=rtol / 16)
+
+
+@pytest.mark.kernels
+def test_brackets_close_where_groups_nearly_tie():
+    for X, groups, weights in random_overlaps(180):
+        found = ss.rademacher_complexity(X, ss.SumOfGroups(groups, weights, uncovered="drop"), rtol=1e-4)
+        assert found.upper(0.05) <= (1 + 1e-4) * found.lower(0.05)
+
+
 def test_a_bracket_that_cannot_close_is_refused(rng):
     X = rng.standard_normal((5, 20))
     with pytest.raises(ValueError, match="raise rtol"):
