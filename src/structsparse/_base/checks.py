@@ -208,6 +208,13 @@ def vector(value: Any, name: str, length: int | None = None, per: str = "row of 
     return array
 
 
+def nonnegative_vector(value: object, name: str, length: int | None = None, per: str = "row of X") -> Floats:
+    array = vector(value, name, length, per)
+    if array.min() < 0:
+        raise ValueError(f"{name} must not be negative, got {array.min()} at index {array.argmin()}")
+    return array
+
+
 def require_vector(array: NDArray[Any], name: str, length: int | None, per: str = "row of X") -> None:
     if array.ndim != 1:
         raise ValueError(f"{name} must be one-dimensional, got shape {array.shape}")

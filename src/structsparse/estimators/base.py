@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from .. import limits
 from .._base import checks
 from .._base.alignment import is_shuffled
-from .._base.checks import Floats, choice, nonnegative, number, warn
+from .._base.checks import Floats, choice, nonnegative, nonnegative_vector, number, warn
 from .._base.factors import Coding
 from .._base.frames import Names, column_names, require_same_row_order, row_labels
 from .._base.stored import Stored, changed
@@ -34,7 +34,7 @@ from ..fitting.setting import Setting
 from ..fitting.summary import summarize
 from ..losses import BaseLoss
 from ..losses.base import Labels, checked_offset, row_weights
-from ..solvers.options import Options, checked_weights, normalized_weights
+from ..solvers.options import Options, normalized_weights
 from ..structures import L1, Euclidean, Structure
 from ..structures.grouping import Grouping
 from . import precomputed
@@ -241,7 +241,7 @@ class Penalized(Stored, BaseEstimator):
         total = None
         if sample_weight is not None:
             with np.errstate(over="ignore"):
-                total = float(checked_weights(sample_weight, len(y)).sum())
+                total = float(nonnegative_vector(sample_weight, "sample_weight", len(y)).sum())
         sample_weight = normalized_weights(sample_weight, len(y))
         self.structure_ = self._structure()
         if self.relax is not None:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from .. import limits
 from .._base.alignment import order_for
-from .._base.checks import Floats, choice, finite_array, integer, nonnegative, number, vector
+from .._base.checks import Floats, choice, finite_array, integer, nonnegative, nonnegative_vector, number
 from .._base.frames import Names, entry_names
 from .._base.types import Integer, MatrixLike, Seed
 from ..losses import BaseLoss
@@ -300,10 +300,8 @@ def grid(largest: float, n_alphas: Integer, eps: float) -> Floats:
 
 
 def checked_alphas(alphas: ArrayLike) -> Floats:
-    alphas = vector(alphas, "alphas")
+    alphas = nonnegative_vector(alphas, "alphas")
     limits.require(len(alphas), limits.PATH_LENGTH, "the length of alphas")
-    if alphas.min() < 0:
-        raise ValueError(f"alphas must not be negative, got {alphas.min()}")
     return alphas
 
 

@@ -19,9 +19,9 @@ from .._base.checks import (
     format_some,
     is_sparse,
     nonnegative,
+    nonnegative_vector,
     plain_array,
     real_array,
-    vector,
     warn,
 )
 from .._base.frames import Names, column_names, entry_names, index_of, is_tabular
@@ -275,9 +275,7 @@ def _coded(block: Labels) -> tuple[Floats, Labels | None]:
 def _alphas(alpha: ArrayLike, fits: int, names: Names | None) -> Floats:
     if not np.ndim(alpha):
         return np.full(fits, nonnegative(alpha, "alpha"))
-    alphas = vector(alpha, "alpha", fits, "column of Y")
-    if alphas.min() < 0:
-        raise ValueError(f"alpha must not be negative, got {alphas.min()} at index {alphas.argmin()}")
+    alphas = nonnegative_vector(alpha, "alpha", fits, "column of Y")
     order = order_for(entry_names(alpha), names, "alpha", "the columns of Y")
     return alphas.copy() if order is None else alphas[order]
 

@@ -10,17 +10,10 @@ from math import exp, inf, log, pi, sqrt
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._base.checks import Floats, flag, nonnegative, number, positive, vector
+from .._base.checks import Floats, flag, nonnegative, nonnegative_vector, number, positive
 from .._statistics.moments import ROUND_UP, checked_tail, moment_bound
 from ..structures.base import Spectra, lp_norm
 from ._arguments import product, smooth_exponent
-
-
-def _norms(hs: ArrayLike) -> Floats:
-    norms = vector(hs, "hs")
-    if norms.min() < 0:
-        raise ValueError(f"hs must not be negative, got {norms.min()}")
-    return norms
 
 
 def largest_and_count(hs: Floats, tail: float = 0.0) -> tuple[float, float]:
@@ -83,7 +76,7 @@ def expected_supremum(*, hs: ArrayLike, tail: float = 0.0, sharp: bool = False) 
     >>> round(ss.formulas.expected_supremum(hs=[1, 1, 1, 1], sharp=True), 4)
     2.0
     """
-    largest, count = largest_and_count(_norms(hs), tail)
+    largest, count = largest_and_count(nonnegative_vector(hs, "hs"), tail)
     if flag(sharp, "sharp"):
         return largest * sqrt(min(count, 2 * log(2 * count))) * ROUND_UP
     return largest * sqrt(2) * (2 + sqrt(log(count)))
@@ -114,7 +107,7 @@ def expected_supremum_split(*, hs: ArrayLike, offset: float, tail: float = 0.0) 
     >>> round(ss.formulas.expected_supremum_split(hs=[1, 1, 1, 1], offset=2), 4)  # 3 + 2 exp(-2)
     3.2707
     """
-    largest, count = largest_and_count(_norms(hs), tail)
+    largest, count = largest_and_count(nonnegative_vector(hs, "hs"), tail)
     offset = positive(offset, "offset")
     ratio = offset / largest if largest else inf
     return largest + offset + product(count, largest, largest, 1 / offset, exp(-ratio * ratio / 2))
@@ -159,7 +152,7 @@ def expected_lp(*, hs: ArrayLike, p: float, tail: float = 0.0, sharp: bool = Fal
     5.0
     """
     p = smooth_exponent(p)
-    norms = np.r_[_norms(hs), sqrt(checked_tail(tail, p))]
+    norms = np.r_[nonnegative_vector(hs, "hs"), sqrt(checked_tail(tail, p))]
     return (sqrt(p - 1) * ROUND_UP if flag(sharp, "sharp") else lp_constant(p)) * lp_norm(norms, p)
 
 
@@ -188,7 +181,7 @@ def expected_lp_finite_family(*, hs: ArrayLike, p: float, sharp: bool = False) -
     >>> round(ss.formulas.expected_lp_finite_family(hs=[1, 1, 1, 1], p=2), 2)
     12.71
     """
-    norms, p = _norms(hs), number(p, "p", 1, ends="[]")
+    norms, p = nonnegative_vector(hs, "hs"), number(p, "p", 1, ends="[]")
     return float((1 if flag(sharp, "sharp") else sqrt(2)) * len(norms) ** (1 / p) * expected_supremum(hs=norms))
 
 
@@ -224,4 +217,4 @@ def expected_supremum_moments(*, hs: ArrayLike, p: float = inf, tail: float = 0.
     5.0
     """
     p = number(p, "p", 1, ends="[]")
-    return moment_bound(Spectra.of_traces(_norms(hs)), p, sqrt(checked_tail(tail, p)))
+    return moment_bound(Spectra.of_traces(nonnegative_vector(hs, "hs")), p, sqrt(checked_tail(tail, p)))

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .._base.alignment import are_positions
-from .._base.checks import Floats, Indices, format_some, labels, plain_array, vector
+from .._base.checks import Floats, Indices, format_some, labels, nonnegative_vector, plain_array, vector
 from .._base.columns import columns_of
 from .._base.factors import NUMBER
 from .._base.frames import column_names, require_same_row_order, row_labels
@@ -172,10 +172,7 @@ def durations(given: ArrayLike, name: str, n: int | None = None) -> Floats:
             values = values / (timedelta(days=1) if values.dtype == object else np.timedelta64(1, "D"))
         except TypeError as error:
             raise ValueError(f"{name} must be time deltas of a fixed length, with none missing: {error}") from None
-    times = vector(values, name, n)
-    if times.min() < 0:
-        raise ValueError(f"{name} must not be negative, got {times.min()} at row {times.argmin()}")
-    return times
+    return nonnegative_vector(values, name, n)
 
 
 def _starts(start: ArrayLike, time: ArrayLike) -> Floats:

@@ -15,11 +15,11 @@ from .._base.checks import (
     flag,
     integer,
     nonnegative,
+    nonnegative_vector,
     number,
     plain_array,
     positive,
     require_vector,
-    vector,
 )
 from .._base.frames import Names, entry_names
 from .._base.threads import worker_count
@@ -155,18 +155,11 @@ def checked_gamma(penalty: str, gamma: object) -> float | None:
     return number(gamma, f"gamma, for penalty={penalty!r},", shape.least_gamma, MAX_GAMMA, "(]")
 
 
-def checked_weights(sample_weight: ArrayLike, n: int, name: str = "sample_weight") -> Floats:
-    weights = vector(sample_weight, name, n)
-    if weights.min() < 0:
-        raise ValueError(f"{name} must not be negative, got {weights.min()} at index {weights.argmin()}")
-    return weights
-
-
 def normalized_weights(sample_weight: ArrayLike | None, n: int) -> Floats | None:
     """They sum to 1, or are None if they are equal."""
     if sample_weight is None:
         return None
-    weights = checked_weights(sample_weight, n)
+    weights = nonnegative_vector(sample_weight, "sample_weight", n)
     if not weights.any():
         raise ValueError(NO_WEIGHT)
     weights = weights / weights.max()

@@ -6,7 +6,7 @@ from typing import NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._base.checks import Floats, Indices, vector
+from .._base.checks import Floats, Indices, nonnegative_vector
 from .._base.frames import Names, entry_names
 from .base import require_width
 from .labelled import Labelled
@@ -70,9 +70,7 @@ class Entropy(Labelled):
 
 
 def _normalized(prior: ArrayLike) -> Floats:
-    values = vector(prior, "prior")
-    if values.min() < 0:
-        raise ValueError(f"prior must not be negative, got {values.min()} at index {values.argmin()}")
+    values = nonnegative_vector(prior, "prior")
     if not values.any():
         raise ValueError("prior is all zero: at least one entry must be positive")
     values = values / values.max()

@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._base.checks import Floats, finite_array, plain_array, real_array, require_vector
+from ..._base.checks import Floats, finite_array, nonnegative_vector, plain_array, real_array, require_vector
 from ..._base.frames import require_same_row_order
 from ..._base.lazy import is_dask, require_paired_rows, with_checked_chunks, with_known_sizes
 from ..._matrix.chunks import chunk_of, require_matrix, trees, with_whole_rows
 from ..._matrix.data import Data
 from ...losses import BaseLoss
 from ...losses.base import Labels
-from ..options import checked_weights
 
 if TYPE_CHECKING:
     from dask.array import Array
@@ -43,7 +42,7 @@ class Chunk(NamedTuple):
     def weights(self) -> Floats:
         if self.given_weights is None:
             return np.ones(len(self.y))
-        return checked_weights(self.given_weights, len(self.y), self.named("sample_weight"))
+        return nonnegative_vector(self.given_weights, self.named("sample_weight"), len(self.y))
 
     def offset(self) -> Floats | float:
         return 0.0 if self.given_offset is None else finite_array(self.given_offset, self.named("offset"))
