@@ -79,7 +79,7 @@ test: lint build/wheel/.built
 	for build in $$others; do STRUCTSPARSE_SIMD=$$build .venvs/test/bin/pytest -q -n $(JOBS) -m kernels || exit 1; done
 	.venvs/test/bin/pytest -q -n $(JOBS) $(PYTEST_ARGS)
 
-# docs/platforms.md lists what these three need. A second run compiles only what changed.
+# docs/appendix/platforms.md lists what these three need. A second run compiles only what changed.
 FEWER_TESTS := --skip-missing --few-cases
 KERNEL_TESTS = $(shell grep -l mark.kernels tests/*/test_*.py)
 # Emulated vector arithmetic is about a hundred times slower, and each of these would take minutes.
@@ -135,7 +135,7 @@ test-wheel:
 	.venvs/matrix/bin/pip install --quiet --no-compile --only-binary numpy,scipy "$$(ls dist/*.whl)[test]" '$(NUMPY)'
 	.venvs/matrix/bin/pytest -q $(PYTEST_ARGS)
 
-# DATA is an optional folder of real data sets; see docs/benchmarks.md.
+# DATA is an optional folder of real data sets; see docs/appendix/benchmarks.md.
 WITH_DATA = $(if $(DATA),--data $(DATA))
 
 # For example ARGS=--quick, or ARGS='--against FOLDER' to time another installed build too.
@@ -170,4 +170,4 @@ bench-all: bench bench-solvers bench-certificates bench-packages
 COMMA := ,
 
 clean:
-	rm -rf .venvs build dist docs/reference
+	rm -rf .venvs build dist docs/api

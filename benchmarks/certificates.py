@@ -228,7 +228,7 @@ SECTIONS = {
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="a folder of real data sets; see docs/benchmarks.md")
+    parser.add_argument("--data", type=Path, help="a folder of real data sets; see docs/appendix/benchmarks.md")
     parser.add_argument("--section", nargs="+", choices=SECTIONS, default=list(SECTIONS))
     parser.add_argument("--splits", type=int, default=20)
     parser.add_argument("--quick", dest="splits", action="store_const", const=1, help="one split")

@@ -81,5 +81,5 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 def data_folder() -> Path | None:
     parser = argparse.ArgumentParser()
-    parser.add_argument("--data", type=Path, help="a folder of real data sets; see docs/benchmarks.md")
+    parser.add_argument("--data", type=Path, help="a folder of real data sets; see docs/appendix/benchmarks.md")
     return parser.parse_args().data

@@ -300,7 +300,7 @@ def main() -> None:
     parser.add_argument("words", nargs="*", help="keep only the rows whose name contains one of these")
     parser.add_argument("--quick", action="store_true", help="fewer layouts and fewer repeats")
     parser.add_argument("--against", metavar="FOLDER", help="also time the structsparse that is installed there")
-    parser.add_argument("--data", type=Path, help="a folder of real data sets; see docs/benchmarks.md")
+    parser.add_argument("--data", type=Path, help="a folder of real data sets; see docs/appendix/benchmarks.md")
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.serve:

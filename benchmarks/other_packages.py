@@ -1,4 +1,4 @@
-"""Fits each row of docs/other-packages.md in the other package and here, and compares the coefficients.
+"""Fits each row of docs/guides/other-packages.md in the other package and here, and compares the coefficients.
 
 Arguments name the packages to run; by default, all. Those that are not installed, in Python or in the R of $RSCRIPT or
 the PATH, are listed as such. The exit status is 1 if any difference is above 1e-4 of the largest coefficient.

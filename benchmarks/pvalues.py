@@ -270,7 +270,7 @@ def stability_rows(runs: int) -> Iterator[Row]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="a tenth of the runs, and two timings")
-    parser.add_argument("--data", type=Path, help="a folder of real data sets; see docs/benchmarks.md")
+    parser.add_argument("--data", type=Path, help="a folder of real data sets; see docs/appendix/benchmarks.md")
     arguments = parser.parse_args()
     quick = arguments.quick
     warnings.filterwarnings("ignore", "groups with the least p-value")

@@ -40,7 +40,7 @@ def command_line() -> argparse.Namespace:
     parser.add_argument("--quick", action="store_true", help="a few cells of most sections, with little patience")
     parser.add_argument("--alone", action="store_true", help="time only our default calls: no peers and no referee")
     parser.add_argument("--seed", type=int, default=0, help="changes the generated data")
-    parser.add_argument("--data", type=Path, help="a folder of real data sets; see docs/benchmarks.md")
+    parser.add_argument("--data", type=Path, help="a folder of real data sets; see docs/appendix/benchmarks.md")
     parser.add_argument("--task", choices=targets.GAP, help="in the gap section, run only this")
     peer_help = "race this in place of a section's usual peers; may be repeated"
     parser.add_argument("--peer", action="append", choices=[*libraries.PEERS, "all"], help=peer_help)

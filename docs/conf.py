@@ -13,7 +13,7 @@ from sphinx.config import Config
 import structsparse
 
 DOCS = Path(__file__).parent
-REFERENCE = DOCS / "reference"  # written anew by each build
+REFERENCE = DOCS / "api"  # written anew by each build
 sys.path.insert(0, str(DOCS.parent / "tests" / "support"))
 
 from public_names import CLASSES, PUBLIC, members  # noqa: E402
@@ -32,6 +32,7 @@ html_title = f"{project} {release}"
 html_show_copyright = False
 html_copy_source = False
 smartquotes = False  # they would turn --quick into a dash
+myst_enable_extensions = ["dollarmath"]  # GitHub typesets the same marks
 myst_heading_anchors = 4  # GitHub's anchors, so that one link serves both
 
 default_role = "py:obj"  # `name` in a docstring is code, and a link if the name is public
@@ -51,12 +52,12 @@ def front_page(app: Sphinx, name: str, source: list[str]) -> None:
     if name != "index":
         return
     readme = (DOCS.parent / "README.md").read_text(encoding="utf-8")
-    pages = re.findall(r"^\| \[(.+?)\]\(docs/([\w-]+)\.md\)", readme, re.MULTILINE)
+    pages = re.findall(r"^\| \[(.+?)\]\(docs/([\w/-]+)\.md\)", readme, re.MULTILINE)
     contents = "\n".join(f"{title} <{page}>" for title, page in pages)
     source[0] = re.sub(r"\]\((?!\w+:|#)", "](../", readme)
     source[0] = source[0].replace("[Changelog](../CHANGELOG.md)", "{download}`Changelog <../CHANGELOG.md>`")
     source[0] += f"\n```{{toctree}}\n:hidden:\n\n{contents}\n```\n"
-    source[0] += "\n```{toctree}\n:hidden:\n:glob:\n:caption: Functions and classes\n\nreference/*\n```\n"
+    source[0] += "\n```{toctree}\n:hidden:\n:glob:\n:caption: Functions and classes\n\napi/*\n```\n"
 
 
 def page_of(name: str) -> str:

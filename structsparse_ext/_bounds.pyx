@@ -1,4 +1,4 @@
-"""The arithmetic of `bounds.tightest`. docs/theory.md proves each step, and each allowance for rounding."""
+"""The arithmetic of `bounds.tightest`. docs/appendix/theory.md proves each step, and each allowance for rounding."""
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport M_PI, erf, exp, fabs, frexp, ldexp, log, log1p, sqrt, tanh
 from libc.stdint cimport int64_t

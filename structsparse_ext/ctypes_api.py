@@ -1,4 +1,4 @@
-"""The functions and constants of cython_api.pxd for ctypes, and so for numba. See docs/cython-api.md.
+"""The functions and constants of cython_api.pxd for ctypes, and so for numba. See docs/reference/compiled.md.
 
 Every pointer is a `c_void_p`: pass `array.ctypes`, or 0 for NULL. Nothing checks an array's type or length.
 """

@@ -1,4 +1,4 @@
-# The public binary interface. docs/cython-api.md describes it.
+# The public binary interface. docs/reference/compiled.md describes it.
 #
 # Entry (i, j) of a matrix is X[i * row_step + j * column_step]. Group g of m holds the columns
 # members[starts[g]:starts[g + 1]] and has the penalty weight weights[g].

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Usage: emulate.sh arm|windows FOLDER [pytest's arguments]
 # Cross-compiles the wheel in FOLDER, installs it in that platform's Python, and runs pytest there.
-# A second run compiles only what changed. docs/platforms.md lists what must be installed.
+# A second run compiles only what changed. docs/appendix/platforms.md lists what must be installed.
 set -eu
 target=$1
 mkdir -p "$2"
@@ -45,7 +45,7 @@ windows)
 esac
 
 for tool in micromamba $triplet-gcc $emulator; do
-    command -v "$tool" > /dev/null || { echo "$tool is not installed; see docs/platforms.md" >&2; exit 2; }
+    command -v "$tool" > /dev/null || { echo "$tool is not installed; see docs/appendix/platforms.md" >&2; exit 2; }
 done
 
 if [ ! -f "$work/ready-$version" ]; then

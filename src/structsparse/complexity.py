@@ -86,8 +86,8 @@ class Complexity(Report):
     _block_deviations: Floats | None = field(default=None, kw_only=True)  # None in pickles of version 0.1
     _sensitivity: float = field(kw_only=True)  # a draw is a maximum of linear forms no longer than this
     _ceiling: float = field(kw_only=True)  # a deterministic bound
-    _allowance: float = field(default=0.0, kw_only=True)  # for float32, or a draw's bracket: see docs/sampler.md
-    _centring: float = field(default=0.0, kw_only=True)  # for centred Gram matrices: see docs/theory.md
+    _allowance: float = field(default=0.0, kw_only=True)  # for float32 or a bracket: see docs/appendix/sampler.md
+    _centring: float = field(default=0.0, kw_only=True)  # for centred Gram matrices: see docs/appendix/theory.md
     _share: float = field(default=1.0, kw_only=True)  # of delta, if the number of draws was chosen by their outcome
 
     @property

@@ -1,1 +1,1 @@
-"""The compiled block solver; docs/architecture.md follows a fit through its modules."""
+"""The compiled block solver; docs/appendix/architecture.md follows a fit through its modules."""

@@ -1,4 +1,4 @@
-/* structsparse for C and C++ extension modules. docs/cython-api.md describes each function.
+/* structsparse for C and C++ extension modules. docs/reference/compiled.md describes each function.
  *
  * Nothing is linked. With the GIL, call structsparse_import(&api) once; after that, any thread may call api's
  * functions, with the GIL or without it. A module built with this header works with this release and all later ones.

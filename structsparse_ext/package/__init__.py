@@ -1,4 +1,4 @@
-"""The compiled arithmetic of structsparse, for callers who want no overhead. See docs/cython-api.md."""
+"""The compiled arithmetic of structsparse, for callers who want no overhead. See docs/reference/compiled.md."""
 
 import os
 

@@ -1,5 +1,5 @@
 # Few rows: a set's squared norm is a quadratic form in the signs, whose matrix is the Gram matrix of the set's rows.
-# That takes one transform for each set, and not one for each column. docs/sampler.md bounds its error.
+# That takes one transform for each set, and not one for each column. docs/appendix/sampler.md bounds its error.
 #
 # The form is a signed sum too, over pairs of rows. So the pairs are sampled as rows, and the sets as columns.
 

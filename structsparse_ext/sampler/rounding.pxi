@@ -1,4 +1,4 @@
-# Which data a float type can sample, and how far float32 can move the draws. docs/sampler.md has the proof.
+# Which data a float type can sample, and how far float32 can move the draws. docs/appendix/sampler.md has the proof.
 
 cdef double UNIT = 2.0**-24  # float32's unit roundoff
 # The allowance for rounding may take this share of the distance from the estimate to the upper limit at this delta.

@@ -133,7 +133,7 @@ def test_every_picture_in_the_docs_is_drawn_by_the_script(tmp_path, monkeypatch)
     folder = ROOT / "docs" / "pictures"
     monkeypatch.setattr(sys, "argv", ["draw.py", str(tmp_path)])
     runpy.run_path(str(folder / "draw.py"), run_name="__main__")
-    pages = "".join(page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *folder.parent.glob("*.md")])
+    pages = "".join(page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *folder.parent.rglob("*.md")])
     drawn = {file.name for file in tmp_path.iterdir()}
     assert drawn == {file.name for file in folder.glob("*.png")} == set(re.findall(r"pictures/([\w-]+\.png)", pages))
     for name in drawn:

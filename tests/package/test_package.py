@@ -164,7 +164,7 @@ def test_ten_thousand_calls_leak_nothing(rng):
 
 PAGES = [
     page
-    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
     if "```python" in page.read_text(encoding="utf-8")
 ]
 
@@ -175,7 +175,7 @@ def words_and_numbers(text):
     return re.sub(number, " ", text).split(), [float(each) for each in re.findall(number, text)]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: f"{page.parent.name}/{page.name}")
 def test_docs_examples_run_and_print_what_is_shown(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     names = {}
@@ -190,8 +190,10 @@ def test_docs_examples_run_and_print_what_is_shown(page, tmp_path, monkeypatch, 
 
 
 def test_the_docs_name_all_that_is_public():
-    reference, theory = ((ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("api.md", "theory.md"))
-    reference, theory = (set(re.findall(r"\w+", page)) for page in (reference, theory))
+    def words_of(pattern):
+        return {word for page in ROOT.glob(pattern) for word in re.findall(r"\w+", page.read_text(encoding="utf-8"))}
+
+    reference, theory = words_of("docs/reference/*.md"), words_of("docs/appendix/*.md")
     assert [name for name in dir(ss) if name not in reference] == []
     assert [name for name in (*ss.formulas.__all__, *ss.bounds.__all__[2:]) if name not in theory] == []
     assert [name for name in vars(ss.limits) if name.isupper() and name not in reference] == []

@@ -1,4 +1,4 @@
-"""When the sampler may use float32. The bounds on its errors are compiled, and docs/sampler.md has their proof."""
+"""When the sampler may use float32. The compiled bounds on its errors are proved in docs/appendix/sampler.md."""
 
 from structsparse_ext._sampler import MIN_SIZE, MIN_WORK, RoundingErrors
 

@@ -211,7 +211,7 @@ def lq_finite_family(X: Any, structure: Structure, *, q: float, sharp: bool = Fa
 def subgaussian(X: Any, structure: Structure, *, tail: float = 0.0) -> float:
     """(2 / n) H sqrt(min(N, 2 ln(2N))): always below `dimension_free`, from the same inputs.
 
-    It is proved in docs/theory.md.
+    It is proved in docs/appendix/theory.md.
 
     Parameters
     ----------
@@ -241,7 +241,7 @@ def moments(X: Any, structure: Structure, *, q: float = 1, tail: float = 0.0) ->
     """The tightest bound in closed form, from each operator's eigenvalues on the sample.
 
     At q = 1 it is (2 / n) times the least (sum_M E norm(M X.T g)**2k)**(1 / 2k), k = 1 to 32, for Gaussian
-    g; see docs/theory.md. An operator whose Gram matrix would pass `limits.SPECTRUM_SIDE` enters by its trace.
+    g; see docs/appendix/theory.md. An operator whose Gram matrix would pass `limits.SPECTRUM_SIDE` enters by its trace.
     `tail` is as in `dimension_free`, and needs q <= 2.
 
     Parameters
@@ -272,7 +272,7 @@ def moments(X: Any, structure: Structure, *, q: float = 1, tail: float = 0.0) ->
 
 
 def tightest(X: Any, structure: Structure, *, q: float = 1, tail: float = 0.0) -> float:
-    """The least of all the deterministic bounds: `moments`, and at q = 1 the two theorems of docs/theory.md.
+    """The least of all the deterministic bounds: `moments`, and at q = 1 the two theorems of docs/appendix/theory.md.
 
     One compares the signed sum with a Gaussian vector, and the other sums out the signs of few rows. For kernels,
     for rows in chunks, and past `limits.BOUND_ENTRIES` or `limits.BOUND_WORK`, the result is `moments`.

@@ -1,4 +1,4 @@
-"""Stability selection with complementary pairs. docs/inference.md proves its bound."""
+"""Stability selection with complementary pairs. docs/guides/inference.md proves its bound."""
 
 from collections.abc import Hashable, Iterable
 from dataclasses import replace

@@ -1,7 +1,7 @@
 """A proved lower bound on a wide matrix's least singular value, by a shifted Cholesky factorisation.
 
 If factor @ factor.T - shift * I can be factored with positive pivots, then no eigenvalue of factor @ factor.T is
-below the shift, less the factorisation's rounding. docs/theory.md has the proof.
+below the shift, less the factorisation's rounding. docs/appendix/theory.md has the proof.
 """
 
 from collections.abc import Iterator

@@ -2,7 +2,7 @@
  *
  * A tree's *excess* is the length that reaches its root, less t times the root's weight. It is convex and falling in t.
  * Newton's method only proposes points, and the result rests on the excess's sign at two of them.
- * docs/sampler.md counts the roundings of that sign. */
+ * docs/appendix/sampler.md counts the roundings of that sign. */
 #ifndef SS_FORESTS_H
 #define SS_FORESTS_H
 

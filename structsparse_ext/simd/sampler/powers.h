@@ -1,7 +1,7 @@
 /* From squared norms of sets to each draw's l_p norm, for a finite p. It is held as sqrt(top) * total**(1/p).
  *
  * In float32, `top` is a reference that follows the draw's largest square only loosely, and `largest` holds its
- * reciprocal. So the usual step takes no division and no scalar power. docs/sampler.md bounds its error. */
+ * reciprocal. So the usual step takes no division and no scalar power. docs/appendix/sampler.md bounds its error. */
 #ifndef SS_POWERS_H
 #define SS_POWERS_H
 

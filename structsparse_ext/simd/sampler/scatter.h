@@ -248,7 +248,7 @@ static void move_buckets(reals *from, reals *to, int64_t count) {
 }
 
 /* Adds a strip to the buckets, and finds its squares. Lanes past its last column get arbitrary values.
- * The proof of the rounding allowance counts these additions: see docs/sampler.md. */
+ * The proof of the rounding allowance counts these additions: see docs/appendix/sampler.md. */
 static void scatter(ss_sampler *sampler, ss_strip *strip) {
     const int64_t vectors = prepare(strip) / LANES * SS_BLOCKS * sampler->size;
     const int64_t step = SS_CHUNK_ROWS;
