@@ -77,7 +77,7 @@ def path() -> Figure:
 def tutorial(name: str) -> Figure:
     """The first picture that the tutorial's own code draws."""
     names: dict[str, object] = {}
-    page = (Path(__file__).parents[1] / f"{name}.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[1] / "tutorials" / f"{name}.md").read_text(encoding="utf-8")
     with plt.rc_context({"figure.dpi": DPI}):
         for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
             exec(block, names)
@@ -89,7 +89,7 @@ def tutorial(name: str) -> Figure:
 if __name__ == "__main__":
     folder = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parent
     figures = {draw.__name__: draw() for draw in (clinical, pathways, path)}
-    figures |= {name: tutorial(name) for name in ("tutorial-table", "tutorial-complexity")}
+    figures |= {f"tutorial-{name}": tutorial(name) for name in ("table", "complexity")}
     for name, figure in figures.items():
         file = folder / f"{name}.png"
         figure.savefig(file)
