@@ -75,7 +75,19 @@ def responses():
         "multinomial": np.digitize(noisy, [-0.7, 0.7]),
         "poisson": np.round(np.exp(noisy / 2)),
         "cox": np.c_[np.ceil(4 * np.exp(-noisy / 2)) / 4, np.arange(ROWS) % 4 > 0],
+        "gamma": np.exp(noisy / 2),
+        "tweedie": np.maximum(noisy, 0),
+        "negative_binomial": np.round(np.exp(noisy / 2)),
+        "binomial": np.clip(np.round(noisy + 2), 0, 4) / 4,
+        "hinge": labels,
+        "absolute": y,
+        "quantile": y,
     }
+
+
+def late_entry():
+    time, event = responses()["cox"].T
+    return ss.Survival(time, event, start=time * (np.arange(ROWS) % 3) / 4, strata=strata())
 
 
 def response_for(loss):
@@ -101,13 +113,16 @@ def structures():
         "unpenalised group": ss.Groups.from_sizes({"kept": 1, "tried": 5}, {"kept": 0}),
         "singletons": ss.Groups([[0, 1, 2]], uncovered="singletons"),
         "Entropy": ss.Entropy(np.arange(1, COLUMNS + 1) / 21),
+        "Tree": ss.Tree([-1, 0, 0, 1, 1, 2]),
     }
 
 
 def losses():
     built_in = ss.losses.Squared(), ss.losses.Logistic(), ss.losses.Poisson(), ss.losses.Multinomial()
     with_parameters = ss.losses.Huber(0.2), ss.losses.SmoothHinge(0.5), ss.losses.Cox("breslow"), Expectile(0.8)
-    return {f"loss, {loss.name}": loss for loss in (*built_in, *with_parameters)}
+    for_means = ss.losses.Gamma(), ss.losses.Tweedie(1.3), ss.losses.NegativeBinomial(2), ss.losses.Binomial()
+    with_corners = ss.losses.Hinge(), ss.losses.Absolute(), ss.losses.Quantile(0.8)
+    return {f"loss, {loss.name}": loss for loss in (*built_in, *with_parameters, *for_means, *with_corners)}
 
 
 def estimators():
@@ -115,6 +130,7 @@ def estimators():
     (X, y), ys, frame = sample(), responses(), table()
     uneven = list("aaabbc")
     stratified = np.c_[ys["cox"], strata()]
+    formula = "ns(age, 3) + steps(grade) + dose * arm"
     return {
         "GroupLasso": (ss.GroupLasso(uneven, 0.05), X, y, {}),
         "GroupLasso, a structure": (ss.GroupLasso(ss.Groups(uneven), 0.05), X, y, {}),
@@ -124,6 +140,10 @@ def estimators():
         "GroupLasso, table": (ss.GroupLasso(alpha=0.05), frame, y, {}),
         "GroupLasso, several": (ss.GroupLasso(uneven, 0.05), X, ys["several"], {}),
         "GroupLasso, offset": (ss.GroupLasso(uneven, 0.05, loss="poisson"), X, ys["poisson"], {"offset": offset()}),
+        "GroupLasso, table and formula": (ss.GroupLasso(alpha=0.01, formula=formula), frame, y, {}),
+        "GroupLasso, relaxed": (ss.GroupLasso(uneven, "noise", relax=0.25), X, y, {}),
+        "GroupLasso, by a criterion": (ss.GroupLasso(uneven, "bic"), X, ys["noisy"], {}),
+        "GroupLassoCox, late entry in strata": (ss.GroupLassoCox(uneven, 0.05), X, late_entry(), {}),
         "GroupLassoClassifier": (ss.GroupLassoClassifier(uneven, 0.02), X, ys["multinomial"], {}),
         "GroupLassoClassifier, table": (
             ss.GroupLassoClassifier(alpha=0.02, multi_class="multinomial", standardize=True),
@@ -166,6 +186,8 @@ def fits():
         "Fit, mcp": ss.solve(X, y, groups, 0.05, penalty="mcp"),
         "Fit, radius": ss.solve(X, y, groups, radius=1.0),
         "Fit, max_groups": ss.solve(X, y, groups, max_groups=1),
+        "Fit, Entropy in a radius": ss.solve(X, y, ss.Entropy(), radius=0.3),
+        "Batch": ss.solve_many(X, ys["several"], groups, 0.05),
         "Fit, refit": ss.solve(X, y, groups, 0.2).refit(X, y),
         "Fit, Dask": ss.solve(chunks, y, groups, 0.05),
         "Fit, Dask by passes": ss.solve(chunks, ys["logistic"], groups, 0.02, loss="logistic"),
@@ -197,4 +219,9 @@ def objects():
         "BaselineHazard": found["Fit, strata"].baseline_hazard,
         "Stability": ss.stability_selection(X, y, ss.L1(), pairs=5, rng=0),
         "GroupPValues": ss.group_pvalues(X, y, groups, draws=256, rng=0),
+        "GroupPValues, adjusted": ss.group_pvalues(X, y, groups, covariates=offset(), draws=256, rng=0),
+        "SplitInference": ss.split_inference(X, y, groups, splits=3, rng=0),
+        "Summary, with limits": ss.solve(X, y, groups, 0).summary(X, y),
+        "Complexity, of a tree": ss.rademacher_complexity(X, found["Tree"], draws=64, rng=0),
+        "Survival": late_entry(),
     }

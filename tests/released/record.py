@@ -21,7 +21,8 @@ ATTRIBUTES = """alpha alphas coef coefs intercept intercepts gap gaps dual conve
     group_norms parts loss classes estimate stderr samples bounds lower upper bound method training_error points
     coef_ intercept_ alpha_ selected_groups_ group_norms_ dual_gap_ cv_scores_ kernel_weights_ classes_
     deviance null_deviance df aic bic ebic penalized_norms radius max_groups search stationarity coef_names_
-    frequencies names assumptions pvalues statistics draws class_bounds balanced_bound advice jump_times log_jumps"""
+    frequencies names assumptions pvalues statistics draws class_bounds balanced_bound advice jump_times log_jumps
+    marginal_pvalues exact held_out time event start"""
 METHODS = "predict decision_function predict_proba predict_survival_function"
 
 
