@@ -19,8 +19,11 @@ from structsparse_ext._support cimport (
 
 import numpy as np
 
-cdef extern from "sampler/sinks.h":
+cdef extern from "sampler/sinks.h" nogil:
+    bint ss_are_few(int64_t rows, int64_t size)
+
     enum:
+        SS_FEW_ROWS
         SS_RUNNING_SLOTS
         SS_RUNNING_STEP
 
@@ -340,7 +343,7 @@ cdef class Hadamard(Scratch):
                    double* squares, const ss_sink* sink, int64_t start):
         cdef int64_t count = columns.shape[0], panels = panels_for(self.kernels, &self.sampler, X, count)
         cdef const double* multipliers = optional(self.multipliers)
-        self.reserve(panels)
+        self.reserve(0 if ss_are_few(X.n, self.sampler.size) else panels)
         with nogil:
             sample_dense(
                 self.kernels, &self.sampler, panels, X, &columns[0], count, shift, scale, multipliers, squares, sink,

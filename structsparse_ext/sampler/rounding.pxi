@@ -13,7 +13,6 @@ cdef enum:
     SPARE_ROUNDINGS = 2  # one covers the float64 arithmetic, and one underflow
     SQUARE_ROUNDINGS = 4  # of a weighted square, beside the additions
     POWER_ROUNDINGS = 170  # what the powers of a finite p are worth, in a norm
-    FEW_TERMS = 64  # rows up to which their buckets are not worth counting
     ROUND_BIT = 44  # a hash's counter is the round above this bit and the row below it
     CROWDING_BYTES = 20  # of scratch, for each draw
 
@@ -123,7 +122,7 @@ cdef Errors errors_of(const Signs* signs, bint sparse, int64_t terms, int64_t lo
         fullest = terms if terms <= SS_SHORT_COLUMN else min(crowding_of(signs, work).fullest, terms)
         typical = max(worst, growth(shared) * sqrt(fullest))
         return Errors(max(worst, growth(shared) * sqrt(terms)), typical, relative)
-    if terms <= FEW_TERMS:
+    if terms <= SS_FEW_ROWS:  # these may add their images, which overlap across buckets
         worst = in_one_bucket(terms, shared)
         return Errors(worst, worst, relative)
     shared += (terms - 1) // SS_CHUNK_ROWS

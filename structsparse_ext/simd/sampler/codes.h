@@ -17,4 +17,9 @@ static inline ss_code ss_code_of(uint64_t bits, uint64_t size) {
     return code;
 }
 
+/* The sign and the bucket of one block, as a hash has them in its lowest 16 bits. */
+static inline uint64_t ss_bits_of(ss_code code, int block) {
+    return code.bucket[block] / 8 | (code.signs / SS_BLOCKS >> block & 1) << 15;
+}
+
 #endif

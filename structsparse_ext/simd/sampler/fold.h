@@ -103,10 +103,38 @@ static void finish(reals *column, int64_t size, const ss_sink *sink, int64_t c, 
     for (int64_t i = 0; i < size; i++) out[i] = ((const real *)column)[i];
 }
 
+/* Each entry adds its image under the first stage, as in a short sparse column, so all the work stays in L1. */
+static void sample_few_rows(ss_sampler *sampler, ss_strip *strip, const ss_sink *sink, int64_t first) {
+    const int64_t size = sampler->size, rows = strip->rows;
+    const ss_code *codes = codes_of(sampler, 0, rows);
+    real entries[2 * PANEL][SS_FEW_ROWS], *column = sampler->columns;
+    for (int c = 0; c < strip->count; c++) strip->squares[c] = read_column(strip, c, entries[c]);
+    for (int block = 0; block < SS_BLOCKS; block++) {
+        if (!takes(sink, block * size, size)) continue;
+        reals *runs[SS_FEW_ROWS];
+        const reals *images[SS_FEW_ROWS];
+        for (int64_t i = 0; i < rows; i++) {
+            const uint64_t bits = ss_bits_of(codes[i], block);
+            runs[i] = (reals *)(column + (bits & (size - FIRST)));
+            images[i] = image_of(bits);
+        }
+        for (int c = 0; c < strip->count; c++) {
+            memset(column, 0, size * sizeof(real));
+            for (int64_t i = 0; i < rows; i++)
+                UNROLL for (int j = 0; j < FIRST / LANES; j++) runs[i][j] += images[i][j] * entries[c][i];
+            finish((reals *)column, size, sink, first + c, block);
+        }
+    }
+}
+
 /* Samples a strip, whose first column is the sink's column `first`. The buckets are left zero. */
 static void sample_strip(ss_sampler *sampler, ss_strip *strip, const ss_sink *sink, int64_t first) {
     const int64_t size = sampler->size;
     reals *columns = sampler->columns;
+    if (ss_are_few(strip->rows, size)) {
+        sample_few_rows(sampler, strip, sink, first);
+        return;
+    }
     scatter(sampler, strip);
     for (int panel = 0; panel * PANEL < strip->count; panel++)
         for (int block = 0; block < SS_BLOCKS; block++) {

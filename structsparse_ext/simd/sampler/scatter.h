@@ -228,6 +228,19 @@ static void scatter_bytes(ss_strip *strip, batch rows) {
     memcpy(strip->squares, tile.squares, sizeof tile.squares);
 }
 
+/* out = column c of the strip. Returns its sum of squares. */
+static double read_column(const ss_strip *strip, int c, real *out) {
+    const char *at = strip->column[c];
+    double squares = 0;
+    for (int64_t i = 0; i < strip->rows; i++, at += strip->row_stride) {
+        double value = (read_one(at, strip->type) - strip->shift[c]) * strip->scale[c];
+        if (strip->multipliers) value *= strip->multipliers[i];
+        squares += value * value;
+        out[i] = (real)value;
+    }
+    return squares;
+}
+
 /* Zeroes the squares, and fills the last panel with columns that may be read. Returns the columns in its panels. */
 static int prepare(ss_strip *strip) {
     const int width = strip->count > PANEL ? 2 * PANEL : PANEL;

@@ -4,6 +4,13 @@
 
 #include "table.h"
 
+/* Dense columns with few rows need no buckets, which would be nearly all empty. */
+#define SS_FEW_ROWS 64
+#define SS_BUCKETS_PER_ROW 16
+static inline int ss_are_few(int64_t rows, int64_t size) {
+    return rows <= SS_FEW_ROWS && rows * SS_BUCKETS_PER_ROW <= size;
+}
+
 /* A running sum has two levels, so that a term passes few roundings. Slot 0 holds the latest columns, slot 1 those
  * before them, and slot 2 is scratch. */
 #define SS_RUNNING_SLOTS 3
