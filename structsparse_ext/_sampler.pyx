@@ -113,7 +113,7 @@ cdef class Fold(Scratch):
 
     Column c adds factors[k] * column**2 to set owners[k], for k in starts[c]:starts[c + 1]. Set g has its
     first and last column at spans[g]. A set that lies within the range is pooled and frees its
-    slot; the others are left in `unfinished()`. With `running`, one factor per column, there is a single
+    slot; the others are left for a `Pool` to join. With `running`, one factor per column, there is a single
     set instead, pooled with that factor after every column. The sums are float32 if `single`.
     A fold that is `crowded` takes all of a plan's columns, in slabs if its sets overlap, and leaves no set unfinished.
     """
@@ -122,7 +122,9 @@ cdef class Fold(Scratch):
     cdef ss_sink* sink  # the start of `slabs`, whose rest only a crowded fold uses
     cdef object room  # a crowded fold's sums and columns
     cdef readonly bint single
-    cdef int64_t draws
+    cdef bint crowded
+    cdef int64_t draws, stop
+    cdef const int64_t[:, ::1] spans
     cdef Slots slots
     cdef object owner
 
@@ -134,7 +136,10 @@ cdef class Fold(Scratch):
         self.sink = &self.slabs.sink
         self.owner = starts, running
         self.draws = draws
+        self.stop = stop
+        self.spans = spans
         self.single = single
+        self.crowded = crowded
         self.sink.draws = padded
         self.sink.p = p
         self.sink.starts = &starts[0]
@@ -188,13 +193,6 @@ cdef class Fold(Scratch):
             out[j] = read(<const char*>reals, first + j, self.single)
         return result
 
-    def unfinished(self):
-        """Pairs of a set and its partial squared norms."""
-        return [
-            (self.slots.lowest + g, self.widened(self.sink.sums, self.slots.of[g] * self.sink.draws))
-            for g in range(self.slots.count) if self.slots.of[g] >= 0
-        ]
-
 
 cdef class Pool(Scratch):
     """Running l_p norms, one per draw, held as sqrt(top) * total**(1/p)."""
@@ -203,8 +201,10 @@ cdef class Pool(Scratch):
     cdef double* total
     cdef int64_t draws
     cdef double p
+    cdef dict open_sums  # of the sets that the folds so far have begun and not finished
 
     def __init__(self, int64_t draws, double p):
+        self.open_sums = {}
         self.draws = draws
         self.p = p
         self.top = <double*>self.zeros(draws * sizeof(double))
@@ -214,7 +214,7 @@ cdef class Pool(Scratch):
         simd.pool(&squares[0], 1, self.draws, self.p, self.top, self.total)
 
     def add_fold(self, Fold fold):
-        """Adds the sets that the fold has finished. It takes no more columns after this."""
+        """Adds the sets that end in the fold, which takes no more columns. A plan's folds must come in order."""
         cdef const float* singles = <const float*>fold.sink.largest
         cdef double* top = self.top
         cdef int64_t j
@@ -226,6 +226,22 @@ cdef class Pool(Scratch):
                 top[j] = max(top[j], singles[j])
         else:
             simd.pool(<const double*>fold.sink.largest, 1, self.draws, INFINITY, top, NULL)
+        for j in range(0 if fold.crowded else fold.slots.count):
+            if fold.slots.of[j] >= 0:
+                self.join(fold, fold.slots.lowest + j, fold.slots.of[j])
+
+    cdef join(self, Fold fold, int64_t g, int64_t slot):
+        # Adds the fold's part of set g to that of the earlier folds, in float64.
+        cdef double[::1] sums = fold.widened(fold.sink.sums, slot * fold.sink.draws), earlier
+        cdef int64_t j
+        if g in self.open_sums:
+            earlier = self.open_sums.pop(g)
+            for j in range(self.draws):
+                sums[j] += earlier[j]
+        if fold.spans[g, 1] < fold.stop:
+            simd.pool(&sums[0], 1, self.draws, self.p, self.top, self.total)
+        else:
+            self.open_sums[g] = sums.base
 
     def squared_norms(self):
         return squared(self.top, self.total, self.draws, self.p)
@@ -250,7 +266,10 @@ cdef copied(const double* values, int64_t count):
 
 
 cdef squared(const double* top, const double* total, int64_t draws, double p):
-    return copied(top, draws) if p == INFINITY else copied(top, draws) * copied(total, draws) ** (2 / p)
+    if p == INFINITY:
+        return copied(top, draws)
+    with np.errstate(all="ignore"):  # a pass that leaves the range is found out afterwards, and repeated
+        return copied(top, draws) * copied(total, draws) ** (2 / p)
 
 
 cdef int64_t panels_for(

@@ -1,7 +1,7 @@
 """Dual norms of signed sums over index sets, without ever holding draws x columns numbers.
 
 The columns are visited once, in an order that keeps few sets open. They are cut into tasks that do not
-depend on the number of threads, and a set that spans tasks is summed here, in order.
+depend on the number of threads, and a set that spans tasks is summed in their order.
 """
 
 from collections.abc import Iterator
@@ -157,9 +157,8 @@ def _sample(
 ) -> tuple[Floats, Floats]:
     extreme = max([1.0] + [plan.extreme for plan in plans])
     if fits_diagonals(single, extreme):
-        with np.errstate(all="ignore"):
-            samples, squares = _run(plans, None, data, signs, p, workers, single)
-            hs = kernel.norms(np.sqrt(squares))
+        samples, squares = _run(plans, None, data, signs, p, workers, single)
+        hs = kernel.norms(np.sqrt(squares))
         if fits_data(single, extreme, data.n, max(_members(plans), 1), largest(squares), largest(hs)):
             if np.count_nonzero(squares) < data.d:
                 data.require_finite(np.flatnonzero(squares == 0))
@@ -218,7 +217,6 @@ def _run(
     samples = np.zeros((signs.rounds, draws))
     squares = np.zeros(data.d)
     pool = Pool(draws, p)
-    open_sums: dict[int, Floats] = {}
     threads = 1 if workers == 1 or any(plan.is_one_fold(data, signs) for plan in plans) else workers
     for (round, plan, carried, span, _, _), fold, column_squares in ordered_map(run, tasks(), threads):
         if round == 0:
@@ -226,10 +224,6 @@ def _run(
         last = span.stop == len(plan.columns)
         if last or not carried:
             pool.add_fold(fold)
-        for g, partial in () if carried else fold.unfinished():
-            open_sums[g] = open_sums[g] + partial if g in open_sums else partial
-            if plan.spans[g, 1] < span.stop:
-                pool.add(open_sums.pop(g))
         if last and plan is plans[-1]:
             pool.take_norms(samples[round])
     return samples.ravel()[: signs.draws], squares

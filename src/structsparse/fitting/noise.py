@@ -58,8 +58,8 @@ class AcrossOutputs(Signs):
         sums, lengths = np.zeros((2, len(columns), self.per_round))
         squares = np.zeros(len(columns))
         for signs, multipliers in self.outputs:
-            squares += signs.feed(round, changed(data, multipliers=multipliers), columns, scale, sums, 0)
             with np.errstate(all="ignore"):  # the sampler sees such squares, and comes back with another scale
+                squares += signs.feed(round, changed(data, multipliers=multipliers), columns, scale, sums, 0)
                 lengths += sums * sums
         if isinstance(to, Fold):
             to.add(start, np.sqrt(lengths))
