@@ -3,6 +3,7 @@
 Every sign is a function of one key, the round and the row's index, so threads, chunks and machines agree.
 """
 
+import os
 import threading
 from abc import ABC, abstractmethod
 from typing import Any
@@ -19,8 +20,10 @@ MAX_BLOCK = 8192
 
 
 def draw_key(rng: Any) -> int:
+    if rng is None:
+        return int.from_bytes(os.urandom(8))
     try:
-        if rng is None or type(rng) is int:  # the same key, without the cost of a Generator
+        if type(rng) is int:  # the same key, without the cost of a Generator
             return int(np.random.PCG64(rng).random_raw())
         generator = np.random.default_rng(rng.randint(2**31, size=4) if isinstance(rng, np.random.RandomState) else rng)
     except (TypeError, ValueError) as error:
