@@ -275,9 +275,9 @@ cdef squared(const double* top, const double* total, int64_t draws, double p):
 cdef int64_t panels_for(
     const ss_sampler_kernels* kernels, const ss_sampler* sampler, const View* X, int64_t columns
 ) noexcept nogil:
-    # Longer pieces of rows are read faster, which matters once the rows outnumber the buckets.
+    # Longer pieces of rows are read faster, which matters once there is a row for every other bucket.
     cdef bint is_wide = X.row_stride != item_size(X) and columns > SS_LINE // kernels.real_bytes
-    return 2 if is_wide and sampler.size <= min(CACHED_SIZE, X.n) else 1
+    return 2 if is_wide and sampler.size <= min(CACHED_SIZE, 2 * X.n) else 1
 
 
 cdef void sample_dense(
@@ -362,6 +362,8 @@ cdef class Hadamard(Scratch):
                    double* squares, const ss_sink* sink, int64_t start):
         cdef int64_t count = columns.shape[0], panels = panels_for(self.kernels, &self.sampler, X, count)
         cdef const double* multipliers = optional(self.multipliers)
+        if X.n != self.rows:  # the kernels plan their memory once, for these rows
+            raise ValueError("the matrix must have the sampler's rows")
         self.reserve(0 if ss_are_few(X.n, self.sampler.size) else panels)
         with nogil:
             sample_dense(

@@ -1,7 +1,9 @@
 """The sampler's kernels: float32 against float64 within the allowance, and float64 against the signs written out."""
 
 import pickle
+import tracemalloc
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -63,6 +65,42 @@ def test_both_precisions_at_every_size(layout, draws, rng):
         assert_within_allowance(found, exact)
 
 
+@pytest.mark.parametrize(("n", "draws"), [(8, 512), (9, 512), (128, 512), (129, 512), (64, 4096), (65, 4096)])
+def test_each_first_stage_at_the_ends_of_its_range(n, draws, rng):
+    """Images give way to gathering, and that to buckets. The sums of whole numbers are exact in all three."""
+    X, multipliers = rng.integers(-9, 9, (n, 75)), rng.integers(-3, 4, n)
+    options = {"draws": draws, "method": "hadamard", "rng": 2}
+    for rows in (None, multipliers):
+        sums = hadamard.signs(n, draws, 2) @ (X if rows is None else X * rows[:, None])
+        for dtype, order in product((np.float64, np.float32, np.int8), "CF"):
+            given_X = np.asarray(X, dtype, order)
+            assert_array_equal(ss.signed_sums(given_X, multipliers=rows, **options), sums)
+            found = ss.rademacher_complexity(given_X, ss.L1(), multipliers=rows, **options)
+            assert_allclose(found.samples, 2 / n * np.abs(sums).max(1), rtol=1e-14)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_gathered_rows_round_as_buckets_do(order, rng):
+    """So they have the same allowance. Rows of zeros change no sum, but are too many to gather."""
+    X = rng.standard_cauchy((1024, 40))
+    gathered, scattered = (
+        ss.rademacher_complexity(np.asarray(each, order=order), ss.L1(), rng=0) for each in (X, np.r_[X, 0 * X])
+    )
+    assert gathered._allowance > 0 < scattered._allowance
+    assert_array_equal(gathered.samples, 2 * scattered.samples)
+
+
+def test_few_rows_take_no_buckets(rng):
+    peaks = []
+    for n in (64, 65):
+        X = rng.standard_normal((n, 8))
+        tracemalloc.start()
+        ss.signed_sums(X, rng=0)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] - peaks[0] > 200_000
+
+
 def swallowed(rng, n, d):
     """In each bucket, a first entry so large that adding any of the others leaves it as it was."""
     X = np.full((n, d), 0.99 * 2.0**-24)
@@ -96,6 +134,13 @@ def test_the_allowance_on_hostile_data(name, layout, rng):
         assert_within_allowance(found, exact.samples)
         assert found.lower(0.05) < exact.lower(0.05)
         assert margin(found) + found.estimate > margin(exact) + exact.estimate
+
+
+@pytest.mark.parametrize("n", [64, 1000])
+@pytest.mark.parametrize("name", HOSTILE)
+def test_the_allowance_on_hostile_data_without_buckets(name, n, rng):
+    X = HOSTILE[name](rng, n, 6)
+    assert_within_allowance(ss.rademacher_complexity(X, ss.L1(), rng=7), in_float64(X, ss.L1(), rng=7).samples)
 
 
 @pytest.mark.parametrize("order", "CF")

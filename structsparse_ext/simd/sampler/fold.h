@@ -2,6 +2,7 @@
 #ifndef SS_FOLD_H
 #define SS_FOLD_H
 
+#include "gather.h"
 #include "held.h"
 #include "powers.h"
 #include "scatter.h"
@@ -127,14 +128,29 @@ static void sample_few_rows(ss_sampler *sampler, ss_strip *strip, const ss_sink 
     }
 }
 
-/* Samples a strip, whose first column is the sink's column `first`. The buckets are left zero. */
-static void sample_strip(ss_sampler *sampler, ss_strip *strip, const ss_sink *sink, int64_t first) {
+/* Finishes one block of the sampler's LANES columns, which are the strip's from column c on. */
+static void finish_lanes(const ss_sampler *sampler, const ss_strip *strip, const ss_sink *sink, int64_t first, int c,
+                         int block) {
+    for (int k = 0; k < LANES && c + k < strip->count; k++)
+        finish((reals *)sampler->columns + k * pitch(sampler->size), sampler->size, sink, first + c + k, block);
+}
+
+static void sample_gathered(ss_sampler *sampler, ss_strip *strip, const ss_sink *sink, int64_t first) {
     const int64_t size = sampler->size;
-    reals *columns = sampler->columns;
-    if (ss_are_few(strip->rows, size)) {
-        sample_few_rows(sampler, strip, sink, first);
-        return;
-    }
+    const gathering plan = lay_out_gathering(sampler, strip->rows);
+    store_rows(sampler, strip, plan);
+    for (int vector = 0; vector * LANES < strip->count; vector++)
+        for (int block = 0; block < SS_BLOCKS; block++) {
+            if (!takes(sink, block * size, size)) continue;
+            if (size == USUAL_SIZE) gather(plan, strip->rows, vector, block, USUAL_SIZE, sampler->columns);
+            else gather(plan, strip->rows, vector, block, size, sampler->columns);
+            finish_lanes(sampler, strip, sink, first, vector * LANES, block);
+        }
+}
+
+/* The buckets are left zero. */
+static void sample_scattered(ss_sampler *sampler, ss_strip *strip, const ss_sink *sink, int64_t first) {
+    const int64_t size = sampler->size;
     scatter(sampler, strip);
     for (int panel = 0; panel * PANEL < strip->count; panel++)
         for (int block = 0; block < SS_BLOCKS; block++) {
@@ -144,12 +160,18 @@ static void sample_strip(ss_sampler *sampler, ss_strip *strip, const ss_sink *si
                 continue;
             }
             for (int part = 0; part < PARTS; part++) {
-                if (size == USUAL_SIZE) spread(lines + part, USUAL_SIZE, columns);
-                else spread(lines + part, size, columns);
-                for (int k = 0, c = panel * PANEL + part * LANES; k < LANES && c < strip->count; k++, c++)
-                    finish(columns + k * pitch(size), size, sink, first + c, block);
+                if (size == USUAL_SIZE) spread(lines + part, USUAL_SIZE, sampler->columns);
+                else spread(lines + part, size, sampler->columns);
+                finish_lanes(sampler, strip, sink, first, panel * PANEL + part * LANES, block);
             }
         }
+}
+
+/* Samples a strip, whose first column is the sink's column `first`. All of a sampler's strips have the same rows. */
+static void sample_strip(ss_sampler *sampler, ss_strip *strip, const ss_sink *sink, int64_t first) {
+    if (ss_are_few(strip->rows, sampler->size)) sample_few_rows(sampler, strip, sink, first);
+    else if (gathers(strip->rows, sampler->size)) sample_gathered(sampler, strip, sink, first);
+    else sample_scattered(sampler, strip, sink, first);
 }
 
 #ifndef SS_SINGLE

@@ -63,7 +63,7 @@ static void bucket_pairs(ss_sampler *sampler, const ss_dense *tile, int64_t diag
         if (is_short) continue;
         const ss_code *codes = codes_of(sampler, 0, tile->d);
         prepare(&rows);
-        scatter_batch(&rows, (batch){clear, tile->d - clear, sampler->size, codes + clear, sampler->buckets});
+        scatter_batch(&rows, (batch){clear, tile->d - clear, sampler->size, codes + clear, sampler->buckets, NULL, 0});
         move_pairs(sampler, sampler->first_row + meets, count, tables);
     }
 }

@@ -33,9 +33,17 @@ typedef struct {
     int64_t first, count, size;
     const ss_code *codes; /* from row `first` on */
     reals *buckets;
+    /* For gather.h, the rows are stored in the place of the buckets, as [vector of the strip][height]. */
+    const ss_code *origin; /* the code of the strip's first row if they are, and otherwise NULL */
+    int64_t height;
 } batch;
 
 INLINE void add_row(batch rows, int64_t i, const reals *x, int panels) {
+    if (rows.origin) {
+        reals *row = rows.buckets + (rows.codes - rows.origin) + i;
+        UNROLL for (int k = 0; k < panels * PARTS; k++) row[k * rows.height] = x[k];
+        return;
+    }
     const ss_code code = rows.codes[i];
     UNROLL for (int b = 0; b < SS_BLOCKS; b++) {
         reals *line = (reals *)((char *)(rows.buckets + b * rows.size * PARTS) + 8 * (size_t)code.bucket[b]);
@@ -53,8 +61,8 @@ INLINE void scatter_rows_as(ss_strip *strip, batch rows, const char *at, int64_t
     doubles squares[2 * PARTS * HALVES];
     UNROLL for (int k = 0; k < panels * PARTS * HALVES; k++) squares[k] = dload(strip->squares + k * DOUBLES);
     for (int64_t i = 0; i < rows.count; i++, at += stride) {
-        UNROLL for (int k = 0; k < bytes; k += SS_LINE) PREFETCH(at + ROWS_AHEAD * stride + k);
-        PREFETCH(at + ROWS_AHEAD * stride + bytes - 1);
+        UNROLL for (int k = 0; k < bytes; k += SS_LINE) PREFETCH_FAR(at + ROWS_AHEAD * stride + k);
+        PREFETCH_FAR(at + ROWS_AHEAD * stride + bytes - 1);
         const doubles multiplier = dfill(!plain && multipliers ? multipliers[rows.first + i] : 1);
         reals x[2 * PARTS];
         UNROLL for (int k = 0; k < panels * PARTS; k++) {
@@ -223,9 +231,14 @@ static void scatter_bytes(ss_strip *strip, batch rows) {
             unpack(bytes, strip->type, count * width, entries);
         }
         if (strip->multipliers) tile.multipliers = strip->multipliers + first;
-        scatter_batch(&tile, (batch){0, count, rows.size, rows.codes + done, rows.buckets});
+        scatter_batch(&tile, (batch){0, count, rows.size, rows.codes + done, rows.buckets, rows.origin, rows.height});
     }
     memcpy(strip->squares, tile.squares, sizeof tile.squares);
+}
+
+static void scatter_any(ss_strip *strip, batch rows) {
+    if (strip->type & SS_BYTE) scatter_bytes(strip, rows);
+    else scatter_batch(strip, rows);
 }
 
 /* out = column c of the strip. Returns its sum of squares. */
@@ -269,9 +282,8 @@ static void scatter(ss_sampler *sampler, ss_strip *strip) {
     for (int64_t first = 0; first < strip->rows; first += step) {
         const int64_t count = strip->rows - first < step ? strip->rows - first : step;
         if (first && sets_aside) move_buckets(sampler->buckets, sampler->aside, vectors);
-        const batch rows = {first, count, sampler->size, codes_of(sampler, first, count), sampler->buckets};
-        if (strip->type & SS_BYTE) scatter_bytes(strip, rows);
-        else scatter_batch(strip, rows);
+        const batch rows = {first, count, sampler->size, codes_of(sampler, first, count), sampler->buckets, NULL, 0};
+        scatter_any(strip, rows);
     }
     if (sets_aside) move_buckets(sampler->aside, sampler->buckets, vectors);
 }

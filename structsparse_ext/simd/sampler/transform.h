@@ -28,14 +28,19 @@ INLINE void butterflies(reals *v, int radix, int by_product) {
         }
 }
 
-/* Empties one vector from each of FIRST lines of buckets. v[j * LANES + c] is then vector j of column c. */
+/* Of one vector from each of FIRST buckets. v[j * LANES + c] is then vector j of column c. */
+INLINE void first_levels_of(reals *v) {
+    butterflies(v, FIRST, 2 | 8);
+    UNROLL for (int k = 0; k < FIRST; k += LANES) transpose(v + k);
+}
+
+/* The same of FIRST lines of buckets, whose vectors are left zero. */
 INLINE void first_levels(reals *lines, reals *v) {
     UNROLL for (int k = 0; k < FIRST; k++) {
         v[k] = pin(lines[k * PARTS]);
         lines[k * PARTS] = fill(0);
     }
-    butterflies(v, FIRST, 2 | 8);
-    UNROLL for (int k = 0; k < FIRST; k += LANES) transpose(v + k);
+    first_levels_of(v);
 }
 
 /* What four levels make of a 1 in bucket b, as row b, and of a -1, as row b + 16. */
@@ -63,12 +68,16 @@ INLINE void add_image(real *blocks, uint64_t size, uint64_t bits, real value) {
 /* Vectors from one column to the next. The odd one spreads the columns over the cache's sets. */
 INLINE int64_t pitch(int64_t size) { return size / LANES + 1; }
 
+INLINE void store_columns(const reals *v, int64_t size, reals *columns) {
+    UNROLL for (int k = 0; k < FIRST; k++) columns[k % LANES * pitch(size) + k / LANES] = v[k];
+}
+
 /* The first stage for LANES columns in one block of a panel. */
 INLINE void spread(reals *lines, int64_t size, reals *columns) {
     ROLLED for (int64_t i = 0; i < size; i += FIRST, lines += FIRST * PARTS, columns += FIRST / LANES) {
         reals v[FIRST];
         first_levels(lines, v);
-        UNROLL for (int k = 0; k < FIRST; k++) columns[k % LANES * pitch(size) + k / LANES] = v[k];
+        store_columns(v, size, columns);
     }
 }
 
