@@ -27,7 +27,8 @@ def grams_pay(double rows, double draws, double p, double sets, double members, 
     """Whether Gram matrices take less counted work than columns. The unit is about a nanosecond."""
     cdef double pooling = 0 if p == INFINITY else 2 if p <= 128 and p == <int>p else 15
     cdef double by_grams = sets * (draws * (1 + pooling) + 2 * rows * rows) + members * rows * (2 + rows / 16)
-    cdef double by_columns = columns * (0.3 * draws + rows) + members * 0.08 * draws
+    cdef double transform = 0.22 if ss_are_few(<int64_t>rows, <int64_t>draws // SS_BLOCKS) else 0.3
+    cdef double by_columns = columns * (transform * draws + rows) + members * 0.08 * draws
     return columns >= LEAST_GRAM_COLUMNS and rows * rows <= CODED_ROWS and by_grams < 0.8 * by_columns
 
 
