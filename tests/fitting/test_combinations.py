@@ -85,6 +85,6 @@ def test_these_compose_with_dask_and_several_outputs(setting):
 
 
 def test_the_manual_prints_the_table_of_refusals():
-    manual = (Path(__file__).parents[2] / "docs/guides/fitting.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/reference/models.md").read_text(encoding="utf-8")
     printed = manual.split("| This | Does not go with | Because |\n|---|---|---|\n")[1].split("\n\n")[0]
     assert printed.splitlines() == [f"| {one} | {'; '.join(others)} | {reason} |" for one, others, reason in REFUSALS]
