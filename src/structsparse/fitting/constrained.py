@@ -15,8 +15,8 @@ from .fitter import Fitter
 def fit_in_ball(fitter: Fitter, radius: float, start: Fit | ArrayLike | None) -> Fit:
     """An earlier fit's alpha is a guess at the multiplier."""
     search = RadiusSearch(fitter.solver, radius, fitter.options.tol, fitter.options.max_iter)
-    alpha, answer = search.run(start.alpha if isinstance(start, Fit) else None)
-    fit = fitter.fit_of(alpha, answer)
+    alpha, found = search.run(start.alpha if isinstance(start, Fit) else None)
+    fit = fitter.fit_of(alpha, found)
     fitter.warn_of_failure([fit])
     return replace(fit, radius=radius)
 
@@ -26,10 +26,10 @@ def fit_on_groups(fitter: Fitter, count: int, start: Fit | ArrayLike | None) -> 
     coef = (
         None if start is None else finite_array(start.coef if isinstance(start, Fit) else start, "warm_start").ravel()
     )
-    answer, is_complete = best_subset(fitter.solver, count, coef, fitter.options.max_iter)
-    fit = fitter.fit_of(0.0, answer)
-    if answer.diagnosis.diverging:
-        cause = fitter.separable(answer.diagnosis)
+    found, is_complete = best_subset(fitter.solver, count, coef, fitter.options.max_iter)
+    fit = fitter.fit_of(0.0, found)
+    if found.diagnoses[0].diverging:
+        cause = fitter.separable(found.diagnoses[0])
         warn(f"{cause}, so those have no finite best coefficients; the gap holds; use ridge > 0", ConvergenceWarning)
     elif is_complete and not fit.converged:
         warn(f"the fits on some supports did not converge, which leaves a gap of {fit.gap:.3g}", ConvergenceWarning)

@@ -9,7 +9,7 @@ from .._base.report import at_most
 from .._base.stored import changed
 from .._base.threads import spans
 from ..solvers.options import Options
-from ..solvers.solutions import Answer, Diagnosis, Solutions, Start
+from ..solvers.solutions import Diagnosis, Solutions, Start
 from ..solvers.solver import Solver
 from ..structures import Structure
 from ..structures.sets import SetFamily
@@ -71,8 +71,8 @@ class Fitter:
         stretches = list(with_progress(found, "path", len(alphas), "fit", True, len))
         return self._fits_of(alphas, Solutions.joined(stretches))
 
-    def fit_of(self, alpha: float, answer: Answer) -> Fit:
-        return self.readable(self._fits_of(np.array([alpha]), Solutions.of_answer(answer)))[0]
+    def fit_of(self, alpha: float, found: Solutions) -> Fit:
+        return self.readable(self._fits_of(np.array([alpha]), found))[0]
 
     def readable(self, fits: Records[Fit], count: int = 0) -> Records[Fit]:
         """With what `df` needs of X. That may cost a share of the work of `count` fits, by default of these."""

@@ -120,9 +120,8 @@ def choose_alpha(solver: Solver, has_offset: bool, alphas: Floats, level: float,
     problem = solver.problem
 
     def residuals_at(place: int) -> Floats:
-        (answer,) = solver.path(alphas[[place]], TOL, problem.options.max_iter, True)
-        assert answer.dual is not None
-        return np.ascontiguousarray(np.atleast_2d(answer.dual.T)) / (problem.loss.n * (answer.dual_scale or 1.0))
+        found = solver.path(alphas[[place]], TOL, problem.options.max_iter, True)
+        return np.ascontiguousarray(np.atleast_2d(found.dual(0).T)) / (problem.loss.n * (found.dual_scales[0] or 1.0))
 
     noise, residuals = Noise(problem, has_offset, level, key), residuals_at(0)
     by_signs = noise.by_signs(residuals)

@@ -133,7 +133,7 @@ def solver_for(problem: Problem, fits: int = 1, least_alpha: float = 0.0) -> Sol
     def once_they_pay(found: Solutions, tol: float, max_iter: int) -> int | None:
         nonlocal fits
         fits -= len(found)
-        return len(found) if ROW_COST * fits * len(found[-1].coef.indices) > problem.data.d**2 else None
+        return len(found) if ROW_COST * fits * len(found.coefs.row(-1).indices) > problem.data.d**2 else None
 
     if problem.data.d > MAX_COLUMNS_AT_ONCE and isinstance(rows, Direct) and isinstance(rows.method, BlockMethod):
         return Relay(rows, by_covariances, once_they_pay, FITS_BETWEEN_LOOKS, 1)

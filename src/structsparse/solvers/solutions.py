@@ -1,6 +1,6 @@
 """What goes into a solver and what comes out: plain arrays and numbers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -56,23 +56,6 @@ class Solution:
 
 
 @dataclass(slots=True)
-class Answer:
-    """One alpha's share of a solver's `Solutions`."""
-
-    coef: Sparse
-    latent: Sparse
-    intercept: Intercept
-    loss: float
-    gap: float
-    dual_scale: float
-    n_iter: int
-    diagnosis: Diagnosis
-    dual: Floats | None
-    norms: Floats | None
-    orthonormal: Sparse | None
-
-
-@dataclass(slots=True)
 class Solutions:
     """A stretch of a path, with a row or an entry for each alpha.
 
@@ -104,22 +87,6 @@ class Solutions:
             [each.diagnosis for each in solutions],
             np.array([each.dual_scale * each.point.residual for each in solutions]) if duals else None,
             None if solutions[0].norms is None else np.array([each.norms for each in solutions]),
-        )
-
-    @classmethod
-    def of_answer(cls, answer: Answer) -> "Solutions":
-        return cls(
-            SparseRows.of([answer.coef]),
-            SparseRows.of([answer.latent]),
-            np.array([answer.intercept]),
-            np.array([answer.loss]),
-            np.array([answer.gap]),
-            np.array([answer.dual_scale]),
-            np.array([answer.n_iter]),
-            [answer.diagnosis],
-            None if answer.dual is None else [answer.dual],
-            None if answer.norms is None else answer.norms[None],
-            answer.orthonormal and SparseRows.of([answer.orthonormal]),
         )
 
     @classmethod
@@ -165,24 +132,11 @@ class Solutions:
     def __len__(self) -> int:
         return len(self.gaps)
 
-    def __iter__(self) -> Iterator[Answer]:
-        return map(self.__getitem__, range(len(self)))
-
-    def __getitem__(self, index: int) -> Answer:
-        dual = None if self.duals is None else self.duals[index]
-        return Answer(
-            self.coefs.row(index),
-            self.latents.row(index),
-            self.intercepts[index] if self.intercepts.ndim > 1 else self.intercepts.item(index),
-            self.losses.item(index),
-            self.gaps.item(index),
-            self.dual_scales.item(index),
-            self.n_iter.item(index),
-            self.diagnoses[index],
-            dual() if isinstance(dual, partial) else dual,
-            None if self.norms is None else self.norms[index],
-            self.orthonormal and self.orthonormal.row(index),
-        )
+    def dual(self, index: int) -> Floats:
+        """One that was put off is computed now."""
+        assert self.duals is not None
+        dual = self.duals[index]
+        return dual() if isinstance(dual, partial) else dual
 
     def start(self, index: int) -> Start:
         return Start(self.coefs.row(index).dense(), self.latents.row(index).dense(), self.intercepts[index])

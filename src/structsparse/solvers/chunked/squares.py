@@ -29,12 +29,10 @@ def streamed_covariances(
     if not np.isfinite(sums.products).all():
         raise ValueError("X, y or sample_weight is too large: their Gram matrix overflows float64; rescale them")
 
-    def duals(answers: Solutions) -> list[Floats]:
+    def duals(found: Solutions) -> list[Floats]:
         """Lazy, since computing them would be a second pass."""
-        shape = (outputs, rows.d) if outputs else (rows.d,)
-        jobs = [
-            (each.coef._replace(shape=shape), each.intercept, each.dual_scale * rows.n / weight) for each in answers
-        ]
+        coefs = found.coefs._replace(shape=(outputs, rows.d) if outputs else (rows.d,))
+        jobs = zip(coefs.rows(), found.intercepts, found.dual_scales * rows.n / weight, strict=True)
         return [rows.lazily(_residuals, job, outputs) for job in jobs]
 
     return Covariances(sums, outputs, family, options, positive, rows.n, duals)

@@ -42,8 +42,8 @@ class WorkingModel(NamedTuple):
         if start.coef.any():
             solver.start_from(start)
         tol = float(np.clip(accuracy / (solver.yardstick or 1), *TOL_RANGE))
-        (answer,) = solver.path(np.array([alpha]), tol, max_iter, False)
-        return answer.coef.dense(), answer.latent.dense(), min(answer.gap, tol) * solver.yardstick
+        found = solver.path(np.array([alpha]), tol, max_iter, False)
+        return found.coefs.row(0).dense(), found.latents.row(0).dense(), min(found.gaps[0], tol) * solver.yardstick
 
 
 def among_zeros(matrix: Floats, columns: Indices, width: int) -> object:

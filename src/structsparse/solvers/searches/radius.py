@@ -9,20 +9,20 @@ because the gap covers the rounding of the loss. Here "loss" includes the ridge.
 All this needs only a convex penalty, so the relative entropy may stand for the norm.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ..._base.checks import Floats
-from ..._matrix.nonzeros import Sparse
+from ..._matrix.nonzeros import Sparse, SparseRows
 from ...structures.base import lp_norm
-from ...structures.linear import LinearFamily
 from ...structures.wedge import WedgeFamily
 from ..methods.base import relative
 from ..methods.kernel_weights import KernelMethod
 from ..methods.multipliers import Multipliers
-from ..solutions import Answer
+from ..solutions import Solutions
 from ..solver import Direct, Solver
 
 INNER_SHARE = 0.1  # of tol, for each penalised fit
@@ -43,9 +43,17 @@ class Probe(NamedTuple):
     """
 
     alpha: float
-    answer: Answer
+    found: Solutions  # at that alpha alone
     norm: float
     excess: float
+
+
+def _dense(rows: SparseRows) -> Floats:
+    return rows.row(0).dense()
+
+
+def _as_rows(vector: Floats) -> SparseRows:
+    return SparseRows.of([Sparse.of(vector)])
 
 
 class RadiusSearch:
@@ -63,8 +71,7 @@ class RadiusSearch:
         method = solver.method if isinstance(solver, Direct) else None
         method = method.inner if isinstance(method, Multipliers) else method
         self.kernels = method if isinstance(method, KernelMethod) else None
-        self.stds: Floats | None = None  # by which the penalty scales the coefficients
-        if problem.design is not None:
+        if problem.design is not None:  # the penalty scales the coefficients by these
             scale = problem.design.scale
             self.stds = np.divide(problem.design.unit, scale, out=np.ones(len(scale)), where=scale > 0)
         self.prior = problem.terms.prior
@@ -77,15 +84,15 @@ class RadiusSearch:
     def is_done(self) -> bool:
         return self.best.excess <= self.tol or self.n_iter >= self.max_iter or self.has_diverged
 
-    def run(self, first_alpha: float | None) -> tuple[float, Answer]:
+    def run(self, first_alpha: float | None) -> tuple[float, Solutions]:
         """The multiplier and the model. `first_alpha` is a guess at the former."""
         self._leave_ball(first_alpha)
         if self.outside is not None:
             self._close_in()
-        answer = replace(self.best.answer, gap=max(self.best.excess, 0), n_iter=self.n_iter)
+        found = replace(self.best.found, gaps=np.maximum([self.best.excess], 0.0), n_iter=np.array([self.n_iter]))
         if self.kernels:
-            answer.norms = self.kernels.norms_of(answer.coef.dense())[0]
-        return self.best.alpha, answer
+            found.norms = self.kernels.norms_of(_dense(found.coefs))[0][None]
+        return self.best.alpha, found
 
     def _leave_ball(self, first_alpha: float | None) -> None:
         problem, largest = self.problem, self.inside.alpha
@@ -97,11 +104,11 @@ class RadiusSearch:
                 may_be_idle = False
                 probe = self._probe(0.0)
                 # Classes that it finds separable are no obstacle within the ball.
-                probe.answer.diagnosis = self.inside.answer.diagnosis
+                probe.found.diagnoses = self.inside.found.diagnoses
                 self._offer(probe)
                 continue
-            if self._bracket(alpha).answer.gap > max(self.tol, self.best.excess):  # rounding has overtaken the search
-                return
+            if self._bracket(alpha).found.gaps[0] > max(self.tol, self.best.excess):
+                return  # rounding has overtaken the search
             alpha /= DESCENT
 
     def _close_in(self) -> None:
@@ -116,9 +123,8 @@ class RadiusSearch:
                 return
             short = weights[0] * (self.reach - inside.norm)
             over = weights[1] * (outside.norm - self.reach)
-            side = int(
-                self._bracket(inside.alpha + (outside.alpha - inside.alpha) * short / (short + over)).norm > self.reach
-            )
+            alpha = inside.alpha + (outside.alpha - inside.alpha) * short / (short + over)
+            side = int(self._bracket(alpha).norm > self.reach)
             weights[side] = 1.0
             if side == last_side:
                 weights[1 - side] /= 2
@@ -126,14 +132,14 @@ class RadiusSearch:
 
     def _probe(self, alpha: float) -> Probe:
         solver = self.solver
-        (answer,) = solver.path(np.array([alpha]), INNER_SHARE * self.tol, max(self.max_iter - self.n_iter, 1), True)
-        self.n_iter += answer.n_iter
-        norm = self._norm(answer)
+        found = solver.path(np.array([alpha]), INNER_SHARE * self.tol, max(self.max_iter - self.n_iter, 1), True)
+        self.n_iter += found.n_iter.item()
+        gap, norm = found.gaps.item(), self._norm(found)
         slack = alpha * (self.radius - norm) / solver.yardstick if alpha and solver.yardstick else 0.0
         if self.kernels:  # their norms are rounded, and the model must lie in the ball all the same
-            norm = lp_norm(self.kernels.norms_of(answer.coef.dense())[1], self.problem.terms.q)
-        self.has_diverged = bool(alpha and answer.diagnosis.diverging) and answer.gap > self.tol
-        return Probe(alpha, answer, norm, answer.gap + slack)
+            norm = lp_norm(self.kernels.norms_of(_dense(found.coefs))[1], self.problem.terms.q)
+        self.has_diverged = bool(alpha and found.diagnoses[0].diverging) and gap > self.tol
+        return Probe(alpha, found, norm, gap + slack)
 
     def _at_prior(self) -> Probe:
         """No finite alpha gives the prior, but Hoeffding's lemma bounds its gap by spread**2 / (8 alpha).
@@ -142,11 +148,11 @@ class RadiusSearch:
         is at most as large.
         """
         solver = self.solver
-        (answer,) = solver.path(np.array([np.inf]), self.tol, 1, True)
+        found = solver.path(np.array([np.inf]), self.tol, 1, True)
         spread = solver.alpha_max
         radius = min(self.radius, MAX_ENTROPY)
         alpha = spread / (8 * radius) ** 0.5 if radius else np.inf
-        return Probe(alpha, answer, 0.0, relative(spread * (radius / 2) ** 0.5, solver.yardstick))
+        return Probe(alpha, found, 0.0, relative(spread * (radius / 2) ** 0.5, solver.yardstick))
 
     def _bracket(self, alpha: float) -> Probe:
         probe = self._probe(alpha)
@@ -161,45 +167,52 @@ class RadiusSearch:
         """Keeps this model, if it is in the ball and the best so far."""
         if probe.norm > self.reach:
             return
-        answer = probe.answer
-        whole = relative(answer.loss, self.solver.yardstick) + answer.gap  # the gap to the dual point 0
+        found = probe.found
+        whole = relative(found.losses.item(), self.solver.yardstick) + found.gaps.item()  # the gap to the dual point 0
         if not self.problem.terms.has_ridge and whole < probe.excess:
-            trivial = replace(answer, dual=None if answer.dual is None else 0 * answer.dual)
-            probe = Probe(0.0, trivial, probe.norm, whole)
+            probe = Probe(0.0, replace(found, duals=[0 * found.dual(0)]), probe.norm, whole)
         if probe.excess <= self.best.excess:
             self.best = probe
 
-    def _norm(self, answer: Answer) -> float:
-        family = self.problem.family
+    def _norm(self, found: Solutions) -> float:
         if self.prior is not None:
             from scipy.special import rel_entr
 
-            return float(rel_entr(answer.coef.dense(), self.prior).sum())
-        if answer.norms is not None:
-            return lp_norm(answer.norms, self.problem.terms.q)
-        assert isinstance(family, LinearFamily) and self.stds is not None
-        latent = (
-            answer.orthonormal.dense() if answer.orthonormal else family.rescaled(answer.latent.dense(), self.stds, 1)
-        )
-        return lp_norm(family.penalties(latent), self.problem.terms.q)
+            return float(rel_entr(_dense(found.coefs), self.prior).sum())
+        return lp_norm(self._penalties(found), self.problem.terms.q)
+
+    def _penalties(self, found: Solutions) -> Floats:
+        """Each part's share of the norm."""
+        if found.norms is not None:
+            return found.norms[0]
+        family = self.problem.linear[1]
+        if found.orthonormal:
+            return family.penalties(_dense(found.orthonormal))
+        return family.penalties(family.rescaled(_dense(found.latents), self.stds, 1))
 
     def _mixture(self, inside: Probe, outside: Probe) -> Probe:
         """On the surface. Its loss and its kernels' norms are upper bounds, which are tight to within its excess."""
         share = (self.reach - inside.norm) / (outside.norm - inside.norm)
 
-        def mixed(first: object, second: object) -> object:
-            if isinstance(first, Sparse) and isinstance(second, Sparse):
-                return Sparse.of((1 - share) * first.dense() + share * second.dense())
-            return None if first is None else (1 - share) * first + share * second  # type: ignore[operator]
+        def mixed(read: Callable[[Solutions], Floats]) -> Floats:
+            return (1 - share) * read(inside.found) + share * read(outside.found)
 
-        first, second = inside.answer, outside.answer
-        names = "coef", "latent", "orthonormal", "intercept", "loss", "gap", "dual", "norms"
-        answer = replace(second, **{name: mixed(getattr(first, name), getattr(second, name)) for name in names})  # type: ignore[arg-type]
+        found = replace(
+            outside.found,
+            coefs=_as_rows(mixed(lambda end: _dense(end.coefs))),
+            latents=_as_rows(mixed(lambda end: _dense(end.latents))),
+            intercepts=mixed(lambda end: end.intercepts),
+            losses=mixed(lambda end: end.losses),
+            gaps=mixed(lambda end: end.gaps),
+            duals=[mixed(lambda end: end.dual(0))],
+        )
+        if found.norms is not None:
+            found.norms = mixed(self._penalties)[None]
+        if (near := inside.found.orthonormal) and (far := outside.found.orthonormal):
+            found.orthonormal = _as_rows((1 - share) * _dense(near) + share * _dense(far))
         if isinstance(family := self.problem.family, WedgeFamily):  # its latent vector is not linear in the parts
-            assert self.stds is not None
-            ends = [family.penalties(family.rescaled(each.latent.dense(), self.stds, 1)) for each in (first, second)]
-            sizes = (1 - share) * ends[0] + share * ends[1]
-            latent = family.split(sizes ** (2 - self.problem.terms.q), answer.coef.dense() * self.stds)[1]
-            answer.latent = Sparse.of(family.rescaled(latent, 1 / self.stds, 1))
+            eta = mixed(self._penalties) ** (2 - self.problem.terms.q)
+            latent = family.split(eta, _dense(found.coefs) * self.stds)[1]
+            found.latents = _as_rows(family.rescaled(latent, 1 / self.stds, 1))
         alpha = inside.alpha + share * (outside.alpha - inside.alpha)
-        return Probe(alpha, answer, self.reach, inside.excess + share * (outside.excess - inside.excess))
+        return Probe(alpha, found, self.reach, inside.excess + share * (outside.excess - inside.excess))

@@ -5,7 +5,7 @@ import numpy as np
 from ..._base.checks import Floats
 from ...structures.sets import SetFamily
 from ..methods.base import LinearMethod, relative
-from ..solutions import Answer, Diagnosis, Solution, Solutions
+from ..solutions import Diagnosis, Solution, Solutions
 from ..solver import Direct
 from .branching import BranchAndBound
 from .supports import Choice, Support, Supports
@@ -43,7 +43,7 @@ def _latent(family: SetFamily, support: Support) -> Floats:
     return family.with_free(latent, support.coef)
 
 
-def best_subset(solver: Direct, k: int, start: Floats | None, max_iter: int) -> tuple[Answer, bool]:
+def best_subset(solver: Direct, k: int, start: Floats | None, max_iter: int) -> tuple[Solutions, bool]:
     """Also whether every choice was covered. The k largest groups of `start` are one more start for the swaps."""
     method = solver.method
     assert isinstance(method, LinearMethod)
@@ -57,4 +57,4 @@ def best_subset(solver: Direct, k: int, start: Floats | None, max_iter: int) -> 
     gap = relative(best.value - (best.lower if lower is None else lower), method.yardstick)
     solution = Solution.of(best.coef, _latent(supports.family, best), point, gap, 0.0, supports.fits + 1)
     solution.diagnosis = Diagnosis(separating)
-    return method.units.back(Solutions.of([solution], False))[0], complete
+    return method.units.back(Solutions.of([solution], False)), complete
