@@ -25,6 +25,7 @@ from penalty_twins import (
 from routes import method_of
 from structsparse.fitting.fitter import fitter_for
 from structsparse.fitting.folds import Folds
+from structsparse.fitting.prepare import Call
 from structsparse.solvers.methods.concave import ConcaveHooks
 from structsparse.solvers.methods.unpenalized import Unpenalized
 from structsparse.solvers.options import TUNING, Options
@@ -279,7 +280,9 @@ def test_perfectly_ordered_events_are_reported():
 def test_folds_noise_printing_and_pickles():
     X, y, _, _ = sample(n=200)
     groups = ss.Groups(DISJOINT)
-    (fit,) = Folds(X, y, groups, None, Options(penalty="scad"), 1).fitter_on(np.arange(90), 1).fits(np.array([0.2]))
+    (fit,) = (
+        Folds(Call(X, y, groups, None, Options(penalty="scad")), 1).fitter_on(np.arange(90), 1).fits(np.array([0.2]))
+    )
     np.testing.assert_allclose(fit.coef, ss.solve(X[:90], y[:90], groups, 0.2, penalty="scad").coef)
     assert ss.solve(X, y, groups, "noise", penalty="mcp", standardize="groups").selected.tolist() == [0]
     assert "stationarity" in repr(fit) and "duality gap" not in repr(fit)

@@ -12,6 +12,7 @@ from penalty_twins import OVERLAPPING, sample, selectors
 from routes import is_on_covariances
 from structsparse.fitting.fitter import fitter_for
 from structsparse.fitting.folds import Folds
+from structsparse.fitting.prepare import Call
 from structsparse.solvers.options import Options
 
 
@@ -83,7 +84,7 @@ def test_covariances_folds_and_dask_follow_the_ridge():
     alphas = ss.alpha_max(X, y, ss.L1(), mix=0.2) * np.geomspace(0.9, 1e-3, 12)
     options = Options(mix=0.2, tol=1e-8)
     whole = fitter_for(X, y, ss.L1(), None, options, 12)
-    fold = Folds(X, y, ss.L1(), None, options, 12).fitter_on(np.arange(900), 1)
+    fold = Folds(Call(X, y, ss.L1(), None, options), 12).fitter_on(np.arange(900), 1)
     streamed = fitter_for(da.from_array(X, (400, 30)), y, ss.L1(), None, options, 12)
     for fitter, rows in [(whole, 1200), (fold, 900), (streamed, 1200)]:
         for fit in fitter.fits(alphas)[::4]:

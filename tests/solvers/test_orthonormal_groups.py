@@ -14,6 +14,7 @@ from penalty_twins import DISJOINT, OVERLAPPING, centred_and_weighted, sample, w
 from routes import is_on_covariances
 from structsparse.fitting.fitter import fitter_for
 from structsparse.fitting.folds import Folds
+from structsparse.fitting.prepare import Call
 from structsparse.solvers.options import Options
 
 FINE = {"standardize": "groups", "tol": 1e-12}
@@ -129,7 +130,9 @@ def test_sparse_stays_sparse_and_tall_uses_covariances():
 def test_a_fold_has_its_own_bases():
     X, y, _, _ = sample()
     (fit,) = (
-        Folds(X, y, ss.Groups(DISJOINT), None, Options(**FINE), 1).fitter_on(np.arange(40), 1).fits(np.array([0.1]))
+        Folds(Call(X, y, ss.Groups(DISJOINT), None, Options(**FINE)), 1)
+        .fitter_on(np.arange(40), 1)
+        .fits(np.array([0.1]))
     )
     np.testing.assert_allclose(fit.coef, ss.solve(X[:40], y[:40], ss.Groups(DISJOINT), 0.1, **FINE).coef)
 

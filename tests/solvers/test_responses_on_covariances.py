@@ -9,6 +9,7 @@ import structsparse as ss
 from routes import is_on_covariances, method_of
 from structsparse.fitting.fitter import fit_path, fitter_for
 from structsparse.fitting.folds import Folds
+from structsparse.fitting.prepare import Call
 from structsparse.solvers.options import TUNING, Options
 from structsparse.solvers.reductions.cross_products import CrossProducts
 
@@ -114,7 +115,7 @@ def test_a_fold_downdates_the_covariances(rng):
     weights = rng.uniform(0, 2, N)
     train = rng.permutation(N)[:4800]
     options = Options(tol=1e-8, duals=False)
-    folds = Folds(X, Y, ss.L1(), weights, options, 10)
+    folds = Folds(Call(X, Y, ss.L1(), weights, options), 10)
     assert folds._downdated(train, 1) is not None
     alphas = folds.alpha_max * np.geomspace(1, 0.01, 10)
     alone = fit_path(fitter_for(X[train], Y[train], ss.L1(), weights[train], options), alphas)

@@ -14,6 +14,7 @@ import twins
 from routes import is_on_covariances
 from structsparse.fitting.fitter import Fitter, fit_path, fitter_for
 from structsparse.fitting.folds import Folds
+from structsparse.fitting.prepare import Call
 from structsparse.solvers.methods import newton
 from structsparse.solvers.methods.blocks import BlockMethod
 from structsparse.solvers.options import TUNING, Options
@@ -94,7 +95,7 @@ def test_a_fold_downdates_the_covariances(layout, options, weighted, rng):
     X = twins.exact_in_float32(rng, 3000, 20) * np.arange(1, 21) + 2
     y, weights = twins.response(X, rng, "squared"), rng.uniform(0, 2, 3000) if weighted else None
     train, options = rng.permutation(3000)[:2400], Options(**options, tol=1e-8, duals=False)
-    folds = Folds(twins.LAYOUTS[layout](X), y, ss.L1(), weights, options, 10)
+    folds = Folds(Call(twins.LAYOUTS[layout](X), y, ss.L1(), weights, options), 10)
     assert folds._downdated(train, 1) is not None
     alphas = folds.alpha_max * np.geomspace(1, 0.01, 10)
     alone = fitter_for(X[train], y[train], ss.L1(), weights[train] if weighted else None, options)
@@ -105,7 +106,7 @@ def test_a_fold_downdates_the_covariances(layout, options, weighted, rng):
 def test_a_fold_that_leaves_out_most_of_a_column_is_not_downdated(rng):
     X = rng.standard_normal((3000, 20))
     X[-1, 0] = 1e9
-    folds = Folds(X, twins.response(X[:, 1:], rng, "squared"), ss.L1(), None, Options(duals=False), 10)
+    folds = Folds(Call(X, twins.response(X[:, 1:], rng, "squared"), ss.L1(), None, Options(duals=False)), 10)
     assert folds._downdated(np.arange(2400), 1) is None and folds._downdated(np.arange(600, 3000), 1) is not None
 
 

@@ -121,11 +121,6 @@ class Penalized(Stored, BaseEstimator):
         """Whether this structure, or the one that it describes, takes several responses or classes in one fit."""
         return False
 
-    @property
-    def _criterion(self) -> str:
-        """What cross-validation maximises by default, in words."""
-        return "minus " + self.fits_[0].setting.loss_function.score_name
-
     @contextmanager
     def _refitting(self) -> Iterator[None]:
         """A fit that fails, for whatever reason, leaves the estimator as it was."""

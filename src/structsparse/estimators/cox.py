@@ -29,7 +29,6 @@ CRITERIA = ("concordance", "neg_deviance")
 @dataclass(eq=False, repr=False, kw_only=True)
 class _Survival(OnGroups):
     ties: str = "efron"
-    _criterion = "minus deviance"
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -143,7 +142,3 @@ class GroupLassoCoxCV(_Survival, CrossValidated):
         if cv is None and "groups" not in metadata:  # a fold needs an event, but no censored row
             cv = int(np.clip(events.sum(), 2, DEFAULT_FOLDS))
         return draw_splits(cv, X, events, True, metadata, self.random_state)
-
-    @property
-    def _has_smooth_score(self) -> bool:
-        return self.scoring in (None, "neg_deviance")

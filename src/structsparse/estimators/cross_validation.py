@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn import get_config
 from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
-from sklearn.utils.metadata_routing import MethodMapping, process_routing
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from .._base.checks import Floats, choice, flag, format_some, positive, real_array, warn
 from .._base.frames import require_same_row_order, row_labels
@@ -41,11 +41,11 @@ from .outliers import require_no_wild_cell
 from .regression import Regression
 from .scoring import Scorer, refuses_weights
 from .splits import Split, draw_splits
-from .typed import MetadataRouter
 
 POLISH = 1e-2  # of tol
 PATH_END = 0.5  # of the best alpha; the fits beyond it are the costliest, and nobody chose them
 MAX_HALVINGS = 34  # of the last alpha of a given grid, to see whether it ends too soon
+SMOOTH_SCORES = None, "neg_deviance"  # the default ones; only the Cox estimator takes the second
 Metadata = dict[str, object]
 
 
@@ -110,20 +110,9 @@ class CrossValidated(Searching):
             # Only fits with dual points have a baseline hazard, which a scorer may ask for.
             hazards = scorer is not None and sample.options.loss_function.kind == "survival"
             options = replace(sample.options, tol=cv_tol, duals=hazards)
+            calls = sample._replace(X=X, options=options).calls(self.structure_)
             with naming_columns(self._matrix_labels):
-                problems = [
-                    Folds(
-                        X,
-                        target,
-                        self.structure_,
-                        sample.weights,
-                        options,
-                        len(steps),
-                        cast(Floats, call.offset),
-                        not given,
-                    )
-                    for target, call in zip(sample.targets, sample.calls(self.structure_), strict=True)
-                ]
+                problems = [Folds(call, len(steps), needs_grid=not given) for call in calls]
             require_no_wild_cell(problems[0], self._matrix_labels, sample.response_names)
             largest = 1.0 if given else max(problem.alpha_max for problem in problems)
             splits = self._splits(np.asarray(X)[0] if self._precomputed else X, y, for_splitter)
@@ -144,7 +133,7 @@ class CrossValidated(Searching):
         """The given alphas, or the grid as shares of alpha_max."""
         if self.alphas is not None:
             return np.sort(checked_alphas(self.alphas))[::-1]
-        return grid(1.0, N_ALPHAS if self.n_alphas is None else self.n_alphas, EPS if self.eps is None else self.eps)
+        return grid(N_ALPHAS if self.n_alphas is None else self.n_alphas, EPS if self.eps is None else self.eps)
 
     def _path(self, problem: Folds, sample: FitArguments) -> Path:
         """It has to be fitted now, since the estimator keeps no X."""
@@ -168,10 +157,6 @@ class CrossValidated(Searching):
     def _splits(self, X: ArrayLike, y: Labels, metadata: Metadata) -> list[Split]:
         return draw_splits(self.cv, X, y, is_classifier(self), metadata, self.random_state)
 
-    @property
-    def _has_smooth_score(self) -> bool:
-        return self.scoring is None
-
     def _scorer(self) -> Scorer | None:
         if self.scoring is None:
             return None
@@ -191,7 +176,7 @@ class CrossValidated(Searching):
             warn(f"scoring={self.scoring!r} takes no sample_weight: the fits are weighted, but the scores are not")
         return self._search(runner, alphas)
 
-    def get_metadata_routing(self) -> MetadataRouter:
+    def get_metadata_routing(self) -> object:
         """`fit` routes to the splitter's `split` and to the scorer."""
         router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
         if hasattr(self.cv, "get_metadata_routing"):
@@ -225,7 +210,7 @@ class CrossValidated(Searching):
 
     def _search(self, runner: FoldRunner, alphas: Floats) -> Stretch:
         """The scores on this grid, or on a longer one if the user chose none."""
-        judge = Judge(runner.problems[0].setting.loss_function.kind != "numbers", self._has_smooth_score)
+        judge = Judge(runner.problems[0].setting.loss_function.kind != "numbers", self.scoring in SMOOTH_SCORES)
         kept = latest = runner.run(alphas)
         if cells := kept.deciding_cells():
             runner = runner.without(cells)

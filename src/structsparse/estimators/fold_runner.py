@@ -13,7 +13,7 @@ from sklearn import config_context, get_config
 from sklearn.utils.parallel import Parallel, delayed
 
 from .._base.cached import cached_property
-from .._base.checks import Floats, Indices, format_some, is_sparse, warn
+from .._base.checks import Floats, Indices, format_some, warn
 from .._base.progress import with_progress
 from .._base.stored import changed
 from .._base.threads import ordered_map, spans
@@ -245,7 +245,7 @@ class FoldRunner:
     ) -> tuple[Floats, str | None]:
         """A few rows at a time, since their scores for every alpha and target may be far larger than X."""
         X, weights, setting = self.problems[0].X, self.problems[0].weights, self.problems[0].setting
-        width = (X.nnz if is_sparse(X) else X.size) // len(self.y)
+        width = X.size // len(self.y)  # of a sparse one, what it stores
         outputs = setting.outputs or len(paths)
         if weights is not None:  # a row without weight may have an infinite loss
             test = test[weights[test] > 0]

@@ -40,10 +40,6 @@ class Split(NamedTuple):
         return split if np.array_equal(split.train, listed) else cls(n, tested, listed)
 
     @property
-    def size(self) -> int:
-        return self.n - len(self.test) if self.listed is None else len(self.listed)
-
-    @property
     def train(self) -> Indices:
         return np.delete(np.arange(self.n), self.test) if self.listed is None else self.listed
 

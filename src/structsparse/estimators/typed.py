@@ -6,21 +6,13 @@ To a type checker, a subclass of an untyped class has every attribute, so it wou
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-__all__ = ["BaseEstimator", "ClassifierMixin", "MetadataRouter", "RegressorMixin", "available_if"]
+__all__ = ["BaseEstimator", "ClassifierMixin", "RegressorMixin", "available_if"]
 
 if TYPE_CHECKING:
     from sklearn.utils import Tags
 
     Method = TypeVar("Method")
     Request = bool | str | None
-
-    class MetadataRouter:
-        def __init__(self, owner: object) -> None: ...
-        def add_self_request(self, obj: object) -> Self: ...
-        def add(self, *, method_mapping: object, **objs: object) -> Self: ...
-        def consumes(self, method: str, params: object) -> set[str]: ...
-        def route_params(self, *, caller: str, params: object) -> object: ...
-        def validate_metadata(self, *, method: str, params: object) -> None: ...
 
     class BaseEstimator:
         def __sklearn_tags__(self) -> Tags: ...
@@ -42,5 +34,4 @@ if TYPE_CHECKING:
 
 else:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-    from sklearn.utils.metadata_routing import MetadataRouter
     from sklearn.utils.metaestimators import available_if

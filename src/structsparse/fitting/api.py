@@ -288,15 +288,15 @@ def noise_alpha(
 
 
 def alpha_from_noise(call: Call, rng: Seed, level: float = 0.05, n_alphas: Integer = 100, eps: float = 1e-2) -> float:
-    steps = grid(1.0, n_alphas, eps)
+    steps = grid(n_alphas, eps)
     fitter = Fitter(prepare(call._replace(options=replace(call.options, max_iter=MAX_ITER), task=NOISE)))
     return choose_alpha(fitter.solver, fitter.setting.has_offset, fitter.alpha_max * steps, level, rng)
 
 
-def grid(largest: float, n_alphas: Integer, eps: float) -> Floats:
-    """`n_alphas` values from `largest` down to eps * largest, evenly spaced in the logarithm."""
+def grid(n_alphas: Integer, eps: float) -> Floats:
+    """`n_alphas` values from 1 down to eps, evenly spaced in the logarithm."""
     limits.require(n_alphas := integer(n_alphas, "n_alphas"), limits.PATH_LENGTH, "n_alphas")
-    return largest * np.geomspace(1, number(eps, "eps", 0, 1, "(]"), n_alphas)
+    return np.geomspace(1, number(eps, "eps", 0, 1, "(]"), n_alphas)
 
 
 def checked_alphas(alphas: ArrayLike) -> Floats:
@@ -400,7 +400,7 @@ def path(
     """
     model = loss, fit_intercept, standardize, ridge, q, workers, positive, mix, penalty, gamma
     options = Options.of(*model, tol, max_iter, progress, duals)
-    values = grid(1.0, n_alphas, eps) if alphas is None else checked_alphas(alphas)
+    values = grid(n_alphas, eps) if alphas is None else checked_alphas(alphas)
     least_alpha = float(values.min()) if alphas is not None and warm_start is None else 0.0
     fitter = fitter_for(X, y, structure, sample_weight, options, len(values), offset, PATH, least_alpha)
     _started(fitter, warm_start)

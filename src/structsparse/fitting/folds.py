@@ -5,7 +5,7 @@ On covariances the folds share their work: a fold's are those of all the rows, l
 
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,6 @@ from ..solvers.reductions.covariances import Covariances
 from ..solvers.reductions.cross_products import CrossProducts
 from ..solvers.reductions.row_products import RowProducts
 from ..solvers.route import on_covariances, on_rows, suits_covariances
-from ..structures import Structure
 from ..structures.linear import LinearFamily
 from .fit import Fit
 from .fitter import Fitter, alpha_max_of, fitter_for
@@ -31,7 +30,7 @@ from .records import Records
 MIN_LEFT = 1e-3  # of the weight, and of each sum of squares; with less the subtraction loses too many digits
 
 
-def cut(X: Any, rows: Indices, train: Indices) -> Any:
+def cut(X: Floats, rows: Indices, train: Indices) -> Floats:
     """These rows, for a model of `train`. Precomputed kernels, (m, n, n), are cut on both axes."""
     if type(X) is np.ndarray and X.ndim == 2 and X.flags.f_contiguous:  # indexing would also transpose it
         return X.T.take(rows, 1).T
@@ -41,24 +40,15 @@ def cut(X: Any, rows: Indices, train: Indices) -> Any:
 class Folds:
     """It pickles, for joblib. Each fold takes so many `fits`. Only with `needs_grid` is there an `alpha_max`."""
 
-    def __init__(
-        self,
-        X: Any,
-        y: NDArray[np.generic],
-        structure: Structure,
-        weights: Floats | None,
-        options: Options,
-        fits: int,
-        offset: Floats | None = None,
-        needs_grid: bool = True,
-    ) -> None:
-        self.X = X
-        self.y = y
-        self.weights = weights
-        self.options = options
+    def __init__(self, call: Call, fits: int, needs_grid: bool = True) -> None:
+        """The call holds plain arrays, whose rows can be picked."""
+        self.X = cast(Floats, call.X)
+        self.y = np.asarray(call.y)
+        self.weights = cast("Floats | None", call.sample_weight)
+        self.offset = cast("Floats | None", call.offset)
+        self.options = call.options
         self.fits = fits
-        self.offset = offset
-        problem, self.setting = checked_problem(Call(X, y, structure, weights, options, offset))
+        problem, self.setting = checked_problem(call)
         self.positive = problem.positive
         if needs_grid:
             self.alpha_max = alpha_max_of(on_rows(problem))
@@ -71,7 +61,7 @@ class Folds:
         self.shared: tuple[RowProducts, CrossProducts] | None = None
         if suits_covariances(problem, fits):
             products = RowProducts.of(problem)
-            self.shared = products, products.over(X, None, options.workers)
+            self.shared = products, products.over(self.X, None, self.options.workers)
 
     def fitter_on(self, train: Indices, workers: int) -> Fitter:
         return self._fitter(train, self._downdated(train, workers), changed(self.options, workers=workers), self.fits)

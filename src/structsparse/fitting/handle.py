@@ -168,7 +168,7 @@ class SolverHandle:
 
     def path(self, count: int, eps: float, alphas: int, coefs: int, intercepts: int, gaps: int) -> None:
         limits.require(integer(count, "count"), limits.PATH_LENGTH, "count")
-        steps = grid(1.0, count, eps)
+        steps = grid(count, eps)
         fitter = self._new_fitter(count)
         values = steps * fitter.alpha_max
         if alphas:

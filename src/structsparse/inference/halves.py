@@ -42,7 +42,7 @@ def folds_of(problem: Problem, setting: Setting, call: Call) -> "Folds":
     options = replace(problem.options, positive=False if problem.positive is None else problem.positive)
     weights = normalized_weights(sample_weight, problem.data.n)
     offsets = None if offset is None else checked_offset(offset, (problem.data.n, *np.shape(problem.null.intercept)))
-    return Folds(X, targets, structure, weights, options, 1, offsets, needs_grid=False)
+    return Folds(Call(X, targets, structure, weights, options, offsets), 1, needs_grid=False)
 
 
 def strata_of(folds: "Folds", stratify: bool, units: Indices) -> list[Indices]:

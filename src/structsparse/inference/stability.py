@@ -144,7 +144,7 @@ def stability_selection(
     stratify = flag(stratify, "stratify")
     progress = flag(progress, "progress")
     workers = worker_count(workers)
-    steps = grid(1.0, n_alphas, eps) if alphas is None else np.sort(checked_alphas(alphas))[::-1]
+    steps = grid(n_alphas, eps) if alphas is None else np.sort(checked_alphas(alphas))[::-1]
     options = Options(loss, fit_intercept, standardize, ridge, tol=tol, max_iter=max_iter, duals=False)
     options = replace(options, positive=positive, mix=mix, penalty=penalty, gamma=gamma)
     if options.mix == 0:

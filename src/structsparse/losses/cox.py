@@ -129,6 +129,7 @@ class Cox(BaseLoss):
     name = "cox"
     kind = "survival"
     ratio_name = "hazard ratio"
+    score_name = "deviance"
     is_likelihood = True
     sums_over_rows = False
     has_intercept = False

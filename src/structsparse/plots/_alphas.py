@@ -187,7 +187,7 @@ def cross_validation(estimator: "CrossValidated", ax: "Axes | None" = None) -> "
     entries |= _choice(ax, estimator)
     legend(ax, list(entries), list(entries.values()))
     _alpha_axis(ax, alphas)
-    scoring = estimator.scoring or estimator._criterion
+    scoring = estimator.scoring or f"minus {estimator.fits_[0].setting.loss_function.score_name}"
     ax.set_ylabel(f"{scoring if isinstance(scoring, str) else 'score'} (higher is better)").set(**PLAIN)
     return ax
 
