@@ -176,7 +176,7 @@ def decompose(
     tol: float = NORM_TOL,
     max_iter: int = NORM_STEPS,
 ) -> Decomposition:
-    """Split beta into the operators' parts, with a certified bracket on its norm.
+    """Split beta into the operators' parts, with a proved bracket on its norm.
 
     Norms without a closed form take up to `max_iter` steps to bring the bracket's
     relative width below `tol`, and warn if it stays wider.

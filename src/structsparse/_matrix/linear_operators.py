@@ -143,9 +143,10 @@ class Products:
             out[:, span] = self.times((np.arange(self.d)[:, None] == columns[span]).astype(np.float64))
         return out
 
-    def entries(self) -> Floats:
+    def entries(self, need: str = "this call") -> Floats:
         """The matrix itself, from a product for each of its columns, or of its rows if they are fewer."""
-        limits.require(self.n * self.d, limits.DENSE_ENTRIES, f"the size of {self.name}, a LinearOperator,")
+        what = f"{need} needs the entries of {self.name}, a LinearOperator, and their number"
+        limits.require(self.n * self.d, limits.DENSE_ENTRIES, what)
         if has_transpose := self.has_transpose():
             self.require_adjoint()
         if self.n >= self.d or not has_transpose:

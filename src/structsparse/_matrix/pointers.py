@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .._base.checks import integer
+from .._base.checks import Floats, integer
 
 if TYPE_CHECKING:
     from scipy.sparse import csc_array, csr_array
@@ -31,8 +31,8 @@ def view(
     return np.asarray(SimpleNamespace(__array_interface__={"version": 3, "data": (address, not writeable), **layout}))
 
 
-def copied(address: int, name: str, shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> NDArray[Any]:
-    return view(address, name, shape, dtype).copy()
+def copied(address: int, name: str, shape: tuple[int, ...]) -> Floats:
+    return view(address, name, shape).copy()
 
 
 def _data_type(code: int) -> np.dtype[np.generic]:

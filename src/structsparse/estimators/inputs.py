@@ -16,7 +16,7 @@ from structsparse_ext._matrix import peak
 
 from .._base.alignment import is_shuffled, require_columns
 from .._base.checks import Floats, Indices, labels, plain_array, refuse_records, require_unmasked
-from .._base.frames import Names, column_names, is_tabular, require_same_row_order, row_labels
+from .._base.frames import Names, column_names, is_tabular, row_labels
 from .._base.lazy import in_memory, require_fixed_order, rows_in_memory
 from .._matrix.data import Data
 from .._matrix.inputs import BYTE_TYPES, checked_matrix
@@ -38,12 +38,8 @@ def gathered(value: Input, name: str) -> Input:
 
 def aligned(**per_row: object) -> list[Any]:
     """X and the arguments that have an entry for each of its rows, in memory and in the order given."""
-    values = dict(zip(per_row, rows_in_memory(**per_row), strict=True))
-    for name, value in values.items():
-        if value is not None:
-            gathered(value, name)
-    require_same_row_order(row_labels(values["X"]), **{name: values[name] for name in values if name != "X"})
-    return list(values.values())
+    values = zip(per_row, rows_in_memory(**per_row), strict=True)
+    return [None if value is None else gathered(value, name) for name, value in values]
 
 
 def refuse_unrouted_offset() -> None:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .. import limits
 from .._base.checks import Floats, Indices, Mask, frozen
 from .._base.frames import Names
 from .._base.report import Report, Rows, at_most
@@ -91,11 +90,7 @@ class Batch(Report):
 
     @cached_property
     def coefs(self) -> Floats:
-        shape, pointers, indices, values = self._coefs
-        limits.require(len(self) * shape[0], limits.DENSE_ENTRIES, "the number of entries in coefs", "use sparse_coefs")
-        coefs = np.zeros((len(self), *shape))
-        coefs[np.arange(len(self)).repeat(np.diff(pointers)), indices] = values
-        return frozen(coefs)
+        return frozen(self._coefs.dense())
 
     def _table(self) -> tuple[str, Rows]:
         shown = sorted({round(i * (len(self) - 1) / 5) for i in range(6)})

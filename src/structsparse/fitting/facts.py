@@ -60,10 +60,3 @@ def _counted(loss: BoundLoss) -> str:
         return ""
     strata = "" if loss.strata is None else f", in {loss.stratum_count} strata"
     return f"{loss.event_count} events{strata}"
-
-
-def unavailable(what: str) -> ValueError:
-    return ValueError(
-        f"{what} needs facts about the sample that this fit does not hold, since an earlier version of "
-        "structsparse saved it; fit it again"
-    )

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._base.checks import Floats
-from .._base.frames import require_same_row_order, row_labels
 from .._base.lazy import rows_in_memory
 from .._base.report import Report, Rows, at_most, listing
 from .._base.types import MatrixLike
@@ -79,14 +78,14 @@ class Fit(Record, Report):
 
     def predict(self, X: MatrixLike, offset: ArrayLike | None = None) -> NDArray[Any]:
         """Values for a regression, or means if its loss has a link; labels for classes; and log risks for "cox"."""
-        return self._predictions(self._scores_with(X, offset))
+        return self._predictions(self.decision_function(X, offset))
 
-    def _predictions(self, scores: Floats) -> Any:
+    def _predictions(self, scores: Floats) -> NDArray[Any]:
         return self.setting.loss_function.predict(scores, self.classes)
 
     def predict_proba(self, X: MatrixLike, offset: ArrayLike | None = None) -> Floats:
         """The probability of each of `classes`."""
-        return self.setting.loss_function.probabilities(self._scores_with(X, offset))
+        return self.setting.loss_function.probabilities(self.decision_function(X, offset))
 
     @property
     def baseline_hazard(self) -> BaselineHazard:
@@ -105,8 +104,7 @@ class Fit(Record, Report):
     ) -> Floats:
         """Each row's chance of surviving past each of `times`, by default `baseline_hazard.times`."""
         X, strata, offset = rows_in_memory(X=X, strata=strata, offset=offset)
-        require_same_row_order(row_labels(X), strata=strata)
-        return self.baseline_hazard.survival(self._scores_with(X, offset), times, strata)
+        return self.baseline_hazard.survival(self.decision_function(X, offset), times, strata)
 
     def _table(self) -> tuple[str, Rows]:
         given = {"radius": self.radius, "max_groups": self.max_groups, "search": self.search}

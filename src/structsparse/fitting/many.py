@@ -25,7 +25,7 @@ from .._base.checks import (
     warn,
 )
 from .._base.frames import Names, column_names, entry_names, index_of, is_tabular
-from .._base.lazy import is_dask, rows_in_memory
+from .._base.lazy import is_dask
 from .._base.progress import with_progress
 from .._base.stored import changed
 from .._base.threads import ordered_map, spans
@@ -176,8 +176,9 @@ class ManyFitter:
         function = call.options.loss_function
         kinds = {DASK: is_dask(call.X), OPERATOR: is_linear_operator(call.X), SEVERAL: function.has_relative_scores}
         require_supported({kind: kind for kind, holds in kinds.items() if holds} | {BATCH: BATCH})
-        X, Y, weights, offset = rows_in_memory(X=call.X, y=call.y, sample_weight=call.sample_weight, offset=call.offset)
-        sample = Sample.of(Call(X, Y, call.structure, weights, replace(call.options, workers=1), offset, BATCH))
+        call = call.in_memory()
+        Y, offset = call.y, call.offset
+        sample = Sample.of(call._replace(options=replace(call.options, workers=1)))
         self.sample = sample._replace(features=sample.features | ({} if exclude is None else {EXCLUDE: EXCLUDE}))
         self.names = column_names(Y, "Y")
         self.Y = _responses(Y, sample.data.n, function.kind == "classes")

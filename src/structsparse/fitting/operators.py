@@ -1,7 +1,6 @@
 """Which LinearOperators are written out as matrices."""
 
 from .. import limits
-from .._base.checks import Floats
 from .._matrix.linear_operators import WRITTEN_OUT, Products
 from ..solvers.methods.working_model import among_zeros
 from ..solvers.options import Options
@@ -11,23 +10,15 @@ from ..structures.base import Structure
 from ..structures.linear import LinearFamily
 
 
-def entries_for(X: object, need: str) -> Floats:
-    """A LinearOperator as a matrix, for something that products alone cannot serve."""
-    products = Products(X, "X")
-    what = f"{need} needs the entries of X, a LinearOperator, and their number"
-    limits.require(products.n * products.d, limits.DENSE_ENTRIES, what)
-    return products.entries()
-
-
 def matrix_or_operator(X: object, structure: Structure, options: Options, task: str | None) -> object:
     """X itself, unless it is small, or the fit needs its entries."""
     products = Products(X, "X")
     if products.n * products.d <= WRITTEN_OUT:
         return products.entries()
     if isinstance(structure, Kernels | Entropy):
-        return entries_for(X, type(structure).__name__)
+        return products.entries(type(structure).__name__)
     if task in (MAX_GROUPS, NOISE):
-        return entries_for(X, task)
+        return products.entries(task)
     needs = {
         "a refit or standardize=True": options.standardize is True,
         "standardize='groups'": options.standardize == "groups",
@@ -44,7 +35,7 @@ def _reachable_entries(products: Products, structure: Structure, need: str) -> o
     """Where few columns may be used, as in a refit, the others are left as zeros."""
     family = structure._resolve(products.d, None)._family(products.d)
     if not isinstance(family, LinearFamily) or 2 * len(columns := family.reachable) > products.d:
-        return entries_for(products.operator, need)
+        return products.entries(need)
     what = f"{need} needs the entries of {len(columns):,} columns of X, a LinearOperator, and their number"
     limits.require(products.n * len(columns), limits.DENSE_ENTRIES, what)
     if products.has_transpose():

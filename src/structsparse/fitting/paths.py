@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .. import limits
 from .._base.checks import Floats, frozen
 from .._base.report import Report, Rows, at_most
 from .._base.types import MatrixLike
@@ -99,9 +98,7 @@ class Path(Report):
 
     @cached_property
     def coefs(self) -> Floats:
-        shape = (len(self), *self._some_fits[0]._coef.shape)
-        limits.require(int(np.prod(shape)), limits.DENSE_ENTRIES, "the number of entries in coefs", "use sparse_coefs")
-        return frozen(self.sparse_coefs.toarray().reshape(shape))
+        return frozen(SparseRows.of([fit._coef for fit in self._some_fits]).dense())
 
     def decision_function(self, X: MatrixLike, offset: ArrayLike | None = None) -> Floats:
         """One column per fit; with several outputs, (rows, fits, outputs)."""
@@ -109,8 +106,7 @@ class Path(Report):
 
     def predict(self, X: MatrixLike, offset: ArrayLike | None = None) -> NDArray[Any]:
         """One column per fit, as `Fit.predict` gives it."""
-        scores = self.decision_function(X) if offset is None else self.decision_function(X, offset)
-        return self._some_fits[0]._predictions(scores)
+        return self._some_fits[0]._predictions(self.decision_function(X, offset))
 
     def _table(self) -> tuple[str, Rows]:
         shown = sorted({round(i * (len(self) - 1) / 5) for i in range(6)}) if self.fits else []

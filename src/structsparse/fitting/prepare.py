@@ -44,6 +44,11 @@ class Call(NamedTuple):
     offset: ArrayLike | None = None
     task: str | None = None
 
+    def in_memory(self) -> "Call":
+        """With Dask collections computed. It refuses arguments whose labels would pair their rows otherwise."""
+        X, y, weights, offset = rows_in_memory(X=self.X, y=self.y, sample_weight=self.sample_weight, offset=self.offset)
+        return Call(X, y, self.structure, weights, self.options, offset, self.task)
+
 
 @dataclass(frozen=True)
 class Prepared:
@@ -61,11 +66,10 @@ class Prepared:
         if not (isinstance(loss := self.solver.problem.loss, BoundCox) and self.options.duals):
             return records
         if found.norms is not None:
-            return replace(
-                records, baselines=[loss.baseline(each[0]) for each in records.scores(cast(ArrayLike, self.X))]
-            )
-        data = self.solver.problem.data
-        records.baselines = from_scores(lambda _, scores: loss.baseline(scores[0]), data, found.coefs)
+            records.baselines = [loss.baseline(each[0]) for each in records.scores(cast(ArrayLike, self.X))]
+        else:
+            data = self.solver.problem.data
+            records.baselines = from_scores(lambda _, scores: loss.baseline(scores[0]), data, found.coefs)
         return records
 
     @property
@@ -80,18 +84,17 @@ def prepare(call: Call, fits: int = 1, least_alpha: float = 0.0) -> Prepared:
     """For so many fits, down to `least_alpha` if that is known."""
     if is_dask(call.X):
         return _streamed(call)
-    X, y, structure, sample_weight, options, offset, task = call
-    X, y, sample_weight, offset = rows_in_memory(X=X, y=y, sample_weight=sample_weight, offset=offset)
-    if is_linear_operator(X):
-        X = matrix_or_operator(X, checked(structure), options, task)
-    problem, setting = checked_problem(Call(X, y, structure, sample_weight, options, offset, task))
+    call, options = call.in_memory(), call.options
+    if is_linear_operator(call.X):
+        call = call._replace(X=matrix_or_operator(call.X, checked(call.structure), options, call.task))
+    problem, setting = checked_problem(call)
     if options.duals:
         what = "the number of entries in the dual points"
         limits.require(fits * problem.loss.size, max(limits.DENSE_ENTRIES, problem.loss.size), what, "use duals=False")
-    if isinstance(structure, Entropy):
+    if isinstance(call.structure, Entropy):
         what = "the number of entries in a path with Entropy"
         limits.require(fits * problem.data.d, limits.DENSE_ENTRIES, what, "use fewer alphas")
-    return Prepared(solver_for(problem, fits, least_alpha), setting, options, X)
+    return Prepared(solver_for(problem, fits, least_alpha), setting, options, call.X)
 
 
 class Sample(NamedTuple):

@@ -1,9 +1,9 @@
 """What a fit holds, and its scores. The modules that read a fit take this, and `Fit` adds their methods."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property, partial, reduce
-from typing import Any
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,8 +17,9 @@ from .._matrix.scores import all_scores
 from ..losses import BaselineHazard
 from ..losses.base import Labels, checked_offset
 from ..structures.base import Structure
+from ..structures.linear import LinearFamily
 from ..structures.sets import SetFamily
-from .facts import Facts, unavailable
+from .facts import Facts
 from .setting import Setting
 
 NO_DUAL: Floats = frozen(np.empty(0))
@@ -32,18 +33,19 @@ class Record:
     dual: Floats
     converged: bool
     n_iter: int
-    _coef: Sparse = field(kw_only=True)
-    _latent: Sparse = field(kw_only=True)
-    _kernel_norms: Floats | None = field(kw_only=True)  # they need the sample
-    setting: Setting = field(kw_only=True)
-    _baseline: BaselineHazard | None = field(default=None, kw_only=True)
-    radius: float | None = field(default=None, kw_only=True)
-    max_groups: int | None = field(default=None, kw_only=True)
-    search: str | None = field(default=None, kw_only=True)
-    stationarity: float | None = field(default=None, kw_only=True)
-    _mean_loss: float | None = field(default=None, kw_only=True)  # above that of a perfect fit
-    _orthonormal: Sparse | None = field(default=None, kw_only=True)  # the parts in the groups' own bases
-    _rank: int | None = field(default=None, kw_only=True)  # of a refit's columns
+    _: KW_ONLY
+    _coef: Sparse
+    _latent: Sparse
+    _kernel_norms: Floats | None  # they need the sample
+    setting: Setting
+    _baseline: BaselineHazard | None = None
+    radius: float | None = None
+    max_groups: int | None = None
+    search: str | None = None
+    stationarity: float | None = None
+    _mean_loss: float | None = None  # above that of a perfect fit
+    _orthonormal: Sparse | None = None  # the parts in the groups' own bases
+    _rank: int | None = None  # of a refit's columns
 
     @cached_property
     def coef(self) -> Floats:
@@ -69,7 +71,7 @@ class Record:
     def group_norms(self) -> Floats:
         if self._kernel_norms is not None:
             return self._kernel_norms.copy()
-        family: Any = self.structure._family(self._coef.shape[-1])
+        family = cast(LinearFamily, self.structure._family(self._coef.shape[-1]))
         return reduce(np.hypot, map(family.part_norms, self._latents))
 
     @property
@@ -106,13 +108,12 @@ class Record:
         scores = self.structure._scores(setting.encoded(X), coef, setting.training_rows, setting.feature_names)
         return scores + self.intercept + _offset_for(offset, scores.shape, setting)
 
-    def _scores_with(self, X: MatrixLike, offset: ArrayLike | None) -> Floats:
-        """A subclass may override `decision_function` without an offset."""
-        return self.decision_function(X) if offset is None else self.decision_function(X, offset)
-
     def _facts(self, what: str) -> Facts:
         if (facts := self.setting.facts) is None:
-            raise unavailable(what)
+            raise ValueError(
+                f"{what} needs facts about the sample that this fit does not hold, since an earlier version of "
+                "structsparse saved it; fit it again"
+            )
         return facts
 
     def _stds(self, what: str) -> Floats:
@@ -168,7 +169,7 @@ def scores_of(fits: Sequence[Record], X: MatrixLike, offset: ArrayLike | None) -
     first = fits[0]
     X, offset = rows_in_memory(X=X, offset=offset)
     if first._kernel_norms is not None:
-        return np.column_stack([fit._scores_with(X, offset) for fit in fits])
+        return np.column_stack([fit.decision_function(X, offset) for fit in fits])
     width = first._coef.shape[-1]
     matrix = first.setting.encoded(X)
     first.structure._scores(matrix, np.zeros(width), None, first.setting.feature_names)  # checks X
