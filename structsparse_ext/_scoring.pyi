@@ -1,6 +1,9 @@
 from ._types import Floats, Indices
 
 def log_losses(scores: Floats, codes: Indices, weights: Floats) -> Floats: ...
+def best_offset(
+    totals: Floats, codes: Indices, costs: tuple[float, float], reach: int
+) -> tuple[int, tuple[int, int]]: ...
 def concordant_weights(
     ranks: Indices, weights: Floats, times: Floats, events: Floats, strata: Indices
 ) -> tuple[float, float]: ...

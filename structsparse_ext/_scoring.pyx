@@ -1,4 +1,4 @@
-"""How well scores predict held-out rows: the log loss and Harrell's concordance."""
+"""How well scores predict rows: the log loss, the errors of the best threshold, and Harrell's concordance."""
 from libc.math cimport fabs
 from libc.stdint cimport int64_t
 
@@ -45,6 +45,35 @@ def log_losses(const double[:, :, ::1] scores, const int64_t[::1] codes, const d
                 total += weights[i] * (peaks[i] - scores[model, codes[i], i])
             out[model] = total + simd.weighted_logs(&weights[0], 0, &sums[0], n)
     return result
+
+
+def best_offset(const double[::1] totals, const int64_t[::1] codes, (double, double) costs, int64_t reach):
+    """The integer offset at which the errors of totals + offset + 1/2 > 0 cost least, and their number in each class.
+
+    `codes` are 0 or 1, and `costs` are those of an error in each class. A total counts as at most `reach` from 0.
+    Of offsets that are as good, it is the one nearest to -1/2.
+    """
+    cdef int64_t n = totals.shape[0], lowest = 2 * reach, highest = 0, best = 0, cut, i
+    cdef int64_t[::1] bins = np.empty(n, np.int64)
+    with nogil:
+        for i in range(n):
+            bins[i] = <int64_t>(max(-<double>reach, min(<double>reach, totals[i])) + (reach + 0.5))
+            lowest = min(lowest, bins[i])
+            highest = max(highest, bins[i])
+    cdef int64_t[:, ::1] counts = np.zeros((highest - lowest + 1, 2), np.int64)
+    cdef int64_t negatives = 0, positives = 0, passed = 0, missed = 0  # below the cut, and below the best one
+    cdef double rise = 0, least = 0, centre = reach - lowest + 0.5
+    with nogil:
+        for i in range(n):
+            counts[bins[i] - lowest, codes[i]] += 1
+        for cut in range(1, counts.shape[0] + 1):
+            negatives += counts[cut - 1, 0]
+            positives += counts[cut - 1, 1]
+            rise += costs[1] * counts[cut - 1, 1] - costs[0] * counts[cut - 1, 0]
+            if rise < least or (rise == least and fabs(centre - cut) < fabs(centre - best)):
+                best, least = cut, rise
+                passed, missed = negatives, positives
+    return reach - lowest - best, (negatives - passed, missed)
 
 
 def concordant_weights(const int64_t[::1] ranks, const double[::1] weights, const double[::1] times,

@@ -20,6 +20,7 @@ import structsparse as ss
 from released import record
 from structsparse.certificates import search
 from structsparse.certificates.code import Code
+from structsparse_ext._scoring import best_offset
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame(RNG.integers(2, size=(3000, 6)), columns=list("abcdef"))
@@ -163,3 +164,16 @@ def test_a_class_without_rows_is_not_limited(method, card):
 def test_refusals(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         ss.fit_certified(X, Y, ss.L1(), **options)
+
+
+@pytest.mark.parametrize("costs", [(1, 1), (3, 0.5), (0.25, 7)])
+@pytest.mark.parametrize("spread", [0.1, 3, 30])
+def test_the_best_offset_is_that_of_trying_each(spread, costs):
+    rng = np.random.default_rng(0)
+    for n in 1, 2, 7, 200:
+        totals, codes = rng.normal(1, spread, n), rng.integers(2, size=n)
+        offset, errors = best_offset(totals, codes, costs, 20)
+        wrong = {each: (totals.clip(-20, 20) + each + 0.5 > 0) != codes for each in range(-21, 21)}
+        counts = {each: tuple(np.bincount(codes[rows], minlength=2)) for each, rows in wrong.items()}
+        assert errors == counts[offset]
+        assert np.dot(costs, errors) == min(np.dot(costs, each) for each in counts.values())

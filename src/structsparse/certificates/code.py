@@ -22,7 +22,7 @@ from .result import ERROR_RATE, FIXED, IID, MEAN_CLASS_ERROR, Certificate, mean_
 SCALES = 2.0 ** np.arange(-1, 9)[:, None]
 
 
-def size_nats(sizes: Indices) -> np.ndarray:
+def size_nats(sizes: Indices) -> Floats:
     """For sizes 0, 1, 2, ... at each scale c: the decrements of (1 + size / c)**-3, which sum to 1."""
     return -np.log((1 + sizes / SCALES) ** -3 - (1 + (sizes + 1) / SCALES) ** -3)
 

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from structsparse_ext._scoring import best_offset
+
 from .._base.checks import Floats, Indices
 from .binomial import binomial_limit
 from .code import Code
@@ -60,7 +62,7 @@ class Search:
         self.balanced = balanced
         self.max_columns = max_columns
         self.n = len(signs)
-        self.positive = (signs > 0).astype(np.intp)
+        self.positive = (signs > 0).astype(np.int64)
         self.sizes = np.bincount(self.positive).tolist()
         weights = 1 / np.array(self.sizes)[self.positive] if balanced else np.ones(self.n)
         self.weights = weights / weights.mean()
@@ -95,17 +97,7 @@ class Search:
     def threshold(self, totals: Floats, costs: Costs) -> Cut:
         """The offset whose errors cost least."""
         self.spent += self.n + CALL_COST
-        bins = (np.clip(totals, -TOTALS, TOTALS) + (TOTALS + 0.5)).astype(np.intp)
-        lowest = int(bins.min())
-        bins += bins
-        bins += self.positive - 2 * lowest
-        counts = np.bincount(bins, minlength=(int(bins.max()) | 1) + 1)
-        negatives, positives = counts[::2], counts[1::2]
-        extra = np.cumsum(np.concatenate([[0], costs[1] * positives - costs[0] * negatives]))
-        best = np.flatnonzero(extra == extra.min())
-        index = int(best[np.abs(TOTALS - lowest - best + 0.5).argmin()])
-        errors = int(negatives[index:].sum()), int(positives[:index].sum())
-        return Cut(TOTALS - lowest - index, errors)
+        return Cut(*best_offset(totals, self.positive, costs, TOTALS))
 
     def card(self, points: Indices) -> Card:
         totals = self.totals(points)
