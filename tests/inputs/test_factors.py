@@ -335,3 +335,20 @@ def test_categories_are_read_once_each_and_coded_as_their_texts_are():
     assert coding.matrix(categories).tolist() == coding.matrix(texts).tolist()
     with pytest.raises(ValueError, match="'#N/A' at row 3"):
         Coding.of(pd.DataFrame({"dose": pd.Categorical(["1", "1", "2", "#N/A"])}))
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        pytest.param(lambda cells: pd.DataFrame({"x": cells}, dtype=object), id="objects"),
+        pytest.param(lambda cells: pd.DataFrame({"x": cells}, dtype="string[pyarrow]"), id="backed by Arrow"),
+        pytest.param(lambda cells: pl.DataFrame({"x": cells}), id="polars"),
+        pytest.param(lambda cells: pl.DataFrame({"x": cells}).cast(pl.Categorical), id="polars categories"),
+        pytest.param(lambda cells: pa.table({"x": cells}), id="Arrow"),
+    ],
+)
+@pytest.mark.parametrize("cells", [["b", None, "a\0x", "b", "a\0y", None, "a\0x", ""], ["b", "a", "b"]])
+def test_each_text_is_read_once(table, cells):
+    distinct, rows = shared_cells(Columns(table(cells)).series(0))
+    assert distinct.tolist() == list(dict.fromkeys(cells))
+    assert distinct[rows].tolist() == cells

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from functools import cached_property
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -77,13 +78,29 @@ def cells_of(column: "Series[Any]") -> Cells:
 
 
 def shared_cells(column: "Series[Any]") -> tuple[Cells, NDArray[np.int64]]:
-    """Cells in the order of their first rows, and each row's index among them. pandas' categories come once each."""
-    if not (column.implementation.is_pandas_like() and hasattr(column.to_native().dtype, "categories")):
-        return cells_of(column), np.arange(len(column))
-    distinct = column.to_native().drop_duplicates()
-    places = np.empty(len(distinct.cat.categories) + 1, np.int64)  # a missing cell's code, -1, is the last
-    places[distinct.cat.codes] = np.arange(len(distinct))
-    return cells_of(opened(distinct, "X")), places[column.to_native().cat.codes]
+    """The distinct cells in the order of their first rows, and each row's index among them.
+
+    Python objects are hashed here, since pandas takes two texts for one if they differ only after a NUL.
+    """
+    import narwhals.stable.v2 as nw
+
+    native = column.to_native()
+    if column.implementation.is_polars() and column.dtype in (nw.String, nw.Categorical, nw.Enum):
+        distinct = native.unique(maintain_order=True)
+        rows = native.to_physical().replace_strict(distinct.to_physical(), np.arange(len(distinct)), default=0)
+        return cells_of(opened(distinct, "X")), rows.to_numpy()
+    dtype = native.dtype if column.implementation.is_pandas_like() else None
+    if hasattr(dtype, "categories") or (getattr(dtype, "storage", None) == "pyarrow" and column.dtype == nw.String):
+        rows, distinct = native.factorize(use_na_sentinel=False)
+        return cells_of(opened(distinct.to_series(), "X")), rows
+    cells = cells_of(column)
+    first_rows: dict[Hashable, int] = {}
+    try:
+        rows = np.fromiter(map(first_rows.setdefault, cells.tolist(), count()), np.int64, len(cells))
+    except TypeError:  # the callers know what such cells should have been
+        return cells, np.arange(len(cells))
+    is_first = rows == np.arange(len(cells))
+    return cells[is_first], (np.cumsum(is_first) - 1)[rows]
 
 
 def values_of(value: Any, name: str) -> NDArray[Any]:

@@ -1,7 +1,6 @@
 """Text and categorical columns of a table, as an indicator for each level."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -126,19 +125,21 @@ class Coding:
             _codes(*shared_cells(table.series(j)), self.levels[j] or (), table.where(j), refuses_unseen)
             for j in factors
         ]
-        codes = np.array(found, np.int64).reshape(-1, table.n)
-        which, rows = np.nonzero(codes >= 0)
-        columns = self.starts[factors][which] + codes[which, rows]
+        entries = table.n * len(self.owners)
+        index_type: type[np.signedinteger] = np.int32 if entries < 2**31 else np.int64
+        codes = np.array(found, index_type).reshape(-1, table.n)
+        is_seen = codes >= 0
+        codes += self.starts[factors, None].astype(index_type)
+        rows, columns = np.broadcast_to(np.arange(table.n, dtype=index_type), codes.shape)[is_seen], codes[is_seen]
         numbers = numbers_of(table.select(numeric), "X") if len(numeric) else np.empty((table.n, 0))
         self._require_finite(numbers, numeric)
-        entries = table.n * len(self.owners)
         stored = table.n * len(factors) + numbers.size  # of a sparse one, what it stores
         if entries >= MIN_SPARSE_ENTRIES and stored <= SPARSE_SHARE * entries:
             given = sparse.coo_array(numbers)
-            values = np.append(given.data, np.ones(len(rows)))
-            places = np.append(given.row, rows), np.append(self.starts[numeric][given.col], columns)
-            index_type = np.int32 if entries < 2**31 else np.int64
-            return sparse.csc_array((values, np.array(places, index_type)), (table.n, len(self.owners)))
+            values = np.pad(given.data.astype(float), (0, len(rows)), constant_values=1)
+            rows = np.concatenate([given.row, rows], dtype=index_type)
+            columns = np.concatenate([self.starts[numeric][given.col], columns], dtype=index_type)
+            return sparse.csc_array((values, (rows, columns)), (table.n, len(self.owners)))
         out = np.zeros((table.n, len(self.owners)), order="F")
         out[:, self.starts[numeric]] = numbers if isinstance(numbers, np.ndarray) else numbers.toarray()
         out[rows, columns] = 1
@@ -232,14 +233,14 @@ def _factor(column: "Series[Any]", where: str) -> Factor | None:
     if declared is None and not any(issubclass(kind, str) for kind in kinds):
         return None
     try:
-        found = Counter(cells) if len(cells) == len(rows) else dict(zip(cells, np.bincount(rows).tolist(), strict=True))
+        found = dict(zip(cells, np.bincount(rows).tolist(), strict=True))
     except TypeError as error:
         raise ValueError(f"{where} must hold real numbers or text: {error}") from None
     present = set(found) - {None}
     _refuse_numbers(cells, rows, present, where, declared is not None)
-    if declared is None and len(present) >= max(MIN_IDENTIFIERS, len(cells) / 2):
+    if declared is None and len(present) >= max(MIN_IDENTIFIERS, len(rows) / 2):
         warn(
-            f"{where} has {len(present)} different texts in {len(cells)} rows, and each becomes a level; "
+            f"{where} has {len(present)} different texts in {len(rows)} rows, and each becomes a level; "
             "drop it if it identifies the rows, convert it if it holds dates, or make it categorical"
         )
     if declared is None and (alike := [each for each in _grouped(found, _folded).values() if len(each) > 1]):
