@@ -16,8 +16,10 @@ cdef const Kernels* simd = solver_kernels()
 
 cdef enum:
     PIECES = 8
+    PAIRED = 4
     SAMPLED_ROWS = 256
     ROWS_BETWEEN_SIGNAL_CHECKS = 1024
+    TRANSPOSED_ROWS = 1024  # at a time, so that their entries stay in the cache while all the columns add to them
     ENTRY_COST = 3  # of a stored entry, in entries of a dense column
 
 cdef double MAX_DENSITY = 0.25  # beyond it the dense kernels are faster
@@ -202,7 +204,7 @@ cdef Design dense_by_rows(Design design, const View* X, const double* means, con
 
 cdef Design sparse_by_rows(Design design, const View* by_columns, const double* shifts, const View* by_rows):
     # `shifts` are subtracted from the stored entries. `by_rows` is the same matrix as CSR, or NULL.
-    cdef int64_t n = design.n, count = start_of(by_columns, design.d), at, i, j
+    cdef int64_t n = design.n, count = start_of(by_columns, design.d), at, block, end, stop, i, j
     cdef bint is_near = True
     if count > INT32_MAX:
         return design
@@ -221,16 +223,22 @@ cdef Design sparse_by_rows(Design design, const View* by_columns, const double* 
     cdef int32_t* starts = <int32_t*>rows.arena.zeros((n + 2) * sizeof(int32_t))
     cdef int32_t* columns = <int32_t*>rows.arena.take(count * sizeof(int32_t))
     cdef double* values = <double*>rows.arena.take(count * sizeof(double))
+    cdef int64_t* done = rows.arena.indices(design.d)  # of each column's entries
     with nogil:
         for at in range(count):
             starts[index_at(by_columns, at) + 2] += 1
         for i in range(n):
             starts[i + 2] += starts[i + 1]
-        for j in range(design.d):
-            for at in range(start_of(by_columns, j), start_of(by_columns, j + 1)):
-                i = index_at(by_columns, at) + 1
-                columns[starts[i]] = <int32_t>j
-                values[starts[i]] = value_at(by_columns, at) - shifts[j]
-                starts[i] += 1
+        for block in range(pieces_of(n, TRANSPOSED_ROWS)):
+            end = (block + 1) * TRANSPOSED_ROWS
+            for j in range(design.d):
+                at, stop = start_of(by_columns, j) + done[j], start_of(by_columns, j + 1)
+                while at < stop and index_at(by_columns, at) < end:
+                    i = index_at(by_columns, at) + 1
+                    columns[starts[i]] = <int32_t>j
+                    values[starts[i]] = value_at(by_columns, at) - shifts[j]
+                    starts[i] += 1
+                    at += 1
+                done[j] = at - start_of(by_columns, j)
     rows.finish(starts, columns, values)
     return rows
