@@ -52,6 +52,31 @@ cdef void correlate_piece(void* job, int64_t piece) noexcept nogil:
     )
 
 
+cdef inline void add_pairs(const int32_t* columns, const double* values, int64_t size, double weight, double* out,
+                           int64_t stride) noexcept nogil:
+    # The lower triangle of one row's outer product. Several of its rows share each load of a column and its value.
+    cdef double* rows[PAIRED]
+    cdef double weighted[PAIRED]
+    cdef int64_t first = size % PAIRED, column, j, k
+    cdef double value
+    for j in range(first):
+        for k in range(j + 1):
+            out[columns[j] * stride + columns[k]] += weight * values[j] * values[k]
+    while first < size:
+        for j in range(PAIRED):
+            rows[j] = out + columns[first + j] * stride
+            weighted[j] = weight * values[first + j]
+        for k in range(first):
+            column, value = columns[k], values[k]
+            for j in range(PAIRED):
+                rows[j][column] += weighted[j] * value
+        for k in range(PAIRED):
+            column, value = columns[first + k], values[first + k]
+            for j in range(k, PAIRED):
+                rows[j][column] += weighted[j] * value
+        first += PAIRED
+
+
 @cython.final
 cdef class RowDesign(Design):
     """The same design as another. Column j is multipliers[j] * (its stored entries) - cached_means[j]."""
@@ -109,21 +134,17 @@ cdef class RowDesign(Design):
         cdef double* scaled = self.lanes
         cdef double* sums = scaled + self.d
         cdef double* shifts = sums + self.d
-        cdef double* row
-        cdef double mass = sums_of(simd, weights, self.n).total, weighted
+        cdef double mass = sums_of(simd, weights, self.n).total
         cdef int64_t size, i, j, k
         memset(out, 0, self.d * stride * sizeof(double))
         memset(sums, 0, self.d * sizeof(double))
         for i in range(self.n):
             own = self.rows.columns + self.rows.starts[i]
-            size = self.rows.starts[i + 1] - self.rows.starts[i]
-            for j in range(size if weights[i] else 0):
+            size = self.rows.starts[i + 1] - self.rows.starts[i] if weights[i] else 0
+            for j in range(size):
                 scaled[j] = self.rows.values[self.rows.starts[i] + j] * self.multipliers[own[j]]
-                weighted = weights[i] * scaled[j]
-                sums[own[j]] += weighted
-                row = out + own[j] * stride
-                for k in range(j + 1):
-                    row[own[k]] += weighted * scaled[k]
+                sums[own[j]] += weights[i] * scaled[j]
+            add_pairs(own, scaled, size, weights[i], out, stride)
             if i % ROWS_BETWEEN_SIGNAL_CHECKS == 0:
                 self.team.count_work(<int64_t>(self.pairs / self.n * ROWS_BETWEEN_SIGNAL_CHECKS))
         for j in range(self.d):
