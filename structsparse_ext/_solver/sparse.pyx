@@ -18,6 +18,7 @@ cdef extern from "compiler.h" nogil:
 
 cdef enum:
     CACHE_LINE = 64
+    MIN_LEVEL_ENTRIES = 32  # in a shorter column, leaving the values unread saves nothing
     PIECE_ENTRIES = 1 << 14
     ENTRY_COST = 10  # of a stored entry, in entries of a dense column
 
@@ -30,19 +31,27 @@ ctypedef fused Number:
 cdef struct Correlation:
     const View* X
     const double* shifts
+    const double* levels
     const int64_t* columns
     int64_t count, per_piece
     const double* vector
     double* out
 
 
-cdef inline double column_dot(const View* X, int64_t j, double shift, const Number* vector) noexcept nogil:
+cdef inline double column_dot(const View* X, int64_t j, double shift, double level,
+                              const Number* vector) noexcept nogil:
     # vector @ (the stored entries of column j, less shift)
     cdef int64_t at = start_of(X, j), stop = start_of(X, j + 1)
     cdef double even = 0, odd = 0
     cdef const double* values = <double*>X.values
     cdef const int32_t* rows = <int32_t*>X.indices
-    if not X.single and not X.wide:  # SciPy's usual types
+    if level:
+        while at + 4 <= stop:
+            even += <double>vector[rows[at]] + vector[rows[at + 1]]
+            odd += <double>vector[rows[at + 2]] + vector[rows[at + 3]]
+            at += 4
+        even, odd = level * (even + odd), 0
+    elif not X.single and not X.wide:  # SciPy's usual types
         while at + 2 <= stop:
             even += (values[at] - shift) * vector[rows[at]]
             odd += (values[at + 1] - shift) * vector[rows[at + 1]]
@@ -53,18 +62,38 @@ cdef inline double column_dot(const View* X, int64_t j, double shift, const Numb
     return even + odd
 
 
-cdef inline void column_add(const View* matrix, int64_t j, double shift, double coef, const float* weights,
-                            Number* out) noexcept nogil:
+cdef inline void column_add(const View* matrix, int64_t j, double shift, double level, double coef,
+                            const float* weights, Number* out) noexcept nogil:
     # out += weights * coef * (the stored entries of column j, less shift)
     cdef View X = matrix[0]  # a copy, which the compiler knows that `out` cannot change
     cdef int64_t at, i
-    if weights == NULL:
+    cdef const int32_t* rows = <int32_t*>X.indices
+    cdef Number step = <Number>(level * coef)
+    if level and weights == NULL:
+        for at in range(start_of(&X, j), start_of(&X, j + 1)):
+            out[rows[at]] += step
+    elif level:
+        for at in range(start_of(&X, j), start_of(&X, j + 1)):
+            out[rows[at]] += step * weights[rows[at]]
+    elif weights == NULL:
         for at in range(start_of(&X, j), start_of(&X, j + 1)):
             out[index_at(&X, at)] += <Number>((value_at(&X, at) - shift) * coef)
     else:
         for at in range(start_of(&X, j), start_of(&X, j + 1)):
             i = index_at(&X, at)
             out[i] += <Number>((value_at(&X, at) - shift) * coef) * weights[i]
+
+
+cdef double common_level(const View* X, int64_t j, double shift) noexcept nogil:
+    # The one value of the stored entries of column j, less shift, as in an indicator. It is 0 if they differ.
+    cdef int64_t first = start_of(X, j), stop = start_of(X, j + 1), at
+    if X.wide or stop - first < MIN_LEVEL_ENTRIES:
+        return 0
+    cdef double value = value_at(X, first)
+    for at in range(first, stop):
+        if value_at(X, at) != value:
+            return 0
+    return value - shift
 
 
 cdef inline void fetch(const View* X, int64_t j) noexcept nogil:
@@ -80,7 +109,7 @@ cdef void correlate_piece(void* job, int64_t piece) noexcept nogil:
     cdef int64_t k, j
     for k in range(piece * task.per_piece, min((piece + 1) * task.per_piece, task.count)):
         j = task.columns[k]
-        task.out[j] = column_dot(task.X, j, task.shifts[j], task.vector)
+        task.out[j] = column_dot(task.X, j, task.shifts[j], task.levels[j], task.vector)
 
 
 @cython.final
@@ -90,6 +119,7 @@ cdef class SparseDesign(Design):
     cdef View X
     cdef Matrix by_rows
     cdef double* shifts  # subtracted from the stored entries
+    cdef double* levels  # each column's `common_level`; where that is not 0, only its rows are read
 
     def __init__(self, Matrix X, means, scale, stds, Team team, Matrix by_rows=None):
         super().__init__(X.view.n, stds, team)
@@ -102,12 +132,14 @@ cdef class SparseDesign(Design):
         self.bytes_of_data = <double>start_of(&self.X, self.d) * (item_size(&self.X) + (8 if self.X.wide else 4))
         self.only_bounds = True
         self.shifts = self.arena.doubles(self.d)
+        self.levels = self.arena.doubles(self.d)
         cdef const double* mean = <double*>address(means, np.float64, self.d)
         cdef const double* factor = <double*>address(scale, np.float64, self.d)
         cdef int64_t j
         for j in range(self.d):
             if start_of(&self.X, j + 1) - start_of(&self.X, j) == self.n:
                 self.shifts[j] = mean[j]
+            self.levels[j] = common_level(&self.X, j, self.shifts[j])
             self.multipliers[j] = factor[j]
             self.cached_means[j] = (mean[j] - self.shifts[j]) * factor[j]
 
@@ -116,7 +148,7 @@ cdef class SparseDesign(Design):
 
     cdef int correlate(self, const int64_t* columns, int64_t count, const double* vector, double* out) except -1 nogil:
         cdef int64_t per_piece = pieces_of(ENTRY_COST * PIECE_ENTRIES, self.work(1)), k, j
-        cdef Correlation task = Correlation(&self.X, self.shifts, columns, count, per_piece, vector, out)
+        cdef Correlation task = Correlation(&self.X, self.shifts, self.levels, columns, count, per_piece, vector, out)
         cdef double total = sums_of(simd, vector, self.n).total
         self.team.run(correlate_piece, &task, pieces_of(count, per_piece), self.work(count))
         for k in range(count):
@@ -129,7 +161,7 @@ cdef class SparseDesign(Design):
         cdef int64_t i, j, k
         for k in range(count):
             j = columns[k]
-            column_add(&self.X, j, self.shifts[j], coefs[k] * self.multipliers[j], NULL, out)
+            column_add(&self.X, j, self.shifts[j], self.levels[j], coefs[k] * self.multipliers[j], NULL, out)
             mean += coefs[k] * self.cached_means[j]
         for i in range(self.n):
             out[i] -= mean
@@ -144,8 +176,8 @@ cdef class SparseDesign(Design):
         if self.uncertainty == NULL:
             self.uncertainty = self.arena.doubles(self.d)
             for j in range(self.d):
-                total = 0
-                for at in range(start_of(&self.X, j), start_of(&self.X, j + 1)):
+                total = fabs(self.levels[j]) * (start_of(&self.X, j + 1) - start_of(&self.X, j))
+                for at in range(start_of(&self.X, j), 0 if self.levels[j] else start_of(&self.X, j + 1)):
                     total += fabs(value_at(&self.X, at) - self.shifts[j])
                 self.uncertainty[j] = ROUNDING_MARGIN * max(total * self.multipliers[j], fabs(self.cached_means[j]))
         return True
@@ -160,13 +192,13 @@ cdef class SparseDesign(Design):
         cdef int64_t k
         for k in range(count):
             fetch(&self.X, ahead[k])
-            out[k] = column_dot(&self.X, columns[k], self.shifts[columns[k]], vector)
+            out[k] = column_dot(&self.X, columns[k], self.shifts[columns[k]], self.levels[columns[k]], vector)
 
     cdef void cached_add(self, const int64_t* columns, int64_t count, const double* coefs, const float* weights,
                          float* out) noexcept nogil:
         cdef int64_t k
         for k in range(count):
-            column_add(&self.X, columns[k], self.shifts[columns[k]], coefs[k], weights, out)
+            column_add(&self.X, columns[k], self.shifts[columns[k]], self.levels[columns[k]], coefs[k], weights, out)
 
     cdef void cached_moments(self, int64_t column, int64_t ahead, const float* weights, const float* vector,
                              double* out) noexcept nogil:
