@@ -13,6 +13,7 @@ cdef enum:
     PASSES_PER_ALPHA = 3
     ALPHAS_PER_HESSIAN = 8
     SWEEPS_PER_ALPHA = 12
+    SWEEPS_PER_HALVING = 8  # of alpha in a jump, with the weighing of its models
 
 cdef double EXACT_ENTRY_TIME = 0.6  # of an entry of the working set, in all the products that go with one model
 cdef double SWEPT_ENTRY_TIME = 0.1
@@ -22,9 +23,14 @@ cdef double LANE_BYTES = 24e6  # or this share of X:
 cdef double LANE_SHARE = 0.5
 
 
+cdef inline double time_to_sweep(Design design, int64_t groups, double cost) noexcept nogil:
+    # `cost` is that of reading their columns.
+    cdef double entries = cost + design.n * design.outputs
+    return 300 + 50 * groups + SWEPT_ENTRY_TIME * (entries + max(entries - CACHED_ENTRIES, 0) / 2)
+
+
 cdef inline double sweep_time(Design design, Iterate iterate) noexcept nogil:
-    cdef double entries = iterate.member_count * design.column_cost + design.n * design.outputs
-    return 300 + 50 * iterate.group_count + SWEPT_ENTRY_TIME * (entries + max(entries - CACHED_ENTRIES, 0) / 2)
+    return time_to_sweep(design, iterate.group_count, iterate.member_count * design.column_cost)
 
 
 cdef inline double exact_time(Design design, Loss loss, int64_t columns) noexcept nogil:

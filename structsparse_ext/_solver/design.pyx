@@ -29,6 +29,10 @@ cdef class Design:
         self.multipliers = self.arena.doubles(self.d)
         self.cached_means = self.arena.doubles(self.d)
 
+    def column_costs(self):
+        """The time to read each column, of which `column_cost` is the mean."""
+        return np.full(self.d, self.column_cost)
+
     def correlations(self, columns, vector):
         """vector @ design[:, columns]"""
         out = np.empty(self.d)

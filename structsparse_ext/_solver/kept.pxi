@@ -3,6 +3,8 @@
 cdef double FIRST_LOYALTY = 1.5  # sweeps slow down along a path
 cdef double WEIGHING_SWEEPS = 2  # that it costs to bring the columns' moments up to date with the rows' curvatures
 cdef double DEFLATED_SWEEPS = 15  # that a model is expected to take, once the first few have set the multiplier's trend
+cdef double HESSIANS_PER_JUMP = 3  # from one alpha to a far one
+cdef double FACTORS_PER_HESSIAN = 6  # in such a jump, as members enter and leave
 cdef double SETUP_TIME = 20000
 cdef double FACTOR_TIME = 0.01  # times the cube of the members
 
@@ -18,6 +20,8 @@ cdef class KeptModel:
     cdef Arena arena
     cdef Newton newton  # made when it is first wanted
     cdef double* x  # per member
+    cdef const double* column_costs  # NULL unless `choose_ahead` applies
+    cdef object owner
     cdef bint is_allowed, is_chosen
     cdef bint is_deflated  # the sweeps would be
     cdef bint has_failed  # at this alpha
@@ -36,6 +40,10 @@ cdef class KeptModel:
         self.iterate = iterate
         self.is_allowed = is_allowed and penalty.has_plain_norms and design.outputs == 1
         self.loyalty = FIRST_LOYALTY
+        cdef bint is_narrow = penalty.sets.starts[penalty.sets.count] <= MAX_KEPT
+        if is_narrow and self.is_renewed() and not (design.has_gram or loss.is_coupled):
+            self.owner = design.column_costs()
+            self.column_costs = <double*>address(self.owner, np.float64, design.d)
 
     cdef bint is_possible(self) noexcept nogil:
         return self.is_allowed and self.iterate.member_count <= MAX_KEPT and not self.has_failed
@@ -56,6 +64,37 @@ cdef class KeptModel:
                     self.penalty, KeptHessian(self.design.for_passes() if self.is_renewed() else self.design, self.loss)
                 )
         return 0
+
+    cdef int choose_ahead(self, const double* scores, double alpha, double halvings) except -1 nogil:
+        # Before a jump to alpha. Sparse rows give the whole Hessian in the time of a few sweeps, so trying those first
+        # would lose most of what it saves. Their work is counted on the groups that are nonzero or want in.
+        cdef const ss_sets* sets = &self.penalty.sets
+        cdef int64_t groups = 0, group, k
+        cdef double members = 0, cost = 0
+        if not (self.column_costs and self.is_allowed) or self.is_chosen or self.loyalty > FIRST_LOYALTY:
+            return 0
+        for group in range(sets.count):
+            if self.iterate.nonzero[group] or scores[group] > alpha:
+                groups += 1
+                members += size_of(sets, group)
+                for k in range(sets.starts[group], sets.starts[group + 1]):
+                    cost += self.column_costs[sets.members[k]]
+        cdef double sweeps = max(SWEEPS_PER_ALPHA, SWEEPS_PER_HALVING * halvings)
+        cdef double saving = sweeps * time_to_sweep(self.design, groups, cost) - SETUP_TIME
+        saving /= HESSIANS_PER_JUMP
+        saving -= FACTORS_PER_HESSIAN * members * members * (FACTOR_TIME * members + self.present_weight())
+        if self.newton is None and saving < self.design.gram_time(0, self.design.d):  # the rows may need a copy
+            return 0
+        self.prepare()
+        if self.is_whole() and saving > self.filling_time():
+            self.is_chosen = True
+            self.saving = 0
+            self.sweeps = SWEEPS_PER_ALPHA
+        return 0
+
+    cdef bint is_whole(self) noexcept nogil:
+        # Whether the Hessian costs the same for any working set.
+        return self.newton is not None and self.newton.hessian.design.has_whole_gram
 
     cdef double area(self) noexcept nogil:
         return self.iterate.member_count * (self.iterate.member_count + 200.0)

@@ -58,6 +58,7 @@ cdef double SLOW_GAIN = 0.8  # of the gap; a model that leaves more of it is slo
 cdef double MARGIN = 0.97  # of alpha: groups that score this much join the working set,
 cdef double MARGIN_AHEAD = 0.99  # or are expected to score this much
 cdef double FURTHEST_AHEAD = 4  # in lengths of the last step of alpha
+cdef double FAR = 1.5  # a ratio of alphas; a nearer one is extrapolated, and needs few sweeps
 cdef double WILD = 100  # yardsticks; a larger loss is mostly that of wild residuals
 cdef double MARGIN_SHARE = 0.5  # of tol, which is then spent on aiming below alpha
 cdef double ROUGH_GAP = 0.05  # on the way to a far alpha, times the share of alpha_max; longer steps need less care
@@ -301,7 +302,9 @@ cdef class BlockDescent:
         # A long jump in alpha lets in far too many groups, so it is made as a short, rough path. Returns its sweeps.
         cdef double last = self.solved[0], ratio, between, rough_gap
         cdef int64_t spent = 0, steps, step
-        if not self.solved_count or last < self.long_jump * alpha:
+        if self.solved_count and last > FAR * alpha:
+            self.kept.choose_ahead(self.gradient.scores, alpha, log2(last / alpha))
+        if not self.solved_count or last < self.long_jump * alpha or self.takes_all_groups():
             return 0
         # Where there are few columns beside the rows, it matters less how many are let in.
         cdef double halvings = TALL_HALVINGS if self.design.n >= VERY_TALL * self.design.d else 1
@@ -315,6 +318,10 @@ cdef class BlockDescent:
                 rough_gap = ROUGH_GAP * pow(2, 2 * (halvings - 1)) * between / max(self.first_alpha, last)
                 spent += self.descend_to(between, max(tol, rough_gap), (max_iter - spent) // 2)
         return spent
+
+    cdef bint takes_all_groups(self) noexcept nogil:
+        # On a whole Hessian a group costs next to nothing, and a round costs passes over X.
+        return self.kept.is_next() and self.kept.column_costs != NULL and self.kept.is_whole()
 
     cdef int64_t descend_to(self, double alpha, double tol, int64_t max_iter) except -1 nogil:
         # Leaves `gap` and `dual_scale`, and returns the sweeps and Newton steps that it took.
@@ -400,12 +407,16 @@ cdef class BlockDescent:
         return nonzero
 
     cdef int64_t room(self) noexcept nogil:
+        if self.takes_all_groups():
+            return self.penalty.sets.count
         return max(self.least_room, GROWTH * self.nonzero_groups())
 
     cdef int64_t choose(self, double alpha, double ahead, int64_t room) noexcept nogil:
         # The first working set at alpha, from the scores' trend along the path.
         cdef double* expected = self.expected_scores
         simd.follow_trend(self.gradient.scores, ahead, self.penalty.sets.count, self.earlier_scores, expected)
+        if not ahead and self.takes_all_groups():
+            return self.iterate.choose(expected, 0, room)
         return self.iterate.choose(expected, alpha * (MARGIN_AHEAD if ahead else MARGIN), room)
 
     cdef double objective(self, double alpha, const Point* point) noexcept nogil:
@@ -473,7 +484,8 @@ cdef class BlockDescent:
             needs_newton = not is_done or self.slow_models >= self.max_slow_models
             if is_kept:
                 self.kept.is_stale = gap > previous / 10
-                self.kept.has_failed = needs_newton
+                # Sweeps over all the groups would be dear, so there a model that gains enough need not be finished.
+                self.kept.has_failed = needs_newton and not (self.takes_all_groups() and gap < SLOW_GAIN * previous)
                 continue
             while needs_newton and gap > goal and spent < most and not self.kept.is_next() and self.newton_step(alpha):
                 spent += 1

@@ -23,6 +23,7 @@ cdef enum:
     ENTRY_COST = 10  # of a stored entry, in entries of a dense column
 
 cdef double ROUNDING_MARGIN = 1 + 1e-6
+cdef double TRANSPOSED_ENTRY_TIME = 8  # nanoseconds
 
 ctypedef fused Number:
     float
@@ -143,6 +144,14 @@ cdef class SparseDesign(Design):
             self.multipliers[j] = factor[j]
             self.cached_means[j] = (mean[j] - self.shifts[j]) * factor[j]
 
+    def column_costs(self):
+        costs = np.empty(self.d)
+        cdef double* each = <double*>address(costs, np.float64, self.d)
+        cdef int64_t j
+        for j in range(self.d):
+            each[j] = ENTRY_COST * (start_of(&self.X, j + 1) - start_of(&self.X, j))
+        return costs
+
     cdef int64_t work(self, int64_t columns) noexcept nogil:
         return <int64_t>(columns * (self.column_cost + ENTRY_COST))
 
@@ -166,6 +175,10 @@ cdef class SparseDesign(Design):
         for i in range(self.n):
             out[i] -= mean
         return self.team.count_work(self.work(count))
+
+    cdef double gram_time(self, int64_t first, int64_t count) noexcept nogil:
+        # It has no Gram matrix of its own. This is the time to make `for_passes`, which has one.
+        return (TRANSPOSED_ENTRY_TIME if self.by_rows is None else 0) * start_of(&self.X, self.d) + self.n
 
     cdef Design for_passes(self):
         return sparse_by_rows(self, &self.X, self.shifts, NULL if self.by_rows is None else &self.by_rows.view)

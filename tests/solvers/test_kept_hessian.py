@@ -92,6 +92,32 @@ def test_the_hinge_with_unpenalised_levels_keeps_modest_coefficients():
     assert path.converged and np.abs(path.coefs).max() < 1e6
 
 
+@pytest.mark.parametrize("is_grouped", [False, True])
+@pytest.mark.parametrize(
+    ("name", "layout"), [("poisson", "CSR"), ("logistic", "CSC"), ("poisson", "float32 CSR"), ("poisson", "64-bit CSC")]
+)
+def test_a_single_fit_on_a_tall_table_of_factors_starts_on_it(name, layout, is_grouped, rng, monkeypatch):
+    """The rows span several blocks of the transposition, and the columns are indicators, scaled ones and numbers."""
+    n, sizes = 2500, [2, 3, 5, 6, 8, 9]
+    blocks = [np.eye(size)[rng.integers(size, size=n)] * (1 + size % 3) for size in sizes]
+    X = np.c_[np.hstack(blocks), rng.integers(3, size=(n, 2))]
+    y, weights = loss_twins.response(name, X / 3, rng), rng.choice([0, 1, 2.5], n)
+    groups = np.split(np.arange(35), np.cumsum(sizes)) if is_grouped else np.arange(35)[:, None]
+
+    def counts_of_a_checked_fit():
+        structure, options = ss.Groups([own.tolist() for own in groups]), Options(loss=name)
+        fitter = fitter_for(twins.LAYOUTS[layout](X), y, structure, weights, options, 1)
+        fit = fit_path(fitter, np.array([fitter.alpha_max / 500]))[0]
+        gap_twin.check(fit, name, X, y, [(own, 1) for own in groups], weights)
+        assert fit.converged
+        return method_of(fitter.solver).core.counts
+
+    counts = counts_of_a_checked_fit()
+    assert counts["kept_steps"] and not counts["sweeps"] and counts["rounds"] == 1
+    monkeypatch.setattr(TUNING, "kept_hessian", False)
+    assert counts_of_a_checked_fit()["sweeps"]
+
+
 @pytest.mark.parametrize("is_kept", [True, False])
 @pytest.mark.parametrize("seed", range(3))
 def test_an_unpenalised_level_without_cases_keeps_a_modest_coefficient(seed, is_kept, monkeypatch):
