@@ -258,6 +258,7 @@ PATHS = {
     "sparse_groups_spambase": real("spambase", "logistic", grouped=True).but(l1_ratio=0.5, path_end=1e-2),
 }
 TARIFFS = {f"tariff_{loss}": rating(loss).then(_with_factors).then(_ungrouped) for loss in GLMS}
+TARIFFS |= {f"{name}_single": cell for name, cell in TARIFFS.items()}
 # These have no peer. Each maps a loss to a cell, so that the same design can be timed with the Poisson loss.
 GLM_DESIGNS: dict[str, Callable[[str], Cell]] = {
     "factors": rating,

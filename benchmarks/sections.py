@@ -82,7 +82,7 @@ def our_path(work: Workload, workers: int | None = None) -> partial:
 
 
 def _task(name: str) -> str:
-    return "single" if name == "full_rank_kernels" else "path"
+    return "single" if name == "full_rank_kernels" or name.endswith("_single") else "path"
 
 
 def _matches(run: Race, usual: Sequence[str] = PEERS) -> None:
@@ -150,7 +150,7 @@ def losses(run: Race) -> None:
 
 
 def tariffs(run: Race) -> None:
-    """Gamma, Tweedie, negative binomial and binomial paths on a tall table of factors, against glum"""
+    """Gamma, Tweedie, negative binomial and binomial paths and single fits on a tall table of factors, against glum"""
     _matches(run)
     run.board.at_least("suboptimality 1e-6", "equal", run.cells, targets.TARIFFS)
     run.board.at_least("default tolerances", "defaults", run.cells)
