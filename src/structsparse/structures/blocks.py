@@ -62,6 +62,14 @@ class BlockForm(NamedTuple):
                 l1_weights = np.append(l1_weights, np.zeros(len(free)))
         return BlockForm(sets, l1_weights, forest)
 
+    def variables(self, latent: Floats, beta: Floats) -> Floats:
+        """The x of a result of `with_constraints`, from a decomposition of beta over the sets that it began with."""
+        sets, count = self.sets, len(latent)
+        x = np.zeros(len(sets.members))
+        x[:count] = np.where((sets.weights < np.inf)[sets.owners[:count]], latent, 0)
+        x[count:] = (beta - sets.assemble(x))[sets.members[count:]]
+        return x
+
     def penalty(self, positive: Mask | None) -> Penalty:
         """The compiled penalty of a result of `with_constraints`. `positive` marks columns."""
         sets = self.sets
@@ -104,59 +112,36 @@ class BlockSteps(Proximal):
     def __init__(self, family: LinearFamily, curvatures: Floats) -> None:
         form = blocks_of(family)
         assert form is not None
-        self.sets = sets = form.sets
-        self.l1_weights = form.l1_weights
-        self.count = len(sets.members)
-        self.paying = (sets.weights > 0) & (sets.weights < np.inf)
-        self.weights = np.where(self.paying, sets.weights, 0)
-        self.is_plain = self.count == sets.width and sets.is_ordered and sets.factors is None and not family.unpenalized
-        steepest = np.zeros(sets.count)
-        np.maximum.at(steepest, sets.owners, curvatures[sets.members] * self._factors**2)
-        # The step is exact only if a block's members share one metric.
-        metric = metric_for(np.append(steepest, curvatures[family.free]), EVEN)
-        self.block_metric = metric if isinstance(metric, float) else metric[: sets.count]
-        if not isinstance(metric, float):
-            metric = np.append(metric[sets.owners], metric[sets.count :])
-        super().__init__(family, 1, metric)
-
-    @property
-    def _factors(self) -> Floats | float:
-        return 1.0 if self.sets.factors is None else self.sets.factors
+        self.sets = form.sets
+        self.form = form.with_constraints(family.free, None)
+        self.blocks = blocks = self.form.sets
+        self.penalty = self.form.penalty(None)
+        self.factors = 1.0 if blocks.factors is None else blocks.factors
+        self.is_plain = len(blocks.members) == blocks.width and blocks.is_ordered and blocks.factors is None
+        # The step is exact only if a penalised block's members share one metric.
+        curvatures = curvatures[blocks.members] * self.factors**2
+        steepest = np.zeros(blocks.count)
+        np.maximum.at(steepest, blocks.owners, curvatures)
+        shared = np.where((blocks.weights > 0)[blocks.owners], steepest[blocks.owners], curvatures)
+        super().__init__(family, 1, metric_for(shared, EVEN))
+        self.diagonal = np.full(len(shared), self.metric)
 
     def to_coef(self, x: Floats) -> Floats:
-        if self.is_plain:
-            return x
-        coef = self.sets.assemble(x[: self.count])
-        coef[self.family.free] += x[self.count :]
-        return coef
+        return x if self.is_plain else self.blocks.assemble(x)
 
     def from_gradient(self, z: Floats) -> Floats:
-        return z if self.is_plain else np.append(z[self.sets.members] * self._factors, z[self.family.free])
+        return z if self.is_plain else z[self.blocks.members] * self.factors
 
-    def variables(self, beta: Floats) -> Floats:
-        return self.from_latent(self.sets.any_latent(beta), beta)
-
-    def from_latent(self, latent: Floats, beta: Floats) -> Floats:
-        """From a decomposition over the block form's sets."""
-        members = latent * self.paying[self.sets.owners]
-        return np.append(members, (beta - self.sets.assemble(members))[self.family.free])
+    def variables(self, beta: Floats, latent: Floats | None = None) -> Floats:
+        if latent is None or self.sets is not self.family:
+            latent = self.sets.any_latent(beta)
+        return self.form.variables(latent, beta)
 
     def step(self, point: Floats, radius: float, accuracy: float) -> Floats:
-        x = point.copy()
-        members = x[: self.count]
-        if self.l1_weights is not None:
-            cuts = radius * self.l1_weights / np.broadcast_to(self.metric, len(x))[: self.count]
-            members -= np.clip(members, -cuts, cuts)
-        cuts = radius * self.weights / self.block_metric
-        norms = self.sets.part_norms(members)
-        kept = np.divide(norms - cuts, norms, out=np.zeros(len(norms)), where=self.paying & (norms > cuts))
-        members *= kept[self.sets.owners]
-        return x
+        return self.penalty.stepped(self.diagonal, radius, np.zeros(len(point)), self.diagonal * point)
 
     def value(self, x: Floats) -> float:
-        members = x[: self.count]
-        l1_term = 0.0 if self.l1_weights is None else self.l1_weights @ np.abs(members)
-        return float(self.weights @ self.sets.part_norms(members) + l1_term)
+        return float(self.penalty.values(np.ascontiguousarray(x)).sum())
 
     def to_latent(self, x: Floats) -> Floats:
-        return x[: self.count] if self.sets is self.family else self.to_coef(x)
+        return x[: len(self.sets.members)] if self.sets is self.family else self.to_coef(x)

@@ -408,7 +408,7 @@ class LatentProximal(Proximal):
     def from_gradient(self, z: Floats) -> Floats:
         return self.family.from_gradient(z)
 
-    def variables(self, beta: Floats) -> Floats:
+    def variables(self, beta: Floats, latent: Floats | None = None) -> Floats:
         return self.family.any_latent(beta)
 
     def step(self, point: Floats, radius: float, accuracy: float) -> Floats:

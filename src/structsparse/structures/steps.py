@@ -82,8 +82,8 @@ class Proximal(ABC):
         """The transpose of `to_coef`."""
         return z
 
-    def variables(self, beta: Floats) -> Floats:
-        """Some x whose coefficients are beta."""
+    def variables(self, beta: Floats, latent: Floats | None = None) -> Floats:
+        """Some x whose coefficients are beta. It may follow `latent`, a decomposition of beta."""
         return beta.copy()
 
     def length(self, move: Floats) -> float:

@@ -57,7 +57,6 @@ class BlockMethod(LinearMethod):
         self.sets = form.sets
         self.form = form.with_constraints(self.free.columns, design.positive)
         self.blocks = self.form.sets
-        self.penalized = slice(0, len(self.sets.members))
         self.unpenalized = slice(len(self.sets.members), None)
         self.given_start = False
         self.is_rounded = isinstance(self.loss.compiled, RoundedLoss)  # few rows curve it, so sweeps are slow
@@ -107,9 +106,7 @@ class BlockMethod(LinearMethod):
             latent = coef[self.sets.members]
         elif latent is None:
             latent = self.sets.any_latent(coef)
-        x = np.zeros(len(self.blocks.members))
-        x[self.penalized] = np.where((self.blocks.weights < np.inf)[self.sets.owners], latent, 0)
-        x[self.unpenalized] = (coef - self.blocks.assemble(x))[self.free.columns]
+        x = self.form.variables(latent, coef)
         if self.design.positive is not None:
             x[self.design.positive[self.blocks.members] & (x < 0)] = 0
         self.core.start(x)

@@ -10,7 +10,6 @@ from structsparse_ext._solver.proximal import ProximalDescent
 from ..._base.checks import Floats, Indices
 from ...losses import Point
 from ...structures.blocks import BlockSteps, blocks_of
-from ...structures.sets import is_sets
 from ..problem import Problem
 from ..solutions import Solution, Start
 from ..terms import ridge_term
@@ -96,11 +95,6 @@ class GradientMethod(LinearMethod):
     def start_from(self, start: Start) -> None:
         self.start = start
 
-    def _variables(self, coef: Floats, latent: Floats | None) -> Floats:
-        if latent is not None and isinstance(self.norm, BlockSteps) and is_sets(self.family):
-            return self._feasible(self.norm.from_latent(latent, coef))
-        return self.norm.variables(coef)
-
     def _feasible(self, x: Floats) -> Floats:
         return np.where(self.is_bounded & (x < 0), 0, x)
 
@@ -118,7 +112,7 @@ class GradientMethod(LinearMethod):
         if self.terms.ridge_per_alpha:
             self._set_ridges(self.ridges(alpha))
         if given is not None:
-            start = self._at(self._variables(given.coef, given.latent))
+            start = self._at(self._feasible(self.norm.variables(given.coef, given.latent)))
             if start.point.value + alpha * self._rough_norm(start.coef) <= 2 * self.null.value:
                 return start
         last = self.last
@@ -159,7 +153,7 @@ class GradientMethod(LinearMethod):
         assert self.newton is not None
         latent = self.family.with_free(self.norm.to_latent(at.x).copy(), at.coef)
         found = self.newton.least(at.coef, latent, at.point, alpha, self.ridge, NEWTON_SHARE * tol * self.yardstick)
-        goal = self._at(self._variables(*found), at.point)
+        goal = self._at(self._feasible(self.norm.variables(*found)), at.point)
 
         def trial_at(length: float) -> tuple[float, Iterate]:
             trial = goal if length == 1 else self._at(at.x + length * (goal.x - at.x), at.point)
