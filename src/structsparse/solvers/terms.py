@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._base.checks import Floats, Indices
+from .._base.checks import Floats
 from .._base.stored import changed
 from ..losses import BoundLoss
+from ..structures.base import Family
 from .options import Options
 from .shapes import SHAPES, Shape
 
@@ -52,11 +53,11 @@ class Terms:
             return self
         return changed(self, ridge=self.ridge * unit * unit, ridge_per_alpha=self.ridge_per_alpha * unit)
 
-    def ridges(self, alpha: float, width: int, free: Indices) -> Floats | float:
+    def ridges(self, alpha: float, family: Family) -> Floats | float:
         """One number if all the columns have the same."""
         growth = alpha * self.ridge_per_alpha if self.ridge_per_alpha else 0.0
-        if not (growth and len(free)):
+        if not (growth and len(family.free)):
             return self.ridge + growth
-        ridges = np.full(width, self.ridge + growth)
-        ridges[free] = np.broadcast_to(self.ridge, width)[free]
+        ridges = np.full(family.width, self.ridge + growth)
+        ridges[family.free] = np.broadcast_to(self.ridge, family.width)[family.free]
         return ridges

@@ -20,6 +20,7 @@ from .._matrix.data import Data
 from .._matrix.linear_operators import OperatorData, data_of
 from .._sampler.signs import Signs
 
+NO_COLUMNS: Indices = np.zeros(0, np.int64)
 NOT_COMPARED = ("_cache", "_labels", "_in_order", "_any_case", "_weighted")  # none of them changes the norm
 
 
@@ -53,6 +54,7 @@ class Bracket(NamedTuple):
 class Family(ABC):
     count: int
     width: int
+    free = NO_COLUMNS  # columns that cost nothing
     unpenalized = False  # some direction has norm 0, so the unit ball is unbounded
     is_surrogate = False  # the operators only bound the dual norm from above
     tolerance = 0.0  # each draw is within a factor 1 + tolerance of the dual norm

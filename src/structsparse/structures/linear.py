@@ -15,13 +15,11 @@ from .steps import Proximal
 
 UNIT_ROUNDOFF = 2.0**-53
 MIN_FLOAT = float(np.finfo(float).smallest_subnormal)
-NO_COLUMNS: Indices = np.zeros(0, np.int64)
 
 
 class LinearFamily(Family):
     """A *latent* vector holds a decomposition beta = sum(M @ v_M), in a layout of the family's choosing."""
 
-    free: Indices = NO_COLUMNS  # columns that cost nothing
     weight_floor = 1e-10  # of `reweight`: what the family's linear algebra can bear
     least_image = 1e-9  # the same, of `best_weights`
     mixes_columns = False  # some operator is not diagonal

@@ -10,14 +10,14 @@ import numpy as np
 from ..._base.checks import Floats, Indices
 from ..._matrix.nonzeros import Sparse
 from ...losses import Point
-from ...structures.linear import NO_COLUMNS, LinearFamily
+from ...structures.base import NO_COLUMNS
+from ...structures.linear import LinearFamily
 from ...structures.sets import is_sets
 from ..methods.base import Method, yardstick_after
 from ..methods.working_model import SolverFor
 from ..problem import Problem
 from ..solutions import Solution, Solutions, Start
 from ..terms import ridge_term
-from ..units import Units
 from .descent import ROUNDING, Descent, DescentContext, Goal, Iterate
 from .design import NO_ROWS, ChunkedDesign
 from .quadratic import Hessian, Model
@@ -61,13 +61,6 @@ class ChunkedMethod(Method):
     @cached_property
     def alpha_max(self) -> float:
         return self.family.vector_dual_norm(self.first.z, self.p)
-
-    @cached_property
-    def units(self) -> Units:
-        return Units.of_columns(self.loss, self.design, self.family)
-
-    def ridges(self, alpha: float) -> Floats | float:
-        return self.terms.ridges(alpha, self.design.d, self.family.free)
 
     def request(self, coef: Floats, intercept: Floats, columns: Indices | None = None) -> Request:
         return Request(Sparse.of((coef * self.design.scale).reshape(self.outputs, -1)), intercept, columns)
@@ -212,11 +205,10 @@ class ChunkedMethod(Method):
                 yield self.diagnosed(self._solution(begun.pop(0)))
 
     def path(self, alphas: Floats, tol: float, max_iter: int, duals: bool) -> Iterator[Solutions]:
-        first = np.count_nonzero(alphas >= self.alpha_max)
-        stop = max(np.count_nonzero(alphas) * self.terms.has_norm, first)
-        solutions = self.solve_each(alphas[:first], tol, max_iter)
-        solutions += self._descend(alphas[first:stop].tolist(), tol, max_iter)
-        solutions += self.solve_each(alphas[stop:], tol, max_iter)
+        above, between, without = self.by_kind(alphas)
+        solutions = self.solve_each(above, tol, max_iter)
+        solutions += self._descend(between.tolist(), tol, max_iter)
+        solutions += self.solve_each(without, tol, max_iter)
         found = Solutions.of(solutions, False)
         found.duals = list(map(self._lazy_dual, solutions)) if duals else None
         yield found

@@ -19,7 +19,6 @@ from ..._base.cached import cached_property
 from ..._base.checks import Floats, Indices, conjugate
 from ...losses import Point
 from ...losses.base import Intercept
-from ...structures.linear import NO_COLUMNS
 from ..problem import Problem
 from ..solutions import Diagnosis, Solution, Solutions, Start
 from ..terms import Terms, ridge_term
@@ -79,9 +78,9 @@ class Method(ABC):
         """Gaps are relative to it."""
         return self.loss.capped_value(self.null)
 
-    @property
-    @abstractmethod
-    def units(self) -> Units: ...
+    @cached_property
+    def units(self) -> Units:
+        return Units.of_columns(self.loss, *self.problem.linear)
 
     @property
     @abstractmethod
@@ -103,7 +102,7 @@ class Method(ABC):
     def start_from(self, start: Start) -> None: ...
 
     def ridges(self, alpha: float) -> Floats | float:
-        return self.terms.ridges(alpha, 0, NO_COLUMNS)
+        return self.terms.ridges(alpha, self.problem.family)
 
     def solve(self, alpha: float, tol: float, max_iter: int) -> Solution:
         if self.terms.has_norm and alpha >= self.alpha_max:
@@ -125,6 +124,12 @@ class Method(ABC):
 
     def solve_each(self, alphas: Floats, tol: float, max_iter: int) -> list[Solution]:
         return [self.solve(alpha, tol, max_iter) for alpha in alphas.tolist()]
+
+    def by_kind(self, alphas: Floats) -> tuple[Floats, Floats, Floats]:
+        """Decreasing alphas, as those that give the empty model, those that need steps, and those without the norm."""
+        first = np.count_nonzero(alphas >= self.alpha_max)
+        stop = max(np.count_nonzero(alphas) * self.terms.has_norm, first)
+        return alphas[:first], alphas[first:stop], alphas[stop:]
 
     def path(self, alphas: Floats, tol: float, max_iter: int, duals: bool) -> Iterator[Solutions]:
         """The solutions at decreasing alphas, in one or more stretches."""
@@ -162,10 +167,6 @@ class LinearMethod(Method):
         if len(self.free.columns):
             self._fit_unpenalized()
 
-    @cached_property
-    def units(self) -> Units:
-        return Units.of_columns(self.loss, self.design, self.family)
-
     def _fit_unpenalized(self) -> None:
         """Gaps are relative to what the unpenalised columns leave, so that strong ones do not make them empty."""
         self.first_point, self.first_is_optimal = self.minimize_unpenalized(self.null, self.first_coef)
@@ -173,9 +174,6 @@ class LinearMethod(Method):
         left = self.loss.capped_value(self.first_point) + ridge_term(self.terms.ridge, self.first_coef)
         self.yardstick = yardstick_after(self.yardstick, left)
         self.always_separating = self.separating
-
-    def ridges(self, alpha: float) -> Floats | float:
-        return self.terms.ridges(alpha, self.design.d, self.family.free)
 
     def minimizer(self, columns: Indices, ridges: Floats | float) -> Unpenalized:
         return minimizer_over(self.design, self.loss, self.null, columns, ridges)

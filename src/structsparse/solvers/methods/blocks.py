@@ -123,12 +123,11 @@ class BlockMethod(LinearMethod):
         if self.terms.has_norm and 0 < alphas[-1] <= alphas[0] < self.alpha_max:
             yield self._descend(alphas, tol, max_iter, duals)
             return
-        first = np.count_nonzero(alphas >= self.alpha_max)
-        stop = max(np.count_nonzero(alphas) * self.terms.has_norm, first)
-        yield from super().path(alphas[:first], tol, max_iter, duals)
-        if first < stop:
-            yield self._descend(alphas[first:stop], tol, max_iter, duals)
-        yield from super().path(alphas[stop:], tol, max_iter, duals)
+        above, between, without = self.by_kind(alphas)
+        yield from super().path(above, tol, max_iter, duals)
+        if len(between):
+            yield self._descend(between, tol, max_iter, duals)
+        yield from super().path(without, tol, max_iter, duals)
 
     def _descend(self, alphas: Floats, tol: float, max_iter: int, duals: bool) -> Solutions:
         core = self.core

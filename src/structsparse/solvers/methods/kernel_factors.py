@@ -82,16 +82,13 @@ class FactorMethod(KernelMethod):
         return self.solve_each(np.array([alpha]), tol, max_iter)[0]
 
     def solve_each(self, alphas: Floats, tol: float, max_iter: int) -> list[Solution]:
-        inner = alphas[(alphas > 0) & (alphas < self.alpha_max) & self.terms.has_norm]
+        above, between, without = self.by_kind(alphas)
         sweeps = max_iter - min(max_iter // 2, SPARE_STEPS)
-        found = [self.blocks.iterate(alpha * self.block_unit, BLOCK_SHARE * tol, sweeps) for alpha in inner.tolist()]
-        proved = dict(zip(inner.tolist(), self._in_dual_form(found, inner), strict=True)) if found else {}
-        return [
-            self.diagnosed(self._or_fallback(proved[alpha], alpha, tol, max_iter))
-            if alpha in proved
-            else self.solve(alpha, tol, max_iter)
-            for alpha in alphas.tolist()
-        ]
+        found = [self.blocks.iterate(alpha * self.block_unit, BLOCK_SHARE * tol, sweeps) for alpha in between.tolist()]
+        solutions = super().solve_each(above, tol, max_iter)
+        for solution, alpha in zip(self._in_dual_form(found, between) if found else [], between.tolist(), strict=True):
+            solutions.append(self.diagnosed(self._or_fallback(solution, alpha, tol, max_iter)))
+        return solutions + super().solve_each(without, tol, max_iter)
 
     def _or_fallback(self, solution: Solution, alpha: float, tol: float, max_iter: int) -> Solution:
         if solution.gap <= tol or solution.n_iter >= max_iter:

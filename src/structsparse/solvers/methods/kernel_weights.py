@@ -6,10 +6,11 @@ r = q / (2 - q). For fixed eta the model is c[j] * theta in kernel j, with c = e
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
+from ..._base.cached import cached_property
 from ..._base.checks import Floats
 from ..._matrix.nonzeros import Sparse
 from ...losses import Point

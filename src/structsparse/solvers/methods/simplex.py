@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._base.cached import cached_property
 from ..._base.checks import Floats
 from ..._matrix.nonzeros import Sparse
 from ...losses import Point
@@ -83,7 +84,7 @@ class SimplexMethod(Method):
         """Where a default path starts: no coefficient is much more than a factor of e from the prior."""
         return self.first_range
 
-    @property
+    @cached_property
     def units(self) -> Units:
         return Units(self.loss, self.unit, np.asarray(1.0), self.design)
 

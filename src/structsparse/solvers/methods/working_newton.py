@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._base.checks import Floats, Indices
 from ...losses import Point
-from ...structures.linear import NO_COLUMNS
+from ...structures.base import NO_COLUMNS
 from ..solutions import Start
 from .base import LinearMethod
 from .hessian import Hessian

@@ -105,7 +105,7 @@ class Covariances:
         """From errors in the slopes of the columns that pay no norm, to the residual's length along them."""
         terms = self.problem.terms
         if not (alpha and terms.has_norm):
-            return self._inverse_root(self.family.reachable, terms.ridges(alpha, self.design.d, self.family.free))
+            return self._inverse_root(self.family.reachable, terms.ridges(alpha, self.family))
         return self._free_magnification
 
     @cached_property

@@ -6,7 +6,7 @@ from structsparse_ext._solver.subset import Exchanges
 
 from ..._base.checks import Floats, Indices
 from ...losses import Point
-from ...structures.linear import NO_COLUMNS
+from ...structures.base import NO_COLUMNS
 from ..methods.unpenalized import MAX_FACTORED
 from .supports import COMPARED, GRAM_WORK, Choice, Support, Supports
 
