@@ -110,11 +110,13 @@ class Descent:
     def _norm(self, model: Model) -> float:
         return lp_norm(self.family.penalties(model.latent), self.problem.options.q) if self.goal.free is None else 0.0
 
+    def _has_free_variables(self) -> bool:
+        return self.problem.options.fit_intercept or bool(np.isin(self.free, self.iterate.hessian.columns).any())
+
     def _has_little_to_gain(self) -> bool:
         """Small slopes are not enough, since the loss may hardly curve along nearly collinear columns."""
         model, sums, hessian = self.iterate
-        moving = self.problem.options.fit_intercept or np.isin(self.free, hessian.columns).any()
-        if not moving:
+        if not self._has_free_variables():
             return True
         quadratic = Quadratic(self.problem, model, self._slopes(sums), hessian, None)
         best = quadratic.least_over(self.free, self.goal.ridges)
@@ -173,7 +175,7 @@ class Descent:
         self.trial, self.slack = model, 0.0
         if not only_free and len(hessian.columns):
             self.trial, self.slack = quadratic.least(self.aim, goal.ridges, self.accuracy, context.solver_for)
-        elif self.problem.options.fit_intercept or np.isin(self.free, hessian.columns).any():
+        elif self._has_free_variables():
             self.trial = quadratic.least_over(self.free, goal.ridges)
         self.step = hessian.pack(self.trial.coef, self.trial.intercept) - quadratic.start
         self.drift = hessian.drift
@@ -222,7 +224,7 @@ class Descent:
         self._propose()
 
     def _damping_for(self, value: float) -> float:
-        """With which the model would have foreseen this value, within bounds."""
+        """After a step that failed, the damping under which the model would have foreseen the loss `value` there."""
         _, sums, hessian = self.iterate
         modelled = hessian.along(self.step)
         seen = 2 * (value - sums.value + float(np.vdot(self._slopes(sums), self.step)))

@@ -141,22 +141,15 @@ class Quadratic:
         negative_gradient = solve_triangular(root, self.slopes[:, order].T, trans="T")
         lower = root[count:, count:]
         targets = negative_gradient[count:] + lower @ self.start[:, rest].T
-        coef, latent, slack = self._least_squares(lower, targets, alpha, ridges, accuracy, solver_for)
+        model = self._as_least_squares(lower, targets, ridges)
+        coef, latent, slack = model.least(alpha, Start(self.at.coef, self.at.latent), accuracy, solver_for)
         variables = hessian.pack(coef, self.at.intercept)
         if count:
             left = negative_gradient[:count] - root[:count, count:] @ (variables - self.start)[:, rest].T
             variables[:, first] += solve_triangular(root[:count, :count], left).T
         return Model(*hessian.unpack(variables, coef), latent), slack
 
-    def _least_squares(
-        self,
-        root: Floats,
-        targets: Floats,
-        alpha: float,
-        ridges: Floats | float,
-        accuracy: float,
-        solver_for: SolverFor,
-    ) -> tuple[Floats, Floats, float]:
+    def _as_least_squares(self, root: Floats, targets: Floats, ridges: Floats | float) -> WorkingModel:
         problem, hessian, d = self.problem, self.hessian, self.problem.data.d
         copies = len(root) // len(hessian.columns)  # of the columns, one for each output that the Hessian couples
         places = (d * np.arange(copies)[:, None] + hessian.columns).ravel()
@@ -165,5 +158,4 @@ class Quadratic:
         assert isinstance(family, LinearFamily)
         positive = None if problem.positive is None else np.tile(problem.positive, copies)
         y = targets if problem.loss.outputs and copies == 1 else targets[:, 0]
-        model = WorkingModel(root, y, places, family, problem.terms.q, ridges, positive)
-        return model.least(alpha, Start(self.at.coef, self.at.latent), accuracy, solver_for)
+        return WorkingModel(root, y, places, family, problem.terms.q, ridges, positive)

@@ -16,17 +16,17 @@ from structsparse_ext._solver.loss import MultinomialLoss
 from ..._base.checks import Floats, Indices
 from ..._base.threads import spans
 from ..._matrix.data import CHUNK, EVERY, Data
-from ..._matrix.nonzeros import Sparse
+from ..._matrix.nonzeros import Sparse, SparseRows
+from ..._matrix.scores import all_scores
 from ...losses import BaseLoss, BoundLoss, Multinomial
 from ...losses.base import Labels, Rows
 from .rows import Chunk
 
-# The dual point is the residual times a dual_scale that is known only after the pass. The loss's excess is convex in
-# that, so its chords between these shrinks lie above it.
+# The dual point is the residual times a scale that is known only after the pass. The loss's excess is convex in that,
+# so its chords between these scales lie above it.
 DUAL_SCALES = 1 - np.array([1, 1e-1, 1e-2, 1e-3, 1e-5, 0])
 TILE = CHUNK // 4  # entries of a dense chunk that are handled at once, in the cache
 MIN_TILE_ROWS = 64
-GATHER_COST = 8  # of an entry, in the products of it that BLAS does in that time
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Sums:
 
     value: float
     capped: float  # the value with each chunk's wild residuals capped
-    excesses: Floats  # at SHRINKS
+    excesses: Floats  # at DUAL_SCALES
     slopes: Floats  # (outputs, d)
     intercept_slopes: Floats
     size: float  # the sum of the residuals' absolute values
@@ -103,12 +103,10 @@ class _Loss:
         self.to_slopes = self.share / self.bound.slope_unit
 
     def at(self, scores: Floats) -> tuple[float, float, Floats, Floats, Floats]:
-        """The value, the capped value, the excesses at SHRINKS, the residual and the curvature."""
+        """The value, the capped value, the excesses at DUAL_SCALES, the residual and the curvature."""
         bound = self.bound
         point = bound.at(scores.ravel() * bound.unit)
-        excesses = np.array(
-            [bound.excess(point, dual_scale) if dual_scale else point.value for dual_scale in DUAL_SCALES]
-        )
+        excesses = np.array([bound.excess(point, scale) if scale else point.value for scale in DUAL_SCALES])
         to_values = self.to_slopes / bound.unit
         residual = point.residual.reshape(scores.shape) * self.to_slopes
         curvature = point.curvature.reshape(scores.shape) * (self.to_slopes * bound.unit)
@@ -141,21 +139,10 @@ class _Matrix:
             tile = data.raw(rows, columns)
             yield rows, tile if self.origin is None else tile - self.origin[columns]
 
-    def times(self, coefs: list[Sparse]) -> Floats:
-        """A row of scores for each output of each."""
-        data = self.data
-        used = np.unique(np.concatenate([coef.indices % data.d for coef in coefs]))
-        left = np.vstack([coef.dense() for coef in coefs])
-        scores = np.zeros((len(left), data.n))
-        if not len(used):
-            return scores
-        if data.is_sparse:
-            return np.ascontiguousarray(data.times(left.T).T)
-        columns = used if GATHER_COST * len(used) < data.d else EVERY
-        left = left[:, columns]
-        for rows, tile in self._tiles(columns):
-            scores[:, rows] = left @ tile.T
-        return scores
+    def scores(self, requests: list[Request]) -> Floats:
+        """As (requests, outputs, rows), without the intercepts."""
+        coefs = SparseRows.of([request.coef for request in requests])
+        return all_scores(self.data, coefs, None if self.data.is_sparse else self.origin)
 
     def correlate(self, vectors: Floats) -> Floats:
         if self.data.is_sparse:
@@ -209,7 +196,7 @@ def evaluate(chunk: Chunk, job: tuple[Context, list[Request]]) -> list[Sums]:
     shape = len(requests), context.outputs or 1, len(weights)
     found = []
     with np.errstate(all="ignore"):  # a step that is too long may overflow, and is then taken back
-        scores = matrix.times([each.coef for each in requests]).reshape(shape) if matrix else np.zeros(shape)
+        scores = np.ascontiguousarray(matrix.scores(requests)) if matrix else np.zeros(shape)
         for request, own in zip(requests, scores, strict=True):
             own += request.intercept[:, None]
             value, capped, excesses, residual, curvature = loss.at(own)
@@ -238,6 +225,6 @@ def dual_point(chunk: Chunk, job: tuple[Context, Request, float]) -> Floats:
     context, request, factor = job
     residual = np.zeros((context.outputs or 1, len(chunk.y)))
     if (weights := chunk.weights()).any():
-        scores = _Matrix(chunk.data(), context.origin).times([request.coef]) + request.intercept[:, None]
+        scores = _Matrix(chunk.data(), context.origin).scores([request])[0] + request.intercept[:, None]
         residual = factor * _Loss(chunk, context, weights).at(scores)[3]
     return residual.T if context.outputs else residual[0]
