@@ -14,6 +14,8 @@ import numpy as np
 from structsparse_ext._solver.cancel import poll
 
 from ..._base.checks import Floats, Indices, Mask, sum_by
+from ...structures.blocks import BlockForm
+from ...structures.membership import offsets
 from ...structures.sets import SetFamily
 from .hessian import Hessian
 from .member_hessian import MemberHessian
@@ -39,20 +41,14 @@ class ProximalPoints:
         self.columns = blocks.members[working]
         self.distinct, self.which = np.unique(self.columns, return_inverse=True)
         self.factors = np.ones(len(working)) if blocks.factors is None else blocks.factors[working]
-        self.thresholds = (alpha * blocks.weights[groups])[self.owners]
-        self.cuts = np.zeros(len(working)) if l1_weights is None else alpha * l1_weights[working]
-        self.floor = np.full(len(working), -np.inf)
-        if positive is not None:
-            self.floor[positive[self.columns]] = 0
-
-    def _lengths(self, x: Floats) -> Floats:
-        return np.sqrt(sum_by(self.owners, x * x))[self.owners]
+        # The working set as blocks of its own, with alpha in their weights.
+        starts = offsets(np.bincount(self.owners))
+        self.sets = SetFamily(blocks.width, starts, self.columns, alpha * blocks.weights[groups])
+        cuts = None if l1_weights is None else alpha * l1_weights[working]
+        self.penalty = BlockForm(self.sets, cuts).penalty(positive)
 
     def _prox(self, point: Floats, steps: Floats) -> Floats:
-        point = np.maximum(point, self.floor)
-        point -= np.clip(point, -steps * self.cuts, steps * self.cuts)
-        lengths = self._lengths(point)
-        return point * np.maximum(1 - steps * self.thresholds / np.maximum(lengths, np.finfo(float).tiny ** 0.5), 0)
+        return self.penalty.stepped(1 / steps, 1.0, np.zeros(len(point)), point / steps)
 
     def minimize(self, hessian: Hessian, ridges: Floats, start: Floats, by_column: Floats) -> tuple[Floats, bool]:
         """The new members, and whether they are near the minimum. `by_column` is the negative gradient at `start`."""
@@ -87,8 +83,8 @@ class ProximalPoints:
         """The inverse Jacobian of the proximal step is the identity plus `steps` times the penalty's Hessian at x."""
         correction = np.zeros(len(x))
         if (moving := x != 0).any():
-            lengths = self._lengths(x)[moving]
-            across = self.thresholds[moving] / lengths
+            lengths = self.sets.part_norms(x)[self.owners[moving]]
+            across = self.sets.weights[self.owners[moving]] / lengths
             owners = np.unique(self.owners[moving], return_inverse=True)[1]
             across[np.bincount(owners)[owners] == 1] = 0
             along = np.sqrt(across) * x[moving] / lengths
