@@ -78,6 +78,14 @@ def test_labels_are_matched(model):
     assert_allclose(model.fit(BACKWARDS, Y).predict(BACKWARDS), model.fit(X, Y).predict(X), atol=1e-4)
 
 
+@pytest.mark.parametrize("model", [ss.GroupLasso(alpha=0.3), ss.GroupLassoCV(alphas=[0.3])], ids=repr)
+@pytest.mark.parametrize("labels", [[2020, 2021, 2022, 2023, 2024], [4, 3, 2, 1, 0]])
+def test_selected_columns_are_named_by_their_integer_labels(labels, model):
+    table = X.set_axis(labels, axis=1)
+    model.fit(table, table[labels[1]] / table[labels[1]].std())
+    assert model.selected_groups_ == list(model.summary().groups) == [labels[1]]
+
+
 def test_integer_labels():
     years = X.set_axis(range(2020, 2025), axis=1)
     model = ss.GroupLasso({"early": [2020, 2023], "late": [2021, 2022, 2024]}, 0.3).fit(years, Y)

@@ -194,22 +194,14 @@ class Penalized(Stored, BaseEstimator):
         return new_matrix(self, X, fitted)
 
     @property
-    def _names(self) -> Names | None:
-        """Of the matrix that is fitted."""
-        return self._input_names if self._coding is None else self._coding.names
+    def _column_labels(self) -> Names | None:
+        """Of the table that the user gave. A stored estimator may have only scikit-learn's names."""
+        return tuple(self.feature_names_in_.tolist()) if hasattr(self, "feature_names_in_") else self._table_labels
 
     @property
     def _matrix_labels(self) -> Names | None:
-        """The same, or else the labels of a table that are not text."""
-        return self._names or self._table_labels
-
-    @property
-    def _input_names(self) -> tuple[str, ...] | None:
-        return tuple(self.feature_names_in_.tolist()) if hasattr(self, "feature_names_in_") else None
-
-    @property
-    def _column_labels(self) -> Names | None:
-        return self._input_names or self._table_labels
+        """Of the matrix that is fitted."""
+        return self._column_labels if self._coding is None else self._coding.names
 
     def _forget_table(self) -> None:
         """For the model of a fold, whose scorer gets rows of the matrix."""
@@ -261,7 +253,7 @@ class Penalized(Stored, BaseEstimator):
     def _fitter(self, call: Call, sample: FitArguments, fits: int, least_alpha: float = 0.0) -> Fitter:
         prepared = prepare(call, fits, least_alpha)
         fitter = Fitter(changed(prepared, setting=self._in_user_terms(prepared.setting, sample)))
-        fitter.column_names = self._names
+        fitter.column_names = self._matrix_labels
         return fitter
 
     def _fits(
@@ -360,7 +352,7 @@ class Penalized(Stored, BaseEstimator):
             self.coef_ = np.array([fit.coef for fit in fits])
             self.intercept_ = np.array([fit.intercept for fit in fits])
         self.group_norms_ = reduce(np.hypot, [fit.group_norms for fit in fits])
-        self.selected_groups_ = self.structure_._operator_names(self.group_norms_.nonzero()[0], self._names)
+        self.selected_groups_ = self.structure_._operator_names(self.group_norms_.nonzero()[0], self._matrix_labels)
         if formula := self._formula:
             self.selected_groups_ = [formula.columns[term] for term in formula.selected(self.coef_)]
         self.dual_gap_ = max(fit.gap for fit in fits)

@@ -139,7 +139,8 @@ class CrossValidated(Searching):
         """It has to be fitted now, since the estimator keeps no X."""
         alphas = self.alphas_[: np.count_nonzero(self.alphas_ > PATH_END * self.best_alpha_) + 1]
         fits = problem.fitter_on_all(len(alphas)).fits(alphas)
-        fits.setting = changed(self._in_user_terms(fits.setting, sample), feature_names=self._names, training_rows=None)
+        setting = self._in_user_terms(fits.setting, sample)
+        fits.setting = changed(setting, feature_names=self._matrix_labels, training_rows=None)
         return Path(tuple(fits))
 
     def _polished(self, sample: FitArguments) -> Self:

@@ -187,7 +187,7 @@ class FoldRunner:
                 fitter = problem.fitter_on(train, workers)
             except ValueError as error:
                 raise ValueError(f"the training rows of fold {number} cannot be fitted: {error}") from error
-            fitter.column_names = self.model._names
+            fitter.column_names = self.model._matrix_labels
             if starts:
                 fitter.start_from(starts[index])
             paths.append(fitter.fits(alphas))

@@ -23,6 +23,7 @@ from ..structures.levels import by_column, over_levels
 from ..structures.membership import has_exceptions
 from .base import FixedPenalty, Penalized
 from .classification import Classification
+from .inputs import are_text
 from .parameters import GroupParameters, NoiseParameters
 from .precomputed import is_precomputed
 from .regression import Regression
@@ -155,12 +156,12 @@ class OnGroups(GroupParameters, Penalized):
         """Over the columns that the user gave."""
         groups, weights = cast(object, self.groups), cast(Weights, self.weights)
         if callable(groups):
-            if self._input_names is None:
+            if names is None or not are_text(names):
                 raise ValueError(
                     "groups is a function of the column names, but X has none: "
                     "pass a DataFrame, or call set_output(transform='pandas') on the Pipeline"
                 )
-            groups = groups(list(self._input_names))
+            groups = groups(list(names))
         if isinstance(groups, Structure):
             is_weighted = groups is self.groups and groups._has_all_weights()
             if self.uncovered != "error" or (weights is not None and (is_weighted or not self._has_unit_weights)):
