@@ -1,6 +1,6 @@
 """The rows that certify must be independent: of each other, and for a hold-out of the model, which may know them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +13,16 @@ from .._matrix.raw import RawTable
 from .._matrix.repeats import checked_row_groups
 from ..fitting import Fit
 from ..structures import Kernels
+from .models import own_fit
 from .scorecard import Scorecard
+
+Trace = tuple[Fingerprint | None, Data]
+# Of the wrappers that hand X on as it is, those that are no searches.
+WRAPPED_AS = {
+    "FrozenEstimator": "estimator",
+    "FixedThresholdClassifier": "estimator_",
+    "TunedThresholdClassifierCV": "estimator_",
+}
 
 
 def raw_fingerprint(X: object, rows: Indices) -> Fingerprint | None:
@@ -39,66 +48,60 @@ def require_unseen(models: Sequence[object], X: object) -> None:
         return
     # The fits of one call share their setting, and so their rows.
     for model in {id(getattr(model, "setting", model)): model for model in models}.values():
-        for fingerprint, data in _traces(model, X):
-            if fingerprint is not None and (count := fingerprint.recognised(data)):
-                raise ValueError(
-                    f"method='holdout' needs rows that the model never saw, but at least {count} of the {data.n} rows "
-                    "of X are rows that it was fitted on. Certify it on other rows; or, on its training rows, use "
-                    "method='auto', or the certificate_ of CertifiedClassifier or CertifiedRegressor"
-                )
+        fingerprint, data = _trace(model, X) or (None, None)
+        if fingerprint and data and (count := fingerprint.recognised(data)):
+            raise ValueError(
+                f"method='holdout' needs rows that the model never saw, but at least {count} of the {data.n} rows "
+                "of X are rows that it was fitted on. Certify it on other rows; or, on its training rows, use "
+                "method='auto', or the certificate_ of CertifiedClassifier or CertifiedRegressor"
+            )
 
 
-def _traces(model: object, X: object) -> Iterator[tuple[Fingerprint | None, Data]]:
+def _trace(model: object, X: object) -> Trace | None:
     """What the model keeps of its training rows, with X in the form that those had."""
-    if isinstance(model, Fit):
-        yield from _of_fit(model, model.setting.encoded(X))
-    elif isinstance(model, Scorecard):
-        # A card also takes a table with other columns besides its own, or with fewer.
-        table = RawTable(X)
-        names = model.feature_names
-        if table.names is None:
-            yield model._fingerprint, Data.of(X)
-        elif names is None or names == table.names:
-            yield model._fingerprint, Data(table.block(EVERY, np.arange(table.d))[0])
-        elif set(names) <= set(table.names):
-            yield model._fingerprint, Data(table.block(EVERY, np.array([table.names.index(name) for name in names]))[0])
-    elif (fingerprint := getattr(model, "_raw_fingerprint", None)) is not None:
-        table = RawTable(X)
-        yield fingerprint, Data(table.block(EVERY, table.some_columns())[0])
-    elif hasattr(model, "steps"):
-        steps = [step for _, step in model.steps if step is not None and not isinstance(step, str)]
-        if _has_traces(steps[-1]):
-            for step in steps[:-1]:
-                X = step.transform(X) if hasattr(step, "transform") else X  # a sampler acts only in `fit`
-            yield from _traces(steps[-1], X)
-    elif (inner := _inner(model)) is not None:
-        yield from _traces(inner, X)
-    elif _has_traces(model):
-        yield from _of_fit(model.fits_[0], model._new_rows(X))  # type: ignore[attr-defined]
+    model, transforms = _unwrapped(model)
+    fit = own_fit(model) if isinstance(model, Fit) or hasattr(model, "_new_rows") else None
+    of_raw_rows = getattr(model, "_raw_fingerprint", None)
+    if not (fit or of_raw_rows or isinstance(model, Scorecard)):
+        return None
+    for transform in transforms:
+        X = transform(X)
+    if isinstance(model, Scorecard):
+        return _of_scorecard(model, X)
+    if fit:
+        return _of_fit(fit, getattr(model, "_new_rows", fit.setting.encoded)(X))
+    table = RawTable(X)
+    return of_raw_rows, Data(table.block(EVERY, table.some_columns())[0])
 
 
-def _of_fit(fit: Fit, matrix: object) -> Iterator[tuple[Fingerprint | None, Data]]:
+def _of_scorecard(card: Scorecard, X: object) -> Trace | None:
+    """A card also takes a table with other columns besides its own, or with fewer."""
+    table, names = RawTable(X), card.feature_names
+    if table.names is None:
+        return card._fingerprint, Data.of(X)
+    if names is None or names == table.names:
+        return card._fingerprint, Data(table.block(EVERY, np.arange(table.d))[0])
+    if set(names) <= set(table.names):
+        return card._fingerprint, Data(table.block(EVERY, np.array([table.names.index(name) for name in names]))[0])
+    return None
+
+
+def _of_fit(fit: Fit, matrix: object) -> Trace | None:
     setting = fit.setting
     if not isinstance(fit.structure, Kernels):
-        yield None if setting.facts is None else setting.facts.fingerprint, Data.of(matrix, keep_bytes=True)
-    elif not isinstance(fit.structure.kernels, str):
-        yield Fingerprint.of(Data.of(setting.training_rows)), Data.of(matrix)
+        return None if setting.facts is None else setting.facts.fingerprint, Data.of(matrix, keep_bytes=True)
+    if isinstance(fit.structure.kernels, str):
+        return None
+    return Fingerprint.of(Data.of(setting.training_rows)), Data.of(matrix)
 
 
-def _inner(model: object) -> object:
-    """The fitted model inside a search, a frozen estimator or another wrapper that hands X on as it is; or None."""
-    if type(model).__name__ == "FrozenEstimator":
-        return vars(model)["estimator"]
-    if type(model).__name__ in ("FixedThresholdClassifier", "TunedThresholdClassifierCV"):
-        return vars(model).get("estimator_")
-    return vars(model).get("best_estimator_", vars(model).get("regressor_")) if hasattr(model, "__dict__") else None
-
-
-def _has_traces(model: object) -> bool:
-    """Whether one of this library's models lies at its end, so that transforming X is worth the time."""
+def _unwrapped(model: object) -> tuple[object, list[Callable[[object], object]]]:
+    """The fitted model at the end of any pipelines, searches and other wrappers, and what those do to X."""
     if hasattr(model, "steps"):
-        return _has_traces(model.steps[-1][1])
-    if (inner := _inner(model)) is not None:
-        return _has_traces(inner)
-    is_estimator = hasattr(model, "fits_") and hasattr(model, "_new_rows")
-    return is_estimator or isinstance(model, Fit | Scorecard) or hasattr(model, "_raw_fingerprint")
+        *before, last = (step for _, step in model.steps if step is not None and not isinstance(step, str))
+        model, later = _unwrapped(last)
+        # A sampler has no transform, since it acts only in `fit`.
+        return model, [step.transform for step in before if hasattr(step, "transform")] + later
+    held = getattr(model, "__dict__", {})
+    inner = held.get(WRAPPED_AS.get(type(model).__name__, "best_estimator_"), held.get("regressor_"))
+    return (model, []) if inner is None else _unwrapped(inner)

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .._base.alignment import is_shuffled, order_for, require_columns
 from .._base.checks import Floats, Indices, finite_array, is_sparse
-from .._base.frames import column_names, entry_names
+from .._base.frames import Names, column_names, entry_names
 from .._matrix.data import EVERY, Data
 from ..fitting import Fit
 from ..losses import Absolute, Hinge, Huber, Logistic, Quantile, SmoothHinge, Squared
@@ -22,12 +22,12 @@ class Model:
     coef: Floats
     intercept: float
     fit_intercept: bool  # as declared; an intercept that happens to be 0 proves nothing
-    classes: Any = None
+    classes: ArrayLike | None = None
     structure: Structure | None = None
     q: float = 1
     selected: Indices | None = None
-    feature_names: tuple[Any, ...] | None = None
-    training_rows: Any = None
+    feature_names: Names | None = None
+    training_rows: object = None
     predict: Callable[..., ArrayLike] | None = None  # None if it is known to follow `coef` and `intercept`
     has_predict: bool = True
     is_ours: bool = True  # whether `predict` is all this library's code
@@ -36,6 +36,13 @@ class Model:
 
 def classes_of(model: object) -> ArrayLike | None:
     return getattr(model, "classes_", getattr(model, "classes", None))
+
+
+def own_fit(model: object) -> Fit | None:
+    """The model itself, or the first fit of one of this library's estimators."""
+    fits = getattr(model, "fits_", None)
+    fit = fits[0] if isinstance(fits, list) and fits else model
+    return fit if isinstance(fit, Fit) else None
 
 
 def is_ours(model: object) -> bool:
@@ -50,9 +57,7 @@ def is_ours(model: object) -> bool:
 
 def require_covered_loss(model: object, method: str, loss: str | None) -> None:
     """Of this library's fits. The bounds are about one score, X @ coef + intercept, that is predicted or cut at 0."""
-    fits = getattr(model, "fits_", None)
-    fit = fits[0] if isinstance(fits, list) and fits else model
-    if not isinstance(fit, Fit):
+    if (fit := own_fit(model)) is None:
         return
     setting = fit.setting
     if getattr(model, "normalize", None) == "trace" and method != "holdout":
@@ -83,7 +88,7 @@ def require_covered_loss(model: object, method: str, loss: str | None) -> None:
         raise ValueError(f"certify covers the {setting.loss} loss only with method='holdout'{errors}")
 
 
-def describe(model: Any, X: object) -> Model:
+def describe(model: object, X: object) -> Model:
     """The model as it acts on the columns of X, which must be those that it was fitted on."""
     described = _on_columns(_coefficients(model), model, X)
     require_columns(column_names(X), described.feature_names)
@@ -105,7 +110,7 @@ def _on_columns(described: Model, model: object, X: object) -> Model:
     return described if order is None else replace(described, coef=described.coef[order])
 
 
-def _coefficients(model: Any) -> Model:
+def _coefficients(model: object) -> Model:
     if isinstance(model, Fit):
         setting = model.setting
         declared = setting.fit_intercept, model.classes, model.structure, setting.q
@@ -141,8 +146,8 @@ def _coefficients(model: Any) -> Model:
             "the model has more than two classes, or several outputs. Certify each against the rest "
             "with a share of delta, or use method='holdout'"
         )
-    if isinstance(fits := getattr(model, "fits_", None), list) and fits and isinstance(fits[0], Fit):
-        fitted = _coefficients(fits[0])
+    if fit := own_fit(model):
+        fitted = _coefficients(fit)
         return replace(
             fitted,
             coef=coef.reshape(fitted.coef.shape),
