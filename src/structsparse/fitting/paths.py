@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, cast, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,6 +18,11 @@ from .record import scores_of
 
 if TYPE_CHECKING:
     from .._base.sparse_types import CsrArray
+
+
+def _of_each(name: str) -> Floats:
+    """A property that gathers this attribute of a path's fits. It has the type that reading it gives."""
+    return cast(Floats, property(lambda path: np.array([getattr(fit, name) for fit in path.fits])))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -46,6 +51,15 @@ class Path(Report):
 
     fits: tuple[Fit, ...]
 
+    alphas = _of_each("alpha")
+    intercepts = _of_each("intercept")
+    gaps = _of_each("gap")
+    deviances = _of_each("deviance")
+    dfs = _of_each("df")
+    aic = _of_each("aic")
+    bic = _of_each("bic")
+    ebic = _of_each("ebic")
+
     def __len__(self) -> int:
         return len(self.fits)
 
@@ -71,21 +85,6 @@ class Path(Report):
         if not self.fits:
             raise ValueError("the path is empty: it holds no fits")
         return self.fits
-
-    def _each(self, name: str) -> Floats:
-        return np.array([getattr(fit, name) for fit in self.fits])
-
-    @property
-    def alphas(self) -> Floats:
-        return self._each("alpha")
-
-    @property
-    def intercepts(self) -> Floats:
-        return self._each("intercept")
-
-    @property
-    def gaps(self) -> Floats:
-        return self._each("gap")
 
     @property
     def converged(self) -> bool:
@@ -113,26 +112,6 @@ class Path(Report):
         rows = [(i, self[i].alpha, len(self[i].selected), at_most(self[i].gap, 2, "e")) for i in shown]
         gap = "gap" if all(fit.stationarity is None for fit in self.fits) else "tangent's gap"
         return f"Path of {len(self)} fits", [("", "alpha", "selected", gap), *rows]
-
-    @property
-    def deviances(self) -> Floats:
-        return self._each("deviance")
-
-    @property
-    def dfs(self) -> Floats:
-        return self._each("df")
-
-    @property
-    def aic(self) -> Floats:
-        return self._each("aic")
-
-    @property
-    def bic(self) -> Floats:
-        return self._each("bic")
-
-    @property
-    def ebic(self) -> Floats:
-        return self._each("ebic")
 
     def select(
         self, criterion: str = "bic", *, gamma: float = 1.0, max_df: float | None = None, dfs: ArrayLike | None = None
