@@ -30,7 +30,7 @@ Vector = Sequence[float] | np.ndarray[tuple[int], Real]
 Vectors = Sequence[Sequence[float]] | np.ndarray[tuple[int, int], Real]
 
 
-def hs_norms(X: Any, structure: Structure, *, workers: int = 1) -> Floats:
+def hs_norms(X: object, structure: Structure, *, workers: int = 1) -> Floats:
     """The Hilbert-Schmidt norm of M @ X.T for each operator M: the root of sum_i norm(M @ x_i)**2.
 
     Parameters
@@ -56,7 +56,7 @@ def hs_norms(X: Any, structure: Structure, *, workers: int = 1) -> Floats:
     return sample_of(X, structure, worker_count(workers)).hs
 
 
-def _in_column_order(vectors: Any, names: Names | None, structure: Structure, X: Any, what: str) -> Any:
+def _in_column_order(vectors: Floats, names: Names | None, structure: Structure, X: object, what: str) -> Floats:
     """Labelled vectors, in the order of the columns of X. Those of kernels belong to its rows."""
     if X is None or isinstance(structure, Kernels):
         return vectors
@@ -172,7 +172,7 @@ def decompose(
     structure: Structure,
     *,
     q: float = 1,
-    X: Any = None,
+    X: object = None,
     tol: float = NORM_TOL,
     max_iter: int = NORM_STEPS,
 ) -> Decomposition:
@@ -226,7 +226,7 @@ def decompose(
     return Decomposition(float(lower), float(upper), parts, steps, bool(converged))
 
 
-def norm(beta: ArrayLike, structure: Structure, *, q: float = 1, X: Any = None) -> float:
+def norm(beta: ArrayLike, structure: Structure, *, q: float = 1, X: object = None) -> float:
     """The structure's norm of beta, never below the true value: `decompose(...).upper`.
 
     Parameters

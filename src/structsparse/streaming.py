@@ -3,7 +3,7 @@
 from bisect import bisect
 from contextlib import nullcontext
 from threading import RLock
-from typing import Any, Self
+from typing import Self
 
 from . import limits
 from ._base.alignment import require_columns
@@ -15,7 +15,7 @@ from ._matrix.linear_operators import Products, is_linear_operator
 from ._sampler.signs import ROUND_SHIFT, HadamardSigns, Signs, draw_key
 from ._statistics.moments import checked_tail
 from ._statistics.streams import Stream
-from ._statistics.summary import Needs, Summary, Totals
+from ._statistics.summary import Needs, Summary, Totals, linear_family
 from .bounds.comparison import Comparison, comparison
 from .complexity import Complexity, measure
 from .structures import Kernels, Structure
@@ -137,8 +137,8 @@ class Accumulator:
         ranges = [(data.first_row, stop)]
         _joined(self._ranges, ranges)  # refuses an overlap before the work
         structure = self._held[0] if self._held else self.structure._resolve(data.d, data.names)
-        family: Any = structure._family(data.d)
-        family.check_exponent(self._needs.row_norms)
+        family = linear_family(structure, data.d)
+        family.check_exponent(conjugate(self.q))
         totals = Totals.of(data, family, self._needs, self._signs)
         return self._take(ranges, structure, data.names or structure._known_names(), totals)
 
@@ -178,8 +178,7 @@ class Accumulator:
             ranges = _joined(self._ranges, ranges)
             if self._held:
                 structure, names = self._held[0], self._held[1] or names
-                family: Any = structure._family(len(totals.sums))
-                totals = Totals(*self._held[2:]).merge(totals, family)
+                totals = Totals(*self._held[2:]).merge(totals, linear_family(structure, len(totals.sums)))
             self._ranges, self._held = ranges, (structure, names, *totals)
         return self
 

@@ -6,10 +6,11 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from types import FrameType
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from structsparse_ext._matrix import peak
 
@@ -47,7 +48,7 @@ class ConvergenceWarning(UserWarning):
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn from the first caller outside this package."""
-    frame: Any = sys._getframe()
+    frame: FrameType | None = sys._getframe()
     level = 1
     while frame is not None and frame.f_code.co_filename.startswith(PACKAGE):
         frame, level = frame.f_back, level + 1
@@ -105,7 +106,7 @@ def choice(value: object, name: str, options: Iterable[str]) -> str:
     return value
 
 
-def conjugate(q: Any) -> float:
+def conjugate(q: float) -> float:
     """The p with 1/p + 1/q = 1."""
     if type(q) in (int, float) and q == 1:
         return math.inf
@@ -191,7 +192,7 @@ def not_finite(name: str, value: float, where: str) -> ValueError:
     return ValueError(f"{name} contains {'NaN' if value != value else 'infinity'} at {where}")
 
 
-def finite_array(value: Any, name: str) -> Floats:
+def finite_array(value: object, name: str) -> Floats:
     array = real_array(value, name).astype(np.float64, order="C", copy=False)
     if peak(array) == math.inf:
         index = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
@@ -202,7 +203,7 @@ def finite_array(value: Any, name: str) -> Floats:
     return array
 
 
-def vector(value: Any, name: str, length: int | None = None, per: str = "row of X") -> Floats:
+def vector(value: object, name: str, length: int | None = None, per: str = "row of X") -> Floats:
     array = finite_array(value, name)
     require_vector(array, name, length, per)
     return array
@@ -215,7 +216,7 @@ def nonnegative_vector(value: object, name: str, length: int | None = None, per:
     return array
 
 
-def require_vector(array: NDArray[Any], name: str, length: int | None, per: str = "row of X") -> None:
+def require_vector(array: NDArray[np.generic], name: str, length: int | None, per: str = "row of X") -> None:
     if array.ndim != 1:
         raise ValueError(f"{name} must be one-dimensional, got shape {array.shape}")
     if length is not None and len(array) != length:
@@ -224,7 +225,7 @@ def require_vector(array: NDArray[Any], name: str, length: int | None, per: str 
         raise ValueError(f"{name} is empty")
 
 
-def plain_array(value: Any, name: str) -> NDArray[Any]:
+def plain_array(value: object, name: str) -> NDArray[Any]:
     """Labels of any type as an array, without the labels of their rows."""
     value = in_memory(value, name)
     if is_tabular(value):
@@ -240,7 +241,7 @@ def require_present(objects: NDArray[np.generic], name: str) -> None:
             raise ValueError(f"{name} has a missing label (NaN or None) at index {index}")
 
 
-def labels(value: Any, name: str, length: int | None = None) -> tuple[NDArray[Any], Indices]:
+def labels(value: object, name: str, length: int | None = None) -> tuple[NDArray[Any], Indices]:
     """The sorted distinct labels, and each entry's index among them."""
     array = value if type(value) is np.ndarray else plain_array(value, name)
     require_vector(array, name, length)
@@ -260,7 +261,7 @@ def labels(value: Any, name: str, length: int | None = None) -> tuple[NDArray[An
     return distinct, codes.astype(np.int64, copy=False)
 
 
-def sum_by(indices: Indices, values: Any, length: int = 0) -> Floats:
+def sum_by(indices: Indices, values: ArrayLike, length: int = 0) -> Floats:
     return np.bincount(indices, values, length).astype(np.float64, copy=False)
 
 

@@ -26,7 +26,7 @@ def is_lazy(value: object) -> bool:
     return type(value) not in PLAIN and (is_dask(value) or is_dask_table(value))
 
 
-def with_known_sizes(array: Any) -> Any:
+def with_known_sizes(array: "Array") -> "Array":
     """A Dask array whose chunks are counted, if they need to be. That is a pass which keeps nothing."""
     return array.copy().compute_chunk_sizes() if np.isnan(array.size) else array
 

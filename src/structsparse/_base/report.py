@@ -2,17 +2,16 @@
 
 from collections.abc import Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
-from typing import Any
 
 import numpy as np
 
 from .checks import format_some
 from .stored import State, Stored
 
-Rows = Sequence[Sequence[Any]]
+Rows = Sequence[Sequence[object]]
 
 
-def cell(value: Any) -> str:
+def cell(value: object) -> str:
     text = f"{value:.4g}" if isinstance(value, float) else str(value)
     return text if text.isprintable() else repr(text)[1:-1]
 
@@ -42,7 +41,7 @@ def confidence(delta: float) -> str:
     return f"{float(context.subtract(1, Decimal(repr(float(delta)))).scaleb(2, context)):.10g}%"
 
 
-def listing(names: Sequence[Any], max_count: int = 8) -> str:
+def listing(names: Sequence[object], max_count: int = 8) -> str:
     return format_some(names, max_count, str) or "none"
 
 

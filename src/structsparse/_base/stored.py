@@ -81,9 +81,9 @@ def _with_defaults(**defaults: object) -> Callable[[State], State]:
     return lambda state: defaults | state
 
 
-def _with_stds(state: State) -> State:
-    """The columns' standard deviations were called spreads."""
-    return {name.replace("spreads", "stds"): value for name, value in state.items()}
+def _renamed(old: str, new: str) -> Callable[[State], State]:
+    """An upgrade that replaces this part of the fields' names."""
+    return lambda state: {name.replace(old, new): value for name, value in state.items()}
 
 
 def _with_weighted(state: State) -> State:
@@ -91,11 +91,6 @@ def _with_weighted(state: State) -> State:
     weights = cast("Iterable[float] | None", state["_weights"])
     are_ones = weights is not None and all(each == 1 for each in weights)
     return state | {"_weighted": () if are_ones else None, "_covariates": ()}
-
-
-def _with_free_count(state: State) -> State:
-    """At most one group was free of the l1 term."""
-    return {name.replace("_last_is_free", "_free_count"): value for name, value in state.items()}
 
 
 def _with_unit_weights(state: State) -> State:
@@ -137,9 +132,9 @@ UPGRADES: dict[tuple[str, int], Callable[[State], State]] = {
     ("Certificate", 2): lambda state: {"class_bounds": {}} | state,
     ("Setting", 2): _with_defaults(mix_covers_all=True),
     ("GroupPValues", 2): _with_defaults(marginal_pvalues=None, assumptions=()),
-    ("Facts", 2): _with_stds,
+    ("Facts", 2): _renamed("spreads", "stds"),
     ("Grouping", 2): _with_weighted,
-    ("SparseGroups", 2): _with_free_count,
+    ("SparseGroups", 2): _renamed("_last_is_free", "_free_count"),  # at most one group was free of the l1 term
     ("OnGroups", 2): _with_unit_weights,
     ("Regression", 2): _with_defaults(loss="squared"),
     ("Classification", 2): _with_defaults(loss="logistic", class_weight=None),

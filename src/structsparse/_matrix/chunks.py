@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import reduce
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from .._base.checks import Floats
 from .._base.lazy import with_checked_chunks
@@ -12,6 +12,7 @@ from .data import Data
 
 if TYPE_CHECKING:
     from dask.array import Array
+    from dask.delayed import Delayed
 
 FAN_IN = 4
 
@@ -22,7 +23,7 @@ def chunk_of(block: object, first_row: int, multipliers: Floats | None) -> Data:
     return data
 
 
-def require_matrix(X: Any) -> None:
+def require_matrix(X: "Array") -> None:
     if X.ndim != 2:
         raise ValueError(f"X must be two-dimensional, got shape {X.shape}")
     if any(size != size for size in X.shape):
@@ -40,7 +41,7 @@ def with_whole_rows(X: "Array") -> "Array":
     return X
 
 
-def row_chunks(X: Any) -> Iterator[tuple[slice, Any]]:
+def row_chunks(X: "Array") -> Iterator[tuple[slice, "Delayed"]]:
     """Each range of rows that has any, and its block with all the columns, as a Delayed."""
     X = with_whole_rows(X)
     blocks = X.to_delayed(optimize_graph=False)[:, 0]
@@ -49,7 +50,7 @@ def row_chunks(X: Any) -> Iterator[tuple[slice, Any]]:
             yield slice(stop - size, stop), block
 
 
-def trees(*reductions: tuple[Callable[..., Any], list[Any]], in_step: bool = False) -> list[Any]:
+def trees(*reductions: tuple[Callable[..., object], list["Delayed"]], in_step: bool = False) -> list["Delayed"]:
     """Delayed, the total of each reduction: a way to merge two parts, and a part for each chunk.
 
     Left alone, Dask finishes one tree before the next, and so keeps every chunk. With `in_step`, each merge waits
@@ -69,7 +70,7 @@ def trees(*reductions: tuple[Callable[..., Any], list[Any]], in_step: bool = Fal
     return [parts[0] for parts in levels]
 
 
-def _token(*parts: Any) -> None:
+def _token(*parts: object) -> None:
     """Stands for `parts` being done, without moving them between workers."""
 
 

@@ -11,7 +11,7 @@ from structsparse_ext._matrix import Matrix
 
 from .._base.cached import cached_property
 from .._base.checks import Floats, Indices, is_sparse, not_finite
-from .._base.frames import column_names, row_labels
+from .._base.frames import Names, column_names, row_labels
 from .._base.lazy import in_memory
 from .._base.threads import ordered_map, spans
 from .inputs import checked_matrix, holds_bytes
@@ -30,7 +30,7 @@ class Data:
 
     row_labels: "pd.Index | None" = None
 
-    def __init__(self, array: Any, name: str = "X", names: tuple[Any, ...] | None = None) -> None:
+    def __init__(self, array: Any, name: str = "X", names: Names | None = None) -> None:
         self.array, self.name, self.names = array, name, names
         self.n, self.d = array.shape
         self.is_sparse = not isinstance(array, np.ndarray)
@@ -39,7 +39,7 @@ class Data:
         self.first_row = 0  # of a larger matrix that this is a chunk of
 
     @classmethod
-    def of(cls, X: Any, name: str = "X", keep_bytes: bool = False) -> "Data":
+    def of(cls, X: object, name: str = "X", keep_bytes: bool = False) -> "Data":
         """With `keep_bytes`, `array` may be int8, uint8 or bool, in which NumPy's own arithmetic overflows."""
         if type(X) is np.ndarray:
             return cls(checked_matrix(X, name, keep_bytes), name)

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from math import log, sqrt
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,7 +22,7 @@ class SampleStatistics:
 
     row_labels: "pd.Index | None" = None
 
-    def __init__(self, X: Any, structure: Structure, workers: int = 1) -> None:
+    def __init__(self, X: object, structure: Structure, workers: int = 1) -> None:
         _, self.family, self.data = checked(structure)._with_sample(X)
         self.n, self.workers = self.data.n, workers
         self.row_labels = self.data.row_labels

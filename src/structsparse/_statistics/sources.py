@@ -1,7 +1,5 @@
 """Chooses how a sample is read."""
 
-from typing import Any
-
 import numpy as np
 
 from .._base.lazy import is_dask
@@ -15,7 +13,7 @@ from .streams import WIDEST_MAP, DaskStream, MappedStream
 LARGE_MAP = 2**28  # bytes
 
 
-def sample_of(X: Any, structure: Structure, workers: int = 1) -> SampleStatistics:
+def sample_of(X: object, structure: Structure, workers: int = 1) -> SampleStatistics:
     if hasattr(X, "_as_sample"):
         return X._as_sample(structure)
     if is_linear_operator(X):  # the limits need each column's length, which takes as many products as the entries do

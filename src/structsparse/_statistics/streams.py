@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property, reduce
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -14,8 +14,9 @@ from .._matrix.converted import Converted, needs_converting
 from .._matrix.data import CHUNK, Data
 from .._sampler.signs import Signs
 from ..structures.base import Spectra, Structure, checked
+from ..structures.linear import LinearFamily
 from .sample import SampleStatistics
-from .summary import Needs, Summary, Totals, all_signed_sums, ones_sums
+from .summary import Needs, Summary, Totals, all_signed_sums, linear_family, ones_sums
 
 Part = TypeVar("Part", Summary, Totals)
 TILE = 2 * CHUNK  # signed sums in one task
@@ -25,12 +26,12 @@ WIDEST_MAP = 4096  # columns; 4096 signed sums of that many take 134 MB
 class Stream(SampleStatistics):
     """Everything announced through `expect` comes from one pass."""
 
-    family: Any
+    family: LinearFamily
 
     def __init__(self, X: Any, shape: tuple[int, int], structure: Structure, workers: int = 1) -> None:
         self.X, (self.n, self.d), self.workers = X, shape, workers
         self.structure = checked(structure)._resolve(self.d, None)
-        self.family = self.structure._family(self.d)
+        self.family = linear_family(self.structure, self.d)
         self.view_as(False, None)
         self.expect()
 
@@ -157,23 +158,22 @@ Summarised = tuple[Structure, Summary]
 
 
 def _summarise(
-    structure: list[Structure], needs: list[Needs], block: Any, first_row: int, multipliers: Any
+    structure: list[Structure], needs: list[Needs], block: Floats, first_row: int, multipliers: Floats | None
 ) -> Summarised:
     data = chunk_of(block, first_row, multipliers)
-    return structure[0], Summary.of(data, structure[0]._family(data.d), needs[0])  # type: ignore[arg-type]
+    return structure[0], Summary.of(data, linear_family(structure[0], data.d), needs[0])
 
 
 def _merge(first: Summarised, second: Summarised) -> Summarised:
     structure, summary = first
-    family: Any = structure._family(len(summary.means))
-    return structure, summary.merge(second[1], family)
+    return structure, summary.merge(second[1], linear_family(structure, len(summary.means)))
 
 
-def _tile_sums(signs: list[Signs], columns: slice, block: Any, first_row: int, multipliers: Any) -> Floats:
+def _tile_sums(signs: list[Signs], columns: slice, block: Floats, first_row: int, multipliers: Floats | None) -> Floats:
     return all_signed_sums(chunk_of(block[:, columns], first_row, multipliers), signs[0])
 
 
-def _ones(signs: list[Signs], block: Any, first_row: int, multipliers: Any) -> Floats:
+def _ones(signs: list[Signs], block: Floats, first_row: int, multipliers: Floats | None) -> Floats:
     return ones_sums(block.shape[0], first_row, multipliers, signs[0])
 
 
@@ -188,5 +188,5 @@ def _draws(sums: Floats, draws: slice) -> Floats:
 
 def _norms(p: float, tolerance: float, summarised: Summarised, draws: slice, ones: Floats, *tiles: Floats) -> Floats:
     structure, summary = summarised
-    family: Any = structure._family(len(summary.means)).within(tolerance)
+    family = cast(LinearFamily, structure._family(len(summary.means)).within(tolerance))
     return Totals(summary, np.vstack(tiles), ones[draws]).dual_norms(family, p)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from math import hypot, sqrt
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from .._matrix.chunks import chunk_of
 from .._matrix.data import Data
 from .._sampler.plans import signed_sums
 from .._sampler.signs import Signs
-from ..structures.base import Spectra, lp_norm
+from ..structures.base import Spectra, Structure, lp_norm
 from ..structures.linear import LinearFamily
 
 
@@ -103,6 +103,11 @@ class Totals(NamedTuple):
 
     def dual_norms(self, family: LinearFamily, p: float) -> Floats:
         return family.draws_of(self.centred(), p)
+
+
+def linear_family(structure: Structure, width: int) -> LinearFamily:
+    """Kernels, whose family is not one, are refused before their rows come in chunks."""
+    return cast(LinearFamily, structure._family(width))
 
 
 def all_signed_sums(data: Data, signs: Signs, workers: int = 1) -> Floats:

@@ -64,8 +64,8 @@ def certify(model: Path, X: object, y: object, **options: Unpack[_Options]) -> l
 @overload
 def certify(model: object, X: object, y: object, **options: Unpack[_Options]) -> Certificate: ...
 def certify(
-    model: Any,
-    X: Any,
+    model: object,
+    X: object,
     y: Any,
     *,
     structure: Structure | None = None,
@@ -193,7 +193,7 @@ def certify(
     return results if isinstance(model, Path) else results[0]
 
 
-def _certify_scorecard(model: Model, X: Any, y: Any, delta: float, balanced: bool) -> Certificate:
+def _certify_scorecard(model: Model, X: object, y: ArrayLike, delta: float, balanced: bool) -> Certificate:
     assert model.structure is not None
     _, family, data = model.structure._with_sample(X)
     require_width(data.d, len(model.coef), "the model")

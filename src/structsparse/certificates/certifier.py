@@ -2,10 +2,10 @@
 
 from functools import cached_property
 from math import sqrt
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from .._base.checks import conjugate
 from .._base.types import Seed
@@ -13,7 +13,7 @@ from .._matrix.data import Data
 from .._statistics.moments import checked_tail, moment_bound
 from .._statistics.sample import SampleStatistics
 from ..complexity import choose_signs, measure
-from ..structures.base import require_width
+from ..structures.base import Family, require_width
 from ..structures.multiple_kernels import KernelFamily
 from . import norm_based
 from .agreement import departures, require_centred
@@ -42,8 +42,8 @@ class Certifier:
     def __init__(
         self,
         model: Model,
-        X: Any,
-        y: Any,
+        X: object,
+        y: ArrayLike,
         method: str,
         loss: RegressionLoss | None,
         delta: float,
@@ -97,18 +97,20 @@ class Certifier:
         sampled = measure(sample, signs, self.q, sharp=not self.on_kernels, tail=self.tail)
         return sampled.upper(self.share * SAMPLER_SHARE)
 
-    def _evaluate(self, model: Model) -> tuple[Scores, Any]:
+    def _evaluate(self, model: Model) -> tuple[Scores, Family]:
         """The model's values, and the family in which its norm is taken."""
         if not self.on_kernels:
             return linear_scores(model, self.sample.data), self.sample.family
         assert model.structure is not None
         scores = model.structure._scores(self.X, model.coef, model.training_rows, None) + model.intercept
-        here: Any = self.sample.family
+        here = self.sample.family
         home = here if model.training_rows is None else model.structure._with_sample(model.training_rows)[1]
-        sizes = abs(model.intercept) + sum(
+        assert isinstance(here, KernelFamily) and isinstance(home, KernelFamily)
+        terms = [
             np.sqrt(new.diagonal()) * (np.abs(c) @ np.sqrt(old.diagonal()))
-            for new, old, c in zip(here.grams, home.grams, model.coef, strict=True)  # type: ignore[union-attr]
-        )
+            for new, old, c in zip(here.grams, home.grams, model.coef, strict=True)
+        ]
+        sizes = abs(model.intercept) + np.sum(terms, 0)
         return Scores(scores, sizes * (model.coef.size * np.finfo(float).eps + 1e-10), sizes), home
 
     def certify(self, model: Model) -> Certificate:

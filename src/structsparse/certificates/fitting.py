@@ -1,7 +1,6 @@
 """`fit_certified`: the columns that the search may use, and a `Scorecard` from what it finds."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,12 +13,12 @@ from .._matrix.fingerprint import Fingerprint
 from ..fitting.fitter import fitter_for
 from ..solvers.options import Options
 from ..structures import L1, Kernels, Structure
-from ..structures.base import checked
+from ..structures.base import Family, checked
 from .cells import coding_groups
 from .code import Code, scorecard_certificate
 from .independence import require_single_rows
 from .losses import class_signs, minority_share
-from .scorecard import Scorecard
+from .scorecard import Points, Scorecard
 from .search import Card, Search
 
 MAX_COLUMNS = 48  # in a starting support
@@ -182,8 +181,8 @@ def _advice(search: Search, constant: Card, rival: Card | None) -> str:
     return f"The card is a constant: {why}. Try {'; '.join(repairs)}."
 
 
-def _named_points(coef: Floats, structure: Structure, family: Any, data: Data) -> dict[Any, dict[Any, int]]:
-    used, named = np.flatnonzero(coef), dict[Any, dict[Any, int]]()
+def _named_points(coef: Floats, structure: Structure, family: Family, data: Data) -> Points:
+    used, named = np.flatnonzero(coef), Points()
     columns = used.tolist() if data.names is None else [data.names[j] for j in used]
     groups = (
         structure._operator_names(Code(family).home[used], data.names) if coding_groups(family) is family else columns

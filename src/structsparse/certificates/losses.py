@@ -1,12 +1,14 @@
 """The bounded losses that can be certified."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._base.checks import Floats, Indices, choice, format_some, labels, number, vector
 from .._matrix.repeats import group_means
+from ..losses.base import Labels
 
 UNBOUNDED = (
     "an unbounded loss cannot be certified. Choose loss='absolute' or 'squared', and bound it before you "
@@ -28,7 +30,7 @@ class RegressionLoss:
     y_range: tuple[float, float] | None
 
     @classmethod
-    def declared(cls, loss: str | None, clip: Any, y_range: Any) -> "RegressionLoss":
+    def declared(cls, loss: str | None, clip: float | None, y_range: Sequence[float] | None) -> "RegressionLoss":
         if clip is None and y_range is None:
             raise ValueError(UNBOUNDED)
         power = 1 if choice(loss or "squared", "loss", ("absolute", "squared")) == "absolute" else 2
@@ -58,13 +60,13 @@ class RegressionLoss:
     def assumption(self) -> str:
         return "the cap was fixed beforehand" if self.y_range is None else f"y surely lies in {list(self.y_range)}"
 
-    def targets(self, y: Any, n: int) -> Floats:
-        y = vector(y, "y", n)
-        if self.y_range and not self.y_range[0] <= y.min() <= y.max() <= self.y_range[1]:
-            raise ValueError(f"y reaches [{y.min():g}, {y.max():g}], outside y_range = {self.y_range}")
-        return y
+    def targets(self, y: ArrayLike, n: int) -> Floats:
+        values = vector(y, "y", n)
+        if self.y_range and not self.y_range[0] <= values.min() <= values.max() <= self.y_range[1]:
+            raise ValueError(f"y reaches [{values.min():g}, {values.max():g}], outside y_range = {self.y_range}")
+        return values
 
-    def mean(self, y: Floats, predictions: Any, slack: Any = 0.0, groups: Indices | None = None) -> float:
+    def mean(self, y: Floats, predictions: Floats, slack: Floats | float = 0.0, groups: Indices | None = None) -> float:
         """Of the rows, or of the groups' means. `slack` bounds the rounding in each prediction."""
         predictions = predictions if self.y_range is None else np.clip(predictions, *self.y_range)
         return float(group_means(np.minimum(np.abs(y - predictions) + slack, self.clip) ** self.power, groups).mean())
@@ -76,7 +78,7 @@ class RegressionLoss:
         return min(self.mean(y, constant, groups=groups) for constant in constants)
 
 
-def class_signs(y: Any, n: int, classes: Any) -> tuple[Floats, Any]:
+def class_signs(y: ArrayLike, n: int, classes: ArrayLike | None) -> tuple[Floats, Labels]:
     """y as -1 and +1, and the two classes: the model's, or else those of y."""
     found, codes = labels(y, "y", n)
     classes = found if classes is None else np.asarray(classes)
@@ -89,10 +91,10 @@ def class_signs(y: Any, n: int, classes: Any) -> tuple[Floats, Any]:
     return np.array([1.0 if label == classes[1] else -1.0 for label in found])[codes], classes
 
 
-def require_known(found: Any, classes: Any) -> None:
+def require_known(found: Labels, classes: Labels) -> None:
     if unknown := [label for label in found.tolist() if label not in classes.tolist()]:
         raise ValueError(
-            f"y holds labels that are not the model's classes ({format_some(classes)}): {format_some(unknown)}"
+            f"y holds labels that are not the model's classes ({format_some(classes.tolist())}): {format_some(unknown)}"
         )
 
 

@@ -14,7 +14,7 @@ from .agreement import ROOM
 TRIED_ROWS = 8
 
 
-def without_pipeline(model: Any, X: Any) -> tuple[Any, Any]:
+def without_pipeline(model: Any, X: object) -> tuple[object, object]:
     """The last step of a Pipeline whose other steps learned nothing from these rows, and its input."""
     while hasattr(model, "steps"):
         from sklearn.frozen import FrozenEstimator

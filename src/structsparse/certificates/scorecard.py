@@ -23,6 +23,8 @@ from .result import Certificate
 if TYPE_CHECKING:
     from sklearn.utils import Tags
 
+Points = dict[Hashable, dict[Hashable, int]]  # by group, and then by column
+
 
 def _plain(label: object) -> object:
     """As JSON can hold it."""
@@ -74,7 +76,7 @@ class Scorecard(Report):
     intercept: float
     certificate: Certificate
     classes: NDArray[np.generic]
-    points: dict[Hashable, dict[Hashable, int]]
+    points: Points
     structure: Structure
     feature_names: Names | None
     # Released pickles lack these, and get the defaults.

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, Unpack, cast
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn import exceptions
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from .. import limits
@@ -107,7 +107,7 @@ class Penalized(Stored, BaseEstimator):
     _coding: Coding | None = None  # of a table with factors, or by a formula
     relax: float | None = None  # the kernel estimators lack this parameter
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = tags.input_tags.pairwise = self._precomputed
         tags.input_tags.two_d_array = tags.input_tags.sparse = not self._precomputed
@@ -156,7 +156,7 @@ class Penalized(Stored, BaseEstimator):
     def _loss_weights(self, y: Labels, sample_weight: Floats | None) -> Floats | None:
         return sample_weight
 
-    def _validated(self, X: Any, y: Any) -> tuple[Any, Any]:
+    def _validated(self, X: ArrayLike, y: ArrayLike) -> tuple[ArrayLike, Labels]:
         y = as_targets(y)
         if self._precomputed:
             return self._kernels(X), column_or_1d(y, warn=True)
@@ -377,7 +377,7 @@ class Penalized(Stored, BaseEstimator):
     def _metric(self, y: ArrayLike, predictions: Labels, sample_weight: ArrayLike | None) -> float:
         raise NotImplementedError
 
-    def _scores(self, X: Any, offset: ArrayLike | None = None) -> Floats:
+    def _scores(self, X: MatrixLike, offset: ArrayLike | None = None) -> Floats:
         """One column per target or output."""
         check_is_fitted(self, "fits_")
         first = self.fits_[0]

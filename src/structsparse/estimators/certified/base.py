@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from hashlib import sha256
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -143,7 +143,7 @@ class Certified(CertifiedParameters, Stored, BaseEstimator):
             )
         return copy
 
-    def _sample(self, X: Any, y: ArrayLike, row_groups: ArrayLike | None) -> ShuffledUnits:
+    def _sample(self, X: object, y: ArrayLike, row_groups: ArrayLike | None) -> ShuffledUnits:
         """With X in a form whose rows can be picked, and y as a vector."""
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
