@@ -1,7 +1,8 @@
-"""The arithmetic of `bounds.tightest`. docs/appendix/theory.md proves each step, and each allowance for rounding."""
+"""The arithmetic of the bounds. docs/appendix/theory.md proves each step, and each allowance for rounding."""
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport M_PI, erf, exp, fabs, frexp, ldexp, log, log1p, sqrt, tanh
+from libc.math cimport M_PI, erf, exp, fabs, frexp, ldexp, log, log1p, pow, sqrt, tanh
 from libc.stdint cimport int64_t
+from libc.string cimport memset
 
 from structsparse_ext._solver.kernels cimport Kernels, short_dot, solver_kernels
 
@@ -11,4 +12,5 @@ cdef const Kernels* simd = solver_kernels()
 cdef double ROUNDOFF = 2.0 ** -53
 
 include "bounds/gaussian.pxi"
+include "bounds/moments.pxi"
 include "bounds/quadratic.pxi"

@@ -13,6 +13,7 @@ from scipy import integrate, linalg, optimize, sparse
 import structsparse as ss
 import twins
 from structsparse import formulas
+from structsparse_ext._bounds import gaussian_moments
 
 ENTRIES = {
     "normal": lambda rng, shape: rng.standard_normal(shape),
@@ -280,3 +281,13 @@ def test_sample_size_starts_where_the_bound_is_defined():
         formulas.sample_size(formulas.log_cover_l0, target=1, support=4, d=100)
     with pytest.raises(ValueError, match="support <= d"):
         formulas.sample_size(formulas.log_cover_l0, target=1, support=4, d=3)
+
+
+@pytest.mark.parametrize("operators", [1, 32, 77])
+def test_the_gaussian_moments_are_those_of_chi_squared_laws(operators, rng):
+    scales, ranks = rng.uniform(0.1, 1, (2, operators, 1)) * [[[1]], [[9]]]
+    each = np.cumprod(scales * (ranks + 2 * np.arange(33)), axis=1)
+    expected = [*each.sum(0), np.sum(each[:, -2] ** 0.7 * each[:, -1] ** 0.3)]
+    np.testing.assert_allclose(gaussian_moments(scales * ranks, scales, 33, 0.3), expected, rtol=1e-13)
+    split = gaussian_moments(scales * ranks * [0.25, 0.75], scales.repeat(2, 1), 33, 0.3)
+    np.testing.assert_allclose(split, expected, rtol=1e-13)

@@ -1,15 +1,14 @@
 """The moment bound on a Rademacher average: compare each norm's even moments with the Gaussian ones."""
 
-from collections.abc import Iterator
 from math import inf, log, sqrt
 
 import numpy as np
 
+from structsparse_ext._bounds import gaussian_moments
 from structsparse_ext._matrix import power_sums
 from structsparse_ext._sampler import rank_one_bound
 
-from .._base.checks import Floats, Indices, nonnegative
-from .._base.threads import spans
+from .._base.checks import Floats, nonnegative
 from ..structures.base import Spectra, lp_norm
 
 ORDERS = 32
@@ -17,14 +16,6 @@ ROUND_UP = 1 + 2.0**-42  # these bounds can equal the truth, so rounding must no
 POWERS = np.arange(1, ORDERS + 2)
 ROOTS = 0.5 / POWERS
 NORMAL_MOMENTS = np.cumprod(2.0 * POWERS - 1)  # E g**(2k)
-
-
-def _gaussian_moments(traces: Floats) -> Floats:
-    """Row k is E (sum(eigenvalues * g**2))**k, from rows j = 1, 2, ... of sum(eigenvalues**j)."""
-    series = np.ones((len(traces) + 1, traces.shape[1]))
-    for k in range(1, len(series)):
-        series[k] = np.einsum("jm,jm->m", traces[:k], series[k - 1 :: -1][:k]) / (2 * k)
-    return series * np.r_[1, np.cumprod(2.0 * np.arange(1, len(series)))][:, None]
 
 
 def checked_tail(tail: float, p: float) -> float:
@@ -48,20 +39,19 @@ def moment_bound(spectra: Spectra, p: float, rest: float = 0.0) -> float:
         return lp_norm(hs, p) * ROUND_UP
     orders = int(min(p / 2, ORDERS))
     fraction = p / 2 - orders if p < 2 * ORDERS + 2 else 0.0
-    powers = POWERS[: orders + 1]
     mixed = bool(spectra.shares) or np.count_nonzero(spectra.op != hs) > 0
     if p == inf and not mixed:
         return rank_one_bound(hs)
-    plain, others = _by_rank(spectra) if mixed else (hs, powers[:0])
+    plain, others = _by_rank(spectra, largest) if mixed else (hs, [])
     sums = power_sums(plain, largest, orders + 1) * NORMAL_MOMENTS[: orders + 1]
     between = 0.0  # the moment of order p, by interpolation
     if fraction:
         normal = NORMAL_MOMENTS[orders - 1] ** (1 - fraction) * NORMAL_MOMENTS[orders] ** fraction
         between = normal * np.sum((plain / largest) ** p)
-    for moments in _other_moments(spectra, others, largest, powers) if mixed else ():
-        sums += moments[1:].sum(1)
-        if fraction:
-            between += np.sum(moments[-2] ** (1 - fraction) * moments[-1] ** fraction)
+    for sizes, eigenvalues in others:
+        moments = gaussian_moments(sizes, eigenvalues, orders + 1, fraction)
+        sums += moments[:-1]
+        between += moments[-1]
     bound = min((sums[:-1] ** ROOTS[:orders]).tolist())
     if fraction:
         bound = min(bound, float(between) ** (1 / p))
@@ -71,21 +61,16 @@ def moment_bound(spectra: Spectra, p: float, rest: float = 0.0) -> float:
     return largest * bound * ROUND_UP
 
 
-def _by_rank(spectra: Spectra) -> tuple[Floats, Indices]:
-    """Of the operators without eigenvalues: the norms of those that may have rank one, and the others' indices."""
-    unknown = np.ones(len(spectra.hs), bool)
-    for operators, _ in spectra.shares:
-        unknown[operators] = False
-    rank_one = spectra.op == spectra.hs
-    return spectra.hs[unknown & rank_one], np.flatnonzero(unknown & ~rank_one)
-
-
-def _other_moments(spectra: Spectra, others: Indices, unit: float, powers: Indices) -> Iterator[Floats]:
-    """`_gaussian_moments` of the operators whose eigenvalues are known, then of `others`, from their two norms."""
+def _by_rank(spectra: Spectra, unit: float) -> tuple[Floats, list[tuple[Floats, Floats]]]:
+    """The norms of the operators that may have rank one; and the others, as `gaussian_moments` takes them."""
     traces = (spectra.hs / unit) ** 2
+    unknown = np.ones(len(traces), bool)
+    others = []
     for operators, shares in spectra.shares:
-        term, eigenvalues = np.ones_like(shares), shares * traces[operators, None]
-        yield _gaussian_moments(np.array([(term := term * eigenvalues).sum(1) for _ in powers]))
-    for span in spans(len(others), 8192):
-        top = (spectra.op[others[span]] / unit) ** 2
-        yield _gaussian_moments(traces[others[span]] * top ** (powers - 1)[:, None])
+        unknown[operators] = False
+        eigenvalues = np.ascontiguousarray(shares * traces[operators, None])
+        others.append((eigenvalues, eigenvalues))
+    # Where only two norms are known, all the eigenvalues may be as large as the largest.
+    higher = unknown & (spectra.op != spectra.hs)
+    others.append((traces[higher, None], (spectra.op[higher, None] / unit) ** 2))
+    return spectra.hs[unknown & ~higher], others
