@@ -166,6 +166,24 @@ def adjusted_row(folder: Path | None, case: tuple[str, int, int, str], runs: int
     return [f"{name if folder else 'made up'}, {size}, {kind}", *rates, f"{having[2:].mean():.2f}"]
 
 
+def leverage_rows(runs: int) -> Iterator[Row]:
+    """The columns follow a lognormal covariate in a curve, and the noise grows with it. One row often dominates."""
+    cases = {
+        "100 rows, columns by its square": (100, np.square, 1),
+        "100 rows, columns by its logarithm": (100, np.log, 1),
+        "400 rows, columns by its square": (400, np.square, 1),
+        "100 rows, columns and noise by its square": (100, np.square, 2),
+    }
+    for seed, (name, (n, curve, power)) in enumerate(cases.items()):
+        rng = np.random.default_rng(seed)
+        errors = 0
+        for _ in range(runs):
+            z = skewed(rng, (n,))
+            X, y = curve(z)[:, None] + normal(rng, (n, COUNT * SIZE)), z + z**power * normal(rng, (n,))
+            errors += ss.group_pvalues(X, y, GROUPS, covariates=z, draws=DRAWS, rng=rng).pvalues.min() <= LEVEL
+        yield [name, judged(errors / runs, runs)]
+
+
 def follow_up_rows(runs: int) -> Iterator[Row]:
     """Two arms have the same hazard, but the small one is followed for a different time."""
     for n, share, ends in [(200, 0.1, (0.3, 3)), (200, 0.1, (3, 0.3)), (40, 0.25, (0.3, 3))]:
@@ -289,6 +307,7 @@ if __name__ == "__main__":
         ],
         (adjusted_row(arguments.data, case, runs * 2 // 5) for case in ADJUSTED),
     )
+    table([f"A lognormal covariate (allowed: {allowed(runs):.3f})", "Error"], leverage_rows(runs))
     table(["Unequal follow-up", "Permutation", "Signs"], follow_up_rows(runs // 2))
     header = [
         "{} x {}".format(*LARGE),

@@ -17,6 +17,8 @@ class EfficientScores:
     factors: Floats
     observed: Floats
     expected: Floats
+    own: float
+    shared: float
     def __init__(
         self,
         matrix: Matrix,

@@ -8,6 +8,8 @@ cdef enum:
     COMPARED_ENTRIES = 1 << 21
 
 cdef double MAX_LEVERAGE = 0.75  # as in Fay and Graubard's variance; a unit with a level of its own would divide by 0
+cdef double HIGH_LEVERAGE = 2  # times the mean of the rows; Hoaglin and Welsch's mark of an outlying one
+cdef double MAX_EXCESS = 1.5  # of a multiplier over 1 / (1 - leverage), which gives the residual of a row left out
 cdef double MAX_BETWEEN = 0.9  # of a column's sum of squares; its means then cancel at most one digit
 cdef double FLAT = 1e-12  # of a column's variance; if less remains, the covariates span it
 
@@ -85,12 +87,12 @@ cdef class EfficientScores:
     cdef readonly object factors  # the reciprocal of each column's variance under the model; 0 if it has none
     cdef readonly object observed  # each column's squared score, times its factor
     cdef readonly object expected  # the mean of that over all signs
+    cdef readonly double own, shared
     cdef Matrix matrix
     cdef object means, units, loss, scores, basis, curved, lock
     cdef const double[::1] residual, curvature, stds
     cdef const int64_t[::1] groups
     cdef int64_t n, unit_count
-    cdef double own, shared
 
     def __init__(self, Matrix matrix, means, units, loss, point, basis, curved, double intercepts, groups):
         self.matrix, self.means, self.units, self.loss = matrix, means, units, loss
@@ -103,8 +105,14 @@ cdef class EfficientScores:
         self.basis = np.vstack([basis - (basis @ shares)[:, None], np.ones(self.n)])
         self.curved = np.vstack([curved, shares])
         leverages = intercepts * shares + (curved**2).sum(0) / np.where(shares > 0, point.curvature, np.inf)
-        self.multipliers = 1 / np.sqrt(1 - np.minimum(self.by_unit(leverages[None])[0], MAX_LEVERAGE))
-        self.fit_covariance(point.residual * (self.multipliers if groups is None else self.multipliers[groups]))
+        totals, sizes = self.by_unit(np.array([leverages, np.ones(self.n)]))
+        kept = 1 - np.minimum(totals, MAX_LEVERAGE)
+        self.fit_covariance(point.residual / np.sqrt(kept if groups is None else kept[groups]))
+        # The root of `kept` restores a residual if the variances follow the model. An outlying unit may have far more
+        # noise, which the fit absorbs nearly whole, so its power grows with its leverage, as in Cribari-Neto's HC4.
+        # Leverages that add up to 1 are those of a level of the unit's own, which leaves its other contrasts alone.
+        powers = np.maximum((totals < 1 - FLAT) * totals / sizes / (HIGH_LEVERAGE * leverages.mean()), 1) / 2
+        self.multipliers = 1 / np.maximum(kept**powers, kept / MAX_EXCESS)
         self.measure()
 
     cdef fit_covariance(self, residual):

@@ -54,14 +54,16 @@ def twin(X, y, Z, kind, units, draws=256):
         score += hat @ ((y - mean) / w)
     r, X = y - mean, X - hat @ X
     in_unit = (units == np.unique(units)[:, None]) * 1.0
-    inflation = 1 / np.sqrt(1 - np.minimum(in_unit @ hat.diagonal(), 0.75))
-    e, roots = r * inflation[units], np.outer(w, w) ** 0.5
+    h = in_unit @ hat.diagonal()
+    kept, ratios = 1 - np.minimum(h, 0.75), h / in_unit.sum(1) / hat.diagonal().mean()
+    inflation = np.minimum(kept ** -np.maximum(ratios / 4, 0.5), 1.5 / kept)
+    e, roots = r / np.sqrt(kept[units]), np.outer(w, w) ** 0.5
     together = (units == units[:, None]) & ~np.eye(len(y), dtype=bool)
     dispersion = e @ e / w.sum()
     shared = np.clip(np.outer(e, e)[together].sum() / roots[together].sum(), 0, dispersion) if together.any() else 0
     covariance = X.T @ (dispersion * np.diag(w) + shared * roots * together) @ X
     scale = covariance.diagonal() ** -0.5
-    shares = in_unit @ (e[:, None] * X * scale)
+    shares = inflation[:, None] * in_unit @ (r[:, None] * X * scale)
     group = flips.FlipGroup(draws, len(shares), draw_key(0))
     ones, eye = np.ones(len(shares)), Data(np.eye(len(shares)))
     signs = np.hstack([group.sums(group.sampler(k, ones), eye, ones)[0] for k in range(draws // group.per_round)]).T
@@ -120,10 +122,9 @@ def test_cox_scores_are_those_of_r(is_late, ties, rao, robust):
     by_id, by_row = (ScoreFlips(Data(x[:, None]), model, groups, 64, 0).scores for groups in (i // 2, None))
     shares = by_id.shares(np.array([0]))
     assert shares.sum() ** 2 / (shares**2).sum() == pytest.approx(robust, rel=1e-7)
-    dispersion = np.sum((model.point.residual * by_row.multipliers) ** 2) / model.point.curvature.sum()
     found = ss.group_pvalues(x[:, None], y, ss.L1(), covariates=z, strata=i % 3, row_groups=i, loss=loss, draws=64)
     square = (7 / 9 + found.statistics[0] * np.sqrt(2 / 9 + 1e-6)) ** 3
-    assert square * dispersion * 120 == pytest.approx(rao, rel=1e-7)
+    assert square * by_row.own * 120 == pytest.approx(rao, rel=1e-7)
 
 
 def test_groups_that_only_follow_a_table_of_covariates_are_not_found(rng):
@@ -204,6 +205,26 @@ def test_row_groups_keep_the_level_where_rows_lose_it(rng):
         for place, units in enumerate([patients, np.arange(120)]):
             errors[place] += len(ss.group_pvalues(X, y, GROUPS, row_groups=units, draws=64, rng=rng).significant()) > 0
     assert errors[0] <= 4 and errors[1] >= 12
+
+
+@pytest.mark.parametrize("visits", [1, 2])
+def test_a_unit_with_the_most_leverage_and_the_most_noise_keeps_the_level(visits, rng):
+    """Every column's score is mostly that unit's noise. Dividing by sqrt(1 - h) would err in a third of the samples."""
+    units = np.arange(100 * visits) // visits
+    z = np.r_[15, rng.lognormal(size=99)]
+    errors = 0
+    for _ in range(40):
+        X, y = z[:, None] ** 2 + rng.standard_normal((100, 3)), z + z**2 * rng.standard_normal(100)
+        found = ss.group_pvalues(X[units], y[units], ss.L1(), covariates=z[units], row_groups=units, draws=64, rng=rng)
+        errors += len(found.significant()) > 0
+    assert errors <= 4
+
+
+def test_a_patient_with_a_site_of_their_own_is_no_outlier():
+    X, y, _ = sample()
+    patients = np.arange(len(y)) // 3
+    model = NullModel(patients == 0, y, None, response(y, None, len(y)), 30)
+    assert ScoreFlips(Data(X), model, patients, 64, 0).scores.multipliers[0] == 2
 
 
 def test_a_table_that_repeats_its_units_is_refused(rng):
