@@ -28,7 +28,7 @@ class EfficientScores:
         point: _Point,
         basis: Floats,
         curved: Floats,
-        intercepts: float,
+        baseline: float,
         groups: Indices | None,
     ) -> None: ...
     def shares(self, columns: Indices) -> Floats: ...

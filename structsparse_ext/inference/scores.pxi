@@ -75,9 +75,9 @@ def centred_squares(Matrix matrix, strata, const double[::1] weights):
 cdef class EfficientScores:
     """The products of a null model's residuals with the columns, less what its covariates would absorb of those.
 
-    `loss` is compiled, and `point` is its minimum. The rows of `basis` span the covariates and are orthonormal under
-    the Hessian, with the intercept kept at its best; `curved` holds their products with it. The intercept or
-    baseline counts as `intercepts` parameters. `groups` has each row's independent unit, or is None if each is one.
+    `loss` is compiled, and `point` is its minimum. The rows of `basis` span the covariates and any intercept, and are
+    orthonormal under the Hessian; `curved` holds their products with it. Cox's baseline hazard counts as `baseline`
+    parameters. `groups` has each row's independent unit, or is None if each is one.
 
     The model's covariance of the residuals is `own` times the Hessian, plus `shared` times the product of the
     curvatures' roots for any two rows of one unit. It scales the scores, and need not be right.
@@ -94,7 +94,7 @@ cdef class EfficientScores:
     cdef const int64_t[::1] groups
     cdef int64_t n, unit_count
 
-    def __init__(self, Matrix matrix, means, units, loss, point, basis, curved, double intercepts, groups):
+    def __init__(self, Matrix matrix, means, units, loss, point, basis, curved, double baseline, groups):
         self.matrix, self.means, self.units, self.loss = matrix, means, units, loss
         self.scores, self.residual, self.curvature = point.scores, point.residual, point.curvature
         self.groups = groups
@@ -102,9 +102,8 @@ cdef class EfficientScores:
         self.unit_count = self.n if groups is None else groups.max() + 1
         self.lock = Lock()  # a coupled loss has scratch space
         shares = point.curvature / point.curvature.sum()
-        self.basis = np.vstack([basis - (basis @ shares)[:, None], np.ones(self.n)])
-        self.curved = np.vstack([curved, shares])
-        leverages = intercepts * shares + (curved**2).sum(0) / np.where(shares > 0, point.curvature, np.inf)
+        self.basis, self.curved = basis, curved
+        leverages = baseline * shares + (curved**2).sum(0) / np.where(shares > 0, point.curvature, np.inf)
         totals, sizes = self.by_unit(np.array([leverages, np.ones(self.n)]))
         kept = 1 - np.minimum(totals, MAX_LEVERAGE)
         self.fit_covariance(point.residual / np.sqrt(kept if groups is None else kept[groups]))

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse, stats
-from scipy.special import expit
+from scipy.special import expit, xlogy
 
 import structsparse as ss
 from structsparse._matrix.data import Data
@@ -125,6 +125,33 @@ def test_cox_scores_are_those_of_r(is_late, ties, rao, robust):
     found = ss.group_pvalues(x[:, None], y, ss.L1(), covariates=z, strata=i % 3, row_groups=i, loss=loss, draws=64)
     square = (7 / 9 + found.statistics[0] * np.sqrt(2 / 9 + 1e-6)) ** 3
     assert square * by_row.own * 120 == pytest.approx(rao, rel=1e-7)
+
+
+def test_a_rough_curvature_in_a_likelihood_of_ones_own_changes_nothing():
+    class Counts(ss.losses.Loss):
+        is_likelihood = True
+
+        def value(self, y, scores):
+            return np.exp(scores) - y * scores - y + xlogy(y, y)
+
+        def gradient(self, y, scores):
+            return np.exp(scores) - y
+
+        def curvature(self, y, scores):
+            return np.exp(scores) + 1
+
+    X, y, Z = sample("poisson")
+    found = ss.group_pvalues(X, y, GROUPS, covariates=Z, loss=Counts(), **OPTIONS)
+    np.testing.assert_allclose(found.statistics, twin(X, y, Z, "poisson", np.arange(len(y)))[2], atol=1e-5)
+
+
+def test_the_gamma_loss_has_the_expected_information():
+    """With the log link it is the same for all rows, so the scores are those of least squares on y / mean - 1."""
+    X, y, Z = sample()
+    y = np.exp(y / 2)
+    ratios = y / ss.solve(Z, y, ss.L1(), 0, loss="gamma", tol=1e-12).predict(Z)
+    found = ss.group_pvalues(X, y, GROUPS, covariates=Z, loss="gamma", **OPTIONS)
+    np.testing.assert_allclose(found.statistics, twin(X, ratios, Z, "squared", np.arange(len(y)))[2], atol=1e-5)
 
 
 def test_groups_that_only_follow_a_table_of_covariates_are_not_found(rng):
@@ -384,6 +411,7 @@ ROWS = np.arange(30)
         ({"y": 2 * ROWS + 1}, "covariates and strata determine it"),
         ({"y": ROWS > 14}, "covariates and strata determine it"),
         ({"y": np.ones(30)}, "y is constant"),
+        ({"y": np.full(30, 2.0), "loss": "gamma"}, "y is constant"),
         ({"y": list("abc") * 10}, "take one response or two classes"),
         ({"loss": "huber"}, "need a likelihood, and 'huber' is none"),
         ({"method": "permutation"}, "cannot take covariates or row_groups"),

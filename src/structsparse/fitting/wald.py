@@ -1,84 +1,37 @@
-"""A likelihood on some columns, without a penalty: Wald limits and score tests, in the solver's units.
-
-A direction is undetermined if the loss is flat along it, because the columns are collinear or separate y.
-"""
-
-from dataclasses import replace
+"""Wald limits and score tests, with the model's variance or a robust one."""
 
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import chdtrc, fdtrc, stdtrit
 
-from .. import limits
-from .._base.checks import Floats, Indices, sum_by
-from ..losses import Loss
-from ..losses.base import Point, Rows
+from .._base.checks import Floats, Indices
+from ..losses.base import Point
 from ..losses.cox import BoundCox
 from ..losses.mean import MeanLoss
 from ..losses.tweedie import PowerVariance
-from ..solvers.methods.unpenalized import Unpenalized
-from .prepare import Call, checked_problem
+from .likelihood import FLAT, Likelihood
+from .prepare import Call
 from .record import Record
 
-FLAT = 1e-12  # of the curvature in the model without features, for each coefficient
 UNDETERMINED = 1e-5  # the share of a contrast that may lie along flat directions
-DIFFERENCE = 1e-5  # a step of the scores
 OVERDISPERSED = 1e-3  # the level of Pearson's test
 LEVERAGE_TERMS = 30  # of a series in a unit's leverage; up to a leverage of 0.9, the rest is 1% of its sum
 MIN_FREEDOM = 0.5  # with less, a robust variance rests on a single unit
 NORMAL = 1e12  # degrees of freedom with which Student's law is normal
 
 
-class Wald:
-    """`call` has the rows and standardises them, `units` has each row's independent unit, and `fit` is the start."""
+class Wald(Likelihood):
+    """`units` has each row's independent unit, and `fit` is the start."""
 
     def __init__(self, fit: Record, call: Call, columns: Indices, units: Indices | None, robust: bool | None) -> None:
-        self.problem = problem = checked_problem(call)[0]
-        self.function, self.y, self.columns, self.units = fit.setting.loss_function, call.y, columns, units
-        self.design, loss = problem.linear[0], problem.loss
-        assert self.design.stored is not None
-        self.outputs, ones = self.design.outputs, np.ones((int(fit.setting.fit_intercept), loss.n))
-        size = (len(columns) + len(ones)) * self.outputs
-        limits.require(size, limits.SPECTRUM_SIDE, "for limits and tests, the number of coefficients")
-        limits.require(size * loss.size, limits.DENSE_ENTRIES, "the number of scores times that of coefficients")
+        super().__init__(call, columns)
+        self.units, loss = units, self.problem.loss
         if loss.outputs != fit.setting.outputs:
             raise ValueError(f"y must have the {fit.setting.outputs} responses or classes that the model was fitted on")
-        self.floor = FLAT * size * problem.null.curvature.sum() / self.outputs
-        # For the variances, the intercept is a column like the others.
-        self.basis = np.kron(np.eye(self.outputs), np.vstack([self.design.stored.transposed(columns), ones]))
-        self.labels = np.tile(np.r_[columns, np.full(len(ones), -1)], self.outputs)
-        offset = Rows(loss.n, loss.weights, False, call.offset).offsets(*np.shape(fit.intercept)) + loss.origin
-        self.rows = Rows(loss.n, loss.weights, False, offset, True)
-        self.loss = self.function.bind(call.y, self.rows)
         start = fit.coef.ravel() * self.design.user_stds() * loss.unit
         self.first_loss = loss.in_user_units(loss.at(self.design.times(self.design.every, start)).value)
-        self.coefs, self.point = self._fitted(columns, start)
-        self.axes = self._axes(self.point)[0]
+        self.point, self.coefs, _ = self.fitted(columns, start)
         self._choose_variance(np.ones(loss.n) if call.sample_weight is None else np.ravel(call.sample_weight), robust)
-
-    def _fitted(self, columns: Indices, start: Floats) -> tuple[Floats, Point]:
-        """The best coefficients, and the point there. Its curvature is Fisher's, as if y were at its mean."""
-        loss, null = self.problem.loss, self.problem.null
-        unknowns = (np.arange(self.outputs)[:, None] * self.design.data.d + columns).ravel()
-        newton = Unpenalized(self.design, loss, null, unknowns, 0.0)
-        own = start[newton.columns]
-        warm = loss.at(self.design.times(newton.columns, own))
-        best = newton.minimize(warm, own) if warm.value < null.value else newton.minimize(null, 0 * own)
-        point = self.loss.at(best.point.scores + np.repeat(best.point.intercept, loss.n))
-        if isinstance(self.function, Loss):  # its own curvature may be a rough one
-            low, high = (self.loss.at(point.scores + step).residual for step in (-DIFFERENCE, DIFFERENCE))
-            point = replace(point, curvature=np.subtract(low, high) / (2 * DIFFERENCE))
-        elif isinstance(self.function, MeanLoss):
-            scores = np.where(self.rows.each > 0, point.scores, 0)
-            exact = self.function.bind(self.function.predict(scores + self.rows.offsets(), None), self.rows)
-            point = replace(point, curvature=exact.at(scores).curvature * (loss.slope_unit / exact.slope_unit))
-        return sum_by(newton.columns, best.coefs, self.design.d), point
-
-    def _axes(self, point: Point) -> tuple[Floats, Floats]:
-        """The Hessian is the identity along the rows of the first, and flat across them. The second inverts them."""
-        values, vectors = np.linalg.eigh(self.loss.hessian_times(point, self.basis) @ self.basis.T)
-        roots, vectors = np.sqrt(values[values > self.floor, None]), vectors.T[values > self.floor]
-        return vectors / roots, vectors * roots
 
     def _choose_variance(self, weights: Floats, robust: bool | None) -> None:
         is_estimated = self.function.is_least_squares or isinstance(self.function, PowerVariance)
@@ -86,7 +39,7 @@ class Wald:
         # A whole weight counts repeated rows, unless y is the mean of so many.
         are_means = isinstance(self.function, PowerVariance) or not _are_whole(values)
         count = weights.sum() if _are_whole(weights) and not are_means else np.count_nonzero(weights)
-        left = count - len(self.axes) / self.outputs
+        left = count - len(self.axes(self.point)[0]) / self.outputs
         if is_estimated and left < 1:
             raise ValueError("the columns can interpolate y, which leaves no rows to estimate its variance from")
         curvature = np.where(self.point.curvature > 0, self.point.curvature, np.inf)
@@ -132,7 +85,7 @@ class Wald:
         by_column = by_column / np.where(stds > 0, stds, 1) / self.loss.unit
         estimates = by_output @ self.coefs.reshape(self.outputs, -1)[:, self.columns] @ by_column.T
         contrasts = np.kron(by_output, by_column) @ np.eye(len(self.basis))[self.labels >= 0]
-        axes, inverse = self._axes(self.point)
+        axes, inverse = self.axes(self.point)
         variance, freedom = self._variance(self.point, axes, inverse, loadings := contrasts @ axes.T)
         widths = np.sqrt(np.abs(variance.diagonal())) * stdtrit(np.maximum(freedom, MIN_FREEDOM), (1 + level) / 2)
         is_flat = np.abs(contrasts - loadings @ inverse).sum(1) > UNDETERMINED * np.abs(contrasts).sum(1)
@@ -144,8 +97,8 @@ class Wald:
 
         Unlike Wald's test, it keeps its power where they separate the classes.
         """
-        point = self._fitted(np.setdiff1d(self.columns, dropped), self.coefs)[1]
-        axes, inverse = self._axes(point)
+        point = self.fitted(np.setdiff1d(self.columns, dropped), self.coefs).point
+        axes, inverse = self.axes(point)
         absorbed = inverse[:, ~np.isin(self.labels, dropped)]
         values, vectors = np.linalg.eigh(absorbed @ absorbed.T)
         if not len(tested := vectors.T[values <= self.floor]):

@@ -10,15 +10,14 @@ from .._base.factors import Coding
 from .._base.frames import column_names
 from .._base.types import MatrixLike
 from .._matrix.data import EVERY, Data
-from ..fitting.prepare import Call, checked_problem
+from ..fitting.likelihood import FLAT, Likelihood
+from ..fitting.prepare import Call
 from ..losses import BaseLoss, Cox, Logistic
 from ..losses.cox import BoundCox
-from ..solvers.methods.unpenalized import Unpenalized
 from ..solvers.options import Options
 from ..structures import L1
 from .responses import Response, standardized
 
-FLAT = 1e-12  # of a sum of squares; a direction that keeps less is one that the covariates already span
 COLLINEAR = 1e-12  # the singular value, among columns of length 1, below which a direction is rounding
 MIN_OBSERVATIONS = 3  # for each coefficient
 
@@ -75,7 +74,7 @@ def _likelihood(y: ArrayLike, loss: str | BaseLoss | None, found: Response) -> t
 
 
 class NullModel:
-    """The rows of `basis` span the covariates, and are orthonormal under the Hessian. `curved` is it times them."""
+    """What `EfficientScores` needs of the fit. Its Hessian is Fisher's information."""
 
     def __init__(
         self, covariates: MatrixLike | None, y: ArrayLike, loss: str | BaseLoss | None, found: Response, units: int
@@ -85,24 +84,19 @@ class NullModel:
         count = len(basis)
         if count * MIN_OBSERVATIONS > (observations := min(units, informative)):
             is_matched = found.strata is not None and isinstance(function, Logistic)
+            advice = ". For matched sets, pass y=Survival(np.ones(n), is_case)" if is_matched else ""
             raise ValueError(
                 f"an intercept, covariates and strata take {count} coefficient(s), too many for {observations} rows, "
-                f"row groups, events or rows of the rarer class; the test needs {MIN_OBSERVATIONS} for each"
-                + ". For matched sets, pass y=Survival(np.ones(n), is_case)" * is_matched
+                f"row groups, events or rows of the rarer class; the test needs {MIN_OBSERVATIONS} for each{advice}"
             )
         self.assumption = f"the {function.name} model on {count - 1} column(s) of covariates is right in its mean"
-        problem, _ = checked_problem(Call(basis.T, y, L1(), None, Options(function)))
-        self.loss = problem.loss
-        newton = Unpenalized(problem.linear[0], self.loss, problem.null, np.arange(count), 0.0)
-        self.point, _, is_optimal = newton.minimize(problem.null, np.zeros(len(newton.columns)))
-        if not (is_optimal and self.point.value > FLAT * problem.null.value):
+        model = Likelihood(Call(basis.T, y, L1(), None, Options(function, standardize=True)), np.arange(1, count))
+        self.point, _, is_optimal = model.fitted(model.columns, np.zeros(count))
+        if not (is_optimal and found.scores.any() and self.point.value > FLAT * model.problem.null.value):
             raise ValueError("y is constant, or covariates and strata determine it, so there is nothing left to test")
-        self.intercepts = 1.0
-        if isinstance(self.loss, BoundCox):  # each event's own jump of the baseline absorbs a share of its risk set
-            absorbed = self.loss.event_count - self.loss.n * self.point.curvature.sum()
-            self.intercepts = max(absorbed / self.loss.stratum_count, 1.0)
-        curved = self.loss.hessian_times(self.point, basis)
-        sizes, axes = np.linalg.eigh(curved @ basis.T)
-        # The loss is flat along the constant, along a level whose rows are separated, and along Cox's strata.
-        kept = sizes > FLAT * self.point.curvature.sum()
-        self.basis, self.curved = (axes[:, kept] / np.sqrt(sizes[kept])).T @ np.array([basis, curved])
+        self.basis = model.axes(self.point)[0] @ model.basis
+        self.curved = model.loss.hessian_times(self.point, self.basis)
+        self.loss, self.baseline = model.loss.compiled, 0.0
+        if isinstance(cox := model.loss, BoundCox):  # each event's jump of the baseline absorbs a share of its risk set
+            absorbed = cox.event_count - cox.n * self.point.curvature.sum()
+            self.loss, self.baseline = cox.likelihood, max(absorbed / cox.stratum_count, 1.0)

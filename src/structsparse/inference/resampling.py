@@ -15,7 +15,7 @@ from .._base.threads import spans
 from .._matrix.data import CHUNK, EVERY, Data, reciprocal_power_of_two
 from .._matrix.repeats import group_means
 from .._sampler.flips import FlipGroup
-from .null_model import FLAT
+from ..fitting.likelihood import FLAT
 from .responses import Response
 
 if TYPE_CHECKING:

@@ -9,7 +9,8 @@ from structsparse_ext._inference import EfficientScores
 from .._base.checks import Floats, Indices
 from .._matrix.data import CHUNK, Data
 from .._sampler.flips import FlipGroup
-from .null_model import FLAT, NullModel
+from ..fitting.likelihood import FLAT
+from .null_model import NullModel
 from .resampling import Resampling, Squares
 from .step_down import Roots
 
@@ -22,7 +23,7 @@ class ScoreFlips(Resampling):
 
     def __init__(self, data: Data, model: NullModel, groups: Indices | None, draws: int, key: int) -> None:
         super().__init__(data)
-        fitted = model.loss.compiled, model.point, model.basis, model.curved, model.intercepts
+        fitted = model.loss, model.point, model.basis, model.curved, model.baseline
         self.scores = EfficientScores(self.data.matrix, self.means, self.units * self.varies, *fitted, groups)
         self.varies = self.scores.factors > 0
         self.flips = FlipGroup(draws, len(self.scores.multipliers), key)
