@@ -417,6 +417,8 @@ ROWS = np.arange(30)
         ({"method": "permutation"}, "cannot take covariates or row_groups"),
         ({"method": "paired", "covariates": None, "strata": ROWS % 2}, "cannot take strata"),
         ({"strata": ROWS[:29]}, "strata must have one entry per row"),
+        ({"strata": "site"}, "strata must .* values, not its name"),
+        ({"row_groups": "patient"}, "row_groups must .* values, not its name"),
         ({"strata": ROWS}, "each of the strata has a single row"),
         ({"row_groups": [None, *ROWS[1:]]}, "row_groups has a missing label"),
         ({"y": pd.Series(np.sin(ROWS)), "covariates": pd.Series(ROWS)[::-1]}, "covariates has the index of y in"),

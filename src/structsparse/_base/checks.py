@@ -218,7 +218,8 @@ def nonnegative_vector(value: object, name: str, length: int | None = None, per:
 
 def require_vector(array: NDArray[np.generic], name: str, length: int | None, per: str = "row of X") -> None:
     if array.ndim != 1:
-        raise ValueError(f"{name} must be one-dimensional, got shape {array.shape}")
+        advice = "; pass the column's values, not its name" if array.ndim == 0 and array.dtype.kind == "U" else ""
+        raise ValueError(f"{name} must be one-dimensional, got shape {array.shape}{advice}")
     if length is not None and len(array) != length:
         raise ValueError(f"{name} must have one entry per {per} ({length}), got {len(array)}")
     if not len(array):

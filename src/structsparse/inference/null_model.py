@@ -89,7 +89,8 @@ class NullModel:
                 f"an intercept, covariates and strata take {count} coefficient(s), too many for {observations} rows, "
                 f"row groups, events or rows of the rarer class; the test needs {MIN_OBSERVATIONS} for each{advice}"
             )
-        self.assumption = f"the {function.name} model on {count - 1} column(s) of covariates is right in its mean"
+        given = f"on {count - 1} column(s) of covariates and strata" if count > 1 else "without covariates"
+        self.assumption = f"the {function.name} model {given} is right in its mean"
         model = Likelihood(Call(basis.T, y, L1(), None, Options(function, standardize=True)), np.arange(1, count))
         self.point, _, is_optimal = model.fitted(model.columns, np.zeros(count))
         if not (is_optimal and found.scores.any() and self.point.value > FLAT * model.problem.null.value):

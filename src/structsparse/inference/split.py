@@ -102,7 +102,7 @@ class SplitInference(Report):
         names = self.fit.setting.column_names
         found = summarize([self.fit], names, self.fit.classes, np.stack([self.lower, self.upper], -1), self.level)
         rows = found.counted or f"{len(self.held_out)} rows"
-        widened = "" if self.fit.setting.loss_function.is_least_squares else "; the limits are widened for so few"
+        widened = "" if self.fit.setting.loss_function.is_least_squares else "; the limits are widened against bias"
         return replace(found, counted=f"{rows}, which the first split held out{widened}")
 
     def _table(self) -> tuple[str, Rows]:
@@ -243,7 +243,9 @@ def _room(folds: "Folds", units: int) -> tuple[int, float]:
     elif folds.setting.classes is not None:
         events = np.sort(np.unique(y, return_counts=True)[1])[:-1].mean()
     elif not function.is_least_squares:  # rare counts and shares tell no more than rare classes
-        events = min(np.count_nonzero(y), np.count_nonzero(y < 1) if function.name == "binomial" else np.inf)
+        events = int(np.count_nonzero(y))
+        if function.name == "binomial":
+            events = min(events, int(np.count_nonzero(y.astype(float) < 1)))
     if (room := int(min(units / ROWS_PER_COLUMN, events / 2 / EVENTS_PER_COLUMN))) < 1:
         raise ValueError("X has too few rows, row groups, events or rows of a class for half of them to test a column")
     return room, events / 2
