@@ -24,6 +24,17 @@ def test_known_sizes():
     assert ss.estimate_sample_size(np.zeros((30, 2)), ss.L1(), target=0.03, delta=np.exp(-2)) == 4445
 
 
+def test_groups_that_overlap_in_part_are_planned_by_their_true_complexity():
+    # Each draw on the identity is the dual norm of a vector of signs. For all pairs of 25 columns and each column
+    # alone, the largest sum(beta) / norm(beta) is at a constant vector, by symmetry.
+    groups = [[i, j] for i in range(25) for j in range(i)] + [[j] for j in range(25)]
+    structure = ss.SumOfGroups(groups, [1.0] * 300 + [24.0] * 25)
+    complexity = 2 / 25 / (24 + 24 / np.sqrt(2))
+    assert ss.rademacher_complexity(np.eye(25), structure).estimate > 1.2 * complexity
+    n = ss.estimate_sample_size(np.eye(25), structure, target=complexity / 10, delta=None, rng=0)
+    assert n == pytest.approx(2500, rel=0.015)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -8,6 +8,7 @@ from ..formulas import risk, sample_size
 from ..structures.base import Structure
 
 MIN_PILOT = 20  # rows
+OVERLAP_RTOL = 0.1  # any rtol gets the true complexity; at this one the brackets move it by under 1%
 
 
 def estimate_sample_size(
@@ -55,6 +56,8 @@ def estimate_sample_size(
         raise ValueError(f"X has {pilot.n} rows, too few to forecast from: a pilot needs at least {MIN_PILOT}")
     if pilot.estimate == inf:
         raise ValueError("structure has a weight of 0, so its complexity is infinite for any number of rows")
+    if pilot.is_surrogate:  # the rows grow with the square of whatever it overstates
+        pilot = rademacher_complexity(X, structure, q=q, rtol=OVERLAP_RTOL, rng=rng)
 
     def excess(n: int) -> float:
         term = slope * pilot.estimate * sqrt(pilot.n / n)
