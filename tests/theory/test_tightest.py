@@ -142,6 +142,18 @@ def test_every_structure_on_few_rows_and_on_many(kind, rng):
     assert ss.bounds.compare(X, case.structure)["tightest"] == pytest.approx(bound)
 
 
+@pytest.mark.parametrize("chunked", [False, True])
+def test_nested_groups_are_bounded_through_their_true_dual_norm(chunked, rng):
+    X, structure = rng.standard_normal((10, 600)), ss.SparseGroups(np.arange(600) // 300, 0.9)
+    truth = 2 / 10 * ss.dual_norm(ss.signed_sums(X), structure).mean()
+    by_columns = 2 / 10 * ss.dual_norm(np.linalg.norm(X, axis=0), structure) * np.sqrt(2 * np.log(1200))
+    X = da.from_array(X, (5, 600)) if chunked else X
+    bound = ss.bounds.tightest(X, structure)
+    assert truth < bound < ss.bounds.moments(X, structure) / 2
+    assert bound == pytest.approx(by_columns, rel=1e-4)
+    assert ss.bounds.compare(X, structure, draws=256)["tightest"] == pytest.approx(bound)
+
+
 def designs(rng):
     tall, groups = rng.standard_normal((1000, 20)), ss.Groups.from_sizes([40] * 15)
     yield "tall", tall, ss.L1(), 1.02

@@ -167,7 +167,8 @@ def comparison(sample: SampleStatistics, signs: Signs, q: float, delta: float, t
         calls["lq"] = (theorems._lq, p, tail, False)
         calls["lq_sharp"] = (theorems._lq, p, tail, True)
     calls["lq_finite_family"] = (theorems._lq_finite_family, p, False)
-    if 0 < Routes(sample, p).work <= SECOND:
+    work = Routes(sample, p).work
+    if work <= SECOND and (work or sample.family.sensitivity(sample.hs) < inf):
         calls["tightest"] = (theorems._tightest, p, tail)
     if tail:
         calls = {name: call for name, call in calls.items() if name not in FINITE_ONLY}

@@ -42,7 +42,9 @@ def _moments(sample: SampleStatistics, p: float, tail: float) -> float:
 
 
 def _tightest(sample: SampleStatistics, p: float, tail: float) -> float:
-    return min(_moments(sample, p, tail), 2 / sample.n * (Routes(sample, p).least() + sqrt(tail)) * ROUND_UP)
+    # The sampler's ceiling is `moments`, or for nested groups a bound on their true dual norm if that is less.
+    _, ceiling = sample.sensitivity_and_ceiling(p, p > 2, sqrt(tail))
+    return 2 / sample.n * min(ceiling, (Routes(sample, p).least() + sqrt(tail)) * ROUND_UP)
 
 
 def evaluate(bound: Callable[..., float], sample: SampleStatistics, *arguments: Any) -> float:
@@ -272,10 +274,11 @@ def moments(X: Any, structure: Structure, *, q: float = 1, tail: float = 0.0) ->
 
 
 def tightest(X: Any, structure: Structure, *, q: float = 1, tail: float = 0.0) -> float:
-    """The least of all the deterministic bounds: `moments`, and at q = 1 the two theorems of docs/appendix/theory.md.
+    """The least of all the deterministic bounds: `moments`, and at q = 1 those of docs/appendix/tightest.md.
 
-    One compares the signed sum with a Gaussian vector, and the other sums out the signs of few rows. For kernels,
-    for rows in chunks, and past `limits.BOUND_ENTRIES` or `limits.BOUND_WORK`, the result is `moments`.
+    One theorem compares the signed sum with a Gaussian vector, and another sums out the signs of few rows. Both are
+    left out for kernels, for rows in chunks, and past `limits.BOUND_ENTRIES` or `limits.BOUND_WORK`. Sparse groups
+    and trees also have a bound from the dual norm of the columns' lengths.
 
     Parameters
     ----------
