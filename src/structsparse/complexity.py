@@ -87,7 +87,7 @@ class Complexity(Report):
     _sensitivity: float = field(kw_only=True)  # a draw is a maximum of linear forms no longer than this
     _ceiling: float = field(kw_only=True)  # a deterministic bound
     _allowance: float = field(default=0.0, kw_only=True)  # for float32 or a bracket: see docs/appendix/sampler.md
-    _centring: float = field(default=0.0, kw_only=True)  # for centred Gram matrices: see docs/appendix/theory.md
+    _centring: float = field(default=0.0, kw_only=True)  # for centred Gram matrices: see docs/appendix/confidence.md
     _share: float = field(default=1.0, kw_only=True)  # of delta, if the number of draws was chosen by their outcome
 
     @property

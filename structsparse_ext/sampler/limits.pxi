@@ -2,7 +2,7 @@
 #
 # F is a seminorm of a vector of fair signs: a maximum of linear forms no longer than the *sensitivity*.
 # Failure probabilities are given as nats = ln(1 / delta), so that no share of one underflows.
-# docs/appendix/theory.md has the proofs.
+# docs/appendix/confidence.md has the proofs.
 
 cdef double VARIANCE_SHARE = 0.1  # of delta, spent on the bound on the variance
 cdef double BERNSTEIN_SHARE = 0.1  # of delta, where all the draws are independent

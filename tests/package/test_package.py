@@ -193,7 +193,7 @@ def test_the_docs_name_all_that_is_public():
     def words_of(pattern):
         return {word for page in ROOT.glob(pattern) for word in re.findall(r"\w+", page.read_text(encoding="utf-8"))}
 
-    reference, theory = words_of("docs/reference/*.md"), words_of("docs/appendix/*.md")
+    reference, theorems = words_of("docs/reference/*.md"), words_of("docs/reference/theorems.md")
     assert [name for name in dir(ss) if name not in reference] == []
-    assert [name for name in (*ss.formulas.__all__, *ss.bounds.__all__[2:]) if name not in theory] == []
+    assert [name for name in (*ss.formulas.__all__, *ss.bounds.__all__[2:]) if name not in theorems] == []
     assert [name for name in vars(ss.limits) if name.isupper() and name not in reference] == []

@@ -40,7 +40,7 @@ def test_the_product_limit_is_attained_by_two_point_means(delta):
 
 
 def plain_limit(blocks, sigma, delta, allowance=0.0):
-    """The upper limit as docs/appendix/theory.md and docs/appendix/sampler.md state it, by root finding."""
+    """The upper limit as docs/appendix/confidence.md and docs/appendix/sampler.md state it, by root finding."""
     blocks = blocks + allowance
     means, size, far = blocks.mean(1), blocks.shape[1], 1e4 * sigma
     odds, c = (0.9 * delta) ** -0.25 - 1, np.sqrt(((0.1 * delta) ** -0.25 - 1) / size)

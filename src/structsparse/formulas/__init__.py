@@ -2,7 +2,7 @@
 
 Each returns the printed statement, corrected where it was wrong and not clipped to [0, 1]; `sharp=True`
 gives a tighter valid one. Complexities carry the paper's factor 2/n, so they are twice the slides'.
-Logarithms are natural. The proofs and corrections are in docs/appendix/theory.md.
+Logarithms are natural. docs/reference/theorems.md has the corrections, and docs/appendix/theory.md the proofs.
 """
 
 from .complexity import (

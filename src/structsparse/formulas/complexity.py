@@ -124,7 +124,7 @@ def rademacher_lp(*, p: float, w_bound: float, x_bound: float, n: Integer) -> fl
 def rademacher_l1(*, d: Integer, w_bound: float, x_bound: float, n: Integer) -> float:
     """The complexity of an l_1 ball of linear functions: 2 W B sqrt(2 ln(2d) / n).
 
-    It holds for every sample within B. The slides state no formula; the manual's page on theory proves this one.
+    It holds for every sample within B. The slides state no formula; docs/appendix/theory.md proves this one.
 
     Parameters
     ----------
@@ -154,8 +154,8 @@ def rademacher_l1(*, d: Integer, w_bound: float, x_bound: float, n: Integer) -> 
 def rademacher_entropy(*, entropy_bound: float, x_bound: float, n: Integer) -> float:
     """The complexity of weights on the simplex that are near a prior: 2 B sqrt(2c / n).
 
-    It holds for every sample within B, and any prior that is fixed beforehand. The slides state no formula; the
-    manual's page on theory proves this one.
+    It holds for every sample within B, and any prior that is fixed beforehand. The slides state no formula;
+    docs/appendix/theory.md proves this one.
 
     Parameters
     ----------

@@ -21,7 +21,7 @@ FLOAT32_ERROR = 4 * float(np.finfo(np.float32).eps)  # what is allowed for an en
 MAX_COUNT = 2**20  # whole numbers up to this are taken as exact, though float32 holds them
 MIN_NEGATIVE = 1e-12  # an eigenvalue nearer to 0, in units of the diagonal, may be the eigensolver's own rounding
 # For signs s and an error E of at most c * sqrt(K_ii K_kk) in each entry, the root mean square of s @ E @ s is at
-# most this times c * trace(K), also after centring and multipliers of at most 1. docs/appendix/theory.md has the proof.
+# most this times c * trace(K), also after centring and multipliers of at most 1. See docs/appendix/confidence.md.
 FORM_ERROR = 11**0.5
 
 
