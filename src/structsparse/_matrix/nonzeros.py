@@ -9,7 +9,6 @@ import numpy as np
 
 from structsparse_ext._matrix import row_dots, scale_entries, summed_rows
 
-from .. import limits
 from .._base.checks import Floats, Indices
 
 if TYPE_CHECKING:
@@ -73,9 +72,7 @@ class SparseRows(NamedTuple):
         return [new(Sparse, (shape, indices[a:b], values[a:b])) for a, b in pairwise(pointers.tolist())]
 
     def dense(self) -> Floats:
-        """As the `coefs` of a path or a batch."""
         count, width = len(self.pointers) - 1, prod(self.shape)
-        limits.require(count * width, limits.DENSE_ENTRIES, "the number of entries in coefs", "use sparse_coefs")
         array = np.zeros((count, width))
         array[np.arange(count).repeat(np.diff(self.pointers)), self.indices] = self.values
         return array.reshape(count, *self.shape)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from .. import limits
 from .._base.checks import Floats, Indices, Mask, frozen
 from .._base.frames import Names
 from .._base.report import Report, Rows, at_most
@@ -90,6 +91,8 @@ class Batch(Report):
 
     @cached_property
     def coefs(self) -> Floats:
+        entries = len(self) * self._coefs.shape[0]
+        limits.require(entries, limits.DENSE_ENTRIES, "the number of entries in coefs", "use sparse_coefs")
         return frozen(self._coefs.dense())
 
     def _table(self) -> tuple[str, Rows]:

@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import prod
 from typing import TYPE_CHECKING, Any, cast, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .. import limits
 from .._base.checks import Floats, frozen
 from .._base.report import Report, Rows, at_most
 from .._base.types import MatrixLike
@@ -97,7 +99,9 @@ class Path(Report):
 
     @cached_property
     def coefs(self) -> Floats:
-        return frozen(SparseRows.of([fit._coef for fit in self._some_fits]).dense())
+        entries = len(self) * prod(self._some_fits[0]._coef.shape)
+        limits.require(entries, limits.DENSE_ENTRIES, "the number of entries in coefs", "use sparse_coefs")
+        return frozen(SparseRows.of([fit._coef for fit in self.fits]).dense())
 
     def decision_function(self, X: MatrixLike, offset: ArrayLike | None = None) -> Floats:
         """One column per fit; with several outputs, (rows, fits, outputs)."""
