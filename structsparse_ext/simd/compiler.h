@@ -9,6 +9,7 @@
 #define ROLLED
 #define PREFETCH(p) ((void)(p))
 #define PREFETCH_FAR(p) ((void)(p))
+#define PREFETCH_ONCE(p) ((void)(p))
 #else
 #define INLINE static inline __attribute__((always_inline))
 #define OUTLINED static __attribute__((noinline, unused))
@@ -16,6 +17,7 @@
 #define ROLLED _Pragma("GCC unroll 1")
 #define PREFETCH(p) __builtin_prefetch(p)
 #define PREFETCH_FAR(p) __builtin_prefetch(p, 0, 2) /* into L2 */
+#define PREFETCH_ONCE(p) __builtin_prefetch(p, 0, 0) /* into L1, and not to be kept in L2 */
 #endif
 
 /* A name or a string made from a macro's value. */

@@ -130,21 +130,24 @@ static void sample_few_rows(ss_sampler *sampler, ss_strip *strip, const ss_sink 
 
 /* Finishes one block of the sampler's LANES columns, which are the strip's from column c on. */
 static void finish_lanes(const ss_sampler *sampler, const ss_strip *strip, const ss_sink *sink, int64_t first, int c,
-                         int block) {
-    for (int k = 0; k < LANES && c + k < strip->count; k++)
+                         int block, sequel *next) {
+    for (int k = 0; k < LANES && c + k < strip->count; k++) {
+        if (next) fetch_some(next);
         finish((reals *)sampler->columns + k * pitch(sampler->size), sampler->size, sink, first + c + k, block);
+    }
 }
 
 static void sample_gathered(ss_sampler *sampler, ss_strip *strip, const ss_sink *sink, int64_t first) {
     const int64_t size = sampler->size;
     const gathering plan = lay_out_gathering(sampler, strip->rows);
+    sequel next = sequel_of(strip);
     store_rows(sampler, strip, plan);
     for (int vector = 0; vector * LANES < strip->count; vector++)
         for (int block = 0; block < SS_BLOCKS; block++) {
             if (!takes(sink, block * size, size)) continue;
             if (size == USUAL_SIZE) gather(plan, strip->rows, vector, block, USUAL_SIZE, sampler->columns);
             else gather(plan, strip->rows, vector, block, size, sampler->columns);
-            finish_lanes(sampler, strip, sink, first, vector * LANES, block);
+            finish_lanes(sampler, strip, sink, first, vector * LANES, block, &next);
         }
 }
 
@@ -162,7 +165,7 @@ static void sample_scattered(ss_sampler *sampler, ss_strip *strip, const ss_sink
             for (int part = 0; part < PARTS; part++) {
                 if (size == USUAL_SIZE) spread(lines + part, USUAL_SIZE, sampler->columns);
                 else spread(lines + part, size, sampler->columns);
-                finish_lanes(sampler, strip, sink, first, panel * PANEL + part * LANES, block);
+                finish_lanes(sampler, strip, sink, first, panel * PANEL + part * LANES, block, NULL);
             }
         }
 }

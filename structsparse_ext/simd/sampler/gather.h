@@ -72,6 +72,29 @@ static void store_rows(ss_sampler *sampler, ss_strip *strip, gathering plan) {
     scatter_any(strip, (batch){0, strip->rows, sampler->size, codes, plan.rows, codes, plan.height});
 }
 
+/* The columns that follow a strip of a row-major matrix. The next strip is likely to have them, so they are fetched
+ * while this one is transformed, when the memory would be idle. */
+typedef struct {
+    const char *row;       /* the next to fetch */
+    int64_t stride, bytes; /* from one row to the next, and in a row */
+    int64_t rows;          /* to fetch at a time; 0 if the strip's columns are not adjacent */
+} sequel;
+
+static sequel sequel_of(const ss_strip *strip) {
+    const int64_t item = ss_item_size(strip->type), bytes = strip->count * item;
+    const int64_t turns = strip->count * SS_BLOCKS;
+    const char *end = strip->column[strip->count - 1] + item;
+    const int adjacent = strip->count >= PANEL && end - strip->column[0] == bytes;
+    /* The line in which the strip's row ends has just been read. */
+    return (sequel){end + SS_LINE - 1, strip->row_stride, bytes, adjacent ? (strip->rows + turns - 1) / turns : 0};
+}
+
+/* To be called for each block of each of the strip's columns. */
+INLINE void fetch_some(sequel *next) {
+    ROLLED for (int64_t i = 0; i < next->rows; i++, next->row += next->stride)
+        ROLLED for (int64_t k = 0; k < next->bytes; k += SS_LINE) PREFETCH_FAR(next->row + k);
+}
+
 #define STORED(offset) (*(reals *)(stored + (offset)))
 
 /* As `spread`, for one vector of a strip's columns. */

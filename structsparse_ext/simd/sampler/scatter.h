@@ -13,6 +13,14 @@
 #define STAGED_ROWS 16
 #define STAGED_BYTES 4096
 
+/* Two panels of buckets fill the L2 of most processors that stop at AVX2, so there the rows go past it. They then wait
+ * in L1, which keeps only a few of them. */
+#if VECTOR_BYTES == 32
+#define PREFETCH_ROW(at, stride) PREFETCH_ONCE((at) + 8 * (stride))
+#else
+#define PREFETCH_ROW(at, stride) PREFETCH_FAR((at) + ROWS_AHEAD * (stride))
+#endif
+
 #define FOUR_SIGNS(bits) (bits) & 1 ? -1 : 1, (bits) & 2 ? -1 : 1, (bits) & 4 ? -1 : 1, (bits) & 8 ? -1 : 1
 #define SIXTEEN_SIGNS(bits) FOUR_SIGNS(bits), FOUR_SIGNS(bits + 1), FOUR_SIGNS(bits + 2), FOUR_SIGNS(bits + 3)
 static const real SIGNS[] = {SIXTEEN_SIGNS(0), SIXTEEN_SIGNS(4), SIXTEEN_SIGNS(8), SIXTEEN_SIGNS(12)};
@@ -61,8 +69,8 @@ INLINE void scatter_rows_as(ss_strip *strip, batch rows, const char *at, int64_t
     doubles squares[2 * PARTS * HALVES];
     UNROLL for (int k = 0; k < panels * PARTS * HALVES; k++) squares[k] = dload(strip->squares + k * DOUBLES);
     for (int64_t i = 0; i < rows.count; i++, at += stride) {
-        UNROLL for (int k = 0; k < bytes; k += SS_LINE) PREFETCH_FAR(at + ROWS_AHEAD * stride + k);
-        PREFETCH_FAR(at + ROWS_AHEAD * stride + bytes - 1);
+        UNROLL for (int k = 0; k < bytes; k += SS_LINE) PREFETCH_ROW(at + k, stride);
+        PREFETCH_ROW(at + bytes - 1, stride);
         const doubles multiplier = dfill(!plain && multipliers ? multipliers[rows.first + i] : 1);
         reals x[2 * PARTS];
         UNROLL for (int k = 0; k < panels * PARTS; k++) {
