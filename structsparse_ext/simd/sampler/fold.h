@@ -109,6 +109,7 @@ static void sample_few_rows(ss_sampler *sampler, ss_strip *strip, const ss_sink 
     const int64_t size = sampler->size, rows = strip->rows;
     const ss_code *codes = codes_of(sampler, 0, rows);
     real entries[2 * PANEL][SS_FEW_ROWS], *column = sampler->columns;
+    const reals zeros = pin(fill(0)); /* or the compiler would call memset, which is slow to start */
     for (int c = 0; c < strip->count; c++) strip->squares[c] = read_column(strip, c, entries[c]);
     for (int block = 0; block < SS_BLOCKS; block++) {
         if (!takes(sink, block * size, size)) continue;
@@ -120,7 +121,7 @@ static void sample_few_rows(ss_sampler *sampler, ss_strip *strip, const ss_sink 
             images[i] = image_of(bits);
         }
         for (int c = 0; c < strip->count; c++) {
-            memset(column, 0, size * sizeof(real));
+            UNROLL for (int64_t j = 0; j < size / LANES; j++) ((reals *)column)[j] = zeros;
             for (int64_t i = 0; i < rows; i++)
                 UNROLL for (int j = 0; j < FIRST / LANES; j++) runs[i][j] += images[i][j] * entries[c][i];
             finish((reals *)column, size, sink, first + c, block);
