@@ -138,6 +138,7 @@ cdef class RoundedLoss(Loss):
     cdef CornerLoss exact
     cdef double* targets
     cdef double width, damping
+    cdef double full_damping  # which sweeps get
     cdef double own_damping, least_value  # of the present run of calls to `at`
     cdef unsigned long long piece  # a hash of the side of the corner that each row was on, when `at` was last called
 
@@ -148,14 +149,14 @@ cdef class RoundedLoss(Loss):
         self.exact = exact
         self.targets = self.arena.doubles(self.n)
 
-    def recentre(self, scores, residual, double width):
+    def recentre(self, scores, residual, double width, double damping_share=1):
         """The centre is this residual's u. A wild y is brought nearer to the scores, which include the intercept."""
         cdef const double* f = <double*>address(scores, np.float64, self.n)
         cdef const double* r = <double*>address(residual, np.float64, self.n)
         cdef double reach
         cdef int64_t i
         self.width = width
-        self.damping = self.own_damping = CORNER_DAMPING
+        self.damping = self.own_damping = self.full_damping = max(damping_share * CORNER_DAMPING, MIN_DAMPING)
         self.least_value = INFINITY
         self.resolution = min(width, 1)
         for i in range(self.n):
@@ -166,7 +167,7 @@ cdef class RoundedLoss(Loss):
         """This serves Newton steps that go on to rounding. While they descend on one quadratic piece, damping falls."""
         self.damping = self.own_damping
         value, residual, curvature, intercept_optimal = Loss.at(self, scores, intercepts)
-        self.damping = CORNER_DAMPING
+        self.damping = self.full_damping
         cdef const double* r = <double*>address(residual, np.float64, self.n)
         cdef unsigned long long piece = 0
         cdef int64_t i
@@ -175,7 +176,7 @@ cdef class RoundedLoss(Loss):
             piece += r[i] <= self.weights[i] * self.exact.low[i]
         cdef bint descends = value <= self.least_value * (1 + VALUE_NOISE)
         self.own_damping *= 1 / DAMPING_FACTOR if descends and piece == self.piece else DAMPING_FACTOR
-        self.own_damping = max(min(self.own_damping, CORNER_DAMPING), MIN_DAMPING)
+        self.own_damping = max(min(self.own_damping, self.full_damping), MIN_DAMPING)
         self.piece = piece if descends else 0
         self.least_value = min(self.least_value, value)
         return value, residual, curvature, intercept_optimal
@@ -208,7 +209,8 @@ cdef class RoundedLoss(Loss):
     cdef int derivatives(self, Point* point) except -1 nogil:
         cdef const double* low = self.exact.low
         cdef const double* high = self.exact.high
-        cdef double intercept = point.intercepts[0], inverse = 1 / self.width, damping = self.damping, free, slope, beyond
+        cdef double intercept = point.intercepts[0], inverse = 1 / self.width, damping = self.damping
+        cdef double free, slope, beyond
         cdef int64_t i
         for i in range(self.n):
             free = (self.targets[i] - point.scores[i] - intercept) * inverse

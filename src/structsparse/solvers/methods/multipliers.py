@@ -35,6 +35,7 @@ MIN_WIDTH = 1e-6
 SHRINK = 0.3
 FIRST_GAP = 0.1
 STEP_ITERATIONS = 1000  # at first; a rounded problem that needs more is often easier about the next centre
+LESS_DAMPING = 0.03  # after such a step, which has crept along an edge where only the damping curves the loss
 GAP_SHARE = 0.1  # of the exact gap, to which the next rounded problem is solved;
 TOL_SHARE = 0.3  # or of tol, if that is more
 EXACT = 1e-10  # the gap of a fit without the norm, and of the empty model at alpha_max, whatever tol is
@@ -150,9 +151,9 @@ class Multipliers(Method):
     def _steps(self, step: Step, width: float, tol: float, max_iter: int) -> Iterator[Solution]:
         """Each has the exact loss and gap, and the iterations so far."""
         gap, spent, unit = FIRST_GAP, 0, self.inner.yardstick
-        patience, allowed = Patience(IDLE_STEPS), STEP_ITERATIONS
+        patience, allowed, damping = Patience(IDLE_STEPS), STEP_ITERATIONS, 1.0
         for _ in range(MAX_STEPS):
-            self.rounded.recentre(self.last.fitted, self.last.residual, width * self.spread)
+            self.rounded.recentre(self.last.fitted, self.last.residual, width * self.spread, damping)
             goal = max(GAP_SHARE * min(gap, FIRST_GAP), TOL_SHARE * tol)
             found = step(relative(goal * self.yardstick, unit), min(allowed, max_iter - spent))
             spent += found.n_iter
@@ -164,6 +165,7 @@ class Multipliers(Method):
                 return
             if found.n_iter >= allowed:
                 allowed *= 2
+                damping *= LESS_DAMPING
             elif patience.exhausted(gap, 0.0):
                 return
             elif SHRINK * width >= NARROW or gap > previous / 2:
