@@ -94,6 +94,17 @@ def test_one_wild_y_counts_as_any_other_beyond_the_fit(weights, wild, rng):
     assert_allclose(fit.coef, tame.coef, atol=1e-3)
 
 
+@pytest.mark.parametrize("tau", [0.001, 0.999])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_wild_y_on_the_gentle_side_of_an_extreme_quantile_neither_loosens_nor_stalls_the_gap(seed, tau):
+    rng = np.random.default_rng(seed)
+    X, side = rng.integers(2, size=(150, 6)).astype(float), np.sign(0.5 - tau)
+    y = side * np.r_[100, np.round(5 * X[1:, 0] + rng.exponential(10, 149))]
+    fit = ss.solve(X, np.r_[side * 1e12, y[1:]], ss.L1(), 2e-5, loss=Quantile(tau))
+    objective = mean_loss(Quantile(tau), y, fit.predict(X)) + 2e-5 * np.abs(fit.coef).sum()
+    assert fit.converged and objective <= least(Quantile(tau), X, y, 2e-5) * (1 + 3e-6)
+
+
 def test_a_whole_path_converges_beside_a_wild_y():
     rng = np.random.default_rng(1)
     X = rng.standard_normal((150, 12))

@@ -15,9 +15,10 @@ class BoundCorner(BoundLoss):
 
     @classmethod
     def of(cls, targets: Floats, low: Floats, high: Floats, rows: Rows, **fields: Any) -> "BoundCorner":
-        """The ordinary residuals must be near 1."""
+        """The ordinary residuals must be near 1. Most have the gentler slope, by which their loss is then judged."""
         loss = CornerLoss(targets, low, high, rows.each, rows.fit_intercept)
-        return cls(loss, rows.weights, row_losses=loss.row_losses, ordinary_loss=1.0, **fields)
+        ordinary = 2 * float(min(-low[0], high[0])) or 1.0  # the hinge has only one slope
+        return cls(loss, rows.weights, row_losses=loss.row_losses, ordinary_loss=ordinary, **fields)
 
     def rise(self, point: object, errors: Floats) -> float:
         """No slope is steeper than 1."""
