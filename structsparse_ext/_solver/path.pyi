@@ -31,6 +31,7 @@ class Tuning(Protocol):
 class BlockDescent:
     counts: dict[str, int]
     max_slow_models: int
+    is_damped: bool
     def __init__(
         self,
         design: Design,

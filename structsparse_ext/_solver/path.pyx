@@ -103,6 +103,7 @@ cdef class BlockDescent:
     cdef int least_steps  # on a working set
     cdef int slow_models, failed_minimizations  # in a row
     cdef public int max_slow_models  # SLOW_MODELS, unless the loss's models are poor however well they are solved
+    cdef public bint is_damped  # the loss's models take short steps, and so are many
     cdef double first_alpha
     cdef bint needed_newton, used_newton
     cdef double last_shrink, excess  # the loss's last excess at the present point
@@ -476,7 +477,7 @@ cdef class BlockDescent:
                 spent += self.model.sweeps
             guessed = False
             previous = gap
-            gap = self.evaluate()
+            gap = self.gap_towards(goal)
             # Where float32 overstates a curvature, as beside a wild cell, a model is soon done but gains little.
             self.slow_models = self.slow_models + 1 if gap > SLOW_GAIN * previous else 0
             if is_done and target <= goal:
@@ -490,11 +491,13 @@ cdef class BlockDescent:
             while needs_newton and gap > goal and spent < most and not self.kept.is_next() and self.newton_step(alpha):
                 spent += 1
                 previous = gap
-                gap = self.evaluate()
+                gap = self.gap_towards(goal)
                 if gap > previous / 10:
                     break
             if idle_rounds(&patience, gap, self.objective(alpha, &self.point)) >= IDLE_MODELS:
                 break
+        if self.is_damped and not (self.unpenalized_optimal or self.failed_minimizations):
+            self.evaluate()
         return spent
 
     cdef bint is_slow(self) noexcept nogil:
@@ -585,6 +588,16 @@ cdef class BlockDescent:
                 self.trial.scores[i] = (self.trial.scores[i] + self.point.scores[i]) / 2
         self.iterate.write(self.before)
         return False
+
+    cdef double gap_towards(self, double goal) except -1 nogil:
+        # As `evaluate`, but above the goal it may be an estimate: the unpenalised columns' minimum costs many models.
+        cdef double dual_norm
+        if self.is_damped and not (self.unpenalized_optimal or self.failed_minimizations):
+            dual_norm = self.gradient.on_working_set()
+            self.set_gap(dual_norm, self.alpha * self.iterate.norm, self.iterate.aligned(self.gradient.values), True)
+            if self.gap > goal:
+                return self.gap
+        return self.evaluate()
 
     cdef double evaluate(self) except -1 nogil:
         # The gap of the problem on the working set.

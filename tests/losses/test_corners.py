@@ -12,6 +12,7 @@ from sklearn.model_selection import KFold
 
 import structsparse as ss
 from structsparse.losses import Quantile
+from structsparse.solvers.methods.blocks import Hooks
 
 N, D = 60, 6
 LABELS = np.arange(D) // 2
@@ -103,6 +104,21 @@ def test_a_wild_y_on_the_gentle_side_of_an_extreme_quantile_neither_loosens_nor_
     fit = ss.solve(X, np.r_[side * 1e12, y[1:]], ss.L1(), 2e-5, loss=Quantile(tau))
     objective = mean_loss(Quantile(tau), y, fit.predict(X)) + 2e-5 * np.abs(fit.coef).sum()
     assert fit.converged and objective <= least(Quantile(tau), X, y, 2e-5) * (1 + 3e-6)
+
+
+def test_the_unpenalised_columns_are_not_minimised_after_every_model(rng, monkeypatch):
+    X, y = sample(rng)
+    minimize, calls = Hooks.minimize_unpenalized, []
+
+    def counted(hooks, *given):
+        calls.append(hooks.method.core)
+        return minimize(hooks, *given)
+
+    monkeypatch.setattr(Hooks, "minimize_unpenalized", counted)
+    fit = ss.solve(X, y, ss.L1([0, 1, 1, 1, 1, 1]), 0.02, loss="absolute")
+    objective = mean_loss("absolute", y, fit.predict(X)) + 0.02 * np.abs(fit.coef[1:]).sum()
+    assert fit.converged and objective <= least("absolute", X, y, 0.02 * (np.arange(D) > 0)) * (1 + 1e-5)
+    assert 0 < 2 * len(calls) < calls[0].counts["models"]
 
 
 def test_a_whole_path_converges_beside_a_wild_y():

@@ -74,6 +74,7 @@ class BlockMethod(LinearMethod):
         design, loss = self.design.compiled, self.loss.compiled
         descent, hooks = self.loop()
         core = descent(design, loss, penalty, self.yardstick, hooks, TUNING, fixed, growth)
+        core.is_damped = self.is_rounded
         # Beside a wild residual the gap needs more digits of the gradient than sweeps give.
         if self.is_rounded and self.first_point.value < WILD * self.yardstick:
             core.max_slow_models = CORNER_MODELS
