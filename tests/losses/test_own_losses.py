@@ -84,3 +84,20 @@ def test_a_loss_that_is_not_smooth_is_refused_by_its_cause(loss, cause, containe
     X, y = sample
     with pytest.raises(ValueError, match=f"{type(loss).__name__}.*{cause}"):
         ss.solve(container(X), y, ss.L1(), 0.05, loss=loss)
+
+
+class Amounts(ss.losses.Loss):
+    def value(self, y, scores):
+        return y * np.exp(-scores) + scores
+
+    def gradient(self, y, scores):
+        return 1 - y * np.exp(-scores)
+
+    def least(self, y):
+        return 1 + np.log(y)
+
+
+def test_a_loss_with_a_link_is_not_taken_for_a_robust_one_where_y_is_small(sample):
+    X, y = sample
+    own, gamma = (ss.GroupLassoCV(loss=loss, n_alphas=4, cv=2).fit(X, 1e-8 * y) for loss in (Amounts(), "gamma"))
+    assert_allclose(2 * own.cv_scores_, gamma.cv_scores_, rtol=1e-3)

@@ -75,12 +75,16 @@ class Loss(BaseLoss):
         self.bind(y, Rows(len(y), weights, False, offset))
 
     def linear_from(self, y: Floats, size: float) -> float | None:
-        """Where the loss turns out to be robust: from this size of residual on, its slope is the same for every y."""
+        """Where the loss turns out to be robust: from this size of residual on, its slope is the same for every y.
+
+        It must also rise both ways. Through a link, the scores lie far from y, where a loss may be linear in passing.
+        """
         both = np.repeat([y.min(), y.max()], 2)
         residuals = size * np.tile([1, FAR_RESIDUAL], 2)
         with np.errstate(all="ignore"):
             slopes = np.array([self.gradient(both, both - residuals), self.gradient(both, both + residuals)])
-            return size if (np.abs(slopes / slopes[:, :1] - 1) < SAME_SLOPE).all() else None
+            is_level = (np.abs(slopes / slopes[:, :1] - 1) < SAME_SLOPE).all()
+        return size if is_level and slopes[0, 0] < 0 < slopes[1, 0] else None
 
     def held_out(self, y: Floats, scores: Floats) -> Floats:
         return np.transpose([np.subtract(self.value(y[:, 0], own), self.least(y[:, 0])) for own in scores.T])
