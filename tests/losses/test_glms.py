@@ -258,3 +258,12 @@ def test_a_loss_of_ones_own_predicts_through_its_link(rng):
     assert_allclose(own.predict(X), built_in.predict(X), rtol=1e-4)
     model = ss.GroupLasso(alpha=0.1, loss=OwnGamma()).fit(X, y)
     assert_allclose(model.predict(X), np.exp(model.fits_[0].decision_function(X)))
+
+
+@pytest.mark.parametrize(("name", "call"), [("negative_binomial", "NegativeBinomial"), ("quantile", "Quantile")])
+def test_the_name_of_a_loss_that_needs_a_parameter_points_to_its_class(name, call):
+    X, y = np.eye(3), [1, 2, 3]
+    with pytest.raises(ValueError, match=rf"pass loss=structsparse\.losses\.{call}\("):
+        ss.solve(X, y, ss.L1(), 1.0, loss=name)
+    with pytest.raises(ValueError, match=rf"pass loss=structsparse\.losses\.{call}\("):
+        ss.GroupLasso(loss=name).fit(X, y)

@@ -8,9 +8,9 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import column_or_1d
 
-from .._base.checks import Floats, choice, vector
+from .._base.checks import Floats, vector
 from .._base.types import MatrixLike
-from ..losses import LOSSES, BaseLoss, Poisson
+from ..losses import LOSSES, BaseLoss, Poisson, named
 from ..losses.base import Labels
 from ..losses.mean import MeanLoss
 from ..solvers.options import Options, normalized_weights
@@ -35,7 +35,7 @@ class Regression(RegressorMixin, Penalized):
 
     def _loss_function(self) -> BaseLoss:
         if isinstance(self.loss, str):
-            return LOSSES[choice(self.loss, "the loss of a regressor", REGRESSION_LOSSES)]
+            return named(self.loss, "the loss of a regressor", REGRESSION_LOSSES)
         loss = Options(self.loss).loss_function
         if loss.kind != "numbers":
             raise ValueError(f"the loss of a regressor must be one for a y of numbers, got {loss!r}")

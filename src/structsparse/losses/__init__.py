@@ -1,5 +1,8 @@
 """The losses. `solve` takes one by its name, or as an object from here; or a subclass of `Loss` of the user's own."""
 
+from collections.abc import Iterable
+
+from .._base.checks import choice
 from .base import BaseLoss
 from .base import BoundLoss as BoundLoss  # for the solvers; like Point and LOSSES, it is not public
 from .base import Point as Point
@@ -17,6 +20,14 @@ from .tweedie import Gamma, Tweedie
 
 _DEFAULTS = Squared(), Logistic(), Poisson(), Multinomial(), Cox(), Huber(), SmoothHinge(), Hinge(), Absolute()
 LOSSES: dict[str, BaseLoss] = {loss.name: loss for loss in (*_DEFAULTS, Gamma(), Tweedie(), Binomial())}
+_WITH_PARAMETER = {Quantile.name: "Quantile(tau)", NegativeBinomial.name: "NegativeBinomial(theta)"}
+
+
+def named(name: object, argument: str, names: Iterable[str] = LOSSES) -> BaseLoss:
+    if isinstance(name, str) and name in _WITH_PARAMETER:
+        raise ValueError(f"the {name} loss needs its parameter: pass loss=structsparse.losses.{_WITH_PARAMETER[name]}")
+    return LOSSES[choice(name, argument, names)]
+
 
 __all__ = [
     "Absolute",

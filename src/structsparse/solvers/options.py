@@ -24,7 +24,7 @@ from .._base.checks import (
 from .._base.frames import Names, entry_names
 from .._base.threads import worker_count
 from .._base.types import Integer
-from ..losses import LOSSES, BaseLoss
+from ..losses import LOSSES, BaseLoss, named
 from .shapes import SHAPES
 
 Standardize = bool | Literal["groups"]
@@ -75,7 +75,7 @@ class Options:
         if isinstance(self.loss, type) and issubclass(self.loss, BaseLoss):
             raise TypeError(f"loss must be an instance, such as {self.loss.__name__}(), and not the class")
         if not isinstance(self.loss, BaseLoss):
-            choice(self.loss, "loss", LOSSES)
+            named(self.loss, "loss")
         vars(self).update(
             fit_intercept=flag(self.fit_intercept, "fit_intercept"),
             standardize=checked_standardize(self.standardize),
