@@ -148,8 +148,5 @@ class DisjointProximal(Proximal):
                 break
         return x
 
-    def value(self, x: Floats) -> float:
-        return lp_norm(self.family.penalties(self.to_latent(x)), self.q)
-
     def to_latent(self, x: Floats) -> Floats:
         return x[self.members] / self.factors

@@ -56,9 +56,6 @@ class TreeProximal(Proximal):
         self.penalty.shrink(rows, step)
         return True
 
-    def value(self, x: Floats) -> float:
-        return float(self.family.penalties(x).sum())
-
 
 def forest_of(width: int, owners: Indices, members: Indices, weights: Floats) -> Forest | None:
     """Column members[k] is in group owners[k], and `owners` is sorted. None if two groups overlap only in part."""

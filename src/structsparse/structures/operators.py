@@ -374,7 +374,6 @@ class MatrixFamily(LinearFamily):
         return MatrixReweighting(self, q, metric)
 
     def plain_proximal(self, q: float) -> Proximal:
-        self.require_norm()
         return MatrixReweighting(self, q)
 
 

@@ -275,9 +275,6 @@ class OwnProximal(Proximal):
             given = fallback - shares @ np.diff(givens, axis=0)
         return self.x
 
-    def value(self, x: Floats) -> float:
-        return self.family.norm(x)
-
     def dual_bound(self, z: Floats, x: Floats, alpha: float) -> float:
         dual_norm = self.family.vector_dual_norm(z, np.inf)
         self.family.require_dual(z, x, dual_norm * self.family.norm(x))

@@ -124,9 +124,6 @@ class Reweighting(Proximal):
         """The coefficients at the end of a step, and their decomposition."""
         return self._coef(iterate, v), self.family.latent(iterate.eta, iterate.z)
 
-    def value(self, x: Floats) -> float:
-        return lp_norm(self.family.penalties(self.latent), self.q)
-
     def to_latent(self, x: Floats) -> Floats:
         return self.family.with_free(self.latent.copy(), x)
 

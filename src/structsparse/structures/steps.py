@@ -12,6 +12,7 @@ from structsparse_ext._partition import Partition
 from structsparse_ext._steps import CalledStep, Step
 
 from .._base.checks import Floats, Indices, conjugate
+from .base import lp_norm
 from .gaps import Effort, Found, Pair, first_within
 
 Reals = NDArray[np.floating]
@@ -36,8 +37,10 @@ def metric_for(curvatures: Floats | None, even: float = EVEN) -> Metric:
     return np.maximum(np.maximum(curvatures, least) / curvatures.max(), MIN_METRIC)
 
 
-class HasDualNorm(Protocol):
+class Normed(Protocol):
     width: int
+
+    def penalties(self, latent: Floats) -> Floats: ...
 
     def vector_dual_norm(self, z: Floats, p: float) -> float: ...
 
@@ -65,7 +68,7 @@ class Proximal(ABC):
     thresholding: Thresholding | None = None  # if the step has that form, a projection needs only a sort
     repair = "raise max_iter or tol"
 
-    def __init__(self, family: HasDualNorm, q: float = 1, metric: Metric = 1.0) -> None:
+    def __init__(self, family: Normed, q: float = 1, metric: Metric = 1.0) -> None:
         self.family = family
         self.q = q
         self.p = conjugate(q)
@@ -93,9 +96,10 @@ class Proximal(ABC):
     def step(self, point: Floats, radius: float, accuracy: float) -> Floats:
         """argmin(length(x - point)**2 / 2 + radius * norm(x)), to within a length of about `accuracy`."""
 
-    @abstractmethod
     def value(self, x: Floats) -> float:
         """An upper bound on the norm of the last result of `step`."""
+        penalties = self.family.penalties(self.to_latent(x))
+        return float(penalties.sum()) if self.q == 1 else lp_norm(penalties, self.q)
 
     def to_latent(self, x: Floats) -> Floats:
         """The decomposition of the last result of `step`."""

@@ -52,9 +52,6 @@ class GroupReweighting(Reweighting):
         np.maximum.at(peaks, family.owners, np.broadcast_to(self.metric, family.width)[family.members] * self.paying)
         return peaks
 
-    def value(self, x: Floats) -> float:
-        return float(self.family.penalties(x).sum())
-
     def to_latent(self, x: Floats) -> Floats:
         return x
 
