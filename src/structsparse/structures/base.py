@@ -5,7 +5,7 @@ gives a `Family`: the operators themselves, with the operations that the layers 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
@@ -87,6 +87,9 @@ class Family(ABC):
         return self
 
     @abstractmethod
+    def parts(self, latent: Floats) -> Sequence[Floats]: ...
+
+    @abstractmethod
     def hs_norms(self, data: Data, workers: int = 1) -> Floats: ...
 
     @abstractmethod
@@ -101,7 +104,7 @@ class Family(ABC):
         """The dual norm of each signed sum of the samples, and `hs_norms`."""
 
     @abstractmethod
-    def dual_norm(self, z: Any, p: float, workers: int) -> float | Floats:
+    def dual_norm(self, z: Floats, p: float, workers: int) -> float | Floats:
         """Of a checked array: one vector, or many."""
 
     @abstractmethod
@@ -126,18 +129,18 @@ class Structure(Stored, ABC):
     def _cache(self) -> dict[Any, Any]:
         return {}
 
-    def _set(self, **fields: Any) -> None:
+    def _set(self, **fields: object) -> None:
         for value in fields.values():
             if isinstance(value, np.ndarray):
                 value.flags.writeable = False
         vars(self).update(fields, _cache={})
 
-    def __setattr__(self, name: str, value: Any = None) -> NoReturn:
+    def __setattr__(self, name: str, value: object = None) -> NoReturn:
         raise AttributeError(f"{type(self).__name__} is immutable")
 
     __delattr__ = __setattr__
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> State:
         return {name: value for name, value in vars(self).items() if name != "_cache"}
 
     def _restore(self, state: State) -> None:
@@ -160,7 +163,7 @@ class Structure(Stored, ABC):
     @abstractmethod
     def _build(self, width: int) -> Family: ...
 
-    def _resolve(self, width: int, names: tuple[Any, ...] | None) -> "Structure":
+    def _resolve(self, width: int, names: Names | None) -> "Structure":
         """The same structure, with whatever depends on the columns spelled out."""
         return self
 
@@ -176,7 +179,7 @@ class Structure(Stored, ABC):
         """Whether the coefficients belong to columns that may be rescaled."""
         return True
 
-    def _known_names(self) -> tuple[Any, ...] | None:
+    def _known_names(self) -> Names | None:
         """Those of the columns, where a resolved structure has them."""
         return None
 
@@ -186,12 +189,12 @@ class Structure(Stored, ABC):
             cached = self._cache["family"] = self._build(width)
         return cached
 
-    def _with_sample(self, X: Any) -> tuple["Structure", Family, Data]:
+    def _with_sample(self, X: object) -> tuple["Structure", Family, Data]:
         data = Data.of(X, keep_bytes=True)
         resolved = self._resolve(data.d, data.names)
         return resolved, resolved._family(data.d), data
 
-    def _for_vectors(self, width: int, names: tuple[Any, ...] | None, X: Any) -> Family:
+    def _for_vectors(self, width: int, names: Names | None, X: object) -> Family:
         """The family for a norm of vectors of this width; X, where given, supplies the columns' names."""
         if X is not None:
             family = self._with_sample(X)[1]
@@ -199,22 +202,21 @@ class Structure(Stored, ABC):
             return family
         return self._resolve(width, names)._family(width)
 
-    def _coefficients(self, beta: Any, name: str) -> Floats:
+    def _coefficients(self, beta: object, name: str) -> Floats:
         return vector(beta, name)
 
-    def _operator_names(self, operators: Indices, columns: tuple[Any, ...] | None) -> list[Any]:
+    def _operator_names(self, operators: Indices, columns: Names | None) -> list[Hashable]:
         return list(operators.tolist())
 
     def _parts(self, latent: Floats, shape: tuple[int, ...]) -> Sequence[Floats]:
         """The parts of a model whose coefficients have this shape."""
-        family: Any = self._family(shape[0])
-        return family.parts(latent)
+        return self._family(shape[0]).parts(latent)
 
-    def _training_rows(self, data: Data) -> Any:
+    def _training_rows(self, data: Data) -> object:
         """What a model must keep of its sample in order to predict."""
         return None
 
-    def _scores(self, X: Any, coef: Floats, training_rows: Any, columns: tuple[Any, ...] | None) -> Floats:
+    def _scores(self, X: object, coef: Floats, training_rows: object, columns: Names | None) -> Floats:
         """A model's values on X, without its intercept."""
         data = data_of(X)
         require_width(data.d, len(coef), "the model")
@@ -234,7 +236,7 @@ def _same(left: Any, right: Any) -> bool:
     return bool(left == right)
 
 
-def checked(structure: Any) -> Structure:
+def checked(structure: object) -> Structure:
     if not isinstance(structure, Structure):
         raise TypeError(f"structure must be a structure such as Groups(labels) or L1(), got {type(structure).__name__}")
     return structure

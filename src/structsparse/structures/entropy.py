@@ -1,6 +1,6 @@
 """Relative entropy on the simplex. It is a penalty to fit with, and no norm."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NoReturn
 
 import numpy as np
@@ -62,7 +62,7 @@ class Entropy(Labelled):
             "For its complexity see formulas.rademacher_entropy; to certify its fit, pass structure=L1()"
         )
 
-    def _operator_names(self, operators: Indices, columns: Names | None) -> list[object]:
+    def _operator_names(self, operators: Indices, columns: Names | None) -> list[Hashable]:
         return [j if columns is None else columns[j] for j in operators.tolist()]
 
     def _parts(self, latent: Floats, shape: tuple[int, ...]) -> Sequence[Floats]:

@@ -155,7 +155,7 @@ def stored_grams(X: object, stack: Sequence[Floats]) -> list[Gram]:
 
 
 class StoredGram(Gram):
-    def __init__(self, matrix: Any, name: str, images: Floats | None = None) -> None:
+    def __init__(self, matrix: Floats, name: str, images: Floats | None = None) -> None:
         self.n, self.name = len(matrix), name
         self.matrix = matrix if matrix.strides[1] <= matrix.strides[0] else matrix.T
         # u @ K @ v = v @ K @ u for random u and v shows symmetry and finiteness in one pass.

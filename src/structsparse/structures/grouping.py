@@ -1,7 +1,7 @@
 """Named, weighted groups of columns: what `Groups` and `SumOfGroups` share."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -13,11 +13,21 @@ from .._base.checks import Floats, Indices, choice, format_some, integer, plain_
 from .._base.columns import listed_names
 from .._base.factors import Coding
 from .._base.frames import Names, index_of, is_tabular
+from .._base.types import Shaped
 from .base import Family, require_width
 from .gmt import read_gmt
 from .labelled import Labelled
 from .matching import match_labels, match_names, places_of_covariates
-from .membership import ROOT_SIZE, Membership, group_names, group_weights, offsets, parse_groups, with_root_sizes
+from .membership import (
+    ROOT_SIZE,
+    Members,
+    Membership,
+    group_names,
+    group_weights,
+    offsets,
+    parse_groups,
+    with_root_sizes,
+)
 
 Weights = ArrayLike | Mapping[Any, float] | str | tuple[str | float, Mapping[Any, float]] | None
 POLICIES = ("error", "singletons", "unpenalized", "drop")
@@ -27,11 +37,11 @@ class Grouping(Labelled):
     names: Names
     uncovered: str
     _starts: Indices
-    _members: Indices | tuple[Any, ...]
+    _members: Members
     _width: int | None
     _weights: Floats | None  # None, or ROOT_SIZE for some: the root of each size, once the members are matched
     _weighted: Names | None  # the groups that were given a weight, or None if all were
-    _columns: tuple[Any, ...] | None  # that members by name were matched to
+    _columns: Names | None  # that members by name were matched to
     _covariates: Names  # columns that become groups of weight 0, once the members are matched
     _any_case: bool = False  # members may differ from their columns in case
     _what = "groups"
@@ -179,7 +189,7 @@ class Grouping(Labelled):
         groups = groups._changed(_any_case=True, _covariates=forced)
         return groups if columns is None else groups.for_columns(columns)
 
-    def for_columns(self, columns: Iterable[Any] | int) -> Self:
+    def for_columns(self, columns: Iterable[Hashable] | Shaped | int) -> Self:
         """These groups, matched to columns.
 
         Parameters
@@ -272,6 +282,7 @@ class Grouping(Labelled):
         return self._columns or self._labels
 
     def _reordered(self, order: Indices) -> dict[str, object]:
+        assert isinstance(self._members, np.ndarray)
         return {"_members": np.argsort(order)[self._members]}
 
     def _spelled_out(self, starts: Indices, members: Indices, width: int, columns: Names | None) -> Self:
@@ -331,7 +342,7 @@ class Grouping(Labelled):
     def _family_of(self, width: int, starts: Indices, members: Indices, weights: Floats) -> Family:
         raise NotImplementedError
 
-    def _operator_names(self, operators: Indices, columns: tuple[Any, ...] | None) -> list[Any]:
+    def _operator_names(self, operators: Indices, columns: Names | None) -> list[Hashable]:
         return [self.names[g] for g in operators.tolist()]
 
 

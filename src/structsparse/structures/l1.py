@@ -1,13 +1,13 @@
 """The Lasso norm: one coordinate projection per column."""
 
+from collections.abc import Hashable
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .._base.checks import Floats, Indices
-from .._base.frames import entry_names
+from .._base.frames import Names, entry_names
 from .base import require_width
 from .labelled import Labelled
 from .membership import penalty_weights
@@ -65,5 +65,5 @@ class L1(Labelled):
         require_width(width, len(self.weights), "weights")
         return _singles(width, self.weights)
 
-    def _operator_names(self, operators: Indices, columns: tuple[Any, ...] | None) -> list[Any]:
+    def _operator_names(self, operators: Indices, columns: Names | None) -> list[Hashable]:
         return [j if columns is None else columns[j] for j in operators.tolist()]

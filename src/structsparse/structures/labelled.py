@@ -1,6 +1,6 @@
 """Structures that were given the labels of their columns, and follow them into any order."""
 
-from typing import Any, Self
+from typing import Self
 
 from .._base.alignment import are_positions, is_shuffled, order_for
 from .._base.checks import Floats, Indices
@@ -44,7 +44,7 @@ class Labelled(Structure):
     def _known_names(self) -> Names | None:
         return self._labels
 
-    def _scores(self, X: Any, coef: Floats, training_rows: Any, columns: Names | None) -> Floats:
+    def _scores(self, X: object, coef: Floats, training_rows: object, columns: Names | None) -> Floats:
         """A model that was fitted on an array has the columns that its structure names."""
         known = self._known_names()
         if columns is None and known is not None and is_shuffled(column_names(X), known):

@@ -1,9 +1,7 @@
 """Families of operators on R^d, whatever their storage."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
@@ -33,7 +31,7 @@ class LinearFamily(Family):
         """norm(M.T @ z) for each M."""
 
     @abstractmethod
-    def covariance(self, eta: Floats) -> Any:
+    def covariance(self, eta: Floats) -> Floats:
         """sum(eta_M * M @ M.T) over the penalised operators; a vector if that is diagonal."""
 
     @abstractmethod
@@ -47,9 +45,6 @@ class LinearFamily(Family):
     def penalties(self, latent: Floats) -> Floats:
         """Each part's share of the norm."""
         return self.part_norms(latent)
-
-    @abstractmethod
-    def parts(self, latent: Floats) -> Sequence[Floats]: ...
 
     @abstractmethod
     def rescaled(self, latent: Floats, scale: Floats, unit: float) -> Floats:
@@ -91,7 +86,7 @@ class LinearFamily(Family):
             spectra.add(operators, grams)
         return spectra
 
-    def dual_norm(self, z: Any, p: float, workers: int) -> float | Floats:
+    def dual_norm(self, z: Floats, p: float, workers: int) -> float | Floats:
         if z.ndim != 1:
             return self.dual_norms(Data.of(z, "z"), p, workers)
         value = self.vector_dual_norm(np.ascontiguousarray(z, np.float64), p)

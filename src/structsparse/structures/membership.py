@@ -6,33 +6,44 @@ from numbers import Real
 from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._base.alignment import ABSENT, is_integer, places_among, repeated
-from .._base.checks import Floats, Indices, format_some, is_sparse, labels, plain_array, real_array, require_vector
+from .._base.checks import (
+    Floats,
+    Indices,
+    format_some,
+    is_sparse,
+    labels,
+    plain_array,
+    real_array,
+    require_vector,
+)
 from .._base.frames import Names, index_of, is_tabular
 from .._base.lazy import in_memory
 
 WEIGHT_RANGE = (1e-100, 1e100)
 ROOT_SIZE = -1.0  # stands for the root of a group's size, until its members are matched
+Members = Indices | tuple[str | int, ...]
 
 
 class Membership(NamedTuple):
     """Group g holds members[starts[g]:starts[g + 1]]: column indices, or a tuple with names among them."""
 
-    names: tuple[Any, ...]
+    names: Names
     starts: Indices
-    members: Indices | tuple[Any, ...]
+    members: Members
     width: int | None  # known only if there is a label per column
     labels: Names | None = None  # of the columns, if that was a Series
 
 
-def offsets(sizes: Any) -> Indices:
+def offsets(sizes: NDArray[np.generic] | Sequence[int]) -> Indices:
     starts = np.zeros(len(sizes) + 1, np.int64)
     starts[1:] = sizes
     return starts.cumsum()
 
 
-def _is_collection(value: Any) -> bool:
+def _is_collection(value: object) -> bool:
     return isinstance(value, Collection) and not isinstance(value, str | bytes) and getattr(value, "ndim", 1) > 0
 
 
@@ -65,7 +76,7 @@ def parse_groups(groups: Any) -> Membership:
     return Membership(tuple(names.tolist()), offsets(np.bincount(codes)), members, len(codes), index)
 
 
-def _from_index_arrays(names: tuple[Any, ...], lists: list[Any]) -> Membership | None:
+def _from_index_arrays(names: Names, lists: list[Any]) -> Membership | None:
     """Checks all groups at once; None unless they are faultless arrays of indices."""
     if not all(type(group) is np.ndarray and group.dtype.kind == "i" and group.ndim == 1 for group in lists):
         return None
@@ -76,7 +87,7 @@ def _from_index_arrays(names: tuple[Any, ...], lists: list[Any]) -> Membership |
     return None if (pairs[1:] == pairs[:-1]).any() else Membership(names, offsets(sizes), members, None)
 
 
-def _from_lists(names: tuple[Any, ...], lists: list[Any]) -> Membership:
+def _from_lists(names: Names, lists: list[Any]) -> Membership:
     if not lists:
         raise ValueError("groups is empty")
     if (plain := _from_index_arrays(names, lists)) is not None:

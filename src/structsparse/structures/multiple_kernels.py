@@ -1,6 +1,6 @@
 """Multiple kernels: the group Lasso with one reproducing kernel Hilbert space per group."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from math import hypot, sqrt
 from typing import Any, Self
 
@@ -84,14 +84,14 @@ class Kernels(Labelled):
         kernels = tuple(k._for_columns(names) if isinstance(k, _Kernel) else k for k in self.kernels)
         return self._changed(kernels=kernels, _labels=None if kernels == self.kernels else names, _in_order=True)
 
-    def _with_sample(self, X: Any) -> tuple[Structure, Family, Data]:
+    def _with_sample(self, X: object) -> tuple[Structure, Family, Data]:
         if isinstance(self.kernels, str):
             stack = _stack(X)
             if stack[0].shape[0] != stack[0].shape[1]:
                 raise ValueError(f"precomputed X must have shape (m, n, n), got {(len(stack), *stack[0].shape)}")
             data = Data(stack[0])
             data.row_labels, data.names = _sample_labels(X)
-            if is_shuffled(data.names, index_of(X[0]) if data.names else None):
+            if isinstance(X, list | tuple) and data.names and is_shuffled(data.names, index_of(X[0])):
                 raise ValueError("precomputed X must have its columns in the order of its rows")
             return self, KernelFamily(stored_grams(X, stack)), data
         data = Data.of(X)
@@ -105,7 +105,7 @@ class Kernels(Labelled):
         ]
         return resolved, KernelFamily(list(grams)), data
 
-    def _for_vectors(self, width: int, names: tuple[Any, ...] | None, X: Any) -> Family:
+    def _for_vectors(self, width: int, names: Names | None, X: object) -> Family:
         if X is None:
             return self._build(width)
         _, family, data = self._with_sample(X)
@@ -116,19 +116,19 @@ class Kernels(Labelled):
             )
         return family
 
-    def _coefficients(self, beta: Any, name: str) -> Floats:
+    def _coefficients(self, beta: object, name: str) -> Floats:
         return finite_array(beta, name)
 
-    def _operator_names(self, operators: Indices, columns: tuple[Any, ...] | None) -> list[Any]:
+    def _operator_names(self, operators: Indices, columns: Names | None) -> list[Hashable]:
         return [j if self.names is None else self.names[j] for j in operators.tolist()]
 
     def _parts(self, latent: Floats, shape: tuple[int, ...]) -> Sequence[Floats]:
         return tuple(latent.reshape(shape))
 
-    def _training_rows(self, data: Data) -> Any:
+    def _training_rows(self, data: Data) -> Floats | None:
         return None if isinstance(self.kernels, str) else data.array.copy()
 
-    def _scores(self, X: Any, coef: Floats, training_rows: Any, columns: tuple[Any, ...] | None) -> Floats:
+    def _scores(self, X: object, coef: Floats, training_rows: Any, columns: Names | None) -> Floats:
         if isinstance(self.kernels, str):
             stack = _stack(X)
             if (len(stack), stack[0].shape[1]) != coef.shape:
@@ -155,7 +155,7 @@ def _linear_scores(kernel: Linear, new: Any, slopes: Floats) -> Floats:
     return finite_array(np.concatenate(pieces), "the function of a Linear kernel")
 
 
-def _sample_labels(X: Any) -> tuple[Any, Names | None]:
+def _sample_labels(X: object) -> tuple[Any, Names | None]:
     """The labels of the rows and of the columns, if precomputed matrices are tables."""
     if not isinstance(X, list | tuple):
         return None, None
@@ -168,7 +168,7 @@ def _sample_labels(X: Any) -> tuple[Any, Names | None]:
     return rows, columns
 
 
-def _stack(X: Any) -> list[Any]:
+def _stack(X: object) -> list[Floats]:
     """The matrices of an (m, ., .) array or of a list, without stacking them."""
     matrices = X if isinstance(X, list | tuple) else real_array(X, "X")
     stack = [real_array(K, "X") for K in matrices] if getattr(matrices, "ndim", 3) == 3 else []
@@ -269,7 +269,7 @@ class KernelFamily(Family):
                 most[j] = np.sqrt(max(square, 0) + ((self.width + 2) * EPS + gram.rounding) * reach**2) / unit
         return norms, most
 
-    def dual_norm(self, z: Any, p: float, workers: int) -> float | Floats:
+    def dual_norm(self, z: Floats, p: float, workers: int) -> float | Floats:
         z = finite_array(z, "z")
         if z.ndim == 3:
             return np.array([self.dual_norm(one, p, workers) for one in z])
@@ -277,5 +277,7 @@ class KernelFamily(Family):
 
     def decompose(self, beta: Floats, q: float, tol: float, max_iter: int) -> Bracket:
         norms, most = self.part_norms(beta, "beta")
-        parts = tuple(np.broadcast_to(beta, (self.count, self.width)).copy())
-        return Bracket(lp_norm(np.maximum(2 * norms - most, 0), q), lp_norm(most, q), parts)
+        return Bracket(lp_norm(np.maximum(2 * norms - most, 0), q), lp_norm(most, q), self.parts(beta))
+
+    def parts(self, latent: Floats) -> Sequence[Floats]:
+        return tuple(np.broadcast_to(latent, (self.count, self.width)).copy())

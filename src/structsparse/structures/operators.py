@@ -8,9 +8,10 @@ import numpy as np
 
 from .. import limits
 from .._base.alignment import are_positions, order_for
-from .._base.checks import Floats, Indices, conjugate, is_sparse
+from .._base.checks import Floats, Indices, Mask, conjugate, is_sparse
 from .._base.frames import Names
 from .._base.threads import spans
+from .._base.types import MatrixLike
 from .._matrix.data import CHUNK, EVERY, Data, reciprocal_power_of_two
 from .._matrix.linear_operators import WRITTEN_OUT, ImplicitStack, Products, is_linear_operator
 from .._sampler.signs import Signs
@@ -65,7 +66,7 @@ class Operators(Labelled):
     _starts: Indices
     _what = "matrices"
 
-    def __init__(self, matrices: Iterable[Any]) -> None:
+    def __init__(self, matrices: Iterable[MatrixLike]) -> None:
         if is_sparse(matrices) or not isinstance(matrices, Iterable):
             raise TypeError("matrices must be a list of matrices")
         blocks = [_block(matrix, f"matrices[{index}]") for index, matrix in enumerate(matrices)]
@@ -184,7 +185,7 @@ class Lifted(Data):
     def column_norms(self, workers: int = 1) -> Floats:
         return np.concatenate([piece.column_norms() for _, piece, _ in self.column_pieces(np.arange(self.d), self.d)])
 
-    def row_pieces(self) -> Iterator[tuple[slice, Any]]:
+    def row_pieces(self) -> Iterator[tuple[slice, Floats]]:
         return ((rows, self.raw(rows)) for rows in spans(self.n, CHUNK // self.d))
 
 
@@ -304,12 +305,12 @@ class MatrixFamily(LinearFamily):
         unit = float(reciprocal_power_of_two(np.abs(z).max()))
         return self.blocks.vector_dual_norm(self.from_gradient(z * unit), p) / unit
 
-    def covariance(self, eta: Floats) -> Any:
+    def covariance(self, eta: Floats) -> Floats:
         """Of a dense stack. That of a sparse one may be dense too, and is never formed whole."""
         return (self.stack * eta[self.blocks.owners]) @ self.stack.T
 
     @cached_property
-    def long_columns(self) -> Any:
+    def long_columns(self) -> Mask:
         return long_columns(self.stack)
 
     def inverse(self, eta: Floats, shift: Floats | float = 0.0, damping: float = DAMPING) -> Callable[[Floats], Floats]:

@@ -1,7 +1,7 @@
 """The multiplicative iteration on operator weights behind every norm that has no closed form."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from structsparse_ext._latent import Reweighter
 
 from .._base.checks import Floats, conjugate
 from .base import lp_norm
+
+Outcome = TypeVar("Outcome")
 
 
 def best_weights(eta: Floats, images: Floats, q: float, least: float) -> Floats:
@@ -29,8 +31,8 @@ def best_weights(eta: Floats, images: Floats, q: float, least: float) -> Floats:
 
 
 def reweight(
-    evaluate: Callable[[Floats], tuple[Floats, Any]], start: Floats, floor: float, normalize: bool = True
-) -> Iterator[Any]:
+    evaluate: Callable[[Floats], tuple[Floats, Outcome]], start: Floats, floor: float, normalize: bool = True
+) -> Iterator[Outcome]:
     """Iterate `weights, outcome = evaluate(weights)` with momentum on the logarithms, yielding outcomes.
 
     No weight falls below `floor` times the largest, since a zero never recovers. The momentum restarts

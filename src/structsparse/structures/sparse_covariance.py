@@ -1,15 +1,17 @@
 """Solves with factor @ factor.T for a sparse factor, whose long columns would make that product dense."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .. import limits
-from .._base.checks import Floats, Indices
+from .._base.checks import Floats, Indices, Mask
 from .._base.threads import spans
 from .._matrix.data import CHUNK
+
+if TYPE_CHECKING:
+    from scipy.sparse import csc_array
 
 SMALL = 2**16  # entries; a product this small is simply formed
 # Rows are exchanged only where the short columns alone are singular. Freer pivoting would spread the border.
@@ -17,7 +19,7 @@ PIVOT_THRESHOLD = 1e-10
 REFINEMENTS = 2  # they win back the digits that small pivots lose
 
 
-def long_columns(stack: Any) -> NDArray[np.bool_]:
+def long_columns(stack: "csc_array") -> Mask:
     """A mask of the columns to keep out of stack @ stack.T. Raises if the rest is still too dense."""
     width = stack.shape[0]
     counts = np.diff(stack.indptr)
@@ -41,7 +43,7 @@ def long_columns(stack: Any) -> NDArray[np.bool_]:
     return long
 
 
-def _product_entries(stack: Any, columns: Indices, entries: int) -> int:
+def _product_entries(stack: "csc_array", columns: Indices, entries: int) -> int:
     """`entries` plus the nonzeros of the columns' product, counted a few rows at a time, up to the limit."""
     pattern = stack[:, columns].astype(bool)
     rows = pattern.tocsr()
@@ -52,7 +54,7 @@ def _product_entries(stack: Any, columns: Indices, entries: int) -> int:
     return entries
 
 
-def sparse_inverse(factor: Any, long: NDArray[np.bool_], shift: Floats) -> Callable[[Floats], Floats]:
+def sparse_inverse(factor: "csc_array", long: Mask, shift: Floats) -> Callable[[Floats], Floats]:
     """Solves with factor @ factor.T + diag(shift).
 
     With the `long` columns U and the others S, that is the Schur complement of the sparse matrix
