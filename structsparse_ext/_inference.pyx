@@ -1,4 +1,4 @@
-"""The arithmetic of `group_pvalues`: efficient scores, and the counts of the step-down."""
+"""The arithmetic of tests and limits: efficient scores, corrections for leverage, and the counts of the step-down."""
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport fabs

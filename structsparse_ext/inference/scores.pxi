@@ -71,6 +71,18 @@ def centred_squares(Matrix matrix, strata, const double[::1] weights):
     return results
 
 
+def outlier_factors(leverages, sizes):
+    """What the residuals of units with so many rows need beyond 1 / sqrt(1 - h), where h is the sum of their leverages.
+
+    That restores a residual if the variances follow the model. An outlying unit may have far more noise, which the fit
+    absorbs nearly whole. So the power of 1 - h grows with the rows' leverage, as in Cribari-Neto's HC4.
+    """
+    kept = 1 - np.minimum(leverages, MAX_LEVERAGE)
+    powers = leverages * sizes.sum() / np.maximum(HIGH_LEVERAGE * sizes * leverages.sum(), FLAT)
+    powers[leverages > 1 - FLAT] = 1  # a level of the unit's own absorbs nothing of the contrasts among its rows
+    return np.sqrt(kept) / np.maximum(kept ** (np.maximum(powers, 1) / 2), kept / MAX_EXCESS)
+
+
 @cython.final
 cdef class EfficientScores:
     """The products of a null model's residuals with the columns, less what its covariates would absorb of those.
@@ -104,14 +116,10 @@ cdef class EfficientScores:
         shares = point.curvature / point.curvature.sum()
         self.basis, self.curved = basis, curved
         leverages = baseline * shares + (curved**2).sum(0) / np.where(shares > 0, point.curvature, np.inf)
-        totals, sizes = self.by_unit(np.array([leverages, np.ones(self.n)]))
-        kept = 1 - np.minimum(totals, MAX_LEVERAGE)
-        self.fit_covariance(point.residual / np.sqrt(kept if groups is None else kept[groups]))
-        # The root of `kept` restores a residual if the variances follow the model. An outlying unit may have far more
-        # noise, which the fit absorbs nearly whole, so its power grows with its leverage, as in Cribari-Neto's HC4.
-        # Leverages that add up to 1 are those of a level of the unit's own, which leaves its other contrasts alone.
-        powers = np.maximum((totals < 1 - FLAT) * totals / sizes / (HIGH_LEVERAGE * leverages.mean()), 1) / 2
-        self.multipliers = 1 / np.maximum(kept**powers, kept / MAX_EXCESS)
+        totals, sizes = self.by_unit(np.array([leverages, shares > FLAT / self.n]))
+        usual = 1 / np.sqrt(1 - np.minimum(totals, MAX_LEVERAGE))
+        self.fit_covariance(point.residual * (usual if groups is None else usual[groups]))
+        self.multipliers = usual * outlier_factors(totals, sizes)
         self.measure()
 
     cdef fit_covariance(self, residual):

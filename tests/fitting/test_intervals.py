@@ -60,8 +60,10 @@ def around(coef, variances, quantile):
     return coef[..., None] + (quantile * np.sqrt(variances))[..., None] * [-1, 1]
 
 
-def robust_limits(coef, moves, shares):
-    """From each unit's pull on the coefficients, and its share of their variances under the model."""
+def robust_limits(coef, moves, shares, leverages, sizes):
+    """From each unit's pull on the coefficients, its share of their variances under the model, and its leverage."""
+    kept, ratios = 1 - np.array(leverages), leverages / (sizes * np.sum(leverages) / sizes.sum())
+    moves = moves * (np.sqrt(kept) * np.minimum(kept ** -np.maximum(ratios / 4, 0.5), 1.5 / kept))[:, None]
     freedom = np.sum(shares, 0) ** 2 / np.sum(np.square(shares), 0) - 1
     return around(coef, np.sum(np.square(moves), 0), stats.t.ppf(0.975, freedom))
 
@@ -94,17 +96,26 @@ def test_limits_are_those_of_the_inverse_information(loss, fit_intercept):
 
 @pytest.mark.parametrize("units", [UNITS, None])
 @pytest.mark.parametrize("loss", MODELS)
-def test_robust_limits_are_those_of_bell_and_mccaffrey(loss, units):
+def test_robust_limits_are_those_of_bell_and_mccaffrey_with_more_for_outliers(loss, units):
     y, weights = (Y | MORE)[loss], np.linspace(0.5, 2, N)
     coef, rows, residuals = scored(MODELS[loss], ONES, y, weights, OFFSET)
-    bread, moves, shares = np.linalg.inv(rows.T @ rows), [], []
+    bread, moves, shares, leverages = np.linalg.inv(rows.T @ rows), [], [], []
     labels = np.arange(N) if units is None else units
     for own in labels == np.unique(labels)[:, None]:
         values, vectors = np.linalg.eigh(np.eye(own.sum()) - rows[own] @ bread @ rows[own].T)
         moves.append(bread @ rows[own].T @ (vectors / np.sqrt(values) @ vectors.T) @ residuals[own])
         shares.append(np.sum((rows[own] @ bread) ** 2, 0))
+        leverages.append(np.sum(1 - values))
     found = limits(X, y, loss, sample_weight=weights, offset=OFFSET, row_groups=units)
-    assert_allclose(found, robust_limits(coef, moves, shares)[:3], atol=1e-5)
+    assert_allclose(found, robust_limits(coef, moves, shares, leverages, np.bincount(labels))[:3], atol=1e-5)
+
+
+def test_robust_limits_cover_where_the_rows_of_most_leverage_have_the_most_noise(rng):
+    """Bell and McCaffrey's correction alone misses in a quarter of the samples."""
+    z = np.exp(stats.norm.ppf(np.arange(0.5, 100) / 100))
+    A = np.c_[z**2 + rng.standard_normal(100), z]
+    lower, upper = np.transpose([limits(A, z**2 * rng.standard_normal(100), robust=True)[0] for _ in range(50)])
+    assert np.isfinite(upper).all() and np.count_nonzero((lower > 0) | (upper < 0)) <= 5
 
 
 def breslow(coef, starts):
@@ -126,14 +137,16 @@ def test_cox_limits_and_their_sandwich(starts):
     loss, y = ss.losses.Cox("breslow"), ss.Survival(*TIMES.T, start=starts)
     found = limits(X + 1e4, y, loss, row_groups=np.arange(N))
     information, scores, diagonal, curved = breslow(coef := found.mean(1), -1 if starts is None else starts)
-    bread, moves, shares = np.linalg.inv(information), [], []
+    bread, moves, shares, leverages = np.linalg.inv(information), [], [], []
     assert_allclose(scores.sum(0), 0, atol=1e-6)
     assert_allclose(found, around(coef, bread.diagonal(), stats.norm.ppf(0.975)), atol=1e-7)
     for own in np.unique(UNITS)[:, None] == UNITS:
         part = curved[own].T / np.maximum(diagonal[own], 1e-300) @ curved[own]
         moves.append(np.linalg.solve(linalg.sqrtm(np.eye(3) - bread @ part), bread @ scores[own].sum(0)))
         shares.append((bread @ part @ bread).diagonal())
-    assert_allclose(limits(X, y, loss, row_groups=UNITS), robust_limits(coef, moves, shares), atol=1e-5)
+        leverages.append(np.trace(bread @ part))
+    expected = robust_limits(coef, moves, shares, leverages, np.bincount(UNITS, diagonal > 0))
+    assert_allclose(limits(X, y, loss, row_groups=UNITS), expected, atol=1e-5)
 
 
 def test_classes_are_compared_with_the_first():

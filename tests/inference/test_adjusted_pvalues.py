@@ -236,7 +236,7 @@ def test_row_groups_keep_the_level_where_rows_lose_it(rng):
 
 @pytest.mark.parametrize("visits", [1, 2])
 def test_a_unit_with_the_most_leverage_and_the_most_noise_keeps_the_level(visits, rng):
-    """Every column's score is mostly that unit's noise. Dividing by sqrt(1 - h) would err in a third of the samples."""
+    """Every column's score is mostly that unit's noise. Dividing by sqrt(1 - h) would err in half of the samples."""
     units = np.arange(100 * visits) // visits
     z = np.r_[15, rng.lognormal(size=99)]
     errors = 0
