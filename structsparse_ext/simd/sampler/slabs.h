@@ -8,23 +8,30 @@
 #include "transform.h"
 
 enum { TILE = 8, TILE_DRAWS = TILE * LANES };
+enum { PARTS_AHEAD = 4, MEMBERS_AHEAD = 8 }; /* prefetch distances */
+
+INLINE void prefetch_tile(const reals *tile) {
+    UNROLL for (size_t k = 0; k < sizeof(reals[TILE]); k += SS_LINE) PREFETCH((const char *)tile + k);
+}
 
 /* Adds the held columns to the sets of one slab, in one tile of draws. */
 static void fold_tile(const ss_slab_sink *to, int64_t slab, int64_t tile) {
     const reals *held = (const reals *)to->held + tile * (to->slab + 1) * TILE;
     reals *largest = (reals *)to->sink.largest + tile * TILE, *slots = (reals *)to->sink.sums + tile * to->slots * TILE;
     const ss_part *stop = to->parts + to->starts[slab + 1];
+    const ss_member *last = to->members + to->sink.starts[to->width] - 1;
     for (const ss_part *part = to->parts + to->starts[slab]; part < stop; part++) {
         const ss_member *member = to->members + part->first, *end = member + part->count;
         reals sum[TILE], *sums = slots + part->slot * TILE;
-        if (stop - part > 2)
-            UNROLL for (size_t k = 0; k < sizeof sum; k += SS_LINE) PREFETCH((char *)(slots + part[2].slot * TILE) + k);
+        if (stop - part > PARTS_AHEAD) prefetch_tile(slots + part[PARTS_AHEAD].slot * TILE);
         if (part->opens) UNROLL for (int j = 0; j < TILE; j++) sum[j] = fill(0);
         else UNROLL for (int j = 0; j < TILE; j++) sum[j] = sums[j];
         ROLLED for (; member < end; member++) {
-            const reals factor = fill((real)member->factor);
+            /* The next parts' members follow this one's. The processor cannot foresee where a part ends. */
+            if (last - member >= MEMBERS_AHEAD) prefetch_tile(held + member[MEMBERS_AHEAD].place * TILE);
+            const reals factor = fill((real)member->factor), *column = held + member->place * TILE;
             UNROLL for (int j = 0; j < TILE; j++) {
-                const reals v = pin(held[member->place * TILE + j]);
+                const reals v = pin(column[j]);
                 sum[j] += v * factor * v;
             }
         }
