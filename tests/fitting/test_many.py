@@ -78,9 +78,11 @@ def assert_same_bits(batch, other, order=slice(None)):
 @pytest.mark.parametrize("loss", LOSSES)
 def test_every_loss_and_structure_is_compiled_and_right_in_any_order(loss, structure, routes):
     X, Y = sample(loss)
+    # With overlap, three of the responses with a wild y need Newton steps, which the batch leaves to `solve`.
+    hard = 3 if (loss, structure) == ("huber", "overlap") else 0
     alphas, structure = np.geomspace(0.3, 0.02, FITS), STRUCTURES[structure]
     batch = ss.solve_many(X, Y, structure, alphas, loss=loss)
-    assert routes()[2] <= 2
+    assert routes()[2] <= hard
     order = np.random.default_rng(0).permutation(FITS)[:9]
     assert_same_bits(batch, ss.solve_many(X, Y[:, order], structure, alphas[order], loss=loss, workers=2), order)
     assert_like_solve(X, Y, structure, alphas, loss=loss)
