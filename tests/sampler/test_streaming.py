@@ -169,7 +169,9 @@ def test_dask_gaps_allow_for_the_gram_matrix_rounding(degree, rng):
     assert path.converged  # the last ones by passes over the rows
     for fit in path:
         dual = fit.dual.compute()
-        assert np.abs((X - X.mean(0)).T @ dual / 500).max() <= fit.alpha + 1e-14
+        # The dual point sums to 0 up to the rounding of the scores, and the columns' means are below 1.
+        assert abs(dual.mean()) <= np.finfo(float).eps * (1 + np.abs(fit.coef).sum())
+        assert np.abs((X - X.mean(0)).T @ dual / 500).max() <= fit.alpha + abs(dual.mean()) + 1e-16
         primal = np.mean((y - fit.predict(X)) ** 2) / 2 + fit.alpha * np.abs(fit.coef).sum()
         assert primal - twins.dual_objective("squared", y, dual) <= (fit.gap + 1e-9) * y.var() / 2
 

@@ -139,10 +139,13 @@ class _Matrix:
             tile = data.raw(rows, columns)
             yield rows, tile if self.origin is None else tile - self.origin[columns]
 
-    def scores(self, requests: list[Request]) -> Floats:
-        """As (requests, outputs, rows), without the intercepts."""
-        coefs = SparseRows.of([request.coef for request in requests])
-        return all_scores(self.data, coefs, None if self.data.is_sparse else self.origin)
+    def scores(self, request: Request) -> Floats:
+        """As (outputs, rows), without the intercept.
+
+        A product for several requests at once would round differently, and a dual point that is computed later
+        would then not be the one that proved the gap.
+        """
+        return all_scores(self.data, SparseRows.of([request.coef]), None if self.data.is_sparse else self.origin)[0]
 
     def correlate(self, vectors: Floats) -> Floats:
         if self.data.is_sparse:
@@ -196,7 +199,7 @@ def evaluate(chunk: Chunk, job: tuple[Context, list[Request]]) -> list[Sums]:
     shape = len(requests), context.outputs or 1, len(weights)
     found = []
     with np.errstate(all="ignore"):  # a step that is too long may overflow, and is then taken back
-        scores = np.ascontiguousarray(matrix.scores(requests)) if matrix else np.zeros(shape)
+        scores = np.array([matrix.scores(request) for request in requests]) if matrix else np.zeros(shape)
         for request, own in zip(requests, scores, strict=True):
             own += request.intercept[:, None]
             value, capped, excesses, residual, curvature = loss.at(own)
@@ -225,6 +228,6 @@ def dual_point(chunk: Chunk, job: tuple[Context, Request, float]) -> Floats:
     context, request, factor = job
     residual = np.zeros((context.outputs or 1, len(chunk.y)))
     if (weights := chunk.weights()).any():
-        scores = _Matrix(chunk.data(), context.origin).scores([request])[0] + request.intercept[:, None]
+        scores = _Matrix(chunk.data(), context.origin).scores(request) + request.intercept[:, None]
         residual = factor * _Loss(chunk, context, weights).at(scores)[3]
     return residual.T if context.outputs else residual[0]
