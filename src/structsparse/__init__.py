@@ -3,6 +3,8 @@
 Names load on first use, which keeps the import short and scikit-learn, matplotlib and Dask optional.
 """
 
+from __future__ import annotations
+
 from threading import RLock
 
 import lazy_loader

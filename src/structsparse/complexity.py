@@ -1,5 +1,7 @@
 """The empirical Rademacher complexity of a structure's unit ball, by sampling or enumeration."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from math import ceil, hypot, inf, log, sqrt

@@ -1,5 +1,7 @@
 """The usual kernel functions, for `Kernels`. Each maps two sets of rows to their Gram matrix."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import KW_ONLY, dataclass

@@ -1,5 +1,7 @@
 """A structure's norm, its dual, and the Hilbert-Schmidt norms of its operators on a sample."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass

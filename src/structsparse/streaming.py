@@ -1,5 +1,7 @@
 """The complexity and the bounds of rows that arrive in chunks."""
 
+from __future__ import annotations
+
 from bisect import bisect
 from contextlib import nullcontext
 from threading import RLock
@@ -142,7 +144,7 @@ class Accumulator:
         totals = Totals.of(data, family, self._needs, self._signs)
         return self._take(ranges, structure, data.names or structure._known_names(), totals)
 
-    def merge(self, other: "Accumulator") -> Self:
+    def merge(self, other: Accumulator) -> Self:
         """Add the rows of another accumulator.
 
         Parameters
@@ -225,7 +227,7 @@ class Accumulator:
         """
         return _Held(self).signed_sums(self._signs)
 
-    def _as_sample(self, structure: Structure) -> "_Held":
+    def _as_sample(self, structure: Structure) -> _Held:
         if structure != self.structure:
             raise ValueError("structure must be the one that the Accumulator was made with")
         if self._needs.center:

@@ -2,6 +2,7 @@
 
 import doctest
 import inspect
+import re
 
 import matplotlib.pyplot
 import pytest
@@ -94,6 +95,15 @@ def test_a_public_member_is_documented(cls, name):
     if not is_property and NumpyDocString(text)["Parameters"]:
         faults += parameter_faults(getattr(cls, name), text)
     assert not faults, "; ".join(faults)
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_help_shows_the_types_by_their_short_names(name):
+    """Without `from __future__ import annotations`, one ArrayLike takes 300 characters."""
+    methods = [getattr(PUBLIC[name], each) for each in members(CLASSES[name])] if name in CLASSES else []
+    for thing in filter(callable, [PUBLIC[name], *methods]):
+        if parameters_of(thing):
+            assert not re.search(r"(numpy|typing|collections|structsparse)\.", str(inspect.signature(thing))), thing
 
 
 def test_every_module_is_reached():

@@ -1,5 +1,7 @@
 """Every bound that applies, beside the sampled complexity."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf

@@ -1,5 +1,7 @@
 """How many rows a study needs, forecast from a pilot sample."""
 
+from __future__ import annotations
+
 from math import inf, sqrt
 
 from .._base.checks import positive

@@ -1,5 +1,7 @@
 """Each bound twice: on a `SampleStatistics`, whose statistics several bounds share, and as the public function."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from math import hypot, inf, log, sqrt
 from typing import Any

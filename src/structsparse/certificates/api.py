@@ -1,5 +1,7 @@
 """`certify`: its arguments, and the route that each kind of model takes."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Protocol, TypedDict, Unpack, overload

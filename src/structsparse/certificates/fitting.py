@@ -1,5 +1,7 @@
 """`fit_certified`: the columns that the search may use, and a `Scorecard` from what it finds."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 
 import numpy as np

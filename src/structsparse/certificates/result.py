@@ -1,5 +1,7 @@
 """The certificate itself."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Sequence
 from dataclasses import asdict, dataclass, field
 

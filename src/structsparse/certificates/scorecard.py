@@ -1,5 +1,7 @@
 """A classifier with a few small integer coefficients, and its certificate."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NoReturn, Self
@@ -163,7 +165,7 @@ class Scorecard(Report):
     def __sklearn_clone__(self) -> Self:
         return self
 
-    def __sklearn_tags__(self) -> "Tags":
+    def __sklearn_tags__(self) -> Tags:
         from sklearn.utils import ClassifierTags, InputTags, Tags, TargetTags
 
         return Tags(

@@ -1,5 +1,7 @@
 """What the estimators share: a checked sample, and one solver problem per target."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -132,7 +134,7 @@ class Penalized(Stored, BaseEstimator):
             raise
 
     @property
-    def _formula(self) -> "Formula | None":
+    def _formula(self) -> Formula | None:
         """The coding, if it is by a formula. That class needs the extra, so it is not imported here."""
         return None if type(self._coding) is Coding else cast("Formula | None", self._coding)
 

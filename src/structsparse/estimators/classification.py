@@ -1,5 +1,7 @@
 """What makes an estimator a classifier: its losses, its classes and their weights, and its predictions."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -45,7 +47,7 @@ def _log_probabilities(scores: Floats, loss: BaseLoss) -> Floats:
     return log_softmax(log_expit(both), axis=-1)
 
 
-def _has_probabilities(model: "Classification") -> bool:
+def _has_probabilities(model: Classification) -> bool:
     loss = model.fits_[0].loss if hasattr(model, "fits_") else getattr(model.loss, "name", model.loss)
     if loss in ("hinge", "smooth_hinge"):
         raise AttributeError(f"the {loss} loss gives no probabilities; use decision_function, or loss='logistic'")

@@ -1,5 +1,7 @@
 """Estimators for survival times."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,5 +1,7 @@
 """Estimators that choose alpha by cross-validation over warm-started paths."""
 
+from __future__ import annotations
+
 from collections.abc import Sized
 from dataclasses import dataclass, replace
 from typing import Self, cast

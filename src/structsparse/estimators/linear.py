@@ -1,5 +1,7 @@
 """Estimators with a fixed penalty on a structure over the columns."""
 
+from __future__ import annotations
+
 import copy
 import sys
 from collections.abc import Hashable, Mapping

@@ -1,5 +1,7 @@
 """Estimators that learn a function and the mixture of kernels it lives in."""
 
+from __future__ import annotations
+
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self, cast
 

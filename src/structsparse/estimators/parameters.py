@@ -4,6 +4,8 @@ Each estimator is a dataclass over some of these, which gives it the plain const
 Positional parameters come in the reverse order of its bases.
 """
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import Protocol, TypeAlias

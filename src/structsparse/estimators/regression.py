@@ -1,5 +1,7 @@
 """What makes an estimator a regressor: its losses, their errors on new rows, and its predictions."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,5 +1,7 @@
 """`solve`, `path`, and the functions that choose alpha."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from typing import Unpack
 

@@ -1,5 +1,7 @@
 """`Batch`: independent fits of many responses."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -86,7 +88,7 @@ class Batch(Report):
         )
 
     @property
-    def sparse_coefs(self) -> "CsrArray":
+    def sparse_coefs(self) -> CsrArray:
         return self._coefs.part(0, len(self)).as_csr()
 
     @cached_property

@@ -1,5 +1,7 @@
 """`Fit`: a fitted model, and the ways to read it. Each is computed only when it is asked for."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Unpack, cast
@@ -272,7 +274,7 @@ class Fit(Record, Report):
         *,
         sample_weight: ArrayLike | None = None,
         offset: ArrayLike | None = None,
-    ) -> "Fit":
+    ) -> Fit:
         """The fit without penalty or ridge on the selected groups, which undoes their shrinkage.
 
         Parameters

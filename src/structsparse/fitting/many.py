@@ -1,5 +1,7 @@
 """`solve_many`. The compiled loop takes Y a stretch at a time, and any fit that it leaves goes the way of `solve`."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace

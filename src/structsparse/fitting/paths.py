@@ -1,5 +1,7 @@
 """`Path`: the fits at several alphas."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -72,9 +74,9 @@ class Path(Report):
     def __getitem__(self, index: int | np.integer) -> Fit: ...
 
     @overload
-    def __getitem__(self, index: slice | Sequence[int] | NDArray[np.integer | np.bool_]) -> "Path": ...
+    def __getitem__(self, index: slice | Sequence[int] | NDArray[np.integer | np.bool_]) -> Path: ...
 
-    def __getitem__(self, index: Any) -> "Fit | Path":
+    def __getitem__(self, index: Any) -> Fit | Path:
         """A fit by its position; or a path, by a slice, a list of positions or a mask."""
         if isinstance(index, slice):
             return Path(self.fits[index])
@@ -93,7 +95,7 @@ class Path(Report):
         return all(fit.converged for fit in self.fits)
 
     @property
-    def sparse_coefs(self) -> "CsrArray":
+    def sparse_coefs(self) -> CsrArray:
         """`coefs` as a CSR array, with each fit flattened to a row."""
         return SparseRows.of([fit._coef for fit in self._some_fits]).as_csr()
 
@@ -119,7 +121,7 @@ class Path(Report):
 
     def select(
         self, criterion: str = "bic", *, gamma: float = 1.0, max_df: float | None = None, dfs: ArrayLike | None = None
-    ) -> "Fit":
+    ) -> Fit:
         """The fit with the least information criterion.
 
         Parameters

@@ -1,5 +1,7 @@
 """What a fit holds, and its scores. The modules that read a fit take this, and `Fit` adds their methods."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property, partial, reduce

@@ -1,5 +1,7 @@
 """A fitted model by name: its groups, its coefficients and their ratios."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -145,11 +147,11 @@ class Summary(Report):
     curves: tuple[tuple[Hashable, float], ...] = ()
     has_interactions: bool = False
 
-    def by_group(self) -> "Summary":
+    def by_group(self) -> Summary:
         """The same summary, printed with a row for each group: its norm, its size and its largest coefficients."""
         return replace(self, is_by_group=True)
 
-    def by_column(self, *groups: Hashable) -> "Summary":
+    def by_column(self, *groups: Hashable) -> Summary:
         """The summary with only the `terms` of these groups, if any are named, printed with a row for each."""
         if unknown := [name for name in groups if name not in self.groups]:
             raise ValueError(f"groups must be among the selected ones, and these are not: {format_some(unknown)}")

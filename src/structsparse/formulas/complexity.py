@@ -1,5 +1,7 @@
 """Bounds on the Rademacher complexity (2/n convention) that hold for a whole distribution."""
 
+from __future__ import annotations
+
 from math import log, sqrt
 
 from .._base.checks import flag, nonnegative, number

@@ -4,6 +4,8 @@ W = `w_bound` bounds the weights, B = `x_bound` the data, and L = ln(2 ceil(4 W 
 The `sharp` covers may have their centres outside the class.
 """
 
+from __future__ import annotations
+
 import math
 from fractions import Fraction
 from math import log

@@ -1,5 +1,7 @@
 """Bounds on the risk, each holding with probability at least 1 - delta over an iid sample of size n."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from math import expm1, log, sqrt
 from typing import Any, overload

@@ -1,5 +1,7 @@
 """The inverse question: how many rows a bound needs."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 
 from .._base.checks import positive

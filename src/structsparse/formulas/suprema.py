@@ -5,6 +5,8 @@ H = max(hs), and N = sum(hs**2) / H**2 is the effective number of operators. The
 For a countable family, `tail` bounds the sum of hs**2 over the operators that are not listed.
 """
 
+from __future__ import annotations
+
 from math import exp, inf, log, pi, sqrt
 
 import numpy as np

@@ -1,5 +1,7 @@
 """Family-wise p-values for each group's association with y."""
 
+from __future__ import annotations
+
 import numpy as np
 from numpy.typing import ArrayLike
 

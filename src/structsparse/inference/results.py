@@ -1,5 +1,7 @@
 """What `stability_selection` and `group_pvalues` return."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 

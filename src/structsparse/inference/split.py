@@ -1,5 +1,7 @@
 """Selection on one half of the rows, and tests and limits on the other."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -235,7 +237,7 @@ def split_inference(
     return SplitInference(pooled, labels, np.isfinite(pvalues).mean(0), untested, lower, upper, level, fit, rows)
 
 
-def _room(folds: "Folds", units: int) -> tuple[int, float]:
+def _room(folds: Folds, units: int) -> tuple[int, float]:
     """How many columns a half with so many units can test; and its events, which are inf for least squares."""
     y, events = folds.y if folds.weights is None else folds.y[folds.weights > 0], np.inf
     if (function := folds.setting.loss_function).kind == "survival":

@@ -1,5 +1,7 @@
 """Stability selection with complementary pairs. docs/guides/inference.md proves its bound."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from fractions import Fraction
@@ -210,7 +212,7 @@ def _refutation(counts: Indices, shuffles: int, max_groups: int, candidates: int
     )
 
 
-def _roles(problem: Problem, folds: "Folds") -> tuple[Mask, Mask, bool]:
+def _roles(problem: Problem, folds: Folds) -> tuple[Mask, Mask, bool]:
     """The groups that are in every fit, those that compete, and whether any is left out for being constant."""
     structure = folds.setting.structure
     family = problem.column_family

@@ -1,5 +1,7 @@
 """A loss is a description that holds no data. Bound to a sample's y, it is what the solvers evaluate."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,5 +1,7 @@
 """Binomial shares, and negative binomial counts: both are a logistic loss on successes and failures."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,5 +1,7 @@
 """Cox's proportional hazards."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field
 from threading import Lock
 

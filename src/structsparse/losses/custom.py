@@ -1,5 +1,7 @@
 """A loss of the user's own."""
 
+from __future__ import annotations
+
 from abc import abstractmethod
 from collections.abc import Callable
 

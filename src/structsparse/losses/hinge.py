@@ -1,5 +1,7 @@
 """The support vector loss, exact or with its corner rounded."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 import numpy as np

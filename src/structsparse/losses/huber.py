@@ -1,5 +1,7 @@
 """Huber's loss, for a response with outliers."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 import numpy as np

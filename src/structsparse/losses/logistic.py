@@ -1,5 +1,7 @@
 """Logistic regression."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,5 +1,7 @@
 """What the generalised linear models share: a range of y, and a link from its mean to the score."""
 
+from __future__ import annotations
+
 from abc import abstractmethod
 from math import inf
 from typing import ClassVar

@@ -1,5 +1,7 @@
 """Logistic regression for any number of classes."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,5 +1,7 @@
 """Poisson regression, for counts and rates."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 import numpy as np

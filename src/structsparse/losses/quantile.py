@@ -1,5 +1,7 @@
 """The losses of quantile regression."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,5 +1,7 @@
 """Least squares, for one response or several."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,5 +1,7 @@
 """Survival times: `Survival`, which says what each column is, and the plain forms that can mean only one thing."""
 
+from __future__ import annotations
+
 import re
 from copy import copy
 from datetime import timedelta

@@ -1,5 +1,7 @@
 """The Gamma and Tweedie losses, for amounts whose variance grows as a power of their mean."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from math import inf, ulp
 

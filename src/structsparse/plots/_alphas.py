@@ -1,5 +1,7 @@
 """Plots against alpha."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
 CROSS_VALIDATED = "a fitted GroupLassoCV, GroupLassoClassifierCV or GroupLassoCoxCV"
 
 
-def _alpha_axis(ax: "Axes", alphas: Floats) -> None:
+def _alpha_axis(ax: Axes, alphas: Floats) -> None:
     if alphas.min() > 0:
         log_axis(ax)
     elif alphas.max() > 0:  # linear only between 0 and the next alpha
@@ -39,7 +41,7 @@ def _ascending(fits: Path) -> Path:
     return Path(tuple(sorted(fits, key=lambda fit: fit.alpha)))
 
 
-def _choice(ax: "Axes", estimator: "CrossValidated") -> dict["Artist", str]:
+def _choice(ax: Axes, estimator: CrossValidated) -> dict[Artist, str]:
     """The line at the chosen alpha, and its name. A refitted copy has left the grid, and gets none."""
     if estimator.alpha_ not in estimator.alphas_:
         return {}
@@ -47,7 +49,7 @@ def _choice(ax: "Axes", estimator: "CrossValidated") -> dict["Artist", str]:
     return {line: f"alpha = {estimator.alpha_:.3g}: {counted(len(estimator.selected_groups_), 'group')}"}
 
 
-def _paths(fits: "Path | CrossValidated") -> list[Path]:
+def _paths(fits: Path | CrossValidated) -> list[Path]:
     """One, or one for each class against the rest."""
     if isinstance(fits, Path):
         return [_ascending(fits)]
@@ -76,9 +78,7 @@ def _coefficients(paths: list[Path], ranking: Indices, scaled: bool) -> tuple[Fl
     return np.hstack(curves), ranks[np.concatenate(columns)]
 
 
-def path(
-    fits: "Path | CrossValidated", ax: "Axes | None" = None, *, top: int = 10, coefficients: bool = False
-) -> "Axes":
+def path(fits: Path | CrossValidated, ax: Axes | None = None, *, top: int = 10, coefficients: bool = False) -> Axes:
     """Each group's norm along a path, on the scale that was penalised.
 
     Parameters
@@ -153,7 +153,7 @@ def path(
     return ax
 
 
-def cross_validation(estimator: "CrossValidated", ax: "Axes | None" = None) -> "Axes":
+def cross_validation(estimator: CrossValidated, ax: Axes | None = None) -> Axes:
     """A CV estimator's mean score, one standard error over the folds either side, and the alpha it chose.
 
     Parameters
@@ -192,7 +192,7 @@ def cross_validation(estimator: "CrossValidated", ax: "Axes | None" = None) -> "
     return ax
 
 
-def certificates(fits: Path, X: MatrixLike, y: ArrayLike, ax: "Axes | None" = None, **options: object) -> "Axes":
+def certificates(fits: Path, X: MatrixLike, y: ArrayLike, ax: Axes | None = None, **options: object) -> Axes:
     """The certificate and the training error along a path.
 
     Parameters

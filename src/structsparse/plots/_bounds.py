@@ -1,5 +1,7 @@
 """The bounds on the complexity, beside its draws."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,7 +16,7 @@ BINS = 40
 MARGIN = 1.05  # keeps the largest bound off the frame
 
 
-def bounds(comparison: Comparison, ax: "Axes | None" = None) -> "Axes":
+def bounds(comparison: Comparison, ax: Axes | None = None) -> Axes:
     """The bounds of `bounds.compare` beside the sampled distribution, whose mean they bound.
 
     Parameters

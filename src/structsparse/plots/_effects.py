@@ -1,5 +1,7 @@
 """The effects of a formula's terms, a panel for each."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Sequence
 from itertools import islice, product
 from typing import TYPE_CHECKING
@@ -26,7 +28,7 @@ LETTERS_ACROSS = 30  # of the names of levels; more stand upright
 
 
 def effects(
-    model: "Penalized", ax: "Axes | None" = None, *, terms: Sequence[str] | None = None, top: int = 12
+    model: Penalized, ax: Axes | None = None, *, terms: Sequence[str] | None = None, top: int = 12
 ) -> NDArray[np.object_]:
     """Each selected term's curve or levels: what it adds to the score, averaged over the other variables.
 
@@ -78,7 +80,7 @@ def effects(
     return np.array(panels)
 
 
-def _points(formula: "Formula", v: int) -> tuple[str, NDArray, Floats]:
+def _points(formula: Formula, v: int) -> tuple[str, NDArray, Floats]:
     """The name of a variable's axis, points on it, and the variable's columns at those."""
     variable = formula.variables[v]
     steps = variable.state[variable.code] if variable.is_steps else {}
@@ -89,7 +91,7 @@ def _points(formula: "Formula", v: int) -> tuple[str, NDArray, Floats]:
     return variable.name, np.array(short(levels[:MAX_LEVELS])), columns
 
 
-def _draw(ax: "Axes", formula: "Formula", term: int, coefs: dict[Hashable, Floats]) -> None:
+def _draw(ax: Axes, formula: Formula, term: int, coefs: dict[Hashable, Floats]) -> None:
     """A variable of numbers, if the term has one, lies along the axis. Those outside the term stay at their means."""
     points = {v: _points(formula, v) for v in formula.margins[term] if v < len(formula.variables)}
     along, *others = sorted(points, key=lambda v: points[v][1].dtype != float)

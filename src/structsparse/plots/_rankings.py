@@ -1,5 +1,7 @@
 """One number for each group: the strongest get a row each, and the others share the last."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING
 
@@ -24,14 +26,14 @@ UNPENALIZED = "C1"
 
 
 def _dots(
-    ax: "Axes | None",
+    ax: Axes | None,
     values: Floats,
     names: Sequence[Hashable],
     colors: NDArray[np.str_],
     ranking: Indices,
     top: int,
     origin: float,
-) -> "Axes":
+) -> Axes:
     top = integer(top, "top")
     named, rest = np.split(ranking, [top + (len(ranking) == top + 1)])  # a last row for one group can have its name
     labels = short(names[group] for group in named) + [counted(len(rest), "other")] * bool(len(rest))
@@ -45,7 +47,7 @@ def _dots(
     return ax
 
 
-def stability(result: Stability, ax: "Axes | None" = None, *, top: int = 20) -> "Axes":
+def stability(result: Stability, ax: Axes | None = None, *, top: int = 20) -> Axes:
     """How often the half-samples chose each group, beside the threshold.
 
     Parameters
@@ -94,7 +96,7 @@ def stability(result: Stability, ax: "Axes | None" = None, *, top: int = 20) -> 
     return ax
 
 
-def pvalues(result: GroupPValues, ax: "Axes | None" = None, *, top: int = 20, level: float = LEVEL) -> "Axes":
+def pvalues(result: GroupPValues, ax: Axes | None = None, *, top: int = 20, level: float = LEVEL) -> Axes:
     """Each group's family-wise p-value, on a log scale with the smallest to the right.
 
     Parameters
@@ -143,8 +145,8 @@ def pvalues(result: GroupPValues, ax: "Axes | None" = None, *, top: int = 20, le
 
 
 def kernel_weights(
-    estimator: "MultipleKernelRegressor | MultipleKernelClassifier", ax: "Axes | None" = None, *, top: int = 20
-) -> "Axes":
+    estimator: MultipleKernelRegressor | MultipleKernelClassifier, ax: Axes | None = None, *, top: int = 20
+) -> Axes:
     """A multiple-kernel estimator's largest weights, averaged over the classes if there are many.
 
     Parameters

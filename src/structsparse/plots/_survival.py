@@ -1,5 +1,7 @@
 """Predicted survival curves."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -35,16 +37,16 @@ def _means(curves: Floats, labels: ArrayLike) -> tuple[Floats, list[str], list[s
 
 
 def survival(
-    model: "Fit | GroupLassoCox | GroupLassoCoxCV",
+    model: Fit | GroupLassoCox | GroupLassoCoxCV,
     X: MatrixLike,
-    ax: "Axes | None" = None,
+    ax: Axes | None = None,
     *,
     labels: ArrayLike | None = None,
     top: int = 10,
     times: ArrayLike | None = None,
     strata: ArrayLike | None = None,
     offset: ArrayLike | None = None,
-) -> "Axes":
+) -> Axes:
     """The survival curves that a Cox model predicts. They have no bands, which would ignore the selection.
 
     Parameters

@@ -1,5 +1,7 @@
 """`prox` and `project`: their checks, and where their results go."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Callable
 from typing import TypedDict, TypeVar, Unpack, overload

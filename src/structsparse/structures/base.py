@@ -4,6 +4,8 @@ A `Structure` is what the user describes. Bound to a number of columns (or to a 
 gives a `Family`: the operators themselves, with the operations that the layers above are written in.
 """
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -34,7 +36,7 @@ class Spectra:
     shares: list[tuple[Indices, Floats]] = field(default_factory=list)
 
     @classmethod
-    def of_traces(cls, hs: Floats) -> "Spectra":
+    def of_traces(cls, hs: Floats) -> Spectra:
         return cls(hs, hs.copy())
 
     def add(self, operators: Indices, grams: Floats) -> None:
@@ -64,7 +66,7 @@ class Family(ABC):
         """Whether `sample` only bounds the dual norm from above."""
         return self.is_surrogate
 
-    def within(self, tolerance: float) -> "Family":
+    def within(self, tolerance: float) -> Family:
         """The same family, whose draws are bracketed if they would otherwise be bounds."""
         return self
 
@@ -82,7 +84,7 @@ class Family(ABC):
     def require_norm(self) -> None:  # noqa: B027
         """Raise if only the dual norm is available. Norms and fits call it; the sampler and the bounds do not."""
 
-    def penalized_only(self) -> "Family":
+    def penalized_only(self) -> Family:
         """The family without the operators of weight 0."""
         return self
 
@@ -163,7 +165,7 @@ class Structure(Stored, ABC):
     @abstractmethod
     def _build(self, width: int) -> Family: ...
 
-    def _resolve(self, width: int, names: Names | None) -> "Structure":
+    def _resolve(self, width: int, names: Names | None) -> Structure:
         """The same structure, with whatever depends on the columns spelled out."""
         return self
 
@@ -171,7 +173,7 @@ class Structure(Stored, ABC):
         """Whether every group was given its weight."""
         return False
 
-    def _with_default_weights(self) -> "Structure":
+    def _with_default_weights(self) -> Structure:
         """With sqrt(size) for each group that was given no weight. A table's factors must be spelled out first."""
         return self
 
@@ -189,7 +191,7 @@ class Structure(Stored, ABC):
             cached = self._cache["family"] = self._build(width)
         return cached
 
-    def _with_sample(self, X: object) -> tuple["Structure", Family, Data]:
+    def _with_sample(self, X: object) -> tuple[Structure, Family, Data]:
         data = Data.of(X, keep_bytes=True)
         resolved = self._resolve(data.d, data.names)
         return resolved, resolved._family(data.d), data

@@ -1,5 +1,7 @@
 """The box penalty, which is not a norm and so is not a structure."""
 
+from __future__ import annotations
+
 import numpy as np
 from numpy.typing import ArrayLike
 

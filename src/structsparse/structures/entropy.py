@@ -1,5 +1,7 @@
 """Relative entropy on the simplex. It is a penalty to fit with, and no norm."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Sequence
 from typing import NoReturn
 

@@ -1,5 +1,7 @@
 """Named, weighted groups of columns: what `Groups` and `SumOfGroups` share."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, Self

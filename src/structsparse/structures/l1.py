@@ -1,5 +1,7 @@
 """The Lasso norm: one coordinate projection per column."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable
 from functools import lru_cache
 

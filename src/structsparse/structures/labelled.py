@@ -1,5 +1,7 @@
 """Structures that were given the labels of their columns, and follow them into any order."""
 
+from __future__ import annotations
+
 from typing import Self
 
 from .._base.alignment import are_positions, is_shuffled, order_for

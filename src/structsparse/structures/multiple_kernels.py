@@ -1,5 +1,7 @@
 """Multiple kernels: the group Lasso with one reproducing kernel Hilbert space per group."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from math import hypot, sqrt
 from typing import Any, Self

@@ -1,5 +1,7 @@
 """Any finite family of matrices. It is the group Lasso of the lifted design X @ [M_1, ..., M_m]."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -94,7 +96,7 @@ class Operators(Labelled):
             )
         return {"_stack": self._stack[order]}
 
-    def _build(self, width: int) -> "MatrixFamily":
+    def _build(self, width: int) -> MatrixFamily:
         require_width(width, self._stack.shape[0], "matrices")
         return (ImplicitFamily if isinstance(self._stack, ImplicitStack) else MatrixFamily)(self._stack, self._starts)
 
@@ -128,7 +130,7 @@ def _implicit(block: Data | Products) -> Products:
     return Products(block.array.astype(np.float64), block.name)
 
 
-def _stacked(blocks: list[Data]) -> "Floats | csc_array":
+def _stacked(blocks: list[Data]) -> Floats | csc_array:
     """The matrices side by side: dense if all of them are, and else CSC."""
     width = blocks[0].n
     size = sum(block.d for block in blocks)
@@ -429,7 +431,7 @@ class MatrixReweighting(Reweighting):
     max_reweightings = 20
 
     @cached_property
-    def magnitudes(self) -> "Floats | csc_array":
+    def magnitudes(self) -> Floats | csc_array:
         return abs(self.family.stack)
 
     @cached_property

@@ -1,5 +1,7 @@
 """A norm of the user's own."""
 
+from __future__ import annotations
+
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -85,7 +87,7 @@ class Norm(Structure):
     def _restore(self, state: State) -> None:
         vars(self).update(state)
 
-    def _build(self, width: int) -> "OwnFamily":
+    def _build(self, width: int) -> OwnFamily:
         return OwnFamily(self, width)
 
 

@@ -1,5 +1,7 @@
 """The sparse group Lasso: few groups, and few columns within each."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
@@ -123,7 +125,7 @@ class SparseGroupFamily(SumFamily):
         super().__init__(width, starts, members, weights)
         self.groups = groups
 
-    def spanning(self, outputs: int) -> "SparseGroupFamily":
+    def spanning(self, outputs: int) -> SparseGroupFamily:
         """The groups span the outputs, and the l1 term takes each coefficient alone."""
         members = self._in_outputs(outputs)
         starts = self.starts[: self.groups + 1] * outputs

@@ -1,5 +1,7 @@
 """A hierarchy of columns, stated by each column's parent."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Mapping
 from typing import NoReturn, cast
 

@@ -1,5 +1,7 @@
 """What the certified estimators share: a checked sample, with its independent units in a random order."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from hashlib import sha256

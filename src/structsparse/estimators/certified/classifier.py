@@ -1,5 +1,7 @@
 """A classifier that is learnt on some rows and certified on the others."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from inspect import Parameter, signature

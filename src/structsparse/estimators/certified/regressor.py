@@ -1,5 +1,7 @@
 """A regressor that is certified by predicting each block of rows from those before it."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
