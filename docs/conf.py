@@ -13,7 +13,7 @@ from sphinx.config import Config
 import structsparse
 
 DOCS = Path(__file__).parent
-REFERENCE = DOCS / "api"  # written anew by each build
+API = DOCS / "api"  # written anew by each build
 sys.path.insert(0, str(DOCS.parent / "tests" / "support"))
 
 from public_names import CLASSES, PUBLIC, members  # noqa: E402
@@ -47,17 +47,22 @@ plot_rcparams = {"savefig.bbox": "tight"}
 plot_apply_rcparams = True
 
 
+def table_of_contents(part: str, links: str) -> str:
+    entries = [f"{title} <{page}>" for title, page in re.findall(r"\[(.+?)\]\(docs/(.+?)\.md\)", links)]
+    if part == "Reference":
+        entries.append(f"{API.name}/index")
+    return "\n".join(["", "```{toctree}", ":hidden:", f":caption: {part}", "", *entries, "```", ""])
+
+
 def front_page(app: Sphinx, name: str, source: list[str]) -> None:
     """A page that the README's table lacks is in no table of contents, which fails the build."""
     if name != "index":
         return
     readme = (DOCS.parent / "README.md").read_text(encoding="utf-8")
-    pages = re.findall(r"^\| \[(.+?)\]\(docs/([\w/-]+)\.md\)", readme, re.MULTILINE)
-    contents = "\n".join(f"{title} <{page}>" for title, page in pages)
+    parts = re.findall(r"^\| (\w+) \| (\[.+) \|$", readme, re.MULTILINE)
     source[0] = re.sub(r"\]\((?!\w+:|#)", "](../", readme)
-    source[0] = source[0].replace("[Changelog](../CHANGELOG.md)", "{download}`Changelog <../CHANGELOG.md>`")
-    source[0] += f"\n```{{toctree}}\n:hidden:\n\n{contents}\n```\n"
-    source[0] += "\n```{toctree}\n:hidden:\n:glob:\n:caption: Functions and classes\n\napi/*\n```\n"
+    source[0] = source[0].replace("[changelog](../CHANGELOG.md)", "{download}`changelog <../CHANGELOG.md>`")
+    source[0] += "".join(table_of_contents(*part) for part in parts)
 
 
 def page_of(name: str) -> str:
@@ -87,11 +92,14 @@ def write_reference(app: Sphinx, config: Config) -> None:
     for name in PUBLIC:
         # A page lists the names of one module, and this one lies beside the bounds but is public at the top level.
         pages["complexity" if name == f"{project}.estimate_sample_size" else page_of(name)].append(name)
-    REFERENCE.mkdir(exist_ok=True)
-    for stale in REFERENCE.glob("*.rst"):
+    API.mkdir(exist_ok=True)
+    for stale in API.glob("*.rst"):
         stale.unlink()
     for title, names in pages.items():
-        (REFERENCE / f"{title}.rst").write_text(reference_page(title, names), encoding="utf-8")
+        (API / f"{title}.rst").write_text(reference_page(title, names), encoding="utf-8")
+    heading = "Functions and classes"
+    index = [heading, "=" * len(heading), "", ".. toctree::", "   :maxdepth: 2", "   :glob:", "", "   *", ""]
+    (API / "index.rst").write_text("\n".join(index), encoding="utf-8")
 
 
 def draw_example(app: Sphinx, kind: str, name: str, thing: object, options: object, lines: list[str]) -> None:

@@ -1,7 +1,7 @@
 """Certificates from the Rademacher complexity, with a union bound over the model's radius and intercept.
 
 Class (j, k) holds the models with norm at most 2**(j / 4) and intercept at most 2**(k / 2 - 2), in units
-of the margin or of `unit`. docs/guides/certificates.md has the proof.
+of the margin or of `unit`. docs/appendix/certificates.md has the proof.
 """
 
 from math import ceil, inf, log, log2, sqrt

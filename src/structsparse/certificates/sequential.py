@@ -1,6 +1,6 @@
 """The sequential bound: each block of rows is predicted by a model that was fitted on the blocks before it.
 
-docs/guides/certificates.md has the proof.
+docs/appendix/certificates.md has the proof.
 """
 
 from math import log, sqrt

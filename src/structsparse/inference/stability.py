@@ -1,4 +1,4 @@
-"""Stability selection with complementary pairs. docs/guides/inference.md proves its bound."""
+"""Stability selection with complementary pairs. docs/appendix/inference.md proves its bound."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Westfall and Young's step-down p-values, a tile of groups and draws at a time. See docs/guides/inference.md."""
+"""Westfall and Young's step-down p-values, a tile of groups and draws at a time. See docs/appendix/inference.md."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING

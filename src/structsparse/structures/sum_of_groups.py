@@ -41,7 +41,7 @@ class SumOfGroups(Grouping):
     It takes the arguments of `Groups`. A weight of inf forces the group's columns to 0, and a column is
     unpenalised if all its groups have weight 0. Only q = 1 is defined.
 
-    `dual_norm` is exact if any two groups are disjoint or nested, and else the upper end of a certified bracket.
+    `dual_norm` is exact if any two groups are disjoint or nested, and else the upper end of a proved bracket.
     `hs_norms` and the bounds use operators that split each column among its groups by weight, whose dual norm is
     never smaller. So does the sampler if groups overlap in part and `rtol` is not given; it then sets `is_surrogate`.
 
