@@ -147,6 +147,16 @@ def test_overlapping_groups(structure):
     assert found.significant_names() == ["true", "neighbour"][: 1 + (structure is ss.SumOfGroups)]
 
 
+def test_outlying_rows_widen_robust_limits_and_cost_the_tests_no_power(rng, monkeypatch):
+    X = rng.lognormal(size=(120, 2))
+    y = X.sum(1) + rng.standard_normal(120)
+    found = ss.split_inference(X, y, ss.L1(), robust=True, splits=1, rng=0)
+    monkeypatch.setattr("structsparse.fitting.wald.outlier_factors", lambda leverages, sizes: np.ones(len(sizes)))
+    plain = ss.split_inference(X, y, ss.L1(), robust=True, splits=1, rng=0)
+    assert found.pvalues.tolist() == plain.pvalues.tolist() and (found.pvalues < 1).all()
+    assert (found.upper > plain.upper).all()
+
+
 def test_row_groups_stay_whole_and_weights_and_offsets_follow_their_rows():
     units, weights, offset = np.arange(N) // 3, RNG.integers(1, 4, N), 5 * X[:, 8]
     given = {"row_groups": units, "sample_weight": weights, "offset": offset}

@@ -63,9 +63,8 @@ def group_lengths(entries: Entries, count: int) -> Floats:
 
 
 def score_count(fit: Record) -> int:
-    return (fit.setting.outputs or 1) - (
-        fit.setting.loss_function.has_relative_scores
-    )  # only the classes' differences matter
+    """Of several classes, only the differences matter."""
+    return (fit.setting.outputs or 1) - fit.setting.loss_function.has_relative_scores
 
 
 def intercept_count(fit: Record) -> int:

@@ -76,9 +76,11 @@ class Wald(Likelihood):
             total = total + (term := summing @ (curved * moves).T)
             if np.abs(term).max() <= UNDETERMINED * np.abs(total).max():
                 break
-        leverages = summing @ (levers * curved).sum(0) / (self.outputs - self.function.has_relative_scores)
-        sizes = summing @ (point.curvature > FLAT * point.curvature.mean()).astype(float)  # without separated rows
-        total *= outlier_factors(leverages, sizes)[:, None]
+        # A score test leaves an outlying unit's noise in the residuals, so widening it would only cost power.
+        if point is self.point:
+            leverages = summing @ (levers * curved).sum(0) / (self.outputs - self.function.has_relative_scores)
+            sizes = summing @ (point.curvature > FLAT * point.curvature.mean()).astype(float)  # without separated rows
+            total *= outlier_factors(leverages, sizes)[:, None]
         # The effective number of units is that of Carter, Schnepel and Steigerwald.
         shares = summing @ ((loadings @ levers) * (loadings @ curved)).T
         np.divide(shares.sum(0) ** 2, (shares**2).sum(0), out=freedom, where=shares.any(0))
