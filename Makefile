@@ -148,7 +148,7 @@ bench-solvers: build/wheel/.built
 	$(call environment,peers,bench)
 	.venvs/peers/bin/python benchmarks/solvers.py $(WITH_DATA) $(ARGS)
 
-# One section of those. For example ARGS='cox_wide_1 poisson_tall_5'.
+# One section of those. For example ARGS='cox_wide_lasso poisson_tall_groups'.
 bench-losses:
 	$(MAKE) bench-solvers ARGS="--section losses $(ARGS)"
 

@@ -19,21 +19,21 @@ from workloads import Workload
 COLLINEAR = 200, 400, 0.999  # rows, columns, and the correlation of neighbours
 TASKS = {"path": None, "fit at alpha_max / 10000": 1e-4}
 SWITCHES = [
-    ("Anderson acceleration", "g", "path", "anderson", False),
-    ("extrapolation along the path", "g", "path", "extrapolation", False),
-    ("screening", "e", "path", "screening", False),
-    ("diagonal curvatures", "d", "path", "weak_correlation", 0),
-    ("covariances", "b", "path", "covariances", False),
-    ("the kept Hessian", "equi_lasso", "path", "kept_hessian", False),
-    ("several alphas to a pass", "tall_logit", "path", "lanes", False),
-    ("deflation", "equi5", "path", "deflation", False),
+    ("Anderson acceleration", "large_overlap", "path", "anderson", False),
+    ("extrapolation along the path", "large_overlap", "path", "extrapolation", False),
+    ("screening", "large_wide_lasso", "path", "screening", False),
+    ("diagonal curvatures", "large_sparse", "path", "weak_correlation", 0),
+    ("covariances", "large_tall", "path", "covariances", False),
+    ("the kept Hessian", "correlation_0.8_lasso", "path", "kept_hessian", False),
+    ("several alphas to a pass", "tall_logistic_groups", "path", "lanes", False),
+    ("deflation", "correlation_0.5_groups", "path", "deflation", False),
     ("Newton steps", "collinear", "fit at alpha_max / 10000", "newton", False),
     ("a rough path to a far alpha", "collinear", "fit at alpha_max / 10000", "long_jump", np.inf),
 ]
 
 
 def workload(name: str) -> Workload:
-    if cell := (ordinary_cells.SYNTHETIC | ordinary_cells.ORDINARY).get(name):
+    if cell := (ordinary_cells.LARGE | ordinary_cells.ORDINARY).get(name):
         return cell.make()
     rng = np.random.default_rng(0)
     return ordinary_cells.planted(rng, autoregressive(rng, *COLLINEAR), 5, 4)

@@ -143,13 +143,8 @@ def corners(run: "Race") -> None:
             peer: run.board.ratio(peer, name, Ratio(each / seconds)) for peer, each in zip(peers, theirs, strict=True)
         }
         tall.update([name] if n >= TALL else [])
-        return [
-            "{} x {}".format(*work.X.shape),
-            duration(seconds),
-            ratios.get("Clarabel", ""),
-            ratios.get("quantreg", ""),
-        ]
+        return [duration(seconds), ratios.get("Clarabel", ""), ratios.get("quantreg", "")]
 
-    run.table(["X", "Ours", "Clarabel", "quantreg"], row)
+    run.table(["Ours", "Clarabel", "quantreg"], row)
     run.board.at_least("Clarabel", "Clarabel", run.cells, targets.CORNERS)
     run.board.at_least(f"quantreg, from {TALL} rows", "quantreg", tall, targets.CORNERS)

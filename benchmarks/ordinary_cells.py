@@ -16,17 +16,7 @@ import designs
 from designs import autoregressive
 from workloads import Cell, Matrix, Workload, starts_of
 
-DESCRIPTIONS = {
-    "a": "wide, 500 x 20000",
-    "b": "tall, 20000 x 500",
-    "c": "correlated, 1000 x 5000",
-    "d": "sparse, 10000 x 50000",
-    "e": "Lasso, 500 x 20000",
-    "f": "logistic, 2000 x 5000",
-    "g": "overlap, 300 x 5000",
-}
-
-OUTPUTS = {"poisson": 1, "multinomial": 5, "mgaussian": 5, "cox": 1}
+OUTPUTS = {"poisson": 1, "multinomial": 5, "responses": 5, "cox": 1}
 SHAPES = {"wide": (300, 3000), "tall": (10000, 100)}
 PATH_ENDS = {"wide": 1 / 20, "tall": 1 / 100}  # of alpha_max; further down, a wide model is nearly saturated
 TRUE_COLUMNS = 25
@@ -101,30 +91,32 @@ def kernels(width: int, seed: int = 0, n: int = 500, count: int = 20) -> Workloa
     return Workload(designs.gaussian_kernels(points, width), y, n * np.arange(count + 1), path_length=20)
 
 
-def synthetic(name: str, seed: int = 0) -> Workload:
-    rng = np.random.default_rng([seed, ord(name)])
-    if name == "a":
-        return planted(rng, autoregressive(rng, 500, 20000), 10, 10)
-    if name == "b":
-        return planted(rng, autoregressive(rng, 20000, 500), 5, 20)
-    if name == "c":
-        common = np.repeat(rng.standard_normal((250, 1000)), 20, axis=0).T
-        X = np.sqrt(0.95) * common + np.sqrt(0.05) * rng.standard_normal((5000, 1000)).T
-        return planted(rng, np.asfortranarray(X), 20, 10)
-    if name == "d":
-        n, d, count = 10000, 50000, 500000
-        at = rng.choice(n * d, count, replace=False)
-        return planted(rng, sparse.csc_matrix((rng.standard_normal(count), (at % n, at // n)), shape=(n, d)), 10, 50)
-    if name == "e":
-        return planted(rng, autoregressive(rng, 500, 20000), 1, 50)
-    if name == "f":
-        return planted(rng, autoregressive(rng, 2000, 5000), 10, 10, "logistic")
+def _chained(n: int, d: int, size: int, true_groups: int, loss: str, rng: Generator) -> Workload:
+    return planted(rng, autoregressive(rng, n, d), size, true_groups, loss)
+
+
+def _correlated_in_groups(rng: Generator) -> Workload:
+    common = np.repeat(rng.standard_normal((250, 1000)), 20, axis=0).T
+    X = np.sqrt(0.95) * common + np.sqrt(0.05) * rng.standard_normal((5000, 1000)).T
+    return planted(rng, np.asfortranarray(X), 20, 10)
+
+
+def _scattered(rng: Generator, n: int = 10000, d: int = 50000, count: int = 500000) -> Workload:
+    at = rng.choice(n * d, count, replace=False)
+    return planted(rng, sparse.csc_matrix((rng.standard_normal(count), (at % n, at // n)), shape=(n, d)), 10, 50)
+
+
+def _overlapping(rng: Generator) -> Workload:
     original = rng.standard_normal((5000, 300)).T
     groups = [np.sort(rng.choice(5000, size, replace=False)) for size in rng.integers(10, 101, 600)]
     members, starts = np.concatenate(groups), np.cumsum([0, *map(len, groups)])
     workload = planted(rng, np.asfortranarray(original[:, members]), starts, 3)
     workload.original, workload.members = original, members
     return workload
+
+
+def _seeded(make: Callable[[Generator], Workload], name: str, seed: int) -> Workload:
+    return make(_named_generator(name, seed))
 
 
 def standardised(loss: str, path: Path) -> Workload:
@@ -146,7 +138,7 @@ def _outcomes(rng: Generator, family: str, signal: np.ndarray) -> tuple[np.ndarr
         return rng.poisson(np.exp(offset + 0.8 * signal[:, 0])).astype(float), offset
     if family == "multinomial":
         return np.argmax(2.5 * signal + rng.gumbel(size=signal.shape), axis=1), None
-    if family == "mgaussian":
+    if family == "responses":
         return 1 + signal + rng.standard_normal(signal.shape) / np.sqrt(3), None
     lifetimes = rng.exponential(365 / np.exp(signal[:, 0]))
     follow_ups = rng.exponential(900, n)
@@ -164,59 +156,70 @@ def of_family(family: str, shape: str, size: int, seed: int = 0) -> Workload:
     blocks[true_groups] = rng.standard_normal(blocks[true_groups].shape)
     signal = X @ blocks.reshape(d, -1)
     y, offset = _outcomes(rng, family, signal / signal.std())
-    loss = "squared" if family == "mgaussian" else family
+    loss = "squared" if family == "responses" else family
     return Workload(X, y, np.arange(0, d + 1, size), loss, offset, path_end=PATH_ENDS[shape])
 
 
 SMALL = _cells(
     {
-        "small": Recipe(autoregressive, (100, 50), 5, 3),
+        "small_groups": Recipe(autoregressive, (100, 50), 5, 3),
         "small_lasso": Recipe(autoregressive, (100, 50), 1, 8),
-        "small_logit": Recipe(autoregressive, (100, 50), 5, 3, "logistic"),
-        "small_logit_lasso": Recipe(autoregressive, (100, 50), 1, 8, "logistic"),
+        "small_logistic_groups": Recipe(autoregressive, (100, 50), 5, 3, "logistic"),
+        "small_logistic_lasso": Recipe(autoregressive, (100, 50), 1, 8, "logistic"),
     }
 )
 ORDINARY = _cells(
     {
-        "wide": Recipe(autoregressive, (500, 10000), 10, 10),
+        "wide_groups": Recipe(autoregressive, (500, 10000), 10, 10),
         "wide_lasso": Recipe(autoregressive, (500, 10000), 1, 50),
-        "wide_logit_lasso": Recipe(autoregressive, (500, 10000), 1, 30, "logistic"),
-        "tall_logit": Recipe(autoregressive, (10000, 200), 5, 10, "logistic"),
-        "tall_logit_lasso": Recipe(autoregressive, (10000, 200), 1, 30, "logistic"),
+        "wide_logistic_lasso": Recipe(autoregressive, (500, 10000), 1, 30, "logistic"),
+        "tall_logistic_groups": Recipe(autoregressive, (10000, 200), 5, 10, "logistic"),
+        "tall_logistic_lasso": Recipe(autoregressive, (10000, 200), 1, 30, "logistic"),
         "tall_lasso": Recipe(autoregressive, (5000, 1200), 1, 100),
-        "equi5": Recipe(partial(designs.equicorrelated, rho=0.5), (300, 3000), 5, 10),
-        "equi9": Recipe(partial(designs.equicorrelated, rho=0.9), (300, 3000), 5, 10),
-        "equi_lasso": Recipe(partial(designs.equicorrelated, rho=0.8), (300, 3000), 1, 30),
-        "equi_logit": Recipe(partial(designs.equicorrelated, rho=0.7), (300, 3000), 5, 10, "logistic"),
-        "geno_lasso": Recipe(designs.genotypes, (1000, 5000), 1, 50),
-        "geno_logit": Recipe(designs.genotypes, (600, 3000), designs.genes, 8, "logistic"),
-        "onehot": Recipe(designs.one_hot, (20000, 30), None, 8),
-        "onehot_logit": Recipe(designs.one_hot, (10000, 30), None, 8, "logistic"),
-        "spline": Recipe(partial(designs.splines, size=8), (1000, 200), 8, 10),
-        "text_logit_lasso": Recipe(designs.text, (5000, 30000), 1, 200, "logistic", among=2000),
-        "big_groups": Recipe(autoregressive, (600, 5000), 250, 2),
+        "correlation_0.5_groups": Recipe(partial(designs.equicorrelated, rho=0.5), (300, 3000), 5, 10),
+        "correlation_0.9_groups": Recipe(partial(designs.equicorrelated, rho=0.9), (300, 3000), 5, 10),
+        "correlation_0.8_lasso": Recipe(partial(designs.equicorrelated, rho=0.8), (300, 3000), 1, 30),
+        "correlation_0.7_logistic_groups": Recipe(
+            partial(designs.equicorrelated, rho=0.7), (300, 3000), 5, 10, "logistic"
+        ),
+        "genotypes_lasso": Recipe(designs.genotypes, (1000, 5000), 1, 50),
+        "genotypes_logistic_groups": Recipe(designs.genotypes, (600, 3000), designs.genes, 8, "logistic"),
+        "one_hot_groups": Recipe(designs.one_hot, (20000, 30), None, 8),
+        "one_hot_logistic_groups": Recipe(designs.one_hot, (10000, 30), None, 8, "logistic"),
+        "spline_groups": Recipe(partial(designs.splines, size=8), (1000, 200), 8, 10),
+        "text_logistic_lasso": Recipe(designs.text, (5000, 30000), 1, 200, "logistic", among=2000),
+        "groups_of_250": Recipe(autoregressive, (600, 5000), 250, 2),
     }
 )
 ORDINARY |= SMALL
 SPARSE_GROUP = _cells({"sparse_group": Recipe(autoregressive, (300, 3000), 10, 8, l1_ratio=0.5)})
 CROSS_VALIDATION = _cells(
     {
-        "cv_wide": Recipe(autoregressive, (200, 2000), 10, 5),
+        "cv_wide_groups": Recipe(autoregressive, (200, 2000), 10, 5),
         "cv_wide_lasso": Recipe(autoregressive, (200, 2000), 1, 20),
-        "cv_wide_logit": Recipe(autoregressive, (200, 2000), 10, 5, "logistic"),
-        "cv_wide_logit_lasso": Recipe(autoregressive, (200, 2000), 1, 20, "logistic"),
+        "cv_wide_logistic_groups": Recipe(autoregressive, (200, 2000), 10, 5, "logistic"),
+        "cv_wide_logistic_lasso": Recipe(autoregressive, (200, 2000), 1, 20, "logistic"),
         "cv_tall_lasso": Recipe(autoregressive, (20000, 300), 1, 30),
     }
 )
 KERNELS = {"low_rank_kernels": Cell(partial(kernels, 1)), "full_rank_kernels": Cell(partial(kernels, 8))}
-SYNTHETIC = {name: Cell(partial(synthetic, name)) for name in DESCRIPTIONS}
+LARGE_RECIPES = {
+    "large_wide": partial(_chained, 500, 20000, 10, 10, "squared"),
+    "large_tall": partial(_chained, 20000, 500, 5, 20, "squared"),
+    "large_correlated": _correlated_in_groups,
+    "large_sparse": _scattered,
+    "large_wide_lasso": partial(_chained, 500, 20000, 1, 50, "squared"),
+    "large_logistic": partial(_chained, 2000, 5000, 10, 10, "logistic"),
+    "large_overlap": _overlapping,
+}
+LARGE = {name: Cell(partial(_seeded, make, name)) for name, make in LARGE_RECIPES.items()}
 REAL = {
     name: Cell(partial(standardised, loss), f"{name}.npz")
     for name, loss in [("p53", "logistic"), ("bardet", "squared"), ("adult", "logistic")]
 }
 LOSSES = {
-    f"{family}_{shape}_{size}": Cell(partial(of_family, family, shape, size))
+    f"{family}_{shape}_{kind}": Cell(partial(of_family, family, shape, size))
     for family in OUTPUTS
     for shape in SHAPES
-    for size in (1, 5)
+    for kind, size in (("lasso", 1), ("groups", 5))
 }

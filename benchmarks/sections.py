@@ -35,8 +35,15 @@ WARM_UP_TOL = 1e-3
 KERNELS = ordinary_cells.KERNELS | hard_cells.KERNELS
 LOW_RANK = [name for name in KERNELS if name != "full_rank_kernels"]
 LARGE_PATHS = {
-    name: (ordinary_cells.SYNTHETIC | ordinary_cells.ORDINARY)[name]
-    for name in ("a", "d", "f", "wide", "tall_logit", "geno_lasso")
+    name: (ordinary_cells.LARGE | ordinary_cells.ORDINARY)[name]
+    for name in (
+        "large_wide",
+        "large_sparse",
+        "large_logistic",
+        "wide_groups",
+        "tall_logistic_groups",
+        "genotypes_lasso",
+    )
 }
 
 
@@ -57,7 +64,11 @@ class Race:
         return self.cells[name].make(self.seed, self.data)
 
     def table(self, header: Sequence[str], row: Callable[[str, Workload], Row]) -> None:
-        self.board.table(header, self.names, lambda name: row(name, self.make(name)))
+        def with_shape(name: str) -> Row:
+            work = self.make(name)
+            return [work.shape_text, *row(name, work)]
+
+        self.board.table(["X", *header], self.names, with_shape)
 
     def times(self, *calls: Callable[[], object]) -> list[float]:
         return race(*calls, budget=self.patience.turns)
@@ -179,12 +190,11 @@ def gap(run: Race) -> None:
 
         rivals = run.rivals(work, peers.applicable(work, task), ["adelie"])
         duel = Duel.play(enter, peers.structsparse, rivals, run.patience)
-        what = [ordinary_cells.DESCRIPTIONS.get(name, "real"), task]
-        return [*what, *run.board.duel(task, name, duel), run.board.memory(name, work, duel.ours.call)]
+        return [task, *run.board.duel(task, name, duel), run.board.memory(name, work, duel.ours.call)]
 
     for task in [run.task] if run.task else targets.GAP:
-        run.table(["Data", "Task", *DUEL_HEADER, MEMORY_HEADER], partial(row, task))
-        run.board.at_least(f"a to g, {task}", task, ordinary_cells.SYNTHETIC, targets.GAP[task])
+        run.table(["Task", *DUEL_HEADER, MEMORY_HEADER], partial(row, task))
+        run.board.at_least(f"generated data, {task}", task, ordinary_cells.LARGE, targets.GAP[task])
         run.board.at_least(f"real data, {task}", task, ordinary_cells.REAL)
 
 
@@ -367,7 +377,7 @@ SECTIONS = {
     "tariffs": Section(tariffs, hard_cells.TARIFFS, BRISK),
     "glms": Section(glms, hard_cells.GLM_COSTS),
     "corners": Section(corners.corners, corners.CELLS, our_call=lambda _, work: corners.our_fit(work)),
-    "gap": Section(gap, ordinary_cells.SYNTHETIC | ordinary_cells.REAL, replace(THOROUGH, multiple=30)),
+    "gap": Section(gap, ordinary_cells.LARGE | ordinary_cells.REAL, replace(THOROUGH, multiple=30)),
     "concave": Section(concave, hard_cells.CONCAVE),
     "max-groups": Section(subsets, hard_cells.SUBSETS, our_call=lambda _, work: partial(estimators.best_subset, work)),
     "kernels": Section(kernels, KERNELS),

@@ -22,10 +22,10 @@ from scoreboard import Scoreboard
 from sections import BRISK, SECTIONS, Race, Section
 
 QUICK = {
-    *("small", "small_logit_lasso", "tall_logit_lasso", "equi5", "text_logit_lasso"),
+    *("small_groups", "small_logistic_lasso", "tall_logistic_lasso", "correlation_0.5_groups", "text_logistic_lasso"),
     *("adult_squared", "spambase_lasso", "yeast_responses", "bardet_groups", "rotterdam_cox", "p53_overlap"),
-    *("leukemia_lasso", "diabetes_lasso", "cancer_lasso", "birthwt_groups", "equi9_groups"),
-    *("poisson_wide_1", "multinomial_wide_5", "b", "bardet"),
+    *("leukemia_lasso", "diabetes_lasso", "cancer_lasso", "birthwt_groups", "strong_hidden_factor_groups"),
+    *("poisson_wide_lasso", "multinomial_wide_groups", "large_tall", "bardet"),
     *("mcp_wide_groups", "mcp_birthwt", "subset_wide", "subset_bardet", "low_rank_kernels", "kernels_diabetes"),
     *("tree_1023", "cv_wide_lasso", "cv_diabetes", "cv_rotterdam", "cv_birthwt"),
     *("fit_diabetes", "fit_cancer", "fit_gene_frame", "wedge", "unpenalised_column", "group_size_wide"),

@@ -71,6 +71,12 @@ class Workload:
         return len(self.sizes) == self.starts[-1]
 
     @property
+    def shape_text(self) -> str:
+        """Of X as a user holds it, without the copies of columns that overlapping groups share."""
+        held = self.X if self.original is None else self.original
+        return " x ".join(map(str, np.shape(held))) + (", sparse" if sparse.issparse(held) else "")
+
+    @property
     def megabytes(self) -> float:
         arrays = (self.X.data, self.X.indices, self.X.indptr) if sparse.issparse(self.X) else (self.X,)
         return sum(array.nbytes for array in arrays) / 1e6
