@@ -110,7 +110,15 @@ def draw_example(app: Sphinx, kind: str, name: str, thing: object, options: obje
             lines += ["", ".. plot::", f"   :alt: The example of {name}", "", *indent(code, "   ").splitlines(), ""]
 
 
+def hide_constructor(app: Sphinx, kind: str, name: str, thing: object, *rest: object) -> tuple[str, None] | None:
+    """A result is not built by its user, so its fields are listed as attributes alone."""
+    if kind == "class" and "Parameters\n" not in (thing.__doc__ or "") and "Attributes\n" in (thing.__doc__ or ""):
+        return "", None
+    return None
+
+
 def setup(app: Sphinx) -> None:
     app.connect("config-inited", write_reference)
     app.connect("source-read", front_page)
+    app.connect("autodoc-process-signature", hide_constructor, priority=100)  # before numpydoc
     app.connect("autodoc-process-docstring", draw_example, priority=900)  # after numpydoc
