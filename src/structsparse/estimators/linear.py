@@ -47,8 +47,7 @@ class OnGroups(GroupParameters, Penalized):
 
     def _coding_of(self, X: object, sample_weight: ArrayLike | None) -> Coding | None:
         if self.formula is None:
-            takes_factors = not isinstance(self.groups, Structure) or isinstance(self.groups, L1 | Grouping | Euclidean)
-            return Coding.of(X) if takes_factors else None
+            return None if self._precomputed else Coding.of(X)
         if self.groups is not None:
             raise ValueError("formula makes a group of each term, so groups must be None")
         from .formula.coding import Formula

@@ -27,6 +27,7 @@ def over_levels(structure: Structure, coding: Coding) -> Structure:
     if not isinstance(structure, Grouping):
         factors = [name for name, levels in zip(names, coding.levels, strict=True) if levels]
         raise ValueError(
-            f"{type(structure).__name__} does not take factors, such as the columns {format_some(factors)}"
+            f"{type(structure).__name__} does not take factors, such as the columns {format_some(factors)}; "
+            "use L1 or a structure of groups, or encode those columns as numbers first"
         )
     return structure._over_levels(coding)
