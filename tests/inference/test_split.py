@@ -116,9 +116,9 @@ def test_the_held_out_rows_take_no_part_in_the_selection():
     assert_array_equal(ss.split_inference(X, y, GROUPS, splits=1, rng=1).frequencies, found.frequencies)
 
 
-@pytest.mark.filterwarnings("ignore::structsparse.ConvergenceWarning")
 def test_a_group_that_separates_the_classes_is_found_but_has_no_limits():
-    with pytest.warns(UserWarning, match="do not determine"):
+    advice = "separable.*no finite best value; that fit gives only the limits"
+    with pytest.warns(UserWarning, match="do not determine"), pytest.warns(ss.ConvergenceWarning, match=advice):
         found = ss.split_inference(X, X[:, 6] > 0, GROUPS, loss="logistic", splits=3, rng=0)
     assert found.significant_names(1e-6) == [3] and np.isnan(found.coef[6]) and found.upper[6] == np.inf
     assert "[0, inf]" in ss.plots.summary(found).texts[1].get_text()

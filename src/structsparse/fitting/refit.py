@@ -34,8 +34,15 @@ COLLINEAR = 1e-12  # of the largest eigenvalue of the columns' correlations
 
 
 def refitted(
-    kind: type[Kind], fit: Record, X: MatrixLike, y: ArrayLike, weights: ArrayLike | None, offset: ArrayLike | None
+    kind: type[Kind],
+    fit: Record,
+    X: MatrixLike,
+    y: ArrayLike,
+    weights: ArrayLike | None,
+    offset: ArrayLike | None,
+    remedy: str = "",
 ) -> Kind:
+    """`remedy` replaces the advice in a warning, for a caller whose user never sees the penalised fit."""
     setting = fit.setting
     d = fit._coef.shape[-1]
     family = selectable(fit, "refit")
@@ -55,7 +62,8 @@ def refitted(
     (plain,) = prepared.records(kind, np.zeros(1), answers)
     if not plain.converged:
         gap = at_most(plain.gap, 3, "e")
-        warn(f"the refit did not converge (duality gap {gap}): {_cause(answers.diagnoses[0], fit)}", ConvergenceWarning)
+        cause, usual = _cause(answers.diagnoses[0], fit)
+        warn(f"the refit did not converge (duality gap {gap}): {cause}; {remedy or usual}", ConvergenceWarning)
     if found.facts is not None and len(columns) + found.fit_intercept >= found.facts.rows:
         warn(
             f"the selected groups ({format_some(fit.selected_names)}) have {len(columns)} columns for "
@@ -84,10 +92,10 @@ def on_selected(fit: Record) -> Structure:
     return L1(weights) if isinstance(structure, L1) or not is_selected.any() else structure
 
 
-def _cause(diagnosis: Diagnosis, fit: Record) -> str:
-    """With remedies of its own, since a refit takes none of the solver's options."""
+def _cause(diagnosis: Diagnosis, fit: Record) -> tuple[str, str]:
+    """With a remedy of its own, since a refit takes none of the solver's options."""
     if not diagnosis.diverging:
-        return "its steps stalled, as on nearly collinear columns; keep the penalised fit, or refit a smaller one"
+        return "its steps stalled, as on nearly collinear columns", "keep the penalised fit, or refit a smaller one"
     places = sorted({j % fit._coef.shape[-1] for j in diagnosis.diverging})
     names = fit.setting.column_names
     remedy = "keep the penalised fit, or refit one without them"
@@ -98,10 +106,11 @@ def _cause(diagnosis: Diagnosis, fit: Record) -> str:
         if coding.is_factor[places].any():
             remedy += ", or merge rare levels, whose rows the summary counts"
     columns = [j if names is None else names[j] for j in places]
-    return (
+    cause = (
         f"{fit.setting.loss_function.divergence}, on some rows or all, by the columns {format_some(columns)}, "
-        f"so some of their coefficients have no finite best value; {remedy}"
+        "so some of their coefficients have no finite best value"
     )
+    return cause, remedy
 
 
 def matrix_for(fit: Record, X: MatrixLike, weights: ArrayLike | None, offset: ArrayLike | None, what: str) -> object:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,7 +19,7 @@ from ..fitting import Fit, Summary
 from ..fitting.fitter import Fitter
 from ..fitting.intervals import limits_of
 from ..fitting.prepare import Call, prepare
-from ..fitting.refit import selected_columns
+from ..fitting.refit import refitted, selected_columns
 from ..fitting.summary import summarize
 from ..losses import BaseLoss
 from ..losses.survival import survival
@@ -40,6 +40,7 @@ ROWS_PER_COLUMN = 2.5
 EVENTS_PER_COLUMN = 4
 # Bias grows as columns / events, and a standard error shrinks only as the root of 1 / events.
 COLUMNS_PER_ROOT = 2
+REFIT_REMEDY = "that fit gives only the limits, and not the p-values. If a factor has rare levels, merge them"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -227,7 +228,7 @@ def split_inference(
     pooled = np.fmin(np.sort(pvalues, axis=0)[rank - 1] * splits / rank, 1)
     call = call_on(rows)
     fit = replace(fit, setting=replace(fit.setting, feature_names=names))
-    fit = fit.refit(call.X, call.y, sample_weight=call.sample_weight, offset=call.offset)
+    fit = refitted(Fit, fit, cast("MatrixLike", call.X), call.y, call.sample_weight, call.offset, REFIT_REMEDY)
     if coding is not None:
         fit = replace(fit, setting=replace(fit.setting, feature_names=None, coding=coding.recounted(folds.X[rows])))
     lower, upper = np.moveaxis(limits_of(fit, call, None if groups is None else groups[rows], robust, level), -1, 0)
