@@ -236,7 +236,8 @@ class Penalized(Stored, BaseEstimator):
         if self.relax is not None:
             number(self.relax, "relax", 0, 1, "[]")
             if not isinstance(self.structure_, L1 | Grouping | Euclidean):
-                raise ValueError(f"relax needs L1 or a structure of groups, not {type(self.structure_).__name__}")
+                name = type(self.structure_).__name__
+                raise ValueError(f"relax needs L1, Euclidean or a structure of groups, not {name}")
         weights = self._loss_weights(y, sample_weight)
         targets, loss = self._targets(y, weights)
         options = changed(options, loss=loss)

@@ -79,7 +79,9 @@ def counted_family(fit: Record, what: str) -> SetFamily:
         raise ValueError(f"{what} is not estimated for {name}")
     family = setting.structure._family(fit._coef.shape[-1])
     if not isinstance(family, SetFamily) or not (family.factors is None or isinstance(family, SumFamily)):
-        raise ValueError(f"{what} is estimated for L1, Groups, SparseGroups, SumOfGroups and Euclidean, not for {name}")
+        raise ValueError(
+            f"{what} is estimated for L1, Groups, SparseGroups, SumOfGroups, Tree and Euclidean, not for {name}"
+        )
     if setting.q != 1:
         raise ValueError(f"{what} is estimated only for q = 1, got q = {setting.q:g}")
     return family

@@ -122,7 +122,7 @@ def group_pvalues(
     workers = worker_count(workers)
     if not isinstance(checked(structure), Grouping | L1 | Euclidean):
         raise ValueError(
-            "group_pvalues needs groups of columns: Groups, SparseGroups, SumOfGroups, L1 or Euclidean; "
+            "group_pvalues needs groups of columns: Groups, SparseGroups, SumOfGroups, Tree, L1 or Euclidean; "
             f"got {type(structure).__name__}"
         )
     X, y, covariates, strata, row_groups = rows_in_memory(

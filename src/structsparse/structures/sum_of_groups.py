@@ -101,7 +101,7 @@ class SumFamily(SetFamily):
 
     def check_exponent(self, p: float) -> None:
         if p != np.inf:
-            raise ValueError("SumOfGroups and SparseGroups are defined only for q = 1")
+            raise ValueError("SparseGroups, SumOfGroups and Tree are defined only for q = 1")
 
     @cached_property
     def forest(self) -> Forest | None:
