@@ -137,7 +137,7 @@ class Complexity(Report):
         return self._limits(probability(delta, "delta"))[1]
 
     def lower(self, delta: float) -> float:
-        """The complexity is at least this, with probability at least 1 - delta."""
+        """The complexity is at least this, with probability at least 1 - delta. It is refused if `is_surrogate`."""
         delta = probability(delta, "delta")
         if self.is_surrogate:
             raise ValueError(f"there is no lower limit. {SURROGATE_NOTE}")

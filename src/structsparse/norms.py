@@ -33,7 +33,7 @@ Vectors = Sequence[Sequence[float]] | np.ndarray[tuple[int, int], Real]
 
 
 def hs_norms(X: object, structure: Structure, *, workers: int = 1) -> Floats:
-    """The Hilbert-Schmidt norm of M @ X.T for each operator M: the root of sum_i norm(M @ x_i)**2.
+    """The Hilbert-Schmidt norm of M.T @ X.T for each operator M: the root of sum_i norm(M.T @ x_i)**2.
 
     Parameters
     ----------
@@ -75,7 +75,7 @@ def dual_norm(
     z: object, structure: Structure, *, q: float = ..., X: object = ..., workers: int = ...
 ) -> float | Floats: ...
 def dual_norm(z: Any, structure: Structure, *, q: float = 1, X: object = None, workers: int = 1) -> float | Floats:
-    """The l_p norm of (norm(M @ z) for each operator M), where 1/p + 1/q = 1; the maximum at q = 1.
+    """The l_p norm of (norm(M.T @ z) for each operator M), where 1/p + 1/q = 1; the maximum at q = 1.
 
     A float for a vector, and an array for the rows of a dense or sparse matrix. `Kernels` needs `X`.
     A type checker takes an array for a vector unless it is declared with two axes, by `tuple[int, int]`.

@@ -35,7 +35,7 @@ class Accumulator:
     Parameters
     ----------
     structure : Structure
-        It defines the norm; any but `Kernels`.
+        It defines the norm; any but `Kernels`, `Entropy` and a `Norm`.
     q : float, default 1
         The norm takes the l_q norm over its parts; from 1 to inf.
     draws : int, default 4096

@@ -30,7 +30,8 @@ PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 class ConvergenceWarning(UserWarning):
     """An iteration stopped before it reached the accuracy asked for.
 
-    The result is still returned, with `converged` false. Its gap or its bracket says how accurate it is.
+    The result is still returned, and the message says how accurate it is known to be. A fit or a decomposition then has
+    `converged=False`.
 
     Examples
     --------

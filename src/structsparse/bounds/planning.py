@@ -26,8 +26,8 @@ def estimate_sample_size(
 ) -> int:
     """An estimate of the rows at which Theorem 1 bounds the risk by the training loss plus `target`.
 
-    It takes the pilot's complexity to fall as 1 / sqrt(n), and inverts `formulas.risk` with `sharp=True`.
-    **It is not a bound:** a pilot can miss rare large rows.
+    The theorem is that of Maurer and Pontil (2012). This takes the pilot's complexity to fall as 1 / sqrt(n), and
+    inverts `formulas.risk` with `sharp=True`. **It is not a bound:** a pilot can miss rare large rows.
 
     Parameters
     ----------

@@ -64,6 +64,8 @@ def _sample(X: Any, structure: Structure, p: float = inf, **needs: Any) -> Sampl
 def dimension_free(X: Any, structure: Structure, *, tail: float = 0.0) -> float:
     """Theorem 2, first inequality: (2**1.5 / n) H (2 + sqrt(ln N)).
 
+    H is the largest of `hs_norms`, and N the sum of their squares over H**2.
+
     For a countable family, `structure` holds its first operators, and `tail` bounds the sum of the other
     operators' squared Hilbert-Schmidt norms on this sample.
 
@@ -94,6 +96,8 @@ def dimension_free(X: Any, structure: Structure, *, tail: float = 0.0) -> float:
 def finite_family(X: Any, structure: Structure) -> float:
     """Theorem 2, second inequality: (2**1.5 / n) sqrt(V) (2 + sqrt(ln m)).
 
+    V is the sum of the rows' squared dual norms, and m the number of operators.
+
     Parameters
     ----------
     X : array_like of shape (n, d)
@@ -119,8 +123,8 @@ def finite_family(X: Any, structure: Structure) -> float:
 def second_moment(X: Any, structure: Structure, *, tail: float = 0.0) -> float:
     """Corollary 3: (2**1.5 / n) H (2 + sqrt(ln+(S / n))) + 2 / sqrt(n).
 
-    The paper prints ln for ln+, which is undefined for S < n. It is never below `dimension_free`,
-    and takes the same `tail`.
+    H is the largest of `hs_norms`, S the sum of their squares, and ln+ is max(ln, 0). The paper prints ln, which leaves
+    it undefined for S < n. This bound is never below `dimension_free`, and takes the same `tail`.
 
     Parameters
     ----------
@@ -149,7 +153,8 @@ def second_moment(X: Any, structure: Structure, *, tail: float = 0.0) -> float:
 def lq(X: Any, structure: Structure, *, q: float, tail: float = 0.0, sharp: bool = False) -> float:
     """Theorem 11, for 1 < q <= 2: (2 / n) (1 + (pi / 2)**(1 / 2p) sqrt(p)) sqrt(V).
 
-    `sharp` has sqrt(p - 1) for the constant. `tail`, as in `dimension_free`, is added to V.
+    V is the sum of the rows' squared dual norms, and 1/p + 1/q = 1. `sharp` has sqrt(p - 1) for the constant. `tail`,
+    as in `dimension_free`, is added to V.
 
     Parameters
     ----------
@@ -185,6 +190,8 @@ def lq(X: Any, structure: Structure, *, q: float, tail: float = 0.0, sharp: bool
 def lq_finite_family(X: Any, structure: Structure, *, q: float, sharp: bool = False) -> float:
     """Theorem 13, for any q >= 1: (4 / n) m**(1/p) H (2 + sqrt(ln N)). `sharp` has 2**1.5 for 4.
 
+    H and N are as in `dimension_free`, m is the number of operators, and 1/p + 1/q = 1.
+
     Parameters
     ----------
     X : array_like of shape (n, d)
@@ -215,7 +222,7 @@ def lq_finite_family(X: Any, structure: Structure, *, q: float, sharp: bool = Fa
 def subgaussian(X: Any, structure: Structure, *, tail: float = 0.0) -> float:
     """(2 / n) H sqrt(min(N, 2 ln(2N))): always below `dimension_free`, from the same inputs.
 
-    It is proved in docs/appendix/theory.md.
+    H and N are as in that function. It is proved in docs/appendix/theory.md.
 
     Parameters
     ----------
@@ -242,9 +249,9 @@ def subgaussian(X: Any, structure: Structure, *, tail: float = 0.0) -> float:
 
 
 def moments(X: Any, structure: Structure, *, q: float = 1, tail: float = 0.0) -> float:
-    """The tightest bound in closed form, from each operator's eigenvalues on the sample.
+    """A bound from each operator's eigenvalues on the sample. `tightest` may improve on it, with more work.
 
-    At q = 1 it is (2 / n) times the least (sum_M E norm(M X.T g)**2k)**(1 / 2k), k = 1 to 32, for Gaussian
+    At q = 1 it is (2 / n) times the least (sum_M E norm(M.T X.T g)**2k)**(1 / 2k), k = 1 to 32, for Gaussian
     g; see docs/appendix/theory.md. An operator whose Gram matrix would pass `limits.SPECTRUM_SIDE` enters by its trace.
     `tail` is as in `dimension_free`, and needs q <= 2.
 

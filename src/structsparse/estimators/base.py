@@ -300,7 +300,10 @@ class Penalized(Stored, BaseEstimator):
         return changed(setting, facts=facts, coding=self._coding, response_names=sample.response_names)
 
     def intervals(self, X: MatrixLike, y: ArrayLike, level: float = 0.95, **options: Unpack[RowOptions]) -> Floats:
-        """`Fit.intervals`, for alpha=0 or a `refit` on other rows. A level's are of `summary`, not of `coef_`."""
+        """`Fit.intervals`, for alpha=0 or a `refit` on other rows.
+
+        A level's limits are for its difference from the reference level, as in `summary`, and not for its `coef_`.
+        """
         check_is_fitted(self, "fits_")
         sample = copy.copy(self)._prepare(X, y, options.get("sample_weight"), options.get("offset"))
         table = sample.X if self._coding is None else X
@@ -370,7 +373,10 @@ class Penalized(Stored, BaseEstimator):
         *,
         offset: ArrayLike | None = None,
     ) -> float:
-        """A regressor's R squared, a classifier's accuracy, or Harrell's concordance within the strata."""
+        """A regressor's R squared, a classifier's accuracy, or Harrell's concordance within the strata.
+
+        For the Gamma, Tweedie, binomial and negative binomial losses, it is the share of the deviance explained.
+        """
         X, y, sample_weight, offset = aligned(X=X, y=y, sample_weight=sample_weight, offset=offset)
         return self._metric(y, self.predict(X, **only_if_given(offset)), sample_weight)
 

@@ -287,7 +287,8 @@ class GroupLassoCV(Regression, CrossValidated):
     random_state : int, Generator or None
         The seed that shuffles the folds, unless `cv` is a splitter. None is NumPy's global state.
     scoring : str or callable, optional
-        A scikit-learn scorer or its name. The default is minus the mean squared error, Poisson deviance or other loss.
+        A scikit-learn scorer or its name. The default is minus the mean squared error; for a loss with a link, such as
+        "poisson" or "gamma", minus the mean deviance; and otherwise minus the mean loss.
     rule : str
         "best", or "1se" for the largest alpha within one standard error of the best score.
     n_jobs, workers : int

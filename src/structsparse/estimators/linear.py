@@ -190,32 +190,36 @@ class GroupLasso(Regression, NoiseParameters, FixedPenalty, OnGroups):
     Parameters
     ----------
     groups : None, int, array_like, dict, Structure or callable
-        None for a group per column; a group size; anything that `Groups` takes; any structure; or a function from the
-        column names to one of these, such as `Groups.from_prefixes`. It speaks of a table's own columns: a text or
-        categorical one becomes an indicator for each level, and these stay together.
+        None for a group per column; a group size; anything that `Groups` takes; any structure but `Entropy`; or a
+        function from the column names to one of these, such as `Groups.from_prefixes`. It refers to a table's own
+        columns: a text or categorical one becomes an indicator for each level, and these stay together. Such columns
+        need `L1`, `Euclidean` or a structure of groups.
     formula : str, optional
         In the place of `groups`, the right side of a formula on a table, such as "ns(age, 3) + site + dose:site".
-        Each term is a group, and `weights` and `positive` speak of the terms. It needs the `formula` extra.
+        Each term is a group, and `weights` and `positive` refer to the terms. It needs the `formula` extra.
     alpha : float or str
         The penalty; "noise" for `noise_alpha`; or "aic", "bic" or "ebic" for the least of that criterion, on the grid
         of `path`, which goes on while the criterion falls.
     relax : float, optional
         From 0 to 1. The selected groups are fitted again, alone, at relax * alpha, which undoes some of their
-        shrinkage; 0.25 suits "noise". `alpha_` stays the penalty that selected them.
+        shrinkage; 0.25 suits "noise". `alpha_` stays the penalty that selected them. It needs `L1`, `Euclidean` or a
+        structure of groups.
     noise_level, random_state
         The `level` and the seed of `noise_alpha`. None is NumPy's global state.
     weights, uncovered
         As in `Groups`, but a group that is given no weight gets sqrt(size). `weights=1` gives it 1, also in a
         structure.
     standardize : bool or str
-        As in `solve`: the penalty is on the scaled columns, and `coef_` is in the units of X. Kernels are not scaled.
+        As in `solve`, but True by default: the penalty is on the scaled columns, and `coef_` is in the units of X.
+        Kernels are not scaled.
     ridge, q, fit_intercept, tol, max_iter, workers, positive, mix, penalty, gamma
         As in `solve`.
     warm_start : bool
         Start from the previous fit.
     loss : str or loss object
-        "squared", which also takes a 2-D y; "poisson", "gamma", "tweedie", "binomial", "huber" or "absolute";
-        or such an object from `losses`.
+        "squared", which also takes a 2-D y; "poisson", "gamma", "tweedie", "binomial", "huber" or "absolute"; or an
+        object from `losses` for a y of numbers, such as `Quantile(tau)`, `NegativeBinomial(theta)` or a `Loss` of your
+        own.
 
     Attributes
     ----------
@@ -224,7 +228,7 @@ class GroupLasso(Regression, NoiseParameters, FixedPenalty, OnGroups):
     coef_names_ : list
         A name for each column of `coef_`.
     feature_importances_ : ndarray
-        One for each column of X, a factor too, whatever its units.
+        One for each column of X, with a factor as one column. They do not depend on the units.
     selected_groups_ : list
         The names of the groups in use.
     group_norms_ : ndarray
@@ -253,7 +257,8 @@ class GroupLassoClassifier(Classification, NoiseParameters, FixedPenalty, OnGrou
     ridge, q, fit_intercept, tol, max_iter, workers, positive, mix, penalty, gamma
         As in `solve`.
     loss : str or loss object
-        "logistic"; "hinge" or "smooth_hinge", which give no probabilities; or such an object from `losses`.
+        "logistic" or "multinomial"; "hinge" or "smooth_hinge", which give no probabilities; or such an object from
+        `losses`.
     class_weight : str or dict, optional
         "balanced", or a dict from label to weight. It multiplies `sample_weight`.
     multi_class : str

@@ -100,11 +100,13 @@ class MultipleKernelRegressor(Regression, _MultipleKernel):
         Anything that `Kernels` takes. The default, a linear and three Gaussian kernels, suits standardised columns.
         With "precomputed", X is (m, n, n) or (n, n, m); splitters can cut only the second.
     q : float
-        1 selects kernels, and 2 weighs them all alike.
+        From 1, which selects kernels, to 2, which weighs them all alike.
     normalize : str, optional
         "trace" scales each kernel so that its diagonal has mean 1 on the training rows; "diagonal" takes k(a, b) /
         sqrt(k(a, a) * k(b, b)).
-    alpha, ridge, fit_intercept, tol, max_iter, warm_start, noise_level, random_state, loss
+    alpha : float or "noise"
+        The penalty, or "noise" for `noise_alpha`. Kernels have no information criteria.
+    ridge, fit_intercept, tol, max_iter, warm_start, noise_level, random_state, loss
         As in `GroupLasso`.
 
     Attributes

@@ -45,7 +45,8 @@ def alpha_max(
 ) -> float:
     """The smallest alpha at which all penalised coefficients are zero.
 
-    For the hinge, absolute and quantile losses it takes a few fits, and may be a little too large.
+    For the hinge, absolute and quantile losses it takes a few fits, and may be a little too large. `Entropy` and
+    `mix=0` set no coefficient to zero, and are refused.
 
     Parameters
     ----------
@@ -121,9 +122,10 @@ def solve(
         The weight of the norm; from `alpha_max` up, no group is selected. "noise" is `noise_alpha` with its defaults
         and rng=0. Give exactly one of `alpha`, `radius` and `max_groups`.
     radius : float, optional
-        Find the least loss with norm(coef) <= radius.
+        Find the least loss with norm(coef) <= radius. For `Entropy`, it limits the relative entropy.
     max_groups : int, optional
-        Find the least loss on at most so many groups of `L1` or `Groups`.
+        Search for the least loss on at most so many groups of `L1` or `Groups`. The fit's `converged` says whether its
+        choice was proved best.
     loss : str or an object from `losses`, default "squared"
         "squared" is (y - f)**2 / 2. "logistic", "hinge" and "smooth_hinge" take any two labels, of which the larger is
         positive. The others are "multinomial", "poisson", "gamma", "tweedie", "binomial", "huber", "absolute" and
@@ -131,7 +133,8 @@ def solve(
     fit_intercept : bool, default True
         Whether the model has an intercept, which is not penalised. The Cox loss never has one.
     sample_weight : array_like of shape (n,), optional
-        Nonnegative. The loss is the weighted mean, so integers act as repeated rows.
+        Nonnegative. The loss is the weighted mean, so integers act as repeated rows, except for the Cox loss under
+        Efron's rule for ties.
     ridge : float, default 0
         The weight of the squared coefficients, the unpenalised ones included.
     standardize : bool or "groups", default False
@@ -139,7 +142,8 @@ def solve(
         and does not copy X. "groups" orthonormalises each group, in a copy, so that its penalty is
         weight * norm(centred X_g @ coef_g) / sqrt(n). Either way the result is in the original units.
     q : float, default 1
-        The norm takes the l_q norm over its parts. From 1 to 2, or to inf for `L1` and `Groups` without overlap.
+        The norm takes the l_q norm over its parts. From 1 to inf, but at most 2 for `Kernels`, and only 1 for
+        `SparseGroups`, `SumOfGroups`, `Tree`, `Entropy` and a `Norm`.
     tol : float, default 1e-6
         The duality gap to reach, relative to the objective of the best model on the unpenalised columns.
     max_iter : int, default 100000
@@ -252,7 +256,7 @@ def noise_alpha(
     structure : Structure
         It defines the norm.
     level : float, default 0.05
-        The share of samples of pure noise in which some group would be selected.
+        About this share of samples of pure noise would have some group selected.
     n_alphas : int, default 100
         The number of alphas to choose from.
     eps : float, default 0.01
@@ -270,7 +274,7 @@ def noise_alpha(
     Raises
     ------
     ValueError
-        For `mix` below 1, or `Entropy`.
+        For `mix` below 1, `Entropy` or a Dask array.
 
     Examples
     --------
@@ -369,7 +373,7 @@ def path(
     n_alphas : int, default 100
         Without `alphas`, their number. They are evenly spaced in the logarithm.
     eps : float, default 0.01
-        Without `alphas`, the ratio of the last to the first.
+        Without `alphas`, the ratio of the last to the first. `Entropy` has no `alpha_max`, and starts near its prior.
     loss, fit_intercept, sample_weight, offset, positive : optional
         The loss and the model, as in `solve`.
     ridge, standardize, q, mix, penalty, gamma : optional
@@ -379,7 +383,8 @@ def path(
     progress : bool, default False
         Show a bar. It needs the `progress` extra.
     duals : bool, default True
-        False leaves each `Fit.dual` empty, which saves n numbers a fit. The gaps are the same.
+        False leaves each `Fit.dual` empty, which saves n numbers a fit. The gaps are the same, but a Cox fit then has
+        no baseline hazard.
 
     Returns
     -------

@@ -31,17 +31,18 @@ class Fit(Record, Report):
     alpha : float
         The weight of the penalty.
     loss : str
-        Its name.
+        The name of the loss.
     coef, intercept : ndarray or float
         In the original units. For `Kernels`, `coef` holds dual coefficients, (m, n). With several outputs they are
         (outputs, d) and (outputs,), and `dual` is (n, outputs).
     gap : float
-        The objective is within gap * (that of the best model on the intercept and the unpenalised columns) of the
-        optimum; for a robust loss, that model's wild residuals are capped. It is only an estimate where the rounding
-        in X's products is: for a LinearOperator that rounds to float32, and for whole Gram matrices of kernels.
+        A bound on how far the objective is above the least possible. It is a share of the objective of the best model
+        on the intercept and the unpenalised columns, whose wild residuals are capped under a robust loss. Its allowance
+        for rounding is an estimate for a `LinearOperator` that rounds to float32, for whole Gram matrices of kernels,
+        and on a path with far more rows than columns.
     dual : ndarray
         The dual point behind `gap`, one entry per row; dual_norm(X.T @ dual / n) <= alpha. Under `standardize` that
-        holds for the scaled X, and a ridge adds a term. It is empty with duals=False.
+        holds for the scaled X, and a ridge adds a term. It is empty with duals=False, and with `max_groups`.
     stationarity : float or None
         None, unless the penalty is concave. Then it is the distance from the first-order conditions, and `gap` and
         `dual` belong to the penalty's tangent at `coef`: they do not prove a global or local minimum.
@@ -133,10 +134,11 @@ class Fit(Record, Report):
 
     @cached_property
     def df(self) -> float:
-        """The degrees of freedom, which include the intercept: the divergence of the fitted values.
+        """An estimate of the degrees of freedom, with the intercept: the divergence of the fitted values.
 
         For the Lasso that is the rank of the selected columns. MCP and SCAD count as their tangents. Past the limits
-        that the manual states, the columns are taken to be uncorrelated, which tends to make it too large.
+        that the manual states, the columns are taken to be uncorrelated, which tends to make it too large. Except after
+        a `refit`, it is refused for q above 1, `Wedge`, `Cone`, `Operators`, `Kernels`, `Entropy` and a `Norm`.
         """
         return degrees_of_freedom(self)
 
@@ -223,7 +225,8 @@ class Fit(Record, Report):
         Raises
         ------
         ValueError
-            If the fit has a penalty, or these rows selected its groups: use `split_inference`. If they are not its own.
+            If the fit has a penalty, or these rows selected its groups; use `split_inference` then. Also if the loss is
+            no likelihood, or these are not the rows of the fit.
 
         Examples
         --------
@@ -288,13 +291,13 @@ class Fit(Record, Report):
         -------
         Fit
             With alpha = 0, and zeros for all other columns. Its `gap` is among the models on the selected ones.
-            The loss, the intercept and `positive` carry over. Under `SparseGroups` and `SumOfGroups`, which select
-            within groups, the columns that were zero stay so.
+            The loss, the intercept and `positive` carry over. Under `SparseGroups`, `SumOfGroups` and `Tree`, which
+            select within groups, the columns that were zero stay so.
 
         Raises
         ------
         ValueError
-            For `Kernels`, `Operators` and `Entropy`, which select no columns.
+            For `Kernels`, `Operators`, `Entropy` and a `Norm`, which select no columns.
 
         Examples
         --------

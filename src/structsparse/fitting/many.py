@@ -79,7 +79,7 @@ def solve_many(
     positive: bool | ArrayLike = False,
     mix: float = 1.0,
 ) -> Batch:
-    """`solve` for each column of Y on one X, far faster than one by one. Each fit has its own proved gap.
+    """`solve` for each column of Y on one X, sharing the work on X where it can. Each fit has its own proved gap.
 
     Parameters
     ----------
@@ -88,7 +88,7 @@ def solve_many(
     Y : array_like of shape (n, fits)
         A column of values or labels for each fit. It may be sparse, or a table.
     structure : Structure
-        It defines the norm. Unlike several responses in `solve`, the fits share no groups.
+        Any but `Kernels` and `Entropy`. Each fit selects its own groups, unlike several responses in `solve`.
     alpha : float or array_like of shape (fits,)
         The weight of the norm, for all the fits or for each.
     exclude : array_like, optional
@@ -97,7 +97,7 @@ def solve_many(
     loss : str or an object from `losses`, default "squared"
         Any but the multinomial and the Cox loss. Each column has its own two labels, for a loss that takes them.
     fit_intercept, sample_weight, ridge, standardize, q, positive, mix, tol, max_iter : optional
-        As in `solve`, and the same for all the fits.
+        As in `solve`, and the same for all the fits. `standardize` cannot be "groups".
     progress : bool, default False
         Show a bar. It needs the `progress` extra.
     duals : bool, default False

@@ -187,7 +187,7 @@ def covering_margin_alpha(*, rate: float) -> float:
 def covering_margin_risk(
     *, margin_error: float, margin: float, rate: float, constant: float, n: Integer, delta: float
 ) -> float:
-    """How the slides' covering margin bound scales. **The result certifies nothing.**
+    """How the slides' covering margin bound scales. **The result is no bound on the risk.**
 
     It is (e + C (ln(n / delta) + ln(1 / margin)) / (rate n margin**2)) / (1 - alpha), for rows and weights in unit
     l_2 balls. The slides never give the constant C.

@@ -66,13 +66,13 @@ def group_pvalues(
     y : array_like
         Numbers, a matrix of several responses, class labels, or survival times.
     structure : Structure
-        `Groups`, `SparseGroups`, `SumOfGroups`, `L1` or `Euclidean`. Weights do not matter, except that a group of
-        weight inf is not tested.
+        `Groups`, `SparseGroups`, `SumOfGroups`, `Tree`, `L1` or `Euclidean`. Weights do not matter, except that a group
+        of weight inf is not tested.
     covariates : array_like or table, optional
         A few columns to adjust for, such as age and sex; a table may have factors. y is fitted on them by least
         squares, by logistic regression if it has two values, by Cox's model, or by the likelihood `loss`.
     strata : array_like, optional
-        Each row's site, batch or matched set. Rows are compared within these, and the test stays exact.
+        Each row's site, batch or matched set. Rows are compared within these, and a test that is exact stays so.
     row_groups : array_like, optional
         The patient or other independent unit of each row. Without it, a table that plainly repeats its units is
         refused; `np.arange(n)` declares that each row is its own unit.

@@ -47,6 +47,8 @@ REFIT_REMEDY = "that fit gives only the limits, and not the p-values. If a facto
 class SplitInference(Report):
     """Family-wise p-values for each group given the others, and limits for the coefficients of one selection.
 
+    Both are asymptotic, except for least squares with independent normal noise of one variance.
+
     Attributes
     ----------
     pvalues : ndarray
@@ -148,17 +150,18 @@ def split_inference(
     median over the splits (Meinshausen, Meier and Buhlmann, 2009). It assumes that the selections keep every group
     that has an effect: if one is missed, a group that is correlated with it can be found in its place.
 
-    The limits are those of the first split, so they hold for the model that it selected, whichever that is. With m
-    events, rows of a rarer class or rows with y above 0 in a half, it stops at 2 sqrt(m) columns, and the variances
-    of its p coefficients are multiplied by m / (m - p). Least squares needs neither.
+    The limits are those of the first split, so they are for the model that it selected, whichever that is. They and the
+    p-values are asymptotic, except for least squares with independent normal noise of one variance. Other losses have
+    two guards against bias. Let m count a half's events, rows of a rarer class or rows with y above 0. The model for
+    the limits has at most 2 sqrt(m) columns, and the variances of its p coefficients are multiplied by m / (m - p).
 
     Parameters
     ----------
     X, y, structure
-        As for `stability_selection`, with `Groups`, `SparseGroups`, `SumOfGroups` or `L1`. A group of weight 0 is
-        in every model, and is tested too.
+        As for `stability_selection`, with `Groups`, `SparseGroups`, `SumOfGroups`, `Tree` or `L1`. A group of weight 0
+        is in every model, and is tested too.
     loss : str or loss object
-        A likelihood.
+        A likelihood: not the Huber, hinge, absolute or quantile losses.
     level : float
         The coverage of each pair of limits.
     splits : int

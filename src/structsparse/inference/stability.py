@@ -117,8 +117,8 @@ def stability_selection(
         Each half's path, by default from its own `alpha_max` down. The bound does not cover `alphas` that were chosen
         by looking at the data.
     loss, fit_intercept, sample_weight, ridge, standardize, tol, max_iter, offset, positive, mix, penalty, gamma
-        As for `path`, but each half standardises its columns by default, unless the structure is `Kernels` or
-        `Entropy`. A row goes to one half with all its weight.
+        As for `path`, but each half standardises its columns by default, unless the structure is `Kernels`. A row goes
+        to one half with all its weight.
 
     Returns
     -------
@@ -128,8 +128,8 @@ def stability_selection(
     Raises
     ------
     ValueError
-        If `structure` is a `Norm`, no group is penalised, the rows are too few to halve or plainly dependent, or no
-        half can be fitted.
+        If `structure` is a `Norm` or `Entropy`, no group is penalised, the rows are too few to halve or plainly
+        dependent, or no half can be fitted.
 
     Examples
     --------

@@ -1,4 +1,4 @@
-"""Plots. Each takes an optional Axes and returns the one it drew on. They need the `plot` extra."""
+"""Plots. Each takes an optional Axes and returns the Axes that it drew on. They need the `plot` extra."""
 
 from ._alphas import certificates, cross_validation, path
 from ._bounds import bounds

@@ -62,8 +62,10 @@ def prox(
 ) -> Reals:
     """The minimiser of sum((b - v)**2) / 2 + step * norm(b), for a vector or for each row of a matrix.
 
-    It is exact for disjoint groups, sparse groups, trees and the wedge. Otherwise a duality gap proves that it
-    is within `tol` of the true minimiser. Unpenalised columns are copied, and dropped ones become 0.
+    At q = 1 it is exact for `L1`, `Euclidean`, `Tree` and `Wedge`, for `Groups` without overlap, and for `SparseGroups`
+    and `SumOfGroups` whose groups are disjoint or nested. Otherwise a duality gap proves that it is within `tol` of the
+    true minimiser, with an allowance for rounding that is an estimate. A `Norm` uses its own `prox`. Unpenalised
+    columns are copied, and dropped ones become 0.
 
     Parameters
     ----------

@@ -19,8 +19,9 @@ class Groups(Grouping):
         is matched to the columns by its index, and the index of a Series of lists names the groups.
     weights : float, array_like, dict, str or tuple, optional
         A number in [0, inf] for all groups or for each, a dict or a Series by group name, or "sqrt_size". 0 leaves a
-        group unpenalised, and inf drops it. A group that is given none has 1, but sqrt(size) in the estimators and
-        `stability_selection`. ("sqrt_size", {"age": 0}) and (1, {"age": 0}) say what the other groups get.
+        group unpenalised, and inf drops it. A group that is given none has 1, but sqrt(size) in the estimators,
+        `stability_selection` and `split_inference`. ("sqrt_size", {"age": 0}) and (1, {"age": 0}) say what the other
+        groups get.
     uncovered : str
         What to do with columns in no group: "error", "singletons" (a group for each),
         "unpenalized" (one group of weight 0) or "drop". Added groups come last.

@@ -62,7 +62,7 @@ class Tree(SumOfGroups):
 
     @classmethod
     def from_sizes(cls, *args: object, **options: object) -> NoReturn:
-        """Raises a TypeError, as do `from_prefixes` and `from_gmt`: they state groups, and a tree needs parents."""
+        """Raises a TypeError: sizes, prefixes and .gmt files state groups, and a tree needs parents."""
         raise TypeError("a Tree is made from parents; for sizes, prefixes or a .gmt file, use SumOfGroups")
 
     from_prefixes = from_gmt = from_sizes
