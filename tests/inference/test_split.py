@@ -190,6 +190,17 @@ def test_a_sorted_table_with_a_forced_covariate_is_summarised_and_drawn():
     pyplot.close("all")
 
 
+def test_a_factor_takes_the_room_of_its_contrasts():
+    """Half of 64 counts can test 7 coefficients, and two factors of 4 levels have 6."""
+    rng = np.random.default_rng(0)
+    levels = np.indices((4, 4, 4)).reshape(3, -1)
+    table = pd.DataFrame(np.array(list("abcd"))[levels.T], columns=["age", "car", "district"])
+    claims = rng.poisson(50 * np.exp(0.4 * levels[0] - 0.4 * levels[1]))
+    claims[0] = 0  # which leaves room for 7, and not 8
+    found = ss.split_inference(table, claims, ss.Groups(table.columns), loss="poisson", splits=3, robust=False, rng=0)
+    assert found.significant_names() == ["age", "car"]
+
+
 def test_a_group_without_room_is_named():
     found = ss.split_inference(X[:40], 9 * X[:40, :10].sum(1), ss.Groups(["big"] * 10 + ["a", "b"]), splits=3, rng=0)
     assert found.pvalues[found.names.index("big")] == 1 and found.crowded_out == ("big",)

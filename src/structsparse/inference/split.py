@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from .. import limits
 from .._base.checks import Floats, Indices, Mask, flag, integer, plain_array, probability
+from .._base.factors import Coding
 from .._base.report import Report, Rows, at_most, listing
 from .._base.threads import ordered_map, spans, worker_count
 from .._base.types import MatrixLike, Seed
@@ -214,7 +215,7 @@ def split_inference(
         return Call(folds.X[rows], folds.y[rows], folds.setting.structure, own[0], folds.options, own[1])
 
     def run(pair: tuple[Indices, Indices]) -> tuple[Floats, Mask, Fit, Indices]:
-        (tested, estimated, crowded), rows = _selection(call_on(pair[0]), room, events), np.sort(pair[1])
+        (tested, estimated, crowded), rows = _selection(call_on(pair[0]), coding, room, events), np.sort(pair[1])
         pvalues = _pvalues(tested, call_on(rows), None if groups is None else groups[rows], robust)
         return pvalues, crowded, estimated, rows
 
@@ -257,7 +258,16 @@ def _room(folds: Folds, units: int) -> tuple[int, float]:
     return room, events / 2
 
 
-def _selection(call: Call, room: int, events: float) -> tuple[Fit, Fit, Mask]:
+def _free_coefficients(fit: Fit, coding: Coding | None) -> int:
+    """A whole factor has one fewer than its levels."""
+    columns = selected_columns(fit)
+    if coding is None:
+        return len(columns)
+    is_whole = np.bincount(coding.owners[columns], minlength=len(coding.sizes)) == coding.sizes
+    return len(columns) - int(np.count_nonzero(is_whole & coding.is_factor))
+
+
+def _selection(call: Call, coding: Coding | None, room: int, events: float) -> tuple[Fit, Fit, Mask]:
     """The fits of least AIC to test and to estimate, and the groups that lacked room.
 
     AIC keeps more than it needs, as a screen should.
@@ -269,7 +279,7 @@ def _selection(call: Call, room: int, events: float) -> tuple[Fit, Fit, Mask]:
     fits: list[Fit] = []
     values: list[float] = []
     for fit in (fit for span in spans(len(alphas), ALPHAS_PER_COUNT) for fit in fitter.fits(alphas[span])):
-        if (count := len(selected_columns(fit))) > room:
+        if (count := _free_coefficients(fit, coding)) > room:
             if not fits:
                 raise ValueError(f"the unpenalised groups have {count} columns, and it can test only {room}")
             break
@@ -278,7 +288,8 @@ def _selection(call: Call, room: int, events: float) -> tuple[Fit, Fit, Mask]:
         if np.argmin(values) < len(values) - PATIENCE:
             break
     best = fits[np.argmin(values)]
-    is_small = [each is fits[0] or len(selected_columns(each)) <= COLUMNS_PER_ROOT * np.sqrt(events) for each in fits]
+    most = COLUMNS_PER_ROOT * np.sqrt(events)
+    is_small = [each is fits[0] or _free_coefficients(each, coding) <= most for each in fits]
     small = fits[np.argmin(np.where(is_small, values, np.inf))]
     return best, small, (fit.group_norms > 0) & (best.group_norms == 0) & (best is fits[-1])
 
