@@ -201,6 +201,10 @@ def test_a_factor_takes_the_room_of_its_contrasts():
     assert found.significant_names() == ["age", "car"]
 
 
+def test_the_printed_table_says_what_it_leaves_out():
+    assert "... and 2 more" in repr(ss.split_inference(X, NUMBERS, ss.L1(), splits=1, rng=0))
+
+
 def test_a_group_without_room_is_named():
     found = ss.split_inference(X[:40], 9 * X[:40, :10].sum(1), ss.Groups(["big"] * 10 + ["a", "b"]), splits=3, rng=0)
     assert found.pvalues[found.names.index("big")] == 1 and found.crowded_out == ("big",)

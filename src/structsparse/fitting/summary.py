@@ -23,7 +23,7 @@ from .record import Record
 DF_NOTE = "df takes the selected columns to be uncorrelated, so it may be too large; Fit.divergence is exact."
 REFIT_NOTE = "Refitted: df is the rank of the columns. On the rows that selected them, effects tend to be too large."
 GROUP_NOTE = "The largest are by standardised size. by_column(group) lists a group's coefficients, by_column() all."
-LIMITS_NOTE = "lower and upper are {:g}% Wald limits of each {} by itself, and asymptotic but for normal least squares."
+LIMITS_NOTE = "lower and upper are {:g}% Wald limits of each {} by itself; asymptotic, unless for normal least squares."
 LEVEL_NOTE = "A level's coef is against its reference, unlike in coef_."
 INTERACTION_NOTE = "A term that interacts is averaged over the other variables, and is not its effect where they are 0."
 CURVE = "see plots.effects"

@@ -16,7 +16,7 @@ TESTS = {"permutation": "Exact permutation test", "paired": "Exact paired test",
 NEAR = 2  # standard errors of a frequency, over the draws of half-samples
 
 
-def _rest(groups: int, shown: int) -> list[str]:
+def rest(groups: int, shown: int) -> list[str]:
     return [f"... and {groups - shown} more"] * (groups > shown)
 
 
@@ -103,7 +103,7 @@ class Stability(Report):
 
     def _notes(self) -> Sequence[str]:
         return [
-            *_rest(len(self.names), SHOWN),
+            *rest(len(self.names), SHOWN),
             *self._close_calls(),
             f"Each of {2 * self.pairs} half-samples chose up to {self.max_groups} of {self.candidates} groups.",
             *self._claim(),
@@ -190,7 +190,7 @@ class GroupPValues(Report):
 
     def _notes(self) -> Sequence[str]:
         return [
-            *_rest(len(self.names), SHOWN),
+            *rest(len(self.names), SHOWN),
             f"{TESTS[self.method]} with {self.draws} draws, and y read as {self.response}.",
             *(f"It assumes that {each}." for each in self.assumptions),
             "It tests each group's association with y, without adjusting for the other groups.",

@@ -30,7 +30,7 @@ from ..structures.grouping import Grouping
 from ..structures.sets import SetFamily, is_sets
 from .halves import ALPHAS_PER_COUNT, halves, rows_of, strata_of
 from .inputs import halvable
-from .results import LEVEL, SHOWN
+from .results import LEVEL, SHOWN, rest
 
 if TYPE_CHECKING:
     from ..fitting.folds import Folds
@@ -120,11 +120,12 @@ class SplitInference(Report):
     def _notes(self) -> Sequence[str]:
         lacking = [self.names[group] for group in np.setdiff1d(self.significant(), self.fit.selected)]
         return [
+            *rest(len(self.names), SHOWN),
             *[f"No limits, as the first split's model leaves them out: {listing(lacking)}."] * bool(lacking),
             *[f"Too few rows to test, in most splits: {listing(self.crowded_out)}."] * bool(self.crowded_out),
             "Family-wise p-values given the other groups, pooled over the splits. summary() has the limits.",
             "They assume that the model is right, and that each selection keeps the groups that have an effect.",
-            "They are asymptotic, but for least squares with independent normal noise of one variance.",
+            "They are exact for least squares with independent normal noise of one variance, and otherwise asymptotic.",
         ]
 
 
