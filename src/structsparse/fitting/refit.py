@@ -61,9 +61,10 @@ def refitted(
     answers = prepared.solver.path(np.zeros(1), TOL, options.max_iter, True)
     (plain,) = prepared.records(kind, np.zeros(1), answers)
     if not plain.converged:
-        gap = at_most(plain.gap, 3, "e")
+        # Where coefficients diverge the gap may be 0, which would read as a contradiction.
+        gap = "" if answers.diagnoses[0].diverging else f" (duality gap {at_most(plain.gap, 3, 'e')})"
         cause, usual = _cause(answers.diagnoses[0], fit)
-        warn(f"the refit did not converge (duality gap {gap}): {cause}; {remedy or usual}", ConvergenceWarning)
+        warn(f"the refit did not converge{gap}: {cause}; {remedy or usual}", ConvergenceWarning)
     if found.facts is not None and len(columns) + found.fit_intercept >= found.facts.rows:
         warn(
             f"the selected groups ({format_some(fit.selected_names)}) have {len(columns)} columns for "
