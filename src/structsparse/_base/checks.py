@@ -190,7 +190,10 @@ def real_array(value: Any, name: str) -> NDArray[Any]:
 
 
 def not_finite(name: str, value: float, where: str) -> ValueError:
-    return ValueError(f"{name} contains {'NaN' if value != value else 'infinity'} at {where}")
+    if value == value:
+        return ValueError(f"{name} contains infinity at {where}")
+    remedy = "; fill in the missing numbers, or drop their rows" if name in ("X", "y") else ""
+    return ValueError(f"{name} contains NaN at {where}{remedy}")
 
 
 def finite_array(value: object, name: str) -> Floats:
