@@ -13,7 +13,7 @@ import structsparse as ss
 from released import examples, record
 from structsparse._base import stored as formats
 
-FORMATS = 1, 2
+FORMATS = 1, 2, 3
 ANSWERS = {number: json.loads((record.HERE / f"answers-{number}.json").read_text()) for number in FORMATS}
 SIGNATURES = {number: json.loads((record.HERE / f"signatures-{number}.json").read_text()) for number in FORMATS}
 

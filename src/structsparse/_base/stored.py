@@ -1,6 +1,6 @@
 """Pickles: the format number that they carry, and the history of the earlier formats.
 
-Formats 1 and 2 are those of versions 0.1 and 0.2. They carry no number, so one upgrade serves both.
+Formats 1 to 3 are those of versions 0.1 to 0.3. The first two carry no number, so one upgrade serves both.
 """
 
 import sys
