@@ -1,6 +1,6 @@
 """The arithmetic of the bounds. In docs/appendix, theory.md and tightest.md prove each step and each allowance."""
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport M_PI, erf, exp, fabs, frexp, ldexp, log, log1p, pow, sqrt, tanh
+from libc.math cimport erf, exp, fabs, frexp, ldexp, log, log1p, pow, sqrt, tanh
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 

@@ -1,5 +1,6 @@
 # A Gaussian vector that is above the signed sum in the convex order, and the mean of its largest norm.
 
+cdef double PI = 3.141592653589793  # M_PI is not in C11, and MinGW lacks it
 cdef double MIN_RIDGE = 2.0 ** -24
 cdef double SERIES_LIMIT = 0.5  # of the leverage: below it the closed form of the inflation cancels digits
 cdef double SINGULAR_VALUE_ERROR = 2.0 ** -30  # over the largest one
@@ -18,7 +19,7 @@ cpdef double inflation(double leverage) noexcept nogil:
     if leverage < SERIES_LIMIT:
         series = 0.5 - leverage * (1.0 / 24 - leverage * (1.0 / 240))
         return series * (2 + leverage * series) * (1 + 256 * ROUNDOFF)
-    mean = sqrt(M_PI / 2 * leverage) * erf(sqrt(leverage / 2)) + exp(-leverage / 2)
+    mean = sqrt(PI / 2 * leverage) * erf(sqrt(leverage / 2)) + exp(-leverage / 2)
     return (mean * mean - 1) / leverage * (1 + 256 * ROUNDOFF)
 
 
