@@ -159,14 +159,16 @@ bench-certificates: build/wheel/.built
 
 # For example ARGS='adelie glmnet'. R's packages take part if Rscript, or RSCRIPT, has them.
 bench-packages: build/wheel/.built
-	$(call environment,packages,bench,scikit-survival)
+	$(call environment,packages,sklearn,adelie celer skglm scikit-survival)
 	.venvs/packages/bin/python benchmarks/other_packages.py $(ARGS)
 
 bench-all: bench bench-solvers bench-certificates bench-packages
 	$(call environment,bench,formula$(COMMA)dask)
-	for name in tightness scaling accelerations noise pvalues r_fits formulas intervals cluster large_indices; do \
+	for name in tightness scaling accelerations noise pvalues r_fits formulas intervals; do \
 		.venvs/bench/bin/python benchmarks/$$name.py $(WITH_DATA) || exit 1; done
-	for name in freedom late_entry proximal batches genotypes plain_routines structure_handles; do .venvs/bench/bin/python benchmarks/$$name.py || exit 1; done
+	for name in freedom late_entry genotypes plain_routines structure_handles cluster large_indices; do \
+		.venvs/bench/bin/python benchmarks/$$name.py || exit 1; done
+	for name in proximal batches; do .venvs/peers/bin/python benchmarks/$$name.py || exit 1; done
 COMMA := ,
 
 clean:
