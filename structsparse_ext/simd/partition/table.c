@@ -64,18 +64,27 @@ INLINE double joined(double *sums) {
     return (sums[0] + sums[2]) + (sums[1] + sums[3]);
 }
 
-/* x @ x, for x = v[first:stop] */
+/* x @ x, for x = v[first:stop]. The sums start from the first squares: gcc would write zeros in halves of a vector,
+ * and reading those whole stalls the processor. */
 INLINE double squares(const void *v, int single, int64_t first, int64_t stop) {
-    double total = 0, few[FEW_SUMS] = {0};
+    double total = 0, few[FEW_SUMS];
     int64_t j = first;
     if (stop - j >= 2 * SUMS) {
-        double sums[SUMS] = {0};
-        for (; j + SUMS <= stop; j += SUMS) {
+        double sums[SUMS];
+        fetch_ahead(v, single, j, SUMS);
+        ROLLED for (int l = 0; l < SUMS; l++) sums[l] = get(v, single, j + l) * get(v, single, j + l);
+        for (j += SUMS; j + SUMS <= stop; j += SUMS) {
             fetch_ahead(v, single, j, SUMS);
             ROLLED for (int l = 0; l < SUMS; l++) sums[l] += get(v, single, j + l) * get(v, single, j + l);
         }
         ROLLED for (int l = 0; l < FEW_SUMS; l++)
             few[l] = (sums[l] + sums[l + FEW_SUMS]) + (sums[l + 2 * FEW_SUMS] + sums[l + 3 * FEW_SUMS]);
+    } else if (stop - j >= FEW_SUMS) {
+        ROLLED for (int l = 0; l < FEW_SUMS; l++) few[l] = get(v, single, j + l) * get(v, single, j + l);
+        j += FEW_SUMS;
+    } else {
+        for (; j < stop; j++) total += get(v, single, j) * get(v, single, j);
+        return total;
     }
     fetch_ahead(v, single, j, SUMS);
     for (; j + FEW_SUMS <= stop; j += FEW_SUMS)
