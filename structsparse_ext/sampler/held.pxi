@@ -173,7 +173,9 @@ cdef class OverlapPlan(HeldPlan):
         cdef const int64_t[::1] by_row = owners[np.argsort(rows[claims], kind="stable")]
         cdef const double[::1] claimed = weights[claimants]
         self.owner = starts, firsts, by_row, claimed, leaf_weights
-        self.groups = ss_overlap(len(claimants), &starts[0], NULL, &firsts[0], &by_row[0], &claimed[0], self.groups.ratio)
+        self.groups = ss_overlap(
+            len(claimants), &starts[0], NULL, &firsts[0], &by_row[0], &claimed[0], self.groups.ratio
+        )
         self.sink.leaf_weights = &leaf_weights[0]
         self.scratch_tiles = 4 * len(claimants)
 
