@@ -1,4 +1,4 @@
-"""Draws the pictures of the docs and the README, from made-up data and scikit-learn's own.
+"""Draws the pictures of the docs and the README, from made-up data, scikit-learn's own and the benchmarks' tables.
 
 Usage: draw.py [FOLDER]   (by default this file's)
 """
@@ -6,6 +6,7 @@ Usage: draw.py [FOLDER]   (by default this file's)
 import re
 import sys
 from pathlib import Path
+from textwrap import fill
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -18,6 +19,9 @@ import structsparse as ss
 
 DPI = 90
 PALETTE = 64  # colours, which keeps the files small
+DOCS = Path(__file__).parents[1]
+RACES = "Real and hard data", "Ordinary data", "Counts, survival and several outputs"
+RATIO_COLUMNS = {"At equal accuracy": 0, "At each library's default tolerance": 1}
 
 
 def clinical() -> Figure:
@@ -74,10 +78,39 @@ def path() -> Figure:
     return figure
 
 
+def ratios(race: str) -> list[list[str]]:
+    """For each case in the first table under that heading, its two ratios as they are printed."""
+    page = (DOCS / "appendix" / "speed-fitting.md").read_text(encoding="utf-8")
+    table = page.split(f"## {race}\n")[1].split("---|\n")[1].split("\n\n")[0]
+    return [re.findall(r"\| (>?[\d.]+)x ", row) for row in table.splitlines()]
+
+
+def speed() -> Figure:
+    figure = Figure((11, 3.2), DPI, layout="constrained")
+    for ax, (title, column) in zip(figure.subplots(1, 2, sharex=True, sharey=True), RATIO_COLUMNS.items(), strict=True):
+        for place, race in enumerate(RACES):
+            texts = [case[column] for case in ratios(race)]
+            values = np.array([float(text.lstrip(">")) for text in texts])
+            was_stopped = np.array([text.startswith(">") for text in texts])
+            heights = place + np.linspace(-0.3, 0.3, len(values))
+            ax.plot(values[~was_stopped], heights[~was_stopped], "o", color="C0", markersize=4)
+            ax.plot(values[was_stopped], heights[was_stopped], ">", color="C1", markersize=4)
+            ax.plot([np.exp(np.log(values).mean())] * 2, [place - 0.4, place + 0.4], color="black")
+        ax.axvline(1, color="grey", linewidth=0.8, linestyle=":")
+        ax.set(title=title, xscale="log", xlabel="the fastest peer's time over ours")
+        ax.xaxis.set_major_formatter("{x:g}x")
+    ax.set_xticks([0.3, 1, 3, 10, 30])
+    ax.set_yticks(range(len(RACES)), [fill(race, 20) for race in RACES])
+    ax.invert_yaxis()
+    labels = "one path", "the peer was stopped, so at least this", "geometric mean"
+    figure.legend(ax.lines[:3], labels, loc="outside lower center", ncols=3, frameon=False)
+    return figure
+
+
 def tutorial(name: str) -> Figure:
     """The first picture that the tutorial's own code draws."""
     names: dict[str, object] = {}
-    page = (Path(__file__).parents[1] / "tutorials" / f"{name}.md").read_text(encoding="utf-8")
+    page = (DOCS / "tutorials" / f"{name}.md").read_text(encoding="utf-8")
     with plt.rc_context({"figure.dpi": DPI}):
         for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
             exec(block, names)
@@ -88,7 +121,7 @@ def tutorial(name: str) -> Figure:
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parent
-    figures = {draw.__name__: draw() for draw in (clinical, pathways, path)}
+    figures = {draw.__name__: draw() for draw in (clinical, pathways, path, speed)}
     figures |= {f"tutorial-{name}": tutorial(name) for name in ("table", "complexity")}
     for name, figure in figures.items():
         file = folder / f"{name}.png"
