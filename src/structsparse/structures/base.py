@@ -143,7 +143,9 @@ class Structure(Stored, ABC):
     __delattr__ = __setattr__
 
     def __getstate__(self) -> State:
-        return {name: value for name, value in vars(self).items() if name != "_cache"}
+        state = vars(self).copy()  # another thread may start the cache meanwhile
+        state.pop("_cache", None)
+        return state
 
     def _restore(self, state: State) -> None:
         self._set(**state)
@@ -157,7 +159,8 @@ class Structure(Stored, ABC):
             return NotImplemented
         if None not in (self._labels, other._labels) and self._labels != other._labels:
             return False
-        return all(_same(value, vars(other)[name]) for name, value in vars(self).items() if name not in NOT_COMPARED)
+        fields = vars(self).copy()  # as in __getstate__
+        return all(_same(value, vars(other)[name]) for name, value in fields.items() if name not in NOT_COMPARED)
 
     def __hash__(self) -> int:
         return hash(repr(self))
