@@ -91,5 +91,5 @@ class RawTable:
     def _column(self, index: int, rows: Indices | slice) -> NDArray[np.generic]:
         if not isinstance(self.source, Columns):
             return self.source[rows, index]
-        values = values_of(self.source.series(index, rows), "X")
+        values = values_of(self.source.series(index, None if isinstance(rows, slice) else rows), "X")
         return values if values.ndim == 1 else np.full(len(values), np.nan)
