@@ -3,7 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
+from packaging.version import Version
 from sklearn import config_context
 from sklearn.feature_selection import SelectFromModel
 from sklearn.linear_model import LassoCV
@@ -222,7 +224,8 @@ def test_routing_takes_the_offset_to_fits_scores_and_predictions(rng):
     ]
     with config_context(enable_metadata_routing=True):
         pipeline = make_pipeline(FunctionTransformer(), model)
-        for each in model, pipeline:
+        routes_into_pipelines = Version(sklearn.__version__) >= Version("1.8")  # for scores, whatever the estimator
+        for each in [model, pipeline] if routes_into_pipelines else [model]:
             assert_allclose(cross_val_score(each, X, counts, params={"offset": offset}), by_hand)
         search = GridSearchCV(model, {"alpha": [5, 0.01]}, error_score="raise").fit(X, counts, offset=offset)
         assert search.best_estimator_.coef_[0] == pytest.approx(1, abs=0.1)
