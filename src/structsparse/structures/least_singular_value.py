@@ -30,22 +30,28 @@ def least_singular_value(factor: "Floats | csc_array", long: NDArray[np.bool_] |
 
     The rows of `factor` have length 1, and each entry may have been rounded once on the way.
     """
-    square = next((floor for floor in _floors(factor, long, guess) if floor > 0), 0.0)
+    square = 0.0
+    for floor, shift in _floors(factor, long, guess):
+        square = max(square, floor)
+        if square > shift / 2:  # a floor that rounding has nearly used up may be bettered by the next
+            break
     return max(sqrt(square) - EPS * sqrt(factor.shape[0]), 0.0)
 
 
-def _floors(factor: "Floats | csc_array", long: NDArray[np.bool_] | None, guess: float) -> Iterator[float]:
-    """Lower bounds on the eigenvalues of factor @ factor.T, the sharpest and cheapest first."""
-    for share in SHIFTS:
+def _floors(
+    factor: "Floats | csc_array", long: NDArray[np.bool_] | None, guess: float
+) -> Iterator[tuple[float, float]]:
+    """Lower bounds on the eigenvalues of factor @ factor.T, the sharpest and cheapest first, each with its shift."""
+    for shift in (share * guess for share in SHIFTS):
         if isinstance(factor, np.ndarray):
-            yield _dense_floor(factor, share * guess)
+            yield _dense_floor(factor, shift), shift
         elif long is not None:
             for weight in BORDER_WEIGHTS if long.any() else BORDER_WEIGHTS[:1]:
-                yield _sparse_floor(factor[:, ~long], weight * factor[:, long], share * guess)
+                yield _sparse_floor(factor[:, ~long], weight * factor[:, long], shift), shift
     if isinstance(factor, np.ndarray):
-        yield _whitened_floor(factor)
+        yield _whitened_floor(factor), 0.0
     elif factor.shape[0] <= limits.GRAM_SIDE and factor.shape[0] * factor.shape[1] <= limits.DENSE_ENTRIES:
-        yield _whitened_floor(factor.toarray())
+        yield _whitened_floor(factor.toarray()), 0.0
 
 
 def _whitened_floor(factor: Floats) -> float:
