@@ -206,7 +206,7 @@ def test_class_weights_reach_a_pipeline_inside_a_search():
     pipeline = make_pipeline(StandardScaler(), LogisticRegression())
     direct, searched = (
         ss.CertifiedClassifier(learner, class_weight="balanced").fit(NUMBERS, SIDES)
-        for learner in (pipeline, GridSearchCV(pipeline, {"logisticregression__C": [1.0]}, cv=2))
+        for learner in (pipeline, GridSearchCV(pipeline, {"logisticregression__tol": [1e-4]}, cv=2))
     )
     assert_allclose(searched.predict_proba(NUMBERS), direct.predict_proba(NUMBERS))
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import RidgeClassifier
 
 import structsparse as ss
 import twins
@@ -66,7 +66,7 @@ def test_the_sampler_with_a_tail(rng):
 def test_a_certificate_pays_for_the_tail(sampled, rng):
     X = rng.standard_normal((3000, 3))
     y = X[:, 0] > 0
-    model, options = LogisticRegression(C=0.01).fit(X, y), {"structure": ss.L1(), "sampled": sampled, "rng": 0}
+    model, options = RidgeClassifier().fit(X, y), {"structure": ss.L1(), "sampled": sampled, "rng": 0}
     without, found = (ss.certify(model, X, y, method="rademacher", tail=tail, **options) for tail in (0, 9000))
     assert without.bound < found.bound
     assert any("tail" in each for each in found.assumptions)
