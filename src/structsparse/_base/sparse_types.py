@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
     class _Compressed:
         shape: tuple[int, int]
+        format: str
         ndim: int
         dtype: np.dtype[np.float64]
         nnz: int
@@ -26,9 +27,11 @@ if TYPE_CHECKING:
 
     class CsrArray(_Compressed, csr_array):
         T: "CscArray"
+        mT: "CscArray"  # in recent SciPy only
 
     class CscArray(_Compressed, csc_array):
         T: CsrArray
+        mT: CsrArray
 
 else:
     CsrArray, CscArray = csr_array, csc_array
