@@ -41,7 +41,7 @@ def generated(n: int, d: int, loss: Loss, size: int = 1, has_ties: bool = False)
         signal = X[:, :10] @ rng.choice([-1.0, 1.0], 10)
         y = rng.poisson(np.exp(0.5 + 0.3 * signal)).astype(float) if has_ties else signal + rng.standard_t(3, n)
         y = np.sign(y - 0.5) if loss == "hinge" else y
-        return Workload(np.asfortranarray(X), y, np.arange(0, d + 1, size), loss, single_alpha=SHARE)
+        return Workload(np.ascontiguousarray(X), y, np.arange(0, d + 1, size), loss, single_alpha=SHARE)
 
     return Cell(build)
 
@@ -52,7 +52,7 @@ def real(name: str, loss: Loss, has_groups: bool = False) -> Cell:
         X, y = file["X"][:, np.argsort(file["groups"], kind="stable")], file["y"].astype(float)
         X = (X - X.mean(0)) / np.where(X.std(0), X.std(0), 1)
         starts = starts_of(np.bincount(file["groups"])) if has_groups else np.arange(X.shape[1] + 1)
-        return Workload(np.asfortranarray(X), 2 * y - 1 if loss == "hinge" else y, starts, loss, single_alpha=SHARE)
+        return Workload(np.ascontiguousarray(X), 2 * y - 1 if loss == "hinge" else y, starts, loss, single_alpha=SHARE)
 
     return Cell(build, f"{name}.npz")
 
